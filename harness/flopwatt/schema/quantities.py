@@ -1,8 +1,13 @@
 """Quantities as people write them."""
 
 import math
+import re
 
 from flopwatt.schema.errors import UserError
+
+_SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
+_SECONDS |= {"m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_PART = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})? *([a-zµμ]+) *")
 
 
 def parse_fraction(value: object, what: str = "The threshold") -> float:
@@ -19,3 +24,26 @@ def parse_fraction(value: object, what: str = "The threshold") -> float:
             "Write a percentage above zero, such as 5%, or a fraction below 1, such as 0.05.",
         )
     return number / 100 if percent else number
+
+
+def parse_duration(value: str, what: str, example: str, *, zero: bool = False) -> float:
+    """Seconds, from `33ms`, `0.033 s` or `1h30m`. A bare number could mean any unit."""
+    text = value.strip().lower()[:80]
+    remedy = f"Write a time such as {example}. The units are us, ms, s, m, h and d."
+    if zero and text == "0":
+        return 0.0
+    if re.fullmatch(r"[0-9.]*[0-9][0-9.]*", text):
+        raise UserError(f"{what} {text} has no unit.", remedy)
+    parts = _PART.findall(text)
+    if (
+        len(text) == 80
+        or not parts
+        or _PART.sub("", text)
+        or any(p[2] not in _SECONDS for p in parts)
+    ):
+        raise UserError(f"{what} cannot be {value[:80]!r}.", remedy)
+    # Through text, so that 33ms and 0.033s are the same float.
+    seconds = float(f"{sum(float(n + e) * _SECONDS[unit] for n, e, unit in parts):.12g}")
+    if seconds == math.inf or not (seconds or zero):
+        raise UserError(f"{what} must be a finite time above zero, not {text}.", remedy)
+    return seconds

@@ -8,6 +8,7 @@ from msgspec import Struct
 from flopwatt.schema.power import Energy as Energy
 from flopwatt.schema.power import Trace
 from flopwatt.schema.roofline import Roofline
+from flopwatt.schema.soak import Soak
 
 Param = bool | int | float | str
 Identity = tuple[str, str, str, str, tuple[tuple[str, str], ...]]
@@ -165,6 +166,8 @@ class Result(Struct, frozen=True, kw_only=True):
     memory: Memory | None = None
     roofline: Roofline | None = None
     roofline_reason: str | None = None
+    # Where `kind` is `soak`. `throughput` and `energy` are then those of the settled part.
+    soak: Soak | None = None
     rounds: tuple[Round, ...] = ()
     # Each is "name: what was seen and what to do".
     warnings: tuple[str, ...] = ()

@@ -11,6 +11,8 @@ from flopwatt.schema.result import Param, Result
 SCHEMA_VERSION = 1
 # Each round is a process, and is kept in the file.
 MAX_ROUNDS = 1000
+# The tag in which `fleet` keeps Slurm's name for the node, which need not be the host's.
+NODE_TAG = "node"
 
 
 class Machine(Struct, frozen=True, kw_only=True):

@@ -1,0 +1,1 @@
+"""Runs on every node of a cluster, through Slurm."""

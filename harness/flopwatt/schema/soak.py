@@ -1,0 +1,52 @@
+"""What a soak adds to a result: its rates over time, and what was made of them."""
+
+from msgspec import Struct
+
+
+class SoakTrace(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Stretches of load in order, in columns. One that was never read is empty."""
+
+    # When each stretch ended, from the start of the load.
+    time_s: tuple[float, ...] = ()
+    # The time that its calls took. Checks of the outputs are left out.
+    busy_s: tuple[float, ...] = ()
+    calls: tuple[int, ...] = ()
+    watts: tuple[float | None, ...] = ()
+    clock_hz: tuple[float | None, ...] = ()
+    temperature_c: tuple[float | None, ...] = ()
+    # The reasons seen in each stretch, joined by `, `.
+    throttle: tuple[str, ...] = ()
+
+
+class Fade(Struct, frozen=True, kw_only=True):
+    """How the rate held up. A figure that the trace does not support is null."""
+
+    burst_calls_per_s: float | None = None
+    settled_calls_per_s: float | None = None
+    # 1 - settled / burst.
+    drop: float | None = None
+    # Null where the drop does not stand out from the noise.
+    drop_began_s: float | None = None
+    # The throttle reasons that were recorded with the drop. Never a guess.
+    cause: str | None = None
+    # From when the rate counts as settled, and the readings from then on.
+    settled_from_s: float | None = None
+    settled_watts: float | None = None
+    settled_clock_hz: float | None = None
+    peak_temperature_c: float | None = None
+    # Why a rate or the cause is null.
+    reason: str | None = None
+
+
+class Soak(Struct, frozen=True, kw_only=True):
+    """One device's share of a soak. A failed result keeps the trace, and has no `fade`."""
+
+    planned_s: float
+    # Less than planned where it was interrupted, or failed.
+    duration_s: float
+    # How often the outputs were compared with the reference.
+    checks: int = 0
+    # The limit of `--max-drop`, as a fraction.
+    max_drop: float | None = None
+    fade: Fade | None = None
+    trace: SoakTrace = SoakTrace()
