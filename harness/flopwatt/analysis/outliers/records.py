@@ -1,0 +1,121 @@
+"""What `find_outliers` returns. A gap is `value / peers' value - 1`: below zero for a slow card."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+# Counting the device itself. Fewer show too little of what is normal.
+LEAST_PEERS = 5
+
+
+class Kind(StrEnum):
+    WRONG = "wrong"
+    ABSENT = "absent"
+    SLOW = "slow"
+    FADING = "fading"
+    POWER_HUNGRY = "power-hungry"
+
+
+class Contrast(Struct, frozen=True, kw_only=True):
+    """A fact in which a device is unlike most of its peers."""
+
+    name: str
+    value: str
+    peers: str
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """One thing that is amiss with one device."""
+
+    kind: Kind
+    node: str
+    # The slot, such as `cuda:3`. Null for a card that no backend saw.
+    device: str | None = None
+    uuid: str | None = None
+    pci: str | None = None
+    # The `Group.name`.
+    group: str
+    # The case that shows it best, and its `backend:device`.
+    case: str | None = None
+    target: str | None = None
+    # In that case. For `fading`, of the share of the burst rate that is kept.
+    gap: float | None = None
+    value: float | None = None
+    peers_value: float | None = None
+    # Of the two values: `calls/s`, `W`, `drop` (a fraction) or `cards`.
+    unit: str | None = None
+    # How many devices were compared, with this one. For `absent`, how many nodes.
+    peers: int = 0
+    # The finding as a clause, with its figures.
+    detail: str
+    differences: tuple[Contrast, ...] = ()
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    """Whether a group was judged for one kind of finding."""
+
+    kind: Kind
+    judged: bool
+    peers: int
+    # Why not.
+    reason: str | None = None
+
+
+class Column(Struct, frozen=True, kw_only=True):
+    """A case as several devices ran it alike."""
+
+    case: str
+    # `bench` or `soak`.
+    kind: str = "bench"
+    backend: str
+    options: dict[str, str] = {}
+    peers: int
+    median_calls_per_s: float
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """A device's rates against its peers' medians."""
+
+    node: str
+    device: str
+    uuid: str | None = None
+    # Of all its cases together.
+    gap: float | None = None
+    # One for each of `Group.columns`; null where it has no figure.
+    gaps: tuple[float | None, ...] = ()
+    # Under soak: 1 - settled / burst.
+    drop: float | None = None
+    # Its findings.
+    kinds: tuple[Kind, ...] = ()
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """The devices of one model, in nodes of one CPU model."""
+
+    # Unique in the verdict.
+    name: str
+    model: str
+    cpu: str
+    nodes: int
+    devices: int
+    checks: tuple[Check, ...] = ()
+    columns: tuple[Column, ...] = ()
+    rows: tuple[Row, ...] = ()
+
+
+class Omission(Struct, frozen=True, kw_only=True):
+    """Something that was not judged, and why. It is no finding."""
+
+    what: str
+    reason: str
+    # The nodes that it concerns.
+    nodes: tuple[str, ...] = ()
+
+
+class FleetVerdict(Struct, frozen=True, kw_only=True):
+    runs: int
+    nodes: int
+    devices: int
+    findings: tuple[Finding, ...] = ()
+    groups: tuple[Group, ...] = ()
+    left_out: tuple[Omission, ...] = ()
