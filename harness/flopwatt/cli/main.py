@@ -6,7 +6,20 @@ from typing import Annotated
 import typer
 
 from flopwatt import __version__
-from flopwatt.cli import ab, compare, devices, diff, export, listing, ls, publish, report, run, show
+from flopwatt.cli import (
+    ab,
+    compare,
+    devices,
+    diff,
+    export,
+    listing,
+    ls,
+    publish,
+    report,
+    run,
+    show,
+    soak,
+)
 from flopwatt.schema.errors import UserError
 
 app = typer.Typer(
@@ -18,6 +31,7 @@ app = typer.Typer(
     "2 bad input or usage, 130 interrupted.",
 )
 app.command("run")(run.run)
+app.command("soak")(soak.soak)
 app.command("devices")(devices.devices)
 app.command("list")(listing.listing)
 app.command("show")(show.show)

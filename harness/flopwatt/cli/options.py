@@ -81,6 +81,36 @@ ThreadsOption = Annotated[
 TimeoutOption = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="The limit for one round of one case.")
 ]
+MeterOption = Annotated[
+    str | None,
+    typer.Option(metavar="COMMAND", help="A program that prints the system's watts, one a line."),
+]
+NoEnergyOption = Annotated[
+    bool, typer.Option("--no-energy", help="Read no power sensor, which shortens the run.")
+]
+TagOption = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="KEY=VALUE", help="A label to keep with the run."),
+]
+OutputOption = Annotated[
+    str | None,
+    typer.Option(
+        "-o", "--output", metavar="FILE", help="The run file. Default: a new one in results/."
+    ),
+]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", help="Replace the run file if it exists.")
+]
+DryRunOption = Annotated[
+    bool, typer.Option("--dry-run", help="Print the plan and about how long it takes, and stop.")
+]
+PublishOption = Annotated[
+    bool, typer.Option("--publish", help="Add the finished run to the store.")
+]
+PublishStoreOption = Annotated[
+    str | None,
+    typer.Option("--store", metavar="STORE", help="Where to publish. Default: FLOPWATT_STORE."),
+]
 
 
 def parse_selection(

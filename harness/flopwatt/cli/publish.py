@@ -103,6 +103,20 @@ def publish(
         raise typer.Exit(status)
 
 
+def destination_of(
+    publish: bool, store: str | None, anonymize: bool, instance_credentials: bool
+) -> Destination | None:
+    """Where a measuring command's flags send its run."""
+    if publish:
+        return Destination(store_or_default(store), anonymize, instance_credentials)
+    if store is not None or anonymize or instance_credentials:
+        raise UserError(
+            "--store, --anonymize and --instance-credentials apply only to publishing.",
+            "Add --publish, or leave them out.",
+        )
+    return None
+
+
 def publish_measured(path: Path, destination: Destination) -> bool:
     """Publish a run that has just been saved. On failure, say how to try again."""
     from flopwatt.output.streams import say

@@ -13,23 +13,31 @@ from flopwatt.cli.options import (
     BackendOption,
     CacheOption,
     DeviceOption,
+    DryRunOption,
     Format,
     FormatOption,
     InputsOption,
     KeywordOption,
+    MeterOption,
+    NoEnergyOption,
+    OutputOption,
+    OverwriteOption,
     ParamOption,
     PrecisionOption,
+    PublishOption,
+    PublishStoreOption,
     SettingOption,
     ShapeOption,
     SlowOption,
+    TagOption,
     ThreadsOption,
     TimeoutOption,
     parse_output,
     parse_selection,
     parse_tags,
 )
-from flopwatt.cli.publish import AnonymizeOption, Destination, publish_measured
-from flopwatt.cli.store_options import InstanceCredentialsOption, store_or_default
+from flopwatt.cli.publish import AnonymizeOption, Destination, destination_of, publish_measured
+from flopwatt.cli.store_options import InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 
 if TYPE_CHECKING:
@@ -62,41 +70,17 @@ def run(
     ] = None,
     threads: ThreadsOption = None,
     timeout: TimeoutOption = None,
-    meter: Annotated[
-        str | None,
-        Option(metavar="COMMAND", help="A program that prints the system's watts, one a line."),
-    ] = None,
-    no_energy: Annotated[
-        bool, Option("--no-energy", help="Read no power sensor, which shortens the run.")
-    ] = False,
-    tag: Annotated[
-        list[str] | None, Option("--tag", metavar="KEY=VALUE", help="A label to keep with the run.")
-    ] = None,
-    output: Annotated[
-        str | None,
-        Option(
-            "-o",
-            "--output",
-            metavar="FILE",
-            help="The run file. Default: a new one in results/.",
-        ),
-    ] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace the run file if it exists.")
-    ] = False,
+    meter: MeterOption = None,
+    no_energy: NoEnergyOption = False,
+    tag: TagOption = None,
+    output: OutputOption = None,
+    overwrite: OverwriteOption = False,
     resume: Annotated[
         Path | None, Option(metavar="FILE", readable=False, help="Finish an interrupted run.")
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the plan and about how long it takes, and stop.")
-    ] = False,
-    publish: Annotated[
-        bool, Option("--publish", help="Add the finished run to the store.")
-    ] = False,
-    store: Annotated[
-        str | None,
-        Option("--store", metavar="STORE", help="Where to publish. Default: FLOPWATT_STORE."),
-    ] = None,
+    dry_run: DryRunOption = False,
+    publish: PublishOption = False,
+    store: PublishStoreOption = None,
     anonymize: AnonymizeOption = False,
     instance_credentials: InstanceCredentialsOption = False,
     form: FormatOption = Format.TEXT,
@@ -132,14 +116,7 @@ def run(
         energy=not no_energy,
         meter=meter,
     )
-    if not publish and (store is not None or anonymize or instance_credentials):
-        raise UserError(
-            "--store, --anonymize and --instance-credentials apply only to publishing.",
-            "Add --publish, or leave them out.",
-        )
-    destination = (
-        Destination(store_or_default(store), anonymize, instance_credentials) if publish else None
-    )
+    destination = destination_of(publish, store, anonymize, instance_credentials)
     try:
         if destination and not dry_run:
             destination.check()
