@@ -13,6 +13,7 @@ class SoakTrace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     calls: tuple[int, ...] = ()
     watts: tuple[float | None, ...] = ()
     clock_hz: tuple[float | None, ...] = ()
+    # The highest in each stretch. Power and clock are means.
     temperature_c: tuple[float | None, ...] = ()
     # The reasons seen in each stretch, joined by `, `.
     throttle: tuple[str, ...] = ()
@@ -34,7 +35,9 @@ class Fade(Struct, frozen=True, kw_only=True):
     settled_watts: float | None = None
     settled_clock_hz: float | None = None
     peak_temperature_c: float | None = None
-    # Why a rate or the cause is null.
+    # The rate had not settled by the end: it would settle lower, and the drop is larger.
+    still_falling: bool = False
+    # Why a rate or the cause is null, or what the cause leaves unexplained.
     reason: str | None = None
 
 
