@@ -9,7 +9,7 @@ from flopwatt.analysis.sessions import pool
 from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run
-from flopwatt.schema.folders import json_files, read_runs, read_sessions, started_utc
+from flopwatt.schema.folders import distinct, json_files, read_runs, read_sessions, started_utc
 from flopwatt.schema.run import Run
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import Problem, is_object, is_store, open_shelf, read_object
@@ -32,7 +32,7 @@ class Source:
 
 def load(text: str, access: Access = _DEFAULT) -> Source:
     """The one place where a command's argument becomes runs."""
-    _check_named(text)
+    check_named(text)
     if is_object(text):
         return Source(text, [usable(read_object(text, access))], False)
     if is_store(text):
@@ -44,7 +44,7 @@ def load(text: str, access: Access = _DEFAULT) -> Source:
 
 def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
     """The runs in the order named, and copies of a run only once."""
-    return _distinct(run for text in texts for run in load(text, access).runs())
+    return distinct(run for text in texts for run in load(text, access).runs())
 
 
 def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[list[Run], list[str]]:
@@ -60,16 +60,20 @@ def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[lis
         problems += [each.cause for each in found if not isinstance(each, Run)]
         if not found:
             problems.append(f"There are no runs in {text}.")
-    return _distinct(runs), list(dict.fromkeys(problems))
+    return distinct(runs), list(dict.fromkeys(problems))
 
 
 def usable(run: Run | Problem) -> Run:
-    if not isinstance(run, Problem):
-        return run
-    if run.kind == "newer":
-        raise UserError(run.cause, "Upgrade flopwatt to read it.")
-    raise UserError(
-        run.cause,
+    if isinstance(run, Problem):
+        raise unusable(run)
+    return run
+
+
+def unusable(problem: Problem) -> UserError:
+    if problem.kind == "newer":
+        return UserError(problem.cause, "Upgrade flopwatt to read it.")
+    return UserError(
+        problem.cause,
         "Remove it from the store, or name other runs. `flopwatt ls STORE --verify` checks all.",
     )
 
@@ -81,7 +85,7 @@ def no_runs(text: str) -> UserError:
     )
 
 
-def _check_named(text: str) -> None:
+def check_named(text: str) -> None:
     if not text:
         # An unset shell variable must not come to mean the current folder.
         raise UserError("A run's name is empty.", "Name a run file, or a folder of them.")
@@ -98,7 +102,7 @@ def _published(text: str, access: Access) -> list[Run]:
 
 
 def _whatever_is_in(text: str, access: Access) -> list[Run | Problem | UserError]:
-    _check_named(text)
+    check_named(text)
     if is_object(text):
         return [read_object(text, access)]
     if is_store(text):
@@ -122,13 +126,3 @@ def _in_folder(text: str) -> list[Run | Problem | UserError]:
         except UserError as error:
             found.append(error)
     return found
-
-
-def _distinct(runs: Iterable[Run]) -> list[Run]:
-    kept: list[Run] = []
-    by_id: dict[str, list[Run]] = {}
-    for run in runs:
-        if run not in (namesakes := by_id.setdefault(run.id, [])):
-            namesakes.append(run)
-            kept.append(run)
-    return kept

@@ -3,6 +3,7 @@
 import codecs
 import gc
 import os
+import re
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,8 @@ from flopwatt.schema.run import SCHEMA_VERSION, Run
 
 # Far above any real run: a mistaken path must not fill the memory.
 MAX_RUN_BYTES = 256 * 2**20
+# How flopwatt begins a run file. One that begins so needs no pass of its own for the version.
+OPENING = re.compile(rb'\s*\{\s*"schema_version"\s*:\s*%d\s*,' % SCHEMA_VERSION)
 
 
 class _Header(msgspec.Struct):
@@ -39,14 +42,15 @@ def read_run_bytes(file: Path) -> bytes:
         ) from None
 
 
-def decode_run(data: bytes, name: str) -> Run:
-    """Decode a run file's bytes; `name` stands for them in errors."""
+def decode_run(data: bytes, name: str, record: type[Run] = Run) -> Run:
+    """Decode a run file's bytes as a `record`; `name` stands for them in errors."""
     try:
         # PowerShell's redirection writes UTF-16.
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             data = data.decode("utf-16").encode()
         data = data.removeprefix(codecs.BOM_UTF8)
-        version = msgspec.json.decode(data, type=_Header).schema_version
+        run = _decode_uncollected(data, record) if OPENING.match(data) else None
+        version = (run or msgspec.json.decode(data, type=_Header)).schema_version
         if version > SCHEMA_VERSION:
             raise UserError(
                 f"{name} has format version {version}; this flopwatt reads up to {SCHEMA_VERSION}.",
@@ -54,7 +58,7 @@ def decode_run(data: bytes, name: str) -> Run:
             )
         if version < 1:
             raise msgspec.ValidationError(f"there is no format version {version}")
-        return _decode_uncollected(data)
+        return run or _decode_uncollected(data, record)
     except msgspec.ValidationError as error:
         raise UserError(
             f"{name} is not a valid flopwatt run file: {error}.",
@@ -67,12 +71,12 @@ def decode_run(data: bytes, name: str) -> Run:
         ) from None
 
 
-def _decode_uncollected(data: bytes) -> Run:
+def _decode_uncollected(data: bytes, record: type[Run]) -> Run:
     """Records hold no cycles, and searching a large run for them takes longer than decoding it."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return msgspec.json.decode(data, type=Run)
+        return msgspec.json.decode(data, type=record)
     finally:
         if collecting:
             gc.enable()

@@ -3,17 +3,18 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.files import MAX_RUN_BYTES, read_run
+from flopwatt.schema.files import MAX_RUN_BYTES, OPENING, decode_run, read_run_bytes
 from flopwatt.schema.pytest_benchmark import is_session, session_run
 from flopwatt.schema.run import Run
 
 # As in `Linux-CPython-3.12-64bit`.
 _PLATFORM = re.compile(r".+-\d+\.\d+-\d+bit")
+_OPENING_BYTES = 64
 
 
 def read_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
@@ -22,13 +23,42 @@ def read_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
     A folder stands for the run files directly in it. Its other JSON is passed over, but a file
     that may be a damaged run raises `UserError`.
     """
-    runs: list[Run] = []
-    for path in map(Path, paths):
-        # Unlike Path.is_dir, this leaves every error to read_run, which explains it.
-        for run in _read_folder(path) if os.path.isdir(path) else [read_run(path)]:  # noqa: PTH112
-            if not any(run.id == other.id and run == other for other in runs):
-                runs.append(run)
-    return runs
+    return distinct(run for path in paths for run in _oldest_first(Path(path)))
+
+
+def each_run(path: Path, record: type[Run] = Run) -> Iterator[Run | UserError]:
+    """A file's run, or a folder's one at a time, with an error in place of each damaged one."""
+    # Unlike Path.is_dir, this leaves every error to the reading, which explains it.
+    if not os.path.isdir(path):  # noqa: PTH112
+        yield _read(path, record)
+        return
+    found = False
+    for file in json_files(path):
+        run = _read(file, record)
+        if isinstance(run, UserError):
+            if _is_other_json(file):
+                continue
+            remedy = f"{run.remedy} To read the other runs, move it out of the folder."
+            run = UserError(run.cause, remedy)
+        found = True
+        yield run
+    if not found:
+        yield UserError(
+            f"There are no run files in {path}.",
+            "Name the folder that holds them (subfolders are not searched), "
+            "or make one with `flopwatt run`.",
+        )
+
+
+def distinct(runs: Iterable[Run]) -> list[Run]:
+    """In order, with copies of a run only once."""
+    kept: list[Run] = []
+    by_id: dict[str, list[Run]] = {}
+    for run in runs:
+        if run not in (namesakes := by_id.setdefault(run.id, [])):
+            namesakes.append(run)
+            kept.append(run)
+    return kept
 
 
 def read_sessions(path: Path) -> list[Run]:
@@ -81,7 +111,7 @@ def json_files(folder: Path) -> list[Path]:
 def _peek(file: Path) -> object:
     """The content of what may be a pytest-benchmark file. A run file is not parsed twice."""
     try:
-        data = file.read_bytes() if file.stat().st_size <= MAX_RUN_BYTES else b""
+        data = _worth_parsing(file)
         return json.loads(data) if b'"machine_info"' in data else None
     except (OSError, ValueError, RecursionError):
         return None
@@ -100,31 +130,38 @@ def _sessions_in(folder: Path) -> list[Run]:
     return sorted(runs.values(), key=started_utc)
 
 
-def _read_folder(folder: Path) -> list[Run]:
+def _read(file: Path, record: type[Run]) -> Run | UserError:
+    try:
+        return decode_run(read_run_bytes(file), str(file), record)
+    except UserError as error:
+        return error
+
+
+def _oldest_first(path: Path) -> list[Run]:
     runs = []
-    for file in json_files(folder):
-        try:
-            runs.append(read_run(file))
-        except UserError as error:
-            if not _is_other_json(file):
-                remedy = f"{error.remedy} To read the other runs, move it out of the folder."
-                raise UserError(error.cause, remedy) from None
-    if not runs:
-        raise UserError(
-            f"There are no run files in {folder}.",
-            "Name the folder that holds them (subfolders are not searched), "
-            "or make one with `flopwatt run`.",
-        )
+    for run in each_run(path):
+        if isinstance(run, UserError):
+            raise run
+        runs.append(run)
     return sorted(runs, key=started_utc)
+
+
+def _worth_parsing(file: Path) -> bytes:
+    """A file's bytes, or none where it is too large, or its first ones show that it is a run."""
+    if file.stat().st_size > MAX_RUN_BYTES:
+        return b""
+    with file.open("rb") as stream:
+        start = stream.read(_OPENING_BYTES)
+        return b"" if OPENING.match(start) else start + stream.read()
 
 
 def _is_other_json(file: Path) -> bool:
     """Whether the file is whole JSON that does not even resemble a run."""
     try:
-        if file.stat().st_size > MAX_RUN_BYTES:
+        if not (data := _worth_parsing(file)):
             return False
         # The standard parser, since other tools write NaN.
-        content = json.loads(file.read_bytes())
+        content = json.loads(data)
     except (OSError, ValueError, RecursionError):
         return False
     if not isinstance(content, dict):

@@ -68,7 +68,7 @@ class Shelf:
         name = f"{self.name.removesuffix('/')}/{path}"
         return Entry(name=name, path=path, size=size, key=parse_key(key))
 
-    def read(self, entry: Entry) -> Run | Problem:
+    def read(self, entry: Entry, record: type[Run] = Run) -> Run | Problem:
         """A download that fails says nothing about the object, so that is raised."""
         if entry.key is None:
             return entry.foreign()
@@ -81,7 +81,7 @@ class Shelf:
         except UserError as error:  # it was removed or replaced after the listing
             return Problem(entry.name, "corrupt", error.cause)
         try:
-            run = decode_run(data, entry.name)
+            run = decode_run(data, entry.name, record)
             proper = key_of(run)
         except UserError as error:
             return _unreadable(entry.name, data, error)
@@ -89,12 +89,15 @@ class Shelf:
             return Problem(entry.name, "misfiled", f"{entry.name} holds the run of {proper}.")
         return run
 
-    def read_all(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Run | Problem]]:
+    def read_all(
+        self, entries: Sequence[Entry], record: type[Run] = Run
+    ) -> Iterator[tuple[Entry, Run | Problem]]:
         """In order and in parallel, holding only a few at a time."""
         with ThreadPoolExecutor(_PARALLEL) as pool:
             for start in range(0, len(entries), 2 * _PARALLEL):
                 batch = entries[start : start + 2 * _PARALLEL]
-                yield from zip(batch, pool.map(self.read, batch), strict=True)
+                runs = pool.map(lambda entry: self.read(entry, record), batch)
+                yield from zip(batch, runs, strict=True)
 
 
 class Search:
@@ -144,7 +147,7 @@ def is_store(text: str) -> bool:
     return False
 
 
-def read_object(url: str, access: Access) -> Run | Problem:
+def read_object(url: str, access: Access, record: type[Run] = Run) -> Run | Problem:
     """One object, which is taken for what it holds, wherever it lies."""
     place = parse_store(url)
     folder, _, path = str(place).rpartition("/" if isinstance(place, Address) else os.sep)
@@ -158,7 +161,7 @@ def read_object(url: str, access: Access) -> Run | Problem:
             return _oversized(url)
         raise
     try:
-        return decode_run(data, url)
+        return decode_run(data, url, record)
     except UserError as error:
         return _unreadable(url, data, error)
 

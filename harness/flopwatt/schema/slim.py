@@ -1,0 +1,32 @@
+"""A run without its samples and traces, which are nine tenths of a file.
+
+Each bulky field answers to a name that no file uses, so the decoder skips it and leaves the
+default. The records are subclasses: they gain every field that the real ones do.
+"""
+
+from msgspec import field
+
+from flopwatt.schema.power import Trace
+from flopwatt.schema.result import Result, Round
+from flopwatt.schema.run import Run
+from flopwatt.schema.soak import Soak, SoakTrace
+
+
+class _Round(Round, frozen=True, kw_only=True):
+    trace: Trace | None = field(default=None, name="skipped trace")
+    samples_s: tuple[float, ...] = field(default=(), name="skipped samples")
+
+
+class _Soak(Soak, frozen=True, kw_only=True):
+    trace: SoakTrace = field(default=SoakTrace(), name="skipped trace")
+
+
+class _Result(Result, frozen=True, kw_only=True):
+    soak: _Soak | None = None
+    rounds: tuple[_Round, ...] = ()
+
+
+class SlimRun(Run, frozen=True, kw_only=True):
+    """For reading only: written out, it would not be the run that it came from."""
+
+    results: tuple[_Result, ...]
