@@ -18,6 +18,7 @@ BENCHMARKS = {
     "energy": ["energy.py"],
     "diff": ["diff.py"],
     "report": ["report.py"],
+    "outliers": ["outliers.py"],
     "store": ["store.py"],
     "error-rates": ["error_rates.py"],
 }

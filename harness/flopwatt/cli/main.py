@@ -14,6 +14,7 @@ from flopwatt.cli import (
     export,
     listing,
     ls,
+    outliers,
     publish,
     report,
     run,
@@ -38,6 +39,7 @@ app.command("show")(show.show)
 app.command("diff")(diff.diff)
 app.command("ab")(ab.ab)
 app.command("compare")(compare.compare)
+app.command("outliers")(outliers.outliers)
 app.command("export")(export.export)
 app.command("ls")(ls.ls)
 app.command("publish")(publish.publish)

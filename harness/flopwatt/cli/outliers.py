@@ -1,0 +1,44 @@
+"""`flopwatt outliers`."""
+
+from typing import Annotated
+
+import typer
+
+from flopwatt.cli.options import Format, FormatOption
+from flopwatt.cli.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.schema.errors import UserError
+
+
+def outliers(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Run files, folders or store URLs.")
+    ],
+    form: FormatOption = Format.TEXT,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """Name the devices that are slow, fading, power-hungry, wrong or absent among their peers.
+
+    Exits 1 on a finding, a damaged file, or a node that `fleet` left without a result.
+    """
+    from flopwatt.analysis.outliers import find_outliers
+    from flopwatt.cli.stream import Stream, nodes_without_results
+    from flopwatt.output.outliers import Acceptance, outliers_document, outliers_json
+    from flopwatt.output.streams import print_document, print_json
+    from flopwatt.store.bucket import Access
+
+    runs = Stream(sources, Access(anonymous, instance_credentials))
+    lacking, problems = nodes_without_results(sources)
+    verdict = find_outliers(runs)
+    problems += runs.problems
+    if not (verdict.runs or lacking):
+        first, *others = problems
+        rest = f" Nor can {len(others)} more be used." if others else ""
+        raise UserError(first.cause + rest, first.remedy)
+    acceptance = Acceptance(verdict, lacking, list(dict.fromkeys(p.cause for p in problems)))
+    if form is Format.JSON:
+        print_json(outliers_json(acceptance))
+    else:
+        markdown = form is Format.MARKDOWN
+        print_document(outliers_document(acceptance), markdown=markdown)
+    raise typer.Exit(int(acceptance.failed))
