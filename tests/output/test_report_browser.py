@@ -3,11 +3,13 @@
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 from flopwatt.output.report.page import to_html
 from flopwatt.output.report.sections import SECTIONS
 from flopwatt.schema.run import Machine
+from support.fleets import case_name, fleet, uuid_of
 from support.metered import metered
 from support.records import bare, run_of
 from support.roofs import measured_run
@@ -81,7 +83,7 @@ def drawn(page, section):
 def test_every_section_is_drawn_when_it_comes_into_view(show):
     page = show(runs())
     ids = page.locator("section").evaluate_all("all => all.map(section => section.id)")
-    assert ids == ["answer", *(section.name for section in SECTIONS)]
+    assert ids == ["answer", *(section.name for section in SECTIONS if section.name != "fleet")]
     drawn(page, "throughput")
     assert page.locator("#history svg").count() == 0
     colours = set()
@@ -146,3 +148,32 @@ def test_a_long_section_is_cut_short_until_asked(show):
     expect(page.locator("#latency figure:visible")).to_have_count(14)
     policy = page.locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")
     assert policy.startswith("default-src 'none'; script-src 'sha256-")
+
+
+def test_a_fleets_map_tells_findings_and_holes_from_healthy_cards(show):
+    *others, last = fleet(cases=3, spread=0.004, slow={(2, 5): 0.3}, missing=((6, 2),))
+    skipped = [replace(r, status="skipped", throughput=None, latency_s=None) for r in last.results]
+    last = replace(last, tags={"node": f'"{SCRIPT}'}, results=(*skipped[:3], *last.results[3:]))
+    page = show([*others, last], width=360)
+    cells = page.locator("#fleet .node .cell")
+    expect(cells).to_have_count(64)
+    slow, absent = cells.and_(page.locator(".found")).all()
+    expect(slow).to_contain_text("S -")
+    expect(slow).to_have_css("background-color", "rgb(179, 32, 14)")
+    for text in ("gpu0002 cuda:5", uuid_of(2, 5), "Worst: -", case_name(0)[:7]):
+        assert text in slow.get_attribute("title")
+    expect(absent).to_have_text("×")
+    expect(absent).to_have_css("outline-style", "dashed")
+    blank = page.locator("#fleet .node .blank")
+    expect(blank).to_have_text("n/a")
+    assert SCRIPT in blank.get_attribute("title")
+    expect(page.locator("#fleet table").first).to_contain_text(uuid_of(2, 5))
+    assert page.evaluate("[document.documentElement.scrollWidth, window.ran]") == [360, None]
+
+
+def test_a_large_fleets_map_is_set_in_columns(show):
+    page = show(list(fleet(nodes=120, cases=1, slow={(2, 5): 0.3})))
+    expect(page.locator("#fleet .node .cell")).to_have_count(960)
+    expect(page.locator("#fleet .node .found")).to_have_text("S")
+    assert page.locator("#fleet .nodes").bounding_box()["height"] < 400
+    assert page.locator("#machines").bounding_box()["height"] < 400

@@ -33,6 +33,7 @@ def report(
 ) -> None:
     """Draw runs as one HTML page that works offline."""
     from flopwatt.cli.sources import load_leniently
+    from flopwatt.cli.stream import nodes_without_results
     from flopwatt.output.report.page import to_html
     from flopwatt.output.streams import print_data, say
     from flopwatt.output.units import count
@@ -44,6 +45,9 @@ def report(
         _check(output, overwrite)
     access = Access(anonymous=anonymous, instance_credentials=instance_credentials)
     runs, problems = load_leniently(sources, access)
+    lacking, damaged = nodes_without_results(sources)
+    problems += [f"Node {each.node} has no result: {each.state}" for each in lacking]
+    problems += [error.cause for error in damaged]
     say(*(f"Skipped: {problem}" for problem in problems))
     if not any(run.results for run in runs):
         raise UserError("There are no results to report.", "Name a run that measured something.")

@@ -13,7 +13,7 @@ from flopwatt.output.report.curves import is_wide
 from flopwatt.output.report.model import Chart, Content, Row, Series, Table, View, marks
 from flopwatt.output.units import SECONDS, common_unit
 from flopwatt.schema.folders import started_utc
-from flopwatt.schema.run import Run
+from flopwatt.schema.run import NODE_TAG, Run
 
 
 def when(run: Run) -> str:
@@ -47,7 +47,7 @@ class _Changes:
 
 def history(view: View) -> Content:
     charts, changes = [], _Changes()
-    for title, found in view.cases(view.entries):
+    for title, found in view.cases(_of_one_node(view.entries)):
         points = [(entry, figure) for entry in found if (figure := latency(entry.result))]
         lines = grouped(points, lambda point: point[0].target)
         if len(lines) == len(points):
@@ -88,6 +88,13 @@ def history(view: View) -> Content:
         charts.append(chart)
     header = ("First seen (UTC)", "Hardware", "Change")
     return Content(charts, [Table(changes.rows(), header, "What changed", folded=True)])
+
+
+def _of_one_node(found: list[Entry]) -> list[Entry]:
+    """A fleet's nodes run side by side, which is no history: each target keeps its latest's."""
+    nodes = [entry.run.tags.get(NODE_TAG) for entry in found]
+    last = {entry.target: node for entry, node in zip(found, nodes, strict=True) if node}
+    return [e for e, node in zip(found, nodes, strict=True) if not node or node == last[e.target]]
 
 
 def _words(changes: tuple[Difference, ...] | list[Difference]) -> str:

@@ -68,9 +68,28 @@ class Table(NamedTuple):
     folded: bool = False
 
 
+class Cell(NamedTuple):
+    # A class of page.css.
+    shade: str
+    figure: str
+    # Marks a finding by more than colour.
+    sign: str
+    # The lines of its hover.
+    hints: Sequence[str]
+
+
+class HeatMap(NamedTuple):
+    title: str
+    note: str
+    nodes: dict[str, list[Cell]]
+    # Its cells have room for a sign, but no figure.
+    dense: bool
+
+
 class Content(NamedTuple):
     charts: Sequence[Chart] = ()
     tables: Sequence[Table] = ()
+    maps: Sequence[HeatMap] = ()
 
 
 class View:

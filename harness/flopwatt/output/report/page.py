@@ -12,9 +12,10 @@ from markupsafe import Markup
 
 from flopwatt import __version__
 from flopwatt.output.escape import plain
+from flopwatt.output.report import fleet
 from flopwatt.output.report.answer import answers
 from flopwatt.output.report.history import when
-from flopwatt.output.report.model import Content, View
+from flopwatt.output.report.model import View
 from flopwatt.output.report.sections import SECTIONS
 from flopwatt.output.units import count
 from flopwatt.schema.run import Run
@@ -36,8 +37,8 @@ def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
     sections = []
     for section in SECTIONS:
         content = section.build(view)
-        content = Content(content.charts, [table for table in content.tables if table.rows])
-        if content.charts or content.tables:
+        content = content._replace(tables=[table for table in content.tables if table.rows])
+        if any(content):
             sections.append((section, content))
     colours = {target: _colour(number) for target, number in view.index.items()}
     data = {
@@ -65,6 +66,8 @@ def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
         answers=answers(view),
         sections=sections,
         colours=colours,
+        steps=fleet.STEPS,
+        signs=fleet.SIGNS,
         # With no `<`, nothing in the data can end its element.
         data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
         style=Markup(_asset("page.css")),

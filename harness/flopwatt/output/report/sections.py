@@ -1,9 +1,16 @@
 """The report's sections, in order. One whose content is empty is left out."""
 
-from flopwatt.output.report import comparisons, curves, history, roofline, tables
+from flopwatt.output.report import comparisons, curves, fleet, history, roofline, tables
 from flopwatt.output.report.model import Section
 
 SECTIONS = (
+    Section(
+        "fleet",
+        "Fleet",
+        "Each device's speed against the median of its peers, over all its cases. Elsewhere on "
+        "this page, like nodes count as one machine, and the latest result stands for them all.",
+        fleet.fleet,
+    ),
     Section(
         "throughput",
         "Throughput",

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 
-from flopwatt.analysis.entries import Entry
+from flopwatt.analysis.entries import Entry, grouped, latest
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
 from flopwatt.output.report.history import when
 from flopwatt.output.report.model import Content, Row, Table, View, with_conditions
-from flopwatt.schema.run import Run
+from flopwatt.schema.run import NODE_TAG, Run
 
 # With more machines than this, each starts folded.
 _UNFOLDED = 2
+# And with more than this, they are folded together into a line each.
+_LISTED = 24
 
 
 def failures(view: View) -> Content:
@@ -18,7 +20,9 @@ def failures(view: View) -> Content:
         return [row(view, e, e.result.status, e.result.reason or "") for e in found]
 
     header = ("Case", "Target", "Status", "Why")
-    failed = rows(e for e in view.latest if e.result.failed)
+    # One node's figure must not hide its twin's failure.
+    nodes = grouped(view.entries, lambda entry: entry.run.tags.get(NODE_TAG))
+    failed = rows(e for own in nodes.values() for e in latest(own) if e.result.failed)
     passed_over = rows(e for e in view.latest if not (e.result.ok or e.result.failed))
     title = "Unsupported or skipped"
     return Content(tables=[Table(failed, header), Table(passed_over, header, title, folded=True)])
@@ -32,12 +36,17 @@ def warnings(view: View) -> Content:
 
 def machines(view: View) -> Content:
     last = {(run.machine.hardware, run.machine.host): run for run in view.runs}
-    return Content(
-        tables=[
-            Table(_facts(run), title=machine_summary(run.machine), folded=len(last) > _UNFOLDED)
-            for run in last.values()
-        ]
-    )
+    crowded = len(last) > _LISTED
+    shown = {run.machine.hardware: run for run in last.values()} if crowded else last
+    tables = [
+        Table(_facts(run), title=machine_summary(run.machine), folded=len(last) > _UNFOLDED)
+        for run in shown.values()
+    ]
+    if crowded:
+        header = ("Host", "Hardware", "Operating system", "Drivers", "Software")
+        rows = [_line(run) for run in last.values()]
+        tables.append(Table(rows, header, f"All {len(last):,} machines", folded=True))
+    return Content(tables=tables)
 
 
 def runs(view: View) -> Content:
@@ -51,7 +60,15 @@ def runs(view: View) -> Content:
 
 def row(view: View, entry: Entry, *cells: str) -> Row:
     case = with_conditions(entry.result.case, entry.family)
-    return Row((case, view.names[entry.target], *cells), entry)
+    target = filter(None, [entry.run.tags.get(NODE_TAG), view.names[entry.target]])
+    return Row((case, " ".join(target), *cells), entry)
+
+
+def _line(run: Run) -> Row:
+    machine = run.machine
+    versions = dict.fromkeys(card.driver_version for card in machine.accelerators)
+    drivers, software = ", ".join(filter(None, versions)), pairs(run.software, " ")
+    return Row((machine.host, machine.hardware, machine.os or "", drivers, software))
 
 
 def _facts(run: Run) -> list[Row]:
