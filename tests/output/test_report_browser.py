@@ -13,6 +13,7 @@ from support.fleets import case_name, fleet, uuid_of
 from support.metered import metered
 from support.records import bare, run_of
 from support.roofs import measured_run
+from support.soaks import fading, soaked
 from support.tools import tool
 
 FLAGS = [
@@ -83,7 +84,10 @@ def drawn(page, section):
 def test_every_section_is_drawn_when_it_comes_into_view(show):
     page = show(runs())
     ids = page.locator("section").evaluate_all("all => all.map(section => section.id)")
-    assert ids == ["answer", *(section.name for section in SECTIONS if section.name != "fleet")]
+    assert ids == [
+        "answer",
+        *(section.name for section in SECTIONS if section.name not in ("fleet", "soak")),
+    ]
     drawn(page, "throughput")
     assert page.locator("#history svg").count() == 0
     colours = set()
@@ -106,6 +110,16 @@ def test_the_roofline_has_labelled_roofs_on_logarithmic_axes(show):
     assert figure.locator("path.point").count() == 3
     axes = "plot => [plot.layout.xaxis.type, plot.layout.yaxis.type]"
     assert figure.locator(".plot").evaluate(axes) == ["log", "log"]
+
+
+def test_a_soak_marks_its_throttling_and_where_the_drop_began(show):
+    hot, steady = fading(drop=0.25, cause=LINK), fading()
+    results = [soaked(steady if n else hot, device=f"cuda:{n}") for n in range(10)]
+    figure = drawn(show([run_of(*results, machine=Machine(host=SCRIPT, hardware="h200"))]), "soak")
+    assert figure.locator("path.js-line").count() == 10 + 1
+    assert figure.locator("path.point").count() == 1
+    expect(figure.locator(".legend")).to_contain_text(f"{SCRIPT} torch:cuda:0")
+    expect(figure.locator(".legend")).to_contain_text("2 more in grey.")
 
 
 def test_filters_on_a_phone_in_the_dark(show):

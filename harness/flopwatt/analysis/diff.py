@@ -53,7 +53,9 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
         raise _nothing_to_compare(matches, gate)
     rows += _decide(measured, gate)
     notes += [
-        f"{side} is incomplete: `flopwatt run --resume FILE` finishes it."
+        f"{side} is a soak that was cut short."
+        if run.is_soak
+        else f"{side} is incomplete: `flopwatt run --resume FILE` finishes it."
         for side, run in (("BASE", runs[0]), ("NEW", new))
         if not run.complete
     ]
@@ -85,6 +87,11 @@ def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
         matches = by_identity(base, new.results)
     if any(before and after for before, after in matches):
         return matches
+    if all(result.is_soak for result in base) != new.is_soak:
+        raise UserError(
+            "One of BASE and NEW is a soak and the other is not, so they have nothing in common.",
+            "Name two benchmark runs, or two soaks with --metric throughput.",
+        )
     remedy = "Name two runs of the same suite, with the same options."
     if {result.target for result in base}.isdisjoint(result.target for result in new.results):
         remedy += (

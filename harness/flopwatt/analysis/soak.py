@@ -46,7 +46,9 @@ def fade_of(trace: SoakTrace) -> Fade:
     width_s = curve.end_s / _BLOCKS
     blocks = [curve.rate(n * width_s, (n + 1) * width_s) for n in range(_BLOCKS)]
     noise = _noise(curve.windows(0.0, width_s))
-    from_s = curve.edges[curve.point_at(_settled_block(blocks, noise) * width_s)]
+    # The very end tells a fall from a dip that is over.
+    final = curve.rate(curve.end_s - width_s / 4, curve.end_s)
+    from_s = curve.edges[curve.point_at(_settled_block(blocks, noise, final) * width_s)]
     settled = curve.rate(from_s, curve.end_s)
     first = _warmed_up(curve, settled)
     # Of windows that stand out, the one that is surely the fastest.
@@ -62,7 +64,7 @@ def fade_of(trace: SoakTrace) -> Fade:
         settled_watts=curve.mean(trace.watts, from_s, curve.end_s),
         settled_clock_hz=curve.mean(trace.clock_hz, from_s, curve.end_s),
         peak_temperature_c=peak,
-        still_falling=_still_falling(blocks, noise),
+        still_falling=_still_falling(blocks, noise, final),
     )
     if found is None:
         return replace(fade, reason="no drop stands out from the noise")
@@ -97,30 +99,29 @@ def _noise(rates: Sequence[float]) -> float:
     return _MAD * statistics.median(abs(step - slope) for step in steps) / 1.4142
 
 
-def _settled_block(blocks: Sequence[float], noise: float) -> int:
+def _settled_block(blocks: Sequence[float], noise: float, final: float) -> int:
     """The second half is the settled part, or less of it where the rate fell to a new low."""
     for start in range(_BLOCKS - 2, _BLOCKS // 2, -1):
         low = sorted(blocks[:start])[start // 4]
         # All but the briefest ending may have one block that is out of line.
         after = sorted(blocks[start:])[-1 if _BLOCKS - start < 4 else -2]
-        if low - after > max(0.01 * low, _SIGMAS * noise):
+        if low - after > max(0.01 * low, _SIGMAS * noise) and final < (low + after) / 2:
             return start
     return _BLOCKS // 2
 
 
-def _still_falling(blocks: Sequence[float], noise: float) -> bool:
+def _still_falling(blocks: Sequence[float], noise: float, final: float) -> bool:
     """Down through each of the last three tenths, or suddenly at the very end."""
     tenths = [statistics.fmean(blocks[n : n + 2]) for n in range(_BLOCKS - 6, _BLOCKS, 2)]
     steady = all(a - b > max(0.004 * a, 2 * noise) for a, b in pairwise(tenths))
     low = min(blocks[_BLOCKS // 2 : -2])
-    sudden = min(low, blocks[-2]) - blocks[-1] > max(0.03 * low, 6 * noise)
+    sudden = min(low, blocks[-2]) - max(blocks[-1], final) > max(0.03 * low, 6 * noise)
     return (steady and max(blocks[-2:]) < low) or sudden
 
 
 def _warmed_up(curve: Curve, settled: float) -> int:
     """The first point that is not slower than what comes after it."""
-    rates, last = curve.rates, min(curve.point_at(_WARM_UP_SHARE * curve.end_s), FEWEST_POINTS * 8)
-    last = max(last, 1)
+    rates, last = curve.rates, curve.point_at(_WARM_UP_SHARE * curve.end_s)
     return next((n for n in range(last) if rates[n] >= 0.95 * max(settled, rates[n + 1])), last)
 
 
@@ -163,7 +164,7 @@ def _bursts(curve: Curve, first: int, settled: float, from_s: float) -> Iterator
 def _began(curve: Curve, first: int, burst: _Burst, settled: float) -> float:
     """The time that best parts rates above a line from those below it: a dip does not count."""
     gap = burst.rate - settled
-    line = burst.rate - min(max(gap / 20, 2 * burst.noise), gap / 2)
+    line = burst.rate - min(max(_LEAST_DROP * burst.rate, 2 * burst.noise), gap / 2)
     # Capped, or one deep dip would outweigh the long time above the line that follows it.
     reach = burst.rate - line
     above = [

@@ -34,7 +34,10 @@ def cause_of(curve: Curve, drop: Drop) -> tuple[str | None, str | None]:
     if max(spells[name][0] for name in causes) <= LAG_S < curve.end_s / 10:
         early = curve.rate(LAG_S, curve.end_s / 5)
         if (further := 1 - drop.settled / early if early else 0.0) >= _FURTHER_FALL:
-            return cause, f"the rate later fell another {further:.0%}, with no other reason recorded"
+            return (
+                cause,
+                f"it later fell another {further:.0%}, with no other reason recorded",
+            )
     return cause, None
 
 

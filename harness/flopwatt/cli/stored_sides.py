@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from flopwatt.cli.sides import Sides, choose_sides, latest, several_kinds
+from flopwatt.cli.sides import SOAKS_PASSED, Sides, choose_sides, latest, several_kinds
 from flopwatt.cli.sources import Source, load, no_runs, usable
 from flopwatt.output.streams import say
 from flopwatt.output.units import count
@@ -32,8 +32,12 @@ def load_new(text: str, access: Access) -> tuple[Source, list[str]]:
         raise no_runs(text)
     if len({(key.suite, key.hardware) for key in keys}) > 1:
         raise several_kinds(text)
-    source = Source(text, [usable(shelf.read(entries[0]))], True)
-    return source, [f"NEW is the latest of the {count(len(keys), 'run')} in {text}."]
+    run = newest = usable(shelf.read(entries[0]))
+    if newest.is_soak:
+        earlier = (usable(shelf.read(entry)) for entry in entries[1:] if entry.key)
+        run = next((each for each in earlier if not each.is_soak), newest)
+    notes = [f"NEW is the latest of the {count(len(keys), 'run')} in {text}."]
+    return Source(text, [run], True), notes + ([] if run is newest else [SOAKS_PASSED])
 
 
 def against_store(

@@ -5,6 +5,9 @@ import io
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
+from msgspec.structs import asdict
+
+from flopwatt.analysis.soak import over_limit
 from flopwatt.output.escape import spreadsheet
 from flopwatt.output.labels import pairs
 from flopwatt.schema.result import Param, Result
@@ -75,6 +78,8 @@ _MEASURED = {
     "host_memory_bytes": "memory.host_bytes",
     "device_memory_bytes": "memory.device_bytes",
 }
+# Columns only where there is a soak.
+_SOAK = ("planned_s", "duration_s", "checks", "max_drop")
 # Of each source that stands beside the device's own.
 _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
 _RUN_FIELDS = {
@@ -89,7 +94,7 @@ COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason")
 
 
 def to_csv(runs: Sequence[Run]) -> bytes:
-    """The fixed columns, then each `energy.SOURCE.*`, `param.NAME` and `tag.KEY`. UTF-8."""
+    """The fixed columns, then each `energy.SOURCE.*`, `param.NAME`, `soak.*`, `tag.KEY`. UTF-8."""
     rows = [_row(run, result) for run in runs for result in run.results]
     extra = sorted({name for row in rows for name in row}.difference(COLUMNS))
     text = io.StringIO()
@@ -107,6 +112,10 @@ def _row(run: Run, result: Result) -> dict[str, Param | None]:
     values["rounds"] = len(result.rounds)
     for energy in result.other_energy if result.ok else ():
         values |= {f"energy.{energy.source}.{n}": getattr(energy, n) for n in _OTHER_ENERGY}
+    if soak := result.soak:
+        fade = asdict(soak.fade) if soak.fade and result.ok else {}
+        own = {name: getattr(soak, name) for name in _SOAK} | {"over_limit": over_limit(result)}
+        values |= {f"soak.{name}": value for name, value in (own | fade).items()}
     values |= {spreadsheet(f"param.{name}"): value for name, value in result.params.items()}
     values |= {spreadsheet(f"tag.{key}"): value for key, value in run.tags.items()}
     return {name: _cell(value) for name, value in values.items()}

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case, fastest
+from flopwatt.analysis.soak import over_limit
 from flopwatt.analysis.speedup import speedups
 from flopwatt.output import units
 from flopwatt.output.document import Document, Facts, Group, Heading, Notes, Row, Table
@@ -23,6 +24,7 @@ from flopwatt.output.labels import (
     target_label,
 )
 from flopwatt.output.roofline import roofline_legend, roofline_notes
+from flopwatt.output.soak import gate_tally, soak_legend, soak_table
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Identity, Latency, Result
 from flopwatt.schema.run import Run
@@ -45,22 +47,26 @@ def run_document(run: Run) -> Document:
     warnings = dict.fromkeys(warning for result in run.results for warning in result.warnings)
     marks = {warning: f"[{number}]" for number, warning in enumerate(warnings, 1)}
     gains = speedups(run.results)
-    groups = [_group(results, marks, gains) for results in by_case(run.results)]
+    soaks = [result for result in run.results if result.is_soak]
+    others = [result for result in run.results if not result.is_soak]
+    groups = [_group(results, marks, gains) for results in by_case(others)]
+    failed = run.failed or any(map(over_limit, soaks))
     return [
         Heading(f"Run {run.id}"),
         Facts(_facts(run)),
         Table("case", "target", [*_COLUMNS, _SPEEDUP], groups),
+        soak_table(soaks, marks),
         energy_table(run.results),
         Notes([f"{mark} {warning}" for warning, mark in marks.items()], "warning"),
-        Notes(_legend(run.results), "quiet"),
-        Notes(_tally(run), "bad" if run.failed else "" if run.complete else "warning"),
+        Notes(soak_legend(soaks) + _legend(run.results), "quiet"),
+        Notes(_tally(run), "bad" if failed else "" if run.complete else "warning"),
     ]
 
 
 def _facts(run: Run) -> list[tuple[str, str]]:
     settings = run.settings
     suite = [run.suite]
-    if settings.rounds:
+    if settings.rounds and not run.is_soak:
         suite.append(units.count(settings.rounds, "round"))
     if settings.threads:
         suite.append(units.count(settings.threads, "thread"))
@@ -134,7 +140,7 @@ _COLUMNS: dict[str, Column] = {
 
 def _burst(result: Result) -> list[str]:
     rate = result.throughput
-    if rate is None or not rate.burst_calls_per_s or not rate.calls_per_s:
+    if result.is_soak or rate is None or not rate.burst_calls_per_s or not rate.calls_per_s:
         return []
     gain = rate.burst_calls_per_s / rate.calls_per_s - 1
     return [f"burst +{gain:.0%}"] if gain >= _BURST_SHOWN else []
@@ -167,7 +173,8 @@ def _legend(results: Sequence[Result]) -> list[str]:
     """A line for each term that the table uses and a new reader may not know."""
     timed = [result for result in results if result.ok]
     lines = []
-    checked = {r.ran and r.ran.reference: None for r in timed if r.relative_error is not None}
+    shown_errors = [r for r in timed if r.relative_error is not None and not r.is_soak]
+    checked = {r.ran and r.ran.reference: None for r in shown_errors}
     for source in filter(None, checked):
         lines.append(f"error of a model: relative L2 distance from {source}.")
     if None in checked:
@@ -213,7 +220,10 @@ def _tally(run: Run) -> list[str]:
     statuses = Counter(result.status for result in run.results)
     tally = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
     lines = [f"{units.count(len(run.results), 'result')}: {tally}." if tally else "No results."]
-    if not run.complete:
+    lines += gate_tally(run.results)
+    if not run.complete and run.is_soak:
+        lines.append("This soak was cut short: its figures cover only the time that it ran.")
+    elif not run.complete:
         planned = run.settings.planned
         short = planned is not None and planned > len(run.results)
         lacks = (

@@ -182,6 +182,10 @@ class Result(Struct, frozen=True, kw_only=True):
         return self.status not in (Status.OK, Status.UNSUPPORTED, Status.SKIPPED)
 
     @property
+    def is_soak(self) -> bool:
+        return self.kind == "soak"
+
+    @property
     def emulated(self) -> bool:
         ran = self.ran
         return ran is not None and (ran.emulated or ran.precision not in (None, self.precision))

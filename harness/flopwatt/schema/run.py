@@ -102,3 +102,7 @@ class Run(Struct, frozen=True, kw_only=True):
     @property
     def failed(self) -> bool:
         return any(result.failed for result in self.results)
+
+    @property
+    def is_soak(self) -> bool:
+        return bool(self.results) and all(result.is_soak for result in self.results)

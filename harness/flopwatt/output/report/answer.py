@@ -32,7 +32,8 @@ class Answer(NamedTuple):
 
 
 def answers(view: View) -> list[Answer]:
-    families = grouped(view.latest, lambda entry: entry.family)
+    timed = (entry for entry in view.latest if not entry.result.is_soak)
+    families = grouped(timed, lambda entry: entry.family)
     return [_answer(view, family, found) for family, found in families.items()]
 
 

@@ -28,6 +28,11 @@ class Series(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For each point: what its hover adds, and whether it is marked.
     hints: Sequence[str] = ()
     marked: Sequence[bool] = ()
+    # In place of the target's, where a target has several lines.
+    name: str = ""
+    colour: str = ""
+    # Drawn in grey behind the others, and left out of the legend.
+    muted: bool = False
 
 
 class Guide(Struct, frozen=True, kw_only=True):
@@ -40,7 +45,7 @@ class Guide(Struct, frozen=True, kw_only=True):
 
 class Chart(Struct, frozen=True, kw_only=True):
     # A key of `KINDS` in charts.js.
-    kind: Literal["bars", "lines", "points", "roofline"]
+    kind: Literal["bars", "lines", "points", "roofline", "soak"]
     title: str
     workload: str
     precision: str
@@ -103,8 +108,9 @@ class View:
         self.index = {target: number for number, target in enumerate(self.names)}
 
     def cases(self, found: Iterable[Entry]) -> list[tuple[str, list[Entry]]]:
-        """The ok entries in groups of like work, each with its title."""
-        groups = grouped((entry for entry in found if entry.result.ok), lambda entry: entry.work)
+        """The ok entries in groups of like work, each with its title. Soaks are shown apart."""
+        timed = (entry for entry in found if entry.result.ok and not entry.result.is_soak)
+        groups = grouped(timed, lambda entry: entry.work)
         versions = grouped(groups, lambda work: work[:2])
         return [
             (

@@ -16,7 +16,8 @@ _REACH = 4
 
 
 def roofline(view: View) -> Content:
-    placed = [(entry, entry.result.roofline) for entry in view.latest if entry.result.roofline]
+    latest = [entry for entry in view.latest if not entry.result.is_soak]
+    placed = [(entry, entry.result.roofline) for entry in latest if entry.result.roofline]
     # Runs that measured different roofs cannot share a chart.
     groups = grouped(
         placed, lambda p: (_device(p[0]), p[1].precision, p[1].compute, p[1].memory)
@@ -30,7 +31,7 @@ def roofline(view: View) -> Content:
     rows = [row(view, e, standing(line), _intensity(line), marks([e])) for e, line in placed]
     absent = [
         row(view, entry, entry.result.roofline_reason)
-        for entry in view.latest
+        for entry in latest
         if entry.result.roofline_reason
     ]
     header = ("case", "target", "standing", "FLOP/byte", "notes")

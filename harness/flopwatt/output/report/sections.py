@@ -1,6 +1,6 @@
 """The report's sections, in order. One whose content is empty is left out."""
 
-from flopwatt.output.report import comparisons, curves, fleet, history, roofline, tables
+from flopwatt.output.report import comparisons, curves, fleet, history, roofline, soak, tables
 from flopwatt.output.report.model import Section
 
 SECTIONS = (
@@ -52,6 +52,13 @@ SECTIONS = (
         "Power and clocks",
         "The last round that has readings. Times below zero are the ramp.",
         curves.traces,
+    ),
+    Section(
+        "soak",
+        "Soak",
+        "Each device's latest soak. The eight worst are coloured: a wide band marks the time with "
+        "a throttle reason recorded, and a diamond where the drop began.",
+        soak.soak,
     ),
     Section(
         "history",

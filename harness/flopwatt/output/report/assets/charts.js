@@ -6,10 +6,10 @@ const report = JSON.parse(document.getElementById("data").textContent);
 // plotly reads a subset of HTML in every label and hover.
 const asText = (text) =>
   String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const colourOf = (series) => report.targets[series.target].colour;
+const colourOf = (series) => series.colour ?? report.targets[series.target].colour;
 // Caveats first, since a narrow chart cuts the end off.
 const nameOf = (series) =>
-  (series.caveats ? `[${series.caveats}] ` : "") + report.targets[series.target].name;
+  (series.caveats ? `[${series.caveats}] ` : "") + (series.name ?? report.targets[series.target].name);
 const rounded = (value) => Number(value.toPrecision(3));
 
 function hover(chart, series, i) {
@@ -100,12 +100,39 @@ function roofline(chart, shown, theme) {
   };
 }
 
+// Worst last, so that it lies on top. A point's reading covers the time since the one before it.
+function soak(chart, shown, theme) {
+  const traces = shown.toReversed().flatMap((series) => {
+    const color = series.muted ? `${theme.quiet}55` : colourOf(series);
+    const line = {
+      type: "scatter", mode: "lines", x: series.x, y: series.y,
+      line: { color, width: series.muted ? 1 : 1.6 },
+      hoverinfo: "text", hovertext: series.y.map((_, i) => hover(chart, series, i)),
+    };
+    const band = series.hints && {
+      type: "scatter", mode: "lines", x: series.x, hoverinfo: "skip",
+      y: series.y.map((y, i) => (series.hints[i] || series.hints[i + 1] ? y : null)),
+      line: { color: `${color}38`, width: 9 },
+    };
+    const at = series.marked?.indexOf(true) ?? -1;
+    const began = at >= 0 && {
+      type: "scatter", mode: "markers", x: [series.x[at]], y: [series.y[at]], cliponaxis: false,
+      marker: { color, symbol: "diamond", size: 10, line: { color: theme.text, width: 1 } },
+      hoverinfo: "text", hovertext: `${hover(chart, series, at)}<br>the drop began`,
+    };
+    return [band, line, began].filter(Boolean);
+  });
+  const yaxis = { rangemode: "tozero", title: { text: asText(chart.unit) } };
+  return { traces, xaxis: chart.x_scale === "log" ? { dtick: 1 } : {}, yaxis, left: 58 };
+}
+
 // `most` is how many series stay readable.
 const LINES = { height: () => 270, legend: true, most: 10 };
 const KINDS = {
   bars: { draw: bars, height: (count) => 56 + 36 * count, legend: false, most: 20 },
   lines: { ...LINES, draw: (...all) => lines(...all, "lines") },
   points: { ...LINES, draw: (...all) => lines(...all, "lines+markers") },
+  soak: { ...LINES, draw: soak, most: Infinity },
   roofline: { ...LINES, height: () => 320, draw: roofline },
 };
 

@@ -48,12 +48,14 @@ function prepare(figure) {
   const kind = KINDS[charts.get(figure).kind];
   const chosen = chosenSeries(figure), shown = chosen.slice(0, kind.most);
   figure.querySelector(".plot").style.height = `${kind.height(shown.length)}px`;
-  const keys = (kind.legend ? shown : []).map((series) => {
+  const keys = (kind.legend ? shown.filter((series) => !series.muted) : []).map((series) => {
     const key = document.createElement("span"), dot = document.createElement("i");
     dot.style.background = colourOf(series);
     key.append(dot, nameOf(series));
     return key;
   });
+  const muted = shown.filter((series) => series.muted).length;
+  if (muted) keys.push(`${muted} more in grey.`);
   if (chosen.length > shown.length) {
     keys.push(`The best ${shown.length} of ${chosen.length} targets; the filter has the rest.`);
   }
