@@ -10,7 +10,7 @@ from flopwatt.plan.catalogue import catalogue
 from flopwatt.plan.slow import skip_slow
 from flopwatt.schema.run import Selection
 
-NAMES = ["edge", "suite:gemm", "llm", "memory", "quick", "standard", "training", "vision"]
+NAMES = ["edge", "suite:gemm", "llm", "memory", "quick", "soak", "standard", "training", "vision"]
 HUGE_SUITE = '[[case]]\nworkload = "gemm"\nparams = { m = 8192, n = 8192, k = 8192 }'
 
 

@@ -123,7 +123,7 @@ def _memory(call: Prepared, peak: HostPeak) -> Memory:
 def _with_throughput(
     measured: Round, call: Prepared, proof: Proof, timer: Timer, lengths: Lengths | None
 ) -> tuple[Round, Window | None]:
-    full, rate = _fullest(call, 1 / measured.median_s, timer)
+    full, rate = fullest(call, 1 / measured.median_s, timer)
     if proof.on_cpu and full is call and lengths is None:
         return measured, None  # the latency samples kept the CPU full
     # A CPU has been under load since the warm-up.
@@ -135,7 +135,7 @@ def _with_throughput(
         window = sustain_for(full, rate, timer, least)
     rate = window.calls_per_s
     peak_rate = None if proof.on_cpu else burst(full, rate, timer).calls_per_s
-    method = PIPELINED if full is not call else BLOCKING if call.wait is None else QUEUED
+    method = method_of(call, full)
     if full is not call:
         _passed(proof.check(full, call_once(full)), "with asynchronous requests, ")
     measured = replace(
@@ -144,7 +144,7 @@ def _with_throughput(
     return measured, window
 
 
-def _fullest(call: Prepared, rate: float, timer: Timer) -> tuple[Prepared, float]:
+def fullest(call: Prepared, rate: float, timer: Timer) -> tuple[Prepared, float]:
     """The call or its pipeline, with its rate. Handing a tiny call to a thread halves the rate."""
     if call.pipeline is None:
         return call, rate
@@ -152,6 +152,11 @@ def _fullest(call: Prepared, rate: float, timer: Timer) -> tuple[Prepared, float
     queued(lanes, 1, timer.clock)
     reached = ramp(lanes, rate, TRIAL_S, timer.clock)
     return (lanes, reached) if reached > rate else (call, rate)
+
+
+def method_of(call: Prepared, full: Prepared) -> str:
+    """How the device is kept full by `full`, which `fullest` chose for `call`."""
+    return PIPELINED if full is not call else BLOCKING if call.wait is None else QUEUED
 
 
 def _check_again(calls: Sequence[Prepared], proof: Proof, ran: Ran) -> Outcome:

@@ -40,7 +40,7 @@ class Ledger:
 
     def add(self, item: Item, outcome: Outcome) -> Result:
         earlier = self._results.get(item.identity)
-        result = _blank(item, outcome)
+        result = blank(item, outcome)
         if earlier is not None and earlier.ok and outcome.status == Status.UNSUPPORTED:
             # It ran before, so this is a fault and must not pass as a refusal.
             result = replace(result, status=Status.ERROR.value)
@@ -96,7 +96,7 @@ def _tidy(reason: str) -> str:
     return " ".join(scrub(reason).split())[:_REASON_LIMIT]
 
 
-def _blank(item: Item, outcome: Outcome) -> Result:
+def blank(item: Item, outcome: Outcome) -> Result:
     """The result without figures: all that one which is not `ok` ever has."""
     case, device = item.case, item.target.device
     return Result(

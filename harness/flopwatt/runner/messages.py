@@ -114,6 +114,26 @@ class ListImports(_Question, frozen=True):
     """Answered with the file of each loaded module, by its name."""
 
 
+class PrepareSoak(_Question, frozen=True):
+    """Answered with an `Entry`. The worker keeps the call for the load that follows."""
+
+    item: Item
+    threads: int
+    reference: bytes
+
+
+class BeginSoak(_Question, frozen=True):
+    """Answered with true. `start_s` is on the clock that all processes share."""
+
+    start_s: float
+    duration_s: float
+
+
+class NextStep(_Question, frozen=True):
+    """Answered with the `Step` of one more stretch of load, or null after the last."""
+
+
+SoakQuestion = PrepareSoak | BeginSoak | NextStep
 TurnQuestion = Enter | WarmUp | TimeSlice | Leave | ListImports
 SensorQuestion = OpenSensors | Poll | TakeReadings | CloseSensors
 Question = (
@@ -127,6 +147,7 @@ Question = (
     | CheckUse
     | SensorQuestion
     | TurnQuestion
+    | SoakQuestion
 )
 
 

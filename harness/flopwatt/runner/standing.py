@@ -85,12 +85,17 @@ def unused_note(
     return f"Not used: {', '.join(parts)}. `flopwatt devices` says what to do." if parts else None
 
 
+def cards_fitting(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator]:
+    """Those that a device with no address could be."""
+    return [each for each in cards if device.kind in _KINDS.get((each.vendor, each.kind), ())]
+
+
 def _is_on(device: Device, card: Accelerator, cards: Sequence[Accelerator]) -> bool:
     if (match := card_of(cards, device.uuid, device.pci)) is not None:
         return match is card
     if device.pci is not None:
         return False
-    fitting = [each for each in cards if device.kind in _KINDS.get((each.vendor, each.kind), ())]
+    fitting = cards_fitting(device, cards)
     # TPU chips have no addresses in JAX, which takes all of a host's together.
     return card in fitting and (len(fitting) == 1 or card.kind == "tpu")
 

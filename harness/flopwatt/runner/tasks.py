@@ -11,6 +11,7 @@ from flopwatt.measure.outcome import Outcome
 from flopwatt.measure.timing import Timer
 from flopwatt.plan.records import BackendReport
 from flopwatt.runner.messages import (
+    BeginSoak,
     CheckUse,
     CloseSensors,
     Enter,
@@ -20,8 +21,10 @@ from flopwatt.runner.messages import (
     ListAll,
     ListImports,
     Measure,
+    NextStep,
     OpenSensors,
     Poll,
+    PrepareSoak,
     Probe,
     ProfileNext,
     Question,
@@ -72,6 +75,10 @@ def perform(question: Question) -> object:
             from flopwatt.runner.ab.turns import take_turn
 
             return take_turn(question)
+        case PrepareSoak() | BeginSoak() | NextStep():
+            from flopwatt.runner.soak.tasks import soak
+
+            return soak(question)
         case _:
             return _sense(question)
 

@@ -27,6 +27,14 @@ class Caution(StrEnum):
         "other-load: other processes were using the CPU, which slows the host and adds to its "
         "power; stop them and run again"
     )
+    SHARED_SOURCE = (
+        "shared-source: the watts are those of several loaded devices together, so there are no "
+        "joules a call; soak this one alone with --device"
+    )
+    UNREPEATED = (
+        "unrepeated: outputs that had been identical changed under load, by no more than rounding "
+        "could; if other devices repeat theirs, test this one's memory"
+    )
     SHARED_SENSOR = (
         "shared-sensor: the power reading covers other slices or dies of the card too; "
         "keep them idle, or measure the whole card"

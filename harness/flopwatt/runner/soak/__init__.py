@@ -1,0 +1,1 @@
+"""`soak`: one worker for each device, all under load at the same time."""
