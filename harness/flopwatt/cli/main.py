@@ -12,6 +12,7 @@ from flopwatt.cli import (
     devices,
     diff,
     export,
+    fleet,
     listing,
     ls,
     outliers,
@@ -33,6 +34,7 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("soak")(soak.soak)
+app.command("fleet")(fleet.fleet)
 app.command("devices")(devices.devices)
 app.command("list")(listing.listing)
 app.command("show")(show.show)

@@ -6,6 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -130,6 +131,13 @@ def publish_measured(path: Path, destination: Destination) -> bool:
         if failed:
             say(f"The run is kept in {path}", f"To try again: {command}")
     return not failed
+
+
+def publish_files(paths: Sequence[Path], destination: Destination) -> bool:
+    """Publish many saved runs over one connection. Tells whether all are in the store."""
+    from flopwatt.schema.files import read_run_bytes
+
+    return _send([(str(path), partial(read_run_bytes, path)) for path in paths], destination) == 0
 
 
 def _split(arguments: Sequence[str]) -> tuple[Sequence[str], str]:

@@ -17,8 +17,8 @@ class Work(Struct, frozen=True, kw_only=True):
     # The meter's command may hold a password, so only the fact is kept.
     metered: bool = False
     soak_s: float | None = None
-    # As it was typed, for `soak` to read.
-    max_drop: str | None = None
+    # A fraction.
+    max_drop: float | None = None
     # Where the jobs start, which gives relative paths their meaning.
     directory: str = "."
 
@@ -32,6 +32,6 @@ class Placement(Struct, frozen=True, kw_only=True):
     account: str | None = None
     # Null: all that the node has.
     gpus: int | None = None
-    # In Slurm's notation.
+    # As it was typed.
     time: str | None = None
     python: str | None = None

@@ -1,0 +1,171 @@
+"""Slurm's commands: sinfo, sbatch, squeue and scancel. None of them needs accounting."""
+
+import os
+import re
+import subprocess
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+# A client gives up on a dead controller in about 10 s, but waits far longer for a busy one.
+TIMEOUT_S = 60.0
+# The user's defaults could hide jobs from squeue, make scancel ask, or make sbatch wait.
+_DEFAULTS = ("SBATCH_", "SQUEUE_", "SINFO_", "SCANCEL_")
+_KEPT = {f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "TIMELIMIT", "WCKEY")}
+# What a login node sets here says nothing about the nodes' cards.
+_MASKS = {f"{kind}_VISIBLE_DEVICES" for kind in ("CUDA", "HIP", "ROCR")} | {"ZE_AFFINITY_MASK"}
+_PASSING = re.compile(
+    r"unable to contact|timed out|zero bytes|connection|communication|temporarily|standby"
+    r"|MaxSubmitJob|GrpSubmitJob",
+    re.IGNORECASE,
+)
+_ENDED = {
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"),
+    *("BOOT_FAIL", "DEADLINE", "SPECIAL_EXIT", "REVOKED"),
+}
+
+# From a command, its input and further variables, to its exit status, stdout and stderr.
+Execute = Callable[[Sequence[str], str, Mapping[str, str]], tuple[int, str, str]]
+
+
+class SlurmError(Exception):
+    """Slurm said no."""
+
+
+class NoAnswerError(SlurmError):
+    """Slurm may answer later, and may have done what was asked."""
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    partition: str
+    # Without the marks that follow it, such as `*` for a node that does not respond.
+    state: str = "idle"
+    reason: str = ""
+    gpus: int = 0
+    in_default: bool = False
+    partition_up: bool = True
+
+    @property
+    def drained(self) -> bool:
+        return self.state.startswith("drain")
+
+    @property
+    def down(self) -> bool:
+        return self.state.startswith(("down", "fail", "inval", "future", "error"))
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    node: str
+    state: str
+    # As from wait(2): the exit status times 256, or the signal.
+    wait_status: int = 0
+    reason: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.state in _ENDED
+
+    @property
+    def ending(self) -> bool:
+        return self.state == "COMPLETING"
+
+
+def execute(command: Sequence[str], text: str, more: Mapping[str, str]) -> tuple[int, str, str]:
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _KEPT or not (name.startswith(_DEFAULTS) or name in _MASKS)
+    }
+    try:
+        done = subprocess.run(
+            command,
+            input=text.encode(),
+            capture_output=True,
+            env={**variables, **more},
+            timeout=TIMEOUT_S,
+            # Out of Ctrl-C's reach: an sbatch that is cut short leaves a job of unknown id.
+            start_new_session=True,
+        )
+    except subprocess.TimeoutExpired:
+        return 1, "", f"{command[0]} timed out after {TIMEOUT_S:g} s"
+    except OSError as error:
+        return 127, "", f"cannot run {command[0]}: {error.strerror}"
+    out, err = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
+    return done.returncode, out, err
+
+
+class Slurm:
+    def __init__(self, execute: Execute = execute) -> None:
+        self._execute = execute
+
+    def hosts(self) -> list[Host]:
+        """Every node, once for each partition that it is in."""
+        text = self._ask(["sinfo", "--noheader", "--Node", "--all", "--format=%N|%P|%a|%T|%G|%E"])
+        return [
+            Host(
+                name=name,
+                partition=partition.removesuffix("*"),
+                state=re.sub(r"[^a-z_]+$", "", state.lower()),
+                reason="" if reason == "none" else reason,
+                gpus=count_gpus(gres),
+                in_default=partition.endswith("*"),
+                partition_up=available == "up",
+            )
+            for name, partition, available, state, gres, reason in _rows(text, 6)
+        ]
+
+    def jobs(self, name: str) -> list[Job]:
+        """All our jobs of that name, in one query. Those that ended minutes ago are left out."""
+        fields = "--Format=JobID:|,ReqNodes:|,State:|,exit_code:|,Reason:"
+        text = self._ask(["squeue", "--noheader", "--all", "--states=all", *_ours(name), fields])
+        return [
+            Job(int(number), node, state, int(status) if status.isdecimal() else 0, reason)
+            for number, node, state, status, reason in _rows(text, 5)
+            if number.isdecimal()
+        ]
+
+    def submit(self, options: Sequence[str], script: str, variables: Mapping[str, str]) -> int:
+        text = self._ask(["sbatch", "--parsable", *options], script, variables)
+        # A site's wrapper may print more, and a federation adds `;CLUSTER`.
+        if not (found := re.findall(r"^([0-9]+)(?:;\S+)?\s*$", text, re.MULTILINE)):
+            raise NoAnswerError(f"sbatch gave no job id: {text.strip()[:200]!r}")
+        return int(found[-1])
+
+    def rehearse(self, options: Sequence[str], script: str) -> None:
+        self._ask(["sbatch", "--test-only", *options], script)
+
+    def cancel(self, name: str, ids: Iterable[int], *, only_queued: bool = False) -> None:
+        """The name guards against an id that Slurm has since given to another job."""
+        # With no id, scancel would take every job that the filters match.
+        if numbers := [str(number) for number in sorted(ids)]:
+            state = ["--state=PENDING"] if only_queued else []
+            self._ask(["scancel", *_ours(name), *state, *numbers])
+
+    def _ask(
+        self, command: Sequence[str], text: str = "", variables: Mapping[str, str] | None = None
+    ) -> str:
+        status, out, err = self._execute(command, text, variables or {})
+        if status == 0:
+            return out
+        lines = (re.sub(r"^\w+: (error|fatal): ", "", line).strip() for line in err.splitlines())
+        message = "; ".join(filter(None, lines))[:300] or f"{command[0]} exited with {status}"
+        raise (NoAnswerError if _PASSING.search(message) else SlurmError)(message)
+
+
+def count_gpus(gres: str) -> int:
+    """From such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:8`."""
+    kinds = (item.split(":") for item in re.sub(r"\([^)]*\)", "", gres).split(","))
+    return sum(int(kind[-1]) if kind[-1].isdecimal() else 1 for kind in kinds if kind[0] == "gpu")
+
+
+def _ours(name: str) -> list[str]:
+    return [f"--name={name}", f"--user={os.getuid()}"]
+
+
+def _rows(text: str, width: int) -> list[list[str]]:
+    """The last field is free text, which may hold the separator or run over lines."""
+    rows = ([field.strip() for field in line.split("|", width - 1)] for line in text.split("\n"))
+    return [row for row in rows if len(row) == width]
