@@ -43,10 +43,12 @@ def throttled(**since_s):
 
 @pytest.mark.parametrize("growth", [0, 0.125, 1])
 def test_the_h200_falls_to_652_tflops_under_its_power_cap(growth):
-    fade, teraflops = fade_of(built(recorded(GEMM, growth))), 2 * 8192**3 / 1e12
+    trace = built(recorded(GEMM, growth))
+    fade, teraflops = fade_of(trace), 2 * 8192**3 / 1e12
     assert fade.burst_calls_per_s * teraflops == pytest.approx(768, rel=0.005)
     assert fade.settled_calls_per_s * teraflops == pytest.approx(652, rel=0.005)
-    assert fade.drop_began_s == pytest.approx(0.045, abs=0.005)
+    # Time is known to a stretch: this is the end of one that lies nearest to the true 45 ms.
+    assert fade.drop_began_s == min(trace.time_s, key=lambda end_s: abs(end_s - 0.045))
     assert (fade.cause, fade.reason, fade.still_falling) == ("power cap", None, False)
     assert fade.settled_watts == pytest.approx(692.7, rel=0.02)
 
@@ -197,6 +199,24 @@ def test_too_short_a_soak_has_no_figures_and_fails_its_gate(trace):
 def test_columns_that_disagree_give_no_figures():
     trace = fading()
     assert fade_of(replace(trace, calls=trace.calls[1:])).drop is None
+
+
+def test_ragged_traces_give_figures_that_agree():
+    rng = random.Random(0)
+    for _ in range(300):
+        now_s, found = 2.0, []
+        for _ in range(rng.randint(8, 30)):
+            now_s += rng.choice([0, 0.01, 1, 500])
+            reasons = ("thermal",) * rng.randint(0, 1)
+            found.append(
+                Stretch(now_s, rng.uniform(0.01, 1), rng.randint(1, 999), throttle=reasons)
+            )
+        trace = built(found)
+        fade = fade_of(trace)
+        rates = [calls / busy for calls, busy in zip(trace.calls, trace.busy_s, strict=True)]
+        for rate in (fade.burst_calls_per_s, fade.settled_calls_per_s):
+            assert 0.999 * min(rates) <= rate <= 1.001 * max(rates)
+        assert fade.cause or fade.reason
 
 
 def test_the_gate():

@@ -120,7 +120,8 @@ def test_the_report_tells_twin_nodes_apart_and_puts_the_worst_first():
         )
         for n in range(9)
     ]
-    charts, (table,) = soak(View(runs))
+    content = soak(View(runs))
+    charts, (table,) = content.charts, content.tables
     assert [chart.unit for chart in charts] == ["GFLOP/s", "W", "MHz", "°C"]
     assert (len(table.rows), table.rows[0].cells[0]) == (72, "node3 torch:cuda:5")
     worst, *others = charts[0].series
