@@ -84,10 +84,8 @@ def over_limit(result: Result) -> str | None:
         return f"the drop could not be measured against the limit of {limit}{why}"
     if fade.drop <= soak.max_drop:
         return None
-    why = fade.cause or fade.reason
-    return f"the rate dropped {fade.drop:.1%}, over the limit of {limit}" + (
-        f" ({why})" if why else ""
-    )
+    why = f" ({seen})" if (seen := fade.cause or fade.reason) else ""
+    return f"the rate dropped {fade.drop:.1%}, over the limit of {limit}{why}"
 
 
 def _noise(rates: Sequence[float]) -> float:
