@@ -10,12 +10,12 @@ HERE = Path(__file__).parent
 FOLDER = Path("results/check-gpu")
 
 
-def run(name: str, what: str | Path, options: str = "") -> Run:
+def run(name: str, what: str | Path, options: str = "", command: str = "run") -> Run:
     FOLDER.mkdir(parents=True, exist_ok=True)
     file = FOLDER / f"{name}.json"
-    command = [sys.executable, "-m", "flopwatt", "run", str(what), *options.split()]
-    command += ["--device", "cuda", "--overwrite", "-o", str(file)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    line = [sys.executable, "-m", "flopwatt", command, str(what), *options.split()]
+    line += ["--device", "cuda", "--overwrite", "-o", str(file)]
+    done = subprocess.run(line, capture_output=True, text=True, check=False)
     file.with_suffix(".txt").write_text(done.stderr + done.stdout)
     if done.returncode > 1 or "Traceback" in done.stderr:
         sys.exit(done.stderr)

@@ -74,6 +74,8 @@ def _rank(item: Item, case_number: int) -> tuple[int, ...]:
     precisions = _ON_CPUS if target.device.kind in _HOST_KINDS else _ON_ACCELERATORS
     return (
         item.skip is not None,
+        # Suites take a runtime's other names for the CPU for accelerators, and give them more.
+        target.device.kind in _HOST_KINDS and target.device.kind != _CPU,
         item.widened,
         -(case.work.flops or 0),
         _position(case.precision, precisions),

@@ -1,0 +1,153 @@
+import pickle
+
+import msgspec
+import pytest
+
+from flopwatt import Device, Ran, Reading, Source
+from flopwatt.measure.outcome import Outcome
+from flopwatt.measure.soak import Entry, Step
+from flopwatt.measure.sustain import Window
+from flopwatt.output.soak_progress import Log
+from flopwatt.plan.cases import expand
+from flopwatt.plan.matrix import combine
+from flopwatt.plan.records import Target
+from flopwatt.runner.coverage import Coverage
+from flopwatt.runner.soak.choice import group_by_device, seat
+from flopwatt.runner.soak.power import Gauges, includes
+from flopwatt.runner.soak.record import Record
+from flopwatt.runner.soak.session import Progress, Standing
+from flopwatt.schema.accelerator import Accelerator
+from flopwatt.schema.cautions import Caution
+from flopwatt.schema.result import Status
+from flopwatt.schema.run import Machine, Selection
+from flopwatt.schema.soak import Soak
+from flopwatt.sensors.poller import Readings, Series
+
+MACHINE = Machine(host="h", hardware="h", memory_bytes=2**40)
+NVML = Source(name="nvml", sensor="nvml", scope="device", covers="", counter=True, period_s=0.1)
+START_S = 100.0
+
+
+def card(slot, number, **fields):
+    ids = {"uuid": f"GPU-{number}", "pci": f"0000:0{number + 1}:00.0", "memory_bytes": 2**36}
+    return Device(slot=slot, **{**ids, **fields})
+
+
+def seats(targets, cards=(), threads=None):
+    targets = [Target(backend=backend, device=device) for backend, device in targets]
+    items = combine(expand(Selection(what="soak")).cases, targets, MACHINE, {})
+    return seat(group_by_device(items, cards), 16, threads)
+
+
+def chosen(found):
+    return [(s.candidates[0].target.name, s.candidates[0].case.id, s.threads) for s in found]
+
+
+def test_each_physical_device_gets_one_worker_and_its_heaviest_case():
+    targets = [
+        ("numpy", Device(slot="cpu")),
+        ("onnxruntime", Device(slot="dnnl")),
+        ("onnxruntime", card("tensorrt:0", 0, pci=None)),
+        ("jax", card("cuda:0", 0, uuid=None)),
+        ("torch", Device(slot="cpu")),
+        ("torch", card("cuda:0", 0)),
+        ("torch", card("cuda:1", 1, precisions=("fp32", "fp16"), memory_bytes=2**33)),
+    ]
+    found, notes = seats(targets)
+    assert chosen(found) == [
+        ("torch:cpu", "gemm(m=2048,n=2048,k=2048)/fp32", 13),
+        ("torch:cuda:0", "gemm(m=8192,n=8192,k=8192)/bf16", 5),
+        ("torch:cuda:1", "gemm(m=4096,n=4096,k=4096)/fp16", 5),
+    ]
+    assert found[1].candidates[1].target.name == "jax:cuda:0"
+    assert "13 of its 16 cores" in notes[0]
+    assert sorted(chosen(seats(targets[::-1])[0])) == chosen(found)
+    found, notes = seats(targets, threads=16)
+    assert (found[0].threads, notes) == (16, [])
+
+
+def test_slices_are_devices_and_a_provider_with_no_address_is_its_card():
+    slices = [("torch", card(f"cuda:{n}", 0, uuid=f"MIG-{n}")) for n in (0, 1)]
+    assert len(seats(slices)[0]) == 2
+    arc = Accelerator(vendor="Intel", name="Arc", model="arc", pci="0000:01:00.0")
+    both = [("openvino", card("gpu:0", 0)), ("onnxruntime", Device(slot="openvino"))]
+    assert len(seats(both, [arc])[0]) == 1
+
+
+def record_of(coverage, loaded=1):
+    item = seats([("torch", card("cuda:0", 0))])[0][0].candidates[0]
+    entry = Entry(Outcome(status=Status.OK, ran=Ran(precision="bf16")), "queued calls")
+    gauges = Gauges(coverage, {"nvml": loaded}, {"nvml": 70.0})
+    return Record(item, entry, gauges, Soak(planned_s=20, duration_s=0))
+
+
+def metered(loaded=1, failure=None):
+    """500 W for 20 s. After 2 s the power cap takes a fifth of the rate."""
+    record = record_of(Coverage(own=NVML), loaded)
+    samples = [
+        (
+            START_S + n / 50,
+            Reading(joules=50 * (n // 5), temperature_c=60, throttle=("power cap",) * (n > 100)),
+        )
+        for n in range(1001)
+    ]
+    readings = Readings(series={"nvml": Series(samples=tuple(samples), failure=failure)})
+    for n in range(80):
+        window = Window(125 if n < 8 else 100, START_S + n / 4, START_S + (n + 1) / 4)
+        record.add(Step(window=window, checks=n, last=n == 79), START_S, readings)
+    return record
+
+
+def test_rates_and_energy_are_those_of_the_settled_part():
+    result = metered().result()
+    assert (result.kind, result.soak.duration_s, result.soak.checks) == ("soak", 20, 79)
+    assert result.throughput.flops_per_s == pytest.approx(400 * 2 * 8192**3)
+    assert result.throughput.burst_calls_per_s == pytest.approx(500)
+    assert result.energy.watts == pytest.approx(500, rel=0.01)
+    assert result.energy.joules_per_call == pytest.approx(1.25, rel=0.01)
+    assert (result.soak.fade.cause, result.warnings) == ("power cap", (Caution.POWER_CAPPED,))
+    # The counter needs 0.5 s of ramp and 1.5 s of load.
+    trace = result.soak.trace
+    assert [w is not None for w in trace.watts] == [t >= 2 for t in trace.time_s]
+
+
+def test_a_shared_or_failed_source_gives_no_joules():
+    shared = metered(loaded=2).result()
+    assert shared.energy.watts and "2 devices" in shared.energy.reason
+    assert shared.energy.joules_per_call is shared.energy.flops_per_joule is None
+    assert Caution.SHARED_SOURCE in shared.warnings
+    failed = metered(failure="it has gone").result()
+    assert (failed.energy.watts, failed.energy.reason) == (None, "nvml: it has gone")
+    package = msgspec.structs.replace(NVML, scope="package", kinds=("cpu",))
+    assert includes(package, Device(slot="gpu:0", pci="0000:00:02.0"), Coverage())
+    assert not includes(package, card("cuda:0", 0), Coverage(own=NVML))
+
+
+def test_a_refusal_under_load_is_a_failure():
+    record = metered()
+    record.fail(Outcome(status=Status.UNSUPPORTED, reason="no"))
+    result = record.result()
+    assert result.failed and result.throughput is None and result.soak.trace.calls
+
+
+def test_a_day_takes_no_more_room_than_an_hour():
+    record, nothing, sizes = record_of(Coverage()), Readings(series={}), []
+    for second in range(86_400):
+        record.add(Step(window=Window(400, second, second + 1)), 0, nothing)
+        if second + 1 in (3600, 86_400):
+            sizes.append((len(pickle.dumps(record)), len(msgspec.json.encode(record.result()))))
+    assert all(day < 1.3 * hour for hour, day in zip(*sizes, strict=True))
+    assert sum(record.result().soak.trace.calls) == 400 * 86_400
+
+
+def test_a_log_gets_a_few_entries():
+    record, lines = metered(), []
+    device = Standing(item=record.item, latest=record.latest, result=record.result(), ended=False)
+    log = Log(lambda *more: lines.extend(more))
+    for second in range(600):
+        log(Progress(elapsed_s=second, duration_s=600, devices=(device,)))
+    assert len(lines) == 18
+    assert lines[:2] == [
+        "9 min left of 10 min",
+        "  torch:cuda:0  440 TFLOP/s  80% of burst  500 W  60 C  power cap",
+    ]
