@@ -107,6 +107,11 @@ def percent(gap: float) -> str:
     return f"{gap:+z.1%}"
 
 
+def gap_of(finding: Finding) -> str:
+    """A lost card's share of its node would read as a slowdown."""
+    return "" if finding.gap is None or finding.kind is Kind.ABSENT else percent(finding.gap)
+
+
 def contrasts(finding: Finding) -> str:
     return "; ".join(f"{c.name} {c.value} (peers: {c.peers})" for c in finding.differences)
 
@@ -159,7 +164,7 @@ def _facts(finding: Finding, verdict: FleetVerdict) -> list[tuple[str, str]]:
         ("UUID", finding.uuid),
         ("PCI", finding.pci),
         ("case", case),
-        ("gap", None if finding.gap is None else percent(finding.gap)),
+        ("gap", gap_of(finding)),
         ("differs in", contrasts(finding)),
         ("group", finding.group if len(verdict.groups) > 1 else None),
     ]

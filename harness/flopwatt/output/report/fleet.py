@@ -34,7 +34,7 @@ def fleet(view: View) -> Content:
     if all(group.nodes < 2 for group in verdict.groups):
         return Content()
     findings = [_finding(each) for each in words.worst_first(verdict.findings)]
-    header = ("Device", "Finding", "UUID", "Case", "Gap", "Differs in")
+    header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap", "Differs in")
     left_out = [Row([words.omission(each)]) for each in verdict.left_out]
     return Content(
         tables=[
@@ -52,7 +52,7 @@ def _finding(finding: Finding) -> Row:
             f"{finding.kind}: {finding.detail}",
             finding.uuid or finding.pci or "",
             finding.case or "",
-            "" if finding.gap is None else words.percent(finding.gap),
+            words.gap_of(finding),
             words.contrasts(finding),
         )
     )
@@ -96,8 +96,8 @@ def _holes(findings: Sequence[Finding], rows: Sequence[records.Row]) -> list[Cel
         for lines in [(finding.node, finding.uuid, finding.pci, f"absent: {finding.detail}")]
     ]
     # One finding may stand for several cards.
-    lost = max((round((f.peers_value or 0) - (f.value or 0)) for f in findings), default=0)
-    return cells + cells[-1:] * (lost - len(findings))
+    counts = [round(f.peers_value - (f.value or 0)) for f in findings if f.peers_value]
+    return cells + cells[-1:] * (max(counts, default=0) - len(counts))
 
 
 def _shade(gap: float | None) -> str:
