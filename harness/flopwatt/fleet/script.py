@@ -4,7 +4,7 @@ import math
 import re
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flopwatt.fleet.ledger import Ledger
@@ -84,6 +84,7 @@ def job_script(ledger: Ledger, folder: Path, node: str, files: Sequence[Path]) -
 def _shared(work: Work) -> list[str]:
     """The options that `run` and `soak` both take."""
     chosen = work.selection
+    sweeps: dict[str, Mapping[str, Sequence[object]]]
     sweeps = {"param": chosen.params, "shape": chosen.shapes, "option": chosen.options}
     lists = {
         "precision": chosen.precisions,

@@ -1,0 +1,111 @@
+"""Slurm's four commands in this process, on a clock that only sleeping moves."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from flopwatt.fleet.clock import Clock
+from support.records import run_of, save, timed
+
+SILENT = (1, "", "slurm_load_jobs error: Unable to contact slurm controller (connect failure)")
+
+
+class FakeClock(Clock):
+    def __init__(self):
+        self.time = 0.0
+        self.sleeps = []
+        self.events = []
+
+    def now(self):
+        return self.time
+
+    def at(self, seconds, action):
+        self.events.append((self.time + seconds, action))
+
+    def sleep(self, seconds):
+        self.sleeps.append(seconds)
+        self.time += seconds
+        assert self.time < 1e5, "it would wait for ever"
+        for event in [event for event in self.events if event[0] <= self.time]:
+            self.events.remove(event)
+            event[1]()
+
+
+@dataclass
+class FakeJob:
+    id: int
+    name: str
+    node: str
+    options: dict
+    script: str = ""
+    variables: dict | None = None
+    state: str = "PENDING"
+    status: int = 0
+
+    @property
+    def files(self):
+        words = shlex.split(self.script, comments=True)
+        return [Path(word.partition("=")[2]) for word in words if word.startswith("--output=")]
+
+    def write(self, *results, files=None, **fields):
+        for path in self.files if files is None else files:
+            fields = {"tags": {"node": self.node}, **fields}
+            save(path, run_of(*(results or [timed()]), id=f"{path.stem}-{self.id}", **fields))
+
+    def end(self, state="COMPLETED", status=0, log=""):
+        self.state, self.status = state, status
+        Path(self.options["--output"].replace("%%", "%")).write_text(log)
+
+    def succeed(self):
+        self.write()
+        self.end()
+
+
+class FakeSlurm:
+    """`plays[node]` is called with each job that is submitted to it. Others succeed in 10 s."""
+
+    def __init__(self):
+        self.clock = FakeClock()
+        self.nodes = {f"n{i}": "main*|up|idle|gpu:h100:8(S:0-1)|none" for i in (1, 2, 3)}
+        self.jobs = []
+        self.plays = {}
+        self.calls = []
+        # Given a command, may answer in Slurm's place.
+        self.intercept = lambda command: None
+
+    def __call__(self, command, text, variables):
+        self.calls.append(command)
+        if answer := self.intercept(command):
+            return answer
+        options = dict(word.partition("=")[::2] for word in command[1:])
+        return getattr(self, f"_{command[0]}")(options, text, variables)
+
+    def count(self, program):
+        return sum(command[0] == program for command in self.calls)
+
+    def _sinfo(self, *_):
+        return 0, "".join(f"{name.strip()}|{line}\n" for name, line in self.nodes.items()), ""
+
+    def _sbatch(self, options, script, variables):
+        if "--test-only" in options:
+            return 0, "", ""
+        name, node = options["--job-name"], options["--nodelist"]
+        job = FakeJob(100 + self.count("sbatch"), name, node, options, script, dict(variables))
+        self.jobs.append(job)
+        if node in self.plays:
+            return self.plays[node](job) or (0, f"{job.id}\n", "")
+        job.state = "RUNNING"
+        self.clock.at(10, lambda: job.state == "RUNNING" and job.succeed())
+        return 0, f"{job.id}\n", ""
+
+    def _squeue(self, options, *_):
+        ours = (job for job in self.jobs if job.name == options["--name"])
+        return 0, "".join(f"{j.id}|{j.node}|{j.state}|{j.status}|Priority\n" for j in ours), ""
+
+    def _scancel(self, options, *_):
+        states = [options["--state"]] if "--state" in options else ["PENDING", "RUNNING"]
+        for job in self.jobs:
+            named = options.get("--name", job.name) == job.name
+            if str(job.id) in options and named and job.state in states:
+                job.state = "CANCELLED"
+        return 0, "", ""
