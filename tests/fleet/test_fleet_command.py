@@ -83,6 +83,7 @@ def test_a_login_node_needs_none_of_the_devices(cli):
         (["--resume", "quick"], "what was 'gemm'"),
         (["--resume", "--rounds", "2"], "rounds was 3"),
         (["--resume", "--soak", "1m"], "soak was None"),
+        (["--resume", "--gpus", "4"], "gpus was None"),
         (["--resume", "--nodes", "n1"], "nodes was None"),
     ],
 )
@@ -92,6 +93,14 @@ def test_a_folder_keeps_its_fleet(cli, fleet, arguments, words):
     status, _, err = cli("fleet", "-o", "out", *arguments)
     assert (status, words in err) == (2, True)
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_a_wrong_python_can_be_mended_when_every_job_failed(fleet, slurm):
+    slurm.plays = dict.fromkeys(slurm.nodes, lambda job: job.end("FAILED", 127 * 256))
+    assert fleet()[0] == 1
+    slurm.plays.clear()
+    assert fleet("--resume", "--python", "/right/python", start=())[0] == 0
+    assert "/right/python" in slurm.jobs[-1].script
 
 
 def test_a_second_submitter_is_refused(cli, fleet, slurm):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from flopwatt.fleet.endings import unavailable, with_result
 from flopwatt.fleet.hosts import check_name, expand, natural_order
-from flopwatt.fleet.ledger import ACTIVE, LEDGER, Ledger, Node, read_ledger
+from flopwatt.fleet.ledger import ACTIVE, LEDGER, Ledger, Node, State, read_ledger
 from flopwatt.fleet.request import Placement, Work
 from flopwatt.fleet.results import harvest, log_file, wanted_files
 from flopwatt.fleet.script import job_script, sbatch_options, time_limit_s
@@ -79,10 +79,16 @@ def resumed_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
     blank, before = Work(), ledger.work
     if placement.nodes is not None and set(expand(placement.nodes)) == set(ledger.nodes):
         placement = replace(placement, nodes=None)
+    found = {name: harvest(folder, check_name(name), before) for name in ledger.nodes}
+    free = ["account", "time"]
+    # A slip in these fails every job, and then there is no run to stay comparable with.
+    busy = any(node.state in {*ACTIVE, State.UNKNOWN} for node in ledger.nodes.values())
+    if not busy and not any(each.complete for each in found.values()):
+        free += ["gpus", "python"]
     changed = [
         *_changes(work.selection, before.selection, replace(blank.selection, what="")),
         *_changes(work, before, blank, free=("selection", "directory")),
-        *_changes(placement, ledger.placement, Placement(), free=("account", "time")),
+        *_changes(placement, ledger.placement, Placement(), free=free),
     ]
     if changed:
         raise UserError(
@@ -90,14 +96,10 @@ def resumed_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
             "Leave those options out, or start a fleet in another folder. "
             "Only --account, --time, --wait and publishing may change.",
         )
-    ledger.placement = replace(
-        ledger.placement,
-        account=placement.account or ledger.placement.account,
-        time=placement.time or ledger.placement.time,
-    )
-    for name, node in ledger.nodes.items():
-        found = harvest(folder, check_name(name), before)
-        ledger.nodes[name] = Node() if found.missing else with_result(found, node.job)
+    moved = {name: value for name in free if (value := getattr(placement, name)) is not None}
+    ledger.placement = replace(ledger.placement, **moved)
+    for name, each in found.items():
+        ledger.nodes[name] = Node() if each.missing else with_result(each, ledger.nodes[name].job)
     return ledger
 
 
