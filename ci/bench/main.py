@@ -21,6 +21,7 @@ BENCHMARKS = {
     "outliers": ["outliers.py"],
     "store": ["store.py"],
     "error-rates": ["error_rates.py"],
+    "outlier-rates": ["outlier_rates.py"],
 }
 
 

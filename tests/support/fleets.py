@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 from msgspec import Struct
 
+from flopwatt.analysis.outliers import find_outliers
 from flopwatt.schema.accelerator import Accelerator, Link
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Latency, Ran, Result, Round, Throughput
@@ -202,3 +203,31 @@ def _soak(plan, at, slot, speed, power, kept):
     soak = Soak(planned_s=600, duration_s=600, checks=20, fade=fade)
     figures = _figures(plan, at, settled, power)
     return _result(plan, at, slot, 28, kind="soak", soak=soak, **figures)
+
+
+# The ways in which healthy cards may differ by 2%.
+SPREADS = {
+    "by card": {"spread": 0.02, "noise": 0.0},
+    "by case": {"spread": 0.0, "noise": 0.02},
+    "by card and case": {"spread": 0.0142, "noise": 0.0142},
+    "by card and node": {"spread": 0.0142, "noise": 0.0, "node_spread": 0.0142},
+}
+
+
+def alarm_rate(seeds, **plan):
+    """The share of healthy fleets that give any finding."""
+    verdicts = (find_outliers(fleet(seed=seed, soak=True, **plan)) for seed in seeds)
+    return float(np.mean([bool(verdict.findings) for verdict in verdicts]))
+
+
+def detection_rates(seeds, **plan):
+    """How often the slow, the fading and the missing card of 64 are each named."""
+    planted = {"slow": (1, 2), "fading": (4, 7), "absent": (6, 3)}
+    faults = {"slow": {(1, 2): 0.12}, "fading": {(4, 7): 0.2}, "missing": ((6, 3),)}
+    hits = dict.fromkeys(planted, 0)
+    for seed in seeds:
+        verdict = find_outliers(fleet(seed=seed, soak=True, **faults, **plan))
+        named = {(f.kind, f.node, f.pci) for f in verdict.findings}
+        for kind, (node, card) in planted.items():
+            hits[kind] += (kind, node_name(node), pci_of(card)) in named
+    return {kind: count / len(seeds) for kind, count in hits.items()}

@@ -1,8 +1,17 @@
-"""Judges a fleet."""
+"""Judges a fleet: each group of like devices, for each kind of finding."""
 
+import math
 from collections.abc import Iterable
-from statistics import median
 
+import numpy as np
+from msgspec.structs import replace
+
+from flopwatt.analysis.outliers.absent import Census
+from flopwatt.analysis.outliers.contrasts import Norms
+from flopwatt.analysis.outliers.digest import CPU, digest
+from flopwatt.analysis.outliers.failures import failures
+from flopwatt.analysis.outliers.figures import Figures
+from flopwatt.analysis.outliers.nodes import Notes, Peers, group, join, natural
 from flopwatt.analysis.outliers.records import (
     LEAST_PEERS,
     Check,
@@ -13,47 +22,93 @@ from flopwatt.analysis.outliers.records import (
     Kind,
     Row,
 )
-from flopwatt.schema.run import NODE_TAG, Run
+from flopwatt.analysis.outliers.table import Series, note_unjudged, pool
+from flopwatt.schema.run import Run
 
 
 def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
-    models: dict[tuple[str, str], dict[tuple[str, str, str | None], dict[str, float]]] = {}
-    count = 0
-    for run in runs:
-        count += 1
-        node = run.tags.get(NODE_TAG, run.machine.host)
-        for r in run.results:
-            if r.ok and r.throughput and r.throughput.calls_per_s:
-                rates = models.setdefault((r.device_name or "CPU", run.machine.cpu or ""), {})
-                device = rates.setdefault((node, r.device, r.device_uuid), {})
-                device[r.case] = r.throughput.calls_per_s
-    groups, findings = [], []
-    for (model, cpu), rates in models.items():
-        name, peers = f"{model} with {cpu}", len(rates)
-        cases = dict.fromkeys(case for device in rates.values() for case in device)
-        usual = {c: median(d[c] for d in rates.values() if c in d) for c in cases}
-        rows = []
-        for (node, slot, uuid), own in rates.items():
-            gaps = {c: own[c] / usual[c] - 1 for c in own}
-            gap, case = median(gaps.values()), min(gaps, key=gaps.__getitem__)
-            kinds = (Kind.SLOW,) if gap < -0.09 and peers >= LEAST_PEERS else ()
-            cells = tuple(map(gaps.get, cases))
-            rows.append(Row(node=node, device=slot, uuid=uuid, gap=gap, gaps=cells, kinds=kinds))
-            findings += [
-                Finding(kind=kind, node=node, device=slot, uuid=uuid, group=name, case=case,
-                        gap=gaps[case], value=own[case], peers_value=usual[case], unit="calls/s",
-                        peers=peers, detail=f"{-gap:.1%} slower than its peers")
-                for kind in kinds
-            ]  # fmt: skip
-        reason = None if peers >= LEAST_PEERS else f"cannot judge with {peers} peers"
-        groups.append(Group(
-            name=name, model=model, cpu=cpu, nodes=len({r.node for r in rows}), devices=peers,
-            checks=(Check(kind=Kind.SLOW, judged=not reason, peers=peers, reason=reason),),
-            columns=tuple(Column(case=c, backend="torch", peers=peers, median_calls_per_s=usual[c])
-                          for c in cases),
-            rows=tuple(rows)))  # fmt: skip
-    nodes = len({row.node for group in groups for row in group.rows})
-    devices = sum(group.devices for group in groups)
+    """Takes the runs one at a time, in any order, and reads neither samples nor traces."""
+    known: dict[object, object] = {}
+    digests = [digest(run, known) for run in runs]
+    notes = Notes()
+    nodes = join(digests, notes)
+    groups = group(nodes)
+    census = Census(nodes, groups, notes)
+    judged = sum(len(peers.members) for peers in groups if len(peers.members) >= LEAST_PEERS)
+    findings: list[Finding] = []
+    summaries = []
+    for peers in groups:
+        figures = Figures(peers)
+        note_unjudged(peers, figures.rates, notes)
+        # Every device of the fleet has the same part of the error budget.
+        found = [*failures(peers, notes), *figures.findings(len(peers.members) / max(judged, 1))]
+        if found:
+            norms = Norms(peers)
+            findings += [replace(f, differences=norms.contrasts(row)) for row, f in found]
+        findings += census.findings(peers)
+        checks = [Check(kind=Kind.WRONG, judged=True, peers=len(peers.members))]
+        checks += [] if peers.model == CPU else [census.check(peers)]
+        summaries.append(_summary(peers, figures, (*checks, *figures.checks()), found))
+    kinds = list(Kind)
+    findings.sort(key=lambda f: (natural(f.node), natural(f.device or ""), kinds.index(f.kind)))
     return FleetVerdict(
-        runs=count, nodes=nodes, devices=devices, findings=tuple(findings), groups=tuple(groups)
+        runs=len({(run.id, run.host, run.tag) for run in digests}),
+        nodes=len(nodes),
+        devices=sum(len(peers.members) for peers in groups),
+        findings=tuple(findings),
+        groups=tuple(summaries),
+        left_out=notes.omissions(),
+    )
+
+
+def _summary(
+    peers: Peers, figures: Figures, checks: tuple[Check, ...], found: list[tuple[int, Finding]]
+) -> Group:
+    # A figure with no other beside it has no gap.
+    table = [series for series in figures.rates if len(series.readings) > 1]
+    count = len(peers.members)
+    logs = np.column_stack([series.logs for series in table]) if table else np.empty((count, 0))
+    pooled = pool(logs)[0] if table else np.full(count, np.nan)
+    kinds: dict[int, tuple[Kind, ...]] = {}
+    for row, finding in found:
+        kinds[row] = (*kinds.get(row, ()), finding.kind)
+    rows = []
+    for row, (node, device) in enumerate(peers.members):
+        fades = (reading.fade for reading in device.readings.values())
+        drops = (fade.drop for fade in fades if fade and fade.drop is not None)
+        rows.append(
+            Row(
+                node=node.name,
+                device=device.slot,
+                uuid=device.uuid,
+                gap=_gap(pooled[row]),
+                gaps=tuple(map(_gap, logs[row].tolist())),
+                drop=max(drops, default=None),
+                kinds=kinds.get(row, ()),
+            )
+        )
+    return Group(
+        name=peers.name,
+        model=peers.model_name,
+        cpu=peers.cpu,
+        nodes=len({node.name for node, _ in peers.members}),
+        devices=count,
+        checks=checks,
+        columns=tuple(map(_column, table)),
+        rows=tuple(rows),
+    )
+
+
+def _gap(log: float) -> float | None:
+    return None if math.isnan(log) else round(math.expm1(log), 5)
+
+
+def _column(series: Series) -> Column:
+    return Column(
+        case=series.task.case,
+        kind=series.task.kind,
+        backend=series.task.backend,
+        options=dict(series.task.options),
+        peers=len(series.readings),
+        median_calls_per_s=series.median,
     )

@@ -1,0 +1,215 @@
+"""The little that is kept of a run, so that a thousand of them fit in memory."""
+
+import math
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from flopwatt.schema.accelerator import Accelerator, card_of
+from flopwatt.schema.power import Scope
+from flopwatt.schema.result import Result, Status
+from flopwatt.schema.run import NODE_TAG, Machine, Run, Selection
+from flopwatt.schema.soak import Fade
+
+CPU = "cpu"
+
+
+class Task(NamedTuple):
+    """What was asked of a device."""
+
+    case: str
+    kind: str
+    backend: str
+    options: tuple[tuple[str, str], ...]
+
+
+class Manner(NamedTuple):
+    """How a task ran. Figures are compared only where all of this is equal."""
+
+    fingerprint: str | None
+    threads: int | None
+    emulated: bool
+    method: str | None
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """A result's figures. Only an `ok` one has any."""
+
+    task: Task
+    manner: Manner
+    slot: str
+    status: str
+    reason: str | None = None
+    calls_per_s: float | None = None
+    calls_per_s_high: float | None = None
+    watts: float | None = None
+    sensor: str | None = None
+    soak_s: float | None = None
+    fade: Fade | None = None
+
+
+class Device(Struct, kw_only=True):
+    """A card, a MIG slice or a node's CPUs, whichever backends ran on it."""
+
+    slot: str
+    name: str
+    # Null where the driver did not tell it.
+    model: str | None
+    uuid: str | None = None
+    pci: str | None = None
+    card: Accelerator | None = None
+    sliced: bool = False
+    # Those of the newest run that it was in.
+    software: dict[str, str] = {}
+    readings: dict[Task, Reading] = {}
+
+    @property
+    def place(self) -> str:
+        """What stays the same when the card is replaced."""
+        return (self.uuid if self.sliced else self.pci or self.uuid) or self.slot
+
+
+class Digest(Struct, frozen=True, kw_only=True):
+    id: str
+    started: datetime
+    complete: bool
+    host: str
+    tag: str | None
+    machine: Machine
+    # The CPU's model.
+    cpu: str
+    # Runs that are equal in this ran on the same kinds of device. Null where single ones were
+    # picked, or the run is unfinished: a card without a result is then no surprise.
+    reach: tuple[object, ...] | None
+    devices: tuple[Device, ...]
+
+
+def digest(run: Run, known: dict[object, object]) -> Digest:
+    """`known` holds one copy of each value that nodes repeat."""
+    by_target: dict[tuple[str, str | None, str | None, str | None], list[Result]] = {}
+    for r in run.results:
+        by_target.setdefault((r.device, r.device_uuid, r.device_pci, r.device_name), []).append(r)
+    devices: dict[str, Device] = {}
+    # A backend that gives no address shares the device of one that does.
+    for (slot, uuid, pci, name), results in sorted(
+        by_target.items(), key=lambda entry: not (entry[0][1] or entry[0][2])
+    ):
+        device = _device(run, slot, uuid, pci, name)
+        if not (uuid or pci):
+            device = next((d for d in devices.values() if d.slot == slot), device)
+        device = devices.setdefault(device.place, device)
+        for result in results:
+            if result.status not in (Status.SKIPPED, Status.UNSUPPORTED):
+                reading = _reading(run, result, known)
+                device.readings[reading.task] = reading
+    selection = run.settings.selection or Selection()
+    whole = run.complete and not any(":" in device for device in selection.devices)
+    return Digest(
+        id=run.id,
+        started=run.started if run.started.tzinfo else run.started.replace(tzinfo=UTC),
+        complete=run.complete,
+        host=run.machine.host,
+        tag=run.tags.get(NODE_TAG) or None,
+        machine=run.machine,
+        cpu=_cpu_model(run.machine),
+        reach=(run.suite, selection.backends, selection.devices) if whole else None,
+        devices=tuple(devices.values()),
+    )
+
+
+def _cpu_model(machine: Machine) -> str:
+    if machine.cpu is None:
+        counts = Counter(card.model for card in machine.accelerators)
+        cards = "".join(f"-{counts[model]}x-{model}" for model in sorted(counts))
+        return machine.hardware.removesuffix(cards)
+    # A hypervisor may give every generation one name. `hardware` then has family and model.
+    generation = re.search(r"-(f\d+m\d+)(?:-|$)", machine.hardware)
+    return f"{machine.cpu} ({generation[1]})" if generation else machine.cpu
+
+
+def _device(run: Run, slot: str, uuid: str | None, pci: str | None, name: str | None) -> Device:
+    if slot == CPU:
+        return Device(slot=slot, name="CPU", model=CPU, software=run.software)
+    card = card_of(run.machine.accelerators, uuid, pci)
+    part = next((s for s in card.slices if s.uuid == uuid), None) if card else None
+    sliced = part is not None or (uuid or "").startswith("MIG-")
+    name = name or (card.name if card else slot.partition(":")[0])
+    model = card.model if card and not card.reason else None
+    if sliced:
+        name = (part.name if part else None) or name
+        if "MIG" not in name:
+            size = f" {part.memory_bytes / 2**30:.0f} GiB" if part and part.memory_bytes else ""
+            name = f"{name} MIG{size}"
+        model = f"slice {name}"
+    elif card:
+        uuid, pci = card.uuid or uuid, card.pci or pci
+    return Device(
+        slot=slot,
+        name=name,
+        model=model,
+        uuid=uuid,
+        pci=pci,
+        card=card,
+        sliced=sliced,
+        software=run.software,
+    )
+
+
+def _reading(run: Run, result: Result, known: dict[object, object]) -> Reading:
+    rate, high, method = _rate(result) if result.ok else (None, None, None)
+    threads = result.ran.threads if result.ran else None
+    if result.device == CPU:
+        threads = threads or run.settings.threads
+    task = Task(result.case, result.kind, result.backend, tuple(sorted(result.options.items())))
+    manner = Manner(result.fingerprint, threads, result.emulated, method)
+    task, manner = known.setdefault(task, task), known.setdefault(manner, manner)  # type: ignore[assignment]
+    if not result.ok:
+        return Reading(task, manner, result.device, result.status, result.reason)
+    watts, sensor = _power(run, result)
+    soak = result.soak
+    return Reading(
+        task,
+        manner,
+        result.device,
+        Status.OK,
+        calls_per_s=rate,
+        calls_per_s_high=high,
+        watts=watts,
+        sensor=sensor,
+        soak_s=_positive(soak.duration_s) if soak else None,
+        fade=soak.fade if soak else None,
+    )
+
+
+def _rate(result: Result) -> tuple[float | None, float | None, str | None]:
+    """Calls a second, their upper bound, and the method. A sustained rate shows a hot card."""
+    if result.soak and result.soak.fade:
+        return _positive(result.soak.fade.settled_calls_per_s), None, "soak"
+    if sustained := result.throughput:
+        if rate := _positive(sustained.calls_per_s):
+            return rate, sustained.calls_per_s_high, sustained.method
+        if (flops := _positive(sustained.flops_per_s)) and result.work.flops:
+            return _positive(flops / result.work.flops), None, sustained.method
+    if (latency := result.latency_s) and _positive(latency.median):
+        return _positive(1 / latency.median), 1 / latency.low if latency.low else None, "latency"
+    return None, None, None
+
+
+def _power(run: Run, result: Result) -> tuple[float | None, str | None]:
+    """Only from a source that covers this device and nothing else."""
+    energy = result.energy
+    if energy is None or energy.scope != (Scope.PACKAGE if result.device == CPU else Scope.DEVICE):
+        return None, None
+    source = next((s for s in run.sources if s.name == energy.source), None)
+    if source and source.shared:
+        return None, None
+    # One CPU's source may include its memory, and another's not.
+    covers = f" {source.covers}" if source and result.device == CPU else ""
+    return _positive(energy.watts), f"{energy.sensor}{covers}" if covers else energy.sensor
+
+
+def _positive(value: float | None) -> float | None:
+    return value if value is not None and 0 < value < math.inf else None
