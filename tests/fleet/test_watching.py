@@ -210,3 +210,39 @@ def test_a_deleted_run_is_missed_and_measured_again(fleet, slurm):
     (OUT / "n2.json").unlink()
     assert nodes_without_result(OUT) == {"n2": "n2.json is gone"}
     assert (fleet("--resume"), slurm.jobs[-1].node) == (ALL_DONE, "n2")
+
+
+def test_a_wrong_output_is_not_cleared_by_an_attempt_that_passes(fleet, slurm):
+    def dies(status):
+        return lambda job: job.write(bare(status=status), complete=False) or job.end("NODE_FAIL")
+
+    slurm.plays = {"n1": dies("wrong"), "n2": dies("crashed")}
+    assert "n1.json has a wrong output" in fleet()[1]["n1"]
+    slurm.plays.clear()
+    status, nodes = fleet("--resume")
+    assert (status, nodes["n2"]) == (1, DONE)
+    assert nodes["n1"].startswith("done with failures: n1.json.attempt1 has a wrong output")
+    (OUT / "n1.json.attempt1").unlink()
+    assert fleet("--resume") == ALL_DONE
+
+
+def test_a_held_job_is_queued_and_meets_the_deadline(fleet, slurm):
+    slurm.plays["n1"] = lambda job: setattr(job, "state", "RESV_DEL_HOLD")
+    assert fleet("--wait", "1m")[1]["n1"].startswith("never started")
+    assert slurm.jobs[0].state == "CANCELLED"
+
+
+def test_a_job_that_cannot_be_cancelled_does_not_hold_the_fleet_for_ever(fleet, slurm):
+    slurm.plays["n1"] = stay_queued
+    slurm.intercept = lambda command: command[0] == "scancel" and (1, "", "Access denied")
+    status, nodes = fleet("--wait", "1m")
+    assert (status, nodes["n2"]) == (1, DONE)
+    assert nodes["n1"] == "unknown: job 102 could not be cancelled, and may still start"
+
+
+def test_a_job_that_failed_just_before_ctrl_c_is_not_called_cancelled(fleet, slurm):
+    slurm.plays["n1"] = lambda job: slurm.clock.at(1, lambda: job.end("FAILED", 512, "No GPU."))
+    slurm.clock.at(1, lambda: setattr(slurm.clock, "interrupted", True))
+    status, nodes = fleet()
+    assert (status, nodes["n2"]) == (130, "cancelled: interrupted")
+    assert nodes["n1"].startswith("failed: job 102 exited with status 2")

@@ -103,7 +103,10 @@ class FakeSlurm:
         return 0, "".join(f"{j.id}|{j.node}|{j.state}|{j.status}|Priority\n" for j in ours), ""
 
     def _scancel(self, options, *_):
-        states = [options["--state"]] if "--state" in options else ["PENDING", "RUNNING"]
+        # Being held is a flag on a pending job.
+        states = ["PENDING", "RESV_DEL_HOLD"]
+        if options.get("--state") != "PENDING":
+            states.append("RUNNING")
         for job in self.jobs:
             named = options.get("--name", job.name) == job.name
             if str(job.id) in options and named and job.state in states:

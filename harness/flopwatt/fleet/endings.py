@@ -32,10 +32,13 @@ def unavailable(host: Host | None) -> Node | None:
 
 def with_result(found: Harvest, job: int | None) -> Node:
     if found.faults:
-        first, *others = found.faults
-        more = f" (and {len(others)} more)" if others else ""
-        return Node(State.FAILED_CASES, first[:_MAX_LINE] + more, job)
+        return Node(State.FAILED_CASES, _first_fault(found), job)
     return Node(State.DONE, f"{found.results} result{'' if found.results == 1 else 's'}", job)
+
+
+def _first_fault(found: Harvest) -> str:
+    first, *others = found.faults
+    return first[:_MAX_LINE] + (f" (and {len(others)} more)" if others else "")
 
 
 def may_have_finished(job: Job | None) -> bool:
@@ -48,10 +51,12 @@ def may_have_finished(job: Job | None) -> bool:
 def without_result(number: int | None, job: Job | None, found: Harvest, log: Path) -> Node:
     state, how = _ending(job)
     detail = f"job {number} {how}, and left no complete {found.missing[0].name}"
+    if found.faults:
+        detail += f"; before that, {_first_fault(found)}"
     if said := last_words(log):
         detail += f"; {log.name} ends: {said}"
     elif not log.exists():
-        detail += " and no log; check that the node shares this folder"
+        detail += "; there is no log, so check that the node shares this folder"
     return Node(state, detail, number)
 
 

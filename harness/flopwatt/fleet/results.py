@@ -1,6 +1,8 @@
 """The files of a node, and whether they amount to a result."""
 
+import itertools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from flopwatt.analysis.soak import over_limit
 from flopwatt.fleet.request import Work
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run
+from flopwatt.schema.result import Status
 from flopwatt.schema.run import NODE_TAG, Run
 
 
@@ -28,13 +31,13 @@ def wanted_files(folder: Path, node: str, work: Work) -> list[Path]:
     return [run_file(folder, node), *soak]
 
 
-def complete_run(path: Path, node: str) -> Run | None:
-    """The run in the file, if it is valid, complete and from that node."""
+def _run_of(path: Path, node: str) -> Run | None:
+    """The run in the file, if it is valid and from that node."""
     try:
         run = read_run(path)
     except UserError:
         return None
-    return run if run.complete and run.tags.get(NODE_TAG) == node else None
+    return run if run.tags.get(NODE_TAG) == node else None
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Harvest:
     complete: list[Path]
     missing: list[Path]
     results: int
-    # What failed in the complete runs, in words.
+    # In words: what failed in the complete runs, and each wrong output in the unfinished ones.
     faults: list[str]
 
 
@@ -51,9 +54,13 @@ def harvest(folder: Path, node: str, work: Work) -> Harvest:
     complete, missing, faults = [], [], []
     results = 0
     for path in wanted_files(folder, node, work):
-        run = complete_run(path, node)
-        if run is None:
+        # Corruption comes and goes, so a later attempt that passes does not clear the card.
+        for attempt in itertools.takewhile(os.path.lexists, _attempts(path)):
+            faults += _wrong_outputs(_run_of(attempt, node), attempt)
+        run = _run_of(path, node)
+        if run is None or not run.complete:
             missing.append(path)
+            faults += _wrong_outputs(run, path)
         else:
             complete.append(path)
             results += len(run.results)
@@ -72,10 +79,20 @@ def _faults(run: Run, path: Path) -> list[str]:
     return faults
 
 
+def _wrong_outputs(run: Run | None, path: Path) -> list[str]:
+    """An unfinished run's other failures may come from whatever ended its job."""
+    return [
+        f"{path.name} has a wrong output: {result.case} on {result.target}"
+        for result in (run.results if run else ())
+        if result.status == Status.WRONG
+    ]
+
+
+def _attempts(path: Path) -> Iterator[Path]:
+    return (path.with_name(f"{path.name}.attempt{number}") for number in itertools.count(1))
+
+
 def set_aside(path: Path) -> None:
     """Make room for another attempt, under a name that readers of runs pass over."""
-    number = 1
-    while os.path.lexists(kept := path.with_name(f"{path.name}.attempt{number}")):
-        number += 1
     if os.path.lexists(path):
-        path.rename(kept)
+        path.rename(next(itertools.filterfalse(os.path.lexists, _attempts(path))))

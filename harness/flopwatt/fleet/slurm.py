@@ -18,6 +18,8 @@ _PASSING = re.compile(
     r"|MaxSubmitJob|GrpSubmitJob",
     re.IGNORECASE,
 )
+# A job is held, for one, when its reservation ends before it starts.
+_QUEUED = {"PENDING", "RESV_DEL_HOLD", "REQUEUE_HOLD", "REQUEUE_FED", "REQUEUED"}
 _ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"),
     *("BOOT_FAIL", "DEADLINE", "SPECIAL_EXIT", "REVOKED"),
@@ -63,6 +65,10 @@ class Job:
     # As from wait(2): the exit status times 256, or the signal.
     wait_status: int = 0
     reason: str = ""
+
+    @property
+    def queued(self) -> bool:
+        return self.state in _QUEUED
 
     @property
     def ended(self) -> bool:

@@ -18,7 +18,7 @@ MAX_PAUSE_S = 30.0
 LATE_FILES_S = 90.0
 # Longer than a controller's restart, or its backup's takeover.
 SILENCE_S = 900.0
-# A hung driver keeps a job in COMPLETING for ever.
+# A hung driver keeps a job in COMPLETING for ever, and a failing scancel keeps one queued.
 STUCK_S = 600.0
 # How often to ask whether a node with a queued job has been drained or has gone down.
 HOSTS_EVERY_S = 60.0
@@ -46,6 +46,7 @@ class Watch:
         self._since = dict.fromkeys(self._nodes, self._began)
         # Why a queued job is being cancelled. It holds only if the job does not start first.
         self._dropping: dict[str, Node] = {}
+        self._dropping_since: dict[str, float] = {}
         self._ended: dict[str, Job | None] = {}
         self._silent = False
         self._unsaved = False
@@ -101,11 +102,12 @@ class Watch:
     def _follow(self, name: str, job: Job | None) -> None:
         node = self._nodes[name]
         if job is not None and not job.ended and not job.ending:
-            if job.state == "PENDING":
+            if job.queued:
                 reason = "" if job.reason == "None" else job.reason
                 self._set(name, Node(State.QUEUED, reason, job.id))
             else:
                 self._dropping.pop(name, None)
+                self._dropping_since.pop(name, None)
                 detail = "" if job.state == "RUNNING" else job.state.lower()
                 self._set(name, Node(State.RUNNING, detail, job.id))
             return
@@ -124,8 +126,7 @@ class Watch:
         if (self._age(name) if node.state is State.COLLECTING else 0.0) < patience_s:
             self._set(name, Node(State.COLLECTING, "", node.job))
         else:
-            log = log_file(self._fleet.folder, name)
-            self._set(name, endings.without_result(node.job, job, found, log))
+            self._conclude(name, job, found)
 
     def _drop_hopeless(self) -> None:
         queued = self._in(State.QUEUED)
@@ -149,6 +150,10 @@ class Watch:
             else:
                 continue
             ids.append(node.job or 0)
+            # By the node's age, which leaves out the time that Slurm was silent.
+            if self._age(name) - self._dropping_since.setdefault(name, self._age(name)) > STUCK_S:
+                detail = f"job {node.job} could not be cancelled, and may still start"
+                self._set(name, Node(State.UNKNOWN, detail, node.job))
         # The next query shows whether it worked.
         with suppress(SlurmError):
             self._slurm.cancel(self._name, ids, only_queued=True)
@@ -197,26 +202,38 @@ class Watch:
         self._observer.note("Interrupted: cancelling this fleet's jobs.")
         active = self._active()
         known = {job for name in active if (job := self._nodes[name].job)}
-        left = self._running()
+        # A job that ended by itself since the last query was not cancelled.
+        before = self._query()
+        over = {job.id: job for job in before or () if job.ended}
+        left = _running(before)
         # scancel also fails for a job that has just ended, so only a query tells.
         with suppress(SlurmError):
             self._slurm.cancel(self._name, known if left is None else [job.id for job in left])
-        left = self._running()
+        left = _running(self._query())
         stubborn = set(active) if left is None else {job.node for job in left}
         for name in active:
             job = self._nodes[name].job
             if name in stubborn:
                 self._settle(name, Node(State.UNKNOWN, "its job may still be running", job))
+            elif job in over and name not in self._dropping:
+                self._conclude(name, over[job], self._harvest(name))
             else:
                 self._settle(name, Node(State.CANCELLED, "interrupted", job))
         if stubborn:
             self._observer.note(f"Some jobs may be left. To end them: scancel --name={self._name}")
 
-    def _running(self) -> Sequence[Job] | None:
+    def _query(self) -> Sequence[Job] | None:
         try:
-            return [job for job in self._slurm.jobs(self._name) if not job.ended and not job.ending]
+            return self._slurm.jobs(self._name)
         except SlurmError:
             return None
+
+    def _conclude(self, name: str, job: Job | None, found: Harvest) -> None:
+        number, log = self._nodes[name].job, log_file(self._fleet.folder, name)
+        if found.missing:
+            self._set(name, endings.without_result(number, job, found, log))
+        else:
+            self._set(name, endings.with_result(found, number))
 
     def _settle(self, name: str, otherwise: Node) -> None:
         found = self._harvest(name)
@@ -251,3 +268,7 @@ class Watch:
 
     def _active(self) -> list[str]:
         return self._in(*ACTIVE)
+
+
+def _running(jobs: Sequence[Job] | None) -> Sequence[Job] | None:
+    return None if jobs is None else [job for job in jobs if not job.ended and not job.ending]
