@@ -168,6 +168,11 @@ def test_the_table_names_every_node_and_complete_runs_are_published(cli, slurm):
     assert not any("store" in job.script.replace(str(Path.cwd()), "") for job in slurm.jobs)
 
 
+def test_the_next_command_works_for_a_folder_that_starts_with_a_dash(cli):
+    err = cli("fleet", "--nodes", "n1", "-o", "./-runs", *ELSEWHERE)[2]
+    assert "flopwatt outliers ./-runs" in err
+
+
 def test_the_board_fits_the_terminal(monkeypatch, capsys):
     nodes = {"n1": Node(State.RUNNING), "n2": Node(State.RUNNING), "n3": Node(State.DOWN, "[b]x")}
     assert [line.text for line in fleet_progress.board(nodes, 5, 3)] == [

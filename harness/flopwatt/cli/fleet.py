@@ -26,13 +26,14 @@ from flopwatt.cli.options import (
     TagOption,
     ThreadsOption,
     TimeoutOption,
+    parse_max_drop,
     parse_selection,
     parse_tags,
 )
 from flopwatt.cli.publish import AnonymizeOption, destination_of
 from flopwatt.cli.store_options import InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.quantities import parse_duration, parse_fraction
+from flopwatt.schema.quantities import parse_duration
 
 
 def fleet(
@@ -119,6 +120,8 @@ def fleet(
     for name, value in (("-o", output), ("WHAT", what)):
         if value is not None and not value.strip():
             raise UserError(f"{name} is empty.", "Check the variable that it came from.")
+    if max_drop is not None and soak is None and not resume:
+        raise UserError("--max-drop applies only to a soak.", "Add --soak 10m, or leave it out.")
     # On resuming, no WHAT stands for the earlier one.
     what = what or ("" if resume else "quick")
     request = Request(
@@ -141,7 +144,7 @@ def fleet(
         energy=request.energy,
         metered=meter is not None,
         soak_s=None if soak is None else parse_duration(soak, "--soak", "10m"),
-        max_drop=_limit(max_drop, soaked=soak is not None or resume),
+        max_drop=parse_max_drop(max_drop),
         directory=str(Path.cwd()),
     )
     placement = Placement(
@@ -167,13 +170,3 @@ def fleet(
         print_job(plan, form)
     else:
         raise typer.Exit(carry_out(plan, folder, slurm, Clock(), wait_s, destination, form, resume))
-
-
-def _limit(text: str | None, *, soaked: bool) -> float | None:
-    if text is None:
-        return None
-    if not soaked:
-        raise UserError("--max-drop applies only to a soak.", "Add --soak 10m, or leave it out.")
-    if (limit := parse_fraction(text, "--max-drop")) > 1:
-        raise UserError("A rate cannot drop by over 100%.", "Try --max-drop 20%.")
-    return limit

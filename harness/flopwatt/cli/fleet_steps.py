@@ -147,7 +147,7 @@ def carry_out(
     if not published or not states <= WITH_RESULT or (destination and clock.interrupted):
         say(f"To finish: {_resume_command(fleet, given, destination)}")
     if states & WITH_RESULT:
-        say(f"To name the bad cards: {shlex.join(['flopwatt', 'outliers', str(given)])}")
+        say(f"To name the bad cards: {shlex.join(['flopwatt', 'outliers', _argument(given)])}")
     return 130 if clock.interrupted else int(states != {State.DONE} or not published)
 
 
@@ -157,8 +157,13 @@ def _publish(fleet: Fleet, given: Path, destination: Destination) -> bool:
     return publish_files(paths, destination)
 
 
+def _argument(folder: Path) -> str:
+    """`Path` drops the `./` that keeps a leading dash from being read as an option."""
+    return f"./{folder}" if str(folder).startswith("-") else str(folder)
+
+
 def _resume_command(fleet: Fleet, given: Path, destination: Destination | None) -> str:
-    words = ["flopwatt", "fleet", "-o", str(given), "--resume"]
+    words = ["flopwatt", "fleet", "-o", _argument(given), "--resume"]
     if fleet.ledger.work.metered:
         words += ["--meter", "COMMAND"]
     if destination:

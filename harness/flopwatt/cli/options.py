@@ -184,6 +184,15 @@ def parse_tags(values: Iterable[str] | None, flag: str = "--tag") -> dict[str, s
     return tags
 
 
+def parse_max_drop(text: str | None) -> float | None:
+    from flopwatt.schema.quantities import parse_fraction
+
+    limit = None if text is None else parse_fraction(text, "--max-drop")
+    if limit is not None and limit > 1:
+        raise UserError("A rate cannot drop by over 100%.", "Try --max-drop 20%.")
+    return limit
+
+
 def parse_output(text: str | None) -> Path | None:
     """A trailing slash means a folder, which `Path` would forget."""
     if text is None:

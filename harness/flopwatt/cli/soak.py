@@ -29,6 +29,7 @@ from flopwatt.cli.options import (
     SlowOption,
     TagOption,
     ThreadsOption,
+    parse_max_drop,
     parse_output,
     parse_selection,
     parse_tags,
@@ -36,8 +37,7 @@ from flopwatt.cli.options import (
 from flopwatt.cli.publish import AnonymizeOption, Destination, destination_of, publish_measured
 from flopwatt.cli.run import RESULTS
 from flopwatt.cli.store_options import InstanceCredentialsOption
-from flopwatt.schema.errors import UserError
-from flopwatt.schema.quantities import parse_duration, parse_fraction
+from flopwatt.schema.quantities import parse_duration
 
 if TYPE_CHECKING:
     from flopwatt.runner.soak.planning import SoakPlan
@@ -100,7 +100,7 @@ def soak(
     from flopwatt.runner.signals import stops_as_interrupts
     from flopwatt.runner.soak.planning import plan_soak
 
-    duration_s, limit = parse_duration(duration, "--duration", "10m"), _limit(max_drop)
+    duration_s, limit = parse_duration(duration, "--duration", "10m"), parse_max_drop(max_drop)
     request = Request(
         selection=parse_selection(
             what, param, precision, backend, device, option, cache, keyword, shape, inputs, slow
@@ -127,13 +127,6 @@ def soak(
         _print_plan(plan, form)
     else:
         raise typer.Exit(_measure(plan, form, destination))
-
-
-def _limit(text: str | None) -> float | None:
-    limit = None if text is None else parse_fraction(text, "--max-drop")
-    if limit is not None and limit > 1:
-        raise UserError("A rate cannot drop by over 100%.", "Try --max-drop 20%.")
-    return limit
 
 
 def _print_plan(plan: SoakPlan, form: Format) -> None:
