@@ -53,7 +53,17 @@ def obstacle():
     for name in (*_PROGRAMS, *_TOOLS):
         if shutil.which(name, path=_path()) is None:
             return f"{name} is not on PATH: .ci/run installs Slurm"
-    if os.getuid() != 0 or subprocess.run([*_UNSHARE, "true"], capture_output=True).returncode:
+    # Some containers allow a namespace, but no address in it.
+    probe = [
+        *_UNSHARE,
+        shutil.which("ip", path=_path()),
+        "address",
+        "add",
+        "127.0.0.2/8",
+        "dev",
+        "lo",
+    ]
+    if os.getuid() != 0 or subprocess.run(probe, capture_output=True).returncode:
         return "Slurm is started only in private namespaces, which need root"
     return None
 
