@@ -26,7 +26,7 @@ BENCHMARKS = {
 
 
 # Too long for every run.
-ON_REQUEST = ("live_gate",)
+ON_REQUEST = ("live_gate", "outlier-rates")
 
 
 def main(names: list[str]) -> int | str:

@@ -86,7 +86,7 @@ def test_the_newest_run_counts():
 def test_a_failure_that_all_share_is_told_and_blames_nobody():
     verdict = find_outliers(runs(nodes=1, failing={(0, card): "error" for card in range(8)}))
     assert not verdict.findings
-    assert "8 of 8 devices fail" in verdict.left_out[0].reason
+    assert [(each.status, each.devices) for each in verdict.shared_failures] == [("error", 8)]
 
 
 def test_a_card_without_results_is_absent_only_from_a_finished_run():
@@ -97,4 +97,5 @@ def test_a_card_without_results_is_absent_only_from_a_finished_run():
 
 
 def test_a_node_that_lost_all_its_cards_is_named():
-    assert named(runs(missing=tuple((2, card) for card in range(8)))) == 8 * [("absent", 2, None)]
+    found = named(runs(missing=tuple((2, card) for card in range(8))))
+    assert found == [("absent", 2, f"cuda:{card}") for card in range(8)]

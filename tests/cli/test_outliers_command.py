@@ -4,8 +4,10 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.cli import stream
+from flopwatt.cli.sources import load_leniently, load_runs
 from flopwatt.fleet.ledger import LEDGER, Ledger, Node, State, write_ledger
 from flopwatt.fleet.request import Placement, Work
+from flopwatt.output.report.page import to_html
 from flopwatt.store.bucket import Access
 from support.fleets import case_name, fleet, uuid_of
 from support.records import save
@@ -58,6 +60,19 @@ def test_what_was_not_judged_is_never_called_clean(cli):
     assert out.startswith("No findings among the 24 compared, of 27 devices on 9 nodes. Cannot")
 
 
+@pytest.mark.parametrize(("status", "nodes"), [("wrong", 6), ("crashed", 4)])
+def test_a_fleet_that_fails_together_never_passes(cli, status, nodes):
+    folder = written(failing={(node, card): status for node in range(nodes) for card in range(4)})
+    code, out, _ = cli("outliers", folder)
+    out = " ".join(out.split())
+    assert (code, out.partition(".")[0]) == (1, "1 case failed on most or all peers")
+    assert f"on {4 * nodes} of 24" in out
+    assert "planted fault" in out
+    assert "No findings" not in out
+    assert "wrong none" not in out
+    assert f"on {4 * nodes} of 24" in cli("report", folder, "-o", "-")[1]
+
+
 def test_a_damaged_file_is_named_and_the_rest_are_judged(cli):
     folder = written()
     first = min(folder.iterdir())
@@ -100,7 +115,8 @@ def test_nodes_without_a_result_fail_the_acceptance(cli):
     assert "Node gpu0099 has no result: drained" in cli("report", folder, "-o", "-")[1]
     for file in folder.glob("*.json"):
         file.unlink()
-    assert cli.json("outliers", folder)[1]["nodes_without_result"] == lacking
+    status, verdict = cli.json("outliers", folder)
+    assert (status, verdict["nodes_without_result"], verdict["unreadable"]) == (1, lacking, [])
     (written() / LEDGER).write_text("{")
     status, out, _ = cli("outliers", folder)
     assert status == 1
@@ -121,6 +137,15 @@ def test_users_text_stays_text(cli):
     assert "\x1b" not in cli("outliers", ".")[1]
     out = cli("outliers", ".", "--format", "markdown")[1]
     assert r"### &lt;b&gt;\|\[x\](y)\\x1b\[2J \# zgpu0000 cuda:0: slow" in out
+
+
+def test_a_large_folder_gives_the_same_report_from_few_samples(cli):
+    folder = written(nodes=20, cards=1, cases=1, rounds=2, samples=4, soak=True)
+    names = [str(folder), str(folder / "gpu0003-standard.json")]
+    runs, _ = load_leniently(names)
+    sampled = [run for run in runs if any(each.samples_s for each in run.results[0].rounds)]
+    assert [run.machine.host for run in sampled] == ["gpu0003", "gpu0019"]
+    assert to_html(runs) == to_html(load_runs(names))
 
 
 def test_files_are_read_only_as_they_are_asked_for(cli):

@@ -220,13 +220,17 @@ def alarm_rate(seeds, **plan):
     return float(np.mean([bool(verdict.findings) for verdict in verdicts]))
 
 
-def detection_rates(seeds, **plan):
-    """How often the slow, the fading and the missing card of 64 are each named."""
-    planted = {"slow": (1, 2), "fading": (4, 7), "absent": (6, 3)}
-    faults = {"slow": {(1, 2): 0.12}, "fading": {(4, 7): 0.2}, "missing": ((6, 3),)}
+def detection_rates(seeds, slow=0.12, fade=0.2, nodes=8, **plan):
+    """How often the slow, the fading and the missing card are each named."""
+    planted = {"slow": (1 % nodes, 2), "fading": (4 % nodes, 7), "absent": (6 % nodes, 3)}
+    faults = {"slow": {planted["slow"]: slow}, "fading": {planted["fading"]: fade}}
+    if nodes > 1:
+        faults["missing"] = (planted["absent"],)
+    else:
+        del planted["absent"]
     hits = dict.fromkeys(planted, 0)
     for seed in seeds:
-        verdict = find_outliers(fleet(seed=seed, soak=True, **faults, **plan))
+        verdict = find_outliers(fleet(seed=seed, nodes=nodes, soak=True, **faults, **plan))
         named = {(f.kind, f.node, f.pci) for f in verdict.findings}
         for kind, (node, card) in planted.items():
             hits[kind] += (kind, node_name(node), pci_of(card)) in named

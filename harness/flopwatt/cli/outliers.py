@@ -1,5 +1,6 @@
 """`flopwatt outliers`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -19,16 +20,20 @@ def outliers(
 ) -> None:
     """Name the devices that are slow, fading, power-hungry, wrong or absent among their peers.
 
-    Exits 1 on a finding, a damaged file, or a node that `fleet` left without a result.
+    Exits 1 on a finding, a failed case, a damaged file, or a `fleet` node without a result.
     """
     from flopwatt.analysis.outliers import find_outliers
     from flopwatt.cli.stream import Stream, nodes_without_results
     from flopwatt.output.outliers import Acceptance, outliers_document, outliers_json
     from flopwatt.output.streams import print_document, print_json
+    from flopwatt.schema.folders import json_files
     from flopwatt.store.bucket import Access
 
-    runs = Stream(sources, Access(anonymous, instance_credentials))
     lacking, problems = nodes_without_results(sources)
+    # Its ledger tells why such a folder is empty.
+    bare = {name for name in {each.folder for each in lacking} if not json_files(Path(name))}
+    named = [source for source in sources if source not in bare]
+    runs = Stream(named, Access(anonymous, instance_credentials))
     verdict = find_outliers(runs)
     problems += runs.problems
     if not (verdict.runs or lacking):

@@ -5,16 +5,28 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from flopwatt.analysis.entries import entries as entries_of
+from flopwatt.analysis.entries import latest
 from flopwatt.analysis.sessions import pool
 from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run
-from flopwatt.schema.folders import distinct, json_files, read_runs, read_sessions, started_utc
+from flopwatt.schema.folders import (
+    distinct,
+    each_run,
+    json_files,
+    read_runs,
+    read_sessions,
+    started_utc,
+)
 from flopwatt.schema.run import Run
+from flopwatt.schema.slim import SlimRun
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import Problem, is_object, is_store, open_shelf, read_object
 
 _DEFAULT = Access()
+# A fleet's samples run to gigabytes, and the report draws those of one node.
+_MOST_WHOLE = 32
 
 
 @dataclass(frozen=True)
@@ -51,16 +63,33 @@ def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[lis
     """As `load_runs`, with a sentence in place of each object or file that is not a usable run.
 
     There may be no runs. A name that leads nowhere, and a store that fails, are still raised.
+    In a large folder, only soaks and the runs with a latest result keep samples and traces.
     """
     runs: list[Run] = []
     problems: list[str] = []
+    slim: dict[int, Path] = {}
     for text in texts:
-        found = _whatever_is_in(text, access)
+        found = _whatever_is_in(text, access, slim)
         runs += sorted((run for run in found if isinstance(run, Run)), key=started_utc)
         problems += [each.cause for each in found if not isinstance(each, Run)]
         if not found:
             problems.append(f"There are no runs in {text}.")
-    return distinct(runs), list(dict.fromkeys(problems))
+    return _fill_in(runs, slim) if slim else distinct(runs), list(dict.fromkeys(problems))
+
+
+def _fill_in(runs: list[Run], slim: dict[int, Path]) -> list[Run]:
+    """Reads again, whole, those whose samples are drawn. `slim` has each file by `id(run)`."""
+
+    def with_whole(runs: list[Run], wanted: Iterable[Run]) -> list[Run]:
+        names = {(run.id, run.machine.host) for run in wanted}
+        return [
+            read_run(slim.pop(id(r))) if id(r) in slim and (r.id, r.machine.host) in names else r
+            for r in runs
+        ]
+
+    # First, so that a copy of a run that is whole already stays equal to it.
+    kept = distinct(with_whole(runs, [r for r in runs if r.is_soak or id(r) not in slim]))
+    return with_whole(kept, [e.run for e in latest(entries_of(sorted(kept, key=started_utc)))])
 
 
 def usable(run: Run | Problem) -> Run:
@@ -101,7 +130,9 @@ def _published(text: str, access: Access) -> list[Run]:
     return runs[::-1]
 
 
-def _whatever_is_in(text: str, access: Access) -> list[Run | Problem | UserError]:
+def _whatever_is_in(
+    text: str, access: Access, slim: dict[int, Path]
+) -> list[Run | Problem | UserError]:
     check_named(text)
     if is_object(text):
         return [read_object(text, access)]
@@ -109,20 +140,24 @@ def _whatever_is_in(text: str, access: Access) -> list[Run | Problem | UserError
         shelf = open_shelf(text, access)
         return [run for _, run in shelf.read_all(shelf.entries()[::-1])]
     try:
-        return [*load(text).runs()] if not os.path.isdir(text) else _in_folder(text)  # noqa: PTH112
+        return [*load(text).runs()] if not os.path.isdir(text) else _in_folder(text, slim)  # noqa: PTH112
     except UserError as error:
         if not os.path.exists(text):  # noqa: PTH110
             raise
         return [error]
 
 
-def _in_folder(text: str) -> list[Run | Problem | UserError]:
+def _in_folder(text: str, slim: dict[int, Path]) -> list[Run | Problem | UserError]:
     if sessions := read_sessions(Path(text)):
         return [pool(sessions, text)]
     found: list[Run | Problem | UserError] = []
-    for file in json_files(Path(text)):
-        try:
-            found.append(read_run(file))
-        except UserError as error:
-            found.append(error)
+    files = json_files(Path(text))
+    for file in files:
+        if len(files) > _MOST_WHOLE:
+            (run,) = each_run(file, SlimRun)
+            if isinstance(run, Run):
+                slim[id(run)] = file
+            found.append(run)
+        else:
+            found += each_run(file)
     return found

@@ -15,6 +15,7 @@ from flopwatt.analysis.outliers.records import (
     Group,
     Kind,
     Omission,
+    SharedFailure,
 )
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Tone
 from flopwatt.output.units import count
@@ -23,6 +24,7 @@ from flopwatt.output.units import count
 _NAMED = 8
 # Untrue results and lost cards come before any difference of degree.
 _GRAVEST = {Kind.WRONG: 0, Kind.ABSENT: 1}
+SHARED = "Failed on too many devices to blame one"
 
 
 class Lacking(Struct, frozen=True):
@@ -41,7 +43,8 @@ class Acceptance(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return bool(self.verdict.findings or self.lacking or self.unreadable)
+        verdict = self.verdict
+        return bool(verdict.findings or verdict.shared_failures or self.lacking or self.unreadable)
 
 
 def outliers_json(acceptance: Acceptance) -> dict[str, object]:
@@ -58,6 +61,9 @@ def outliers_document(acceptance: Acceptance) -> Document:
     blocks: list[Block] = [Notes([headline(acceptance)], _tone(acceptance))]
     for finding in worst_first(verdict.findings):
         blocks += [Heading(f"{place(finding)}: {finding.kind}"), Facts(_facts(finding, verdict))]
+    if verdict.shared_failures:
+        lines = [shared_failure(each) for each in verdict.shared_failures]
+        blocks += [Heading(SHARED), Notes(lines, "bad")]
     for folder, nodes in grouped(lacking, lambda each: each.folder).items():
         blocks += [
             Heading(f"Nodes without a result in {folder}"),
@@ -80,14 +86,18 @@ def headline(acceptance: Acceptance) -> str:
     judged = _compared(verdict)
     if verdict.findings:
         words = [f"{count(len(verdict.findings), 'finding')} among {total}."]
+    elif verdict.shared_failures:
+        words = [f"No one device stands out among {total}."]
     elif not judged:
         words = [f"Cannot judge the speed of {total}."]
     elif judged < verdict.devices:
         words = [f"No findings among the {judged:,} compared, of {total}."]
     else:
         words = [f"No findings among {total}."]
-    if judged < verdict.devices and (judged or verdict.findings):
+    if judged < verdict.devices and (judged or verdict.findings or verdict.shared_failures):
         words.append(f"Cannot judge the speed of {count(verdict.devices - judged, 'device')}.")
+    if shared := {each.case for each in verdict.shared_failures}:
+        words.insert(0, f"{count(len(shared), 'case')} failed on most or all peers.")
     if lacking:
         words.append(f"No result from {count(len({each.node for each in lacking}), 'node')}.")
     if unreadable:
@@ -123,9 +133,13 @@ def group_title(group: Group) -> str:
 def outcomes(group: Group, verdict: FleetVerdict) -> Iterator[tuple[str, str]]:
     """What came of each check."""
     kinds = [finding.kind for finding in verdict.findings if finding.group == group.name]
+    shared = {each.case for each in verdict.shared_failures if each.group == group.name}
     for check in group.checks:
         found = kinds.count(check.kind)
-        if check.judged:
+        if check.kind is Kind.WRONG and shared:
+            also = f"{count(found, 'finding')}; " if found else ""
+            yield str(check.kind), f"{also}{count(len(shared), 'case')} failed on most or all"
+        elif check.judged:
             among = count(check.peers, "node" if check.kind is Kind.ABSENT else "device")
             yield str(check.kind), f"{count(found, 'finding') if found else 'none'} among {among}"
         else:
@@ -134,10 +148,19 @@ def outcomes(group: Group, verdict: FleetVerdict) -> Iterator[tuple[str, str]]:
 
 
 def omission(left_out: Omission) -> str:
-    nodes = left_out.nodes
+    return f"{left_out.what}{_where(left_out.nodes)}: {left_out.reason}"
+
+
+def shared_failure(failure: SharedFailure) -> str:
+    status = "wrong outputs" if failure.status == "wrong" else f"status {failure.status}"
+    text = f"{failure.case} with {failure.backend}: {status} on {failure.devices:,} of "
+    text += f"{failure.peers:,} × {failure.group}{_where(failure.nodes)}"
+    return f"{text}: {failure.reason}" if failure.reason else text
+
+
+def _where(nodes: Sequence[str]) -> str:
     rest = f" and {len(nodes) - _NAMED:,} more" if len(nodes) > _NAMED else ""
-    where = f" ({', '.join(nodes[:_NAMED])}{rest})" if nodes else ""
-    return f"{left_out.what}{where}: {left_out.reason}"
+    return f" ({', '.join(nodes[:_NAMED])}{rest})" if nodes else ""
 
 
 def _why_not(check: Check) -> str:
@@ -164,7 +187,7 @@ def _facts(finding: Finding, verdict: FleetVerdict) -> list[tuple[str, str]]:
         ("UUID", finding.uuid),
         ("PCI", finding.pci),
         ("case", case),
-        ("gap", gap_of(finding)),
+        ("gap there", gap_of(finding)),
         ("differs in", contrasts(finding)),
         ("group", finding.group if len(verdict.groups) > 1 else None),
     ]

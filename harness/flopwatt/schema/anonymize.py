@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from flopwatt.schema.run import Run
+from flopwatt.schema.run import NODE_TAG, Run
 
 _PSEUDONYM = re.compile(r"(?:host|anon)-[0-9a-f]{12}")
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -35,7 +35,12 @@ _MAPPINGS = frozenset(("tags", "software", "params", "options"))
 
 def anonymize(run: Run, key: bytes) -> Run:
     """One name gets one pseudonym under one key, so cards still match their results."""
-    return msgspec.convert(_Masker(run, key).record(msgspec.to_builtins(run)), Run)
+    masker = _Masker(run, key)
+    fields = masker.record(msgspec.to_builtins(run))
+    if (node := run.tags.get(NODE_TAG)) and fields["tags"].get(NODE_TAG) == node:
+        # Too short to be sought in text, but a name all the same.
+        fields["tags"][NODE_TAG] = masker.pseudonym("host", node)
+    return msgspec.convert(fields, Run)
 
 
 class _Masker:
@@ -46,14 +51,14 @@ class _Masker:
         hosts = [run.machine.host, *(value for name, value in tags if _HOST_TAG.fullmatch(name))]
         serials = [v for name, v in tags if _SERIAL_TAG.search(name) and re.search(r"\d", v)]
         self._ids = {
-            spelling: self._pseudonym("anon", core)
+            spelling: self.pseudonym("anon", core)
             for core in map(_core, _real([*_uuids(run), *serials]))
             for spelling in (core, core.replace("-", ""))
             if spelling
         }
         self._hosts: dict[str, str] = {}
         for host in _real(hosts):
-            pseudonym = self._hosts.setdefault(host, self._pseudonym("host", host))
+            pseudonym = self._hosts.setdefault(host, self.pseudonym("host", host))
             if (short := host.partition(".")[0]) and not short.isdigit():
                 self._hosts.setdefault(short, pseudonym)
         # A host called `gemm` or `512` must not change what a case is called.
@@ -87,11 +92,11 @@ class _Masker:
         if match["done"]:
             return match[0]
         if match["host"]:
-            return self._hosts.get(match["host"].lower()) or self._pseudonym("host", match["host"])
+            return self._hosts.get(match["host"].lower()) or self.pseudonym("host", match["host"])
         name = (match["serial"] or match[0]).lower()
-        return (match["label"] or "") + self._ids.get(name, self._pseudonym("anon", name))
+        return (match["label"] or "") + self._ids.get(name, self.pseudonym("anon", name))
 
-    def _pseudonym(self, kind: str, name: str) -> str:
+    def pseudonym(self, kind: str, name: str) -> str:
         if _PSEUDONYM.fullmatch(name):
             return name
         digest = hmac.new(self._key, name.lower().encode(), "sha256").hexdigest()

@@ -7,6 +7,7 @@ from statistics import median_low
 from flopwatt.analysis.outliers.digest import CPU
 from flopwatt.analysis.outliers.nodes import Node, Notes, Peers, same_card
 from flopwatt.analysis.outliers.records import Check, Finding, Kind
+from flopwatt.analysis.outliers.slots import with_slots
 from flopwatt.schema.accelerator import Accelerator
 
 # Nodes with fewer cards are a type of their own from this share of the nodes on.
@@ -47,7 +48,8 @@ class Census:
                 self._reaches.setdefault(model, set()).add(run.reach)
         listed = node.newest.machine.accelerators
         for card in listed:
-            peers = owners.get((cpu, card.model)) or owners.get((cpu, card.pci_id or card.model))
+            keys = (card.model, card.pci_id, card.name)
+            peers = next((owners[cpu, key] for key in keys if key and (cpu, key) in owners), None)
             if peers is None and card.reason:
                 # Its driver did not even tell its name.
                 siblings = (c for c in listed if c.vendor == card.vendor and not c.reason)
@@ -75,8 +77,8 @@ class Census:
 
     def findings(self, peers: Peers) -> Iterator[Finding]:
         if cards := self._cards.get(peers.name):
-            yield from self._unusable(peers, cards)
-            yield from self._missing(peers, cards)
+            found = [*self._unusable(peers, cards), *self._missing(peers, cards)]
+            yield from with_slots(found, peers)
 
     def _unusable(self, peers: Peers, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
         withheld = {name: sum(card.withheld for card in own) for name, own in cards.items()}

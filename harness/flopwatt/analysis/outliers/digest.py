@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -15,6 +14,9 @@ from flopwatt.schema.run import NODE_TAG, Machine, Run, Selection
 from flopwatt.schema.soak import Fade
 
 CPU = "cpu"
+LATENCY = "latency"
+# A part of `Machine.hardware` such as `-8x-h200`.
+_CARDS = re.compile(r"-\d+x-")
 
 
 class Task(NamedTuple):
@@ -45,10 +47,17 @@ class Reading(Struct, frozen=True, gc=False):
     reason: str | None = None
     calls_per_s: float | None = None
     calls_per_s_high: float | None = None
+    # Of one call at a time, and its lower bound.
+    latency_s: float | None = None
+    latency_low_s: float | None = None
     watts: float | None = None
     sensor: str | None = None
     soak_s: float | None = None
     fade: Fade | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.status not in (Status.OK, Status.SKIPPED)
 
 
 class Device(Struct, kw_only=True):
@@ -75,6 +84,7 @@ class Device(Struct, kw_only=True):
 class Digest(Struct, frozen=True, kw_only=True):
     id: str
     started: datetime
+    finished: datetime
     complete: bool
     host: str
     tag: str | None
@@ -85,6 +95,10 @@ class Digest(Struct, frozen=True, kw_only=True):
     # picked, or the run is unfinished: a card without a result is then no surprise.
     reach: tuple[object, ...] | None
     devices: tuple[Device, ...]
+
+    @property
+    def uuids(self) -> frozenset[str]:
+        return frozenset(device.uuid for device in self.devices if device.uuid)
 
 
 def digest(run: Run, known: dict[object, object]) -> Digest:
@@ -102,14 +116,15 @@ def digest(run: Run, known: dict[object, object]) -> Digest:
             device = next((d for d in devices.values() if d.slot == slot), device)
         device = devices.setdefault(device.place, device)
         for result in results:
-            if result.status not in (Status.SKIPPED, Status.UNSUPPORTED):
+            if result.status != Status.UNSUPPORTED:
                 reading = _reading(run, result, known)
                 device.readings[reading.task] = reading
     selection = run.settings.selection or Selection()
     whole = run.complete and not any(":" in device for device in selection.devices)
     return Digest(
         id=run.id,
-        started=run.started if run.started.tzinfo else run.started.replace(tzinfo=UTC),
+        started=_aware(run.started),
+        finished=_aware(run.finished or run.started),
         complete=run.complete,
         host=run.machine.host,
         tag=run.tags.get(NODE_TAG) or None,
@@ -120,11 +135,13 @@ def digest(run: Run, known: dict[object, object]) -> Digest:
     )
 
 
+def _aware(time: datetime) -> datetime:
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
 def _cpu_model(machine: Machine) -> str:
     if machine.cpu is None:
-        counts = Counter(card.model for card in machine.accelerators)
-        cards = "".join(f"-{counts[model]}x-{model}" for model in sorted(counts))
-        return machine.hardware.removesuffix(cards)
+        return _CARDS.split(machine.hardware)[0]
     # A hypervisor may give every generation one name. `hardware` then has family and model.
     generation = re.search(r"-(f\d+m\d+)(?:-|$)", machine.hardware)
     return f"{machine.cpu} ({generation[1]})" if generation else machine.cpu
@@ -136,7 +153,9 @@ def _device(run: Run, slot: str, uuid: str | None, pci: str | None, name: str | 
     card = card_of(run.machine.accelerators, uuid, pci)
     part = next((s for s in card.slices if s.uuid == uuid), None) if card else None
     sliced = part is not None or (uuid or "").startswith("MIG-")
-    name = name or (card.name if card else slot.partition(":")[0])
+    # Where nothing else names the card, the machine's make-up keeps two models apart.
+    make_up = " and ".join(_CARDS.split(run.machine.hardware)[1:])
+    name = name or (card.name if card else f"{make_up} {slot.partition(':')[0]}".strip())
     model = card.model if card and not card.reason else None
     if sliced:
         name = (part.name if part else None) or name
@@ -170,6 +189,7 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> Reading:
         return Reading(task, manner, result.device, result.status, result.reason)
     watts, sensor = _power(run, result)
     soak = result.soak
+    latency = None if soak else result.latency_s
     return Reading(
         task,
         manner,
@@ -177,6 +197,8 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> Reading:
         Status.OK,
         calls_per_s=rate,
         calls_per_s_high=high,
+        latency_s=_positive(latency.median) if latency else None,
+        latency_low_s=latency.low if latency else None,
         watts=watts,
         sensor=sensor,
         soak_s=_positive(soak.duration_s) if soak else None,
@@ -194,7 +216,7 @@ def _rate(result: Result) -> tuple[float | None, float | None, str | None]:
         if (flops := _positive(sustained.flops_per_s)) and result.work.flops:
             return _positive(flops / result.work.flops), None, sustained.method
     if (latency := result.latency_s) and _positive(latency.median):
-        return _positive(1 / latency.median), 1 / latency.low if latency.low else None, "latency"
+        return _positive(1 / latency.median), 1 / latency.low if latency.low else None, LATENCY
     return None, None, None
 
 

@@ -5,14 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flopwatt.analysis.outliers.digest import Reading
+from flopwatt.analysis.outliers.digest import LATENCY, Manner, Reading
 from flopwatt.analysis.outliers.nodes import Peers
 from flopwatt.analysis.outliers.records import LEAST_PEERS, Check, Finding, Kind
 from flopwatt.analysis.outliers.screen import Floats, Marks, too_low
-from flopwatt.analysis.outliers.table import Series, pool, tabulate
+from flopwatt.analysis.outliers.table import Series, gaps, pool, tabulate
 
 # The chance of a false alarm in a whole fleet, by test. The sum leaves room under 1%.
 _POOLED, _ONE_CASE, _FADING, _POWER = 0.003, 0.0007, 0.001, 0.0007
+# Latency is a second look at the same cards, and gets this part of what the rates get.
+_LATENCY_SHARE = 0.4
 # Smaller gaps are not worth a technician's time, however tight the fleet.
 _LEAST_GAP, _LEAST_GAP_IN_ONE_CASE, _LEAST_FADE, _LEAST_POWER = 0.03, 0.05, 0.03, 0.05
 # How far healthy nodes are taken to differ, where they are too few to show it.
@@ -30,7 +32,14 @@ class Figures:
         self._nodes = np.array([labels.setdefault(n.name, len(labels)) for n, _ in peers.members])
         self.rates = tabulate(peers, lambda reading: reading.calls_per_s)
         self.kept = tabulate(peers, _share_kept)
-        self.power = tabulate(peers, lambda reading: reading.watts, lambda reading: reading.sensor)
+        self.power = tabulate(peers, lambda r: r.watts, lambda r: (r.manner, r.sensor))
+        # A full queue hides a card that is slow to start or finish each call.
+        latencies = tabulate(peers, lambda r: r.latency_s and 1 / r.latency_s, _however_sustained)
+        self._latencies = [
+            series
+            for series in latencies
+            if any(reading.manner.method != LATENCY for reading in series.readings.values())
+        ]
 
     def checks(self) -> Iterator[Check]:
         for kind, table, lack in (
@@ -47,7 +56,8 @@ class Figures:
     def findings(self, share: float) -> Iterator[tuple[int, Finding]]:
         """Each with its device's place in `Peers.members`."""
         fades = dict(self._fading(share))
-        yield from self._slow(share, set(fades))
+        by_latency = self._slow(self._latencies, share * _LATENCY_SHARE, set(), latency=True)
+        yield from (dict(by_latency) | dict(self._slow(self.rates, share, set(fades)))).items()
         yield from fades.items()
         yield from self._hungry(share)
 
@@ -77,8 +87,10 @@ class Figures:
                 detail += f" ({fade.cause})"
             yield row, self._finding(Kind.FADING, row, series, drop, usual, "drop", detail)
 
-    def _slow(self, share: float, fading: set[int]) -> Iterator[tuple[int, Finding]]:
-        table = [series for series in self.rates if series.judged]
+    def _slow(
+        self, whole: list[Series], share: float, fading: set[int], *, latency: bool = False
+    ) -> Iterator[tuple[int, Finding]]:
+        table = [series for series in whole if series.judged]
         if not table:
             return
         logs = np.column_stack([series.logs for series in table])
@@ -89,28 +101,38 @@ class Figures:
                 logs[rows, column] -= kept.logs[rows]
         scores = _scores(logs)
         alpha = share * (_POOLED if len(table) > 1 else _POOLED + _ONE_CASE)
-        overall = self._low(scores, alpha, _LEAST_GAP, _NODE_SPREAD)
+        # The host has its part in a latency, so only a larger gap tells of the card.
+        least = 2 if latency else 1
+        overall = self._low(scores, alpha, least * _LEAST_GAP, _NODE_SPREAD)
         alone = np.zeros(logs.shape, dtype=bool)
         for column, series in enumerate(table if len(table) > 1 else ()):
             alpha = share * _ONE_CASE / len(table)
-            low = self._low(logs[:, column], alpha, _LEAST_GAP_IN_ONE_CASE, _WIDE_NODE_SPREAD)
+            gap = least * _LEAST_GAP_IN_ONE_CASE
+            low = self._low(logs[:, column], alpha, gap, _WIDE_NODE_SPREAD)
             for row in np.flatnonzero(low).tolist():
                 # Rounds that disagree so much show a disturbance, not a slow card.
-                high = series.readings[row].calls_per_s_high
-                alone[row, column] = high is None or high < series.median
+                reading = series.readings[row]
+                if latency:
+                    low_s = reading.latency_low_s
+                    alone[row, column] = low_s is None or low_s * series.median > 1
+                else:
+                    high = reading.calls_per_s_high
+                    alone[row, column] = high is None or high < series.median
+        # The figures that are told are those of the heat map.
+        _, shown, pooled = gaps(whole, len(scores))
         for row in np.flatnonzero(overall | alone.any(axis=1)).tolist():
             own = logs[row] if overall[row] else np.where(alone[row], logs[row], np.nan)
             series = table[int(np.nanargmin(own))]
-            count = int((~np.isnan(logs[row])).sum())
+            count = int((~np.isnan(shown[row])).sum())
             worst = -math.expm1(series.logs[row])
             detail = f"{worst:.1%} slower than its peers"
             if overall[row] and count > 1:
-                pooled = -math.expm1(scores[row])
-                detail = f"{pooled:.1%} slower than its peers over {count} cases"
+                detail = f"{-math.expm1(pooled[row]):.1%} slower than its peers over {count} cases"
                 detail += f", and {worst:.1%} in the worst"
             elif count > 1:
                 detail += f", and stands out in {int(alone[row].sum())} of {count} cases"
-            rate = series.readings[row].calls_per_s
+            detail = f"by latency, {detail}" if latency else detail
+            rate = series.median * math.exp(series.logs[row])
             yield row, self._finding(Kind.SLOW, row, series, rate, series.median, "calls/s", detail)
 
     def _hungry(self, share: float) -> Iterator[tuple[int, Finding]]:
@@ -170,6 +192,10 @@ class Figures:
 def _scores(logs: Floats) -> Floats:
     scores, weights = pool(logs)
     return np.where(weights >= _LEAST_COVERAGE * np.median(weights[weights > 0]), scores, np.nan)
+
+
+def _however_sustained(reading: Reading) -> Manner:
+    return reading.manner._replace(method=None)
 
 
 def _share_kept(reading: Reading) -> float | None:

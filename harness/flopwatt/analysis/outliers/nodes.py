@@ -3,8 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.analysis.outliers.digest import CPU, Device, Digest
 from flopwatt.analysis.outliers.records import Omission
@@ -66,8 +68,10 @@ def join(digests: Iterable[Digest], notes: Notes) -> list[Node]:
             by_node[host, tag] += by_node.pop((host, None), [])
     uses = Counter(tag or host for host, tag in by_node)
     nodes = []
+    named: dict[str, list[Digest]] = {}
     for (host, tag), runs in by_node.items():
-        name = f"{tag} ({host})" if tag and uses[tag] > 1 else tag or host
+        named |= _namesakes(f"{tag} ({host})" if tag and uses[tag] > 1 else tag or host, runs)
+    for name, runs in named.items():
         runs.sort(key=lambda run: (run.started, run.id, run.complete))
         if any(run.cpu != runs[-1].cpu for run in runs):
             notes.add("earlier runs", "the node had another CPU then", name)
@@ -78,13 +82,34 @@ def join(digests: Iterable[Digest], notes: Notes) -> list[Node]:
     return sorted(nodes, key=lambda node: natural(node.name))
 
 
+def _namesakes(name: str, runs: list[Digest]) -> dict[str, list[Digest]]:
+    """Containers share host names. Other cards in the same places at once are another node's."""
+    carded = sorted((run for run in runs if run.uuids), key=lambda run: run.started)
+    if not any(
+        b.started <= a.finished
+        and a.uuids.isdisjoint(b.uuids)
+        and {d.pci or d.slot for d in a.devices if d.uuid and not d.sliced}
+        & {d.pci or d.slot for d in b.devices if d.uuid}
+        for a, b in pairwise(carded)
+    ):
+        return {name: runs}
+    names: dict[str, str] = {}
+    nodes: dict[str, list[Digest]] = {}
+    for run in runs:
+        uuids = sorted(run.uuids)
+        first = f"{name} ({uuids[0]})" if uuids else name
+        own = next((names[uuid] for uuid in uuids if uuid in names), first)
+        names |= dict.fromkeys(uuids, own)
+        nodes.setdefault(own, []).append(run)
+    return nodes
+
+
 def same_card(a: Accelerator | Device, b: Accelerator | Device) -> bool:
     return a.uuid == b.uuid if a.uuid and b.uuid else a.pci == b.pci
 
 
 def _devices(node: str, runs: list[Digest], notes: Notes) -> list[Device]:
     """The newest result of each task, on the devices that are still there."""
-    listed = runs[-1].machine.accelerators
     devices: dict[str, Device] = {}
     for run in reversed(runs):
         for device in run.devices:
@@ -92,7 +117,7 @@ def _devices(node: str, runs: list[Digest], notes: Notes) -> list[Device]:
                 (d for d in devices.values() if device.uuid and d.uuid == device.uuid), None
             )
             replaced = later is not None and not same_card(later, device)
-            if replaced or (device.card and not any(same_card(device.card, c) for c in listed)):
+            if replaced or _has_left(device, run, runs[-1]):
                 notes.add("results of a card", "it has since left the node", node)
             elif later is None:
                 devices[device.place] = device
@@ -101,10 +126,23 @@ def _devices(node: str, runs: list[Digest], notes: Notes) -> list[Device]:
     return sorted(devices.values(), key=lambda device: natural(device.slot))
 
 
+def _has_left(device: Device, run: Digest, newest: Digest) -> bool:
+    if device.card:
+        return not any(same_card(device.card, card) for card in newest.machine.accelerators)
+    # With no list of cards, only a run that would have used it again can tell.
+    again = run is not newest and run.reach is not None and run.reach == newest.reach
+    return again and device.uuid is not None and device.uuid not in newest.uuids
+
+
 def _add_earlier(device: Device, earlier: Device, node: str, notes: Notes) -> None:
     for task, reading in earlier.readings.items():
         kept = device.readings.setdefault(task, reading)
-        if kept.status == Status.OK and reading.status != Status.OK:
+        if reading.status == Status.WRONG and device.software == earlier.software:
+            # Corruption comes and goes: one good run does not clear a card.
+            if kept.status != Status.WRONG:
+                reason = f"{reading.reason or 'no reason recorded'} (in an earlier run)"
+                device.readings[task] = replace(reading, reason=reason)
+        elif kept.status == Status.OK and reading.status != Status.OK:
             what = f"an earlier {reading.status} result of {task.case} on {device.slot}"
             notes.add(what, "a later run of it was ok", node)
         elif kept.status == Status.OK and not kept.calls_per_s:

@@ -29,7 +29,7 @@ class Finding(Struct, frozen=True, kw_only=True):
 
     kind: Kind
     node: str
-    # The slot, such as `cuda:3`. Null for a card that no backend saw.
+    # The slot, such as `cuda:3`. Null for a lost card whose number another has taken over.
     device: str | None = None
     uuid: str | None = None
     pci: str | None = None
@@ -112,10 +112,26 @@ class Omission(Struct, frozen=True, kw_only=True):
     nodes: tuple[str, ...] = ()
 
 
+class SharedFailure(Struct, frozen=True, kw_only=True):
+    """A case that so many devices fail that no one of them is to blame."""
+
+    group: str
+    case: str
+    backend: str
+    status: str
+    # That of the first device.
+    reason: str | None = None
+    devices: int
+    # How many ran the case.
+    peers: int
+    nodes: tuple[str, ...] = ()
+
+
 class FleetVerdict(Struct, frozen=True, kw_only=True):
     runs: int
     nodes: int
     devices: int
     findings: tuple[Finding, ...] = ()
+    shared_failures: tuple[SharedFailure, ...] = ()
     groups: tuple[Group, ...] = ()
     left_out: tuple[Omission, ...] = ()

@@ -33,16 +33,16 @@ class Series(Struct, frozen=True, kw_only=True):
 def tabulate(
     peers: Peers,
     figure: Callable[[Reading], float | None],
-    also: Callable[[Reading], Hashable] = lambda _: None,
+    manner: Callable[[Reading], Hashable] = lambda reading: reading.manner,
 ) -> list[Series]:
-    """`also` is what else must be equal within a column."""
-    alike: dict[tuple[Task, Hashable, Hashable], dict[int, Reading]] = {}
+    """`manner` is what must be equal within a column."""
+    alike: dict[tuple[Task, Hashable], dict[int, Reading]] = {}
     for row, (_, device) in enumerate(peers.members):
         for task, reading in device.readings.items():
             if figure(reading):
-                alike.setdefault((task, reading.manner, also(reading)), {})[row] = reading
+                alike.setdefault((task, manner(reading)), {})[row] = reading
     table = []
-    for (task, _, _), of_any_length in alike.items():
+    for (task, _), of_any_length in alike.items():
         for readings in _by_length(of_any_length):
             values = np.array([figure(reading) for reading in readings.values()], dtype=float)
             median = float(np.median(values))
@@ -70,6 +70,15 @@ def pool(logs: Floats) -> tuple[Floats, Floats]:
     return np.nansum(logs * weights, axis=1) / np.where(totals > 0, totals, np.nan), totals
 
 
+def gaps(table: list[Series], devices: int) -> tuple[list[Series], Floats, Floats]:
+    """The columns in which a figure has another beside it, their logarithms, and those pooled."""
+    table = [series for series in table if len(series.readings) > 1]
+    if not table:
+        return table, np.empty((devices, 0)), np.full(devices, np.nan)
+    logs = np.column_stack([series.logs for series in table])
+    return table, logs, pool(logs)[0]
+
+
 def note_unjudged(peers: Peers, table: list[Series], notes: Notes) -> None:
     """Tell of the rates that had too few like them, in a group that is large enough."""
     if len(peers.members) < LEAST_PEERS:
@@ -86,7 +95,7 @@ def note_unjudged(peers: Peers, table: list[Series], notes: Notes) -> None:
         what = f"{count} result{'s' * (count > 1)} on {peers.name}"
         notes.add(what, reason, *(peers.members[row][0].name for row in sorted(rows)))
     for node, device in peers.members:
-        if not any(r.calls_per_s or r.reason or r.status != "ok" for r in device.readings.values()):
+        if not any(r.calls_per_s or r.failed for r in device.readings.values()):
             notes.add(f"the speed of {device.slot}", "none of its results has a rate", node.name)
 
 

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable
 
-import numpy as np
 from msgspec.structs import replace
 
 from flopwatt.analysis.outliers.absent import Census
 from flopwatt.analysis.outliers.contrasts import Norms
 from flopwatt.analysis.outliers.digest import CPU, digest
-from flopwatt.analysis.outliers.failures import failures
+from flopwatt.analysis.outliers.failures import Failures
 from flopwatt.analysis.outliers.figures import Figures
 from flopwatt.analysis.outliers.nodes import Notes, Peers, group, join, natural
 from flopwatt.analysis.outliers.records import (
@@ -21,8 +20,9 @@ from flopwatt.analysis.outliers.records import (
     Group,
     Kind,
     Row,
+    SharedFailure,
 )
-from flopwatt.analysis.outliers.table import Series, note_unjudged, pool
+from flopwatt.analysis.outliers.table import Series, gaps, note_unjudged
 from flopwatt.schema.run import Run
 
 
@@ -36,12 +36,14 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
     census = Census(nodes, groups, notes)
     judged = sum(len(peers.members) for peers in groups if len(peers.members) >= LEAST_PEERS)
     findings: list[Finding] = []
+    shared: list[SharedFailure] = []
     summaries = []
     for peers in groups:
-        figures = Figures(peers)
+        figures, failures = Figures(peers), Failures(peers, notes)
+        shared += failures.shared
         note_unjudged(peers, figures.rates, notes)
         # Every device of the fleet has the same part of the error budget.
-        found = [*failures(peers, notes), *figures.findings(len(peers.members) / max(judged, 1))]
+        found = [*failures.own, *figures.findings(len(peers.members) / max(judged, 1))]
         if found:
             norms = Norms(peers)
             findings += [replace(f, differences=norms.contrasts(row)) for row, f in found]
@@ -52,10 +54,11 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
     kinds = list(Kind)
     findings.sort(key=lambda f: (natural(f.node), natural(f.device or ""), kinds.index(f.kind)))
     return FleetVerdict(
-        runs=len({(run.id, run.host, run.tag) for run in digests}),
+        runs=len({(run.id, run.host, run.tag, run.uuids) for run in digests}),
         nodes=len(nodes),
         devices=sum(len(peers.members) for peers in groups),
         findings=tuple(findings),
+        shared_failures=tuple(shared),
         groups=tuple(summaries),
         left_out=notes.omissions(),
     )
@@ -64,11 +67,8 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
 def _summary(
     peers: Peers, figures: Figures, checks: tuple[Check, ...], found: list[tuple[int, Finding]]
 ) -> Group:
-    # A figure with no other beside it has no gap.
-    table = [series for series in figures.rates if len(series.readings) > 1]
     count = len(peers.members)
-    logs = np.column_stack([series.logs for series in table]) if table else np.empty((count, 0))
-    pooled = pool(logs)[0] if table else np.full(count, np.nan)
+    table, logs, pooled = gaps(figures.rates, count)
     kinds: dict[int, tuple[Kind, ...]] = {}
     for row, finding in found:
         kinds[row] = (*kinds.get(row, ()), finding.kind)

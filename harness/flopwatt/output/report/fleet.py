@@ -3,11 +3,11 @@
 The map is plain HTML, since a browser lays out 8,000 cells at any width without a script.
 """
 
-import re
 from collections.abc import Sequence
 
 from flopwatt.analysis.entries import grouped
 from flopwatt.analysis.outliers import find_outliers, records
+from flopwatt.analysis.outliers.nodes import natural
 from flopwatt.analysis.outliers.records import Finding, FleetVerdict, Group, Kind
 from flopwatt.output import outliers as words
 from flopwatt.output.escape import plain
@@ -28,17 +28,19 @@ SIGNS = {
 
 
 def fleet(view: View) -> Content:
-    if len({run.tags.get(NODE_TAG, run.machine.host) for run in view.runs}) < 2:
+    if len({(run.tags.get(NODE_TAG), run.machine.host) for run in view.runs}) < 2:
         return Content()
     verdict = find_outliers(view.runs)
     if all(group.nodes < 2 for group in verdict.groups):
         return Content()
     findings = [_finding(each) for each in words.worst_first(verdict.findings)]
-    header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap", "Differs in")
+    header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap there", "Differs in")
+    shared = [Row([words.shared_failure(each)]) for each in verdict.shared_failures]
     left_out = [Row([words.omission(each)]) for each in verdict.left_out]
     return Content(
         tables=[
             Table(findings, header, words.headline(words.Acceptance(verdict, (), ()))),
+            Table(shared, ("Case",), words.SHARED),
             Table(left_out, ("Not judged",), "Left out", folded=True),
         ],
         maps=[_map(group, verdict) for group in verdict.groups],
@@ -63,9 +65,9 @@ def _map(group: Group, verdict: FleetVerdict) -> HeatMap:
     lost = (f for f in verdict.findings if f.group == group.name and f.kind is Kind.ABSENT)
     absent = grouped(lost, lambda finding: finding.node)
     nodes = {}
-    for node in sorted(rows.keys() | absent.keys(), key=_natural):
-        own = sorted(rows.get(node, []), key=lambda row: _natural(row.device))
-        nodes[node] = [_cell(row, group) for row in own] + _holes(absent.get(node, []), own)
+    for node in sorted(rows.keys() | absent.keys(), key=natural):
+        own = sorted(rows.get(node, []), key=lambda row: natural(row.device))
+        nodes[node] = [_cell(row, group) for row in own] + _holes(absent.get(node, []))
     checks = "; ".join(f"{kind}: {outcome}" for kind, outcome in words.outcomes(group, verdict))
     return HeatMap(words.group_title(group), checks, nodes, dense=group.devices > _ROOMY)
 
@@ -87,12 +89,11 @@ def _cell(row: records.Row, group: Group) -> Cell:
     return Cell(_shade(row.gap), figure, sign, [plain(line) for line in lines if line])
 
 
-def _holes(findings: Sequence[Finding], rows: Sequence[records.Row]) -> list[Cell]:
+def _holes(findings: Sequence[Finding]) -> list[Cell]:
     """They come last in a node's line: the cards after a lost one take over its number."""
     cells = [
         Cell("absent", "", SIGNS[Kind.ABSENT], [plain(line) for line in lines if line])
         for finding in findings
-        if finding.device not in {row.device for row in rows}
         for lines in [(finding.node, finding.uuid, finding.pci, f"absent: {finding.detail}")]
     ]
     # One finding may stand for several cards.
@@ -105,9 +106,3 @@ def _shade(gap: float | None) -> str:
         return "blank"
     step = sum(100 * abs(gap) >= limit for limit in STEPS)
     return f"{'slow' if gap < 0 else 'fast'}{step}" if step else "level"
-
-
-def _natural(name: str) -> list[tuple[str, int, str]]:
-    """Puts node9 before node10."""
-    parts = re.findall(r"(\D*)0*(\d*)", name)
-    return [(text, len(digits), digits) for text, digits in parts]
