@@ -56,6 +56,22 @@ def test_a_crash_costs_one_device_and_a_drop_fails_the_gate(shell):
     assert "Failed: cards:card:1: the rate dropped" in said
 
 
+def test_a_worker_that_hangs_under_load_costs_only_its_device(shell):
+    options = "--duration 2.5s --timeout 6 --no-energy"
+    status, said, run = soak(shell, options, lambda _: (shell.folder / "hang0").touch())
+    hung, good = run.results
+    assert (status, run.complete, hung.status, good.status) == (1, True, "timeout", "ok")
+    assert "of load" in hung.reason and hung.soak.trace.calls and hung.throughput is None
+    assert good.soak.duration_s >= 2.5
+    assert "Failed: cards:card:0: timeout" in said
+
+
+def test_a_taken_file_is_not_offered_for_resuming(tmp_path, capsys):
+    (path := tmp_path / "a.json").touch()
+    status, _, err = Commands(capsys)("soak", "-o", path)
+    assert (status, "--overwrite" in err, "--resume" in err) == (2, True, False)
+
+
 def test_both_loads_outlast_a_stopped_parent_and_an_interruption_keeps_them(shell, capsys):
     family = []
 
@@ -81,7 +97,12 @@ def test_both_loads_outlast_a_stopped_parent_and_an_interruption_keeps_them(shel
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [("--duration 10", "no unit"), ("--max-drop 20", "--max-drop"), ("--max-drop 120%", "100%")],
+    [
+        ("--duration 10", "no unit"),
+        ("--max-drop 20", "--max-drop"),
+        ("--max-drop 120%", "100%"),
+        ("--duration 1s --max-drop 5%", "60s"),
+    ],
 )
 def test_bad_input(options, words, capsys):
     status, _, err = Commands(capsys)("soak", *options.split())

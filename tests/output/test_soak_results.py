@@ -11,11 +11,12 @@ import pytest
 from flopwatt.output.report.model import View
 from flopwatt.output.report.page import to_html
 from flopwatt.output.report.soak import soak
+from flopwatt.output.report.tables import failures
 from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.run import NODE_TAG, Machine
 from support.commands import Commands
 from support.records import run_of, save, timed
-from support.soaks import fading, soaked
+from support.soaks import fading, soaked, trace_of
 
 STEADY, HOT = fading(duration_s=60), fading(drop=0.25, at_s=20, duration_s=60)
 
@@ -96,8 +97,68 @@ def test_soaks_are_compared_only_with_soaks(flopwatt, tmp_path):
     flags = ("--metric", "throughput", "--format", "json")
     (row,) = json.loads(flopwatt("diff", steady, hot, *flags)[1])["rows"]
     assert (row["verdict"], row["ratio"]) == ("inconclusive", pytest.approx(4 / 3))
+    assert "rounds would decide" not in words(flopwatt("diff", steady, hot)[1])
     rows = json.loads(flopwatt("compare", bench, hot, *flags)[1])["rows"]
     assert [row["kind"] for row in rows] == ["bench", "soak"]
+
+
+def shown(flopwatt, tmp_path, *results, **fields):
+    return words(flopwatt("show", save(tmp_path / "a.json", run_of(*results, **fields)))[1])
+
+
+def test_a_rise_is_no_negative_drop(flopwatt, tmp_path):
+    said = shown(flopwatt, tmp_path, soaked(trace_of(lambda t: 500 if t < 30 else 1000, 60)))
+    assert "GFLOP/s none" in said and not re.search(r"-[\d.]+%", said)
+    assert re.search(r"ended [12].\d\d times as fast as it began", said)
+
+
+def test_a_drop_within_the_noise_is_marked_even_where_it_fails(flopwatt, tmp_path):
+    trace = trace_of(lambda t: 1000 if t < 30 else 950, 60, noise=0.2, seed=2)
+    result = soaked(trace, max_drop=0.01)
+    said = shown(flopwatt, tmp_path, result)
+    assert f"~{result.soak.fade.drop:.1%}" in said and "~: within the noise" in said
+    (row,) = failures(View([run_of(result)])).tables[0].rows
+    assert "does not stand out from the noise: soak for longer" in row.cells[-1]
+
+
+@pytest.mark.parametrize("trace", [STEADY, fading(duration_s=1)])
+def test_an_interrupted_soak_does_not_pass_its_gate(flopwatt, tmp_path, trace):
+    said = shown(flopwatt, tmp_path, soaked(trace, max_drop=0.2, planned_s=3600), complete=False)
+    assert "0 passed, 0 failed, 1 undecided" in said and "passes" not in said
+    status, _, err = flopwatt("publish", tmp_path / "a.json", tmp_path / "store")
+    assert (status, "cannot be resumed" in err, "--resume" in err) == (2, True, False)
+
+
+@pytest.mark.parametrize(("limit", "fails"), [(0.2, True), (0.3, False), (None, False)])
+def test_the_run_and_the_reports_failures_follow_the_gate(limit, fails):
+    run = run_of(soaked(HOT, max_drop=limit))
+    assert (run.failed, len(failures(View([run])).tables[0].rows)) == (fails, fails)
+
+
+@pytest.mark.parametrize("command", ["diff", "compare"])
+def test_soaks_are_compared_by_throughput_unasked(flopwatt, tmp_path, command):
+    long = save(tmp_path / "a.json", on_day(1, soaked(fading())))
+    hot = save(tmp_path / "b.json", on_day(2, soaked(HOT, max_drop=0.2)))
+    found = json.loads(flopwatt(command, long, hot, "--format", "json")[1])
+    notes = " ".join(found["notes"])
+    assert found["metric"] == "throughput" and "settled throughput" in notes
+    assert re.search(r"from 6\d s to 60\d s", notes)
+    assert ("failed its own --max-drop" in notes) == (command == "diff")
+
+
+def test_the_geometric_mean_is_of_benchmarks_or_of_soaks(flopwatt, tmp_path):
+    def means(*results):
+        path = save(tmp_path / "a.json", run_of(*results))
+        flags = ("--metric", "throughput", "--baseline", "torch:cuda:0", "--format", "json")
+        return json.loads(flopwatt("compare", path, *flags)[1])["geometric_means"]
+
+    soaks = [soaked(STEADY), soaked(HOT, device="cuda:1")]
+    rate = soaks[0].throughput
+    benches = [timed(device=f"cuda:{n}", throughput=rate) for n in (0, 1)]
+    assert means(*soaks) == pytest.approx([1, 4 / 3])
+    assert means(*soaks, *benches) == pytest.approx([1, 1])
+    said = flopwatt("compare", tmp_path / "a.json", "--metric", "throughput")[1]
+    assert "a soak among benchmarks" in words(said)
 
 
 def test_anonymizing_hides_the_node_and_keeps_the_soak():

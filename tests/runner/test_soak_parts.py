@@ -1,4 +1,6 @@
 import pickle
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import msgspec
 import pytest
@@ -12,6 +14,7 @@ from flopwatt.plan.cases import expand
 from flopwatt.plan.matrix import combine
 from flopwatt.plan.records import Target
 from flopwatt.runner.coverage import Coverage
+from flopwatt.runner.soak import session
 from flopwatt.runner.soak.choice import group_by_device, seat
 from flopwatt.runner.soak.power import Gauges, includes
 from flopwatt.runner.soak.record import Record
@@ -22,6 +25,7 @@ from flopwatt.schema.result import Status
 from flopwatt.schema.run import Machine, Selection
 from flopwatt.schema.soak import Soak
 from flopwatt.sensors.poller import Readings, Series
+from support.records import run_of
 
 MACHINE = Machine(host="h", hardware="h", memory_bytes=2**40)
 NVML = Source(name="nvml", sensor="nvml", scope="device", covers="", counter=True, period_s=0.1)
@@ -123,6 +127,14 @@ def test_a_shared_or_failed_source_gives_no_joules():
     assert not includes(package, card("cuda:0", 0), Coverage(own=NVML))
 
 
+def test_a_stretch_keeps_its_highest_temperature():
+    record = record_of(Coverage(own=NVML))
+    samples = tuple((START_S + n / 4, Reading(temperature_c=t)) for n, t in enumerate((60, 90, 63)))
+    readings = Readings(series={"nvml": Series(samples=samples)})
+    record.add(Step(window=Window(9, START_S, START_S + 1)), START_S, readings)
+    assert record.result().soak.fade.peak_temperature_c == 90
+
+
 def test_a_refusal_under_load_is_a_failure():
     record = metered()
     record.fail(Outcome(status=Status.UNSUPPORTED, reason="no"))
@@ -138,6 +150,20 @@ def test_a_day_takes_no_more_room_than_an_hour():
             sizes.append((len(pickle.dumps(record)), len(msgspec.json.encode(record.result()))))
     assert all(day < 1.3 * hour for hour, day in zip(*sizes, strict=True))
     assert sum(record.result().soak.trace.calls) == 400 * 86_400
+
+
+def test_a_slow_disk_does_not_thin_out_the_saves(monkeypatch):
+    clock, saved = SimpleNamespace(s=0.0), []
+    monkeypatch.setattr(session, "now", lambda: clock.s)
+    # After a slow write, a run file asks for a long rest.
+    file = SimpleNamespace(due=False, save=lambda _: saved.append(clock.s))
+    plan, lane = SimpleNamespace(run=run_of(), duration_s=1000), Mock()
+    soak = session._Session(plan, file, lambda _: setattr(clock, "s", clock.s + 5))
+    soak._records[lane] = record_of(Coverage())
+    for n in range(200):
+        soak._news.put((lane, Step(window=Window(9, 5 * n + 1, 5 * n + 6), last=n == 199)))
+    soak._load()
+    assert max(b - a for a, b in zip([0, *saved], [*saved, 1000], strict=True)) == 60
 
 
 def test_a_log_gets_a_few_entries():

@@ -34,6 +34,8 @@ class Cards:
             time.sleep(CALL_S * (10 if Path(f"slow{number}").exists() else 1))
             if Path(f"crash{number}").exists():
                 os.kill(os.getpid(), signal.SIGKILL)
+            while Path(f"hang{number}").exists():
+                time.sleep(1)
             output = call.fetch(call.run())[0].copy()
             if Path(f"corrupt{number}").exists():
                 output[3, 5] += 100

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.analysis.columns import Column, find, gather
+from flopwatt.analysis.soak_sides import length_notes, metric_for
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
@@ -75,20 +76,27 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
     gathered = gather(runs)
     if not gathered:
         raise UserError("These runs have no results.", "Name a run that measured something.")
+    metric, notes = metric_for(runs, metric)
+    notes += length_notes(runs)
     columns = tuple(column for column, _ in gathered)
     cases = {(r.case, r.kind): r.workload for run in runs for r in run.results}
     grid = [[_cell(results.get(case, []), metric) for _, results in gathered] for case in cases]
     base = _baseline(columns, grid, metric, baseline)
     grid = [[_against(cell, cells[base], metric) for cell in cells] for cells in grid]
+    # A soak repeats a case under other conditions, so the mean is of one kind or the other.
+    kinds = [kind for _, kind in cases]
+    figured = {kind for kind, cells in zip(kinds, grid, strict=True) if cells[base].ratio}
+    apart = {"soak"} if figured > {"soak"} else set()
+    pooled = [cells for kind, cells in zip(kinds, grid, strict=True) if kind not in apart]
     # A target with nothing to compare must not take the mean away from all the others.
-    counted = [i for i in range(len(columns)) if any(cells[i].ratio for cells in grid)]
+    counted = [i for i in range(len(columns)) if any(cells[i].ratio for cells in pooled)]
     rows = tuple(
         Line(
             case=case,
             kind=kind,
             workload=workload,
             cells=tuple(cells),
-            shared=all(cells[i].ratio for i in [base, *counted]),
+            shared=kind not in apart and all(cells[i].ratio for i in [base, *counted]),
         )
         for ((case, kind), workload), cells in zip(cases.items(), grid, strict=True)
     )
@@ -96,17 +104,18 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
         [ratio for row in rows if row.shared and (ratio := row.cells[i].ratio)]
         for i in range(len(columns))
     ]
+    notes += [
+        f"Run {run.id} is incomplete: results or rounds are missing."
+        for run in runs
+        if not run.complete
+    ]
     return Matrix(
         metric=metric,
         columns=columns,
         baseline=base,
         rows=rows,
         geometric_means=tuple(statistics.geometric_mean(r) if r else None for r in ratios),
-        notes=tuple(
-            f"Run {run.id} is incomplete: results or rounds are missing."
-            for run in runs
-            if not run.complete
-        ),
+        notes=tuple(notes),
     )
 
 

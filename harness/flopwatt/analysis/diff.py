@@ -12,6 +12,7 @@ from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate, overall, worst_first
 from flopwatt.analysis.matching import Match, across_targets, by_identity
 from flopwatt.analysis.metrics import series_of
 from flopwatt.analysis.ratios import estimates
+from flopwatt.analysis.soak_sides import gate_notes, length_notes, metric_for
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
@@ -28,6 +29,9 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
     if gate.threshold is not None and not 0 <= gate.threshold < math.inf:
         raise UserError(f"The threshold is {100 * gate.threshold:g}%.", "Give one such as 5%.")
     runs, notes = baselines(base, new)
+    metric, swapped = metric_for([*runs, new], gate.metric)
+    gate = replace(gate, metric=metric)
+    notes += [*swapped, *length_notes([*runs[:1], new]), *gate_notes(new)]
     history = {
         # One bad night does not erase a case's baseline.
         identity: [result for result in results if result.ok] or results[:1]
@@ -90,7 +94,7 @@ def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
     if all(result.is_soak for result in base) != new.is_soak:
         raise UserError(
             "One of BASE and NEW is a soak and the other is not, so they have nothing in common.",
-            "Name two benchmark runs, or two soaks with --metric throughput.",
+            "Name two benchmark runs, or two soaks.",
         )
     remedy = "Name two runs of the same suite, with the same options."
     if {result.target for result in base}.isdisjoint(result.target for result in new.results):

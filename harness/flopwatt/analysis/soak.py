@@ -76,16 +76,16 @@ def fade_of(trace: SoakTrace) -> Fade:
 def over_limit(result: Result) -> str | None:
     """Why a result fails `--max-drop`. One that is not `ok` is judged by its status alone."""
     soak = result.soak
-    if soak is None or soak.max_drop is None or not result.ok:
+    if soak is None or soak.max_drop is None or not result.ok or soak.gate != "failed":
         return None
     fade, limit = soak.fade or Fade(), f"{100 * soak.max_drop:g}%"
     if fade.drop is None:
         why = f": {fade.reason}" if fade.reason else ""
         return f"the drop could not be measured against the limit of {limit}{why}"
-    if fade.drop <= soak.max_drop:
-        return None
-    why = f" ({seen})" if (seen := fade.cause or fade.reason) else ""
-    return f"the rate dropped {fade.drop:.1%}, over the limit of {limit}{why}"
+    over = f"the rate dropped {fade.drop:.1%}, over the limit of {limit}"
+    if fade.drop_began_s is None:
+        return f"{over}, but that does not stand out from the noise: soak for longer"
+    return f"{over} ({seen})" if (seen := fade.cause or fade.reason) else over
 
 
 def _noise(rates: Sequence[float]) -> float:

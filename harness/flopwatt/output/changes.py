@@ -98,7 +98,7 @@ def _remarks(change: Change, comparison: Comparison) -> list[str]:
     if change.fails and change.verdict in (Verdict.INCONCLUSIVE, Verdict.NEW):
         # A gross ratio has its own note, which JSON carries too.
         remarks += [] if (change.ratio or 0) > GROSS_RATIO else ["fails because of --strict"]
-    if change.rounds_needed:
+    if change.kind != "soak" and change.rounds_needed:
         unit = "pair" if comparison.paired else "round"
         remarks.append(f"about {count(change.rounds_needed, unit)} would decide")
     return [*remarks, *change.notes]

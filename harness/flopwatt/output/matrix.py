@@ -170,7 +170,8 @@ def _why(line: Line, names: Sequence[str], idle: Sequence[int]) -> str:
     for index, cell in enumerate(line.cells):
         if cell.reason and index not in idle:
             where.setdefault(cell.reason, []).append(names[index])
-    return "; ".join(f"{reason} on {', '.join(targets)}" for reason, targets in where.items())
+    why = "; ".join(f"{reason} on {', '.join(targets)}" for reason, targets in where.items())
+    return why or ("a soak among benchmarks" if line.kind == "soak" else "")
 
 
 def _legend(matrix: Matrix) -> list[str]:

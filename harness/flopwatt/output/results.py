@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case, fastest
-from flopwatt.analysis.soak import over_limit
 from flopwatt.analysis.speedup import speedups
 from flopwatt.output import units
 from flopwatt.output.document import Document, Facts, Group, Heading, Notes, Row, Table
@@ -50,7 +49,6 @@ def run_document(run: Run) -> Document:
     soaks = [result for result in run.results if result.is_soak]
     others = [result for result in run.results if not result.is_soak]
     groups = [_group(results, marks, gains) for results in by_case(others)]
-    failed = run.failed or any(map(over_limit, soaks))
     return [
         Heading(f"Run {run.id}"),
         Facts(_facts(run)),
@@ -59,7 +57,7 @@ def run_document(run: Run) -> Document:
         energy_table(run.results),
         Notes([f"{mark} {warning}" for warning, mark in marks.items()], "warning"),
         Notes(soak_legend(soaks) + _legend(run.results), "quiet"),
-        Notes(_tally(run), "bad" if failed else "" if run.complete else "warning"),
+        Notes(_tally(run), "bad" if run.failed else "" if run.complete else "warning"),
     ]
 
 

@@ -1,5 +1,6 @@
 """Soak results as a table, and the words for them that the report shares."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case
@@ -12,8 +13,9 @@ from flopwatt.schema.soak import Fade
 
 COLUMNS = ("burst", "settled", "drop", "began", "power", "peak", "checks")
 NOT_SETTLED = "not settled"
-# A soak ends with a whole stretch of calls, a little before or after its time.
-_WHOLE = 0.98
+_VERDICTS = {"passed": "passes", "failed": "fails", "undecided": "too soon to judge"}
+# A rate that rises by more was held back at first, so its opening is no yardstick.
+_NOTABLE_RISE = 1.1
 
 
 def rate_unit(results: Sequence[Result]) -> tuple[float, units.Unit]:
@@ -44,7 +46,7 @@ def figures(result: Result, size: float, unit: units.Unit) -> list[str]:
     rates = (fade.burst_calls_per_s, fade.settled_calls_per_s)
     return [
         *("" if rate is None else unit.show(rate * size) for rate in rates),
-        "" if fade.drop is None else f"{fade.drop:z.1%}",
+        _drop(fade),
         "" if fade.drop_began_s is None else moment(fade.drop_began_s),
         "" if fade.settled_watts is None else units.quantity(fade.settled_watts, units.WATTS),
         "" if fade.peak_temperature_c is None else f"{fade.peak_temperature_c:.0f} °C",
@@ -56,16 +58,17 @@ def remarks(result: Result) -> list[str]:
     """The gate's verdict, the cause, and whatever cut the soak short."""
     soak = result.soak
     if not result.ok or soak is None:
-        lasted = [f"after {moment(soak.duration_s)}"] if soak and soak.duration_s > 0 else []
-        return [outcome(result), *lasted]
+        return [outcome(result)]
     fade, found = soak.fade or Fade(), []
-    if soak.max_drop is not None:
-        verdict = "fails" if over_limit(result) else "passes"
-        found.append(f"{verdict} --max-drop {100 * soak.max_drop:g}%")
+    if soak.gate and soak.max_drop is not None:
+        found.append(f"{_VERDICTS[soak.gate]} --max-drop {100 * soak.max_drop:g}%")
     found += [f"cause: {fade.cause}"] if fade.cause else []
-    found += [fade.reason] if fade.reason else []
+    if fade.drop is not None and (gain := 1 - fade.drop) > _NOTABLE_RISE:
+        found.append(f"it ended {gain:.2f} times as fast as it began, which could hide a drop")
+    elif fade.reason:
+        found.append(fade.reason)
     found += [NOT_SETTLED] if fade.still_falling else []
-    if soak.duration_s < _WHOLE * soak.planned_s:
+    if soak.cut_short:
         found.append(f"interrupted after {moment(soak.duration_s)} of {moment(soak.planned_s)}")
     return found + caveats(result)
 
@@ -84,15 +87,26 @@ def soak_legend(results: Sequence[Result]) -> list[str]:
         "burst: the opening rate. settled, power: of the last part. drop: 1 - settled / burst.",
         "checks: how often the outputs were compared during the soak.",
     ]
+    if any(_drop(fade).startswith("~") for fade in fades):
+        lines.append("~: within the noise. The first half's rate stands in for the burst.")
     if any(fade.still_falling for fade in fades):
         lines.append(f"{NOT_SETTLED}: the rate was still falling at the end. Soak for longer.")
     return lines
 
 
 def gate_tally(results: Sequence[Result]) -> list[str]:
-    gated = [r for r in results if r.ok and r.soak and r.soak.max_drop is not None]
-    failed = sum(over_limit(result) is not None for result in gated)
-    return [f"--max-drop: {len(gated) - failed:,} passed, {failed:,} failed."] if gated else []
+    gates = Counter(r.soak.gate for r in results if r.ok and r.soak and r.soak.gate)
+    rest = f", {gates['undecided']:,} undecided" if gates["undecided"] else ""
+    tally = f"--max-drop: {gates['passed']:,} passed, {gates['failed']:,} failed{rest}."
+    return [tally] if gates else []
+
+
+def _drop(fade: Fade) -> str:
+    if fade.drop is None:
+        return ""
+    if round(fade.drop, 3) <= 0:
+        return "none"
+    return f"{'~' if fade.drop_began_s is None else ''}{fade.drop:.1%}"
 
 
 def _group(results: Sequence[Result], marks: Mapping[str, str]) -> Group:

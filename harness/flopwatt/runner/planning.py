@@ -71,13 +71,19 @@ class Plan:
         return self.forecast(self.turns()).seconds_left
 
 
-def make_plan(request: Request, *, folder: Path | None = None, launcher: Launcher = HERE) -> Plan:
+def make_plan(
+    request: Request,
+    *,
+    folder: Path | None = None,
+    launcher: Launcher = HERE,
+    resumable: bool = True,
+) -> Plan:
     """Raises `UserError`. With no output named, the run file goes into `folder`, if given."""
     started = datetime.now(UTC).replace(microsecond=0)
     run_id = f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
     earlier, path = None, request.resume
     if path is None:
-        path = choose_path(request.output, folder, f"{run_id}.json", request.overwrite)
+        path = choose_path(request.output, folder, f"{run_id}.json", request.overwrite, resumable)
     else:
         earlier = read_run(path)
         request = resume.request_of(earlier, request, path)

@@ -14,7 +14,7 @@ _REST_PER_SAVE = 20
 
 
 def choose_path(
-    output: Path | None, folder: Path | None, name: str, overwrite: bool
+    output: Path | None, folder: Path | None, name: str, overwrite: bool, resumable: bool = True
 ) -> Path | None:
     """The file for a new run, proved writable. Nothing is left on the disk."""
     if output is None:
@@ -35,7 +35,7 @@ def choose_path(
             "Give -o a file's name; --format json prints the run to stdout.",
         )
     if exists and not overwrite:
-        raise _taken(output)
+        raise _taken(output, resumable)
     return output
 
 
@@ -53,7 +53,9 @@ def _unwritable(path: Path, error: OSError) -> UserError:
     )
 
 
-def _taken(path: Path) -> UserError:
+def _taken(path: Path, resumable: bool) -> UserError:
+    if not resumable:
+        return UserError(f"{path} already exists.", "Choose another -o, or add --overwrite.")
     return UserError(
         f"{path} already exists.",
         "Choose another -o, replace it with --overwrite, or finish it with --resume.",
@@ -63,8 +65,10 @@ def _taken(path: Path) -> UserError:
 class RunFile:
     """Keeps `path` a valid run file at every moment. With no path it keeps nothing."""
 
-    def __init__(self, path: Path | None, run: Run, *, replace: bool) -> None:
-        self._path = path
+    def __init__(
+        self, path: Path | None, run: Run, *, replace: bool, resumable: bool = True
+    ) -> None:
+        self._path, self._resumable = path, resumable
         self._next_save = 0.0
         if path is None:
             return
@@ -77,7 +81,7 @@ class RunFile:
                 with path.resolve().open("xb") as file:
                     file.write(encode_run(run))
         except FileExistsError:
-            raise _taken(path) from None
+            raise _taken(path, resumable) from None
         except OSError as error:
             raise _unwritable(path, error) from None
 
@@ -96,16 +100,17 @@ class RunFile:
         except OSError as error:
             cause = _unwritable(self._path, error).cause
             self._path = None
-            raise UserError(cause, _rescue(run, data)) from None
+            raise UserError(cause, _rescue(run, data, self._resumable)) from None
         now = time.monotonic()
         self._next_save = now + (now - began) * _REST_PER_SAVE
 
 
-def _rescue(run: Run, data: bytes) -> str:
+def _rescue(run: Run, data: bytes, resumable: bool) -> str:
     try:
         with tempfile.NamedTemporaryFile(prefix=f"{run.id}-", suffix=".json", delete=False) as file:
             file.write(data)
     except OSError:
-        return "The file holds what was saved before. Free some space, then use --resume on it."
-    advice = "" if run.complete else "; finish it with --resume"
+        then = "use --resume on it" if resumable else "start again"
+        return f"The file holds what was saved before. Free some space, then {then}."
+    advice = "; finish it with --resume" if resumable and not run.complete else ""
     return f"The results are safe in {file.name}{advice}."

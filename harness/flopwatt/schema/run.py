@@ -101,7 +101,8 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        return any(result.failed for result in self.results)
+        """Whether a case failed, or a soaked device missed `--max-drop`."""
+        return any(r.failed or (r.ok and r.soak and r.soak.gate == "failed") for r in self.results)
 
     @property
     def is_soak(self) -> bool:

@@ -1,6 +1,11 @@
 """What a soak adds to a result: its rates over time, and what was made of them."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+# A soak ends with a whole stretch of calls, a little before or after its time.
+_WHOLE = 0.98
 
 
 class SoakTrace(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -53,3 +58,19 @@ class Soak(Struct, frozen=True, kw_only=True):
     max_drop: float | None = None
     fade: Fade | None = None
     trace: SoakTrace = SoakTrace()
+
+    @property
+    def cut_short(self) -> bool:
+        return self.duration_s < _WHOLE * self.planned_s
+
+    @property
+    def gate(self) -> Literal["passed", "failed", "undecided"] | None:
+        """Of an `ok` result. A soak that was cut short can fail its limit, but not pass it."""
+        if self.max_drop is None:
+            return None
+        drop = self.fade.drop if self.fade else None
+        if drop is not None and drop > self.max_drop:
+            return "failed"
+        if self.cut_short:
+            return "undecided"
+        return "failed" if drop is None else "passed"

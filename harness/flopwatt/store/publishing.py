@@ -32,7 +32,9 @@ def prepare(name: str, data: bytes, pseudonym_key: bytes | None = None) -> Uploa
     if not run.complete:
         raise UserError(
             f"{name} is an incomplete run, and a published run cannot be changed.",
-            f"Finish it first: flopwatt run --resume {shlex.quote(name)}",
+            "A soak cannot be resumed: run `flopwatt soak` again, to its end."
+            if run.is_soak
+            else f"Finish it first: flopwatt run --resume {shlex.quote(name)}",
         )
     if pseudonym_key is not None:
         run = anonymize(run, pseudonym_key)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from flopwatt.analysis.entries import Entry, grouped, latest
+from flopwatt.analysis.soak import over_limit
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
 from flopwatt.output.report.history import when
@@ -22,7 +23,9 @@ def failures(view: View) -> Content:
     header = ("Case", "Target", "Status", "Why")
     # One node's figure must not hide its twin's failure.
     nodes = grouped(view.entries, lambda entry: entry.run.tags.get(NODE_TAG))
-    failed = rows(e for own in nodes.values() for e in latest(own) if e.result.failed)
+    newest = [entry for own in nodes.values() for entry in latest(own)]
+    failed = rows(entry for entry in newest if entry.result.failed)
+    failed += [row(view, e, "--max-drop", why) for e in newest if (why := over_limit(e.result))]
     passed_over = rows(e for e in view.latest if not (e.result.ok or e.result.failed))
     title = "Unsupported or skipped"
     return Content(tables=[Table(failed, header), Table(passed_over, header, title, folded=True)])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.soak import SHORTEST_S
 from flopwatt.plan.records import Item
 from flopwatt.runner.coverage import Coverage
 from flopwatt.runner.planning import Plan, make_plan
@@ -32,7 +33,12 @@ def plan_soak(
     request: Request, duration_s: float, max_drop: float | None, *, folder: Path | None = None
 ) -> SoakPlan:
     """Raises `UserError`."""
-    base = make_plan(request, folder=folder)
+    if max_drop is not None and duration_s < SHORTEST_S:
+        raise UserError(
+            f"A soak under {SHORTEST_S:g} s measures no drop, so --max-drop could only fail.",
+            "Give a gate --duration 60s or more.",
+        )
+    base = make_plan(request, folder=folder, resumable=False)
     groups = group_by_device(base.items, base.run.machine.accelerators)
     seats, notes = seat(groups, base.threads, request.threads)
     if not seats:

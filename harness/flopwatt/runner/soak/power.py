@@ -101,13 +101,14 @@ class Gauges:
     ) -> Stretch:
         series = Series() if source is None else readings.series[source.name]
         seen = [each for time_s, each in series.samples if window.start_s <= time_s <= window.end_s]
+        heat = [each.temperature_c for each in seen if each.temperature_c is not None]
         return Stretch(
             end_s=window.end_s - start_s,
             busy_s=window.seconds,
             calls=window.calls,
             watts=None if source is None else self._watts(window, start_s, source, series),
             clock_hz=_mean(each.clock_hz for each in seen),
-            temperature_c=_mean(each.temperature_c for each in seen),
+            temperature_c=max(heat, default=None),
             throttle=tuple(sorted({reason for each in seen for reason in each.throttle})),
         )
 

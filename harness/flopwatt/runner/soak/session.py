@@ -61,7 +61,7 @@ Report = Callable[[Progress | Refused], None]
 
 def execute(plan: SoakPlan, report: Report = lambda _: None) -> Run:
     """The run, which is not `complete` if it was interrupted. Its file holds the same."""
-    file = RunFile(plan.base.path, plan.run, replace=plan.base.replace)
+    file = RunFile(plan.base.path, plan.run, replace=plan.base.replace, resumable=False)
     complete = False
     with stops_as_interrupts():
         session = _Session(plan, file, report)
@@ -183,11 +183,11 @@ class _Session:
                 case lane, Outcome() as failure:
                     self._records[lane].fail(failure)
             elapsed_s = now() - start_s
-            if (elapsed_s >= save_at_s and self._file.due) or self._unsaved_failure():
+            if elapsed_s >= save_at_s or self._unsaved_failure():
                 self.save()
                 self._poll()
                 wait_s = min(max(_SAVE_LEAST_S, _SAVE_SHARE * elapsed_s), _SAVE_MOST_S)
-                save_at_s = elapsed_s + wait_s
+                save_at_s = now() - start_s + wait_s
             self._report(self._progress(elapsed_s))
 
     def _hear(self) -> tuple[Lane, News] | None:
