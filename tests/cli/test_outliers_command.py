@@ -73,6 +73,16 @@ def test_a_fleet_that_fails_together_never_passes(cli, status, nodes):
     assert f"on {4 * nodes} of 24" in cli("report", folder, "-o", "-")[1]
 
 
+def test_wrong_outputs_in_an_attempt_that_was_set_aside_count(cli):
+    folder = written()
+    (attempt,) = fleet(**SMALL | {"nodes": 1}, failing={(0, 1): "wrong"})
+    save(folder / "gpu0000.json.attempt1", replace(attempt, complete=False))
+    (folder / "gpu0000.json.attempt2").write_text("{")
+    status, verdict = cli.json("outliers", folder)
+    assert (status, verdict["unreadable"]) == (1, [])
+    assert [(f["kind"], f["uuid"]) for f in verdict["findings"]] == [("wrong", uuid_of(0, 1))]
+
+
 def test_a_damaged_file_is_named_and_the_rest_are_judged(cli):
     folder = written()
     first = min(folder.iterdir())

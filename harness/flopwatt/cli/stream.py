@@ -15,6 +15,7 @@ from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run_bytes
 from flopwatt.schema.folders import each_run, read_sessions
+from flopwatt.schema.result import Status
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
 from flopwatt.store.address import is_url
@@ -55,6 +56,7 @@ class Stream:
             yield pool(sessions, text)
         else:
             yield from each_run(Path(text), SlimRun)
+            yield from _wrong_attempts(Path(text))
 
     def _published(self, text: str) -> Iterator[Run | Problem | UserError]:
         shelf = open_shelf(text, self._access)
@@ -64,6 +66,16 @@ class Stream:
         if not oldest_first:
             yield no_runs(text)
         yield from (run for _, run in shelf.read_all(oldest_first, SlimRun))
+
+
+def _wrong_attempts(folder: Path) -> Iterator[Run]:
+    """The wrong outputs in runs that `fleet --resume` set aside: a good retry clears no card."""
+    for file in sorted(folder.glob("*.json.attempt*")):
+        for run in each_run(file, SlimRun) if file.is_file() else ():
+            if isinstance(run, Run) and (
+                wrong := tuple(each for each in run.results if each.status == Status.WRONG)
+            ):
+                yield msgspec.structs.replace(run, results=wrong, complete=False)
 
 
 def nodes_without_results(texts: Sequence[str]) -> tuple[list[Lacking], list[UserError]]:
