@@ -171,7 +171,7 @@ def test_a_fleets_map_tells_findings_and_holes_from_healthy_cards(show):
     page = show([*others, last], width=360)
     cells = page.locator("#fleet .node .cell")
     expect(cells).to_have_count(64)
-    slow, absent = cells.and_(page.locator(".found")).all()
+    skipping, slow, absent = cells.and_(page.locator(".found")).all()
     expect(slow).to_contain_text("S -")
     expect(slow).to_have_css("background-color", "rgb(179, 32, 14)")
     for text in ("gpu0002 cuda:5", uuid_of(2, 5), "Worst: -", case_name(0)[:7]):
@@ -179,7 +179,8 @@ def test_a_fleets_map_tells_findings_and_holes_from_healthy_cards(show):
     expect(absent).to_have_text("×")
     expect(absent).to_have_css("outline-style", "dashed")
     blank = page.locator("#fleet .node .blank")
-    expect(blank).to_have_text("n/a")
+    expect(blank).to_have_text("W n/a")
+    expect(skipping).to_have_text("W n/a")
     assert SCRIPT in blank.get_attribute("title")
     expect(page.locator("#fleet table").first).to_contain_text(uuid_of(2, 5))
     assert page.evaluate("[document.documentElement.scrollWidth, window.ran]") == [360, None]

@@ -83,7 +83,7 @@ def _cell(row: records.Row, group: Group) -> Cell:
         gap, case = min(gaps)
         lines.append(f"Worst: {words.percent(gap)} in {case}")
     if row.drop is not None:
-        lines.append(f"Drop under soak: {row.drop:z.1%}")
+        lines.append(f"Drop under soak: {max(row.drop, 0):z.1%}")
     sign = next((sign for kind, sign in SIGNS.items() if kind in row.kinds), "")
     figure = "n/a" if row.gap is None else f"{100 * row.gap:+z.1f}"
     return Cell(_shade(row.gap), figure, sign, [plain(line) for line in lines if line])
