@@ -179,8 +179,8 @@ def test_a_fleets_map_tells_findings_and_holes_from_healthy_cards(show):
     expect(absent).to_have_text("×")
     expect(absent).to_have_css("outline-style", "dashed")
     blank = page.locator("#fleet .node .blank")
-    expect(blank).to_have_text("W n/a")
-    expect(skipping).to_have_text("W n/a")
+    expect(blank).to_have_text("! n/a")
+    expect(skipping).to_have_text("! n/a")
     assert SCRIPT in blank.get_attribute("title")
     expect(page.locator("#fleet table").first).to_contain_text(uuid_of(2, 5))
     assert page.evaluate("[document.documentElement.scrollWidth, window.ran]") == [360, None]
