@@ -87,6 +87,8 @@ class Job:
     # A training step, as `graph.training` defines it; `data` then holds the cotangents too.
     # Only torch and JAX are asked for one.
     train: bool = False
+    # Whether `Prepared.serve` will be called.
+    serve: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +128,9 @@ class Prepared:
     replicate: Callable[[], Prepared] | None = None
     # The most device memory that the call holds, with its operands.
     device_bytes: Callable[[], int | None] | None = None
+    # Where `Job.serve` is set: one whole request. It takes the inputs from the host's memory, runs,
+    # and returns once the outputs are there, as `fetch` would give them.
+    serve: Callable[[], Sequence[Array]] | None = None
 
 
 @runtime_checkable

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from flopwatt.schema.load import Load
 from flopwatt.schema.power import Energy as Energy
 from flopwatt.schema.power import Trace
 from flopwatt.schema.roofline import Roofline
@@ -168,6 +169,8 @@ class Result(Struct, frozen=True, kw_only=True):
     roofline_reason: str | None = None
     # Where `kind` is `soak`. `throughput` and `energy` are then those of the settled part.
     soak: Soak | None = None
+    # Where `kind` is `load`.
+    load: Load | None = None
     rounds: tuple[Round, ...] = ()
     # Each is "name: what was seen and what to do".
     warnings: tuple[str, ...] = ()

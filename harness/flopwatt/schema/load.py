@@ -1,0 +1,65 @@
+"""What `load` adds to a result: latency and power at each rate of requests that was offered."""
+
+from msgspec import Struct
+
+from flopwatt.schema.power import Energy
+
+POISSON, FIXED = "poisson", "fixed"
+
+
+class Service(Struct, frozen=True, kw_only=True):
+    """How long the device took over a batch of one size, with its upload and download."""
+
+    batch: int
+    count: int
+    mean_s: float
+    # At most 256, evenly spaced.
+    samples_s: tuple[float, ...] = ()
+
+
+class LoadPoint(Struct, frozen=True, kw_only=True):
+    """One stretch at one rate. A request's latency runs from its scheduled arrival."""
+
+    offered_per_s: float
+    achieved_per_s: float
+    # Those that were completed.
+    requests: int
+    duration_s: float
+    # The queue kept growing. Latencies then depend on when it was stopped, and are null.
+    overloaded: bool = False
+    # A percentile is null until the requests support it.
+    mean_s: float | None = None
+    median_s: float | None = None
+    p90_s: float | None = None
+    p99_s: float | None = None
+    max_s: float | None = None
+    # From a request's arrival until its batch starts.
+    mean_wait_s: float | None = None
+    mean_batch: float | None = None
+    # The share of the time in which a batch was being served.
+    utilisation: float | None = None
+    # Over the whole stretch, idle time included. Its calls and items are requests.
+    energy: Energy | None = None
+    # Why a latency is null.
+    reason: str | None = None
+
+
+class Load(Struct, frozen=True, kw_only=True):
+    """One device serving requests, each of which is one call's worth of the case."""
+
+    # `poisson` or `fixed`.
+    arrivals: str = POISSON
+    max_batch: int = 1
+    # How long the oldest request may wait for its batch to fill.
+    max_wait_s: float = 0.0
+    # Whether upload and download are in a request's time.
+    transfers: bool = True
+    # The limit of `--p99`, and the highest rate that was seen to meet it.
+    target_p99_s: float | None = None
+    highest_per_s: float | None = None
+    # Why there is no highest rate, or why it is only a lower bound.
+    reason: str | None = None
+    # By offered rate, lowest first.
+    points: tuple[LoadPoint, ...] = ()
+    # The sizes that were prepared. A batch between two is padded to the larger.
+    service: tuple[Service, ...] = ()
