@@ -16,6 +16,7 @@ BENCHMARKS = {
     # A script named copy.py would hide the standard library's module from all the others.
     "copy": ["bandwidth.py"],
     "energy": ["energy.py"],
+    "load-overhead": ["load_overhead.py"],
     "diff": ["diff.py"],
     "report": ["report.py"],
     "outliers": ["outliers.py"],

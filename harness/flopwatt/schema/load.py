@@ -40,6 +40,10 @@ class LoadPoint(Struct, frozen=True, kw_only=True):
     utilisation: float | None = None
     # Over the whole stretch, idle time included. Its calls and items are requests.
     energy: Energy | None = None
+    # The share of the time in which the harness kept a core busy, to start a batch on time.
+    spin_share: float | None = None
+    # It ended once its target was certainly missed. The figures are of the requests until then.
+    stopped_early: bool = False
     # Why a latency is null.
     reason: str | None = None
 

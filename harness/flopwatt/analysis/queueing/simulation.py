@@ -1,0 +1,65 @@
+"""The queue of a device that is known only by its measured service times."""
+
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from statistics import fmean
+
+import numpy as np
+
+from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, Policy, schedule
+from flopwatt.analysis.queueing.point import summarise
+from flopwatt.analysis.queueing.serving import serve
+from flopwatt.schema.load import LoadPoint
+
+REQUESTS = 20_000
+# Large batches need more requests to show a tail, and cost no more time to simulate when full.
+_BATCHES = 200
+_DRAWS = 8192
+
+
+def _draws(samples: Sequence[float], random: np.random.RandomState) -> list[float]:
+    """Every sample equally often, so that the simulated capacity is the measured one."""
+    if len(samples) == 0:
+        raise ValueError("a batch size has no service times")
+    pool = np.tile(np.asarray(samples, dtype=np.float64), -(-_DRAWS // len(samples)))
+    drawn: list[float] = random.permutation(pool).tolist()
+    return drawn
+
+
+class _Simulated:
+    def __init__(self, service: Mapping[int, Sequence[float]], sizes: list[int], seed: int) -> None:
+        random = np.random.RandomState([seed, 1])
+        self.sizes = sizes
+        self.times = [cycle(_draws(service[size], random)) for size in sizes]
+        self.now = 0.0
+
+    def ready(self, due: float) -> float:
+        self.now = due
+        return due
+
+    def run(self, count: int) -> float:
+        return self.now + next(self.times[bisect_left(self.sizes, count)])
+
+
+def capacity(service: Mapping[int, Sequence[float]], policy: Policy) -> float:
+    """Requests a second when every batch is full."""
+    return policy.max_batch / fmean(service[policy.sizes(service)[-1]])
+
+
+def simulate(
+    service: Mapping[int, Sequence[float]],
+    rate: float,
+    policy: Policy,
+    requests: int | None = None,
+    seed: int = 0,
+) -> LoadPoint:
+    """`service` has the seconds that batches of each size took. The same input, the same point.
+
+    Draws are independent, so a device whose slow calls come in spells has a longer tail than this.
+    """
+    sizes = policy.sizes(service)
+    requests = min(requests or max(REQUESTS, _BATCHES * policy.max_batch), MAX_REQUESTS)
+    arrivals = schedule(rate, requests, policy, seed)
+    batches = serve(arrivals, rate, policy, _Simulated(service, sizes, seed))
+    return summarise(batches, rate, policy, sizes)
