@@ -23,6 +23,8 @@ class ModelJob:
     threads: int
     options: Mapping[str, str] = field(default_factory=dict)
     cold: bool = False
+    # Whether `Prepared.serve` will be called.
+    serve: bool = False
 
 
 @dataclass(frozen=True)

@@ -51,7 +51,7 @@ def model_proof(item: Item, reference: bytes) -> ModelProof:
     )
 
 
-def model_jobs(item: Item, threads: int) -> Iterator[ModelJob]:
+def model_jobs(item: Item, threads: int, *, serve: bool = False) -> Iterator[ModelJob]:
     """Without end, each on data of its own."""
     case, model = item.case, item.case.model
     assert model is not None
@@ -69,6 +69,7 @@ def model_jobs(item: Item, threads: int) -> Iterator[ModelJob]:
             threads=threads,
             options=options,
             cold=cold,
+            serve=serve,
         )
 
 

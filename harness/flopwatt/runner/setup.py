@@ -50,9 +50,9 @@ class Ready:
             raise
 
 
-def ready(item: Item, threads: int, reference: bytes) -> Ready:
-    """`reference` is what `evaluate` gave for the case."""
-    return _FORMS[item.case.form].ready(item, threads, reference)
+def ready(item: Item, threads: int, reference: bytes, *, serve: bool = False) -> Ready:
+    """`reference` is what `evaluate` gave for the case. `serve` asks for `Prepared.serve`."""
+    return _FORMS[item.case.form].ready(item, threads, reference, serve)
 
 
 def evaluate(case: Case, threads: int) -> bytes:
@@ -66,41 +66,6 @@ def _evaluate_graph(case: Case, threads: int) -> bytes:
     return compute(graph, generate(graph, case.precision, threads)).to_bytes()
 
 
-def _ready_graph(item: Item, threads: int, reference: bytes) -> Ready:
-    case, target = item.case, item.target
-    backend = _load(target.backend)
-    workload, graph = build(case)
-    if is_quantized(graph, case.precision):
-        calibration = Calibration.from_bytes(reference)
-        expected, ranges = calibration.reference, calibration.ranges
-    else:
-        expected, ranges = Reference.from_bytes(reference), None
-    proof = Proof(
-        device=target.device.slot,
-        precision=case.precision,
-        error=expected.error,
-        tolerance=tolerance(workload, graph, case.precision),
-    )
-    options = {key: restore(value) for key, value in item.options.items()}
-    kernels = {k.name: k.function for k in workload.kernels if k.backend == target.backend}
-    kernel = kernels[options.pop("kernel")] if "kernel" in options else None
-    cold = options.pop("cache", None) == "cold"
-    peak = _peak_of(graph, case.precision)
-    job = Job(
-        graph=graph,
-        data=generate(graph, case.precision, threads),
-        precision=case.precision,
-        device=target.device,
-        threads=threads,
-        options=options,
-        ranges=ranges,
-        kernel=kernel,
-        cold=cold,
-    )
-    prepare = partial(prepare_copies, backend, job, item.copies)
-    return Ready(prepare, proof, peak, None if kernel is None else case.file)
-
-
 def _evaluate_training(case: Case, threads: int) -> bytes:
     _, graph = build(case)
     data = generate(with_cotangents(graph), case.precision, threads)
@@ -109,37 +74,63 @@ def _evaluate_training(case: Case, threads: int) -> bytes:
     return StepReference(graph, reference(graph, data), gradients).to_bytes()
 
 
-def _ready_training(item: Item, threads: int, reference: bytes) -> Ready:
+def _ready_graph(item: Item, threads: int, reference: bytes, serve: bool) -> Ready:
+    """For inference, or for a training step."""
     case, target = item.case, item.target
+    train = case.form == TRAINING
     backend = _load(target.backend)
     workload, graph = build(case)
-    expected = StepReference.from_bytes(graph, reference)
     limit = tolerance(workload, graph, case.precision)
-    proof = TrainingProof(
-        device=target.device.slot,
-        precision=case.precision,
-        error=expected.forward_error,
-        tolerance=limit,
-        reference=expected,
-        gradient_tolerance=gradient_tolerance(graph, case.precision, limit),
-    )
+    ranges = None
+    if train:
+        proof = _training_proof(item, graph, reference, limit)
+    else:
+        if is_quantized(graph, case.precision):
+            calibration = Calibration.from_bytes(reference)
+            expected, ranges = calibration.reference, calibration.ranges
+        else:
+            expected = Reference.from_bytes(reference)
+        proof = Proof(
+            device=target.device.slot,
+            precision=case.precision,
+            error=expected.error,
+            tolerance=limit,
+        )
     options = {key: restore(value) for key, value in item.options.items()}
+    kernels = {k.name: k.function for k in workload.kernels if k.backend == target.backend}
+    kernel = kernels[options.pop("kernel")] if "kernel" in options else None
     cold = options.pop("cache", None) == "cold"
     peak = _peak_of(graph, case.precision)
     job = Job(
         graph=graph,
-        data=generate(with_cotangents(graph), case.precision, threads),
+        data=generate(with_cotangents(graph) if train else graph, case.precision, threads),
         precision=case.precision,
         device=target.device,
         threads=threads,
         options=options,
+        ranges=ranges,
+        kernel=kernel,
         cold=cold,
-        train=True,
+        train=train,
+        serve=serve and not train,
     )
-    return Ready(partial(prepare_copies, backend, job, item.copies), proof, peak)
+    prepare = partial(prepare_copies, backend, job, item.copies)
+    return Ready(prepare, proof, peak, None if kernel is None else case.file)
 
 
-def _ready_callable(item: Item, threads: int, reference: bytes) -> Ready:
+def _training_proof(item: Item, graph: Graph, reference: bytes, limit: float) -> Proof:
+    expected = StepReference.from_bytes(graph, reference)
+    return TrainingProof(
+        device=item.target.device.slot,
+        precision=item.case.precision,
+        error=expected.forward_error,
+        tolerance=limit,
+        reference=expected,
+        gradient_tolerance=gradient_tolerance(graph, item.case.precision, limit),
+    )
+
+
+def _ready_callable(item: Item, threads: int, reference: bytes, serve: bool) -> Ready:
     case, target = item.case, item.target
     _load(target.backend)
     site = site_of(target.backend, target.device, threads)
@@ -160,15 +151,16 @@ def _ready_callable(item: Item, threads: int, reference: bytes) -> Ready:
     return Ready(own.prepare, proof, HostPeak(), case.file)
 
 
-def _ready_transfer(item: Item, threads: int, reference: bytes) -> Ready:
+def _ready_transfer(item: Item, threads: int, reference: bytes, serve: bool) -> Ready:
     backend = _load(item.target.backend)
     peak = HostPeak()
     return Ready(*transfers.set_up(item, backend), peak)
 
 
-def _ready_model(item: Item, threads: int, reference: bytes) -> Ready:
+def _ready_model(item: Item, threads: int, reference: bytes, serve: bool) -> Ready:
     _load(item.target.backend)
-    proof, peak, jobs = model_proof(item, reference), HostPeak(), model_jobs(item, threads)
+    proof, peak = model_proof(item, reference), HostPeak()
+    jobs = model_jobs(item, threads, serve=serve)
     return Ready(partial(model_calls, item, next(jobs), jobs), proof, peak)
 
 
@@ -186,12 +178,12 @@ def _load(name: str) -> Backend:
 @dataclass(frozen=True)
 class _Form:
     evaluate: Callable[[Case, int], bytes]
-    ready: Callable[[Item, int, bytes], Ready]
+    ready: Callable[[Item, int, bytes, bool], Ready]
 
 
 _FORMS = {
     GRAPH: _Form(_evaluate_graph, _ready_graph),
-    TRAINING: _Form(_evaluate_training, _ready_training),
+    TRAINING: _Form(_evaluate_training, _ready_graph),
     MODEL: _Form(evaluate_model, _ready_model),
     CALLABLE: _Form(lambda case, threads: b"", _ready_callable),
     TRANSFER: _Form(lambda case, threads: b"", _ready_transfer),
