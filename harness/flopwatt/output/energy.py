@@ -10,7 +10,7 @@ from flopwatt.schema.power import Energy, Scope
 from flopwatt.schema.result import Result
 
 _COLUMNS = ("power", "idle", "a call", "efficiency")
-_SCOPES = {
+SCOPES = {
     Scope.DEVICE: "the device alone",
     Scope.PACKAGE: "the host's processor, with any GPU or NPU in it",
     Scope.SYSTEM: "the whole machine",
@@ -35,7 +35,7 @@ def energy_legend(results: Sequence[Result]) -> list[str]:
         return [f"No energy reading: {why or 'none was recorded'}. See `flopwatt devices`."]
     lines = ["power, a call, efficiency: over the sustained window, with idle power included."]
     scopes = {energy.scope for energy in read}
-    lines += [f"({scope}): covers {what}." for scope, what in _SCOPES.items() if scope in scopes]
+    lines += [f"({scope}): covers {what}." for scope, what in SCOPES.items() if scope in scopes]
     if any(sum(map(_has_figure, _sources(result))) > 1 for result in timed):
         lines.append("One target's sensors may overlap, so do not add their figures.")
     return lines + _absences(timed)

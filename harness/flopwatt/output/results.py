@@ -22,6 +22,7 @@ from flopwatt.output.labels import (
     pairs,
     target_label,
 )
+from flopwatt.output.load import load_blocks, load_legend, load_tally
 from flopwatt.output.roofline import roofline_legend, roofline_notes
 from flopwatt.output.soak import gate_tally, soak_legend, soak_table
 from flopwatt.schema.folders import started_utc
@@ -47,16 +48,19 @@ def run_document(run: Run) -> Document:
     marks = {warning: f"[{number}]" for number, warning in enumerate(warnings, 1)}
     gains = speedups(run.results)
     soaks = [result for result in run.results if result.is_soak]
-    others = [result for result in run.results if not result.is_soak]
+    loads = [result for result in run.results if result.is_load]
+    steady = [result for result in run.results if not result.is_load]
+    others = [result for result in steady if not result.is_soak]
     groups = [_group(results, marks, gains) for results in by_case(others)]
     return [
         Heading(f"Run {run.id}"),
         Facts(_facts(run)),
         Table("case", "target", [*_COLUMNS, _SPEEDUP], groups),
         soak_table(soaks, marks),
-        energy_table(run.results),
+        energy_table(steady),
+        *load_blocks(loads, marks),
         Notes([f"{mark} {warning}" for warning, mark in marks.items()], "warning"),
-        Notes(soak_legend(soaks) + _legend(run.results), "quiet"),
+        Notes([*soak_legend(soaks), *load_legend(loads), *_legend(run.results)], "quiet"),
         Notes(_tally(run), "bad" if run.failed else "" if run.complete else "warning"),
     ]
 
@@ -64,7 +68,7 @@ def run_document(run: Run) -> Document:
 def _facts(run: Run) -> list[tuple[str, str]]:
     settings = run.settings
     suite = [run.suite]
-    if settings.rounds and not run.is_soak:
+    if settings.rounds and run.is_bench:
         suite.append(units.count(settings.rounds, "round"))
     if settings.threads:
         suite.append(units.count(settings.threads, "thread"))
@@ -138,7 +142,7 @@ _COLUMNS: dict[str, Column] = {
 
 def _burst(result: Result) -> list[str]:
     rate = result.throughput
-    if result.is_soak or rate is None or not rate.burst_calls_per_s or not rate.calls_per_s:
+    if not result.is_bench or rate is None or not rate.burst_calls_per_s or not rate.calls_per_s:
         return []
     gain = rate.burst_calls_per_s / rate.calls_per_s - 1
     return [f"burst +{gain:.0%}"] if gain >= _BURST_SHOWN else []
@@ -171,7 +175,7 @@ def _legend(results: Sequence[Result]) -> list[str]:
     """A line for each term that the table uses and a new reader may not know."""
     timed = [result for result in results if result.ok]
     lines = []
-    shown_errors = [r for r in timed if r.relative_error is not None and not r.is_soak]
+    shown_errors = [r for r in timed if r.relative_error is not None and r.is_bench]
     checked = {r.ran and r.ran.reference: None for r in shown_errors}
     for source in filter(None, checked):
         lines.append(f"error of a model: relative L2 distance from {source}.")
@@ -181,14 +185,15 @@ def _legend(results: Sequence[Result]) -> list[str]:
         lines.append(f"error: relative L2 distance from {source}.")
     if any(r.params.get("step") == "train" and r.tolerance is not None for r in timed):
         lines.append("error of a training step: that of its worst gradient.")
-    lines += _precision_legend(timed)
+    lines += _precision_legend([result for result in timed if not result.is_load])
     methods = {result.device_time_s.method for result in timed if result.device_time_s}
     if methods:
         how = " or ".join(sorted(filter(None, methods))) or "profiler"
         lines.append(f"device: time that the device is busy for one call (method: {how}).")
     absences = (result.device_time_reason for result in timed if result.device_time_reason)
     lines += [f"No device time: {reason.rstrip('.')}." for reason in dict.fromkeys(absences)]
-    if any(result.workload == "transformer" for result in timed):
+    steady = [result for result in results if not result.is_load]
+    if any(result.ok and result.workload == "transformer" for result in steady):
         lines.append("tokens/s: through one block. Divide by a model's number of blocks.")
     if any(_burst(result) for result in timed):
         lines.append("burst: the rate just after a rest, above the sustained throughput.")
@@ -200,7 +205,7 @@ def _legend(results: Sequence[Result]) -> list[str]:
     lines += [f"{caveat}: {meaning}." for caveat, meaning in _CAVEATS.items() if caveat in shown]
     if any(result.latency_s and result.latency_s.low is None for result in timed):
         lines.append("One round gives no interval, and so no ranking.")
-    return lines + roofline_legend(timed) + energy_legend(results)
+    return lines + roofline_legend([r for r in steady if r.ok]) + energy_legend(steady)
 
 
 def _precision_legend(timed: Sequence[Result]) -> list[str]:
@@ -218,9 +223,11 @@ def _tally(run: Run) -> list[str]:
     statuses = Counter(result.status for result in run.results)
     tally = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
     lines = [f"{units.count(len(run.results), 'result')}: {tally}." if tally else "No results."]
-    lines += gate_tally(run.results)
+    lines += gate_tally(run.results) + load_tally(run.results)
     if not run.complete and run.is_soak:
         lines.append("This soak was cut short: its figures cover only the time that it ran.")
+    elif not run.complete and run.kind == "load":
+        lines.append("This load test was cut short: targets or rates may be missing.")
     elif not run.complete:
         planned = run.settings.planned
         short = planned is not None and planned > len(run.results)

@@ -1,10 +1,21 @@
 """What `load` adds to a result: latency and power at each rate of requests that was offered."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from flopwatt.schema.power import Energy
 
 POISSON, FIXED = "poisson", "fixed"
+
+
+class Miss(StrEnum):
+    """Why a load test fails its run. It follows from the record, and is not stored."""
+
+    OVERLOADED = "overloaded"
+    LATE = "misses the target"
+    UNTOLD = "too few requests to judge the target"
+    NO_RATE = "no rate meets the target"
 
 
 class Service(Struct, frozen=True, kw_only=True):
@@ -47,6 +58,15 @@ class LoadPoint(Struct, frozen=True, kw_only=True):
     # Why a latency is null.
     reason: str | None = None
 
+    def miss(self, target_p99_s: float | None) -> Miss | None:
+        if self.overloaded:
+            return Miss.OVERLOADED
+        if target_p99_s is None:
+            return None
+        if self.stopped_early or (self.p99_s is not None and self.p99_s > target_p99_s):
+            return Miss.LATE
+        return Miss.UNTOLD if self.p99_s is None else None
+
 
 class Load(Struct, frozen=True, kw_only=True):
     """One device serving requests, each of which is one call's worth of the case."""
@@ -58,6 +78,8 @@ class Load(Struct, frozen=True, kw_only=True):
     max_wait_s: float = 0.0
     # Whether upload and download are in a request's time.
     transfers: bool = True
+    # The rates that the user gave. Any other point is a probe of the search.
+    rates_per_s: tuple[float, ...] = ()
     # The limit of `--p99`, and the highest rate that was seen to meet it.
     target_p99_s: float | None = None
     highest_per_s: float | None = None
@@ -67,3 +89,12 @@ class Load(Struct, frozen=True, kw_only=True):
     points: tuple[LoadPoint, ...] = ()
     # The sizes that were prepared. A batch between two is padded to the larger.
     service: tuple[Service, ...] = ()
+
+    @property
+    def misses(self) -> list[tuple[float | None, Miss]]:
+        """Each given rate that missed, and why. A search misses only by finding no rate."""
+        if not self.rates_per_s:
+            unmet = self.target_p99_s is not None and self.highest_per_s is None
+            return [(None, Miss.NO_RATE)] if unmet else []
+        given = (point for point in self.points if point.offered_per_s in self.rates_per_s)
+        return [(p.offered_per_s, miss) for p in given if (miss := p.miss(self.target_p99_s))]

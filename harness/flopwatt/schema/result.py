@@ -185,6 +185,21 @@ class Result(Struct, frozen=True, kw_only=True):
         return self.status not in (Status.OK, Status.UNSUPPORTED, Status.SKIPPED)
 
     @property
+    def missed(self) -> bool:
+        """Whether it was measured, and missed what a soak or a load test asked of it."""
+        faded = self.soak is not None and self.soak.gate == "failed"
+        return self.ok and (faded or bool(self.load and self.load.misses))
+
+    @property
+    def is_bench(self) -> bool:
+        """Whether it was timed in rounds. No other kind is ranked or compared with those."""
+        return self.kind == "bench"
+
+    @property
+    def is_load(self) -> bool:
+        return self.kind == "load"
+
+    @property
     def is_soak(self) -> bool:
         return self.kind == "soak"
 

@@ -101,9 +101,19 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        """Whether a case failed, or a soaked device missed `--max-drop`."""
-        return any(r.failed or (r.ok and r.soak and r.soak.gate == "failed") for r in self.results)
+        """Whether a case failed, or missed the limit of a soak or a load test."""
+        return any(result.failed or result.missed for result in self.results)
+
+    @property
+    def kind(self) -> str:
+        """That of all its results. A run with none, or of several kinds, is a `bench`."""
+        kinds = {result.kind for result in self.results}
+        return kinds.pop() if len(kinds) == 1 else "bench"
+
+    @property
+    def is_bench(self) -> bool:
+        return self.kind == "bench"
 
     @property
     def is_soak(self) -> bool:
-        return bool(self.results) and all(result.is_soak for result in self.results)
+        return self.kind == "soak"
