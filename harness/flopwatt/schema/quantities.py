@@ -8,6 +8,9 @@ from flopwatt.schema.errors import UserError
 _SECONDS = {"us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0}
 _SECONDS |= {"m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _PART = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})? *([a-zµμ]+) *")
+_RATE = re.compile(
+    r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?) *(k)? *(?:/ *s(?:ec)?|[frq]ps|hz)?"
+)
 
 
 def parse_fraction(value: object, what: str = "The threshold") -> float:
@@ -47,3 +50,17 @@ def parse_duration(value: str, what: str, example: str, *, zero: bool = False) -
     if seconds == math.inf or not (seconds or zero):
         raise UserError(f"{what} must be a finite time above zero, not {text}.", remedy)
     return seconds
+
+
+def parse_rate(text: str, what: str) -> float:
+    """Requests a second, from `300`, `300/s`, `30fps` or `30k`."""
+    shown = text.strip()[:80]
+    remedy = "Write requests a second, such as 300, 300/s, 30fps or 30k."
+    found = _RATE.fullmatch(shown.lower())
+    if found is None or len(shown) == 80:
+        raise UserError(f"{what} cannot be {shown!r}: that is no number a second.", remedy)
+    # Through text, so that 1.1k and 1100 are the same float.
+    rate = float(f"{float(found[1]) * (1000 if found[2] else 1):.12g}")
+    if not 0 < rate < math.inf:
+        raise UserError(f"{what} must be a finite rate above zero, not {shown}.", remedy)
+    return rate
