@@ -7,9 +7,9 @@ from statistics import fmean
 
 import numpy as np
 
-from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, Policy, schedule
+from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, SEED, Policy, schedule
 from flopwatt.analysis.queueing.point import summarise
-from flopwatt.analysis.queueing.serving import serve
+from flopwatt.analysis.queueing.serving import Batches, serve
 from flopwatt.schema.load import LoadPoint
 
 REQUESTS = 20_000
@@ -52,14 +52,23 @@ def simulate(
     rate: float,
     policy: Policy,
     requests: int | None = None,
-    seed: int = 0,
+    seed: int = SEED,
 ) -> LoadPoint:
     """`service` has the seconds that batches of each size took. The same input, the same point.
 
     Draws are independent, so a device whose slow calls come in spells has a longer tail than this.
     """
-    sizes = policy.sizes(service)
+    batches = simulated_batches(service, rate, policy, requests, seed)
+    return summarise(batches, rate, policy, policy.sizes(service))
+
+
+def simulated_batches(
+    service: Mapping[int, Sequence[float]],
+    rate: float,
+    policy: Policy,
+    requests: int | None = None,
+    seed: int = 0,
+) -> Batches:
     requests = min(requests or max(REQUESTS, _BATCHES * policy.max_batch), MAX_REQUESTS)
     arrivals = schedule(rate, requests, policy, seed)
-    batches = serve(arrivals, rate, policy, _Simulated(service, sizes, seed))
-    return summarise(batches, rate, policy, sizes)
+    return serve(arrivals, rate, policy, _Simulated(service, policy.sizes(service), seed))
