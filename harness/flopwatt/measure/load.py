@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from flopwatt.analysis.queueing import MAX_REQUESTS, Policy, schedule
+from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, SEED, Policy, schedule
 from flopwatt.analysis.queueing.point import summarise
 from flopwatt.analysis.queueing.serving import Batches, serve
 from flopwatt.measure.load_pacing import Pacer, punctual_timers
@@ -75,7 +75,7 @@ def offer(
     timer: Timer,
     *,
     target_p99_s: float | None = None,
-    seed: int = 0,
+    seed: int = SEED,
 ) -> Stretch:
     """Offer `requests`, but at most MAX_REQUESTS, at `rate` a second.
 

@@ -14,6 +14,9 @@ Times = NDArray[np.float64]
 
 # Bounds the memory of one stretch, whatever its rate and duration.
 MAX_REQUESTS = 2_000_000
+# The most typical traffic of 400 seeds. With 662 to 20,000 requests at 30 to 90% load, its p99 is
+# about 4% from that of an endless stream, where the median seed is 10% away.
+SEED = 369
 # A queue forgets its past in about 1 / (1 - load)^2 requests. This many such spans make a p99.
 _SPANS = 400
 # With this many, 3% too much load leaves a backlog of several batches.
@@ -47,7 +50,7 @@ class Policy:
         raise ValueError(f"none of the sizes {ordered} holds a batch of {self.max_batch}")
 
 
-def schedule(rate: float, requests: int, policy: Policy, seed: int = 0) -> Times:
+def schedule(rate: float, requests: int, policy: Policy, seed: int = SEED) -> Times:
     """Seconds from the start to each arrival. Number `requests` comes at exactly requests / rate.
 
     Every rate scales the same draws, so a curve is smooth and twin machines see the same traffic.
