@@ -128,4 +128,4 @@ def test_entries_that_price_nothing_or_unlike_things_are_noted():
     costs = Costs(hardware=(Entry(name="NVIDIA"), Entry(name="TPU")))
     shared, unused = notes_on(costs, [CARD, replace(CARD, names=("NVIDIA L4",))])
     assert "the same price to NVIDIA A100-SXM4 and NVIDIA L4" in shared
-    assert 'entry 2 (name = "TPU") prices none' in unused
+    assert 'entry 2 (name = "TPU") matches no device' in unused

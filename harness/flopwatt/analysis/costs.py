@@ -164,9 +164,9 @@ def price(
         hours=hours,
         share=share,
     )
-    parts = {"operational": operational, "embodied": embodied}
-    carbon = step("Carbon", "g", "{operational} + {embodied}", **parts)
-    step("Carbon an inference", "mg", "{operational} / 1000 + {embodied} / 1000", **parts)
+    carbon = step(
+        "Carbon", "g", "{operational} + {embodied}", operational=operational, embodied=embodied
+    )
 
     known = {n: f.value for n, f in (("rented", rented), ("owned", owned)) if f.value is not None}
     basis = min(known, key=known.__getitem__, default=None)
@@ -206,9 +206,13 @@ class _Sheet:
         code = formula.replace(" x ", " * ").format(**{name: name for name in values})
         value = _evaluate(ast.parse(code, mode="eval").body, values)
         words = formula.format(**{name: name.replace("_", " ") for name in values})
-        shown = formula.format(**{name: f"{number:.6g}" for name, number in values.items()})
+        shown = formula.format(**{name: _digits(number) for name, number in values.items()})
         self.steps.append(Step(what=what, words=words, formula=shown, value=value, unit=unit))
         return Figure(value=value)
+
+
+def _digits(number: float) -> str:
+    return f"{number:.0f}" if number >= 1e5 else f"{number:.6g}"
 
 
 def _evaluate(node: ast.expr, values: Mapping[str, float]) -> float:

@@ -46,11 +46,7 @@ def hardware_of(run: Run, result: Result) -> Hardware:
 
 def entry_for(costs: Costs, hardware: Hardware) -> int | None:
     """The number, from 1, of the entry that prices `hardware`."""
-    found = {n: entry for n, entry in enumerate(costs.hardware, 1) if _fits(entry, hardware)}
-    # Every word of `RTX 4070` is in `RTX 4070 Ti`, so a name in full beats a part of it.
-    full = [_words(name) for name in hardware.names]
-    if any(entry.name and _words(entry.name) in full for entry in found.values()):
-        found = {n: e for n, e in found.items() if not e.name or _words(e.name) in full}
+    found = _matches(costs, hardware)
     if len(found) > 1:
         entries = " and ".join(describe(costs, number) for number in found)
         raise UserError(
@@ -62,15 +58,16 @@ def entry_for(costs: Costs, hardware: Hardware) -> int | None:
 
 
 def notes_on(costs: Costs, fleet: Iterable[Hardware]) -> list[str]:
-    """Entries that match nothing, and those whose name is a part of several."""
-    priced: dict[int | None, list[Hardware]] = {}
-    for hardware in fleet:
-        priced.setdefault(entry_for(costs, hardware), []).append(hardware)
+    """Entries that match nothing, and those that match unlike devices."""
+    priced: dict[int, list[Hardware]] = {}
+    for hardware in dict.fromkeys(fleet):
+        for number in _matches(costs, hardware):
+            priced.setdefault(number, []).append(hardware)
     notes = []
     for number in range(1, len(costs.hardware) + 1):
         kinds = {_words(one.label): one.label for one in priced.get(number, ())}
         if not kinds:
-            notes.append(f"In the costs file, {describe(costs, number)} prices none of these.")
+            notes.append(f"In the costs file, {describe(costs, number)} matches no device.")
         elif len(kinds) > 1:
             notes.append(
                 f"In the costs file, {describe(costs, number)} gives the same price to "
@@ -94,6 +91,15 @@ def selector_lines(hardware: Hardware) -> list[str]:
 def _line(key: str, value: str) -> str:
     # JSON's strings are TOML's.
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+
+def _matches(costs: Costs, hardware: Hardware) -> list[int]:
+    found = {n: entry for n, entry in enumerate(costs.hardware, 1) if _fits(entry, hardware)}
+    # Every word of `RTX 4070` is in `RTX 4070 Ti`, so a name in full beats a part of it.
+    full = [_words(name) for name in hardware.names]
+    if any(entry.name and _words(entry.name) in full for entry in found.values()):
+        found = {n: e for n, e in found.items() if not e.name or _words(e.name) in full}
+    return list(found)
 
 
 def _fits(entry: Entry, hardware: Hardware) -> bool:

@@ -8,6 +8,7 @@ import typer
 from flopwatt import __version__
 from flopwatt.cli import (
     ab,
+    advise,
     compare,
     devices,
     diff,
@@ -42,6 +43,7 @@ app.command("diff")(diff.diff)
 app.command("ab")(ab.ab)
 app.command("compare")(compare.compare)
 app.command("outliers")(outliers.outliers)
+app.command("advise")(advise.advise)
 app.command("export")(export.export)
 app.command("ls")(ls.ls)
 app.command("publish")(publish.publish)
