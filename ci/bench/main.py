@@ -17,6 +17,7 @@ BENCHMARKS = {
     "copy": ["bandwidth.py"],
     "energy": ["energy.py"],
     "load-overhead": ["load_overhead.py"],
+    "load-model": ["load_model.py"],
     "diff": ["diff.py"],
     "report": ["report.py"],
     "outliers": ["outliers.py"],
@@ -27,7 +28,7 @@ BENCHMARKS = {
 
 
 # Too long for every run.
-ON_REQUEST = ("live_gate", "outlier-rates")
+ON_REQUEST = ("live_gate", "load-model", "outlier-rates")
 
 
 def main(names: list[str]) -> int | str:

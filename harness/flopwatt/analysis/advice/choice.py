@@ -1,43 +1,173 @@
 """Each target's best configuration, and the order of the targets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from flopwatt.analysis.advice.records import DEVICES, MODELLED, NOT_INCLUDED, Advice, Need, Option
-from flopwatt.analysis.costs import hardware_of, price
+from flopwatt.analysis.advice.configurations import Configuration, configurations
+from flopwatt.analysis.advice.power import draw
+from flopwatt.analysis.advice.records import (
+    CARBON,
+    COST,
+    DEVICES,
+    ENERGY,
+    MEASURED,
+    Advice,
+    Need,
+    Option,
+    Other,
+)
+from flopwatt.analysis.advice.sizing import Sized, bill_for, devices_for, size
+from flopwatt.analysis.advice.targets import Target, targets
+from flopwatt.analysis.advice.work import BATCH, batch_of, like_work, work_of
+from flopwatt.analysis.costs import Bill
+from flopwatt.analysis.costs_entries import notes_on
+from flopwatt.analysis.entries import Entry, grouped
 from flopwatt.schema.costs import Costs
+from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.load import FIXED, POISSON
 from flopwatt.schema.run import Run
+
+_Measure = Callable[[Bill], float | None]
+_MEASURES: dict[str, _Measure] = {
+    COST: lambda bill: bill.cost_per_million.value,
+    ENERGY: lambda bill: bill.metered_kwh_per_million.value,
+    CARBON: lambda bill: bill.carbon_g_per_million.value,
+    DEVICES: lambda bill: None,
+}
+# The figure, devices, whether it is only modelled, and less than nothing by its highest rate.
+_Rank = tuple[float, int, bool, float]
+_BY_DEVICES = "fewest devices, then most headroom"
+# Beyond these, the arithmetic overflows before it stops making sense.
+_LEAST_RATE, _MOST_RATE = 1e-12, 1e18
 
 
 def advise(runs: Sequence[Run], need: Need, costs: Costs | None = None) -> Advice:
-    options = []
-    for run in runs:
-        for r in run.results:
-            if r.workload == need.workload and r.latency_s and r.latency_s.median <= need.p99_s:
-                devices = math.ceil(need.rate_per_s * r.latency_s.median)
-                hardware = hardware_of(run, r)
-                bill = price(
-                    costs or Costs(),
-                    hardware,
-                    devices=devices,
-                    rate_per_s=need.rate_per_s,
-                    watts=None,
-                )
-                options.append(
-                    Option(
-                        target=f"{hardware.label}, {r.backend}",
-                        backend=r.backend,
-                        device=r.device,
-                        host=run.machine.host,
-                        run=run.id,
-                        precision=r.precision,
-                        devices=devices,
-                        basis=MODELLED,
-                        evidence="from the median, with no queue",
-                        transfers=NOT_INCLUDED,
-                        bill=bill,
-                    )
-                )
-    options.sort(key=lambda option: option.devices or 0)
-    order = "Ranked by fewest devices."
-    return Advice(need=need, work=need.workload, by=DEVICES, order=order, options=tuple(options))
+    _check(need)
+    costs = costs or Costs()
+    by = need.by or (ENERGY if costs == Costs() else COST)
+    found = like_work(runs, need)
+    fleet = targets(found, need, costs)
+    best = [_best(target, need, costs, _MEASURES[by]) for target in fleet]
+    fitting = [sized.option for sized in best if sized and not sized.reason]
+    measure, words = _MEASURES[by], f"{by} per million inferences"
+    bills = [option.bill for option in fitting if option.bill]
+    metered = [bill for bill in bills if measure(bill) is not None]
+    if by == ENERGY and metered and all(b.energy_kwh_per_million.value for b in metered):
+        # Sites may differ in PUE.
+        measure, words = (lambda bill: bill.energy_kwh_per_million.value), f"{words}, with PUE"
+    if by == ENERGY and not need.by and not metered:
+        by = DEVICES
+
+    def rank(option: Option) -> tuple[float, int, float]:
+        return _figure(option.bill, measure), option.devices or 0, -(option.highest_per_s or 0)
+
+    options = sorted(fitting, key=rank)
+    lacking = sum(_figure(option.bill, measure) == math.inf for option in options)
+    misses = sorted((s for s in best if s and s.reason), key=lambda sized: sized.excess)
+    others = [Other(target=s.option.target, reason=s.reason or "", option=s.option) for s in misses]
+    others += [
+        Other(target=target.name, reason=target.reason or "its results have no latency")
+        for target, sized in zip(fleet, best, strict=True)
+        if sized is None
+    ]
+    has_winner = bool(options) and (by == DEVICES or lacking < len(options))
+    return Advice(
+        need=need,
+        work=work_of(found[-1].result),
+        by=by,
+        order=_order(by, words, lacking, len(options)),
+        options=tuple(options),
+        winner=options[0].target if has_winner else None,
+        others=tuple(others),
+        nearest=others[0] if misses and not options else None,
+        notes=(*_notes(found, need, options), *notes_on(costs, (t.hardware for t in fleet))),
+    )
+
+
+def _check(need: Need) -> None:
+    if not _LEAST_RATE <= need.rate_per_s <= _MOST_RATE:
+        remedy = f"Give inferences a second, from {_LEAST_RATE:g} to {_MOST_RATE:g}."
+        raise UserError(f"The rate cannot be {need.rate_per_s:g}.", remedy)
+    for what, limit in (("p99", need.p99_s), ("limit on watts", need.max_watts)):
+        if limit is not None and not 0 < limit < math.inf:
+            raise UserError(f"The {what} cannot be {limit:g}.", "Give a finite value above zero.")
+    if need.arrivals not in (POISSON, FIXED):
+        raise unknown("kind of arrivals", need.arrivals, (POISSON, FIXED))
+    if need.by not in (None, *_MEASURES):
+        raise unknown("measure", str(need.by), _MEASURES)
+
+
+def _figure(bill: Bill | None, measure: _Measure) -> float:
+    value = measure(bill) if bill else None
+    return math.inf if value is None else value
+
+
+def _rank(figure: float, devices: int, measured: bool, highest: float) -> _Rank:
+    # Rounded, so that a simulation's noise does not choose the batch size.
+    return float(f"{figure:.3g}"), devices, not measured, -highest
+
+
+def _best(target: Target, need: Need, costs: Costs, measure: _Measure) -> Sized | None:
+    """The best configuration that meets the need, or else the closest."""
+
+    def rank(sized: Sized) -> tuple[float, _Rank]:
+        option = sized.option
+        figure, measured = _figure(option.bill, measure), option.basis == MEASURED
+        return sized.excess, _rank(figure, option.devices or 0, measured, option.highest_per_s or 0)
+
+    def hope(each: Configuration) -> _Rank:
+        """Its rank if it met the p99 right up to its capacity."""
+        devices = devices_for(need.rate_per_s, each.curve.capacity)
+        power = draw(each, need.rate_per_s / devices, devices).power
+        bill = bill_for(each, need, costs, devices, power)
+        return _rank(_figure(bill, measure), devices, False, each.curve.capacity)
+
+    tried: list[Sized] = []
+    waiting: list[tuple[_Rank, float, Configuration]] = []
+    for variant in target.variants:
+        ways = configurations(variant, need)
+        tested = [size(target.name, each, need, costs) for each in ways if each.measured]
+        tried += tested
+        fewest = min((s.option.devices or math.inf for s in tested), default=math.inf)
+        waiting += [(hope(each), fewest, each) for each in ways if not each.measured]
+    # A search takes many simulations, so it is made only for one that might win.
+    for hoped, fewest, each in sorted(waiting, key=lambda item: item[0]):
+        if tried and min(map(rank, tried)) <= (0.0, hoped):
+            break
+        if hoped[1] < fewest:
+            sized = size(target.name, each, need, costs)
+            # A model displaces a load test of the same variant only by needing fewer devices.
+            if fewest == math.inf or (sized.option.devices or math.inf) < fewest:
+                tried.append(sized)
+    return min(tried, key=rank, default=None)
+
+
+def _order(by: str, words: str, lacking: int, count: int) -> str:
+    if by == DEVICES:
+        return f"Ranked by {_BY_DEVICES}."
+    if count and lacking == count:
+        return f"No target has a figure for {by}, so these are in order of {_BY_DEVICES}."
+    rest = f" Those with no figure for {by} follow, and may be better." if lacking else ""
+    return f"Ranked by {words}, lowest first.{rest}"
+
+
+def _notes(found: Sequence[Entry], need: Need, options: Sequence[Option]) -> Iterator[str]:
+    results = [entry.result for entry in found]
+    if not any(name.lower() == BATCH for result in results for name in result.params):
+        yield "No result has a batch parameter, so one call is one inference."
+    if any((option.devices or 0) > 1 for option in options):
+        split = "in turn" if need.arrivals == FIXED else "at random"
+        yield f"Requests go to the devices {split}, in equal shares, and each has its own queue."
+    if need.max_watts is not None:
+        yield f"The limit of {need.max_watts:,.6g} W is on the mean draw of all devices together."
+    scopes = grouped((o for o in options if o.power.scope), lambda option: option.power.scope)
+    if len(scopes) > 1:
+        listing = "; ".join(
+            f"{scope} for {' and '.join(option.target for option in group)}"
+            for scope, group in scopes.items()
+        )
+        yield f"The power readings differ in scope, which favours the narrower: {listing}."
+    if any(r.load and r.load.arrivals != need.arrivals for r in results):
+        yield f"Load tests without {need.arrivals} arrivals gave only their service times."
+    if any(r.kind == "load" and batch_of(r) > 1 for r in results):
+        yield "Load tests with several inferences in a request were not used."

@@ -1,0 +1,108 @@
+"""The ways to run a variant, each with the service times and measurements that speak for it."""
+
+from dataclasses import dataclass
+
+from flopwatt.analysis.advice.curve import Curve
+from flopwatt.analysis.advice.records import INCLUDED, NONE_NEEDED, NOT_INCLUDED, Need
+from flopwatt.analysis.advice.targets import LoadPick, Pick, Variant, on_host, wait_of
+from flopwatt.analysis.advice.work import batch_allowed
+from flopwatt.analysis.queueing import Policy
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How long batches of one size took."""
+
+    pick: Pick
+    seconds: tuple[float, ...]
+    # `seconds` are single calls, and not medians.
+    has_tail: bool
+    transfers: bool
+    origin: str
+
+
+@dataclass(frozen=True)
+class Configuration:
+    variant: Variant
+    policy: Policy
+    timings: dict[int, Timing]
+    # The load test of exactly this configuration.
+    measured: LoadPick | None
+    curve: Curve
+
+    @property
+    def pick(self) -> Pick:
+        return self.measured or self.timings[max(self.timings)].pick
+
+    def transfers(self, measured: bool) -> str:
+        if on_host(self.pick.entry.result):
+            return NONE_NEEDED
+        included = all(timing.transfers for timing in self.timings.values())
+        if measured and self.measured:
+            included = self.measured.load.transfers
+        return INCLUDED if included else NOT_INCLUDED
+
+
+def configurations(variant: Variant, need: Need) -> list[Configuration]:
+    """Those that were measured come first."""
+    timings = {size: _of_bench(pick) for size, pick in variant.bench.items()}
+    under_load = [pair for pick in variant.loads for pair in _of_load(pick).items()]
+    timings |= dict(sorted(under_load, key=lambda pair: len(pair[1].seconds)))
+    tested = [p for p in variant.loads if p.load.arrivals == need.arrivals and p.load.points]
+    found = [_measured(variant, pick, timings) for pick in tested]
+    prompt = [each for each in found if not each.policy.holds_back]
+    # What a light load's tail has beyond its service times, it has with any limit on the batch.
+    slower = max((each.curve.light_load_factor() for each in prompt), default=1.0)
+    sizes = [size for size in sorted(timings) if batch_allowed(need, size)]
+    for size in sizes:
+        # A batch that alone takes longer than the limit cannot help to meet it.
+        hopeless = size > sizes[0] and min(timings[size].seconds) > need.p99_s
+        if not hopeless and all(each.policy.max_batch != size for each in prompt):
+            used = {each: timings[each] for each in sizes if each <= size}
+            policy = Policy(need.arrivals, size)
+            curve = Curve(_seconds(used), policy, slower=slower)
+            found.append(Configuration(variant, policy, used, None, curve))
+    return found
+
+
+def _measured(variant: Variant, pick: LoadPick, known: dict[int, Timing]) -> Configuration:
+    load, own = pick.load, _of_load(pick)
+    policy = Policy(load.arrivals, load.max_batch, wait_of(load))
+    # A light load never fills its larger batches.
+    used = own | {
+        size: timing
+        for size, timing in known.items()
+        if max(own, default=0) < size <= load.max_batch
+    }
+    return Configuration(variant, policy, used, pick, Curve(_seconds(used), policy, load))
+
+
+def _seconds(timings: dict[int, Timing]) -> dict[int, tuple[float, ...]]:
+    return {size: timing.seconds for size, timing in timings.items()}
+
+
+def _of_bench(pick: Pick) -> Timing:
+    result = pick.entry.result
+    assert result.latency_s
+    copies, rounds = bool(result.ran and result.ran.copies), len(result.rounds)
+    # All rounds, so that the spread between processes is in it.
+    samples = tuple(s for each in result.rounds for s in each.samples_s if s > 0)
+    if samples:
+        origin = f"{len(samples):,} calls in {rounds} round{'s' * (rounds != 1)}"
+        return Timing(pick, samples, True, copies, origin)
+    medians = tuple(each.median_s for each in result.rounds if each.median_s > 0)
+    return Timing(pick, medians or (result.latency_s.median,), False, copies, "the median alone")
+
+
+def _of_load(pick: LoadPick) -> dict[int, Timing]:
+    return {
+        each.batch: Timing(
+            pick,
+            each.samples_s or (each.mean_s,),
+            bool(each.samples_s),
+            pick.load.transfers,
+            f"{len(each.samples_s):,} calls under load" if each.samples_s else "the mean alone",
+        )
+        for each in pick.load.service
+        if each.batch > 0 and each.mean_s > 0 and max(each.samples_s, default=1) > 0
+    }

@@ -1,0 +1,149 @@
+"""One device's p99 against its load: measured where it was, and simulated elsewhere."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from flopwatt.analysis.queueing import Policy, capacity, meets, simulate
+from flopwatt.analysis.queueing.simulation import simulated_batches
+from flopwatt.schema.load import Load, LoadPoint
+
+# Shares of capacity, 1% apart near the top. Every limit searches the same ones in the same order,
+# so that a looser limit cannot find a lower rate.
+_SHARES = tuple((step / 256) ** 2 for step in range(8, 256))
+# Nothing queues below this share, and the clock of a simulation would lose its digits.
+_IDLE_SHARE = 1e-5
+# A miss this close above a pass leaves nothing to model.
+_BRACKETED = 1.05
+ROUNDING = 1 + 1e-9
+# A mean needs fewer requests than a tail.
+_MIX_REQUESTS, _MIX_BATCHES = 2000, 40
+# The first batches find the queue empty.
+_MIX_START = 4
+
+
+class Reach(NamedTuple):
+    """The highest rate within a p99."""
+
+    per_s: float | None
+    # The measured points that met it, with no miss between them, and the miss above those.
+    passes: tuple[LoadPoint, ...]
+    miss_per_s: float | None
+
+    @property
+    def measured(self) -> bool:
+        return bool(self.passes) and self.per_s == self.passes[-1].offered_per_s
+
+
+class Curve:
+    def __init__(
+        self,
+        service: Mapping[int, Sequence[float]],
+        policy: Policy,
+        load: Load | None = None,
+        slower: float = 1.0,
+    ) -> None:
+        self.load, self.slower = load, slower
+        self.points = load.points if load else ()
+        self.holds_back = policy.holds_back
+        # No batch is larger than the largest that was timed.
+        self.policy = replace(policy, max_batch=min(policy.max_batch, max(service, default=1)))
+        self.capacity = capacity(service, self.policy) if service else 0.0
+        most = max((point.achieved_per_s for point in self.points), default=0.0)
+        if any(point.overloaded for point in self.points) and 0 < most < self.capacity:
+            # The time between batches is in no service time, but the overload shows it.
+            stretch, self.capacity = self.capacity / most, most
+            service = {size: [s * stretch for s in times] for size, times in service.items()}
+        self.service = service
+        self._tails = [p for p in self.points if p.p99_s is not None]
+        self._simulated: dict[float, LoadPoint] = {}
+
+    @property
+    def lightest_per_s(self) -> float:
+        return self.capacity * _SHARES[0]
+
+    def p99(self, rate: float) -> float:
+        """Simulated, and raised to agree with the measured points on either side."""
+        own = self._p99(rate)
+        if not self._tails:
+            return own * self.slower
+        above = bisect_left(self._tails, rate, key=lambda point: point.offered_per_s)
+        if above == len(self._tails):
+            # What a light load adds to a request does not grow with the queue.
+            top = self._tails[-1]
+            return own + max(0.0, (top.p99_s or 0.0) - min(own, self._p99(top.offered_per_s)))
+        near = self._tails[max(0, above - 1) : above + 1]
+        factors = [self._factor(point) for point in near]
+        return own * float(np.interp(rate, [point.offered_per_s for point in near], factors))
+
+    def utilisation(self, rate: float) -> float:
+        point = self._simulate(rate)
+        return (point.utilisation or 0.0) * rate / point.offered_per_s
+
+    def light_load_factor(self) -> float:
+        return self._factor(self._tails[0]) if self._tails and self.service else 1.0
+
+    def calls_per_s(self, rate: float) -> dict[int, float]:
+        """Of each size to which batches are padded."""
+        sizes = self.policy.sizes(self.service)
+        if self.policy.max_batch == 1:
+            return {sizes[0]: rate}
+        requests = max(_MIX_REQUESTS, _MIX_BATCHES * self.policy.max_batch)
+        counts = simulated_batches(self.service, self._floored(rate), self.policy, requests).counts
+        counts = counts[_MIX_START:]
+        calls = np.bincount(np.searchsorted(sizes, counts), minlength=len(sizes)) * 1.0
+        busy_s = float(calls @ [fmean(self.service[size]) for size in sizes])
+        # Near capacity a short stretch may fall behind, and no device is busier than always.
+        calls /= max(counts.sum() / rate, busy_s)
+        return {size: float(each) for size, each in zip(sizes, calls, strict=True) if each}
+
+    def reach(self, limit_s: float) -> Reach:
+        passed = [point for point in self.points if meets(point, limit_s)]
+        # Below the lowest pass, a miss may be the wait for a batch to fill.
+        floor = passed[0].offered_per_s if passed and self.holds_back else 0.0
+        missed = (p.offered_per_s for p in self.points if self.misses(p, limit_s))
+        miss = min((rate for rate in missed if rate > floor), default=math.inf)
+        passes = tuple(point for point in passed if point.offered_per_s < miss)
+        seen = passes[-1].offered_per_s if passes else 0.0
+        bracketed = miss <= seen * _BRACKETED
+        highest = seen if bracketed else max(seen, self._search(limit_s, seen, miss))
+        return Reach(highest or None, passes, miss if miss < math.inf else None)
+
+    def misses(self, point: LoadPoint, limit_s: float) -> bool:
+        """A point of too few requests may neither meet a limit nor miss it."""
+        tail = point.p99_s or point.p90_s or point.median_s or 0.0
+        own_limit = self.load.target_p99_s if self.load else None
+        gave_up = point.stopped_early and limit_s <= (own_limit or math.inf)
+        return point.overloaded or gave_up or tail > limit_s
+
+    def _search(self, limit_s: float, seen: float, miss: float) -> float:
+        tails = (np.quantile(times, 0.99, method="lower") for times in self.service.values())
+        if min(tails, default=math.inf) > limit_s:
+            return 0.0
+
+        def fails(share: float) -> bool:
+            rate = share * self.capacity
+            return rate > seen and (rate >= miss or self.p99(rate) > limit_s)
+
+        first = bisect_left(_SHARES, True, key=fails)
+        return _SHARES[first - 1] * self.capacity if first else 0.0
+
+    def _floored(self, rate: float) -> float:
+        return max(rate, self.capacity * _IDLE_SHARE)
+
+    def _simulate(self, rate: float) -> LoadPoint:
+        rate = self._floored(rate)
+        if rate not in self._simulated:
+            self._simulated[rate] = simulate(self.service, rate, self.policy)
+        return self._simulated[rate]
+
+    def _p99(self, rate: float) -> float:
+        return self._simulate(rate).p99_s or math.inf
+
+    def _factor(self, point: LoadPoint) -> float:
+        return max(1.0, (point.p99_s or 0.0) / self._p99(point.offered_per_s))
