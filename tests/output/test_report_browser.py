@@ -10,6 +10,7 @@ from flopwatt.output.report.page import to_html
 from flopwatt.output.report.sections import SECTIONS
 from flopwatt.schema.run import Machine
 from support.fleets import case_name, fleet, uuid_of
+from support.loads import load_of, loaded, overloaded, point
 from support.metered import metered
 from support.records import bare, run_of
 from support.roofs import measured_run
@@ -86,7 +87,7 @@ def test_every_section_is_drawn_when_it_comes_into_view(show):
     ids = page.locator("section").evaluate_all("all => all.map(section => section.id)")
     assert ids == [
         "answer",
-        *(section.name for section in SECTIONS if section.name not in ("fleet", "soak")),
+        *(section.name for section in SECTIONS if section.name not in ("fleet", "soak", "load")),
     ]
     drawn(page, "throughput")
     assert page.locator("#history svg").count() == 0
@@ -120,6 +121,21 @@ def test_a_soak_marks_its_throttling_and_where_the_drop_began(show):
     assert figure.locator("path.point").count() == 1
     expect(figure.locator(".legend")).to_contain_text(f"{SCRIPT} torch:cuda:0")
     expect(figure.locator(".legend")).to_contain_text("2 more in grey.")
+
+
+def test_an_overload_is_marked_above_the_scale_of_latency(show):
+    points = point(50.0, 0.01), point(100.0, 0.02), overloaded(400.0)
+    load = load_of(*points, target_p99_s=0.033, highest_per_s=100.0)
+    figure = drawn(page := show([run_of(loaded(load, backend=SCRIPT))], width=360), "load")
+    scale, cross = figure.locator(".subplot.xy"), figure.locator(".subplot.xy2 path.point")
+    # p99 and the median at two rates, and the unseen ends of the target's line.
+    assert (scale.locator("path.point").count(), cross.count()) == (2 + 2 + 2, 1)
+    target = figure.locator(".shape-label-text")
+    expect(target).to_have_text("target 33.0 ms")
+    assert cross.bounding_box()["y"] < target.bounding_box()["y"]
+    expect(figure.locator(".legend")).to_contain_text(f"{SCRIPT}:cpu")
+    page.get_by_text("every rate").click()
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_filters_on_a_phone_in_the_dark(show):

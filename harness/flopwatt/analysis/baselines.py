@@ -16,8 +16,8 @@ _ROUTINE = frozenset({"flopwatt", "operating system", "memory"})
 def baselines(runs: Sequence[Run], new: Run) -> tuple[list[Run], list[str]]:
     """The latest run and those comparable with it, latest first, and notes on the rest.
 
-    Runs of NEW's hardware, and then of its suite, come before any others. Soaks and benchmarks
-    never stand for each other while there is a choice.
+    Runs of NEW's hardware, and then of its suite, come before any others. Runs of different
+    kinds never stand for each other while there is a choice.
     """
     if not runs:
         raise UserError("There is no baseline.", "Make one with `flopwatt run`.")
@@ -27,7 +27,7 @@ def baselines(runs: Sequence[Run], new: Run) -> tuple[list[Run], list[str]]:
         notes.append("BASE and NEW are the same run.")
     elif len(others) < len(runs):
         notes.append("NEW is among the baselines, and was left out of them.")
-    others = [run for run in others if run.is_soak == new.is_soak] or others
+    others = [run for run in others if run.kind == new.kind] or others
     # A later run of a slower machine must not hide a change on NEW's own.
     latest, *earlier = reversed(sorted(others or runs[:1], key=lambda run: _fit(run, new)))  # noqa: C413
     kept, left_out, reasons = [latest], 0, dict[str, None]()

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.analysis.columns import Column, find, gather
+from flopwatt.analysis.load_sides import without_loads
 from flopwatt.analysis.soak_sides import length_notes, metric_for
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.schema.errors import UserError
@@ -73,11 +74,12 @@ class _Figure(NamedTuple):
 
 
 def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) -> Matrix:
+    runs, left_out = without_loads(runs)
     gathered = gather(runs)
     if not gathered:
         raise UserError("These runs have no results.", "Name a run that measured something.")
     metric, notes = metric_for(runs, metric)
-    notes += length_notes(runs)
+    notes += [*left_out, *length_notes(runs)]
     columns = tuple(column for column, _ in gathered)
     cases = {(r.case, r.kind): r.workload for run in runs for r in run.results}
     grid = [[_cell(results.get(case, []), metric) for _, results in gathered] for case in cases]

@@ -9,6 +9,7 @@ from flopwatt.analysis.baselines import baselines, histories
 from flopwatt.analysis.changes import Measured, by_rounds, by_status, decided
 from flopwatt.analysis.differences import differences
 from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate, overall, worst_first
+from flopwatt.analysis.load_sides import no_single_figure
 from flopwatt.analysis.matching import Match, across_targets, by_identity
 from flopwatt.analysis.metrics import series_of
 from flopwatt.analysis.ratios import estimates
@@ -29,6 +30,9 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
     if gate.threshold is not None and not 0 <= gate.threshold < math.inf:
         raise UserError(f"The threshold is {100 * gate.threshold:g}%.", "Give one such as 5%.")
     runs, notes = baselines(base, new)
+    for side, run in (("NEW", new), ("BASE", runs[0])):
+        if run.kind == "load":
+            raise no_single_figure(f"{side} is a load test")
     metric, swapped = metric_for([*runs, new], gate.metric)
     gate = replace(gate, metric=metric)
     notes += [*swapped, *length_notes([*runs[:1], new]), *gate_notes(new)]
@@ -57,8 +61,8 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
         raise _nothing_to_compare(matches, gate)
     rows += _decide(measured, gate)
     notes += [
-        f"{side} is a soak that was cut short."
-        if run.is_soak
+        f"{side} is a {run.noun} that was cut short."
+        if not run.is_bench
         else f"{side} is incomplete: `flopwatt run --resume FILE` finishes it."
         for side, run in (("BASE", runs[0]), ("NEW", new))
         if not run.complete

@@ -22,6 +22,7 @@ def outliers(
 
     Exits 1 on a finding, a failed case, a damaged file, or a `fleet` node without a result.
     """
+    from flopwatt.analysis.load_sides import no_single_figure
     from flopwatt.analysis.outliers import find_outliers
     from flopwatt.cli.stream import Stream, nodes_without_results
     from flopwatt.output.outliers import Acceptance, outliers_document, outliers_json
@@ -37,6 +38,8 @@ def outliers(
     verdict = find_outliers(runs)
     problems += runs.problems
     if not (verdict.runs or lacking):
+        if not problems:
+            raise no_single_figure("Each of these runs is a load test")
         first, *others = problems
         rest = f" Nor can {len(others)} more be used." if others else ""
         raise UserError(first.cause + rest, first.remedy)

@@ -10,7 +10,7 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
 
-SOAKS_PASSED = "Soaks were passed over as NEW. To compare one, name it."
+OTHERS_PASSED = "Soaks and load tests were passed over as NEW. To compare a soak, name it."
 
 
 class Sides(NamedTuple):
@@ -24,11 +24,11 @@ def latest(new: Source) -> tuple[Source, list[str]]:
     """The one run that NEW stands for, and a note if it had several."""
     if len(new.files) == 1 or new.are_rounds:
         return new, []
-    files = [run for run in new.files if not run.is_soak] or new.files
+    files = [run for run in new.files if run.is_bench] or new.files
     if len({(run.machine.hardware, run.suite) for run in files}) > 1:
         raise several_kinds(new.name)
     note = f"NEW is the latest of the {len(files):,} runs in {new.name}."
-    return replace(new, files=files[-1:]), [note, *([SOAKS_PASSED] if files != new.files else [])]
+    return replace(new, files=files[-1:]), [note, *([OTHERS_PASSED] if files != new.files else [])]
 
 
 def several_kinds(name: str) -> UserError:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from flopwatt.cli.sides import SOAKS_PASSED, Sides, choose_sides, latest, several_kinds
+from flopwatt.cli.sides import OTHERS_PASSED, Sides, choose_sides, latest, several_kinds
 from flopwatt.cli.sources import Source, load, no_runs, usable
 from flopwatt.output.streams import say
 from flopwatt.output.units import count
@@ -33,11 +33,11 @@ def load_new(text: str, access: Access) -> tuple[Source, list[str]]:
     if len({(key.suite, key.hardware) for key in keys}) > 1:
         raise several_kinds(text)
     run = newest = usable(shelf.read(entries[0]))
-    if newest.is_soak:
+    if not newest.is_bench:
         earlier = (usable(shelf.read(entry)) for entry in entries[1:] if entry.key)
-        run = next((each for each in earlier if not each.is_soak), newest)
+        run = next((each for each in earlier if each.is_bench), newest)
     notes = [f"NEW is the latest of the {count(len(keys), 'run')} in {text}."]
-    return Source(text, [run], True), notes + ([] if run is newest else [SOAKS_PASSED])
+    return Source(text, [run], True), notes + ([] if run is newest else [OTHERS_PASSED])
 
 
 def against_store(

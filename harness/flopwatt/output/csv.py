@@ -1,4 +1,4 @@
-"""Runs as CSV: one row a result, in SI units, with an empty cell for null."""
+"""Runs as CSV: one row a result or a load test's rate, in SI units, with an empty cell for null."""
 
 import csv
 import io
@@ -80,6 +80,17 @@ _MEASURED = {
 }
 # Columns only where there is a soak.
 _SOAK = ("planned_s", "duration_s", "checks", "max_drop")
+# And only where there is a load test: of the whole, and of each rate's energy.
+_LOAD = (
+    "arrivals",
+    "max_batch",
+    "max_wait_s",
+    "transfers",
+    "target_p99_s",
+    "highest_per_s",
+    "reason",
+)
+_POINT_ENERGY = ("joules_per_call", "watts", "idle_watts", "sensor", "scope", "reason")
 # Of each source that stands beside the device's own.
 _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
 _RUN_FIELDS = {
@@ -94,8 +105,13 @@ COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason")
 
 
 def to_csv(runs: Sequence[Run]) -> bytes:
-    """The fixed columns, then each `energy.SOURCE.*`, `param.NAME`, `soak.*`, `tag.KEY`. UTF-8."""
-    rows = [_row(run, result) for run in runs for result in run.results]
+    """The fixed columns, then those with a dot, by name. UTF-8."""
+    rows = [
+        _row(run, result) | point
+        for run in runs
+        for result in run.results
+        for point in _points(result)
+    ]
     extra = sorted({name for row in rows for name in row}.difference(COLUMNS))
     text = io.StringIO()
     writer = csv.DictWriter(text, [*COLUMNS, *extra], lineterminator="\n")
@@ -119,6 +135,22 @@ def _row(run: Run, result: Result) -> dict[str, Param | None]:
     values |= {spreadsheet(f"param.{name}"): value for name, value in result.params.items()}
     values |= {spreadsheet(f"tag.{key}"): value for key, value in run.tags.items()}
     return {name: _cell(value) for name, value in values.items()}
+
+
+def _points(result: Result) -> list[dict[str, Param | None]]:
+    """What each of the result's rows adds. Only a load test has several: one for each rate."""
+    load = result.load
+    if load is None or not result.ok:
+        return [{}]
+    whole = {f"load.{name}": getattr(load, name) for name in _LOAD} | {"load.missed": result.missed}
+    rows = []
+    for point in load.points:
+        own = {n: value for n, value in asdict(point).items() if not n.endswith("energy")}
+        own |= {f"energy.{name}": _follow(point.energy, name) for name in _POINT_ENERGY}
+        own["given"] = point.offered_per_s in load.rates_per_s
+        own["miss"] = point.miss(load.target_p99_s)
+        rows.append(whole | {f"point.{name}": value for name, value in own.items()})
+    return [{name: _cell(value) for name, value in row.items()} for row in rows or [whole]]
 
 
 def _follow(record: object, path: str) -> object:

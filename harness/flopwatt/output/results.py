@@ -226,8 +226,8 @@ def _tally(run: Run) -> list[str]:
     lines += gate_tally(run.results) + load_tally(run.results)
     if not run.complete and run.is_soak:
         lines.append("This soak was cut short: its figures cover only the time that it ran.")
-    elif not run.complete and run.kind == "load":
-        lines.append("This load test was cut short: targets or rates may be missing.")
+    elif not run.complete and not run.is_bench:
+        lines.append(f"This {run.noun} was cut short: targets or rates may be missing.")
     elif not run.complete:
         planned = run.settings.planned
         short = planned is not None and planned > len(run.results)

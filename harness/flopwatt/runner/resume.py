@@ -17,10 +17,10 @@ _START_AGAIN = "Start a new run: rounds from different set-ups cannot be mixed."
 def request_of(earlier: Run, request: Request, path: Path) -> Request:
     """The request that began `earlier`. Only the time-out, and the suite file's place, may move."""
     settings, asked = earlier.settings, request.selection
-    if any(result.kind == "soak" for result in earlier.results):
+    if not earlier.is_bench:
         raise UserError(
-            f"{path} is a soak, which cannot be resumed: its devices have cooled since.",
-            "Start `flopwatt soak` again. `flopwatt show` reads what this one measured.",
+            f"{path} is a {earlier.noun}, which cannot be resumed: its devices have cooled since.",
+            f"Start `flopwatt {earlier.kind}` again. `flopwatt show` reads what this one measured.",
         )
     if settings.selection is None or not (earlier.results or settings.plan_digest):
         raise UserError(f"{path} does not record how it was planned.", "Start a new run.")

@@ -13,6 +13,7 @@ SCHEMA_VERSION = 1
 MAX_ROUNDS = 1000
 # The tag in which `fleet` keeps Slurm's name for the node, which need not be the host's.
 NODE_TAG = "node"
+_NOUNS = {"bench": "benchmark", "load": "load test"}
 
 
 class Machine(Struct, frozen=True, kw_only=True):
@@ -109,6 +110,11 @@ class Run(Struct, frozen=True, kw_only=True):
         """That of all its results. A run with none, or of several kinds, is a `bench`."""
         kinds = {result.kind for result in self.results}
         return kinds.pop() if len(kinds) == 1 else "bench"
+
+    @property
+    def noun(self) -> str:
+        """What a message calls a run of this kind."""
+        return _NOUNS.get(self.kind, self.kind)
 
     @property
     def is_bench(self) -> bool:

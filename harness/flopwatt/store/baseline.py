@@ -87,9 +87,9 @@ def _in_git(run: Run, key: str, value: str) -> bool:
     return key == "branch" and run.git.branch in (value, scrub(value))
 
 
-def _request(run: Run) -> tuple[Selection | None, int | None, bool]:
+def _request(run: Run) -> tuple[Selection | None, int | None, str]:
     """Runs with other threads would pass for drift, which hides a slowdown."""
-    return _portable(run.settings.selection), run.settings.threads, run.is_soak
+    return _portable(run.settings.selection), run.settings.threads, run.kind
 
 
 def _portable(selection: Selection | None) -> Selection | None:

@@ -32,8 +32,8 @@ def prepare(name: str, data: bytes, pseudonym_key: bytes | None = None) -> Uploa
     if not run.complete:
         raise UserError(
             f"{name} is an incomplete run, and a published run cannot be changed.",
-            "A soak cannot be resumed: run `flopwatt soak` again, to its end."
-            if run.is_soak
+            f"A {run.noun} cannot be resumed: run `flopwatt {run.kind}` again, to its end."
+            if not run.is_bench
             else f"Finish it first: flopwatt run --resume {shlex.quote(name)}",
         )
     if pseudonym_key is not None:

@@ -29,7 +29,8 @@ from flopwatt.schema.run import Run
 def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
     """Takes the runs one at a time, in any order, and reads neither samples nor traces."""
     known: dict[object, object] = {}
-    digests = [digest(run, known) for run in runs]
+    # A load test has no rate to judge, and must not stand for a node's latest run.
+    digests = [digest(run, known) for run in runs if run.kind != "load"]
     notes = Notes()
     nodes = join(digests, notes)
     groups = group(nodes)

@@ -32,7 +32,7 @@ class Answer(NamedTuple):
 
 
 def answers(view: View) -> list[Answer]:
-    timed = (entry for entry in view.latest if not entry.result.is_soak)
+    timed = (entry for entry in view.latest if entry.result.is_bench)
     families = grouped(timed, lambda entry: entry.family)
     return [_answer(view, family, found) for family, found in families.items()]
 

@@ -33,6 +33,9 @@ class Series(Struct, frozen=True, kw_only=True, omit_defaults=True):
     colour: str = ""
     # Drawn in grey behind the others, and left out of the legend.
     muted: bool = False
+    # Under load: a second line below `y`, and the points that have a mark in place of a figure.
+    median: Sequence[float | None] = ()
+    overloaded: Sequence[bool] = ()
 
 
 class Guide(Struct, frozen=True, kw_only=True):
@@ -45,7 +48,7 @@ class Guide(Struct, frozen=True, kw_only=True):
 
 class Chart(Struct, frozen=True, kw_only=True):
     # A key of `KINDS` in charts.js.
-    kind: Literal["bars", "lines", "points", "roofline", "soak"]
+    kind: Literal["bars", "lines", "points", "roofline", "soak", "load"]
     title: str
     workload: str
     precision: str
@@ -107,9 +110,9 @@ class View:
         self.names = _names(list(dict.fromkeys(entry.target for entry in self.entries)))
         self.index = {target: number for number, target in enumerate(self.names)}
 
-    def cases(self, found: Iterable[Entry]) -> list[tuple[str, list[Entry]]]:
-        """The ok entries in groups of like work, each with its title. Soaks are shown apart."""
-        timed = (entry for entry in found if entry.result.ok and not entry.result.is_soak)
+    def cases(self, found: Iterable[Entry], kind: str = "bench") -> list[tuple[str, list[Entry]]]:
+        """The ok entries of one kind, in groups of like work, each with its title."""
+        timed = (entry for entry in found if entry.result.ok and entry.result.kind == kind)
         groups = grouped(timed, lambda entry: entry.work)
         versions = grouped(groups, lambda work: work[:2])
         return [

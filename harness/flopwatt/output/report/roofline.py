@@ -16,7 +16,7 @@ _REACH = 4
 
 
 def roofline(view: View) -> Content:
-    latest = [entry for entry in view.latest if not entry.result.is_soak]
+    latest = [entry for entry in view.latest if entry.result.is_bench]
     placed = [(entry, entry.result.roofline) for entry in latest if entry.result.roofline]
     # Runs that measured different roofs cannot share a chart.
     groups = grouped(

@@ -1,6 +1,6 @@
 """The report's sections, in order. One whose content is empty is left out."""
 
-from flopwatt.output.report import comparisons, curves, fleet, history, roofline, soak, tables
+from flopwatt.output.report import comparisons, curves, fleet, history, load, roofline, soak, tables
 from flopwatt.output.report.model import Section
 
 SECTIONS = (
@@ -23,6 +23,14 @@ SECTIONS = (
         "Latency",
         "The median time of one call. Whiskers are 95% intervals; one round gives none.",
         comparisons.latency,
+    ),
+    Section(
+        "load",
+        "Under load",
+        "Each target's latest load test. The solid line is p99 and the dotted one the median, from "
+        "a request's arrival to its answer. A diamond is the highest rate that met the target. A "
+        "cross is an overload, which has no latency. Energy includes idle time.",
+        load.load,
     ),
     Section(
         "efficiency",

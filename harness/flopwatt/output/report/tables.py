@@ -6,6 +6,7 @@ from flopwatt.analysis.entries import Entry, grouped, latest
 from flopwatt.analysis.soak import over_limit
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
+from flopwatt.output.load import verdict
 from flopwatt.output.report.history import when
 from flopwatt.output.report.model import Content, Row, Table, View, with_conditions
 from flopwatt.schema.run import NODE_TAG, Run
@@ -26,6 +27,8 @@ def failures(view: View) -> Content:
     newest = [entry for own in nodes.values() for entry in latest(own)]
     failed = rows(entry for entry in newest if entry.result.failed)
     failed += [row(view, e, "--max-drop", why) for e in newest if (why := over_limit(e.result))]
+    loads = [(e, e.result.load) for e in newest if e.result.missed and e.result.load]
+    failed += [row(view, entry, "under load", verdict(load)) for entry, load in loads]
     passed_over = rows(e for e in view.latest if not (e.result.ok or e.result.failed))
     title = "Unsupported or skipped"
     return Content(tables=[Table(failed, header), Table(passed_over, header, title, folded=True)])

@@ -126,6 +126,49 @@ function soak(chart, shown, theme) {
   return { traces, xaxis: chart.x_scale === "log" ? { dtick: 1 } : {}, yaxis, left: 58 };
 }
 
+// Overloads have a strip of their own above the scale, where they cannot be read as a latency.
+function load(chart, shown, theme) {
+  const { traces, yaxis, left } = lines(chart, shown, theme, "lines+markers");
+  const medians = shown.filter((series) => series.median).map((series) => ({
+    type: "scatter", mode: "lines+markers", x: series.x, y: series.median,
+    line: { color: colourOf(series), width: 1.2, dash: "dot" }, marker: { size: 3 },
+    hoverinfo: "text",
+    hovertext: series.x.map((_, i) =>
+      hover({ ...chart, unit: `${chart.unit} median` }, { ...series, y: series.median }, i)),
+  }));
+  const crosses = shown.filter((s) => s.median && s.overloaded.includes(true)).map((series) => {
+    const x = series.x.filter((_, i) => series.overloaded[i]);
+    return {
+      type: "scatter", mode: "markers", x, y: x.map(() => 0), yaxis: "y2",
+      marker: { color: colourOf(series), symbol: "x", size: 9 }, hoverinfo: "text",
+      hovertext: x.map((rate) => `${asText(nameOf(series))}<br>overloaded at ${rate} a second`),
+    };
+  });
+  // Across the whole width, even where there is one rate. The trace keeps it within the scale.
+  const guides = chart.guides ?? [];
+  const reach = guides.map(({ x, y }) => ({
+    type: "scatter", mode: "markers", x, y, marker: { opacity: 0 }, hoverinfo: "skip",
+  }));
+  const shapes = guides.map(({ y, text }) => ({
+    type: "line", xref: "paper", x0: 0, x1: 1, y0: y[0], y1: y[1],
+    line: { color: theme.text, width: 1, dash: "dash" },
+    label: { text: asText(text), textposition: "start", yanchor: "bottom", font: { color: theme.text } },
+  }));
+  const strip = crosses.length > 0 && {
+    yaxis2: {
+      domain: [0.92, 1], range: [-1, 1], tickvals: [0], ticktext: ["overload"],
+      showgrid: false, zeroline: false, fixedrange: true,
+    },
+  };
+  const ticks = (scale) => (scale === "log" ? { nticks: 6 } : { rangemode: "tozero" });
+  return {
+    traces: [...reach, ...medians, ...traces, ...crosses], left: left + 6,
+    xaxis: ticks(chart.x_scale),
+    yaxis: { ...yaxis, ...ticks(chart.y_scale), domain: [0, strip ? 0.88 : 0.96] },
+    extra: { shapes, ...strip },
+  };
+}
+
 // `most` is how many series stay readable.
 const LINES = { height: () => 270, legend: true, most: 10 };
 const KINDS = {
@@ -133,6 +176,7 @@ const KINDS = {
   lines: { ...LINES, draw: (...all) => lines(...all, "lines") },
   points: { ...LINES, draw: (...all) => lines(...all, "lines+markers") },
   soak: { ...LINES, draw: soak, most: Infinity },
+  load: { ...LINES, height: () => 320, draw: load },
   roofline: { ...LINES, height: () => 320, draw: roofline },
 };
 
@@ -141,7 +185,7 @@ function plot(element, chart, shown) {
   const theme = Object.fromEntries(
     ["text", "quiet", "line", "card"].map((name) => [name, style.getPropertyValue(`--${name}`).trim()]),
   );
-  const { traces, xaxis, yaxis, left } = KINDS[chart.kind].draw(chart, shown, theme);
+  const { traces, xaxis, yaxis, left, extra } = KINDS[chart.kind].draw(chart, shown, theme);
   // Fixed, so that a finger on a chart scrolls the page.
   const axis = {
     gridcolor: theme.line, zeroline: false, fixedrange: true, automargin: true,
@@ -159,6 +203,7 @@ function plot(element, chart, shown) {
       title: { text: asText(chart.x_title), standoff: 6, font: { size: 12 } },
     },
     yaxis: { ...axis, ticklabelstandoff: 8, ...yaxis },
+    ...extra,
   };
   return Plotly.react(element, traces, layout, { displayModeBar: false, typesetMath: false });
 }
