@@ -135,6 +135,7 @@ def test_an_overload_is_marked_above_the_scale_of_latency(show):
     assert cross.bounding_box()["y"] < target.bounding_box()["y"]
     expect(figure.locator(".legend")).to_contain_text(f"{SCRIPT}:cpu")
     page.get_by_text("every rate").click()
+    expect(page.locator("#load th", has_text="Offered")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
