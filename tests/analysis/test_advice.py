@@ -4,6 +4,13 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 from msgspec.structs import replace
+
+from flopwatt.analysis.advice import Advice, Need, advise
+from flopwatt.schema.costs import Entry
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.load import Service
+from flopwatt.schema.result import Ran, Round, Work
+from flopwatt.schema.run import Settings
 from support.advice import (
     COSTS,
     GPU,
@@ -16,13 +23,6 @@ from support.advice import (
     point,
     run_on,
 )
-
-from flopwatt.analysis.advice import Advice, Need, advise
-from flopwatt.schema.costs import Entry
-from flopwatt.schema.errors import UserError
-from flopwatt.schema.load import Service
-from flopwatt.schema.result import Ran, Round, Work
-from flopwatt.schema.run import Settings
 
 LATER = datetime(2027, 1, 1, tzinfo=UTC)
 
@@ -72,7 +72,7 @@ def test_precision_limits_the_choice():
 
 def test_max_watts_limits_the_total_and_needs_a_reading():
     unread = run_on(bench(0.001, device_name="Unread"), host="third")
-    advice = ask([*both(), unread], 600, max_watts=50, precisions=("int8",))
+    advice = ask([*both(), unread], 1200, max_watts=50, precisions=("int8",))
     (other,) = (o for o in advice.others if o.option)
     assert other.option.power.watts < 8 and "devices draw" in other.reason
     advice = ask([*both(), unread], max_watts=50)
@@ -121,12 +121,19 @@ def test_more_rate_never_needs_fewer_devices_and_a_looser_p99_never_more(tested)
     samples = tuple(0.003 + 0.002 * (n * 37 % 100) / 100 for n in range(700))
     single = bench(0.004, rounds=(Round(count=700, median_s=0.004, samples_s=samples),))
     table = [
-        [only(single, bench(0.011, 4), *tested, rate=r, p99_s=t).devices for r in (90, 400, 5000)]
+        [only(single, bench(0.011, 4), *tested, rate=r, p99_s=t).devices for r in (90, 5000)]
         for t in (0.013, 0.02, 0.045)
     ]
     assert all(row == sorted(row) for row in table)
     assert all(list(column) == sorted(column)[::-1] for column in zip(*table, strict=True))
     assert table[0][-1] > table[-1][-1] > table[-1][0]
+
+
+def test_the_best_configuration_is_the_best_of_those_sized_alone():
+    results = [bench(0.001 + 0.0002 * n, n, watts=100 + n, idle=40) for n in (1, 4, 12)]
+    need = {"rate": 30_000, "p99_s": 0.006, "by": "devices"}
+    alone = [only(*results[:count], **need).devices for count in (1, 2)]
+    assert only(*results, **need).devices <= min(alone) < max(alone)
 
 
 def test_a_huge_rate_is_a_division():

@@ -115,12 +115,12 @@ def _best(target: Target, need: Need, costs: Costs, measure: _Measure) -> Sized 
         figure, measured = _figure(option.bill, measure), option.basis == MEASURED
         return sized.excess, _rank(figure, option.devices or 0, measured, option.highest_per_s or 0)
 
-    def hope(each: Configuration) -> _Rank:
-        """Its rank if it met the p99 right up to its capacity."""
-        devices = devices_for(need.rate_per_s, each.curve.capacity)
+    def hope(each: Configuration, highest: float) -> _Rank:
+        """Its rank if it met the p99 right up to that rate."""
+        devices = devices_for(need.rate_per_s, highest)
         power = draw(each, need.rate_per_s / devices, devices).power
         bill = bill_for(each, need, costs, devices, power)
-        return _rank(_figure(bill, measure), devices, False, each.curve.capacity)
+        return _rank(_figure(bill, measure), devices, False, highest)
 
     tried: list[Sized] = []
     waiting: list[tuple[_Rank, float, Configuration]] = []
@@ -129,11 +129,16 @@ def _best(target: Target, need: Need, costs: Costs, measure: _Measure) -> Sized 
         tested = [size(target.name, each, need, costs) for each in ways if each.measured]
         tried += tested
         fewest = min((s.option.devices or math.inf for s in tested), default=math.inf)
-        waiting += [(hope(each), fewest, each) for each in ways if not each.measured]
+        waiting += [(hope(w, w.curve.capacity), fewest, w) for w in ways if not w.measured]
     # A search takes many simulations, so it is made only for one that might win.
     for hoped, fewest, each in sorted(waiting, key=lambda item: item[0]):
-        if tried and min(map(rank, tried)) <= (0.0, hoped):
-            break
+        leader = min(tried, key=rank, default=None)
+        if leader and not leader.reason:
+            if rank(leader) <= (0.0, hoped):
+                break
+            ceiling = each.curve.ceiling(need.p99_s, leader.option.highest_per_s or 0.0)
+            if ceiling < each.curve.capacity and rank(leader) <= (0.0, hope(each, ceiling)):
+                continue
         if hoped[1] < fewest:
             sized = size(target.name, each, need, costs)
             # A model displaces a load test of the same variant only by needing fewer devices.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flopwatt.analysis.advice.curve import Curve
+from flopwatt.analysis.advice.curve import Correction, Curve
 from flopwatt.analysis.advice.records import INCLUDED, NONE_NEEDED, NOT_INCLUDED, Need
 from flopwatt.analysis.advice.targets import LoadPick, Pick, Variant, on_host, wait_of
 from flopwatt.analysis.advice.work import batch_allowed
@@ -52,7 +52,7 @@ def configurations(variant: Variant, need: Need) -> list[Configuration]:
     found = [_measured(variant, pick, timings) for pick in tested]
     prompt = [each for each in found if not each.policy.holds_back]
     # What a light load's tail has beyond its service times, it has with any limit on the batch.
-    slower = max((each.curve.light_load_factor() for each in prompt), default=1.0)
+    correction = max((each.curve.correction for each in prompt), default=Correction(1.0, 1.0))
     sizes = [size for size in sorted(timings) if batch_allowed(need, size)]
     for size in sizes:
         # A batch that alone takes longer than the limit cannot help to meet it.
@@ -60,7 +60,7 @@ def configurations(variant: Variant, need: Need) -> list[Configuration]:
         if not hopeless and all(each.policy.max_batch != size for each in prompt):
             used = {each: timings[each] for each in sizes if each <= size}
             policy = Policy(need.arrivals, size)
-            curve = Curve(_seconds(used), policy, slower=slower)
+            curve = Curve(_seconds(used), policy, borrowed=correction)
             found.append(Configuration(variant, policy, used, None, curve))
     return found
 

@@ -1,9 +1,10 @@
 """One device's p99 against its load: measured where it was, and simulated elsewhere."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ _SHARES = tuple((step / 256) ** 2 for step in range(8, 256))
 _IDLE_SHARE = 1e-5
 # A miss this close above a pass leaves nothing to model.
 _BRACKETED = 1.05
+# Processes on a shared machine differ by about a fifth.
+_SLOWER = (1.0, 1.02, 1.05, 1.1, 1.2)
 ROUNDING = 1 + 1e-9
 # A mean needs fewer requests than a tail.
 _MIX_REQUESTS, _MIX_BATCHES = 2000, 40
@@ -40,15 +43,25 @@ class Reach(NamedTuple):
         return bool(self.passes) and self.per_s == self.passes[-1].offered_per_s
 
 
+class Correction(NamedTuple):
+    """Factors on a simulation's load and on its p99."""
+
+    load: float
+    p99: float
+
+
+_NONE = Correction(1.0, 1.0)
+
+
 class Curve:
     def __init__(
         self,
         service: Mapping[int, Sequence[float]],
         policy: Policy,
         load: Load | None = None,
-        slower: float = 1.0,
+        borrowed: Correction = _NONE,
     ) -> None:
-        self.load, self.slower = load, slower
+        self.load, self._borrowed = load, borrowed
         self.points = load.points if load else ()
         self.holds_back = policy.holds_back
         # No batch is larger than the largest that was timed.
@@ -57,8 +70,8 @@ class Curve:
         most = max((point.achieved_per_s for point in self.points), default=0.0)
         if any(point.overloaded for point in self.points) and 0 < most < self.capacity:
             # The time between batches is in no service time, but the overload shows it.
-            stretch, self.capacity = self.capacity / most, most
-            service = {size: [s * stretch for s in times] for size, times in service.items()}
+            scale, self.capacity = self.capacity / most, most
+            service = {size: [s * scale for s in times] for size, times in service.items()}
         self.service = service
         self._tails = [p for p in self.points if p.p99_s is not None]
         self._simulated: dict[float, LoadPoint] = {}
@@ -69,24 +82,40 @@ class Curve:
 
     def p99(self, rate: float) -> float:
         """Simulated, and raised to agree with the measured points on either side."""
-        own = self._p99(rate)
-        if not self._tails:
-            return own * self.slower
         above = bisect_left(self._tails, rate, key=lambda point: point.offered_per_s)
+        if above == 0:
+            return self.correction.p99 * self._p99(self.correction.load * rate)
         if above == len(self._tails):
             # What a light load adds to a request does not grow with the queue.
-            top = self._tails[-1]
+            top, own = self._tails[-1], self._p99(rate)
             return own + max(0.0, (top.p99_s or 0.0) - min(own, self._p99(top.offered_per_s)))
-        near = self._tails[max(0, above - 1) : above + 1]
+        near = self._tails[above - 1 : above + 1]
         factors = [self._factor(point) for point in near]
-        return own * float(np.interp(rate, [point.offered_per_s for point in near], factors))
+        rates = [point.offered_per_s for point in near]
+        return self._p99(rate) * float(np.interp(rate, rates, factors))
 
     def utilisation(self, rate: float) -> float:
         point = self._simulate(rate)
         return (point.utilisation or 0.0) * rate / point.offered_per_s
 
-    def light_load_factor(self) -> float:
-        return self._factor(self._tails[0]) if self._tails and self.service else 1.0
+    @cached_property
+    def correction(self) -> Correction:
+        """What makes the simulation agree with the lightest measured load.
+
+        Near capacity a slightly slower device explains a much longer tail, so that is tried first.
+        """
+        if not self._tails or not self.service:
+            return self._borrowed
+        rate, tail = self._tails[0].offered_per_s, self._tails[0].p99_s or 0.0
+        enough = (k for k in _SLOWER if k * self._p99(k * rate) >= tail)
+        slower = next(enough, _SLOWER[-1])
+        return Correction(slower, max(slower, tail / self._p99(slower * rate)))
+
+    def ceiling(self, limit_s: float, rate: float) -> float:
+        """A bound on the highest rate, from one simulation at `rate` or just below it."""
+        index = bisect_right(_SHARES, rate / self.capacity)
+        probe = _SHARES[max(0, index - 1)] * self.capacity
+        return probe if rate < self.capacity and self.p99(probe) > limit_s else self.capacity
 
     def calls_per_s(self, rate: float) -> dict[int, float]:
         """Of each size to which batches are padded."""

@@ -233,8 +233,11 @@ def _service_steps(configuration: Configuration) -> Iterator[str]:
         yield f"A batch of {batch} takes {_ms(fmean(timing.seconds))} on average: {timing.origin}."
     if configuration.timings:
         yield f"With every batch full, one device serves {_per_s(curve.capacity)}."
-    if curve.slower > ROUNDING:
-        yield f"A load test's p99 was {curve.slower:.3g} times the simulated one, so this is too."
+    if curve.correction.p99 > ROUNDING and not configuration.measured:
+        yield (
+            f"To agree with a load test, the simulated load is multiplied by "
+            f"{curve.correction.load:.3g} and its p99 by {curve.correction.p99:.3g}."
+        )
 
 
 def _reach_step(reach: Reach, need: Need) -> str:
