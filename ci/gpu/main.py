@@ -12,7 +12,16 @@ from flopwatt.runner.machine import usable_cores
 from flopwatt.runner.worker import environment
 
 HERE = Path(__file__).parent
-CHECKS = ("features", "device_time", "rates", "bytes_and_bits", "energy", "repeatability", "soak")
+CHECKS = (
+    "features",
+    "device_time",
+    "rates",
+    "bytes_and_bits",
+    "energy",
+    "repeatability",
+    "soak",
+    "load",
+)
 
 
 def main(names: list[str]) -> int | str:

@@ -101,6 +101,7 @@ class Core:
 class CompiledModel:
     def __init__(self, core, model, name, config):
         self.core, self.name, self.config = core, name, config
+        self.requests = []
         self.real = REAL.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
         self.inputs, self.outputs = self.real.inputs, self.real.outputs
         self.properties = {
@@ -123,7 +124,8 @@ class CompiledModel:
         return model
 
     def create_infer_request(self):
-        return InferRequest(self)
+        self.requests.append(InferRequest(self))
+        return self.requests[-1]
 
 
 class _RequestBinding:

@@ -31,7 +31,7 @@ class Runtime:
         # Op types that go to another provider than the first.
         self.handed = {}
         self.assignment_info = True
-        self.allocator = True
+        self.allocator = self.updates = True
         # Microseconds of each node's kernel, or None in a build without GPU profiling.
         self.kernel_us = None
         self.sessions, self.uploads = [], []
@@ -57,7 +57,16 @@ class Runtime:
         inspect.signature(_upload).bind(array, *place)
         self.uploads.append(place)
         copy = array.copy()
-        return SimpleNamespace(data_ptr=lambda: copy.ctypes.data, numpy=copy.copy)
+
+        def update_inplace(data):
+            if not self.updates:
+                raise RuntimeError("Unsupported device: Cannot update the OrtValue on this device")
+            assert (data.dtype, data.shape) == (copy.dtype, copy.shape)
+            copy[...] = data
+
+        return SimpleNamespace(
+            data_ptr=lambda: copy.ctypes.data, numpy=copy.copy, update_inplace=update_inplace
+        )
 
 
 class Session:
@@ -70,7 +79,7 @@ class Session:
         sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         sess_options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
         self.real = _Session(path_or_bytes, sess_options, [CPU])
-        self._sess = self
+        self._sess, self.get_outputs = self, self.real.get_outputs
         self.used = []
         if runtime.assignment_info and hasattr(self.real, "get_provider_graph_assignment_info"):
             self.get_provider_graph_assignment_info = self._assigned
@@ -92,7 +101,7 @@ class Session:
         ]
 
     def io_binding(self):
-        return SimpleNamespace(_iobinding=Binding(self.real))
+        return SimpleNamespace(_iobinding=Binding(self.real, not self.runtime.allocator))
 
     def run_with_iobinding(self, binding, run_options):
         self.used.append(binding)
@@ -116,11 +125,21 @@ class Session:
 
 
 class Binding:
-    def __init__(self, session):
+    def __init__(self, session, copies):
+        self.copies, self.copied = copies, {}
         self.session, self.real, self.queued = session, session.io_binding()._iobinding, 0
 
     def __getattr__(self, name):
         return getattr(self.real, name)
+
+    def bind_ortvalue_input(self, name, value):
+        """Where the provider has memory, the runtime copies an input there as it is bound."""
+        if self.copies:
+            self.copied[name] = ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+                value.numpy().copy(), value.element_type()
+            )
+            value = self.copied[name]._ortvalue
+        self.real.bind_ortvalue_input(name, value)
 
     def synchronize_outputs(self):
         for _ in range(self.queued):

@@ -72,6 +72,7 @@ class Accelerator(TorchFunctionMode):
         self.api = getattr(torch, self.type)
         self.holder = torch.device(self.type, 0)
         self.uploads, self.pending, self.recording = [], 0, None
+        self.pinned, self.arriving = [], []
         self.trace, self.allocated, self.peak = trace_of(), 0, 0
         self.stand_in(self.api, "synchronize", self._synchronize)
         getattr(self, f"_as_{kind}")()
@@ -98,6 +99,13 @@ class Accelerator(TorchFunctionMode):
             self.uploads.append(args[1])
             self.allocated += args[0].nbytes
             return args[0].clone()
+        if function is torch.Tensor.pin_memory:
+            self.pinned.append(args[0].clone())
+            return self.pinned[-1]
+        if function is torch.Tensor.copy_ and kwargs.get("non_blocking") and self._pins(args[0]):
+            # What a download brings is not there until the device has been waited for.
+            self.arriving.append((args[0], args[1].clone()))
+            return args[0]
         kwargs.pop("device", None)
         result = function(*args, **kwargs)
         if isinstance(result, torch.Tensor):
@@ -109,7 +117,12 @@ class Accelerator(TorchFunctionMode):
 
     def _synchronize(self, device=None):
         if device in (None, self.holder.index):
+            while self.arriving:
+                torch.Tensor.copy_(*self.arriving.pop(0))
             self.pending = 0
+
+    def _pins(self, tensor):
+        return any(tensor is buffer for buffer in self.pinned)
 
     def _select(self, index):
         self.holder = torch.device(self.type, index)

@@ -129,8 +129,10 @@ class Prepared:
     # The most device memory that the call holds, with its operands.
     device_bytes: Callable[[], int | None] | None = None
     # Where `Job.serve` is set: one whole request. It takes the inputs from the host's memory, runs,
-    # and returns once the outputs are there, as `fetch` would give them.
+    # and returns once the outputs are there. The next request may overwrite them. A CPU needs none.
     serve: Callable[[], Sequence[Array]] | None = None
+    # Turns what `serve` returned into what `fetch` would give, where they differ. Never timed.
+    decode: Callable[[Sequence[Array]], Sequence[Array]] | None = None
 
 
 @runtime_checkable

@@ -43,6 +43,7 @@ def _decoding(call: Prepared, decode: Callable[[Sequence[Array]], Sequence[Array
     return replace(
         call,
         fetch=lambda handle: decode(call.fetch(handle)),
+        decode=decode,
         pipeline=derived(call.pipeline),
         replicate=derived(call.replicate),
     )

@@ -1,10 +1,11 @@
 """Cold caches: calls rotate through copies of the data, so that each finds its own evicted."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import cycle
+from typing import Any
 
 from flopwatt.backends.base import Backend, Job, Prepared
 from flopwatt.graph.data import aligned_copy
@@ -26,7 +27,13 @@ def rotating(calls: Sequence[Prepared]) -> Prepared:
     """One call that runs each of `calls` in turn. Fetch outputs from the calls themselves."""
     if len(calls) == 1:
         return calls[0]
-    # No Python frame stands between the timer and the runtime.
-    run = partial(next, map(operator.call, cycle([call.run for call in calls])))
+    run = _in_turn([call.run for call in calls])
+    requests = [call.serve for call in calls if call.serve is not None]
+    serve = _in_turn(requests) if len(requests) == len(calls) else None
     # A pipeline has data of its own, which would stay in the cache.
-    return replace(calls[0], run=run, pipeline=None)
+    return replace(calls[0], run=run, serve=serve, pipeline=None)
+
+
+def _in_turn(calls: Sequence[Callable[[], Any]]) -> Callable[[], Any]:
+    # No Python frame stands between the timer and the runtime.
+    return partial(next, map(operator.call, cycle(calls)))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from flopwatt.backends.base import Prepared
 from flopwatt.graph.data import Array
 
@@ -15,7 +17,9 @@ def served(call: Prepared, on_cpu: bool) -> tuple[Prepared, bool]:
     """
     alone = replace(call, wait=None, profile=None, pipeline=None, depth=1, replicate=None)
     if call.serve is not None:
-        return replace(alone, run=call.serve, fetch=_as_given), True
+        decode = call.decode or _as_given
+        # Copied, since the next request may write to the same memory.
+        return replace(alone, run=call.serve, fetch=lambda out: decode([*map(np.array, out)])), True
     finish = _blocking(call)
     if on_cpu:
         # The operands are in the host's memory already.

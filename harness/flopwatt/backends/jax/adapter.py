@@ -1,6 +1,6 @@
 """Moves a job's data to its device and back, and reads back how its program ran."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -57,6 +57,8 @@ class _Executable:
         self._asked, self._cold = job.precision, job.cold
         self._outputs = results(job.graph) if job.train else job.graph.outputs
         self._on_cpu = self.place.kind == "cpu"
+        # The sources, where requests have inputs to send.
+        self._served = job.graph.sources if job.serve and not self._on_cpu else None
         shapes = self.program.compiled.out_info
         self._shapes = as_outputs(shapes)
         self._backlog = calls.Backlog(
@@ -83,16 +85,42 @@ class _Executable:
             inspect=partial(self._inspect, run),
             profile=None if self._on_cpu else self._profile,
             device_bytes=None if self._on_cpu else self._device_bytes,
+            serve=self._server(data, operands),
+            decode=self._plain,
         )
+
+    def _server(
+        self, data: Sequence[Array], operands: Sequence[Any]
+    ) -> Callable[[], Sequence[Array]] | None:
+        if self._served is None:
+            return None
+        # JAX sends a NumPy argument on every call, through pinned memory of its own.
+        arguments = [
+            there if source.weight else np.asarray(here, order="C")
+            for source, here, there in zip(self._served, data, operands, strict=True)
+        ]
+        compiled, asked = self.program.compiled, self._asked
+
+        def serve() -> list[Array]:
+            with width(asked):
+                outputs = as_outputs(compiled(*arguments))
+            for output in outputs:
+                output.copy_to_host_async()
+            # Each call's outputs are fresh arrays, of which JAX has kept no copy on the host.
+            return [np.asarray(output) for output in outputs]
+
+        return serve
 
     def _fetch(self, result: Any) -> list[Array]:
         self._seen.update(*(output.devices() for output in as_outputs(result)))
         if self.program.recycles:
             # NumPy would share the memory, which JAX then could not write again.
             result = [output.copy() for output in result]
-        outputs = [np.asarray(output) for output in as_outputs(result)]
+        return self._plain([np.asarray(output) for output in as_outputs(result)])
+
+    def _plain(self, outputs: Sequence[Array]) -> list[Array]:
         if not self.program.orders:
-            return outputs
+            return list(outputs)
         held = (self.program.orders[tensor] for tensor in self._outputs)
         return [rearranged(a, order, PLAIN) for a, order in zip(outputs, held, strict=True)]
 

@@ -65,6 +65,7 @@ class OnnxRuntimeBackend:
             slot=job.device.slot,
             precision=job.precision,
             cold=job.cold,
+            serve=job.serve,
             has_weights=bool(graph.weights),
         ).first()
 
@@ -82,6 +83,7 @@ def _prepare_int8(job: Job, setup: Setup) -> Prepared:
             slot=job.device.slot,
             precision=job.precision,
             cold=job.cold,
+            serve=job.serve,
             has_weights=bool(job.graph.weights),
         ).first()
 

@@ -1,6 +1,7 @@
 """Named arrays, bound to a session once: in the device's memory where the provider has any."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import onnxruntime as ort
@@ -34,6 +35,8 @@ class Operands:
         self.on_device = uploaded is not None
         # The runtime borrows these and does not keep them alive.
         self._values = uploaded or [share(array) for array in arrays]
+        # The binding of the last `runner`.
+        self._latest: Any = None
 
     def runner(self, session: Session) -> Callable[[], None]:
         """One call of `session` on these buffers, which returns when the device has finished."""
@@ -58,6 +61,49 @@ class Operands:
 
         return run_and_wait
 
+    def server(self, session: Session) -> Callable[[], Sequence[Array]] | None:
+        """One whole request. None where this build cannot write to the device's buffers again."""
+        run, binding = self.runner(session), self._latest
+        send, receive = self._sender(session, binding), self._receiver(binding)
+        try:
+            with translated():
+                send()
+        except RuntimeError:
+            return None
+
+        def serve() -> Sequence[Array]:
+            send()
+            run()
+            return receive()
+
+        return serve
+
+    def _sender(self, session: Session, binding: Any) -> Callable[[], None]:
+        held = list(zip(self.inputs.items(), self._values, strict=False))
+        if session.setup.provider.on_host:
+            return lambda: None
+        if self.on_device:
+            # In place, since a captured graph reads the addresses that it was captured with.
+            steps = [partial(value.update_inplace, bits(array)) for (_, array), value in held]
+        else:
+            # The runtime copies an input to its device as it is bound, and not as it runs.
+            bind = binding.bind_ortvalue_input
+            steps = [partial(bind, name, value._ortvalue) for (name, _), value in held]
+            steps.append(binding.synchronize_inputs)
+
+        def send() -> None:
+            for step in steps:
+                step()
+
+        return send
+
+    def _receiver(self, binding: Any) -> Callable[[], Sequence[Array]]:
+        arrays = list(self.outputs.values())
+        if not self.on_device:
+            return lambda: arrays
+        pairs = list(zip(self._values[len(self.inputs) :], arrays, strict=True))
+        return lambda: [value.numpy().view(like.dtype) for value, like in pairs]
+
     def fetch(self) -> list[Array]:
         """The last call's outputs, on the host."""
         if not self.on_device:
@@ -66,7 +112,7 @@ class Operands:
         return [value.numpy().view(like.dtype).copy() for value, like in pairs]
 
     def _bind(self, session: Session) -> Any:
-        binding = session.native.io_binding()._iobinding
+        self._latest = binding = session.native.io_binding()._iobinding
         named = [*self.inputs.items(), *self.outputs.items()]
         with translated():
             for index, ((name, array), value) in enumerate(zip(named, self._values, strict=True)):

@@ -31,9 +31,11 @@ class Calls:
         slot: str,
         precision: str,
         cold: bool = False,
+        serve: bool = False,
         has_weights: bool = True,
     ) -> None:
         self._slot, self._precision = slot, precision
+        self._serves = serve and slot != "cpu"
         # A session packs its weights into memory of its own, so only another has other weights.
         self._one_session = not has_weights and not any(map(_CAPTURES.search, setup.chosen))
         self._session = Session(model, replace(setup, pooled=cold and not self._one_session))
@@ -49,6 +51,7 @@ class Calls:
             run=operands.runner(session),
             fetch=lambda _: operands.fetch(),
             inspect=lambda: read_back(session, operands, self._slot, self._precision),
+            serve=operands.server(session) if self._serves else None,
         )
 
     def _replicate(self) -> Prepared:

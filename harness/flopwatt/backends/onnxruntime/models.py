@@ -1,6 +1,6 @@
 """A user's ONNX file: its timed call, and its unoptimised run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -67,6 +67,7 @@ def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup])
                 slot=slot,
                 precision=job.precision,
                 cold=job.cold,
+                serve=job.serve,
             ).first()
         session = Session(model, setup)
     except _REFUSALS as error:
@@ -76,6 +77,7 @@ def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup])
         run=operands.runner(session),
         fetch=lambda _: operands.fetch(),
         inspect=lambda: read_back(session, operands, slot, job.precision),
+        serve=operands.server(session) if job.serve and slot != "cpu" else None,
     )
 
 
@@ -107,9 +109,9 @@ class _FreeOutputs(Operands):
         super().__init__(session, inputs, {})
         self._timed: Any = None
 
-    def _bind(self, session: Session) -> Any:
-        self._latest = super()._bind(session)
-        return self._latest
+    def _receiver(self, binding: Any) -> Callable[[], Sequence[Array]]:
+        receive: Callable[[], Sequence[Array]] = binding.copy_outputs_to_cpu
+        return receive
 
     def runner(self, session: Session) -> Callable[[], None]:
         call, binding = super().runner(session), self._latest

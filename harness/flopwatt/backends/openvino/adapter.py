@@ -47,6 +47,7 @@ class OpenVinoBackend:
             precision=job.precision,
             threads=job.threads,
             options=job.options,
+            serve=job.serve,
             has_weights=bool(job.graph.weights),
         )
 
@@ -64,6 +65,7 @@ def _prepare_int8(core: Any, job: Job) -> Prepared:
             precision=job.precision,
             threads=job.threads,
             options=job.options,
+            serve=job.serve,
             has_weights=bool(job.graph.weights),
         )
 

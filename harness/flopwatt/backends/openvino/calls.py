@@ -15,7 +15,7 @@ from flopwatt.backends.openvino.devices import Site, optional
 from flopwatt.backends.openvino.errors import cause, raise_if_no_memory, translate, translated
 from flopwatt.backends.openvino.profiler import profile_layers
 from flopwatt.backends.openvino.readback import read_back
-from flopwatt.backends.openvino.requests import bind, blocking, dtype_of
+from flopwatt.backends.openvino.requests import bind, blocking, dtype_of, server
 from flopwatt.graph.data import Array, aligned_copy
 
 
@@ -28,6 +28,7 @@ class _Work:
     precision: str
     threads: int
     user: Mapping[str, str]
+    serve: bool
 
     def for_latency(self) -> dict[str, Any]:
         return properties.for_latency(self.site, self.precision, self.threads, self.user)
@@ -42,6 +43,7 @@ def prepare_model(
     threads: int,
     options: Mapping[str, str],
     has_weights: bool = True,
+    serve: bool = False,
 ) -> Prepared:
     """`model` is an `ov.Model` or a file. Its free dimensions are fixed to those of `inputs`."""
     if precision not in site.device.precisions:
@@ -52,7 +54,13 @@ def prepare_model(
             model = site.core.read_model(model)
         arrays = _fit(model, inputs)
         work = _Work(
-            site=site, model=model, inputs=arrays, precision=precision, threads=threads, user=user
+            site=site,
+            model=model,
+            inputs=arrays,
+            precision=precision,
+            threads=threads,
+            user=user,
+            serve=serve and site.kind != "cpu",
         )
         device_bytes = _memory_meter(site)
         compiled = _compile(work, work.for_latency())
@@ -111,6 +119,7 @@ def _call(work: _Work, compiled: Any) -> Prepared:
         run=blocking(work.site, bound),
         fetch=lambda _: bound.fetch(),
         inspect=lambda: read_back(work.site, compiled, work.precision, copies=bound.copies()),
+        serve=server(work.site, compiled, work.inputs) if work.serve else None,
     )
 
 

@@ -31,6 +31,7 @@ def prepare(core: Any, job: ModelJob) -> Prepared:
         precision=job.precision,
         threads=job.threads,
         options=job.options,
+        serve=job.serve,
     )
 
 

@@ -29,6 +29,27 @@ def bind(site: Site, compiled: Any, request: Any, inputs: Sequence[Array]) -> Bo
         return _in_place(compiled, request, inputs)
     if site.kind == "gpu" and (bound := _in_device_memory(site, compiled, request, inputs)):
         return bound
+    return _in_own_tensors(site, request, inputs)
+
+
+def server(site: Site, compiled: Any, inputs: Sequence[Array]) -> Callable[[], Sequence[Array]]:
+    """One whole request, on the host tensors that the plugin makes: its device reaches them best.
+
+    Each call moves them both ways, unless the device works on the host's memory.
+    """
+    request = compiled.create_infer_request()
+    run = blocking(site, _in_own_tensors(site, request, inputs))
+    static = all(port.partial_shape.is_static for port in compiled.outputs)
+    outputs = _views(request) if static else None
+
+    def serve() -> Sequence[Array]:
+        run()
+        return outputs or _views(request)
+
+    return serve
+
+
+def _in_own_tensors(site: Site, request: Any, inputs: Sequence[Array]) -> Bound:
     for tensor, array in zip(request.input_tensors, inputs, strict=True):
         share(array, tensor.element_type).copy_to(tensor)
     # An NPU works directly on the tensors that its driver made for the request.
@@ -76,8 +97,12 @@ def _empty(port: Any) -> Array:
     return aligned_empty(tuple(port.shape), dtype_of(port.element_type))
 
 
+def _views(request: Any) -> list[Array]:
+    return [each.data.view(dtype_of(each.element_type)) for each in request.output_tensors]
+
+
 def _read(request: Any) -> list[Array]:
-    return [each.data.view(dtype_of(each.element_type)).copy() for each in request.output_tensors]
+    return [view.copy() for view in _views(request)]
 
 
 def _in_place(compiled: Any, request: Any, inputs: Sequence[Array]) -> Bound:

@@ -17,6 +17,7 @@ from flopwatt.backends.torch import (
     products,
     profiling,
     readback,
+    serving,
     training,
 )
 from flopwatt.backends.torch.compiling import compiled
@@ -33,6 +34,8 @@ from flopwatt.graph.ir import Tensor
 from flopwatt.graph.program import Step, as_outputs
 from flopwatt.graph.training import with_cotangents
 from flopwatt.schema.result import Ran
+
+_Outputs = Callable[[Any], Sequence[torch.Tensor]]
 
 
 class TorchBackend:
@@ -95,7 +98,7 @@ class _Case:
         with translated():
             return self._prepare(data, None)
 
-    def _bind(self, data: Mapping[Tensor, Array]) -> tuple[partial[Any], Call]:
+    def _bind(self, data: Mapping[Tensor, Array]) -> tuple[partial[Any], partial[Any]]:
         """The call in this case's mode, short of any capture, and the same call uncompiled."""
         job, compiles = self._job, self._mode == "compile"
         sources = (with_cotangents(job.graph) if job.train else job.graph).sources
@@ -159,9 +162,7 @@ class _Case:
         prepared = self._prepared(graph.replay, lambda _: outputs, call)
         return replace(prepared, device_bytes=lambda: peak)
 
-    def _prepared(
-        self, run: Call, outputs_of: Callable[[Any], Sequence[torch.Tensor]], plain: Call
-    ) -> Prepared:
+    def _prepared(self, run: Call, outputs_of: _Outputs, plain: partial[Any]) -> Prepared:
         seen: set[tuple[torch.dtype, torch.device]] = set()
 
         def fetch(handle: Any) -> list[Array]:
@@ -183,6 +184,19 @@ class _Case:
             inspect=inspect,
             profile=self._profile if self._kind in ("cuda", "xpu") else None,
             resume=self._settings.apply,
+            serve=self._server(run, outputs_of, plain.args),
+        )
+
+    def _server(
+        self, run: Call, outputs_of: _Outputs, operands: Sequence[torch.Tensor]
+    ) -> Callable[[], Sequence[Array]] | None:
+        job = self._job
+        if not job.serve or self._kind == "cpu":
+            return None
+        held = zip(job.graph.sources, operands, strict=True)
+        inputs = [operand for source, operand in held if not source.weight]
+        return serving.server(
+            self._place, inputs, lambda: outputs_of(run()), own_streams=job.kernel is not None
         )
 
     def _profile(self, run: Call, calls: int) -> Profile:

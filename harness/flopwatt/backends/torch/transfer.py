@@ -18,7 +18,11 @@ def upload(array: Array, device: torch.device) -> torch.Tensor:
 
 def download(output: torch.Tensor) -> Array:
     # A copy, since the next call may write to the same memory.
-    host = output.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+    return as_array(output.detach().to("cpu", memory_format=torch.contiguous_format, copy=True))
+
+
+def as_array(host: torch.Tensor) -> Array:
+    """It shares the tensor's memory."""
     if host.dtype == torch.bfloat16:
         return host.view(torch.int16).numpy().view(DTYPES["bf16"])
     return host.numpy()
