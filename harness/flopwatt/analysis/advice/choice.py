@@ -158,8 +158,13 @@ def _order(by: str, words: str, lacking: int, count: int) -> str:
 
 def _notes(found: Sequence[Entry], need: Need, options: Sequence[Option]) -> Iterator[str]:
     results = [entry.result for entry in found]
-    if not any(name.lower() == BATCH for result in results for name in result.params):
-        yield "No result has a batch parameter, so one call is one inference."
+    if not any(name.lower() == BATCH for result in results for name in result.params) and not any(
+        r.load and r.load.max_batch > 1 for r in results
+    ):
+        yield (
+            "No result states a batch, so one call is one inference. Where the workload takes one, "
+            "runs with `-p batch=1,4,16` may show that fewer devices will do."
+        )
     if any((option.devices or 0) > 1 for option in options):
         split = "in turn" if need.arrivals == FIXED else "at random"
         yield f"Requests go to the devices {split}, in equal shares, and each has its own queue."
