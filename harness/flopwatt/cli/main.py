@@ -15,6 +15,7 @@ from flopwatt.cli import (
     export,
     fleet,
     listing,
+    load,
     ls,
     outliers,
     publish,
@@ -35,6 +36,7 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("soak")(soak.soak)
+app.command("load")(load.load)
 app.command("fleet")(fleet.fleet)
 app.command("devices")(devices.devices)
 app.command("list")(listing.listing)

@@ -90,9 +90,7 @@ def facts(result: Result, load: Load) -> list[tuple[str, str]]:
     served.append(f"upload and download {'included' if load.transfers else 'not included'}")
     highest = ""
     if load.highest_per_s is not None:
-        # A search brackets it. Given rates say nothing of those between or above them.
-        among = ", of the rates given" if load.rates_per_s else ""
-        highest = f"{per_second(load.highest_per_s)} meets the target{among}"
+        highest = f"{per_second(load.highest_per_s)} meets the target"
     found = [
         ("requests", "; ".join(served)),
         ("target", f"p99 within {seconds(load.target_p99_s)}" if load.target_p99_s else ""),

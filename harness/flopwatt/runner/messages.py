@@ -133,6 +133,30 @@ class NextStep(_Question, frozen=True):
     """Answered with the `Step` of one more stretch of load, or null after the last."""
 
 
+class PrepareLoad(_Question, frozen=True):
+    """Answered with an `Admitted`. The worker keeps the call, for batches of up to `batch`."""
+
+    item: Item
+    threads: int
+    reference: bytes
+    batch: int
+
+
+class OfferLoad(_Question, frozen=True, kw_only=True):
+    """Answered with an `Offered`, once the requests have been served."""
+
+    rate: float
+    requests: int
+    arrivals: str
+    max_batch: int
+    max_wait_s: float
+    # The stretch ends once this is certainly missed.
+    target_p99_s: float | None
+    # How many the work takes. None where a sensor counts the power of them all.
+    cores: int | None
+
+
+LoadQuestion = PrepareLoad | OfferLoad
 SoakQuestion = PrepareSoak | BeginSoak | NextStep
 TurnQuestion = Enter | WarmUp | TimeSlice | Leave | ListImports
 SensorQuestion = OpenSensors | Poll | TakeReadings | CloseSensors
@@ -148,6 +172,7 @@ Question = (
     | SensorQuestion
     | TurnQuestion
     | SoakQuestion
+    | LoadQuestion
 )
 
 

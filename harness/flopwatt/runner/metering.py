@@ -25,7 +25,8 @@ class Metering:
         self._sensors = sensors
         self._meter = meter
         self._polling: Polling | None = None
-        self._idle: dict[str, float] = {}
+        # Each source's watts at rest, by its name.
+        self.idle: dict[str, float] = {}
 
     def begin(self, target: Target) -> Coverage:
         """Poll what bears on `target`, and return it.
@@ -35,7 +36,7 @@ class Metering:
         awaited = distinct(each.awaited for each in self._coverage.values())
         if self._polling is None and awaited:
             self._polling = Polling(self._sensors, self._meter)
-            self._idle = idle_watts(self._polling, awaited)
+            self.idle = idle_watts(self._polling, awaited)
         coverage = self._of(target)
         if self._polling is not None:
             self._polling.watch(coverage.sources if coverage.lengths else ())
@@ -46,11 +47,16 @@ class Metering:
         if outcome.round is None:
             return outcome
         if self._polling is None or coverage.lengths is None or window is None:
-            energy = Energy(reason=_tidy(coverage.reason))
+            energy = Energy(reason=tidy(coverage.reason))
             return replace(outcome, round=replace(outcome.round, energy=energy))
         lead_s = coverage.lengths.ramp_s
         readings = self._polling.take(coverage.sources, window.start_s, window.end_s, lead_s)
-        return with_energy(outcome, coverage, readings, self._idle)
+        return with_energy(outcome, coverage, readings, self.idle)
+
+    def take(self, sources: Sequence[Source], start_s: float, end_s: float) -> Readings:
+        """Of sources that `begin` has returned."""
+        assert self._polling is not None
+        return self._polling.take(sources, start_s, end_s)
 
     def close(self) -> None:
         if self._polling is not None:
@@ -71,7 +77,7 @@ def with_energy(
     def energy(source: Source) -> Energy:
         series = readings.series[source.name]
         if series.failure is not None:
-            return no_energy(source, _tidy(f"{source.sensor}: {series.failure}"))
+            return no_energy(source, tidy(f"{source.sensor}: {series.failure}"))
         return energy_of(source, series.samples, *span, window.calls, idle.get(source.name))
 
     read = {source.name: energy(source) for source in coverage.sources}
@@ -81,12 +87,12 @@ def with_energy(
     trace = trace_of(samples, readings.host, *span)
     measured = replace(
         outcome.round,
-        energy=Energy(reason=_tidy(coverage.reason)) if own is None else figures[own.name],
+        energy=Energy(reason=tidy(coverage.reason)) if own is None else figures[own.name],
         other_energy=tuple(figures[source.name] for source in coverage.others),
         trace=trace if trace.time_s else None,
     )
     return replace(outcome, round=measured, warnings=(*outcome.warnings, *cautions))
 
 
-def _tidy(reason: str) -> str:
+def tidy(reason: str) -> str:
     return " ".join(scrub(reason).split())[:_REASON_LIMIT]

@@ -3,7 +3,7 @@
 import os
 import platform
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +15,7 @@ from flopwatt.hardware.ratings import Ratings, load_ratings
 from flopwatt.plan import matrix
 from flopwatt.plan.memory import check_fits
 from flopwatt.plan.options import backend_of, parse_options
-from flopwatt.plan.records import BackendReport, Item, Target
+from flopwatt.plan.records import BackendReport, CaseSet, Item, Target
 from flopwatt.plan.shapes import SHAPE_SUFFIXES
 from flopwatt.plan.slow import shorten_list, skip_slow
 from flopwatt.plan.targets import backends_to_probe, check_backends, choose_targets, report_notes
@@ -77,8 +77,12 @@ def make_plan(
     folder: Path | None = None,
     launcher: Launcher = HERE,
     resumable: bool = True,
+    vet: Callable[[CaseSet], None] = lambda _: None,
 ) -> Plan:
-    """Raises `UserError`. With no output named, the run file goes into `folder`, if given."""
+    """Raises `UserError`. With no output named, the run file goes into `folder`, if given.
+
+    `vet` sees the cases before any backend is loaded, and may refuse them.
+    """
     started = datetime.now(UTC).replace(microsecond=0)
     run_id = f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
     earlier, path = None, request.resume
@@ -95,6 +99,7 @@ def make_plan(
     flags = parse_options(selection.options.items())
     check_backends(map(backend_of, flags))
     found = expand_selection(selection, launcher)
+    vet(found)
     names = matrix.backends_for(found.cases, names)
     check_fits(found.cases, describe_host().memory_bytes)
     machine = describe_machine()

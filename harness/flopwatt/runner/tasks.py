@@ -22,8 +22,10 @@ from flopwatt.runner.messages import (
     ListImports,
     Measure,
     NextStep,
+    OfferLoad,
     OpenSensors,
     Poll,
+    PrepareLoad,
     PrepareSoak,
     Probe,
     ProfileNext,
@@ -79,6 +81,10 @@ def perform(question: Question) -> object:
             from flopwatt.runner.soak.tasks import soak
 
             return soak(question)
+        case PrepareLoad() | OfferLoad():
+            from flopwatt.runner.load.tasks import load
+
+            return load(question)
         case _:
             return _sense(question)
 

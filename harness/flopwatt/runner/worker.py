@@ -119,12 +119,15 @@ class Worker:
     def send(self, question: Question) -> None:
         self._questions.put(msgspec.json.encode(question) + b"\n")
 
-    def receive(self, kind: type[T], timeout_s: float) -> T:
+    def receive(
+        self, kind: type[T], timeout_s: float, meanwhile: Callable[[], None] = lambda: None
+    ) -> T:
         """The answer's value. Raises `UserError` or `WorkerFailed`.
 
         Any failure but a refusal ends the worker, whose state can no more be trusted.
+        `meanwhile` is called about once a second until the answer comes.
         """
-        line = self._next_line(timeout_s)
+        line = self._next_line(timeout_s, meanwhile)
         try:
             answer = msgspec.json.decode(line, type=Answer)
             if answer.refusal is not None:
@@ -159,7 +162,7 @@ class Worker:
             self._process.wait(30)
         self._logger.join(1)
 
-    def _next_line(self, timeout_s: float) -> bytes:
+    def _next_line(self, timeout_s: float, meanwhile: Callable[[], None]) -> bytes:
         deadline = time.monotonic() + timeout_s
         while True:
             left = deadline - time.monotonic()
@@ -172,6 +175,7 @@ class Worker:
                     self.close()
                     reason = f"no answer within {timeout_s:g} s; --timeout allows longer"
                     raise WorkerFailed(Status.TIMEOUT, reason) from None
+                meanwhile()
             else:
                 if line is None:
                     raise self._death()

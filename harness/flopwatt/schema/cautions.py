@@ -35,6 +35,10 @@ class Caution(StrEnum):
         "unrepeated: outputs that had been identical changed under load, by no more than rounding "
         "could; if other devices repeat theirs, test this one's memory"
     )
+    SPINNING = (
+        "spinning: to start requests on time the harness kept a core busy for over 5% of the "
+        "time, and the power reading includes that; take it as an upper bound"
+    )
     SHARED_SENSOR = (
         "shared-sensor: the power reading covers other slices or dies of the card too; "
         "keep them idle, or measure the whole card"

@@ -1,0 +1,117 @@
+"""What the user asks of a load test, and how many requests each rate is given."""
+
+import math
+from dataclasses import dataclass, field
+
+from flopwatt.analysis.queueing import MAX_REQUESTS, Policy, requests_needed
+from flopwatt.analysis.queueing.arrivals import LEAST_S
+from flopwatt.analysis.stats import SAMPLES_NEEDED
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.load import POISSON
+
+P99_REQUESTS = SAMPLES_NEEDED[99]
+# Unasked, no given rate is held for longer than this.
+LONGEST_S = 120.0
+# One request alone has no neighbour to queue behind, and gives no rate.
+_FEWEST = 2
+# Most searches end within so many probes.
+_USUAL_PROBES = (0.7, 0.85, 0.8, 0.75, 0.75, 0.75, 0.45, 0.25)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demand:
+    rates: tuple[float, ...] = ()
+    target_p99_s: float | None = None
+    policy: Policy = field(default_factory=Policy)
+    # Of each rate. None leaves it to the rate.
+    duration_s: float | None = None
+
+    def __post_init__(self) -> None:
+        if not self.rates and self.target_p99_s is None:
+            raise UserError(
+                "A load test needs a rate to offer, or a latency to search for.",
+                "Give --rate 300, or --p99 33ms for the highest rate within that, or both.",
+            )
+        for rate in self.rates:
+            if rate * self._longest_s < _FEWEST:
+                raise UserError(
+                    f"At {rate:g} a second, under {_FEWEST} requests arrive in "
+                    f"{self._longest_s:g} s.",
+                    "Give a higher --rate or a longer --duration.",
+                )
+            if self.target_p99_s is not None and self.requests(rate) < P99_REQUESTS:
+                raise UserError(f"--p99 cannot be judged: {self._shortfall(rate)}.", _remedy(rate))
+
+    @property
+    def sizes(self) -> list[int]:
+        """The batches to prepare. Doubling wastes at most half of one on padding."""
+        most = self.policy.max_batch
+        return [*(2**power for power in range((most - 1).bit_length())), most]
+
+    @property
+    def options(self) -> dict[str, str]:
+        """What sets this test's result apart from another's of the same case and target."""
+        policy = self.policy
+        found = {
+            "arrivals": policy.arrivals != POISSON and policy.arrivals,
+            "max_batch": policy.max_batch > 1 and str(policy.max_batch),
+            "max_wait": policy.max_wait_s > 0 and f"{policy.max_wait_s * 1e3:.9g}ms",
+        }
+        return {name: value for name, value in found.items() if value}
+
+    @property
+    def lowest_probe_per_s(self) -> float:
+        """Below this a probe, which must support a p99, would take too long."""
+        return P99_REQUESTS / max(self._longest_s, LONGEST_S)
+
+    def requests(self, rate: float, capacity: float | None = None, sensor_s: float = 0.0) -> int:
+        """For a rate that was given. `sensor_s` is how long the power sensors need."""
+        if self.duration_s is not None:
+            wanted = rate * self.duration_s
+        else:
+            needed = requests_needed(rate, self.policy, capacity, max(LEAST_S, sensor_s))
+            wanted = min(needed, rate * max(LONGEST_S, sensor_s))
+        return math.ceil(round(min(wanted, MAX_REQUESTS), 6))
+
+    def probe_requests(self, rate: float, capacity: float, sensor_s: float = 0.0) -> int:
+        return max(P99_REQUESTS, self.requests(rate, capacity, sensor_s))
+
+    def seconds(self, capacity: float, sensor_s: float = 0.0) -> float:
+        """About how long all the rates and the search take, on a device of that capacity."""
+        seconds = sum(self.requests(rate, capacity, sensor_s) / rate for rate in self.rates)
+        if self.target_p99_s is not None:
+            floor = min(self.lowest_probe_per_s, _USUAL_PROBES[0] * capacity)
+            probes = (max(share * capacity, floor) for share in _USUAL_PROBES)
+            seconds += sum(self.probe_requests(rate, capacity, sensor_s) / rate for rate in probes)
+        return seconds
+
+    def notes(self, sensor_s: float) -> list[str]:
+        """What will be missing from the figures, while there is time to mend it."""
+        notes = []
+        for rate in self.rates:
+            if self.requests(rate) < P99_REQUESTS:
+                notes.append(f"p99 will be null: {self._shortfall(rate)}. {_remedy(rate)}")
+            elif rate * (self.duration_s or max(LEAST_S, sensor_s)) > MAX_REQUESTS:
+                notes.append(
+                    f"At {rate:,g} a second the load ends after {MAX_REQUESTS / rate:.3g} s: "
+                    f"a rate is given at most {MAX_REQUESTS:,} requests."
+                )
+        if self.duration_s is not None and self.duration_s < sensor_s:
+            notes.append(
+                f"Power may be null: its sensor needs --duration {math.ceil(sensor_s)}s or more."
+            )
+        return notes
+
+    @property
+    def _longest_s(self) -> float:
+        return self.duration_s or LONGEST_S
+
+    def _shortfall(self, rate: float) -> str:
+        return (
+            f"a p99 needs {P99_REQUESTS} requests, and {self.requests(rate):,} arrive in "
+            f"{self._longest_s:g} s at {rate:g} a second"
+        )
+
+
+def _remedy(rate: float) -> str:
+    return f"Give --duration {math.ceil(P99_REQUESTS / rate)}s or more."
