@@ -35,6 +35,10 @@ class Caution(StrEnum):
         "unrepeated: outputs that had been identical changed under load, by no more than rounding "
         "could; if other devices repeat theirs, test this one's memory"
     )
+    UNSTEADY = (
+        "unsteady: the device's speed changed by over 20% between loads near the highest rate, so "
+        "that rate may not hold; stop other work, check the cooling, or give a longer --duration"
+    )
     SPINNING = (
         "spinning: to start requests on time the harness kept a core busy for over 5% of the "
         "time, and the power reading includes that; take it as an upper bound"

@@ -24,6 +24,7 @@ _DOUBTS = (
     Caution.UNSETTLED,
     Caution.SHARED_DEVICE,
     Caution.NOISY,
+    Caution.UNSTEADY,
     Caution.THERMAL,
     Caution.ON_BATTERY,
     Caution.OTHER_LOAD,

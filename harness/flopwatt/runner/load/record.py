@@ -1,6 +1,7 @@
 """One case's result on one target, as it grows."""
 
 from collections.abc import Iterable, Sequence
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -11,12 +12,15 @@ from flopwatt.measure.outcome import Outcome
 from flopwatt.plan.records import Item
 from flopwatt.runner.ledger import blank
 from flopwatt.runner.load.demand import Demand
+from flopwatt.schema.cautions import Caution
 from flopwatt.schema.load import Load, LoadPoint, Service
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Result, Status
 
 # With fewer batches of a size under load, the calls in a row before it say more of its spread.
 _ENOUGH_BATCHES = 64
+# Further from the highest rate, a call's time also changes with the rest before it.
+_NEAR, _UNSTEADY = 1.35, 1.2
 _UNFINISHED = "the search was not finished"
 
 
@@ -28,6 +32,8 @@ class Record:
         self.calibration: dict[int, Service] = {}
         self._served: dict[int, list[Service]] = {}
         self._points: dict[float, LoadPoint] = {}
+        # Each stretch's rate, and its batches' time over that of the same batches in a row.
+        self._paces: list[tuple[float, float]] = []
         self._transfers = True
         self._warnings: dict[str, None] = {}
         self._search: Search | None = None
@@ -54,9 +60,19 @@ class Record:
             self._points[rate] = offered.point
         for service in offered.service:
             self._served.setdefault(service.batch, []).append(service)
+        usual_s = sum(
+            s.count * median(self.calibration[s.batch].samples_s) for s in offered.service
+        )
+        if usual_s:
+            taken_s = sum(s.count * median(s.samples_s) for s in offered.service)
+            self._paces.append((rate, taken_s / usual_s))
 
     def conclude(self, search: Search) -> None:
         self._search = search
+        if highest := search.highest_per_s:
+            near = [pace for rate, pace in self._paces if 1 / _NEAR < rate / highest < _NEAR]
+            if near and max(near) > _UNSTEADY * min(near):
+                self.warn([Caution.UNSTEADY])
 
     def fail(self, status: Status, reason: str) -> None:
         self.outcome = replace(self.outcome, status=status, reason=reason)

@@ -44,7 +44,7 @@ class Sizes:
 
     def of(self, item: Item, host_bytes: int | None) -> tuple[Item, ...]:
         """`item`, then its larger batches. One that cannot be served stands alone, and says why."""
-        if reason := self._refusal(item.case) or ("cache" in item.options and COLD):
+        if reason := self._refusal(item.case) or (COLD if "cache" in item.options else None):
             return (replace(item, skip=reason, skip_status=Status.UNSUPPORTED),)
         if item.skip is not None or not self._sizes:
             return (item,)

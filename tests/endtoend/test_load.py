@@ -1,0 +1,119 @@
+import json
+import shlex
+import signal
+import sys
+
+import psutil
+import pytest
+
+from flopwatt import read_run
+from support.commands import Commands
+from support.shell import is_gone, wait_until
+
+CARDS = "load gemm -p m=8 -p n=8 -p k=8 --precision fp32 --backend cards -o run.json --no-energy"
+YOLO = "yolo -p size=32 --precision fp32 --backend onnxruntime --device cpu --threads 1"
+METER = "import time\nwhile True: print(80, flush=True); time.sleep(0.1)"
+
+
+@pytest.fixture(autouse=True)
+def planted(shell):
+    shell.register("backends", cards="support.soaked:backend")
+
+
+def load(shell, options, meddle):
+    """`meddle` is called with the parent once the run file has a point."""
+    file = shell.folder / "run.json"
+    with shell.start(f"{CARDS} {options}") as parent:
+        try:
+            wait_until(lambda: file.exists() and file.stat().st_size and read_run(file).results)
+            meddle(parent)
+            out, err = parent.communicate(timeout=60)
+        finally:
+            parent.kill()
+    assert "Traceback" not in err
+    return parent.returncode, out + err, read_run(file)
+
+
+def test_a_real_search_with_batches_and_a_meter_is_what_advise_and_the_report_use(shell, capsys):
+    meter = shlex.join([sys.executable, "-c", METER])
+    options = "--p99 0.5s --max-batch 2 --duration 0.1s -o search.json --no-energy"
+    shell(f"load {YOLO} {options}")
+    shell(f"load {YOLO} --rate 100 --max-batch 2 --duration 7s -o given.json --meter", meter)
+    search, given = (shell.folder / name for name in ("search.json", "given.json"))
+    (found,), (metered,) = read_run(search).results, read_run(given).results
+    assert (found.kind, found.options) == ("load", {"max_batch": "2"})
+    assert [service.batch for service in found.load.service] == [1, 2]
+    highest = found.load.highest_per_s
+    (best,) = [point for point in found.load.points if point.offered_per_s == highest]
+    assert best.p99_s <= 0.5 and 1 < best.mean_batch <= 2 and len(found.load.points) > 2
+    (point,) = metered.load.points
+    assert (point.requests, point.energy.scope) == (700, "system")
+    assert point.energy.watts == pytest.approx(80)
+    assert point.energy.joules_per_call == pytest.approx(80 / point.achieved_per_s)
+
+    commands, need = Commands(capsys), ("--workload", "yolo", "--p99", "0.5s", "--rate")
+    (option,) = commands.json("advise", search, *need, highest)[1]["options"]
+    assert (option["basis"], option["devices"]) == ("measured", 1)
+    assert option["p99_s"] == pytest.approx(best.p99_s)
+    (option,) = commands.json("advise", given, *need, 100)[1]["options"]
+    assert option["power"]["watts"] == pytest.approx(80)
+    assert commands("report", search, "-o", page := shell.folder / "load.html")[0] == 0
+    assert "Under load" in page.read_text()
+
+
+def test_an_overload_of_an_hour_ends_promptly_and_fails_the_run(shell):
+    done = shell(f"{CARDS} --device card:0 --rate 5000 --duration 1h --format json", status=1)
+    (result,) = json.loads(done.stdout)["results"]
+    (point,) = result["load"]["points"]
+    assert point["overloaded"] and point.get("p99_s") is None and point["achieved_per_s"] < 500
+    assert "5,000/s: overloaded" in done.stderr
+
+
+@pytest.mark.parametrize(("fault", "status"), [("corrupt", "wrong"), ("crash", "crashed")])
+def test_a_fault_under_load_fails_its_device_alone(shell, fault, status):
+    options = "--rate 20,21,22 --duration 0.7s --arrivals fixed"
+    code, said, run = load(shell, options, lambda _: (shell.folder / f"{fault}0").touch())
+    bad, good = run.results
+    assert (code, run.complete, bad.status, bad.load) == (1, True, status, None)
+    assert bad.reason.startswith("under a load of 2") and "Failed: gemm" in said
+    assert [point.offered_per_s for point in good.load.points] == [20, 21, 22]
+
+
+def test_an_interruption_keeps_the_rates_so_far_and_leaves_no_process(shell):
+    family = []
+
+    def meddle(parent):
+        family.extend(psutil.Process(parent.pid).children(recursive=True))
+        parent.send_signal(signal.SIGINT)
+
+    status, said, run = load(shell, "--rate 20,21,22,23,24 --duration 1s", meddle)
+    (result,) = run.results
+    assert (status, run.complete, result.load.points[0].offered_per_s) == (130, False, 20)
+    assert "not measured at" in said
+    wait_until(lambda: all(map(is_gone, family)))
+
+
+def test_a_dry_run_measures_and_writes_nothing(shell):
+    done = shell(f"load {YOLO} --rate 30fps,1k --max-batch 6 --dry-run --format json -o run.json")
+    plan = json.loads(done.stdout)
+    assert (plan["rates_per_s"], plan["batches"]) == ([30, 1000], [1, 2, 4, 6])
+    assert not (shell.folder / "run.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("", "--rate 300"),
+        ("--p99 33", "no unit"),
+        ("--rate 0", "--rate"),
+        ("--rate 30,000", "30k"),
+        ("--rate 0.001", "under 2 requests"),
+        ("--rate 30 --p99 33ms --duration 5s", "--duration 23s"),
+        ("--rate 30 --max-wait 2ms", "Add --max-batch"),
+        ("--rate 30 --max-batch 0", "from 1 to"),
+        ("--rate 30 --cache cold", "Leave --cache out"),
+    ],
+)
+def test_bad_input(options, words, capsys):
+    status, _, err = Commands(capsys)("load", "yolo", *options.split())
+    assert status == 2 and words in err
