@@ -330,3 +330,12 @@ def test_two_versions_of_a_workload_are_refused():
 def test_bad_needs_are_refused(need, message):
     with pytest.raises(UserError, match=message):
         ask(both(), **need)
+
+
+@pytest.mark.parametrize(("paced", "as_if"), [((0.006, 0.006, 0.1), 0.006), ((0.003,) * 3, 0.004)])
+def test_what_rests_usually_add_to_a_call_is_in_the_model(paced, as_if):
+    plain = bench(0.004)
+    rounds = tuple(replace(each, paced_s=s) for each, s in zip(plain.rounds, paced, strict=True))
+    option = only(replace(plain, rounds=rounds))
+    assert option.highest_per_s == pytest.approx(only(bench(as_if)).highest_per_s)
+    assert ("2 ms that rests added" in option.evidence) == (as_if > 0.004)

@@ -44,10 +44,20 @@ def test_more_requests_are_needed_near_capacity_within_a_time():
 
 
 def test_varied_service_times_give_the_pollaczek_khinchine_wait():
-    samples = [0.005] * 9 + [0.055]
+    samples = np.random.RandomState(0).permutation([0.005] * 90_000 + [0.055] * 10_000)
     point = simulate({1: samples}, 50, ONE, 100_000)
     assert point.mean_wait_s == pytest.approx(50 * np.square(samples).mean(), rel=0.05)
     assert simulate({1: samples}, 50, ONE) == simulate({1: samples}, 50, ONE)
+
+
+def test_slow_calls_in_a_spell_make_a_longer_tail_than_the_same_calls_apart():
+    spell, apart = [0.01] * 800 + [0.02] * 200, ([0.01] * 4 + [0.02]) * 200
+    assert simulate({1: spell}, 50, ONE).p99_s > 2 * simulate({1: apart}, 50, ONE).p99_s
+
+
+def test_a_short_simulation_meets_the_last_round_too():
+    point = simulate({1: [0.01] * 900 + [0.11] * 100}, 1, ONE, requests=100)
+    assert point.utilisation == pytest.approx(0.02, rel=0.01)
 
 
 @pytest.mark.parametrize("load", [0.9, 1.04])

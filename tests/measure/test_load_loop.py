@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from flopwatt.analysis.queueing import MAX_REQUESTS, Policy, requests_needed, schedule, simulate
-from flopwatt.measure.load import offer
+from flopwatt.measure.load import offer, paced_seconds
 from flopwatt.measure.load_pacing import Pacer, punctual_timers
 from flopwatt.measure.timing import Timer
 from support.clocks import FakeClock
@@ -199,3 +199,15 @@ def test_timer_slack_is_put_back():
     with punctual_timers():
         assert int(slack.read_text()) <= 1
     assert slack.read_text() == before
+
+
+def test_paced_calls_show_what_a_rest_costs_unless_they_are_long():
+    clock, ended = FakeClock(), [0]
+
+    def call():
+        clock.pass_time(0.0015 if clock.now - ended[0] > 10_000 else 0.001)
+        ended[0] = clock.now
+
+    timer = Timer(clock, clock.pass_time)
+    assert 0.0011 < paced_seconds(call, 0.001, timer) < 0.0014
+    assert paced_seconds(call, 0.02, timer) is None

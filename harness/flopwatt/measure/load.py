@@ -15,6 +15,9 @@ from flopwatt.measure.timing import NANO, Timer, collector_paused
 from flopwatt.schema.load import LoadPoint, Service
 
 KEPT_SAMPLES = 256
+PACED_S, _PACED_SHARE = 0.3, 0.5
+# A call too long for so many hardly notices a rest.
+_FEWEST_PACED = 8
 
 
 @dataclass(frozen=True)
@@ -96,3 +99,12 @@ def offer(
         start_s + point.duration_s,
         live.handles,
     )
+
+
+def paced_seconds(call: Callable[[], object], median_s: float, timer: Timer) -> float | None:
+    """The mean time of a call under a half load. Caches cool and clocks fall while it waits."""
+    rate = _PACED_SHARE / median_s
+    if (requests := int(rate * PACED_S)) < _FEWEST_PACED:
+        return None
+    (service,) = offer({1: call}, rate, requests, Policy(), timer).service
+    return service.mean_s

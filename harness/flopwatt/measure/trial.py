@@ -10,6 +10,7 @@ from flopwatt.analysis.stats import percentile
 from flopwatt.backends.base import Prepared
 from flopwatt.measure.cold import rotating
 from flopwatt.measure.device_time import NO_PROFILER
+from flopwatt.measure.load import paced_seconds
 from flopwatt.measure.memory import HostPeak
 from flopwatt.measure.outcome import Outcome
 from flopwatt.measure.proof import Proof
@@ -54,14 +55,15 @@ def measure(
     timer: Timer,
     lengths: Lengths | None = None,
     lookout: Lookout = lambda: tuple,
+    paced: bool = False,
 ) -> tuple[Outcome, Prepared | None]:
     """Measure the call that `prepare` yields, in rotation with any replicas that follow it.
 
     Only an outcome that is `ok` has a round, and comes with the call that was timed.
-    `lengths` is given where a power sensor is being read.
+    `lengths` is given where a power sensor is being read. `paced` adds what a queue model needs.
     """
     try:
-        return _measure(prepare(), proof, peak, timer, lengths, lookout)
+        return _measure(prepare(), proof, peak, timer, lengths, lookout, paced)
     except _Failed as failure:
         return failure.outcome, None
 
@@ -73,6 +75,7 @@ def _measure(
     timer: Timer,
     lengths: Lengths | None,
     lookout: Lookout,
+    paced: bool,
 ) -> tuple[Outcome, Prepared]:
     started, began = datetime.now(UTC), timer.clock()
     first = next(source)
@@ -102,6 +105,9 @@ def _measure(
     )
     measured, window = _with_throughput(measured, call, proof, timer, lengths)
     warnings = (*(() if settled else (Caution.UNSETTLED,)), *look_back())
+    if paced:
+        paced_s = paced_seconds(lambda: call_once(call), measured.median_s, timer)
+        measured = replace(measured, paced_s=paced_s)
     if not proof.on_cpu:
         measured = replace(measured, device_time_reason=NO_PROFILER)
     last = _check_again(calls, proof, ran)

@@ -10,6 +10,8 @@ _MIN_SAMPLES = 5
 _SUSTAIN_S, _SUSTAIN_CALLS = 0.8, 3
 # The burst and the profile, each after a rest.
 _BURSTS_S, _BURST_CALLS = 0.445, 4
+# Calls with rests between them, unless they are too long for it.
+_PACED_S, _LONGEST_PACED_S = 0.3, 0.019
 # These take a sustained window on a CPU too, through asynchronous requests.
 _PIPELINED = ("openvino",)
 
@@ -76,6 +78,8 @@ def item_seconds(item: Item, threads: int, metered_s: float = 0.0) -> float:
     replicas = (item.copies - 1) * (_REPLICA_S + (work.bytes or 0) / _CORE_BYTES_PER_S + call)
     sampling = max(_SAMPLING_S if on_cpu else _ACCELERATOR_SAMPLING_S, _MIN_SAMPLES * call)
     seconds = data + prepare + call + replicas + max(_WARM_UP_S, call) + sampling
+    if item.paced and call < _LONGEST_PACED_S:
+        seconds += _PACED_S
     if metered_s or not on_cpu or (item.target.backend in _PIPELINED and item.copies == 1):
         seconds += max(_SUSTAIN_S, metered_s, _SUSTAIN_CALLS * call)
     return seconds if on_cpu else seconds + _BURSTS_S + _BURST_CALLS * call

@@ -143,6 +143,11 @@ class Item(Struct, frozen=True, kw_only=True):
     widened: bool = False
 
     @property
+    def paced(self) -> bool:
+        """Whether it is a model that may be served, and so is timed with rests too."""
+        return self.case.is_model and self.case.form != TRAINING and "cache" not in self.options
+
+    @property
     def identity(self) -> Identity:
         options = tuple(sorted(self.options.items()))
         return (self.case.id, "bench", self.target.backend, self.target.device.slot, options)

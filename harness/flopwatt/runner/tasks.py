@@ -159,5 +159,7 @@ def _measure(question: Measure) -> Outcome:
     cores = question.threads if proof.on_cpu else 1
     lookout = partial(watch_surroundings, None if question.host_metered else cores)
     with case.located():
-        outcome, call = measure(case.prepare, proof, case.peak, Timer(), question.lengths, lookout)
+        outcome, call = measure(
+            case.prepare, proof, case.peak, Timer(), question.lengths, lookout, question.item.paced
+        )
     return outcome if proof.on_cpu else _HELD.keep(outcome, call)

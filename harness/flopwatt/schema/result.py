@@ -121,6 +121,8 @@ class Round(Struct, frozen=True, kw_only=True):
     calls_per_s: float | None = None
     burst_calls_per_s: float | None = None
     throughput_method: str | None = None
+    # A model's mean time a call, where calls come at random, at half the rate of calls in a row.
+    paced_s: float | None = None
     energy: Energy | None = None
     other_energy: tuple[Energy, ...] = ()
     trace: Trace | None = None

@@ -1,12 +1,15 @@
 """The ways to run a variant, each with the service times and measurements that speak for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean, median
 
 from flopwatt.analysis.advice.curve import Correction, Curve
 from flopwatt.analysis.advice.records import INCLUDED, NONE_NEEDED, NOT_INCLUDED, Need
 from flopwatt.analysis.advice.targets import LoadPick, Pick, Variant, on_host, wait_of
 from flopwatt.analysis.advice.work import batch_allowed
 from flopwatt.analysis.queueing import Policy
+from flopwatt.schema.result import Round
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,21 @@ def _of_bench(pick: Pick) -> Timing:
     assert result.latency_s
     copies, rounds = bool(result.ran and result.ran.copies), len(result.rounds)
     # All rounds, so that the spread between processes is in it.
-    samples = tuple(s for each in result.rounds for s in each.samples_s if s > 0)
+    rested_s = _after_rests(result.rounds)
+    samples = tuple(s + rested_s for each in result.rounds for s in each.samples_s if s > 0)
     if samples:
         origin = f"{len(samples):,} calls in {rounds} round{'s' * (rounds != 1)}"
+        if rested_s:
+            origin += f", with the {rested_s * 1e3:.2g} ms that rests added to a call"
         return Timing(pick, samples, True, copies, origin)
     medians = tuple(each.median_s for each in result.rounds if each.median_s > 0)
     return Timing(pick, medians or (result.latency_s.median,), False, copies, "the median alone")
+
+
+def _after_rests(rounds: Sequence[Round]) -> float:
+    """How much longer a call takes under a half load than in a row."""
+    added = [r.paced_s - fmean(r.samples_s) for r in rounds if r.paced_s and r.samples_s]
+    return max(0.0, median(added)) if added else 0.0
 
 
 def _of_load(pick: LoadPick) -> dict[int, Timing]:

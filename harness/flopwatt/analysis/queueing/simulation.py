@@ -15,23 +15,27 @@ from flopwatt.schema.load import LoadPoint
 REQUESTS = 20_000
 # Large batches need more requests to show a tail, and cost no more time to simulate when full.
 _BATCHES = 200
-_DRAWS = 8192
 
 
-def _draws(samples: Sequence[float], random: np.random.RandomState) -> list[float]:
-    """Every sample equally often, so that the simulated capacity is the measured one."""
+def _replayed(samples: Sequence[float], most: int) -> list[float]:
+    """In the order taken: slow calls come in spells, which a shuffle would hide from the queue."""
     if len(samples) == 0:
         raise ValueError("a batch size has no service times")
-    pool = np.tile(np.asarray(samples, dtype=np.float64), -(-_DRAWS // len(samples)))
-    drawn: list[float] = random.permutation(pool).tolist()
-    return drawn
+    times = np.asarray(samples, dtype=np.float64)
+    if len(times) > most:
+        # A short simulation must still meet every round, and have the measured capacity.
+        kept = times[np.arange(most) * len(times) // most]
+        times = kept * (times.mean() / kept.mean())
+    replayed: list[float] = times.tolist()
+    return replayed
 
 
 class _Simulated:
-    def __init__(self, service: Mapping[int, Sequence[float]], sizes: list[int], seed: int) -> None:
-        random = np.random.RandomState([seed, 1])
+    def __init__(
+        self, service: Mapping[int, Sequence[float]], sizes: list[int], requests: int
+    ) -> None:
         self.sizes = sizes
-        self.times = [cycle(_draws(service[size], random)) for size in sizes]
+        self.times = [cycle(_replayed(service[size], -(-requests // size))) for size in sizes]
         self.now = 0.0
 
     def ready(self, due: float) -> float:
@@ -54,10 +58,7 @@ def simulate(
     requests: int | None = None,
     seed: int = SEED,
 ) -> LoadPoint:
-    """`service` has the seconds that batches of each size took. The same input, the same point.
-
-    Draws are independent, so a device whose slow calls come in spells has a longer tail than this.
-    """
+    """`service` has the seconds that batches of each size took. The same input, the same point."""
     batches = simulated_batches(service, rate, policy, requests, seed)
     return summarise(batches, rate, policy, policy.sizes(service))
 
@@ -71,4 +72,4 @@ def simulated_batches(
 ) -> Batches:
     requests = min(requests or max(REQUESTS, _BATCHES * policy.max_batch), MAX_REQUESTS)
     arrivals = schedule(rate, requests, policy, seed)
-    return serve(arrivals, rate, policy, _Simulated(service, policy.sizes(service), seed))
+    return serve(arrivals, rate, policy, _Simulated(service, policy.sizes(service), requests))
