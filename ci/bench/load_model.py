@@ -42,8 +42,8 @@ def found(case: str, p99_s: float) -> float | None:
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pairs", type=int, nargs="?", default=5)
-    parser.add_argument("size", type=int, nargs="?", default=64)
+    parser.add_argument("pairs", type=int, nargs="?", default=9)
+    parser.add_argument("size", type=int, nargs="?", default=160)
     parser.add_argument("backend", nargs="?", default="onnxruntime")
     given = parser.parse_args()
     case = f"yolo -p size={given.size} --precision fp32 --backend {given.backend} --device cpu"

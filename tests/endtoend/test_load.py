@@ -93,6 +93,19 @@ def test_an_interruption_keeps_the_rates_so_far_and_leaves_no_process(shell):
     wait_until(lambda: all(map(is_gone, family)))
 
 
+@pytest.mark.parametrize("older", [None, "an older run"])
+def test_an_interruption_before_any_rate_leaves_the_folder_as_it_was(shell, older):
+    file = shell.folder / "run.json"
+    if older:
+        file.write_text(older)
+    with shell.start(f"{CARDS} --rate 20 --duration 1h" + " --overwrite" * bool(older)) as parent:
+        assert any("verified" in line for line in parent.stderr)
+        parent.send_signal(signal.SIGINT)
+        parent.communicate(timeout=60)
+    assert parent.returncode == 130
+    assert (file.read_text() if file.exists() else None) == older
+
+
 def test_a_dry_run_measures_and_writes_nothing(shell):
     done = shell(f"load {YOLO} --rate 30fps,1k --max-batch 6 --dry-run --format json -o run.json")
     plan = json.loads(done.stdout)
@@ -107,6 +120,7 @@ def test_a_dry_run_measures_and_writes_nothing(shell):
         ("--p99 33", "no unit"),
         ("--rate 0", "--rate"),
         ("--rate 30,000", "30k"),
+        ("--rate 1,500", "--rate twice"),
         ("--rate 0.001", "under 2 requests"),
         ("--rate 30 --p99 33ms --duration 5s", "--duration 23s"),
         ("--rate 30 --max-wait 2ms", "Add --max-batch"),

@@ -11,6 +11,7 @@ from flopwatt.measure.timing import Timer
 from flopwatt.plan.cases import expand
 from flopwatt.plan.records import Item, Target
 from flopwatt.runner.coverage import Coverage
+from flopwatt.runner.ledger import blank
 from flopwatt.runner.load.demand import Demand
 from flopwatt.runner.load.power import PART_S, Draw
 from flopwatt.runner.load.record import Record
@@ -48,6 +49,8 @@ def test_a_rate_is_held_for_its_duration_or_else_for_a_p99_and_the_sensor():
     assert unasked.requests(30, capacity=1000, sensor_s=60) == 1800
     assert unasked.requests(1, capacity=1000) == 120
     assert Demand(target_p99_s=1, duration_s=1).probe_requests(30, 1000) == 662
+    batched = Demand(target_p99_s=1, duration_s=1, policy=Policy(max_batch=512))
+    assert batched.probe_requests(30, 1000) == 20 * 512
 
 
 def test_what_will_be_null_is_said_beforehand():
@@ -71,6 +74,25 @@ def test_requests_that_are_batches_already_are_not_joined():
     batched = Selection(what="yolo", params={"size": ("64",), "batch": ("4",)})
     with pytest.raises(UserError, match="its batch is 4"):
         Sizes(batched, [1, 2], expand).learn(expand(batched))
+
+
+NAP = """import flopwatt
+@flopwatt.workload
+def nap(g, *, batch: int = 4):
+    return g.relu(g.input("x", (batch, 8)))
+"""
+
+
+def test_a_batch_that_the_id_leaves_out_is_not_taken_for_one(tmp_path):
+    (file := tmp_path / "nap.py").write_text(NAP)
+    usual = Selection(what=str(file), precisions=("fp32",))
+    with pytest.raises(UserError, match="its batch is 4"):
+        Sizes(usual, [1, 2], expand).learn(expand(usual))
+    single = replace(usual, params={"batch": ("1",)})
+    sizes, found = Sizes(single, [1, 2, 4], expand), expand(single)
+    sizes.learn(found)
+    trial = sizes.of(Item(case=found.cases[0], target=NUMPY), None)
+    assert [blank(each, OK).batch for each in trial] == [1, 2, 4]
 
 
 def service(seconds, count=1000, batch=1):
@@ -186,3 +208,13 @@ def test_the_station_verifies_before_a_load_and_after_it():
     assert station.offer(100, 700, Policy("fixed")).verdicts[1].status == "wrong"
     refused = station.admit(2, call, proof)
     assert (refused.outcome.status, refused.service) == ("wrong", None)
+
+
+@pytest.mark.parametrize(("rate", "over"), [(40, False), (75, True), (200, True)])
+def test_an_overload_of_few_and_ever_larger_batches_is_seen(rate, over):
+    clock = FakeClock()
+    proof = Proof(device="cuda:0", precision="fp32", error=lambda _: 0.0, tolerance=1e-4)
+    station = Station(Timer(clock, clock.pass_time))
+    for batch in Demand(rates=(rate,), policy=Policy(max_batch=128)).sizes:
+        station.admit(batch, FakeDevice(clock, 0.02 * batch).call(), proof)
+    assert station.offer(rate, rate // 2, Policy("fixed", 128)).point.overloaded == over

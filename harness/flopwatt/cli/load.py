@@ -50,8 +50,8 @@ if TYPE_CHECKING:
 
 # Every size up to it is prepared, and all are held at once.
 MAX_BATCH = 4096
-# `30,000` is one rate to its writer, and would be read as two.
-_THOUSANDS = re.compile(r"[0-9],0[0-9]{2}(?![0-9.])")
+# `30,000` or `1,500` is one rate to its writer, and would be read as two.
+_THOUSANDS = re.compile(r"([0-9],0[0-9]{2}|(?<![0-9.])[0-9],[0-9]{3})(?![0-9.])")
 
 
 class Arrivals(StrEnum):
@@ -167,7 +167,10 @@ def _demand(
     from flopwatt.runner.load.demand import Demand
 
     if any(map(_THOUSANDS.search, rates)):
-        raise UserError("A comma in --rate parts two rates.", "Write 30,000 as 30000 or 30k.")
+        raise UserError(
+            "A comma in --rate parts two rates.",
+            "Write 30,000 as 30000 or 30k, or give --rate twice.",
+        )
     if not 1 <= max_batch <= MAX_BATCH:
         raise UserError(
             f"--max-batch must be from 1 to {MAX_BATCH}, not {max_batch}.", "Try --max-batch 8."

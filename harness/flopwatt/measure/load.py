@@ -1,5 +1,6 @@
 """Offers requests to a real device on a schedule that does not wait for it."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -78,6 +79,7 @@ def offer(
     timer: Timer,
     *,
     target_p99_s: float | None = None,
+    capacity_per_s: float = math.inf,
     seed: int = SEED,
 ) -> Stretch:
     """Offer `requests`, but at most MAX_REQUESTS, at `rate` a second.
@@ -90,7 +92,7 @@ def offer(
     with collector_paused(), punctual_timers():
         live = _Live(calls, sizes, timer)
         batches = serve(arrivals, rate, policy, live, target_p99_s)
-    point = summarise(batches, rate, policy, sizes)
+    point = summarise(batches, rate, policy, sizes, capacity_per_s)
     start_s = live.origin * NANO
     return Stretch(
         replace(point, spin_share=live.pacer.spun_ns * NANO / point.duration_s),

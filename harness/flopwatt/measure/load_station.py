@@ -45,6 +45,8 @@ class Station:
     def __init__(self, timer: Timer) -> None:
         self._timer = timer
         self._sizes: dict[int, tuple[Prepared, Checker]] = {}
+        # The most that any size served, with its calls in a row.
+        self._capacity_per_s = 0.0
 
     def admit(self, batch: int, prepared: Prepared, proof: Proof) -> Admitted:
         """Verify the whole request, warm it up and time it, and verify it again."""
@@ -60,6 +62,7 @@ class Station:
             return Admitted(outcome)
         self._sizes[batch] = call, checker
         assert timed.calls_per_s
+        self._capacity_per_s = max(self._capacity_per_s, batch * timed.calls_per_s)
         service = Service(
             batch=batch, count=timed.count, mean_s=1 / timed.calls_per_s, samples_s=timed.samples_s
         )
@@ -76,7 +79,15 @@ class Station:
     ) -> Offered:
         calls: dict[int, Callable[[], object]] = {n: c.run for n, (c, _) in self._sizes.items()}
         look_back = lookout()
-        stretch = offer(calls, rate, requests, policy, self._timer, target_p99_s=target_p99_s)
+        stretch = offer(
+            calls,
+            rate,
+            requests,
+            policy,
+            self._timer,
+            target_p99_s=target_p99_s,
+            capacity_per_s=self._capacity_per_s,
+        )
         warnings = tuple(look_back())
         verdicts = {}
         for batch, handle in stretch.handles.items():

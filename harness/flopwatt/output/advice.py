@@ -6,10 +6,20 @@ from dataclasses import dataclass
 import msgspec
 
 from flopwatt.analysis.advice import Advice, Need, Option
-from flopwatt.analysis.advice.records import CARBON, COST, ENERGY, INCLUDED, NONE_NEEDED
+from flopwatt.analysis.advice.records import CARBON, COST, ENERGY, ESTIMATED, INCLUDED, NONE_NEEDED
 from flopwatt.analysis.costs import Bill
 from flopwatt.output.advice_bills import arithmetic, gaps, listed, money, own_or_rent
-from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
+from flopwatt.output.document import (
+    Block,
+    Document,
+    Facts,
+    Group,
+    Heading,
+    Notes,
+    Row,
+    Table,
+    Verbatim,
+)
 from flopwatt.output.escape import plain
 from flopwatt.output.units import SECONDS, count, quantity, significant
 from flopwatt.schema.costs import Costs
@@ -18,7 +28,11 @@ from flopwatt.schema.power import Scope
 
 _COLUMNS = ("batch", "devices", "busy", "p99", "cost", "kWh", "g CO2e", "power of")
 _NONE = "–"
-_TRANSFERS = {INCLUDED: "transfers included", NONE_NEEDED: "no transfers needed"}
+_TRANSFERS = {
+    INCLUDED: "transfers included",
+    NONE_NEEDED: "no transfers needed",
+    ESTIMATED: "transfers estimated",
+}
 _SCOPES: dict[str, str] = {
     Scope.DEVICE: "the device only",
     Scope.PACKAGE: "the CPU package",
@@ -43,7 +57,7 @@ def advice_json(answer: Answer) -> dict[str, object]:
     return {
         "answer": _verdict(advice),
         "met": bool(advice.options),
-        "mixed_scopes": _mixed_scopes(advice.options),
+        "mixed_scopes": _mixed_scopes(advice),
         **msgspec.to_builtins(advice),
         "supply": gaps(advice.options, answer.costs),
     }
@@ -52,7 +66,7 @@ def advice_json(answer: Answer) -> dict[str, object]:
 def advice_document(answer: Answer, *, explain: bool = False) -> Document:
     advice = answer.advice
     blocks: list[Block] = [Notes([_verdict(advice)], "good" if advice.options else "bad")]
-    if mixed := _mixed_scopes(advice.options):
+    if mixed := _mixed_scopes(advice):
         blocks.append(Notes([mixed], "warning"))
     if answer.shown:
         blocks += _ranking(answer)
@@ -64,7 +78,7 @@ def advice_document(answer: Answer, *, explain: bool = False) -> Document:
         blocks += [Heading("Notes"), Notes(notes)]
     if lacking := gaps(advice.options, answer.costs):
         blocks.append(Heading("What to supply"))
-        blocks += [Notes([gap.text, *gap.lines]) for gap in lacking]
+        blocks += [part for gap in lacking for part in (Notes([gap.text]), Verbatim(gap.lines))]
     if explain:
         blocks += [block for option in answer.shown for block in arithmetic(option, answer.costs)]
     return blocks
@@ -79,15 +93,20 @@ def _verdict(advice: Advice) -> str:
     if best is None:
         total = len(advice.options)
         if total == 1:
-            return f"Only {advice.options[0].target} can serve {need}."
+            return f"Only one target can serve {need}: {_setup(advice.options[0])}."
         return f"{total} targets can serve {need}, but there is too little to choose by."
     figure = _decisive(advice.by, best.bill) if best.bill else ""
     unranked = sum(not (o.bill and _decisive(advice.by, o.bill)) for o in advice.options)
     if figure and unranked:
         figure += f"; but {count(unranked, 'other')} with no figure for {advice.by} may be better"
+    return f"For {need}, use {_setup(best)}{figure}."
+
+
+def _setup(option: Option) -> str:
+    basis = option.basis + ", without transfers" * (option.transfers not in _TRANSFERS)
     return (
-        f"For {need}, use {best.devices:,} × {best.target} in {best.precision} at a batch of "
-        f"{'up to ' if best.max_batch > 1 else ''}{best.max_batch} ({best.basis}){figure}."
+        f"{option.devices:,} × {option.target} in {option.precision} at a batch of "
+        f"{'up to ' if option.max_batch > 1 else ''}{option.max_batch} ({basis})"
     )
 
 
@@ -115,7 +134,9 @@ def _scope(bill: Bill) -> str:
     return _SCOPES.get(bill.scope or "", bill.scope or "an unknown scope")
 
 
-def _mixed_scopes(options: Sequence[Option]) -> str | None:
+def _mixed_scopes(advice: Advice) -> str | None:
+    # Only those that failed on watts have a bill.
+    options = [*advice.options, *(other.option for other in advice.others if other.option)]
     targets: dict[str, list[str]] = {}
     for option in options:
         if option.bill and option.bill.metered_kwh_per_million.value is not None:
@@ -125,7 +146,7 @@ def _mixed_scopes(options: Sequence[Option]) -> str | None:
     readings = listed([f"{scope} ({'; '.join(names)})" for scope, names in targets.items()])
     return (
         f"Not like for like: the power readings cover {readings}. A narrower reading leaves out "
-        "the rest of its machine, so its energy, carbon and cost of owning look lower."
+        "the rest of its machine, so its watts, carbon and cost of owning look lower."
     )
 
 

@@ -67,5 +67,12 @@ class Table:
         return replace(self, columns=[self.columns[i] for i in keep], groups=groups)
 
 
-Block = Heading | Notes | Facts | Table
+@dataclass(frozen=True)
+class Verbatim:
+    """Lines to be copied into a file, and so never wrapped."""
+
+    lines: Sequence[str]
+
+
+Block = Heading | Notes | Facts | Table | Verbatim
 Document = Sequence[Block]

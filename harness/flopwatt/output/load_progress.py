@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def opening(plan: LoadPlan) -> str:
     tests, wait = units.count(len(plan.measured), "load test"), units.duration(plan.seconds)
-    return f"Serving {plan.run.suite}: {tests} of {_asked(plan)}, about {wait}."
+    return f"Serving {plan.run.suite}: {_asked(plan)}. {tests}, about {wait}."
 
 
 def plan_document(plan: LoadPlan) -> Document:

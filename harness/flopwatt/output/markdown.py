@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Table
-from flopwatt.output.escape import markdown
+from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Table, Verbatim
+from flopwatt.output.escape import markdown, plain
 
 
 def to_markdown(document: Document) -> str:
@@ -16,6 +16,9 @@ def _block(block: Block) -> str:
             return f"### {markdown(block.text)}"
         case Notes():
             return "\n\n".join(map(markdown, block.lines))
+        case Verbatim():
+            # Indented, since no text can close such a block.
+            return "\n".join(f"    {plain(line)}" for line in block.lines)
         case Facts():
             return "\n".join(
                 f"- **{markdown(name)}**: {markdown(text)}" if name else f"  ({markdown(text)})"

@@ -37,6 +37,9 @@ def to_pytest_benchmark(runs: Sequence[Run]) -> bytes:
         if result.latency_s and exportable(result)
     ]
     if not benchmarks:
+        if run.kind != "bench":
+            cause = f"Run {run.id} is of `flopwatt {run.kind}`, which this format has no place for."
+            raise UserError(cause, "Export it with --format csv.")
         raise UserError(f"Run {run.id} has no times to export.", "See why with `flopwatt show`.")
     content = {
         "machine_info": {

@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 from rich.cells import cell_len
 
-from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Row, Table, Tone
+from flopwatt.output.document import (
+    Block,
+    Document,
+    Facts,
+    Heading,
+    Notes,
+    Row,
+    Table,
+    Tone,
+    Verbatim,
+)
 from flopwatt.output.escape import plain
 
 WIDTH = 80
@@ -45,6 +55,8 @@ def _block(block: Block, width: int) -> Iterator[Line]:
         case Notes():
             for note in block.lines:
                 yield from _wrap(note, width, block.tone)
+        case Verbatim():
+            yield from (Line(plain(line)) for line in block.lines)
         case Facts():
             yield from _facts(block, width)
         case Table():

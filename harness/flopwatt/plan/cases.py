@@ -30,7 +30,7 @@ from flopwatt.plan.workloads import (
     with_defaults,
 )
 from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.result import Param
+from flopwatt.schema.result import Param, batch_among
 from flopwatt.schema.run import Selection
 
 MAX_CASES = 100_000
@@ -172,7 +172,7 @@ def _cases(grid: _Grid, keyword: str, use: Use) -> Iterator[Case]:
         if isinstance(source.workload, Benchmark):
             case = benchmark_case(source.workload, source.name, stem, shown, values, source.file)
             if keyword in case.id.lower():
-                yield replace(case, uses=(use,))
+                yield replace(case, uses=(use,), batch=batch_among(values))
             continue
         if isinstance(source.workload, Transfer):
             if keyword in stem.lower():
@@ -192,6 +192,7 @@ def _cases(grid: _Grid, keyword: str, use: Use) -> Iterator[Case]:
                 id=f"{stem}/{precision}",
                 workload=source.name,
                 params=shown,
+                batch=batch_among(values),
                 precision=precision,
                 fingerprint=graph.fingerprint(precision),
                 work=count(graph, precision),

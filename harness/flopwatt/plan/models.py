@@ -18,7 +18,7 @@ from flopwatt.models.reference import no_runtime
 from flopwatt.plan.records import MODEL, Case, Use
 from flopwatt.plan.values import show
 from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.result import Param
+from flopwatt.schema.result import Param, batch_among
 from flopwatt.schema.run import Selection
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ class ModelWorkload:
                 id=f"{stem}/{precision}",
                 workload=self.name,
                 params=shown,
+                batch=batch_among(shown),
                 precision=precision,
                 fingerprint=hashlib.sha256(encoded).hexdigest()[:16],
                 work=found.work,

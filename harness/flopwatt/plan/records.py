@@ -37,6 +37,8 @@ class Case(Struct, frozen=True, kw_only=True):
     workload: str
     # The parameters that the id shows.
     params: dict[str, Param]
+    # Its `batch` parameter, even where the id leaves that out.
+    batch: int | None = None
     precision: str
     fingerprint: str
     work: Work

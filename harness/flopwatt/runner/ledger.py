@@ -104,6 +104,7 @@ def blank(item: Item, outcome: Outcome) -> Result:
         label=case.label,
         workload=case.workload,
         params=case.params,
+        batch=case.batch,
         precision=case.precision,
         fingerprint=case.fingerprint,
         backend=item.target.backend,

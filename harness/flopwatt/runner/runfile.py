@@ -70,8 +70,12 @@ class RunFile:
     ) -> None:
         self._path, self._resumable = path, resumable
         self._next_save = 0.0
-        if path is None:
+        # Whether the file is this run's own, and has no result yet.
+        self._empty = False
+        # With no plan to resume, only a result is worth an older file's place.
+        if path is None or (replace and not resumable and path.exists()):
             return
+        self._empty = True
         try:
             path.parent.mkdir(exist_ok=True)
             if replace:
@@ -91,8 +95,9 @@ class RunFile:
 
     def save(self, run: Run) -> None:
         """If the disk fails, the run goes to the temporary folder and `UserError` says where."""
-        if self._path is None:
+        if self._path is None or not (run.results or self._resumable):
             return
+        self._empty = False
         began = time.monotonic()
         data = encode_run(run)
         try:
@@ -103,6 +108,10 @@ class RunFile:
             raise UserError(cause, _rescue(run, data, self._resumable)) from None
         now = time.monotonic()
         self._next_save = now + (now - began) * _REST_PER_SAVE
+
+    def remove_if_empty(self) -> None:
+        if self._path is not None and self._empty:
+            self._path.resolve().unlink(missing_ok=True)
 
 
 def _rescue(run: Run, data: bytes, resumable: bool) -> str:

@@ -1,5 +1,6 @@
 """One case's result on one target. Units are SI and stand in the names."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 
@@ -139,6 +140,8 @@ class Result(Struct, frozen=True, kw_only=True):
     kind: str = "bench"
     workload: str
     params: dict[str, Param] = {}
+    # The `batch` parameter, even where the id leaves it out as a default.
+    batch: int | None = None
     precision: str
     fingerprint: str | None = None
     backend: str
@@ -219,3 +222,8 @@ class Result(Struct, frozen=True, kw_only=True):
         """What makes two results measurements of the same thing."""
         options = tuple(sorted(self.options.items()))
         return (self.case, self.kind, self.backend, self.device, options)
+
+
+def batch_among(params: Mapping[str, object]) -> int | None:
+    values = (value for name, value in params.items() if name.lower() == "batch")
+    return next((value for value in values if type(value) is int and value > 0), None)

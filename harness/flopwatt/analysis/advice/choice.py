@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from flopwatt.analysis.advice.configurations import Configuration, configurations
+from msgspec.structs import replace
+
+from flopwatt.analysis.advice.configurations import Configuration, configurations, transfer_seconds
 from flopwatt.analysis.advice.power import draw
 from flopwatt.analysis.advice.records import (
     CARBON,
@@ -18,13 +20,14 @@ from flopwatt.analysis.advice.records import (
 )
 from flopwatt.analysis.advice.sizing import Sized, bill_for, devices_for, size
 from flopwatt.analysis.advice.targets import Target, targets
-from flopwatt.analysis.advice.work import BATCH, batch_of, like_work, work_of
-from flopwatt.analysis.costs import Bill
+from flopwatt.analysis.advice.work import batch_of, like_work, with_precision, work_of
+from flopwatt.analysis.costs import Bill, Figure
 from flopwatt.analysis.costs_entries import notes_on
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import Entry
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.load import FIXED, POISSON
+from flopwatt.schema.result import batch_among
 from flopwatt.schema.run import Run
 
 _Measure = Callable[[Bill], float | None]
@@ -46,8 +49,9 @@ def advise(runs: Sequence[Run], need: Need, costs: Costs | None = None) -> Advic
     costs = costs or Costs()
     by = need.by or (ENERGY if costs == Costs() else COST)
     found = like_work(runs, need)
+    need = with_precision(need, found)
     fleet = targets(found, need, costs)
-    best = [_best(target, need, costs, _MEASURES[by]) for target in fleet]
+    best = [_best(target, need, costs, by) for target in fleet]
     fitting = [sized.option for sized in best if sized and not sized.reason]
     measure, words = _MEASURES[by], f"{by} per million inferences"
     bills = [option.bill for option in fitting if option.bill]
@@ -80,7 +84,7 @@ def advise(runs: Sequence[Run], need: Need, costs: Costs | None = None) -> Advic
         winner=options[0].target if has_winner else None,
         others=tuple(others),
         nearest=others[0] if misses and not options else None,
-        notes=(*_notes(found, need, options), *notes_on(costs, (t.hardware for t in fleet))),
+        notes=(*_notes(found, need, options, by), *notes_on(costs, (t.hardware for t in fleet))),
     )
 
 
@@ -107,8 +111,10 @@ def _rank(figure: float, devices: int, measured: bool, highest: float) -> _Rank:
     return float(f"{figure:.3g}"), devices, not measured, -highest
 
 
-def _best(target: Target, need: Need, costs: Costs, measure: _Measure) -> Sized | None:
+def _best(target: Target, need: Need, costs: Costs, by: str) -> Sized | None:
     """The best configuration that meets the need, or else the closest."""
+    measure, transfer_s = _MEASURES[by], transfer_seconds(target)
+    scopes: set[str | None] = set()
 
     def rank(sized: Sized) -> tuple[float, _Rank]:
         option = sized.option
@@ -119,16 +125,17 @@ def _best(target: Target, need: Need, costs: Costs, measure: _Measure) -> Sized 
         """Its rank if it met the p99 right up to that rate."""
         devices = devices_for(need.rate_per_s, highest)
         power = draw(each, need.rate_per_s / devices, devices).power
+        scopes.add(power.scope)
         bill = bill_for(each, need, costs, devices, power)
         return _rank(_figure(bill, measure), devices, False, highest)
 
     tried: list[Sized] = []
     waiting: list[tuple[_Rank, float, Configuration]] = []
     for variant in target.variants:
-        ways = configurations(variant, need)
+        ways = configurations(variant, need, transfer_s)
         tested = [size(target.name, each, need, costs) for each in ways if each.measured]
         tried += tested
-        fewest = min((s.option.devices or math.inf for s in tested), default=math.inf)
+        fewest = min((s.option.devices or 0 for s in tested if not s.reason), default=math.inf)
         waiting += [(hope(w, w.curve.capacity), fewest, w) for w in ways if not w.measured]
     # A search takes many simulations, so it is made only for one that might win.
     for hoped, fewest, each in sorted(waiting, key=lambda item: item[0]):
@@ -144,7 +151,37 @@ def _best(target: Target, need: Need, costs: Costs, measure: _Measure) -> Sized 
             # A model displaces a load test of the same variant only by needing fewer devices.
             if fewest == math.inf or (sized.option.devices or math.inf) < fewest:
                 tried.append(sized)
-    return min(tried, key=rank, default=None)
+    best = min(tried, key=rank, default=None)
+    if best is None or best.reason or _figure(best.option.bill, measure) == math.inf:
+        return best
+    # One that lacks the figure ranks last, however few devices it takes.
+    blind = (each for hoped, _, each in waiting if hoped[0] == math.inf and hoped[1] < _count(best))
+    tried += (size(target.name, each, need, costs) for each in blind)
+    unranked = [s for s in tried if not s.reason and _figure(s.option.bill, measure) == math.inf]
+    scopes.update(sized.option.power.scope for sized in tried)
+    cautions = (*best.option.cautions, *_rivals(best, unranked, sorted(filter(None, scopes)), by))
+    return best._replace(option=replace(best.option, cautions=cautions))
+
+
+def _count(sized: Sized) -> int:
+    return sized.option.devices or 0
+
+
+def _rivals(best: Sized, unranked: Sequence[Sized], scopes: list[str], by: str) -> Iterator[str]:
+    """What makes the choice among one target's configurations unsure."""
+    rival = min(unranked, key=_count, default=None)
+    if rival and _count(rival) < _count(best):
+        other = rival.option
+        yield (
+            f"It takes only {other.devices:,} in {other.precision} at a batch of up to "
+            f"{other.max_batch}, which may be better but has no figure for {by}: "
+            f"{other.power.reason}."
+        )
+    if len(scopes) > 1:
+        yield (
+            f"Its results' power readings differ in scope ({', '.join(scopes)}), which favours the "
+            "precision or batch with the narrower. Measure them all with one sensor."
+        )
 
 
 def _order(by: str, words: str, lacking: int, count: int) -> str:
@@ -156,9 +193,9 @@ def _order(by: str, words: str, lacking: int, count: int) -> str:
     return f"Ranked by {words}, lowest first.{rest}"
 
 
-def _notes(found: Sequence[Entry], need: Need, options: Sequence[Option]) -> Iterator[str]:
+def _notes(found: Sequence[Entry], need: Need, options: Sequence[Option], by: str) -> Iterator[str]:
     results = [entry.result for entry in found]
-    if not any(name.lower() == BATCH for result in results for name in result.params) and not any(
+    if not any(batch_among(r.params) or batch_of(r) > 1 for r in results) and not any(
         r.load and r.load.max_batch > 1 for r in results
     ):
         yield (
@@ -170,13 +207,13 @@ def _notes(found: Sequence[Entry], need: Need, options: Sequence[Option]) -> Ite
         yield f"Requests go to the devices {split}, in equal shares, and each has its own queue."
     if need.max_watts is not None:
         yield f"The limit of {need.max_watts:,.6g} W is on the mean draw of all devices together."
-    scopes = grouped((o for o in options if o.power.scope), lambda option: option.power.scope)
-    if len(scopes) > 1:
-        listing = "; ".join(
-            f"{scope} for {' and '.join(option.target for option in group)}"
-            for scope, group in scopes.items()
-        )
-        yield f"The power readings differ in scope, which favours the narrower: {listing}."
+    for option in options if by == COST else ():
+        owned = option.bill.owned_per_million if option.bill and option.bill.basis else Figure()
+        if owned.needs and "purchase_price" not in owned.needs:
+            yield (
+                f"{option.target} is ranked by its rent. It may be cheaper owned, a figure that "
+                f"lacks: {', '.join(owned.needs)}."
+            )
     if any(r.load and r.load.arrivals != need.arrivals for r in results):
         yield f"Load tests without {need.arrivals} arrivals gave only their service times."
     if any(r.kind == "load" and batch_of(r) > 1 for r in results):

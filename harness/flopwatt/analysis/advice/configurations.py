@@ -1,12 +1,12 @@
 """The ways to run a variant, each with the service times and measurements that speak for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from flopwatt.analysis.advice.curve import Correction, Curve
-from flopwatt.analysis.advice.records import INCLUDED, NONE_NEEDED, NOT_INCLUDED, Need
-from flopwatt.analysis.advice.targets import LoadPick, Pick, Variant, on_host, wait_of
+from flopwatt.analysis.advice.records import ESTIMATED, INCLUDED, NONE_NEEDED, NOT_INCLUDED, Need
+from flopwatt.analysis.advice.targets import LoadPick, Pick, Target, Variant, on_host, wait_of
 from flopwatt.analysis.advice.work import batch_allowed
 from flopwatt.analysis.queueing import Policy
 from flopwatt.schema.result import Round
@@ -20,7 +20,8 @@ class Timing:
     seconds: tuple[float, ...]
     # `seconds` are single calls, and not medians.
     has_tail: bool
-    transfers: bool
+    # `included`, `estimated` or `not included`.
+    transfers: str
     origin: str
 
 
@@ -40,15 +41,33 @@ class Configuration:
     def transfers(self, measured: bool) -> str:
         if on_host(self.pick.entry.result):
             return NONE_NEEDED
-        included = all(timing.transfers for timing in self.timings.values())
         if measured and self.measured:
-            included = self.measured.load.transfers
-        return INCLUDED if included else NOT_INCLUDED
+            return _said(self.measured.load.transfers)
+        found = {timing.transfers for timing in self.timings.values()}
+        return next((worst for worst in (NOT_INCLUDED, ESTIMATED) if worst in found), INCLUDED)
 
 
-def configurations(variant: Variant, need: Need) -> list[Configuration]:
+def transfer_seconds(target: Target) -> float | None:
+    """What an inference took longer in a load test than in a `run` that had no transfers.
+
+    Without it, whatever has not been load tested would look better than what has.
+    """
+    found = []
+    for variant in target.variants:
+        plain = {size: _of_bench(pick) for size, pick in variant.bench.items()}
+        for pick in variant.loads:
+            whole = _of_load(pick) if pick.load.transfers else {}
+            both = [n for n in whole if n in plain and plain[n].transfers == NOT_INCLUDED]
+            if both and not on_host(pick.entry.result):
+                # The largest batch has the least of a transfer's fixed cost in each inference.
+                size = max(both)
+                found.append((fmean(whole[size].seconds) - fmean(plain[size].seconds)) / size)
+    return max(0.0, *found) if found else None
+
+
+def configurations(variant: Variant, need: Need, transfer_s: float | None) -> list[Configuration]:
     """Those that were measured come first."""
-    timings = {size: _of_bench(pick) for size, pick in variant.bench.items()}
+    timings = {n: _with_transfers(_of_bench(p), n, transfer_s) for n, p in variant.bench.items()}
     under_load = [pair for pick in variant.loads for pair in _of_load(pick).items()]
     timings |= dict(sorted(under_load, key=lambda pair: len(pair[1].seconds)))
     tested = [p for p in variant.loads if p.load.arrivals == need.arrivals and p.load.points]
@@ -87,7 +106,7 @@ def _seconds(timings: dict[int, Timing]) -> dict[int, tuple[float, ...]]:
 def _of_bench(pick: Pick) -> Timing:
     result = pick.entry.result
     assert result.latency_s
-    copies, rounds = bool(result.ran and result.ran.copies), len(result.rounds)
+    copies, rounds = _said(bool(result.ran and result.ran.copies)), len(result.rounds)
     # All rounds, so that the spread between processes is in it.
     rested_s = _after_rests(result.rounds)
     samples = tuple(s + rested_s for each in result.rounds for s in each.samples_s if s > 0)
@@ -98,6 +117,22 @@ def _of_bench(pick: Pick) -> Timing:
         return Timing(pick, samples, True, copies, origin)
     medians = tuple(each.median_s for each in result.rounds if each.median_s > 0)
     return Timing(pick, medians or (result.latency_s.median,), False, copies, "the median alone")
+
+
+def _said(included: bool) -> str:
+    return INCLUDED if included else NOT_INCLUDED
+
+
+def _with_transfers(timing: Timing, size: int, transfer_s: float | None) -> Timing:
+    if transfer_s is None or timing.transfers == INCLUDED:
+        return timing
+    added_s = size * transfer_s
+    return replace(
+        timing,
+        seconds=tuple(each + added_s for each in timing.seconds),
+        transfers=ESTIMATED,
+        origin=f"{timing.origin}, plus {added_s * 1e3:.3g} ms of transfers as in a load test",
+    )
 
 
 def _after_rests(rounds: Sequence[Round]) -> float:
@@ -112,7 +147,7 @@ def _of_load(pick: LoadPick) -> dict[int, Timing]:
             pick,
             each.samples_s or (each.mean_s,),
             bool(each.samples_s),
-            pick.load.transfers,
+            _said(pick.load.transfers),
             f"{len(each.samples_s):,} calls under load" if each.samples_s else "the mean alone",
         )
         for each in pick.load.service

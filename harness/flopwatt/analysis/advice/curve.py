@@ -12,7 +12,7 @@ import numpy as np
 
 from flopwatt.analysis.queueing import Policy, capacity, meets, simulate
 from flopwatt.analysis.queueing.simulation import simulated_batches
-from flopwatt.schema.load import Load, LoadPoint
+from flopwatt.schema.load import FIXED, Load, LoadPoint
 
 # Shares of capacity, 1% apart near the top. Every limit searches the same ones in the same order,
 # so that a looser limit cannot find a lower rate.
@@ -146,9 +146,7 @@ class Curve:
     def misses(self, point: LoadPoint, limit_s: float) -> bool:
         """A point of too few requests may neither meet a limit nor miss it."""
         tail = point.p99_s or point.p90_s or point.median_s or 0.0
-        own_limit = self.load.target_p99_s if self.load else None
-        gave_up = point.stopped_early and limit_s <= (own_limit or math.inf)
-        return point.overloaded or gave_up or tail > limit_s
+        return point.overloaded or tail > limit_s
 
     def _search(self, limit_s: float, seen: float, miss: float) -> float:
         tails = (np.quantile(times, 0.99, method="lower") for times in self.service.values())
@@ -172,7 +170,14 @@ class Curve:
         return self._simulated[rate]
 
     def _p99(self, rate: float) -> float:
-        return self._simulate(rate).p99_s or math.inf
+        return max(self._simulate(rate).p99_s or math.inf, self._heavy_traffic_p99(rate))
+
+    def _heavy_traffic_p99(self, rate: float) -> float:
+        """Kingman's limit for steady service. Near capacity, queues outlast a simulation."""
+        share = rate / self.capacity
+        if self.policy.arrivals == FIXED:
+            return 0.0
+        return share * math.log(100) / (2 * (self.capacity - rate)) if share < 1 else math.inf
 
     def _factor(self, point: LoadPoint) -> float:
         return max(1.0, (point.p99_s or 0.0) / self._p99(point.offered_per_s))

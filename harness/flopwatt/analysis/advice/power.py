@@ -101,12 +101,14 @@ def _below(configuration: Configuration, metered: _Metered, rate: float) -> _Rea
 
 def _from_calls(configuration: Configuration, rate: float) -> _Reading | str:
     """Idle watts, and what each call adds to them. Text is why there is no figure."""
-    bench = configuration.variant.bench
+    bench, tests = configuration.variant.bench, configuration.variant.loads
     readings = {size: p.entry.result.energy or Energy() for size, p in bench.items()}
     if not configuration.timings or not any(e.joules_per_call for e in readings.values()):
         every = [*readings.values(), *(p.energy for p in configuration.curve.points if p.energy)]
+        if any(p.energy and p.energy.watts for t in tests for p in t.load.points):
+            return f"power was read only with other arrivals or batches: {_LOAD_IT}, with these"
         why = next((energy.reason for energy in every if energy.reason), "none was taken")
-        return f"no power reading ({why}): measure it where a sensor covers this device"
+        return f"no power reading ({why}): run where a sensor covers this device, or with --meter"
     calls = configuration.curve.calls_per_s(rate)
     first = readings.get(min(calls), Energy())
     alike = [energy for energy in readings.values() if energy.scope == first.scope]

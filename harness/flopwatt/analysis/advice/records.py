@@ -8,6 +8,7 @@ from flopwatt.schema.load import POISSON
 COST, ENERGY, CARBON, DEVICES = "cost", "energy", "carbon", "devices"
 MEASURED, MODELLED = "measured", "modelled"
 INCLUDED, NONE_NEEDED, NOT_INCLUDED = "included", "none needed", "not included"
+ESTIMATED = "estimated"
 
 
 class Need(Struct, frozen=True, kw_only=True):
@@ -71,7 +72,7 @@ class Option(Struct, frozen=True, kw_only=True):
     basis: str
     # That in words, such as `simulated from 768 calls in 3 rounds`.
     evidence: str
-    # `included`, `none needed` or `not included`.
+    # `included`, `none needed`, `not included`, or `estimated` from a load test of the target.
     transfers: str
     # The most that one device can take within the p99.
     highest_per_s: float | None = None

@@ -10,25 +10,12 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.advice.configurations import Configuration
 from flopwatt.analysis.advice.curve import ROUNDING, Reach
+from flopwatt.analysis.advice.doubts import doubts, results_of, shared_reading
 from flopwatt.analysis.advice.power import draw
 from flopwatt.analysis.advice.records import MEASURED, MODELLED, Need, Option, Power
-from flopwatt.analysis.advice.targets import failure
 from flopwatt.analysis.costs import Bill, hardware_of, price
-from flopwatt.analysis.stats import SAMPLES_NEEDED
-from flopwatt.schema.cautions import Caution
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.result import Ran, Result
-
-# The warnings that make a latency or a power reading doubtful.
-_DOUBTS = (
-    Caution.UNSETTLED,
-    Caution.SHARED_DEVICE,
-    Caution.NOISY,
-    Caution.UNSTEADY,
-    Caution.THERMAL,
-    Caution.ON_BATTERY,
-    Caution.OTHER_LOAD,
-)
 
 
 class Sized(NamedTuple):
@@ -84,22 +71,24 @@ def size(name: str, configuration: Configuration, need: Need, costs: Costs) -> S
         f"Each takes {_per_s(share)}, with a p99 of {_ms(load.p99_s)}: {load.evidence}."
     )
     power, step, cautions = draw(configuration, share, devices)
-    option = _option(name, configuration, load, [*steps, *filter(None, [step])])
+    option = _option(name, configuration, need, load, [*steps, *filter(None, [step])])
+    bill = bill_for(configuration, need, costs, devices, power)
     option = replace(
         option,
         devices=devices,
         highest_per_s=reach.per_s,
         highest_basis=MEASURED if reach.measured else MODELLED,
         power=power,
-        bill=bill_for(configuration, need, costs, devices, power),
-        cautions=(*option.cautions, *cautions),
+        bill=bill,
+        cautions=(*option.cautions, *cautions, *shared_reading(bill, costs)),
     )
     limit, total = need.max_watts, power.total_watts
     if limit is not None and total is None:
         return Sized(option, f"cannot be shown to stay within {limit:,.6g} W: {power.reason}", 1.0)
     if limit is not None and total is not None and total > limit:
         who = "1 device draws" if devices == 1 else f"{devices:,} devices draw"
-        return Sized(option, f"{who} {total:,.4g} W, over {limit:,.6g} W", total / limit)
+        reason = f"{who} {total:,.4g} W by a {power.scope} reading, over {limit:,.6g} W"
+        return Sized(option, reason, total / limit)
     return Sized(option)
 
 
@@ -158,7 +147,7 @@ def _best_load(configuration: Configuration) -> _Load:
 def _too_slow(
     name: str, configuration: Configuration, need: Need, load: _Load, steps: list[str]
 ) -> Sized:
-    option, limit = _option(name, configuration, load, steps), _ms(need.p99_s)
+    option, limit = _option(name, configuration, need, load, steps), _ms(need.p99_s)
     if load.p99_s is None or load.p99_s <= need.p99_s:
         return Sized(option, f"not shown to meet a p99 of {limit}: {load.evidence}", math.inf)
     if configuration.policy.holds_back:
@@ -169,18 +158,11 @@ def _too_slow(
     return Sized(option, reason, load.p99_s / need.p99_s)
 
 
-def _option(name: str, configuration: Configuration, load: _Load, steps: list[str]) -> Option:
+def _option(
+    name: str, configuration: Configuration, need: Need, load: _Load, steps: list[str]
+) -> Option:
     pick, variant = configuration.pick, configuration.variant
-    results = [pick.entry.result, *(t.pick.entry.result for t in configuration.timings.values())]
-    doubts = [w for result in results for w in result.warnings if w in _DOUBTS]
-    cautions = [
-        *(() if load.measured else _tail_cautions(configuration)),
-        *(f"A result is marked {warning}." for warning in dict.fromkeys(doubts)),
-    ]
-    if variant.failures:
-        count, last = len(variant.failures), variant.failures[-1]
-        where = f"{last.run.machine.host} {last.result.device}"
-        cautions.append(f"Failed results left out: {count}, such as on {where}, {failure(last)}.")
+    results = results_of(configuration)
     return Option(
         target=name,
         backend=pick.entry.result.backend,
@@ -200,7 +182,7 @@ def _option(name: str, configuration: Configuration, load: _Load, steps: list[st
         basis=MEASURED if load.measured else MODELLED,
         evidence=load.evidence,
         transfers=configuration.transfers(load.measured),
-        cautions=tuple(cautions),
+        cautions=tuple(doubts(configuration, need, load.measured)),
         steps=tuple(steps),
     )
 
@@ -216,20 +198,13 @@ def _labels(result: Result) -> list[str]:
     return [label for label, marked in marks.items() if marked]
 
 
-def _tail_cautions(configuration: Configuration) -> Iterator[str]:
-    timings, needed = configuration.timings.values(), SAMPLES_NEEDED[99]
-    fewest = min((len(timing.seconds) for timing in timings), default=needed)
-    if not all(timing.has_tail for timing in timings):
-        yield "The run file has no single calls, so their tail is unknown and the p99 reads low."
-    elif fewest < needed:
-        yield f"A p99 takes {needed} timed calls and this has {fewest}, so it may read low."
-
-
 def _service_steps(configuration: Configuration) -> Iterator[str]:
     pick, curve = configuration.pick, configuration.curve
     if pick.twins > 1:
         where = f"{pick.entry.run.machine.host} {pick.entry.result.device}"
         yield f"Of {pick.twins} like devices, {where} has the middle speed and stands for all."
+    if configuration.measured and (earlier := configuration.measured.earlier):
+        yield f"Some points are from older load tests: {', '.join(e.run.id for e in earlier)}."
     for batch, timing in sorted(configuration.timings.items()):
         yield f"A batch of {batch} takes {_ms(fmean(timing.seconds))} on average: {timing.origin}."
     if configuration.timings:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from msgspec.structs import replace
-
+from flopwatt.analysis.advice.history import joined, outdated
 from flopwatt.analysis.advice.records import Need
 from flopwatt.analysis.advice.work import batch_allowed, batch_of, precision_allowed
 from flopwatt.analysis.costs_entries import Hardware, entry_for, hardware_of
@@ -31,6 +30,8 @@ class Pick:
 @dataclass(frozen=True)
 class LoadPick(Pick):
     load: Load
+    # The older tests that some of its points are from.
+    earlier: tuple[Entry, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Variant:
     bench: dict[int, Pick]
     loads: tuple[LoadPick, ...]
     failures: tuple[Entry, ...]
+    # Load tests that a newer run has overtaken.
+    outdated: tuple[Entry, ...]
 
 
 @dataclass(frozen=True)
@@ -132,12 +135,15 @@ def _variants(group: Sequence[Entry]) -> Iterator[Variant]:
             batch: _typical_bench(same)
             for batch, same in sorted(grouped(timed, lambda e: batch_of(e.result)).items())
         }
-        loaded = [LoadPick(e, 1, e.result.load) for e in good if e.result.load]
+        own = grouped(good, _device)
+        stale = [e for e in good if e.result.load and outdated(e, own[_device(e)])]
+        current = [e for e in good if not any(e is each for each in stale)]
+        loaded = [LoadPick(e, 1, e.result.load) for e in current if e.result.load]
         policies = grouped(loaded, lambda p: (p.load.arrivals, p.load.max_batch, wait_of(p.load)))
         loads = tuple(_typical_load(same) for _, same in sorted(policies.items()))
         if bench or loads:
             failures = tuple(e for e in standing if e.result.failed)
-            yield Variant(precision, dict(options), bench, loads, failures)
+            yield Variant(precision, dict(options), bench, loads, failures, tuple(stale))
 
 
 def _device(entry: Entry) -> tuple[str, str]:
@@ -175,21 +181,10 @@ def _typical_bench(same: Sequence[Entry]) -> Pick:
 
 
 def _typical_load(same: Sequence[LoadPick]) -> LoadPick:
-    def slowness(pick: LoadPick) -> tuple[float, tuple[str, str]]:
-        smallest = min(pick.load.service, key=lambda each: each.batch, default=None)
-        return smallest.mean_s if smallest else math.inf, _device(pick.entry)
+    def slowness(tests: Sequence[LoadPick]) -> tuple[float, tuple[str, str]]:
+        smallest = min(tests[-1].load.service, key=lambda each: each.batch, default=None)
+        return smallest.mean_s if smallest else math.inf, _device(tests[-1].entry)
 
-    newest = sorted(map(_joined, grouped(same, lambda p: _device(p.entry)).values()), key=slowness)
-    pick = newest[len(newest) // 2]
-    return LoadPick(pick.entry, len(newest), pick.load)
-
-
-def _joined(own: Sequence[LoadPick]) -> LoadPick:
-    """The newest. A light load does not undo what the same software did under a heavier one."""
-    newest = own[-1]
-    points = sorted(newest.load.points, key=lambda point: point.offered_per_s)
-    for older in reversed(own[:-1]):
-        if older.entry.run.software == newest.entry.run.software:
-            top = points[-1].offered_per_s if points else 0.0
-            points += [point for point in older.load.points if point.offered_per_s > top]
-    return LoadPick(newest.entry, 1, replace(newest.load, points=tuple(points)))
+    devices = sorted(grouped(same, lambda pick: _device(pick.entry)).values(), key=slowness)
+    tests = [pick.entry for pick in devices[len(devices) // 2]]
+    return LoadPick(tests[-1], len(devices), *joined(tests))

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from flopwatt.analysis.advice.records import Need
 from flopwatt.analysis.entries import Entry, entries, grouped
 from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.result import Param, Result
+from flopwatt.schema.result import Param, Result, batch_among
 from flopwatt.schema.run import Run
 
 BATCH = "batch"
@@ -74,9 +76,15 @@ def like_work(runs: Sequence[Run], need: Need) -> list[Entry]:
     return alike
 
 
+def with_precision(need: Need, found: Sequence[Entry]) -> Need:
+    """A whole case's id names a precision, which holds unless others are given."""
+    wanted = need.workload.strip().casefold()
+    named = {e.result.precision for e in found if e.result.case.casefold() == wanted}
+    return need if need.precisions else replace(need, precisions=tuple(named))
+
+
 def _stated_batch(result: Result) -> int | None:
-    values = (value for name, value in result.params.items() if name.lower() == BATCH)
-    return next((v for v in values if type(v) is int and v > 0), None)
+    return result.batch or batch_among(result.params)
 
 
 def _is_inference(result: Result) -> bool:

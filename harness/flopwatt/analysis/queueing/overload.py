@@ -63,18 +63,23 @@ def _usual(seconds: NDArray[np.float64]) -> float:
 
 
 def beyond_capacity(
-    rate: float, counts: NDArray[np.int64], seconds: NDArray[np.float64], sizes: list[int]
+    rate: float,
+    counts: NDArray[np.int64],
+    seconds: NDArray[np.float64],
+    sizes: list[int],
+    capacity_per_s: float,
 ) -> bool:
     """Whether a finished stretch had more load than the device can take, however slightly.
 
     `sizes` are those to which a batch is padded, and the last is that of a full one.
+    `capacity_per_s`, of calls in a row, decides where the stretch has too few batches to.
     """
     most = sizes[-1]
     full = seconds[counts == most]
     if len(full) >= _FEWEST_BATCHES and len(full) * most >= TELLING_SHARE * counts.sum():
         return bool(counts[-1] == most) and rate * _usual(full) > most * _ROUNDING
     if len(counts) < _UNFILLED_BATCHES:
-        return False
+        return rate > capacity_per_s * _ROUNDING
     padded = np.searchsorted(sizes, counts)
     for index, size in enumerate(sizes):
         taken = seconds[padded == index]

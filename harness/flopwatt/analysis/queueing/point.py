@@ -1,5 +1,6 @@
 """The figures of one stretch."""
 
+import math
 from typing import cast
 
 import numpy as np
@@ -12,7 +13,9 @@ from flopwatt.analysis.stats import SAMPLES_NEEDED, percentile
 from flopwatt.schema.load import LoadPoint
 
 
-def _overloaded(batches: Batches, rate: float, policy: Policy, sizes: list[int]) -> bool:
+def _overloaded(
+    batches: Batches, rate: float, policy: Policy, sizes: list[int], capacity: float
+) -> bool:
     backlog = batches.backlog
     # A device that slowed down part of the way through may still look fast enough on average.
     slowed = backlog.seconds > TELLING_SHARE * batches.ends[-1] and backlog.is_growing()
@@ -21,11 +24,17 @@ def _overloaded(batches: Batches, rate: float, policy: Policy, sizes: list[int])
     return (
         batches.gave_up_overloaded
         or bool(slowed)
-        or beyond_capacity(rate, batches.counts, seconds, [*sizes[:-1], policy.max_batch])
+        or beyond_capacity(rate, batches.counts, seconds, [*sizes[:-1], policy.max_batch], capacity)
     )
 
 
-def summarise(batches: Batches, rate: float, policy: Policy, sizes: list[int]) -> LoadPoint:
+def summarise(
+    batches: Batches,
+    rate: float,
+    policy: Policy,
+    sizes: list[int],
+    capacity_per_s: float = math.inf,
+) -> LoadPoint:
     requests, duration_s = len(batches.arrivals), float(batches.ends[-1])
     point = LoadPoint(
         offered_per_s=rate,
@@ -36,7 +45,7 @@ def summarise(batches: Batches, rate: float, policy: Policy, sizes: list[int]) -
         utilisation=float((batches.ends - batches.starts).sum()) / duration_s,
         stopped_early=batches.gave_up_late,
     )
-    if _overloaded(batches, rate, policy, sizes):
+    if _overloaded(batches, rate, policy, sizes, capacity_per_s):
         reason = "overloaded: requests arrived faster than they were served"
         return replace(point, overloaded=True, reason=reason)
     latencies = np.repeat(batches.ends, batches.counts)

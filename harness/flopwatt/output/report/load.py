@@ -45,7 +45,6 @@ def _summary(view: View, curve: _Curve) -> Row:
     for name in ("highest", "target"):
         said.pop(name, None)
     highest = per_second(load.highest_per_s) if load.highest_per_s else ""
-    highest += ", of those given" if highest and load.rates_per_s else ""
     limit = seconds(load.target_p99_s) if load.target_p99_s else ""
     notes = ". ".join(f"{name.capitalize()}: {text}" for name, text in said.items())
     return Row((view.names[entry.target], limit, highest, notes), entry)

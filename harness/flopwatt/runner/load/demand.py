@@ -14,6 +14,8 @@ P99_REQUESTS = SAMPLES_NEEDED[99]
 LONGEST_S = 120.0
 # One request alone has no neighbour to queue behind, and gives no rate.
 _FEWEST = 2
+# A queue that starts empty takes several batches to reach its usual length.
+_PROBE_BATCHES = 20
 # Most searches end within so many probes.
 _USUAL_PROBES = (0.7, 0.85, 0.8, 0.75, 0.75, 0.75, 0.45, 0.25)
 
@@ -74,15 +76,18 @@ class Demand:
         return math.ceil(round(min(wanted, MAX_REQUESTS), 6))
 
     def probe_requests(self, rate: float, capacity: float, sensor_s: float = 0.0) -> int:
-        return max(P99_REQUESTS, self.requests(rate, capacity, sensor_s))
+        fewest = max(P99_REQUESTS, _PROBE_BATCHES * self.policy.max_batch)
+        return max(fewest, self.requests(rate, capacity, sensor_s))
 
     def seconds(self, capacity: float, sensor_s: float = 0.0) -> float:
         """About how long all the rates and the search take, on a device of that capacity."""
-        seconds = sum(self.requests(rate, capacity, sensor_s) / rate for rate in self.rates)
+        seconds = sum(self._held_s(r, self.requests(r, capacity, sensor_s)) for r in self.rates)
         if self.target_p99_s is not None:
             floor = min(self.lowest_probe_per_s, _USUAL_PROBES[0] * capacity)
             probes = (max(share * capacity, floor) for share in _USUAL_PROBES)
-            seconds += sum(self.probe_requests(rate, capacity, sensor_s) / rate for rate in probes)
+            seconds += sum(
+                self._held_s(r, self.probe_requests(r, capacity, sensor_s)) for r in probes
+            )
         return seconds
 
     def notes(self, sensor_s: float) -> list[str]:
@@ -101,6 +106,10 @@ class Demand:
                 f"Power may be null: its sensor needs --duration {math.ceil(sensor_s)}s or more."
             )
         return notes
+
+    def _held_s(self, rate: float, requests: int) -> float:
+        """The last batch may wait to fill."""
+        return requests / rate + min(self.policy.max_wait_s, self.policy.max_batch / rate)
 
     @property
     def _longest_s(self) -> float:

@@ -1,5 +1,6 @@
 """Carries out a load test: one case on one target at a time, each in a fresh worker."""
 
+import math
 import statistics
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -27,6 +28,9 @@ from flopwatt.schema.load import LoadPoint
 from flopwatt.schema.result import Result, Status
 from flopwatt.schema.run import Run
 from flopwatt.sensors.poller import now
+
+# Well over what it takes to be sure of an overload.
+_PATIENCE_S, _PATIENT_BATCHES = 20.0, 20
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ def execute(plan: LoadPlan, report: Report = lambda _: None) -> Run:
                 complete = True
         finally:
             run = session.save(complete)
+            file.remove_if_empty()
     return run
 
 
@@ -176,7 +181,8 @@ class _Session:
             cores=None if coverage.counts_host else cores,
         )
         # A device that falls behind takes a while to be sure of, and to drain.
-        timeout_s = base.timeout_s + 2 * (requests + policy.max_batch) / rate
+        behind_s = _PATIENCE_S + _PATIENT_BATCHES * record.calibration[policy.max_batch].mean_s
+        timeout_s = math.ceil(base.timeout_s + 2 * (requests + policy.max_batch) / rate + behind_s)
         draw = Draw(coverage, self._metering.take, self._metering.idle, now())
         try:
             worker.send(question)

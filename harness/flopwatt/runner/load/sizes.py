@@ -17,8 +17,8 @@ _NO_REQUEST = {
     TRANSFER: "a transfer is no request to serve",
 }
 _BATCHED = (
-    "Leave --max-batch out, or serve a case that has a `batch` parameter, or an .onnx file with a "
-    "dynamic batch dimension, at batch 1."
+    "Leave --max-batch out, or serve a case that has a `batch` parameter with -p batch=1. An .onnx "
+    "file needs a dynamic batch dimension, which --shape and --inputs would fix: set sizes with -p."
 )
 
 
@@ -38,7 +38,7 @@ class Sizes:
                 "Choose an inference, or time this with `flopwatt run` or `flopwatt soak`.",
             )
         if self._sizes and any(_batch(case) == 1 for case in found.cases):
-            self._larger = {_key(case, _batch(case)): case for case in self._expanded()}
+            self._larger = {_key(case, _batch(case)): case for case in self._expanded(first)}
         if all(map(self._refusal, found.cases)):
             raise UserError(f"{first.id} cannot be served: {self._refusal(first)}.", _BATCHED)
 
@@ -56,9 +56,14 @@ class Sizes:
             return (replace(item, skip=f"with batches of up to {self._sizes[-1]:,} it {reason}"),)
         return (item, *(replace(item, case=case) for case in cases))
 
-    def _expanded(self) -> Sequence[Case]:
-        asked = self._selection
-        params = {name: v for name, v in asked.params.items() if name.lower() != _BATCH}
+    def _expanded(self, first: Case) -> Sequence[Case]:
+        asked, shown = self._selection, {name.lower() for name in first.params}
+        # A model's batch may have been set by its axis's own name, which the id does not show.
+        params = {
+            name: values
+            for name, values in asked.params.items()
+            if name.lower() != _BATCH and (first.model is None or name.lower() in shown)
+        }
         params[_BATCH] = tuple(map(str, self._sizes))
         try:
             # -k may name the batch, which the larger cases' ids do not share.
@@ -77,9 +82,8 @@ class Sizes:
         return None
 
 
-def _batch(case: Case) -> object:
-    """An id leaves out an optional batch that is at its default."""
-    return next((value for name, value in case.params.items() if name.lower() == _BATCH), 1)
+def _batch(case: Case) -> int:
+    return case.batch or 1
 
 
 def _key(case: Case, batch: object) -> tuple[object, ...]:

@@ -71,6 +71,7 @@ def execute(plan: SoakPlan, report: Report = lambda _: None) -> Run:
                 complete = True
         finally:
             run = session.save(complete)
+            file.remove_if_empty()
     return run
 
 
