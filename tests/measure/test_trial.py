@@ -1,5 +1,6 @@
 """Planted faults must cost a case its number."""
 
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -140,14 +141,23 @@ def test_another_device_is_misplaced():
     assert (found.status, found.round) == ("misplaced", None)
 
 
+PEAK = """
+import numpy as np
+from flopwatt.measure.memory import HostPeak
+np.ones(2**25)
+peak = HostPeak()
+kept = np.ones(2**22)
+peak.restart()
+np.ones(2**23)
+print(peak.read())
+"""
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reset a peak")
 def test_the_memory_peak_is_the_case_s_own():
-    np.ones(2**25)
-    peak = HostPeak()
-    kept = np.ones(2**22)
-    peak.restart()
-    np.ones(2**23)
-    assert peak.read() == pytest.approx(3 * kept.nbytes, rel=0.1)
+    # In a process of its own, since this one may free what other tests left at any moment.
+    done = subprocess.run([sys.executable, "-c", PEAK], capture_output=True, check=True)
+    assert int(done.stdout) == pytest.approx(8 * (2**22 + 2**23), rel=0.1)
 
 
 @workload

@@ -170,7 +170,7 @@ def test_each_command_reads_a_load_test_or_says_why_not(tmp_path, capsys):
         (["compare"], "load test"),
         (["diff", file], "load test"),
         (["run", "--resume"], "load test, which cannot be resumed"),
-        (["export", "--format", "pytest-benchmark"], "no times"),
+        (["export", "--format", "pytest-benchmark"], "--format csv"),
     ):
         status, out, err = command(*arguments, file)
         assert (status, out, why in " ".join(err.split())) == (2, "", True)
