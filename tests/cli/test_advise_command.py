@@ -1,5 +1,6 @@
 """`flopwatt advise`, on a large GPU and a small NPU whose figures are planted."""
 
+import re
 import tomllib
 
 import pytest
@@ -7,7 +8,9 @@ import pytest
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Latency, Ran, Round, Throughput, Work
 from flopwatt.schema.run import Machine
+from support.commands import Commands
 from support.records import bare, run_of, save
+from support.shell import ROOT
 
 COSTS = """
 currency = "EUR"
@@ -212,3 +215,12 @@ def test_the_example_is_printed_with_no_other_argument(cli):
     assert status == 0
     assert "PLACEHOLDER" in out
     assert tomllib.loads(out)["hardware"]
+
+
+def test_the_worked_choice_is_what_its_real_runs_give(capsys, monkeypatch):
+    monkeypatch.chdir(ROOT / "examples/advise")
+    page, cli = (ROOT / "docs/advise.md").read_text(), Commands(capsys)
+    modelled, measured = re.findall(r"flopwatt (advise (?:run\.json|\.) .*)", page)
+    assert [o["devices"] for o in cli.json(*modelled.split())[1]["options"]] == [2, 3, 6, 107]
+    (shown,) = re.findall(r"(?s)```text\n(.*?)```", page)
+    assert cli(*measured.split())[1].startswith(shown)
