@@ -112,7 +112,7 @@ def _at(configuration: Configuration, reach: Reach, rate: float, limit_s: float)
                 tail = point.p99_s if (point.p99_s or 0.0) > limit_s else None
                 return _Load(point.offered_per_s, tail, point.utilisation, True, where)
         return _simulated(configuration, rate)
-    # With no wait for a batch, a lighter load has no longer a tail than a heavier one.
+    # With no wait for a batch, a lighter load's tail is at most a heavier one's.
     load = _simulated(configuration, rate)
     if passes and rate < rates[0]:
         p99 = min(load.p99_s or math.inf, passes[0].p99_s or math.inf)
