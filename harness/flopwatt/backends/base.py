@@ -58,6 +58,8 @@ class Device(Struct, frozen=True, kw_only=True):
     model_options: dict[str, tuple[str, ...]] = {}
     # Set for this device's workers before anything is imported.
     environment: dict[str, str] = {}
+    # The device admits one process at a time: a second cannot open it until the first has ended.
+    exclusive: bool = False
 
     @property
     def kind(self) -> str:
