@@ -77,6 +77,7 @@ class _Case:
             threads=job.threads,
             tf32=job.precision == "tf32" and self._kind in ("cuda", "xpu"),
             attention=job.options.get("attention"),
+            conv_search=job.options.get("conv_search") == "on",
         )
         # A call may be held long after its case, and only replicas need the host's data.
         self._data = job.data if job.cold else {}
@@ -88,7 +89,8 @@ class _Case:
     def first(self, data: Mapping[Tensor, Array]) -> Prepared:
         self._settings.apply()
         counts = self._kind in ("cuda", "xpu")
-        prepared = self._prepare(data, Footprint(self._place) if counts else None)
+        footprint = Footprint(self._place, train=self._job.train) if counts else None
+        prepared = self._prepare(data, footprint)
         return replace(prepared, replicate=self._replicate if self._job.cold else None)
 
     def _replicate(self) -> Prepared:
@@ -120,6 +122,9 @@ class _Case:
 
     def _compile(self, program: Step, operands: Sequence[torch.Tensor]) -> Step:
         if self._compiled is None:
+            if self._settings.attention is not None:
+                # The compiler would bury the cause of a kernel's refusal.
+                program(*operands)
             self._compiled = compiled(program, operands, whole=self._job.kernel is None)
             # The compiler's garbage holds tensors.
             gc.collect()

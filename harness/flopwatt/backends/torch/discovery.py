@@ -16,6 +16,7 @@ from flopwatt.backends.torch import cpu
 
 _MODES = ("eager", "graph", "compile")
 _NO_GRAPH = Option(choices=("eager", "compile"))
+_CONV_SEARCH = Option(choices=("off", "on"), ops=("conv2d",))
 # Eager PyTorch measures Python: a detector takes five times as long as its graph.
 _MODEL_OPTIONS: dict[str, tuple[str, ...]] = {"mode": ("eager", "graph")}
 
@@ -140,7 +141,8 @@ def _rocm() -> Iterator[Device]:
         tf32, matrices, fp8 = map(family.startswith, (_AMD_TF32, _AMD_BF16, _AMD_FP8))
         has = _precisions(tf32=tf32, bf16=matrices, int8=matrices, fp8=fp8)
         device = replace(device, precisions=has)
-        yield _with_graphs(device, _ROCM_ENVIRONMENT, "flash", "efficient", "math")
+        device = _with_graphs(device, _ROCM_ENVIRONMENT, "flash", "efficient", "math")
+        yield replace(device, options={**device.options, "conv_search": _CONV_SEARCH})
 
 
 def _xpu_cards() -> list[Card]:

@@ -13,9 +13,9 @@ from flopwatt.backends.torch.place import Place
 class Footprint:
     """Start one before the upload. Only CUDA, ROCm and XPU count their peaks."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, *, train: bool) -> None:
         if place.native.type == "cuda":
-            _allocate_workspaces(place.native.index)
+            _allocate_workspaces(place.native.index, train)
         self._api = place.api
         self._before: int = self._api.memory_allocated()
         self._resident = 0
@@ -33,12 +33,22 @@ class Footprint:
 
 
 @cache
-def _allocate_workspaces(index: int) -> None:
-    """cuBLAS keeps tens of megabytes a stream, which would be charged to a worker's first case."""
+def _allocate_workspaces(index: int, train: bool) -> None:
+    """cuBLAS keeps tens of megabytes a thread and stream, which are no case's own."""
     x = torch.zeros(16, 16, dtype=torch.float16, device=torch.device("cuda", index))
 
     def multiply() -> None:
         torch.addmm(x[0], torch.mm(x, x), x)
 
-    multiply()
-    graphs.warm(multiply, index)
+    def on_both_threads() -> None:
+        multiply()
+        # Autograd runs a device's backward passes, and their hooks, on a thread of its own.
+        with torch.enable_grad():
+            leaf = x.detach().requires_grad_()
+            total = leaf.sum()
+        total.register_hook(lambda _: multiply())  # type: ignore[no-untyped-call]
+        torch.autograd.grad(total, leaf)
+
+    allocate = on_both_threads if train else multiply
+    allocate()
+    graphs.warm(allocate, index)

@@ -16,6 +16,8 @@ class Settings:
     tf32: bool
     # The one attention kernel allowed, or None for PyTorch's own choice.
     attention: str | None
+    # Whether MIOpen tries every convolution kernel. That can take ten minutes for one shape.
+    conv_search: bool = False
 
     def apply(self) -> None:
         cpu.configure(self.threads)
@@ -28,10 +30,14 @@ class Settings:
             "math": backends.cuda.enable_math_sdp,
         }.items():
             enable(self.attention in (None, kernel))
+        # The slot for an XPU's or a plugin's own kernel, neither of which offers a choice. On CUDA
+        # it is empty, and reaching it raises "Invalid backend" in place of the refusal's cause.
+        torch._C._set_sdp_use_overrideable(self.attention is None)
         if self.kind == "xpu":
             backends.mkldnn.allow_tf32 = self.tf32
         if self.kind == "cuda":
-            backends.cudnn.benchmark = True
+            # cuDNN's search takes seconds, so it is always made.
+            backends.cudnn.benchmark = self.conv_search or not torch.version.hip
             # Both families of switches: the compiler reads the first, and fails if they differ.
             backends.cuda.matmul.allow_tf32 = backends.cudnn.allow_tf32 = self.tf32
             for op in (backends.cuda.matmul, backends.cudnn.conv):
