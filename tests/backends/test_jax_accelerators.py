@@ -74,6 +74,37 @@ def test_a_tpu_has_only_bf16(monkeypatch):
     assert read(TPU, "matmul", "fp32", kernel=at_default_precision) == ("bf16", False)
 
 
+@pytest.mark.parametrize("name", ["attention", "attention_grouped", "attention_causal_short_query"])
+def test_fp16_attention_asks_a_tpu_for_no_algorithm_that_it_lacks(monkeypatch, name):
+    pose_as(monkeypatch, "tpu", [])
+    # The CPU lacks the same algorithm, and refuses it.
+    with pytest.raises(Unsupported, match="F16_F16_F32"):
+        prepare(GRAPHS[name], CPU, "fp16")
+    call, data = prepare(GRAPHS[name], TPU, "fp16")
+    assert error(GRAPHS[name], call, data) < 1e-3
+    assert call.fetch(call.run())[0].dtype == np.float16
+    ran = call.inspect()
+    assert (ran.precision, ran.emulated) == ("fp32", True)
+
+
+@pytest.mark.parametrize(
+    ("words", "raised"),
+    [
+        ("UNIMPLEMENTED: no kernel for f16", Unsupported),
+        ("INVALID_ARGUMENT: this device does not support f64", Unsupported),
+        ("NOT_FOUND: No valid config found!", Unsupported),
+        ("RESOURCE_EXHAUSTED: 2 GiB", MemoryError),
+        ("INTERNAL: an illegal memory access", jax.errors.JaxRuntimeError),
+    ],
+)
+def test_only_a_refusal_is_unsupported(words, raised):
+    def kernel(a, b):
+        raise jax.errors.JaxRuntimeError(words)
+
+    with pytest.raises(raised, match=words):
+        prepare(GRAPHS["matmul"], CPU, kernel=kernel)
+
+
 MODULE = """HloModule jit_f
 %fused (p: f32[8,8]) -> f32[8,8] {{
   %p = f32[8,8]{{1,0}} parameter(0)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
+from torch.nn.attention import SDPBackend
 
 from flopwatt.backends.base import Job, NoProfile, Unsupported
 from flopwatt.backends.torch import backend
@@ -252,6 +253,42 @@ def test_a_refusal_gives_the_kernels_own_reason(install):
     install("cuda")
     with pytest.raises(Unsupported, match=r"^Expected dtype Half\.$"):
         prepare(kernel=kernel)
+
+
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [
+        (RuntimeError("\"addmm_cuda\" not implemented for 'Int'"), Unsupported),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED when calling"), Unsupported),
+        (RuntimeError("FlashAttention only supports Ampere GPUs or newer"), Unsupported),
+        (ValueError("Float8_e4m3fn is not currently supported"), Unsupported),
+        (RuntimeError("CUDA error: an illegal memory access was encountered"), RuntimeError),
+        (TypeError("unsupported operand type"), TypeError),
+    ],
+)
+def test_only_a_refusal_is_unsupported(install, error, raised):
+    def kernel(a, b):
+        raise error
+
+    install("cuda")
+    with pytest.raises(raised, match=str(error)):
+        prepare(kernel=kernel)
+
+
+def test_a_chosen_attention_kernel_is_the_only_one_switched_on(install):
+    install("cuda")
+    prepare(attention="flash")
+    assert torch.nn.attention._cur_sdpa_kernel_backends() == [SDPBackend.FLASH_ATTENTION]
+    prepare()
+    assert SDPBackend.OVERRIDEABLE in torch.nn.attention._cur_sdpa_kernel_backends()
+
+
+def test_miopen_searches_only_when_asked(install):
+    install("rocm")
+    assert backend.devices()[1].options["conv_search"].choices == ("off", "on")
+    for options, searches in [({"conv_search": "on"}, True), ({}, False)]:
+        prepare(**options)
+        assert torch.backends.cudnn.benchmark == searches
 
 
 def bottom_right(q, k, v, attend):

@@ -65,6 +65,7 @@ def test_a_pinned_attention_kernel_lasts_for_its_case_only():
     assert "flash" not in ops_in(pinned)
 
 
-def test_an_attention_kernel_that_refuses_is_unsupported():
-    with pytest.raises(Unsupported):
-        prepare(GRAPHS["attention"], attention="cudnn")
+@pytest.mark.parametrize("mode", ["eager", "compile"])
+def test_an_attention_kernel_that_refuses_is_unsupported(mode):
+    with pytest.raises(Unsupported, match=r"^No viable backend"):
+        prepare(GRAPHS["attention"], attention="cudnn", mode=mode)

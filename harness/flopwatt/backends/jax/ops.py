@@ -39,6 +39,12 @@ def _attention(q: Array, k: Array, v: Array, *, causal: bool, kernel: Any = "xla
     return attend(is_causal=causal and q_len > 1)
 
 
+def attention_in_fp32(q: Array, k: Array, v: Array, *, causal: bool) -> Array:
+    """Given fp16, JAX asks for an algorithm that TPUs lack. They widen every other fp16 product."""
+    wide = (x.astype(_ACCUMULATOR) for x in (q, k, v))
+    return _attention(*wide, causal=causal).astype(q.dtype)
+
+
 def _conv2d(
     x: Array, weight: Array, bias: Array | None = None, *, stride: int, padding: int, groups: int
 ) -> Array:

@@ -14,15 +14,23 @@ from flopwatt.backends.errors import first_line
 from flopwatt.backends.jax import products
 from flopwatt.backends.jax.devices import HOPPER, Place
 from flopwatt.backends.jax.layout import PLAIN, Layout, Order, rearranged
-from flopwatt.backends.jax.ops import CUDNN_NCHW, CUDNN_NHWC, OPS, XLA_NHWC, accelerator_ops
+from flopwatt.backends.jax.ops import (
+    CUDNN_NCHW,
+    CUDNN_NHWC,
+    OPS,
+    XLA_NHWC,
+    accelerator_ops,
+    attention_in_fp32,
+)
 from flopwatt.backends.jax.training import differentiated, with_cotangent_orders
+from flopwatt.backends.refusal_words import is_refusal
 from flopwatt.graph.ir import Tensor
 from flopwatt.graph.program import straight_line
 from flopwatt.graph.training import with_cotangents
 
 # JAX has no one type for these failures, only words.
 _OUT_OF_MEMORY = ("resource_exhausted", "out of memory")
-_REFUSALS = ("unimplemented", "not supported", "unsupported")
+_NO_KERNEL = ("no supported config", "no valid config", "no algorithm worked")
 # These measure memory bandwidth. The result has the shape of each operand.
 _STREAMS = ("copy", "add_scaled")
 
@@ -75,6 +83,8 @@ def _from_graph(job: Job, place: Place, attention: str) -> Program:
         # A product that is asked for in fp32 would get its gradient in fp32, and a convolution
         # cannot take that beside a 16-bit operand.
         ops = accelerator_ops(axes, attention)
+    if (place.kind, job.precision) == ("tpu", "fp16"):
+        ops = ops | {"attention": attention_in_fp32}
     layout = Layout(job.graph, ops, axes)
     forward = straight_line(job.graph, layout.step)
     if job.train:
@@ -140,6 +150,6 @@ def translated_errors() -> Iterator[None]:
         reason = first_line(error)
         if any(words in reason.lower() for words in _OUT_OF_MEMORY):
             raise MemoryError(reason) from error
-        if isinstance(error, NotImplementedError) or any(w in reason.lower() for w in _REFUSALS):
+        if is_refusal(error, reason) or any(words in reason.lower() for words in _NO_KERNEL):
             raise Unsupported(reason) from error
         raise

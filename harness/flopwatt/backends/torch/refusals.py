@@ -9,6 +9,7 @@ import torch
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.errors import first_line
+from flopwatt.backends.refusal_words import is_refusal
 
 # Only the caching allocators have an error type of their own.
 _NO_MEMORY = ("allocate memory", "out of memory", "_ALLOC_FAILED", "Invalid buffer size")
@@ -18,8 +19,9 @@ _REFUSED = (
     "unable to find an engine",
     "No execution plans support",
     "No valid execution plans",
-    "_STATUS_NOT_SUPPORTED",
-    "not implemented for",
+    "No suitable algorithm was found",
+    "_STATUS_ARCH_MISMATCH",
+    "no kernel image is available",
 )
 # Of the warnings about attention kernels, these give no reason.
 _FILLER = re.compile(r"not used because:|runtime disabled")
@@ -31,7 +33,7 @@ def translated() -> Iterator[None]:
         warnings.simplefilter("always", UserWarning)
         try:
             yield
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             reason = first_line(error)
             if isinstance(error, torch.OutOfMemoryError) or any(s in reason for s in _NO_MEMORY):
                 raise MemoryError(reason) from error
@@ -40,6 +42,6 @@ def translated() -> Iterator[None]:
                 notes = (str(w.message).partition("(Triggered internally")[0] for w in caught)
                 why = dict.fromkeys(" ".join(n.split()) for n in notes if not _FILLER.search(n))
                 raise Unsupported(" ".join(why) or reason) from error
-            if isinstance(error, NotImplementedError) or any(s in reason for s in _REFUSED):
+            if is_refusal(error, reason) or any(s in reason for s in _REFUSED):
                 raise Unsupported(reason) from error
             raise
