@@ -100,3 +100,36 @@ def test_a_uuid_outranks_a_shared_address():
     [(_, device)] = cards.in_slots("cuda", [card])
     assert cards.where(replace(card, uuid=None), device) == "cuda:0"
     assert cards.where(replace(card, uuid="MIG-b"), device) == "slice (MIG-b)"
+
+
+NO_SERIAL = "58580000-0000-0000-0000-000000000000"
+ZEROS = "00000000-0000-0000-0000-000000000000"
+
+
+@pytest.mark.parametrize("uuid", [NO_SERIAL, ZEROS, "GPU-shared"])
+def test_cards_with_one_uuid_are_told_apart_by_address(uuid):
+    found = [Card(ordinal=n, name="RX", uuid=uuid, pci=f"0000:0{n + 1}:00.0") for n in (0, 1)]
+    _, (_, second) = cards.in_slots("rocm", found)
+    assert (second.uuid, second.environment) == (None, {})
+    # A process that saw only this card could not know that its UUID is shared.
+    [(_, alone)] = cards.in_slots("rocm", found[1:])
+    for device in (second, alone):
+        assert cards.find(found, device).ordinal == 1
+        assert cards.where(found[1], device) == device.slot != cards.where(found[0], device)
+        with pytest.raises(RuntimeError, match="not visible"):
+            cards.find(found[:1], device)
+
+
+@pytest.mark.parametrize("uuid", [NO_SERIAL, ZEROS, f"GPU-{ZEROS}"])
+def test_a_placeholder_is_no_uuid_even_on_the_only_card(uuid):
+    [(card, device)] = cards.in_slots("rocm", [Card(ordinal=0, name="RX", uuid=uuid)])
+    assert (card.uuid, device.uuid, device.environment) == (None, None, {})
+
+
+def test_cards_that_share_both_uuid_and_address_are_never_guessed():
+    twins = [Card(ordinal=n, name="MI300X", uuid="shared", pci="0000:01:00.0") for n in (0, 1)]
+    with pytest.warns(UserWarning, match="left out"):
+        assert cards.in_slots("rocm", twins) == []
+    [(_, device)] = cards.in_slots("rocm", twins[1:])
+    with pytest.raises(RuntimeError, match="cannot be told from another card"):
+        cards.find(twins, device)

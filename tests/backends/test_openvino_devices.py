@@ -72,8 +72,18 @@ def test_a_card_without_identity_is_used_only_if_it_is_alone(backend):
     job = job_on(backend, "gpu:0", "fp32")
     assert judged(job, backend.prepare(job)).status == Status.OK
     backend.core.devices["GPU.1"] = fake.gpu("b", 3)
-    with pytest.warns(UserWarning, match="GPU.0 .* no UUID"):
+    with pytest.warns(UserWarning, match="gpu number 0.* no UUID"):
         assert [device.locator for device in backend.devices()] == [None, "GPU.1"]
+
+
+@pytest.mark.parametrize("vendor", ["10de", "10DE", "1002"])
+def test_another_makers_gpu_is_left_out_and_renumbers_nothing(backend, vendor):
+    backend.core.devices["GPU.1"]["DEVICE_ARCHITECTURE"] = f"GPU: vendor=0x{vendor} arch=v12.0.0"
+    with pytest.warns(UserWarning, match="gpu:0 .* is left out: .* only for Intel's"):
+        assert [device.slot for device in backend.devices()] == ["cpu", "gpu:1", "npu"]
+        job = job_on(backend, "gpu:1", "fp32")
+    assert judged(job, backend.prepare(job)).status == Status.OK
+    assert backend.core.compiled[0].name == "GPU.0"
 
 
 def test_a_card_is_found_again_under_another_number(backend):

@@ -18,6 +18,7 @@ SETTABLE = ("PERFORMANCE_HINT", "NUM_STREAMS", "PERF_COUNT", "INFERENCE_PRECISIO
 def gpu(uuid, bus, discrete=True):
     return {
         "FULL_DEVICE_NAME": f"Intel(R) Graphics {bus}",
+        "DEVICE_ARCHITECTURE": "GPU: vendor=0x8086 arch=v12.70.4",
         "DEVICE_UUID": uuid * 32,
         "DEVICE_PCI_INFO": PCIInfo(0, bus, 0, 0),
         "DEVICE_TYPE": Type.DISCRETE if discrete else Type.INTEGRATED,

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.trace import HostSample, trace_of
 from flopwatt.analysis.watts import Sample, watts_over, window_needed
+from flopwatt.schema.accelerator import unique_uuids
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.power import Energy, Scope, Source, Throttle
 
@@ -35,9 +36,10 @@ def sources_for(
     device_kind: str, uuid: str | None, pci: str | None, sources: Sequence[Source]
 ) -> tuple[Source | None, list[Source]]:
     """The source nearest to a device, and those to show beside it: the host's and the system's."""
+    unique = unique_uuids((each, source.pci) for source in sources for each in source.uuids)
 
     def is_own(source: Source) -> bool:
-        if uuid and uuid in source.uuids:
+        if uuid in unique and uuid in source.uuids:
             return True
         if pci and source.pci:
             return pci.lower() == source.pci.lower()

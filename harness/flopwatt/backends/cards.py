@@ -3,11 +3,13 @@
 import ctypes
 import sys
 import uuid
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flopwatt.backends.base import Device
+from flopwatt.schema.accelerator import is_placeholder, unique_uuids
 
 Loader = Callable[[str], Any]
 
@@ -32,10 +34,13 @@ class Card:
     capability: tuple[int, int] | None = None
 
     def is_device(self, device: Device) -> bool:
-        """The UUID decides where both have one: slices of one card share a PCI address."""
-        if self.uuid and device.uuid:
-            return self.uuid == device.uuid
-        return self.pci is not None and self.pci == device.pci
+        """All that both know must agree: slices share an address, and cards may share a UUID."""
+        agree = []
+        if not (is_placeholder(self.uuid) or is_placeholder(device.uuid)):
+            agree.append(self.uuid == device.uuid)
+        if self.pci and device.pci:
+            agree.append(self.pci == device.pci)
+        return bool(agree) and all(agree)
 
 
 def pci_address(domain: int, bus: int, device: int, function: int = 0) -> str:
@@ -53,9 +58,29 @@ def nvidia_uuid(bare: str, name: str) -> str:
 
 
 def in_slots(kind: str, cards: Iterable[Card]) -> list[tuple[Card, Device]]:
-    """Each card with its device, numbered in PCI order so that twin machines match."""
-    ordered = sorted(cards, key=lambda card: (card.pci or "", card.uuid or "", card.ordinal))
-    return [(card, _device(f"{kind}:{index}", card)) for index, card in enumerate(ordered)]
+    """Each card with its device, numbered in PCI order so that twin machines match.
+
+    A card that nothing tells from the others is left out, with a `UserWarning`.
+    """
+    seen, known = _with_unique_uuids(list(cards)), []
+    addresses = [card.pci for card in seen]
+    for card in seen:
+        if card.uuid or (card.pci and addresses.count(card.pci) == 1) or len(seen) == 1:
+            known.append(card)
+        else:
+            warnings.warn(
+                f"{card.name} ({kind} number {card.ordinal}) is left out: it has no UUID or PCI "
+                "address of its own to tell it from the others. Update its driver, or make only "
+                "one card visible.",
+                stacklevel=2,
+            )
+    known.sort(key=lambda card: (card.pci or "", card.uuid or "", card.ordinal))
+    return [(card, _device(f"{kind}:{index}", card)) for index, card in enumerate(known)]
+
+
+def _with_unique_uuids(cards: Sequence[Card]) -> list[Card]:
+    unique = unique_uuids((card.uuid, index) for index, card in enumerate(cards))
+    return [card if card.uuid in unique else replace(card, uuid=None) for card in cards]
 
 
 def _device(slot: str, card: Card) -> Device:
@@ -74,15 +99,24 @@ def _device(slot: str, card: Card) -> Device:
 
 def find(cards: Sequence[Card], device: Device) -> Card:
     """The card that `device` stands for, in this process's numbering."""
-    for card in cards:
-        if card.is_device(device):
-            return card
-    raise RuntimeError(f"{device.slot} ({device.uuid or device.pci}) is not visible to the runtime")
+    if is_placeholder(device.uuid) and not device.pci:
+        # It was the only card when it was discovered.
+        found = list(cards) if all(card.name == device.name for card in cards) else []
+    else:
+        found = [card for card in _with_unique_uuids(cards) if card.is_device(device)]
+    if len(found) == 1:
+        return found[0]
+    problem = "cannot be told from another card" if found else "is not visible to the runtime"
+    raise RuntimeError(f"{device.slot} ({_identity(device) or device.name}) {problem}")
 
 
 def where(card: Card, device: Device) -> str:
     """For `Ran.device`: the slot only if `card` really is that device."""
-    return device.slot if card.is_device(device) else f"{card.name} ({card.uuid or card.pci})"
+    return device.slot if card.is_device(device) else f"{card.name} ({_identity(card)})"
+
+
+def _identity(card: Card | Device) -> str | None:
+    return card.pci if is_placeholder(card.uuid) else card.uuid
 
 
 def cuda_cards(load: Loader = ctypes.CDLL) -> list[Card]:

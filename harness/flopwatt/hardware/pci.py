@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flopwatt.hardware.sysfs import number, read
-from flopwatt.schema.accelerator import Accelerator, Link
+from flopwatt.schema.accelerator import Accelerator, Link, with_unique_uuids
 
 # Any other maker's display chip (ASPEED, Matrox, a hypervisor's) only drives a console.
 _GPU_VENDORS = {"10de": "NVIDIA", "1002": "AMD", "8086": "Intel"}
@@ -48,7 +48,7 @@ def pci_cards(sysfs: Path, root: Path) -> list[Accelerator]:
         elif card.vendor == "Intel":
             card = _with_intel_facts(card, folder)
         cards.append(card)
-    return cards
+    return with_unique_uuids(cards)
 
 
 def _code(folder: Path, name: str) -> str:

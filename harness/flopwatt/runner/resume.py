@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from flopwatt.runner.request import Request
+from flopwatt.schema.accelerator import with_unique_uuids
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.privacy import restore
 from flopwatt.schema.run import Machine, Run, Selection
@@ -73,7 +74,7 @@ def check_machine(earlier: Run, machine: Machine) -> None:
         before, now = getattr(then, field), getattr(machine, field)
         if before != now:
             raise UserError(f"The run began with {field} {before}; it is now {now}.", _START_AGAIN)
-    for old, card in zip(then.accelerators, machine.accelerators, strict=False):
+    for old, card in zip(with_unique_uuids(then.accelerators), machine.accelerators, strict=False):
         for field in ("uuid", "driver_version", "power_limit_watts", "ecc", "mig"):
             before, now = getattr(old, field), getattr(card, field)
             if before != now:

@@ -1,8 +1,14 @@
 """A card in a machine, and which card a result ran on."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+# Zeros, from a driver that does not know, or "XX" and zeros, from an AMD card with no serial.
+_PLACEHOLDER = re.compile(r"(?:gpu-|mig-)?(?:5858)?[0-]{16,}", re.IGNORECASE)
 
 
 class Link(Struct, frozen=True, kw_only=True):
@@ -53,8 +59,30 @@ class Accelerator(Struct, frozen=True, kw_only=True):
     reason: str | None = None
 
 
+def is_placeholder(uuid: str | None) -> bool:
+    """Whether it stands for no UUID, even on a machine with one card."""
+    return not uuid or _PLACEHOLDER.fullmatch(uuid) is not None
+
+
+def unique_uuids(sightings: Iterable[tuple[str | None, str | int | None]]) -> set[str]:
+    """The UUIDs that identify a card: no placeholder, and none that two cards share.
+
+    Each comes with what else tells its card from the others, such as an address, or with None.
+    """
+    seen = set(sightings)
+    cards = Counter(uuid for uuid, card in seen if card is not None)
+    return {uuid for uuid, _ in seen if uuid and cards[uuid] < 2 and not is_placeholder(uuid)}
+
+
+def with_unique_uuids(cards: Sequence[Accelerator]) -> list[Accelerator]:
+    """The cards, with null for each UUID that identifies nothing."""
+    unique = unique_uuids((card.uuid, index) for index, card in enumerate(cards))
+    return [card if card.uuid in unique else replace(card, uuid=None) for card in cards]
+
+
 def card_of(cards: Sequence[Accelerator], uuid: str | None, pci: str | None) -> Accelerator | None:
     """The card behind a device. Only NVIDIA's UUIDs are spelt alike by every library."""
-    by_uuid = (c for c in cards if uuid and uuid in (c.uuid, *(part.uuid for part in c.slices)))
-    by_address = (card for card in cards if pci and card.pci == pci)
-    return next(by_uuid, None) or next(by_address, None)
+    owners = [c for c in cards if uuid in (c.uuid, *(part.uuid for part in c.slices))]
+    if len(owners) == 1 and not is_placeholder(uuid):
+        return owners[0]
+    return next((card for card in cards if pci and card.pci == pci), None)

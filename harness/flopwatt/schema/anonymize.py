@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from flopwatt.schema.accelerator import is_placeholder
 from flopwatt.schema.run import NODE_TAG, Run
 
 _PSEUDONYM = re.compile(r"(?:host|anon)-[0-9a-f]{12}")
@@ -94,6 +95,9 @@ class _Masker:
         if match["host"]:
             return self._hosts.get(match["host"].lower()) or self.pseudonym("host", match["host"])
         name = (match["serial"] or match[0]).lower()
+        # It names no card, and under a pseudonym it would seem to.
+        if is_placeholder(name):
+            return match[0]
         return (match["label"] or "") + self._ids.get(name, self.pseudonym("anon", name))
 
     def pseudonym(self, kind: str, name: str) -> str:

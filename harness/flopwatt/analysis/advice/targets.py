@@ -11,6 +11,7 @@ from flopwatt.analysis.advice.records import Need
 from flopwatt.analysis.advice.work import batch_allowed, batch_of, precision_allowed
 from flopwatt.analysis.costs_entries import Hardware, entry_for, hardware_of
 from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.schema.accelerator import is_placeholder
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import Load
 from flopwatt.schema.result import Result, Status
@@ -147,8 +148,11 @@ def _variants(group: Sequence[Entry]) -> Iterator[Variant]:
 
 
 def _device(entry: Entry) -> tuple[str, str]:
+    """By both UUID and address, since cards may share the one and slices the other."""
     result = entry.result
-    return entry.run.machine.host, result.device_uuid or result.device_pci or result.device
+    uuid = None if is_placeholder(result.device_uuid) else result.device_uuid
+    identity = " ".join(filter(None, (uuid, result.device_pci)))
+    return entry.run.machine.host, identity or result.device
 
 
 def _standing(own: Sequence[Entry]) -> list[Entry]:

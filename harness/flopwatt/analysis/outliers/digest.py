@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from flopwatt.schema.accelerator import Accelerator, card_of
+from flopwatt.schema.accelerator import Accelerator, card_of, unique_uuids, with_unique_uuids
 from flopwatt.schema.power import Scope
 from flopwatt.schema.result import Result, Status
 from flopwatt.schema.run import NODE_TAG, Machine, Run, Selection
@@ -103,9 +104,13 @@ class Digest(Struct, frozen=True, kw_only=True):
 
 def digest(run: Run, known: dict[object, object]) -> Digest:
     """`known` holds one copy of each value that nodes repeat."""
+    cards = tuple(with_unique_uuids(run.machine.accelerators))
+    run = replace(run, machine=replace(run.machine, accelerators=cards))
+    unique = unique_uuids((r.device_uuid, r.device_pci) for r in run.results)
     by_target: dict[tuple[str, str | None, str | None, str | None], list[Result]] = {}
     for r in run.results:
-        by_target.setdefault((r.device, r.device_uuid, r.device_pci, r.device_name), []).append(r)
+        uuid = r.device_uuid if r.device_uuid in unique else None
+        by_target.setdefault((r.device, uuid, r.device_pci, r.device_name), []).append(r)
     devices: dict[str, Device] = {}
     # A backend that gives no address shares the device of one that does.
     for (slot, uuid, pci, name), results in sorted(

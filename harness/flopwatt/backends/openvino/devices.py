@@ -1,5 +1,6 @@
 """The GPUs and NPUs that OpenVINO sees, and which of them a device stands for."""
 
+import re
 import uuid
 import warnings
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device, Option, Unsupported
-from flopwatt.backends.cards import Card, in_slots, pci_address
+from flopwatt.backends.cards import Card, find, in_slots, pci_address
 from flopwatt.backends.openvino.errors import cause
 from flopwatt.backends.openvino.keys import offered
 
 _ACCELERATORS = ("gpu", "npu")
 _PRECISIONS = (*CPU.precisions, "int8")
+# The GPU plugin lists every OpenCL device, but its kernels need Intel's extensions.
+_INTEL = 0x8086
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,22 +39,23 @@ def discover(core: Any) -> list[Device]:
     devices = [replace(CPU, precisions=_PRECISIONS, options=_options(core, "CPU"))]
     for kind in _ACCELERATORS:
         found = _cards(core, kind)
-        cards = [card for card in found if card.uuid or card.pci or len(found) == 1]
-        for card in found.keys() - cards:
-            warnings.warn(
-                f"{found[card]} ({card.name}) has no UUID or PCI address to tell it from the "
-                "others. Update its driver.",
-                stacklevel=2,
-            )
-        for card, device in in_slots(kind, cards):
-            native = native_precisions(core, found[card])
+        for card, device in in_slots(kind, found.values()):
+            name = _name_of(card, found)
+            if not _is_intel(core, name):
+                warnings.warn(
+                    f"{device.slot} ({card.name}) is left out: OpenVINO compiles only for Intel's "
+                    "GPUs. Measure it with another backend.",
+                    stacklevel=2,
+                )
+                continue
+            native = native_precisions(core, name)
             devices.append(
                 replace(
                     device,
                     slot=kind if kind == "npu" and len(found) == 1 else device.slot,
-                    locator=found[card],
+                    locator=name,
                     precisions=tuple(name for name in _PRECISIONS if name in native),
-                    options=_options(core, found[card]),
+                    options=_options(core, name),
                 )
             )
     return devices
@@ -64,13 +68,8 @@ def locate(core: Any, device: Device) -> Site:
     if device.kind not in _ACCELERATORS:
         raise Unsupported(f"no OpenVINO device is known for {device.slot}")
     found = _cards(core, device.kind)
-    alone = len(found) == 1
-    nameless = not (device.uuid or device.pci)
-    for card, name in found.items():
-        if card.is_device(device) or (nameless and alone and card.name == device.name):
-            return Site(core=core, device=device, name=name, alone=alone)
-    identity = device.uuid or device.pci or device.name
-    raise RuntimeError(f"{device.slot} ({identity}) is not visible to the runtime")
+    name = _name_of(find(list(found.values()), device), found)
+    return Site(core=core, device=device, name=name, alone=len(found) == 1)
 
 
 def native_precisions(core: Any, name: str) -> frozenset[str]:
@@ -90,14 +89,23 @@ def _options(core: Any, name: str) -> dict[str, Option]:
     return dict.fromkeys(offered(core, name), Option())
 
 
-def _cards(core: Any, kind: str) -> dict[Card, str]:
-    """Each card with OpenVINO's name for it. A plugin without its driver does not load."""
+def _is_intel(core: Any, name: str) -> bool:
+    """A GPU's architecture reads `GPU: vendor=0x8086 arch=v12.70.4`. An NPU's names no vendor."""
+    vendor = re.search(r"vendor=0x([0-9a-fA-F]+)", str(optional(core, name, "DEVICE_ARCHITECTURE")))
+    return vendor is None or int(vendor[1], 16) == _INTEL
+
+
+def _name_of(card: Card, found: dict[str, Card]) -> str:
+    return next(name for name, each in found.items() if each.ordinal == card.ordinal)
+
+
+def _cards(core: Any, kind: str) -> dict[str, Card]:
+    """Each card by OpenVINO's name for it. A plugin without its driver does not load."""
     plugin = kind.upper()
     ids = optional(core, plugin, "AVAILABLE_DEVICES") or []
     names = [plugin] if kind == "npu" and len(ids) == 1 else [f"{plugin}.{each}" for each in ids]
-    uuids = [_uuid(optional(core, name, "DEVICE_UUID")) for name in names]
     cards = {}
-    for ordinal, (name, identity) in enumerate(zip(names, uuids, strict=True)):
+    for ordinal, name in enumerate(names):
         try:
             full_name = core.get_property(name, "FULL_DEVICE_NAME")
         except RuntimeError as error:
@@ -105,23 +113,18 @@ def _cards(core: Any, kind: str) -> dict[Card, str]:
             continue
         discrete = getattr(optional(core, name, "DEVICE_TYPE"), "name", None) == "DISCRETE"
         memory = f"{plugin}_DEVICE_TOTAL_MEM_SIZE"
-        card = Card(
+        digits = optional(core, name, "DEVICE_UUID")
+        cards[name] = Card(
             ordinal=ordinal,
             name=full_name,
-            # One that two devices share identifies neither.
-            uuid=identity if uuids.count(identity) == 1 else None,
+            uuid=str(uuid.UUID(digits)) if digits else None,
             pci=_pci(optional(core, name, "DEVICE_PCI_INFO")),
             memory_bytes=optional(core, name, memory) if discrete else None,
         )
-        cards[card] = name
     return cards
 
 
-def _uuid(digits: str | None) -> str | None:
-    # A driver that does not know leaves zeros, here and in the address.
-    return str(uuid.UUID(digits)) if digits and int(digits, 16) else None
-
-
 def _pci(info: Any) -> str | None:
+    # A driver that does not know leaves zeros.
     parts = () if info is None else (info.domain, info.bus, info.device, info.function)
     return pci_address(*parts) if any(parts) and info.bus <= 0xFF else None

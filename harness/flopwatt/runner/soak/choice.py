@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from flopwatt.backends.base import Device
 from flopwatt.plan.records import Item
 from flopwatt.runner.standing import cards_fitting
-from flopwatt.schema.accelerator import Accelerator, card_of
+from flopwatt.schema.accelerator import Accelerator, card_of, unique_uuids
 
 _BACKENDS = ("torch", "jax", "onnxruntime", "openvino", "numpy")
 # Matrix units draw the most power, and a CPU's best kernels are those for fp32.
@@ -32,12 +34,12 @@ class Seat:
 
 def group_by_device(items: Sequence[Item], cards: Sequence[Accelerator]) -> list[list[Item]]:
     """The items of each physical device: those that can run first, and the preferred of them."""
-    devices = [item.target.device for item in {i.target.name: i for i in items}.values()]
-    places: dict[str, str] = {}
+    seen = {item.target.name: item.target.device for item in items}
+    unique = unique_uuids((device.uuid, device.pci) for device in seen.values())
+    devices = [d if d.uuid in unique else replace(d, uuid=None) for d in seen.values()]
+    places = {name: _place(d, devices, cards) for name, d in zip(seen, devices, strict=True)}
     groups: dict[str, list[Item]] = {}
     for item in items:
-        if item.target.name not in places:
-            places[item.target.name] = _place(item.target.device, devices, cards)
         groups.setdefault(places[item.target.name], []).append(item)
     cases = {case: n for n, case in enumerate(dict.fromkeys(item.case.id for item in items))}
     return [sorted(group, key=lambda i: _rank(i, cases[i.case.id])) for group in groups.values()]
