@@ -41,12 +41,12 @@ def test_a_missing_onnx_shows_on_import(package, monkeypatch):
 def test_every_op_in_fp32(backend, name):
     ran = checked(backend, job_for(GRAPHS[name]))
     assert (ran.device, ran.precision, ran.threads) == ("cpu", "fp32", 1)
-    assert not ran.emulated and not ran.copies
+    assert not ran.emulated and not ran.copies and not ran.decomposed
 
 
 def test_the_detector(backend):
     ran = checked(backend, job_for(yolo.build({"size": 64, "batch": 1})))
-    assert ran.precision == "fp32"
+    assert (ran.precision, ran.opset) == ("fp32", 18)
     assert any(kernel.startswith("Conv") for kernel in ran.kernels)
     assert len(set(ran.kernels)) == len(ran.kernels) <= MAX_KERNELS
 

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from flopwatt.backends.base import CPU, Backend, Unsupported
-from flopwatt.backends.onnxruntime import backend, readback, session
+from flopwatt.backends.onnxruntime import backend, readback
 from flopwatt.graph import onnx_export
 from support import cpu_calls
 from support.cpu_calls import job_for
@@ -66,18 +66,6 @@ def test_the_coarsest_computing_node_and_every_provider_are_reported():
     assert readback.summarise(nodes, "fp32", 1).precision == "fp32"
     ran = readback.summarise([*nodes, node("Conv", "float16", "Other")], "fp32", 1)
     assert (ran.precision, ran.device, ran.emulated) == ("fp16", "cpu+other", False)
-
-
-def test_a_providers_refusal_is_cut_to_its_reason():
-    refusal = "OpenVINO does not support the following ONNX operations: Attention"
-    with pytest.raises(Unsupported, match=f"^{refusal}$"):
-        session.translate(RuntimeError(f"FrontEnd API failed with GeneralFailure:\n{refusal}\n\n"))
-    thrown = "/src/state.cc:1053 std::shared_ptr<F> Create(const std::string&) Invalid option: x"
-    assert session.reason_of(RuntimeError(thrown)) == "Invalid option: x"
-
-
-def test_other_errors_are_left_alone():
-    assert session.translate(RuntimeError("[ONNXRuntimeError] : 10 : INVALID_GRAPH : x")) is None
 
 
 @pytest.mark.parametrize("name", ["matmul", "conv2d"])

@@ -11,6 +11,7 @@ from flopwatt.backends.onnxruntime import calls, profiling, providers, session
 from flopwatt.backends.onnxruntime.adapter import OnnxRuntimeBackend
 from flopwatt.backends.onnxruntime.session import Model
 from flopwatt.graph.data import generate
+from flopwatt.graph.onnx_export import export, name_of
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
 from flopwatt.measure.proof import Proof
@@ -51,6 +52,15 @@ def outcome(job, call=None):
         tolerance=default_tolerance(job.graph, job.precision),
     )
     return proof.check(call, call_once(call))
+
+
+def as_users_model(job):
+    """The job's graph as a model that flopwatt did not write, and so cannot change."""
+    inputs = {name_of(s.tensor): job.data[s.tensor] for s in job.graph.inputs}
+    outputs = {name_of(t): np.empty(t.shape, "f") for t in job.graph.outputs}
+    model = Model(export(job.graph, job.data, "fp32").model)
+    setup, slot = backend.setup(job.device, "fp32", 1, {}), job.device.slot
+    return calls.Calls(model, inputs, outputs, setup, slot=slot, precision="fp32").first()
 
 
 @pytest.fixture
@@ -144,9 +154,42 @@ def test_the_tf32_variable_is_read_back(runtime, monkeypatch):
 )
 def test_placement(runtime, assignment_info, device, handed, where, cpu_nodes):
     runtime.assignment_info, runtime.handed = assignment_info, handed
-    seen = outcome(job_on(device, graph=layered()))
+    job = job_on(device, graph=layered())
+    seen = outcome(job, as_users_model(job))
     assert (seen.ran.device, seen.ran.cpu_nodes) == (where, cpu_nodes)
     assert seen.status == (Status.OK if cpu_nodes else Status.MISPLACED)
+
+
+def test_work_that_the_provider_declines_in_every_form_is_unsupported(runtime):
+    runtime.handed = {"Reshape": ON_CPU}
+    assert outcome(job_on(CUDA, graph=layered())).status == Status.OK
+    runtime.handed = {"Softmax": ON_CPU, "Attention": ON_CPU}
+    with pytest.raises(Unsupported, match=r"^CUDAExecutionProvider cannot run Softmax in fp32$"):
+        backend.prepare(job_on(CUDA, graph=GRAPHS["attention"]))
+
+
+@pytest.mark.parametrize(
+    ("device", "declined", "form", "sessions"),
+    [
+        (CUDA, (), (23, ()), 1),
+        (CUDA, ("Gelu",), (23, ("gelu",)), 2),
+        (CUDA, ("Attention", "RMSNormalization"), (20, ("attention", "rmsnorm")), 2),
+        (ROCM, (), (20, ("attention", "rmsnorm")), 1),
+    ],
+)
+def test_only_what_the_provider_lacks_is_decomposed(runtime, device, declined, form, sessions):
+    runtime.handed = dict.fromkeys(declined, ON_CPU)
+    seen = outcome(job_on(device, graph=GRAPHS["transformer_block"]))
+    assert (seen.status, (seen.ran.opset, seen.ran.decomposed)) == (Status.OK, form)
+    assert len(runtime.sessions) == sessions
+
+
+def test_attention_gives_way_where_its_opset_is_too_new_for_another_op(runtime):
+    runtime.newest = {"MaxPool": 21}
+    g = Builder()
+    x = g.max_pool(g.input("x", (1, 2, 8, 16)), kernel=2, stride=2)
+    seen = outcome(job_on(CUDA, graph=g.finish(g.gelu(g.attention(x, x, x)))))
+    assert (seen.status, seen.ran.opset, seen.ran.decomposed) == (Status.OK, 20, ("attention",))
 
 
 def test_a_model_file_may_compute_its_shapes_on_the_cpu(runtime, tmp_path):

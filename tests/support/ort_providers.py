@@ -6,6 +6,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
+import onnx
+
 from flopwatt.backends.quiet import silence_telemetry
 
 silence_telemetry()
@@ -30,6 +32,8 @@ class Runtime:
         self.broken = set()
         # Op types that go to another provider than the first.
         self.handed = {}
+        # The last opset in which the first provider has an op type.
+        self.newest = {}
         self.assignment_info = True
         self.allocator = self.updates = True
         # Microseconds of each node's kernel, or None in a build without GPU profiling.
@@ -80,7 +84,7 @@ class Session:
         sess_options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
         self.real = _Session(path_or_bytes, sess_options, [CPU])
         self._sess, self.get_outputs = self, self.real.get_outputs
-        self.used = []
+        self.used, self.source = [], path_or_bytes
         if runtime.assignment_info and hasattr(self.real, "get_provider_graph_assignment_info"):
             self.get_provider_graph_assignment_info = self._assigned
 
@@ -91,6 +95,10 @@ class Session:
         return self.chain
 
     def _provider(self, op):
+        if op in self.runtime.newest:
+            (opset,) = onnx.load_from_string(self.source).opset_import
+            if opset.version > self.runtime.newest[op]:
+                return CPU
         return self.runtime.handed.get(op, self.get_providers()[0])
 
     def _assigned(self):

@@ -1,19 +1,18 @@
 """Writes a graph as an ONNX model, for every runtime that reads one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, defs, helper, numpy_helper
 
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Graph, Node, Tensor
+from flopwatt.graph.onnx_decomposed import FUSED, visible_keys
 
-# The first opset with Attention and RMSNormalization, and its IR version. onnx would write its
-# own newest IR version, which the runtimes refuse until they catch up.
-OPSET = 23
-IR_VERSION = 11
+# From the first in which ReduceMean takes its axes as an input, to the first with Attention.
+OPSETS = range(18, 24)
 # Protobuf cannot write 2 GiB; this leaves room for the nodes.
 EMBED_LIMIT = 2**31 - 2**26
 # Shorter rows are gathered more slowly than one thread copies them all.
@@ -34,6 +33,7 @@ class Export:
 
     model: bytes
     detached: Mapping[str, Array]
+    opset: int
 
 
 def name_of(tensor: Tensor) -> str:
@@ -49,6 +49,7 @@ def export(
     detach_as: Literal["external", "input"] = "external",
     fold_groups: bool = False,
     copy_rows: bool = False,
+    decompose: Collection[str] = (),
 ) -> Export:
     """The model, with the graph's inputs as inputs and its weights as initializers.
 
@@ -56,11 +57,12 @@ def export(
     and the caller hands them to the runtime from memory. `fold_groups` is for a runtime that would
     copy keys and values for each query head: unmasked heads that share them become one longer head.
     `copy_rows` is for one that gathers all the rows of a tensor faster than it copies the whole.
+    The ops of `FUSED` that are in `decompose` are written as several simple ones.
     """
     writer = Writer(precision, fold_groups)
     writer.copy_rows = copy_rows
     for node in graph.nodes:
-        writer.lower(node)
+        writer.lower(node, decomposed=node.op in decompose)
     inputs = [writer.declare(source.tensor) for source in graph.inputs]
     detached: dict[str, Array] = {}
     room = EMBED_LIMIT
@@ -79,14 +81,30 @@ def export(
             external.external_data.add(key="location", value=name)
             writer.initializers.append(external)
     outputs = [writer.declare(tensor) for tensor in graph.outputs]
-    model = helper.make_model(
+    opset = _lowest_opset({node.op_type for node in writer.nodes}, writer.element_type)
+    # With the opset's own IR version. Runtimes refuse onnx's newest until they catch up.
+    model = helper.make_model_gen_version(
         helper.make_graph(writer.nodes, "flopwatt", inputs, outputs),
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        opset_imports=[helper.make_opsetid("", opset)],
         producer_name="flopwatt",
     )
     model.graph.initializer.extend(writer.initializers)
-    return Export(model.SerializeToString(), detached)
+    return Export(model.SerializeToString(), detached, opset)
+
+
+def _lowest_opset(op_types: Collection[str], element_type: int) -> int:
+    """Providers lag behind the standard: CUDA's has MaxPool only up to opset 21."""
+    wanted = f"tensor({TensorProto.DataType.Name(element_type).lower()})"
+
+    def takes(op_type: str, opset: int) -> bool:
+        return defs.has(op_type, opset) and any(
+            wanted in types.allowed_type_strs
+            for types in defs.get_schema(op_type, opset).type_constraints
+        )
+
+    # An op that takes the type in no opset is used on other types, as Range is.
+    firsts = (next((n for n in OPSETS if takes(op, n)), OPSETS[0]) for op in op_types)
+    return max(firsts)
 
 
 class Writer:
@@ -96,14 +114,16 @@ class Writer:
         self.fold_groups = fold_groups
         self.copy_rows = False
         self.element_type = ELEMENT_TYPES[precision]
+        self.dtype = helper.tensor_dtype_to_np_dtype(self.element_type)
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
 
     def declare(self, tensor: Tensor) -> ValueInfoProto:
         return helper.make_tensor_value_info(name_of(tensor), self.element_type, tensor.shape)
 
-    def lower(self, node: Node) -> None:
-        OPS[node.op](self, node, *map(name_of, node.inputs))
+    def lower(self, node: Node, *, decomposed: bool) -> None:
+        write = FUSED[node.op].decompose if decomposed else OPS[node.op]
+        write(self, node, *map(name_of, node.inputs))
         self.nodes[-1].output[0] = name_of(node.output)
 
     def op(self, op_type: str, *inputs: str, **attrs: Any) -> str:
@@ -136,12 +156,8 @@ def _attention(w: Writer, node: Node, q: str, k: str, v: str) -> str:
         return w.op("Attention", q, k, v)
     if q_len == kv_len:
         return w.op("Attention", q, k, v, is_causal=1)
-    # `is_causal` aligns top-left. Runtimes fold this mask to a constant when they load the model.
-    one, end = w.constant(1), w.constant(kv_len)
-    keys = w.op("Range", w.constant(0), end, one)
-    last_seen = w.op("Range", w.constant(kv_len - q_len), end, one)
-    mask = w.op("LessOrEqual", keys, w.op("Unsqueeze", last_seen, w.constant([1])))
-    return w.op("Attention", q, k, v, mask)
+    # `is_causal` aligns top-left.
+    return w.op("Attention", q, k, v, visible_keys(w, q_len, kv_len))
 
 
 def _window(node: Node, kernel: Sequence[int]) -> dict[str, Sequence[int]]:
@@ -174,8 +190,7 @@ def _copy(w: Writer, node: Node, x: str) -> str:
 
 
 def _add_scaled(w: Writer, node: Node, a: str, b: str) -> str:
-    scale = w.constant(node.attrs["scale"], helper.tensor_dtype_to_np_dtype(w.element_type))
-    return w.op("Add", a, w.op("Mul", b, scale))
+    return w.op("Add", a, w.op("Mul", b, w.constant(node.attrs["scale"], w.dtype)))
 
 
 def _plain(op_type: str, **attrs: Any) -> Callable[..., str]:

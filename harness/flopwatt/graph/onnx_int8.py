@@ -19,7 +19,7 @@ from flopwatt.graph.quantizable import PRODUCTS
 from flopwatt.graph.quantize import Coded, Grid, Ranges, constants_of, grids_of
 
 # The last whose QuantizeLinear every provider's fusions know.
-_OPSET = 17
+OPSET = 17
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,7 +157,7 @@ class _QdqWriter(Writer):
         constants: list[TensorProto] = [t for t in self.initializers if t.name in read]
         graph = helper.make_graph(nodes, "flopwatt", _declare(inputs), _declare(outputs), constants)
         model = helper.make_model_gen_version(
-            graph, opset_imports=[helper.make_opsetid("", _OPSET)], producer_name="flopwatt"
+            graph, opset_imports=[helper.make_opsetid("", OPSET)], producer_name="flopwatt"
         )
         return bytes(model.SerializeToString())
 

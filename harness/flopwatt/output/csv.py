@@ -93,6 +93,8 @@ _LOAD = (
 _POINT_ENERGY = ("joules_per_call", "watts", "idle_watts", "sensor", "scope", "reason")
 # Of each source that stands beside the device's own.
 _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
+# Last, so that the columns before them keep their places.
+_EXPORT = {"opset": "ran.opset", "decomposed": "ran.decomposed"}
 _RUN_FIELDS = {
     "run": "id",
     "started": "started",
@@ -101,7 +103,7 @@ _RUN_FIELDS = {
     "host": "machine.host",
     "hardware": "machine.hardware",
 }
-COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason")
+COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPORT)
 
 
 def to_csv(runs: Sequence[Run]) -> bytes:
@@ -124,7 +126,7 @@ def _row(run: Run, result: Result) -> dict[str, Param | None]:
     values = {name: attrgetter(path)(run) for name, path in _RUN_FIELDS.items()}
     values["started"] = run.started.isoformat().replace("+00:00", "Z")
     fields = {**_FIELDS, **(_MEASURED if result.ok else {}), "energy_reason": "energy.reason"}
-    values |= {name: _follow(result, path) for name, path in fields.items()}
+    values |= {name: _follow(result, path) for name, path in (fields | _EXPORT).items()}
     values["rounds"] = len(result.rounds)
     for energy in result.other_energy if result.ok else ():
         values |= {f"energy.{energy.source}.{n}": getattr(energy, n) for n in _OTHER_ENERGY}

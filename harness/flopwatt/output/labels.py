@@ -41,6 +41,8 @@ def caveats(result: Result) -> list[str]:
         found.append(
             "emulated" if precision in (None, result.precision) else f"emulated: {precision}"
         )
+    if ran.decomposed:
+        found.append(f"decomposed {' and '.join(ran.decomposed)}")
     if ran.unchecked:
         found.append(UNCHECKED)
     if ran.copies:

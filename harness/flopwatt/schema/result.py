@@ -60,6 +60,10 @@ class Ran(Struct, frozen=True, kw_only=True):
     unchecked: bool = False
     # What a model's outputs were compared with, in place of a float64 evaluation.
     reference: str | None = None
+    # The opset of the ONNX model that flopwatt wrote for the runtime.
+    opset: int | None = None
+    # The ops that it wrote as several simple ones, since the device cannot run them fused.
+    decomposed: tuple[str, ...] = ()
 
 
 class Latency(Struct, frozen=True, kw_only=True):

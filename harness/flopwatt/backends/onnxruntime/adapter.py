@@ -1,6 +1,7 @@
 """Runs a graph's ONNX export on any execution provider."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import onnxruntime as ort
@@ -13,7 +14,7 @@ from flopwatt.backends.onnxruntime.calls import Calls
 from flopwatt.backends.onnxruntime.discovery import Drivers, discover
 from flopwatt.backends.onnxruntime.providers import configured, of_kind
 from flopwatt.backends.onnxruntime.session import Model, Setup
-from flopwatt.graph.data import aligned_empty, output_dtype
+from flopwatt.graph.data import Array, aligned_empty, output_dtype
 
 
 class OnnxRuntimeBackend:
@@ -47,50 +48,65 @@ class OnnxRuntimeBackend:
         return models.load_plainly(file, opset, threads)
 
     def prepare(self, job: Job) -> Prepared:
-        from flopwatt.graph.onnx_export import export, name_of
+        from flopwatt.backends.exports import prepare_runnable
 
         if job.kernel is not None:
             raise Unsupported("ONNX Runtime runs models, not custom Python kernels")
         setup = self.setup(job.device, job.precision, job.threads, job.options)
         if job.precision == "int8":
             return _prepare_int8(job, setup)
-        graph = job.graph
-        exported = export(graph, job.data, job.precision, copy_rows=job.device.kind == "cpu")
-        dtype = output_dtype(graph, job.precision)
-        return Calls(
-            Model(exported.model, exported.detached),
-            {name_of(source.tensor): job.data[source.tensor] for source in graph.inputs},
-            {name_of(t): aligned_empty(t.shape, dtype) for t in graph.outputs},
-            setup,
-            slot=job.device.slot,
-            precision=job.precision,
-            cold=job.cold,
-            serve=job.serve,
-            has_weights=bool(graph.weights),
-        ).first()
+        return prepare_runnable(job, partial(_prepare_floats, job, setup), setup.provider.lacks)
+
+
+def _prepare_floats(job: Job, setup: Setup, decompose: Collection[str]) -> Prepared:
+    from flopwatt.backends.exports import with_form
+    from flopwatt.graph.onnx_export import export, name_of
+
+    graph, on_cpu = job.graph, job.device.kind == "cpu"
+    exported = export(graph, job.data, job.precision, copy_rows=on_cpu, decompose=decompose)
+    dtype = output_dtype(graph, job.precision)
+    call = _placed_call(
+        job,
+        setup,
+        Model(exported.model, exported.detached),
+        {name_of(source.tensor): job.data[source.tensor] for source in graph.inputs},
+        {name_of(t): aligned_empty(t.shape, dtype) for t in graph.outputs},
+    )
+    return with_form(call, exported.opset, decompose)
 
 
 def _prepare_int8(job: Job, setup: Setup) -> Prepared:
+    from flopwatt.backends.exports import with_form
     from flopwatt.backends.int8 import prepare_int8
-    from flopwatt.graph.onnx_int8 import Int8Export, Layout
+    from flopwatt.graph.onnx_int8 import OPSET, Int8Export, Layout
 
     def prepare(exported: Int8Export) -> Prepared:
-        return Calls(
-            Model(exported.model),
-            exported.inputs,
-            exported.outputs,
-            setup,
-            slot=job.device.slot,
-            precision=job.precision,
-            cold=job.cold,
-            serve=job.serve,
-            has_weights=bool(job.graph.weights),
-        ).first()
+        return _placed_call(job, setup, Model(exported.model), exported.inputs, exported.outputs)
 
     kind = setup.provider.kind
     layout = Layout(
         signed=kind == "tensorrt",
-        fuses_silu=kind in ("tensorrt", "openvino", "openvino-npu"),
+        fuses_silu=setup.provider.short in ("Tensorrt", "OpenVINO"),
         integer_matmul=kind == "cpu",
     )
-    return prepare_int8(job, layout, prepare)
+    return with_form(prepare_int8(job, layout, prepare), OPSET)
+
+
+def _placed_call(
+    job: Job, setup: Setup, model: Model, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+) -> Prepared:
+    """The call of a model that flopwatt wrote, if the provider takes all of its work."""
+    calls = Calls(
+        model,
+        inputs,
+        outputs,
+        setup,
+        slot=job.device.slot,
+        precision=job.precision,
+        cold=job.cold,
+        serve=job.serve,
+        has_weights=bool(job.graph.weights),
+    )
+    if ops := calls.declined():
+        raise Unsupported(f"{setup.provider.name} cannot run {', '.join(ops)} in {job.precision}")
+    return calls.first()

@@ -6,14 +6,8 @@ from typing import Any
 
 import onnxruntime as ort
 
-from flopwatt.backends.onnxruntime.session import (
-    Session,
-    bits,
-    element_type,
-    share,
-    translate,
-    translated,
-)
+from flopwatt.backends.onnxruntime.errors import restated, translated
+from flopwatt.backends.onnxruntime.session import Session, bits, element_type, share
 from flopwatt.graph.data import Array
 
 _NO_ALLOCATOR = "Can't allocate memory on the device"
@@ -47,8 +41,7 @@ class Operands:
             try:
                 call(binding, None)
             except Exception as error:
-                translate(error)
-                raise
+                raise restated(error) from None
 
         if session.setup.provider.on_host:
             return run

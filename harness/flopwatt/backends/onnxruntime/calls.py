@@ -8,7 +8,7 @@ from typing import Any
 from flopwatt.backends.base import NoProfile, Prepared, Profile, Unsupported
 from flopwatt.backends.onnxruntime.binding import Operands
 from flopwatt.backends.onnxruntime.profiling import WARM_CALLS, device_time, record
-from flopwatt.backends.onnxruntime.readback import read_back
+from flopwatt.backends.onnxruntime.readback import declined, read_back
 from flopwatt.backends.onnxruntime.session import Model, Session, Setup
 from flopwatt.graph.data import Array, aligned_copy, aligned_empty
 
@@ -40,6 +40,9 @@ class Calls:
         self._one_session = not has_weights and not any(map(_CAPTURES.search, setup.chosen))
         self._session = Session(model, replace(setup, pooled=cold and not self._one_session))
         self._operands = [Operands(self._session, inputs, outputs)]
+
+    def declined(self) -> tuple[str, ...]:
+        return declined(self._session)
 
     def first(self) -> Prepared:
         on_cpu = self._session.setup.provider.kind == "cpu"

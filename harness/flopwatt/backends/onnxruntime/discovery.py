@@ -11,8 +11,9 @@ from onnxruntime.datasets import get_example
 
 from flopwatt.backends.base import ANY_KEY, CPU, Device, Option, Unsupported
 from flopwatt.backends.cards import Card, in_slots
+from flopwatt.backends.onnxruntime.errors import reason_of
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER, Provider, configured, named
-from flopwatt.backends.onnxruntime.session import Model, Session, Setup, reason_of
+from flopwatt.backends.onnxruntime.session import Model, Session, Setup
 
 # By `Provider.cards`.
 Drivers = Mapping[str, Callable[[], Sequence[Card]]]

@@ -15,16 +15,10 @@ from flopwatt.backends.base import Device, Prepared, Unsupported
 from flopwatt.backends.model_job import ModelJob, PlainRun
 from flopwatt.backends.onnxruntime.binding import Operands
 from flopwatt.backends.onnxruntime.calls import Calls
+from flopwatt.backends.onnxruntime.errors import reason_of, translated
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER
 from flopwatt.backends.onnxruntime.readback import read_back
-from flopwatt.backends.onnxruntime.session import (
-    Model,
-    Session,
-    Setup,
-    reason_of,
-    share,
-    translated,
-)
+from flopwatt.backends.onnxruntime.session import Model, Session, Setup, share
 from flopwatt.graph.data import Array
 from flopwatt.schema.result import Ran
 

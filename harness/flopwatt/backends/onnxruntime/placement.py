@@ -29,6 +29,8 @@ class Placement(NamedTuple):
     cpu_nodes: tuple[str, ...] = ()
     # Data crosses between the host and the device within a call.
     copies: bool = False
+    # The types of the nodes that did work on another provider.
+    strays: tuple[str, ...] = ()
 
 
 def judge(
@@ -38,16 +40,21 @@ def judge(
     work = [node for node in nodes if not node.op.startswith("Memcpy")]
     elsewhere = [node for node in work if node.provider != provider]
     if len(elsewhere) == len(work):
-        return Placement(_listed(work) or None)
+        return Placement(_listed(work) or None, strays=_types(work))
     names = shape_only() if any(node.op not in _MEASURES for node in elsewhere) else ()
     on_data = [node for node in elsewhere if node.op not in _MEASURES and node.name not in names]
     strays = [node for node in on_data if node.op not in _VIEWS]
     on_cpu = [node for node in elsewhere if node.provider == CPU_PROVIDER and node not in strays]
     return Placement(
         device=f"{slot} and {_listed(strays)}" if strays else slot,
-        cpu_nodes=tuple(dict.fromkeys(node.op for node in on_cpu)),
+        cpu_nodes=_types(on_cpu),
         copies=len(work) < len(nodes) or any(node.provider == CPU_PROVIDER for node in on_data),
+        strays=_types(strays),
     )
+
+
+def _types(nodes: Sequence[Placed]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(node.op for node in nodes))
 
 
 def _listed(nodes: Sequence[Placed]) -> str:

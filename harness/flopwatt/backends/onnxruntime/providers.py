@@ -36,6 +36,8 @@ class Provider:
     on_host: bool = False
     # It may hand work to the CPU without telling the runtime.
     hides_placement: bool = False
+    # The ops to decompose without trying them fused. Any other is decomposed once it is refused.
+    lacks: tuple[str, ...] = ()
     options: Mapping[str, str] = field(default_factory=dict)
     by_precision: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     # The option that sizes a thread pool of its own.
@@ -80,6 +82,9 @@ _KNOWN = (
         precisions=_NO_TF32,
         cards="rocm",
         memory=("gpu", _AMD),
+        # It claims Attention, but reads it as Microsoft's op of that name. It would decline
+        # RMSNormalization only after minutes spent compiling the rest of the model.
+        lacks=("attention", "rmsnorm"),
         # These would convert an fp32 model. A 16-bit model needs none of them.
         environment={f"ORT_MIGRAPHX_{to}_ENABLE": "0" for to in ("FP16", "BF16", "FP8", "INT8")},
     ),

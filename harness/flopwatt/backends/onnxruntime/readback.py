@@ -51,12 +51,27 @@ def read_back(session: Session, operands: Operands, slot: str, asked: str) -> Ra
     )
 
 
+def declined(session: Session) -> tuple[str, ...]:
+    """The ops whose work a provider that did load leaves to another, as far as it tells unrun."""
+    provider = session.setup.provider
+    if provider.name == CPU_PROVIDER or not session.has_provider:
+        return ()
+    nodes = _assigned(session) or []
+    return judge(nodes, provider.name, provider.kind, partial(shape_nodes, session.model)).strays
+
+
+def _assigned(session: Session) -> list[Placed] | None:
+    """None before ONNX Runtime 1.24."""
+    parts = getattr(session.native, "get_provider_graph_assignment_info", None)
+    if parts is None:
+        return None
+    return [Placed(n.name, n.op_type, part.ep_name) for part in parts() for n in part.get_nodes()]
+
+
 def _placed(session: Session, operands: Operands) -> list[Placed]:
     """From the timed session if it can tell: a twin is compiled again, and attaches a profiler."""
-    assigned = getattr(session.native, "get_provider_graph_assignment_info", None)
-    if assigned is not None:
-        parts = assigned()
-        return [Placed(n.name, n.op_type, part.ep_name) for part in parts for n in part.get_nodes()]
+    if (assigned := _assigned(session)) is not None:
+        return assigned
     return [
         Placed(event["name"].removesuffix("_kernel_time"), args["op_name"], args["provider"])
         for event in record(session, [operands], 1)

@@ -1,9 +1,7 @@
-"""A session of any ONNX model on one provider, and what the runtime's errors mean."""
+"""A session of any ONNX model on one provider."""
 
-import re
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -11,22 +9,14 @@ from typing import Any
 
 import numpy as np
 import onnxruntime as ort
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from flopwatt.backends.base import Unsupported
+from flopwatt.backends.onnxruntime.errors import translated
 from flopwatt.backends.onnxruntime.providers import CPU, CUDA_PROVIDER, Provider
 from flopwatt.graph.data import Array
 
 # Errors arrive as exceptions, so the runtime need not print them too.
 _LOG_FATAL_ONLY = 4
-_NO_MEMORY = re.compile(
-    r"bad_alloc|bad allocation|failed to allocate|out of memory|ALLOC_FAILED", re.IGNORECASE
-)
-# The source line and C++ signature that an error was thrown from.
-_THROWN_AT = re.compile(r"\S+\.(?:cc|h):\d+ [^(]*\([^()]*\)(?: const)? ")
-# OpenVINO's provider claims some nodes, and refuses them only as it compiles.
-_NO_OPS = re.compile(r"OpenVINO does not support the following ONNX operations: .*")
-_NO_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 
 
 @dataclass(frozen=True)
@@ -147,35 +137,3 @@ def bits(array: Array) -> Array:
 def share(array: Array) -> Any:
     """The runtime's view of a C-order array."""
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits(array), element_type(array))
-
-
-def reason_of(error: Exception) -> str:
-    return _THROWN_AT.sub("", " ".join(str(error).split())).removeprefix("[ONNXRuntimeError] : ")
-
-
-def translate(error: Exception) -> None:
-    """Raise `MemoryError` or `Unsupported` if that is what the runtime's error means."""
-    reason = reason_of(error)
-    if _NO_MEMORY.search(reason):
-        raise MemoryError(reason) from error
-    # A call with bound buffers reports every failure as a RuntimeError.
-    if isinstance(error, NoKernel) or "NOT_IMPLEMENTED" in reason:
-        raise Unsupported(reason.rpartition("NOT_IMPLEMENTED : ")[2]) from error
-    if refusal := _NO_OPS.search(reason):
-        raise Unsupported(refusal.group()) from error
-    if _NO_FALLBACK in reason:
-        raise Unsupported("the provider would leave nodes on the CPU") from error
-
-
-@contextmanager
-def translated(chosen: Mapping[str, str] | None = None) -> Iterator[None]:
-    """`translate` what is raised inside, and blame an option of the user's that it names."""
-    try:
-        yield
-    except Exception as error:
-        translate(error)
-        reason = reason_of(error)
-        blamed = [f"{key}={value}" for key, value in (chosen or {}).items() if key in reason]
-        if blamed:
-            raise Unsupported(f"the provider refused {', '.join(blamed)}: {reason}") from error
-        raise

@@ -1,7 +1,7 @@
 """Runs a graph's ONNX export on OpenVINO's CPU, GPU or NPU plugin."""
 
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -34,27 +34,38 @@ class OpenVinoBackend:
         return models.load_plainly(self.core, file, threads)
 
     def prepare(self, job: Job) -> Prepared:
-        from flopwatt.graph.onnx_export import name_of
+        from flopwatt.backends.exports import prepare_runnable
 
         if job.kernel is not None:
             raise Unsupported("OpenVINO runs models, not custom Python kernels")
         if job.precision == "int8":
             return _prepare_int8(self.core, job)
-        return prepare_model(
-            locate(self.core, job.device),
-            _model(self.core, job),
-            {name_of(source.tensor): job.data[source.tensor] for source in job.graph.inputs},
-            precision=job.precision,
-            threads=job.threads,
-            options=job.options,
-            serve=job.serve,
-            has_weights=bool(job.graph.weights),
-        )
+        return prepare_runnable(job, partial(_prepare_floats, self.core, job))
+
+
+def _prepare_floats(core: Any, job: Job, decompose: Collection[str]) -> Prepared:
+    from flopwatt.backends.exports import with_form
+    from flopwatt.graph.onnx_export import name_of
+
+    site = locate(core, job.device)
+    model, opset = _model(core, job, decompose)
+    call = prepare_model(
+        site,
+        model,
+        {name_of(source.tensor): job.data[source.tensor] for source in job.graph.inputs},
+        precision=job.precision,
+        threads=job.threads,
+        options=job.options,
+        serve=job.serve,
+        has_weights=bool(job.graph.weights),
+    )
+    return with_form(call, opset, decompose)
 
 
 def _prepare_int8(core: Any, job: Job) -> Prepared:
+    from flopwatt.backends.exports import with_form
     from flopwatt.backends.int8 import prepare_int8
-    from flopwatt.graph.onnx_int8 import Int8Export, Layout
+    from flopwatt.graph.onnx_int8 import OPSET, Int8Export, Layout
 
     @translated()
     def prepare(exported: Int8Export) -> Prepared:
@@ -69,11 +80,12 @@ def _prepare_int8(core: Any, job: Job) -> Prepared:
             has_weights=bool(job.graph.weights),
         )
 
-    return prepare_int8(job, Layout(fuses_silu=True), prepare)
+    return with_form(prepare_int8(job, Layout(fuses_silu=True), prepare), OPSET)
 
 
 @translated()
-def _model(core: Any, job: Job) -> Any:
+def _model(core: Any, job: Job, decompose: Collection[str]) -> tuple[Any, int]:
+    """The model, and its opset."""
     from flopwatt.graph.onnx_export import export
 
     # Its Gather widens fp16.
@@ -86,10 +98,11 @@ def _model(core: Any, job: Job) -> Any:
         detach_as="input",
         fold_groups=True,
         copy_rows=by_rows,
+        decompose=decompose,
     )
     model = core.read_model(exported.model)
     for parameter in model.get_parameters()[len(job.graph.inputs) :]:
         weight = share(exported.detached[parameter.get_friendly_name()], parameter.element_type)
         parameter.output(0).replace(ov.op.Constant(weight, shared_memory=True).output(0))
         model.remove_parameter(parameter)
-    return model
+    return model, exported.opset
