@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c ci/pins.txt
 
-.PHONY: run test lint bench check-gpu schema
+.PHONY: run test lint bench rehearse check-gpu wheelhouse schema
 
 run: .venv/.product
 	@$(BIN)/flopwatt run $(ARGS)
@@ -19,9 +19,18 @@ lint: .venv/.dev
 bench: .venv/.product
 	$(BIN)/python ci/bench/main.py $(ARGS)
 
+# The real CUDA and ROCm builds, with no card. Needs x86-64 Linux, gcc, binutils and 8 GB of disk.
+rehearse: .rehearsal/.installed
+	.rehearsal/bin/python ci/rehearse/main.py $(ARGS)
+
 # Installs nothing: PYTHON must have flopwatt, and CUDA builds of torch and JAX.
 check-gpu:
 	$(PYTHON) ci/gpu/main.py $(ARGS)
+
+# For a machine with no network: make wheelhouse PYTHON_VERSION=3.12 [PLATFORM=] [EXTRAS=] [HAVE=]
+wheelhouse: | $(BIN)/python
+	@$(INSTALL) packaging
+	@$(BIN)/python ci/wheelhouse.py --python '$(PYTHON_VERSION)' --platform '$(PLATFORM)' --extras '$(EXTRAS)' --have $(HAVE) $(ARGS)
 
 schema: .venv/.product
 	$(BIN)/python -c 'import sys; from flopwatt.schema.files import json_schema as s; sys.stdout.buffer.write(s())' > results/run.schema.json
@@ -39,4 +48,13 @@ $(BIN)/python:
 
 .venv/.dev: .venv/.product ci/dev.txt
 	$(INSTALL) -r ci/dev.txt
+	@touch $@
+
+# Every build of ONNX Runtime has the same package name, so the others get a folder each.
+.rehearsal/.installed: PIP := .rehearsal/bin/python -m pip install --quiet --disable-pip-version-check
+.rehearsal/.installed: pyproject.toml ci/rehearse/cuda.txt $(wildcard suites/*.toml)
+	$(PYTHON) -m venv .rehearsal
+	$(PIP) -r ci/rehearse/cuda.txt -e .
+	$(PIP) --no-deps --upgrade --target .rehearsal/migraphx onnxruntime-migraphx==1.27.1
+	$(PIP) --no-deps --upgrade --target .rehearsal/openvino onnxruntime-openvino==1.24.1
 	@touch $@
