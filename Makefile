@@ -46,8 +46,10 @@ $(BIN)/python:
 	@$(BIN)/python -m compileall -q harness kernels
 	@touch $@
 
+# The plugin stays off the path, or it would be a target. Where it has no wheel, its tests skip.
 .venv/.dev: .venv/.product ci/dev.txt
 	$(INSTALL) -r ci/dev.txt
+	-$(INSTALL) --no-deps --upgrade --target .venv/plugins onnxruntime-qnn
 	@touch $@
 
 # Every build of ONNX Runtime has the same package name, so the others get a folder each.

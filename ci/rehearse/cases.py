@@ -1,0 +1,142 @@
+"""Prepares every case of the shipped suites for one target, and judges all but the values."""
+
+import math
+import re
+import tomllib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from flopwatt import Job, Prepared, plugins
+from flopwatt.graph.data import generate, source_dtype
+from flopwatt.graph.quantizable import is_quantized
+from flopwatt.graph.training import with_cotangents
+from flopwatt.measure.outcome import from_exception
+from flopwatt.measure.proof import Proof
+from flopwatt.measure.timing import call_once
+from flopwatt.plan.cases import expand
+from flopwatt.plan.catalogue import catalogue
+from flopwatt.plan.matrix import combine
+from flopwatt.plan.records import TRAINING, TRANSFER, Item, Target
+from flopwatt.plan.workloads import build
+from flopwatt.runner import transfers
+from flopwatt.runner.machine import describe_host
+from flopwatt.schema.result import Ran, Status
+from flopwatt.schema.run import Selection
+
+HERE = Path(__file__).parent
+# Nothing was computed, so this stands where a run would say `ok`.
+PREPARED = "prepared"
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A row of expected.toml. `case` and `reason` are patterns."""
+
+    target: str
+    case: str
+    status: str
+    reason: str
+    why: str
+
+    def covers(self, name: str, status: str, reason: str) -> bool:
+        found = re.search(self.case, name) and re.search(self.reason, reason)
+        return bool(found) and status == self.status
+
+
+def items_for(target: Target) -> list[Item]:
+    """Each once, without those that planning already refuses."""
+    names = [*(f"suite:{suite.name}" for suite in catalogue().suites), str(HERE / "extra.toml")]
+    cases = [case for name in names for case in expand(Selection(what=name)).cases]
+    return [item for item in combine(cases, [target], describe_host(), {}) if item.skip is None]
+
+
+def job_of(item: Item) -> Job:
+    """With zeros for data, which take no time to make. Only quantising looks at the values."""
+    case = item.case
+    _, graph = build(case)
+    train, ranges = case.form == TRAINING, None
+    sources = (with_cotangents(graph) if train else graph).sources
+    data = {
+        s.tensor: np.zeros(s.tensor.shape, source_dtype(graph, case.precision)) for s in sources
+    }
+    if is_quantized(graph, case.precision):
+        tensors = [*data, *(node.output for node in graph.nodes)]
+        data, ranges = generate(graph, case.precision), {t.id: (-4.0, 4.0) for t in tensors}
+    return Job(
+        graph=graph,
+        data=data,
+        precision=case.precision,
+        device=item.target.device,
+        threads=1,
+        options={key: value for key, value in item.options.items() if key != "cache"},
+        ranges=ranges,
+        cold="cache" in item.options,
+        train=train,
+        serve=not train,
+    )
+
+
+def prepare(item: Item) -> Prepared:
+    backend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
+    if item.case.form == TRANSFER:
+        return next(transfers.set_up(item, backend)[0]())
+    return backend.prepare(job_of(item))
+
+
+def exercise(item: Item) -> Ran:
+    """Makes each kind of call that a run or a load test would."""
+    call = prepare(item)
+    outputs = call.fetch(call_once(call))
+    # What makes sure that no run on this driver can say `ok`.
+    assert not any(output.any() for output in outputs), "the driver returned data"
+    ran = call.inspect()
+    if item.copies > 1 and call.replicate:
+        call_once(call.replicate())
+    for extra in filter(None, [call.serve, call.device_bytes]):
+        extra()
+    return ran
+
+
+def outcomes(target: Target, read_back: Callable[[Item], Ran]) -> Iterator[tuple[str, str, str]]:
+    """Each case's name, status and reason."""
+    for item in items_for(target):
+        name = " ".join([item.case.id, *(f"{k}={v}" for k, v in item.options.items())])
+        proof = Proof(
+            device=target.device.slot,
+            precision=item.case.precision,
+            error=lambda _: 0,
+            tolerance=math.inf,
+        )
+        try:
+            outcome = proof.judge(read_back(item), [])
+        except Exception as error:
+            outcome = from_exception(error)
+        if outcome.status == Status.OK:
+            yield name, PREPARED, _described(outcome.ran)
+        else:
+            yield name, outcome.status, outcome.reason or ""
+
+
+def _described(ran: Ran) -> str:
+    return f"on {ran.device} in {ran.precision}" + ", emulated" * ran.emulated
+
+
+def rehearse(target: Target, read_back: Callable[[Item], Ran] = exercise) -> list[str]:
+    """Prints a line for each case, and returns the faults."""
+    rows = tomllib.loads((HERE / "expected.toml").read_text())["expected"]
+    expected = [Expected(**row) for row in rows if row["target"] == target.name]
+    faults, unmet, counts = [], set(expected), Counter[str]()
+    for name, status, reason in outcomes(target, read_back):
+        line = f"{status:<12} {target.name} {name}: {reason}"
+        print(line, flush=True)
+        counts[status] += 1
+        covering = {row for row in expected if row.covers(name, status, reason)}
+        unmet -= covering
+        if status != PREPARED and not covering:
+            faults.append(line)
+    print(f"{target.name}: {', '.join(f'{n} {status}' for status, n in counts.items())}")
+    return faults + [f"{target.name} {row.case} should be {row.status}: {row.why}" for row in unmet]

@@ -1,0 +1,85 @@
+"""The rehearsal's checks. main.py runs each in a process of its own: `checks.py NAME`."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+
+import cases
+import drivers
+
+from flopwatt.backends.cards import rocm_cards
+from flopwatt.plan.records import Target
+from flopwatt.runner.discovery import discover
+
+_PRODUCT_STEP = "gemm(m=1024,n=1024,k=1024,step=train)/fp32"
+_LOG_FATAL_ONLY = 4
+
+
+def _targets(backend: str, kind: str) -> list[Target]:
+    """Found by a worker, so that the device's variables are set before its runtime loads here."""
+    (report,) = discover([backend])
+    targets = [Target(backend=backend, device=d) for d in report.devices if d.kind == kind]
+    if not targets:
+        sys.exit(f"{backend} finds no {kind} device: {report.problem or report.notes}")
+    os.environ.update(targets[0].device.environment)
+    return targets
+
+
+def torch_cuda() -> list[str]:
+    (target,) = _targets("torch", "cuda")
+    return _first_training_step(target) + cases.rehearse(target)
+
+
+def _first_training_step(target: Target) -> list[str]:
+    """What a worker allocates once must not be charged to its first case."""
+    item = next(item for item in cases.items_for(target) if item.case.id == _PRODUCT_STEP)
+    first, second = (cases.prepare(item).device_bytes() for _ in range(2))
+    print(f"{item.case.id} holds {first:,} bytes as a worker's first case, and then {second:,}")
+    return [] if first == second else [f"{item.case.id} is charged for the worker's own memory"]
+
+
+def onnxruntime_cuda() -> list[str]:
+    return cases.rehearse(*_onnxruntime_targets("cuda"))
+
+
+def onnxruntime_rocm() -> list[str]:
+    """MIGraphX itself is absent, so its provider places nodes and cannot be called."""
+    targets = _onnxruntime_targets("rocm")
+    placed = cases.rehearse(targets[0], lambda item: cases.prepare(item).inspect())
+    return _two_cards(targets) + placed
+
+
+def _onnxruntime_targets(kind: str) -> list[Target]:
+    targets = _targets("onnxruntime", kind)
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(_LOG_FATAL_ONLY)
+    return targets
+
+
+def _two_cards(targets: list[Target]) -> list[str]:
+    """Work must go to the card whose address the result names, though both have one UUID."""
+    hip = ctypes.CDLL(str(drivers.HIP_LIBRARY))
+    used = ctypes.c_int.in_dll(hip, "rehearsal_card_of_last_allocation")
+    faults = [] if len(targets) == 2 else [f"{len(targets)} AMD cards were found, not 2"]
+    for target in targets:
+        cases.prepare(cases.items_for(target)[0])
+        reached = rocm_cards()[used.value].pci
+        print(f"{target.name} is {target.device.pci}, and its work went to {reached}")
+        if reached != target.device.pci:
+            faults.append(f"{target.name} measures another card")
+    return faults
+
+
+def jax_cuda() -> list[str]:
+    (target,) = _targets("jax", "cuda")
+    return cases.rehearse(target)
+
+
+CHECKS: dict[str, Callable[[], list[str]]] = {
+    check.__name__: check for check in (torch_cuda, onnxruntime_cuda, onnxruntime_rocm, jax_cuda)
+}
+
+if __name__ == "__main__":
+    sys.exit("\n".join(f"FAULT {fault}" for fault in CHECKS[sys.argv[1]]()) or None)

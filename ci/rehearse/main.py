@@ -1,0 +1,71 @@
+"""Runs the real GPU builds of the runtimes with no card: `make rehearse [ARGS=NAME]`.
+
+`main.py shell COMMAND...` runs any command on the do-nothing H100.
+"""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import drivers
+
+from flopwatt import read_run
+from flopwatt.runner.worker import environment
+
+HERE = Path(__file__).parent
+Variables = dict[str, str]
+
+
+def _python(variables: Variables, *arguments: str | Path) -> bool:
+    command = [sys.executable, "-X", "faulthandler", *arguments]
+    variables = {**os.environ, **environment(1), **variables}
+    return subprocess.run(command, env=variables, check=False).returncode == 0
+
+
+def _check(name: str, driver: Callable[[], Variables]) -> Callable[[], bool]:
+    return lambda: _python(driver(), HERE / "checks.py", name)
+
+
+def _gpu_scripts() -> bool:
+    """`make check-gpu` to its end. This is the one step that writes run files."""
+    with TemporaryDirectory(prefix="flopwatt-rehearsal-") as scratch:
+        folder = Path(scratch, "check-gpu")
+        ended = _python(drivers.cuda(), HERE.parent / "gpu/main.py", "--trial", "--output", folder)
+        results = [result for file in folder.glob("*.json") for result in read_run(file).results]
+    measured = [result for result in results if result.ok]
+    print(f"Its run files hold {len(results)} results, of which {len(measured)} say ok.")
+    return ended and bool(results) and not measured
+
+
+STEPS: dict[str, Callable[[], bool]] = {
+    "onnxruntime_rocm": _check("onnxruntime_rocm", drivers.rocm),
+    "onnxruntime_cuda": _check("onnxruntime_cuda", drivers.cuda),
+    "torch_cuda": _check("torch_cuda", drivers.cuda),
+    "jax_cuda": _check("jax_cuda", drivers.cuda),
+    "gpu_scripts": _gpu_scripts,
+}
+
+
+def main(names: list[str]) -> int | str:
+    if names[:1] == ["shell"] and names[1:]:
+        return subprocess.run(
+            names[1:], env={**os.environ, **drivers.cuda()}, check=False
+        ).returncode
+    if not set(names) <= set(STEPS):
+        return f"Choose from: {' '.join(STEPS)}"
+    lines, failed = [], False
+    for name in names or STEPS:
+        began = time.monotonic()
+        passed = STEPS[name]()
+        failed |= not passed
+        lines.append(f"{'passed' if passed else 'FAILED'} {name}, {time.monotonic() - began:.0f} s")
+    print("", *lines, sep="\n")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
