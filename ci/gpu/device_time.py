@@ -1,54 +1,72 @@
 """Device time beside the profiler run by hand, triton's do_bench and torch's Timer."""
 
 import statistics
-import sys
 import time
-from collections.abc import Callable
-from functools import partial
+from pathlib import Path
 
-import torch
-from pairs import report
-from runs import HERE, run
+from context import context, kept, on_card, sized
+from goals import at_most, attempt, conclude, gap
+from loops import DEVICE, Loop, gemm_loop, repeat, synchronize
+from runs import device_s, no_device_time, results_of, run
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.benchmark import Timer
-from triton.testing import do_bench
+
+# From launch-bound to compute-bound. JAX's kernels are as fast as torch's only from `LARGE` on.
+SIZES, LARGE = sized(((128, 512, 1024, 4096), 1024), ((32, 64), 64))
+CALLS, PROFILES = 50, 3
 
 
-def profiled(call: Callable[[], object], calls: int) -> float:
+def suite() -> Path:
+    entries = (f'[[case]]\nworkload = "gemm"\nparams = {{m={n}, n={n}, k={n}}}\n' for n in SIZES)
+    file = kept("squares.toml")
+    file.write_text('rounds = 1\nprecision = "bf16"\n' + "".join(entries))
+    return file
+
+
+def other_tools(call: Loop) -> str:
+    timer = Timer("call()", globals={"call": call})
+    note = f"Timer {timer.blocked_autorange(min_run_time=sized(0.2, 0.01)).median * 1e6:.2f} us"
+    if on_card():
+        from triton.testing import do_bench
+
+        note += f", do_bench {do_bench(call, return_mode='median') * 1e3:.2f} us"
+    return note
+
+
+def profiled(call: Loop, recording: Path) -> float:
     time.sleep(0.2)
-    with profile(activities=[ProfilerActivity.CUDA]) as trace:
-        for _ in range(calls):
-            call()
-        torch.cuda.synchronize()
-    return sum(row.self_device_time_total for row in trace.key_averages()) / calls / 1e6
+    with profile(activities=[getattr(ProfilerActivity, DEVICE.upper())]) as trace:
+        repeat(call, CALLS)
+        synchronize()
+    trace.export_chrome_trace(str(recording))
+    return sum(row.self_device_time_total for row in trace.key_averages()) / CALLS / 1e6
 
 
-def main() -> bool:
-    results = run("device-time", HERE / "squares.toml", "--backend torch,jax").results
-    ours = {
-        (r.backend, r.params["m"]): r.device_time_s.median if r.device_time_s else float("nan")
-        for r in results
-    }
-    calls, others = {}, {}
-    for size in sorted({size for _, size in ours}):
-        a, b, out = (torch.randn(size, size, device="cuda").bfloat16() for _ in range(3))
-        calls[size] = call = partial(torch.mm, a, b, out=out)
-        cold = do_bench(call, return_mode="median") * 1e3
-        host = Timer("call()", globals={"call": call}).blocked_autorange().median * 1e6
-        others[size] = f"do_bench {cold:.2f}, Timer {host:.2f} us"
-    met = []
+def main() -> None:
+    results = results_of(run("device-time", suite(), "--no-energy"))
+    found = {(result.backend, result.params["m"]): result for result in results}
+    calls, others = {size: gemm_loop(size) for size in SIZES}, {}
+    # First, since a profiler stays attached and slows the launches that follow.
     for size, call in calls.items():
-        by_hand = statistics.median(profiled(call, 50) for _ in range(3))
-        ours_s, jax_s = ours["torch", size], ours["jax", size]
-        note = f"flopwatt {ours_s * 1e6:.2f}, JAX {jax_s * 1e6:.2f}, by hand {by_hand * 1e6:.2f}"
-        gap = abs(ours_s / by_hand - 1)
-        met.append(
-            report(f"gemm {size}: gap to the profiler", gap, 0.05, f"{note}, {others[size]}")
-        )
-        if size >= 1024:
-            met.append(report(f"gemm {size}: gap from torch to JAX", abs(jax_s / ours_s - 1), 0.15))
-    return all(met)
+        with attempt(f"gemm {size} in other tools"):
+            others[size] = other_tools(call)
+    for size, call in calls.items():
+        ours, jax = found.get(("torch", size)), found.get(("jax", size))
+        if size >= LARGE and "jax" in context().backends:
+            apart = gap(device_s(jax), device_s(ours))
+            note = no_device_time(ours) or no_device_time(jax) or f"{device_s(jax) * 1e6:.2f} us"
+            at_most(f"gemm {size}: gap from torch to JAX", apart, 0.15, note)
+        with attempt(f"gemm {size} in the profiler"):
+            recording = kept(f"torch-gemm-{size}-{CALLS}-calls.trace.json.gz")
+            by_hand = statistics.median(profiled(call, recording) for _ in range(PROFILES))
+            notes = [
+                no_device_time(ours) or f"flopwatt {device_s(ours) * 1e6:.2f} us",
+                f"by hand {by_hand * 1e6:.2f} us" if by_hand else "the profiler saw no kernel",
+                others.get(size),
+            ]
+            note = ", ".join(filter(None, notes))
+            at_most(f"gemm {size}: gap to the profiler", gap(device_s(ours), by_hand), 0.05, note)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    conclude(main)

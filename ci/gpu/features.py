@@ -1,40 +1,50 @@
 """fp32 is IEEE, TF32 is caught, and cold caches and options change what they should."""
 
-import sys
+from pathlib import Path
 
-from pairs import report
-from runs import HERE, run
+from context import context, on_card, sized
+from goals import at_least, at_most, conclude, holds, quotient
+from runs import device_s, flags, no_device_time, results_of, run, title, trouble
 
 from flopwatt import Result
 
+# A smaller product would need too many copies to run cold.
+TINY = flags({"n": 512, "k": 512, "size": 8, "heads": 2, "q_len": 32})
+# The suite names kernels that only a card has.
+ON_CPU = "--option torch.attention=flash --option torch.attention=math --option jax.attention=xla"
 
-def busy_s(result: Result) -> float:
-    return result.device_time_s.median if result.device_time_s else float("nan")
+
+def judge(result: Result) -> None:
+    name, note = title(result), trouble(result)
+    if "kernel" in result.options:
+        holds(f"{name}: is wrong", result.status == "wrong", note)
+    elif result.precision == "fp32":
+        at_most(f"{name}: error", result.relative_error if result.ok else None, 5e-5, note)
+    else:
+        last = "".join(result.ran.kernels[-1:])[:50] if result.ran else ""
+        note = no_device_time(result) or f"{device_s(result) * 1e6:.1f} us {last}"
+        holds(f"{name}: is ok", result.ok and not result.emulated, note)
 
 
-def main() -> bool:
-    results = run("features", HERE / "features.toml", "--backend torch,jax").results
-    met = []
-    for r in results:
-        name = f"{r.backend} {r.workload} {r.precision} {' '.join(r.options.values())}"
-        note = f"{r.status} {r.reason or ''}"
-        if "kernel" in r.options:
-            met.append(report(f"{name}: is wrong", r.status == "wrong", 1, note, least=True))
-        elif r.precision == "fp32":
-            met.append(report(f"{name}: error", r.relative_error if r.ok else 1, 5e-5, note))
-        else:
-            note += f"{busy_s(r) * 1e6:.1f} us {r.ran.kernels[-1][:50]}" if busy_s(r) > 0 else ""
-            met.append(report(f"{name}: is ok", r.ok and not r.emulated, 1, note, least=True))
-    for backend in ("torch", "jax"):
+def main() -> None:
+    options = f"--no-energy {sized('', TINY)} {'' if on_card() else ON_CPU}"
+    results = results_of(run("features", Path(__file__).with_suffix(".toml"), options))
+    # The forced kernels join every case of their workload, but are wrong only in fp32.
+    results = [r for r in results if r.precision == "fp32" or "kernel" not in r.options]
+    for result in results:
+        judge(result)
+    for backend in context().backends:
         ours = [r for r in results if r.backend == backend]
-        warm, cold = (r for r in ours if r.params.get("m") == 1)
-        slower = busy_s(cold) / busy_s(warm)
-        met.append(report(f"{backend} decoding, cold / warm", slower, 1.15, least=True))
+        decoding = {r.options.get("cache"): r for r in ours if r.params.get("m") == 1}
+        warm, cold = decoding.get(None), decoding.get("cold")
+        slower = quotient(device_s(cold), device_s(warm))
+        note = no_device_time(warm) or no_device_time(cold)
+        at_least(f"{backend} decoding, cold / warm", slower, 1.15, note)
         pinned = [r.ran.kernels for r in ours if r.ok and "attention" in r.options]
-        alike = len(pinned) - len(set(pinned))
-        met.append(report(f"{backend} attention options with the same kernels", alike, 0))
-    return all(met)
+        alike = len(pinned) - len(set(pinned)) if pinned else None
+        note = f"{len(pinned)} are ok"
+        at_most(f"{backend} attention options with the same kernels", alike, 0, note)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    conclude(main)

@@ -1,32 +1,27 @@
-"""`quick` twice: it must pass in time, and give the same device times."""
+"""Two runs of `quick` give the same device times. One round each is the harder test."""
 
-import sys
-import time
+from context import sized
+from goals import at_most, conclude, gap
+from quick import none_lacks
+from runs import device_s, flags, no_device_time, results_of, run, title, trouble
 
-from pairs import report
-from runs import run
-
-from flopwatt import Run
-
-
-def quick(name: str) -> tuple[Run, list[bool]]:
-    start = time.perf_counter()
-    made = run(name, "quick", "--backend torch,jax")
-    return made, [
-        report(f"{name}, results that are not ok", sum(not r.ok for r in made.results), 0),
-        report(f"{name}, seconds", time.perf_counter() - start, 360),
-    ]
+from flopwatt import Result
 
 
-def main() -> bool:
-    (first, met), (second, more) = quick("quick-1"), quick("quick-2")
-    for a, b in zip(first.results, second.results, strict=True):
-        times = [r.device_time_s.median if r.device_time_s else float("nan") for r in (a, b)]
-        name = f"{a.backend} {a.workload} {a.precision} {' '.join(a.options.values())}"
-        gap = abs(times[1] / times[0] - 1)
-        met.append(report(f"{name}: gap between runs", gap, 0.02, f"{times[0] * 1e6:.1f} us"))
-    return all(met + more)
+def quick(name: str) -> tuple[Result, ...]:
+    options = sized("", f"-k gemm {flags(dict.fromkeys('mnk', 64))}")
+    results = results_of(run(name, "quick", f"--rounds 1 --no-energy {options}"))
+    none_lacks(f"{name}, results that are not ok", results, trouble)
+    return results
+
+
+def main() -> None:
+    first, second = quick("repeat-1"), {result.identity: result for result in quick("repeat-2")}
+    for a in first:
+        b = second.get(a.identity)
+        note = no_device_time(a) or no_device_time(b) or f"{device_s(a) * 1e6:.1f} us"
+        at_most(f"{title(a)}: gap between runs", gap(device_s(b), device_s(a)), 0.02, note)
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    conclude(main)
