@@ -28,12 +28,12 @@ _INSTALL = {
     ("NVIDIA", "gpu"): {
         "torch": "a CUDA build of torch that the driver supports",
         "jax": "jax[cuda13] (jax[cuda12] for drivers before 580)",
-        "onnxruntime": "onnxruntime-gpu in place of onnxruntime",
+        "onnxruntime": "onnxruntime-gpu (first uninstall any other build of onnxruntime)",
     },
     ("AMD", "gpu"): {
         "torch": "a ROCm build of torch",
         "jax": "ROCm and JAX's plugin for it",
-        "onnxruntime": "onnxruntime-migraphx in place of onnxruntime",
+        "onnxruntime": "onnxruntime-migraphx (first uninstall any other build of onnxruntime)",
     },
     ("AMD", "npu"): {"onnxruntime": "AMD's Ryzen AI build of onnxruntime"},
     ("Intel", "gpu"): {

@@ -127,6 +127,8 @@ def _load(name: str) -> Backend:
 
 
 def _probe(name: str) -> BackendReport:
+    from flopwatt.runner.packages import clash, install_advice
+
     point = plugins.registered(plugins.BACKENDS)[name]
     try:
         backend = _load(name)
@@ -137,12 +139,13 @@ def _probe(name: str) -> BackendReport:
         versions = dict(backend.versions())
     except ModuleNotFoundError as error:
         missing = (error.name or name).partition(".")[0]
-        packages = " ".join(plugins.requirements(point)) or missing
         problem = f"{error.name or missing} is not installed"
-        return BackendReport(name=name, problem=problem, remedy=f"pip install {packages}")
+        return BackendReport(name=name, problem=problem, remedy=install_advice(point, missing))
     if point.dist is not None and not plugins.is_built_in(point):
         versions.setdefault(point.dist.name, point.dist.version)
     notes = tuple(" ".join(str(warning.message).split()) for warning in caught)
+    if overwritten := clash(name):
+        notes += (overwritten,)
     if not devices:
         remedy = "Check that its device and driver are installed."
         return BackendReport(name=name, problem="it found no device", remedy=remedy, notes=notes)
