@@ -11,6 +11,7 @@ from flopwatt import plugins
 from flopwatt.plan.records import BackendReport, CaseSet, Catalogue
 from flopwatt.plan.targets import backends_to_probe
 from flopwatt.runner.messages import Expand, ListAll, Probe, Question
+from flopwatt.runner.packages import repair_advice
 from flopwatt.runner.worker import HERE, Launcher, Worker, WorkerFailed
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
@@ -26,13 +27,22 @@ def discover(names: Sequence[str] | None = None, launcher: Launcher = HERE) -> l
     """A report on each backend, from a worker of its own. They load side by side."""
     names = backends_to_probe(Selection()) if names is None else names
     began = time.monotonic()
+    reports = _probe_together(names, launcher)
+    holders = {r.name for r in reports if any(device.exclusive for device in r.devices)}
+    for index, report in enumerate(reports):
+        # Another backend's worker may have kept this one from a device.
+        if holders - {report.name} and (report.problem or report.notes):
+            (reports[index],) = _probe_together([report.name], launcher)
+    share_s = (time.monotonic() - began) / max(len(names), 1)
+    return [replace(report, startup_s=share_s) for report in reports]
+
+
+def _probe_together(names: Sequence[str], launcher: Launcher) -> list[BackendReport]:
     with ExitStack() as stack:
         workers = {name: stack.enter_context(launcher.start(1)) for name in names}
         for name, worker in workers.items():
             worker.send(Probe(name))
-        reports = [_report(name, worker) for name, worker in workers.items()]
-    share_s = (time.monotonic() - began) / max(len(names), 1)
-    return [replace(report, startup_s=share_s) for report in reports]
+        return [_report(name, worker) for name, worker in workers.items()]
 
 
 def _report(name: str, worker: Worker) -> BackendReport:
@@ -42,11 +52,10 @@ def _report(name: str, worker: Worker) -> BackendReport:
         return BackendReport(name=name, problem=error.cause, remedy=error.remedy)
     except WorkerFailed as failure:
         point = plugins.registered(plugins.BACKENDS)[name]
-        packages = plugins.requirements(point) or [point.dist.name if point.dist else name]
         return BackendReport(
             name=name,
             problem=f"it failed to load: {failure.reason}",
-            remedy=f"Repair or reinstall {' and '.join(packages)}.",
+            remedy=repair_advice(point),
         )
 
 

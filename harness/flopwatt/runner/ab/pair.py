@@ -54,8 +54,26 @@ class Pair:
         self, items: Mapping[int, Item], references: Mapping[int, bytes], cases: int
     ) -> dict[int, Showing]:
         """One case on the sides that have it. `cases` share this pair's start-up."""
-        began = time.monotonic()
         shown = {n: Showing() for n in self._order if n in items}
+        if not any(item.target.device.exclusive for item in items.values()):
+            self._take_turns(items, references, shown, cases)
+            return shown
+        # A frozen process still holds its device, so each side's ends before the next starts.
+        for n, showing in shown.items():
+            self._take_turns(items, references, {n: showing}, cases)
+            self.close()
+        return shown
+
+    def _take_turns(
+        self,
+        items: Mapping[int, Item],
+        references: Mapping[int, bytes],
+        shown: dict[int, Showing],
+        cases: int,
+    ) -> None:
+        """Fills in `shown`, which holds the sides whose processes are alive together."""
+        began = time.monotonic()
+        lone_side = len(items) == 1
 
         def standing() -> list[int]:
             return [n for n, showing in shown.items() if showing.outcome is None]
@@ -70,14 +88,15 @@ class Pair:
             if n in standing():
                 with self._turn(n, shown[n]) as (worker, timeout_s):
                     shown[n].slices.append(worker.ask(TimeSlice(), float, timeout_s))
-            if not standing() or (len(standing()) == 1 and shown[standing()[0]].slices):
+            # With no rival left, one slice shows that the case runs.
+            unrivalled = lone_side or len(standing()) < len(shown)
+            if unrivalled and all(shown[each].slices for each in standing()):
                 break
         for n in standing():
             with self._turn(n, shown[n]) as (worker, timeout_s):
                 shown[n].outcome = worker.ask(Leave(), Outcome, timeout_s)
         for n in shown:
             self._prove(n, shown[n])
-        return shown
 
     def close(self) -> None:
         while self._players:

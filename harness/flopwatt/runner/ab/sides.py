@@ -3,7 +3,6 @@
 import os
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -67,17 +66,12 @@ def plan_sides(
                 borrowed = True
                 origin = f"of the working tree, on the code {origin}"
             base_what = str(twin)
-    prepared = [
-        _prepare("BASE", request, base, base_what, origin, checkout, scratch),
-        _prepare(
-            "NEW", request, new, new.what, "in the working tree" * bool(ref), checkout, scratch
-        ),
-    ]
-    with ThreadPoolExecutor() as pool:
-        before, after = (pool.submit(plan) for plan in prepared)
-        # The user's own side has the error that is easier to act on.
-        second = after.result()
-        first = before.result()
+    plan_base = _prepare("BASE", request, base, base_what, origin, checkout, scratch)
+    here = "in the working tree" * bool(ref)
+    plan_new = _prepare("NEW", request, new, new.what, here, checkout, scratch)
+    # One after the other, since discovery opens devices, and some admit only one process.
+    # NEW comes first: the user's own side has the error that is easier to act on.
+    second, first = plan_new(), plan_base()
     if checkout is None:
         return first, second
     return (

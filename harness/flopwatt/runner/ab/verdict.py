@@ -38,6 +38,12 @@ def comparison_of(contest: Contest, *, alike: bool) -> Comparison:
     notes = []
     if alike:
         notes.append("No difference was given, so this measures the machine's own noise.")
+    timed = [item for m in contest.matches if contest.timed(m) for item in m.runnable.values()]
+    if exclusive := dict.fromkeys(i.target.name for i in timed if i.target.device.exclusive):
+        notes.append(
+            f"Only one process at a time can use {', '.join(exclusive)}, so whole processes took "
+            "turns there. That cancels less drift, and may need more pairs."
+        )
     if contest.sides[0].prove is not None:
         notes.append(_proof(contest, rows))
     if left_out := len(contest.matches) - len(rows):
