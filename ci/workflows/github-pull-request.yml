@@ -34,7 +34,14 @@ jobs:
 
       - name: Install
         run: |
-          python3 -m venv --clear --system-site-packages "$RUNNER_TEMP/flopwatt"
+          python3 -m venv --clear "$RUNNER_TEMP/flopwatt"
+          # Not --system-site-packages, which misses the packages of a python3 that is itself a venv.
+          python3 - "$("$RUNNER_TEMP/flopwatt/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')" <<'END'
+          import pathlib, sys
+          folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+          lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
+          pathlib.Path(sys.argv[1], "inherited.pth").write_text("".join(lines))
+          END
           "$RUNNER_TEMP/flopwatt/bin/pip" install "${FLOPWATT_SOURCE:?set this repository variable}"
           echo "$RUNNER_TEMP/flopwatt/bin" >> "$GITHUB_PATH"
 

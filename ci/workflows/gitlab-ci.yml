@@ -8,7 +8,14 @@
     - |
       environment="$(mktemp -d)"
       trap 'rm -rf "$environment"' EXIT
-      python3 -m venv --system-site-packages "$environment"
+      python3 -m venv "$environment"
+      # Not --system-site-packages, which misses the packages of a python3 that is itself a venv.
+      python3 - "$("$environment/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')" <<'END'
+      import pathlib, sys
+      folders = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+      lines = [f"import site; site.addsitedir({folder!a})\n" for folder in folders]
+      pathlib.Path(sys.argv[1], "inherited.pth").write_text("".join(lines))
+      END
       "$environment/bin/pip" install "${FLOPWATT_SOURCE:?set this CI/CD variable}"
       export PATH="$environment/bin:$PATH"
   artifacts:

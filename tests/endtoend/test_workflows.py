@@ -2,6 +2,10 @@
 
 import json
 import subprocess
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -43,6 +47,42 @@ def test_github_templates_only_read_and_put_no_expression_in_a_script(name):
     assert workflow["defaults"]["run"]["shell"] == "bash"
     (job,) = workflow["jobs"].values()
     assert not any("${{" in step.get("run", "") for step in job["steps"])
+
+
+@pytest.mark.parametrize("name", [*GITHUB, "gitlab-ci.yml"])
+def test_the_install_step_inherits_from_a_python_that_is_itself_a_venv(shell, name):
+    outer = shell.folder / "the runner's venv"
+    venv.create(outer, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", vars={"base": outer}))
+    (site / "runtime-1.dist-info").mkdir()
+    (site / "runtime-1.dist-info/METADATA").write_text("Name: runtime\nVersion: 1\n")
+    (site / "runtime.py").touch()
+    (site / "editable.pth").write_text(str(shell.home))
+    (shell.home / "project.py").touch()
+    wheel = shell.folder / "tool-1-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("tool.py", "import runtime, project")
+        about = "Metadata-Version: 2.1\nName: tool\nVersion: 1\nRequires-Dist: runtime\n"
+        archive.writestr("tool-1.dist-info/METADATA", about)
+        archive.writestr("tool-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("tool-1.dist-info/RECORD", "")
+    if name in GITHUB:
+        (job,) = load(name)["jobs"].values()
+        (script,) = (step["run"] for step in job["steps"] if step.get("name") == "Install")
+        script += 'PATH="$(cat "$GITHUB_PATH"):$PATH"\n'
+    else:
+        (script,) = load(name)[".flopwatt"]["before_script"]
+    variables = {
+        "PATH": f"{outer}/bin:{shell.env['PATH']}",
+        "FLOPWATT_SOURCE": str(wheel),
+        "GITHUB_PATH": str(shell.folder / "path"),
+        **dict.fromkeys(("RUNNER_TEMP", "TMPDIR"), str(shell.folder)),
+        **dict.fromkeys(("PIP_NO_INDEX", "PIP_DISABLE_PIP_VERSION_CHECK"), "1"),
+    }
+    command = ["bash", "-eo", "pipefail", "-c", f"{script}python3 -c 'import tool'"]
+    done = subprocess.run(command, env=shell.env | variables, text=True, capture_output=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert not (site / "tool.py").exists()
 
 
 def next_night(job, factor):
