@@ -167,6 +167,19 @@ def test_intel_and_google_under_another_sysfs(tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize(
+    ("ids", "name"),
+    [
+        ("1ae0:0083", "Google TPU 8i"),
+        ("1ae0:007c", "Google TPU 8t"),
+        ("8086:fd3e", "Intel NPU fd3e"),
+    ],
+)
+def test_recent_chips_are_known_without_a_driver(tmp_path, ids, name):
+    plug(tmp_path, "0000:00:05.0", ids, category="120000")
+    assert [card.name for card in census(tmp_path)] == [name]
+
+
 def test_apple_silicon():
     card = apple_gpu("Apple M2 Max", '  {\n    "gpu-core-count" = 38\n  }')
     assert (card.name, card.cores, card.model) == ("Apple M2 Max GPU", 38, "apple-gpu-38c")

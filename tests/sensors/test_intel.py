@@ -81,7 +81,13 @@ def set_count(telemetry, offset, count, neighbour=0):
 
 @pytest.mark.parametrize(
     ("guid", "offset"),
-    [("0x130670b2", 0x628), ("0x1306a0b3", 0x628), ("0x3072005", 0x5D0), ("0x3086000", 0x670)],
+    [
+        ("0x130670b2", 0x628),
+        ("0x1306a0b3", 0x628),
+        ("0x3072005", 0x5D0),
+        ("0x3086000", 0x670),
+        ("0x308d000", 0x670),
+    ],
 )
 def test_the_npu_counter_is_32_bits_of_fixed_point_and_wraps(tmp_path, guid, offset):
     telemetry = npu_with(tmp_path, guid)

@@ -13,7 +13,8 @@ _GPU_VENDORS = {"10de": "NVIDIA", "1002": "AMD", "8086": "Intel"}
 # So do ATI's ES1000 and Rage XL, on old servers.
 _CONSOLES = {"1002:515e", "1002:4752"}
 _NPUS = {
-    **dict.fromkeys(("8086:7d1d", "8086:ad1d", "8086:643e", "8086:b03e", "intel_vpu"), "Intel"),
+    **dict.fromkeys(("8086:7d1d", "8086:ad1d", "8086:643e", "8086:b03e", "8086:fd3e"), "Intel"),
+    "intel_vpu": "Intel",
     **dict.fromkeys(("1022:1502", "1022:17f0", "amdxdna"), "AMD"),
 }
 # Google's network and disk controllers have the same vendor, so only these are TPUs.
@@ -24,6 +25,8 @@ _TPUS = {
     "1ae0:0063": "v5e",
     "1ae0:006f": "v6e",
     "1ae0:0076": "7x",
+    "1ae0:007c": "8t",
+    "1ae0:0083": "8i",
 }
 _DISPLAY, _PROCESSING, _BRIDGE = "03", "12", "0604"
 # By gigatransfers a second.

@@ -14,6 +14,7 @@ _OFFSETS = {
     **dict.fromkeys(("0x1306a0b2", "0x1306a0b3", "0x1306a0b4"), 0x628),  # Arrow Lake
     "0x3072005": 0x5D0,  # Lunar Lake
     "0x3086000": 0x670,  # Panther Lake
+    "0x308d000": 0x670,  # Wildcat Lake
 }
 # Joules in 18.14 fixed point: the low half of a 64-bit word.
 _JOULES_PER_COUNT = 2.0**-14
