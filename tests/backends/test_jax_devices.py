@@ -72,6 +72,7 @@ def test_tpus(machine):
     _, *tpus = backend.devices()
     assert [(d.slot, d.locator) for d in tpus] == [("tpu:0", "4"), ("tpu:1", "5")]
     assert (tpus[0].memory_bytes, tpus[0].environment) == (16, {"JAX_PLATFORMS": "tpu"})
+    assert [d.exclusive for d in backend.devices()] == [False, True, True]
 
 
 @pytest.mark.parametrize(("platform", "cause"), [("tpu", "no TPU chip"), ("cuda", "no NVIDIA")])

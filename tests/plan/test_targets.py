@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ from flopwatt.plan.records import BackendReport
 from flopwatt.plan.targets import backends_to_probe, choose_targets
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
+from support.vendor_packages import install_entry_point
 
 NO_JAX = BackendReport(name="jax", problem="not installed", remedy="pip install jax")
 REPORTS = [
@@ -73,3 +75,31 @@ def test_the_parents_half_of_planning_loads_no_numpy():
         "sys.exit('numpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("group", "backend"), [("torch.backends", "torch"), ("jax_plugins", "jax")]
+)
+def test_a_runtime_with_a_plugin_may_have_any_device(tmp_path, monkeypatch, group, backend):
+    selection = Selection(backends=("torch", "jax"), devices=("hpu",))
+    with pytest.raises(UserError, match="no device 'hpu'"):
+        backends_to_probe(selection)
+    install_entry_point(tmp_path, group, "never_loaded")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert backends_to_probe(selection) == [backend]
+
+
+def test_a_pjrt_library_may_have_any_device_unless_it_is_jaxs_own(monkeypatch):
+    selection = Selection(backends=("jax",), devices=("neuron",))
+    monkeypatch.setenv("PJRT_NAMES_AND_LIBRARY_PATHS", f"cuda{os.pathsep}a.so")
+    with pytest.raises(UserError, match="no device 'neuron'"):
+        backends_to_probe(selection)
+    monkeypatch.setenv("PJRT_NAMES_AND_LIBRARY_PATHS", f"neuron{os.pathsep}a.so")
+    assert backends_to_probe(selection) == ["jax"]
+
+
+@pytest.mark.parametrize("asked", ["npu", "npu:0", "plugin-npu", "plugin-npu:0"])
+def test_a_plugins_device_answers_to_its_vendors_name_too(asked):
+    reports = [BackendReport(name="torch", devices=(CPU, Device(slot="plugin-npu:0")))]
+    (target,) = choose_targets(Selection(devices=(asked,)), reports)
+    assert target.name == "torch:plugin-npu:0"

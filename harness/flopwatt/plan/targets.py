@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 from flopwatt import plugins
+from flopwatt.backends import self_registered
 from flopwatt.plan.records import BackendReport, Target
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.run import Selection
 
-# The built-in backends in table order, with the device kinds that each can ever have. Knowing
-# them spares a mistyped --device the seconds that torch and jax take to import.
+# The built-in backends in table order, with the device kinds that each has without a plugin.
+# Knowing them spares a mistyped --device the seconds that torch and jax take to import.
 _KINDS: dict[str, tuple[str, ...] | None] = {
     "numpy": ("cpu",),
     "torch": ("cpu", "cuda", "rocm", "mps", "xpu"),
@@ -93,11 +94,14 @@ def _names(texts: Iterable[str]) -> list[str]:
 
 def _may_have(backend: str, device: str) -> bool:
     kinds = _KINDS.get(backend)
-    return kinds is None or device.partition(":")[0] in kinds
+    if kinds is None or device.partition(":")[0] in kinds:
+        return True
+    return self_registered.installed_for(backend)
 
 
 def _matches(target: Target, device: str) -> bool:
-    return device in (target.device.kind.lower(), target.device.slot.lower())
+    names = (target.device.kind.lower(), target.device.slot.lower())
+    return device in (*names, *map(self_registered.vendor_name, names))
 
 
 def _problem(report: BackendReport) -> str:

@@ -5,9 +5,11 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import starmap
 from operator import methodcaller
 from typing import Any
 
+from flopwatt.backends import self_registered
 from flopwatt.backends.base import Device, Prepared, Profile
 from flopwatt.backends.calls.outputs import arrays_in, is_jax, is_torch, jax_leaves, leaves
 from flopwatt.backends.calls.sites import Site
@@ -66,11 +68,17 @@ def _torch_devices(outputs: Sequence[Any], site: Site | None) -> list[Any]:
             found += [torch.device(kind, index) for index in used]
     if torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
         found.append(torch.device("mps"))
+    plugin = self_registered.torch_type(torch)
+    if all(device.type != plugin for device in found):
+        found += filter(None, [self_registered.open_torch_device(torch)])
     found = [torch.device("mps") if device.type == "mps" else device for device in found]
-    return [device for device in dict.fromkeys(found) if device.type in ("cuda", "xpu", "mps")]
+    return [d for d in dict.fromkeys(found) if d.type in ("cuda", "xpu", "mps", plugin)]
 
 
 def _torch_wait(device: Any) -> Wait:
+    if _plugin_slot("torch", device):
+        finish = self_registered.torch_synchronizer(sys.modules["torch"], device)
+        return lambda _: finish()
     synchronize, index = getattr(sys.modules["torch"], device.type).synchronize, device.index
     return (lambda _: synchronize()) if index is None else lambda _: synchronize(index)
 
@@ -121,7 +129,8 @@ def _ran(outputs: Sequence[Any], busy: Sequence[Any], site: Site | None) -> Ran:
     # An output on the host proves nothing: the call may have copied it there.
     shown = ", ".join(sorted(names - {"cpu"}))
     if shown:
-        return Ran(device=shown)
+        # A plugin may run an op on the CPU, and copy its result back.
+        return Ran(device=shown, placement_unproved=any(starmap(_plugin_slot, holders)))
     if site is None:
         if busy and not outputs:
             return Ran(device=_name("torch", busy[0]), placement_unproved=True)
@@ -133,7 +142,15 @@ def _ran(outputs: Sequence[Any], busy: Sequence[Any], site: Site | None) -> Ran:
     return Ran(device=site.slot, placement_unproved=True)
 
 
+def _plugin_slot(runtime: str, device: Any) -> str | None:
+    if runtime == "torch":
+        return self_registered.torch_plugin_slot(sys.modules["torch"], device)
+    return self_registered.jax_plugin_slot(sys.modules["jax._src.xla_bridge"], device)
+
+
 def _name(runtime: str, device: Any) -> str:
+    if slot := _plugin_slot(runtime, device):
+        return slot
     if runtime == "torch":
         kind = "rocm" if device.type == "cuda" and sys.modules["torch"].version.hip else device.type
         return str(kind) if kind == "mps" or device.index is None else f"{kind}:{device.index}"
@@ -158,8 +175,9 @@ def _profiler(
     if len(busy) + len(handles) != 1 or wait is None:
         return None
     if handles:
-        return partial(_jax_profile, handles.pop(), wait)
-    return None if busy[0].type == "mps" else partial(_torch_profile, busy[0])
+        handle = handles.pop()
+        return None if _plugin_slot("jax", handle) else partial(_jax_profile, handle, wait)
+    return partial(_torch_profile, busy[0]) if busy[0].type in ("cuda", "xpu") else None
 
 
 def _torch_profile(device: Any, run: Callable[[], Any], calls: int) -> Profile:

@@ -83,7 +83,7 @@ class _Executable:
             wait=self._backlog.wait,
             fetch=self._fetch,
             inspect=partial(self._inspect, run),
-            profile=None if self._on_cpu else self._profile,
+            profile=None if self._on_cpu or self.place.is_plugin else self._profile,
             device_bytes=None if self._on_cpu else self._device_bytes,
             serve=self._server(data, operands),
             decode=self._plain,
@@ -133,6 +133,8 @@ class _Executable:
             device=", ".join(sorted({self.place.name(handle) for handle in self._seen})),
             threads=cpu.threads() if self._on_cpu else None,
             emulated=reading.emulated,
+            # Only the plugin knows on what it computes.
+            placement_unproved=self.place.is_plugin,
         )
 
     def _reading(self) -> readback.Reading:

@@ -2,8 +2,8 @@
 
 import logging
 import os
-import pkgutil
 import re
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,9 +16,10 @@ from typing import Any
 import jax
 from msgspec.structs import replace
 
-from flopwatt.backends import cards
+from flopwatt.backends import cards, self_registered
 from flopwatt.backends.base import CPU, Device, Option
 from flopwatt.backends.cards import Card
+from flopwatt.backends.jax import pjrt
 
 # NVIDIA's compute capabilities: TF32 came with Ampere, and fp8 with Ada.
 AMPERE, ADA, HOPPER = (8, 0), (8, 9), (9, 0)
@@ -37,6 +38,10 @@ class Place:
     # For `Ran.device`: what each of the platform's devices really is.
     names: Mapping[Any, str]
 
+    @property
+    def is_plugin(self) -> bool:
+        return self.kind not in self_registered.JAX_OWN
+
     def name(self, handle: Any) -> str:
         return self.names.get(handle, str(handle.platform))
 
@@ -44,16 +49,50 @@ class Place:
 def discover() -> list[Device]:
     """The CPU, and the devices of each installed platform that starts."""
     found = [replace(CPU, precisions=(*CPU.precisions, "fp64", "int8", "fp8"))]
-    for platform in installed_platforms():
-        with _logged_failures() as logged:
-            try:
+    with _logged_failures() as logged:
+        for platform in installed_platforms():
+            with _left_out_on_failure(platform):
                 found += _devices_of(platform)
-            # JAX fails an assertion where the driver has made no device file.
-            except (RuntimeError, AssertionError, OSError, ImportError) as error:
-                causes = [str(r.exc_info[1]) for r in logged if r.exc_info] + [str(error)]
-                cause = "; ".join(filter(None, causes)) or "it sees no device"
-                warnings.warn(f"JAX cannot use {platform}: {cause}", UserWarning, stacklevel=2)
+        try:
+            others = pjrt.platforms()
+        except (RuntimeError, OSError, ValueError) as error:
+            others = []
+            _leave_out("a plugin", str(error))
+        _report_unloaded(logged)
+    for platform in others:
+        with _left_out_on_failure(platform):
+            found += _devices_of(platform)
     return [replace(device, options=_options(device)) for device in found]
+
+
+def _leave_out(what: str, why: str) -> None:
+    warnings.warn(f"JAX cannot use {what}: {why}", UserWarning, stacklevel=2)
+
+
+@contextmanager
+def _left_out_on_failure(platform: str) -> Iterator[None]:
+    with _logged_failures() as logged:
+        try:
+            yield
+        # JAX fails an assertion where the driver has made no device file.
+        except (RuntimeError, AssertionError, OSError, ImportError) as error:
+            causes = [str(r.exc_info[1]) for r in logged if r.exc_info] + [str(error)]
+            _leave_out(platform, "; ".join(filter(None, causes)) or "it sees no device")
+
+
+def _report_unloaded(logged: Sequence[logging.LogRecord]) -> None:
+    """A plugin that fails to load registers no platform, so it is known only by its module."""
+    others = [p for p in self_registered.jax_plugins() if not self_registered.jax_gpu_platform(p)]
+    for plugin in dict.fromkeys(others):
+        for record in logged:
+            # JAX leaves the module's name out of the line that it logs for an ImportError.
+            frames = traceback.walk_tb(record.exc_info[2] if record.exc_info else None)
+            modules = [frame.f_globals.get("__name__") for frame, _ in frames]
+            if record.levelno >= logging.WARNING and (
+                record.args == (plugin,) or plugin in modules
+            ):
+                why = str(record.exc_info[1]) if record.exc_info else "a module is missing"
+                _leave_out(plugin, why)
 
 
 def _options(device: Device) -> dict[str, Option]:
@@ -62,11 +101,9 @@ def _options(device: Device) -> dict[str, Option]:
 
 
 def installed_platforms() -> list[str]:
-    """Read from the names of packages, so that nothing is loaded where there are none."""
-    spec = find_spec("jax_plugins")
-    folders = list(spec.submodule_search_locations or []) if spec else []
-    plugins = [module.name for module in pkgutil.iter_modules(folders)]
-    platforms = [kind for kind in CARDS if any(kind in name for name in plugins)]
+    """Those that flopwatt has code for. Read from the names of packages, which loads none."""
+    plugins = set(map(self_registered.jax_gpu_platform, self_registered.jax_plugins()))
+    platforms = [kind for kind in CARDS if kind in plugins]
     if find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH"):
         platforms.append("tpu")
     return platforms
@@ -74,16 +111,18 @@ def installed_platforms() -> list[str]:
 
 def library_versions() -> dict[str, str]:
     """Those of the plugins and libraries that decide an accelerator's speed."""
+    plugins = self_registered.versions(self_registered.JAX_GROUP)
     if not installed_platforms():
-        return {}
+        return plugins
     named = (((d.name or "").lower().replace("_", "-"), d) for d in distributions())
-    return {name: d.version for name, d in named if _LIBRARIES.fullmatch(name)}
+    return plugins | {name: d.version for name, d in named if _LIBRARIES.fullmatch(name)}
 
 
 def locate(device: Device) -> Place:
     """Raises where JAX does not have that very device: no other may stand in for it."""
     kind = device.kind
-    handles = jax.local_devices(backend=kind)
+    platform, _, number = (device.locator or "").rpartition(":")
+    handles = jax.local_devices(backend=platform or kind)
     if kind in CARDS:
         seen = CARDS[kind]()
         wanted = cards.find(seen, device)
@@ -96,7 +135,7 @@ def locate(device: Device) -> Place:
         }
     else:
         by_id = {str(handle.id): handle for handle in handles}
-        handle, capability = by_id.get(device.locator or str(handles[0].id)), None
+        handle, capability = by_id.get(number or str(handles[0].id)), None
         names = {h: device.slot if h == handle else f"{kind} number {h.id}" for h in handles}
     if handle is None:
         raise RuntimeError(f"{device.slot} is not among JAX's devices")
@@ -111,7 +150,10 @@ def _devices_of(platform: str) -> list[Device]:
         raise RuntimeError("its plugin is installed, but no NVIDIA driver shows a card")
     with _only(platform):
         handles = jax.local_devices(backend=platform)
-        found = _tpus(handles) if platform == "tpu" else _gpus(platform, handles)
+        if platform in CARDS:
+            found = _gpus(platform, handles)
+        else:
+            found = _tpus(handles) if platform == "tpu" else pjrt.devices(platform, handles)
     # Once a platform is named, JAX raises where it would have fallen back to the CPU.
     return [replace(d, environment={**d.environment, "JAX_PLATFORMS": platform}) for d in found]
 
@@ -146,6 +188,8 @@ def _tpus(handles: Sequence[Any]) -> list[Device]:
             locator=str(handle.id),
             precisions=(*CPU.precisions, "int8", "fp8"),
             memory_bytes=(handle.memory_stats() or {}).get("bytes_limit"),
+            # libtpu admits one process.
+            exclusive=True,
         )
         for index, handle in enumerate(sorted(handles, key=lambda handle: handle.id))
     ]

@@ -72,7 +72,7 @@ def _with_cudnn(job: Job, place: Place) -> Program:
 
 
 def _from_graph(job: Job, place: Place, attention: str) -> Program:
-    if place.kind in ("cpu", "tpu"):
+    if place.kind not in ("cuda", "rocm"):
         axes = XLA_NHWC
     else:
         # As XLA lays out a GPU's convolutions. Any other order is transposed in every call.

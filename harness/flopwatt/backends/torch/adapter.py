@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from flopwatt.backends import self_registered
 from flopwatt.backends.base import Device, Job, NoProfile, Prepared, Profile, Unsupported
 from flopwatt.backends.torch import (
     cpu,
@@ -23,7 +24,7 @@ from flopwatt.backends.torch import (
 from flopwatt.backends.torch.compiling import compiled
 from flopwatt.backends.torch.graphs import Call
 from flopwatt.backends.torch.lowering import lower
-from flopwatt.backends.torch.memory import Footprint
+from flopwatt.backends.torch.memory import Footprint, counts_peaks
 from flopwatt.backends.torch.place import select
 from flopwatt.backends.torch.refusals import translated
 from flopwatt.backends.torch.settings import Settings
@@ -51,7 +52,7 @@ class TorchBackend:
             # The public call opens every card, and raises if a build and a library differ.
             version = ".".join(map(str, torch._C._cudnn.getRuntimeVersion()))
             found["torch.miopen" if torch.version.hip else "torch.cudnn"] = version
-        return found
+        return self_registered.versions(self_registered.TORCH_GROUP) | found
 
     def prepare(self, job: Job) -> Prepared:
         with translated():
@@ -88,7 +89,7 @@ class _Case:
 
     def first(self, data: Mapping[Tensor, Array]) -> Prepared:
         self._settings.apply()
-        counts = self._kind in ("cuda", "xpu")
+        counts = counts_peaks(self._place)
         footprint = Footprint(self._place, train=self._job.train) if counts else None
         prepared = self._prepare(data, footprint)
         return replace(prepared, replicate=self._replicate if self._job.cold else None)

@@ -3,7 +3,6 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace as replace_card
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from msgspec.structs import replace
 from flopwatt.backends import cards
 from flopwatt.backends.base import CPU, Device, Option
 from flopwatt.backends.cards import Card
-from flopwatt.backends.torch import cpu
+from flopwatt.backends.torch import cpu, out_of_tree
 
 _MODES = ("eager", "graph", "compile")
 _NO_GRAPH = Option(choices=("eager", "compile"))
@@ -41,11 +40,12 @@ def devices() -> list[Device]:
     has = _precisions(tf32=False, bf16=True, int8=cpu.computes_in("int8"), fp8=True)
     options = {"mode": _NO_GRAPH, "attention": _attention("flash", "math")}
     found = [replace(CPU, precisions=has, options=options)]
-    for family in (_cuda, _rocm, _xpu, _mps):
+    families = {"cuda": _cuda, "rocm": _rocm, "xpu": _xpu, "mps": _mps}
+    for name, family in {**families, "a plugin's": out_of_tree.devices}.items():
         try:
             found += family()
         except RuntimeError as error:
-            _leave_out(f"{family.__name__.lstrip('_')} devices", str(error))
+            _leave_out(f"{name} devices", str(error))
     return found
 
 
@@ -126,9 +126,7 @@ def _rocm_cards() -> list[Card]:
                 cache_bytes=max([facts.L2_cache_size, *behind]),
             )
         )
-    # Cards with no serial number share a placeholder.
-    uuids = [card.uuid for card in found]
-    return [c if uuids.count(c.uuid) == 1 else replace_card(c, uuid=None) for c in found]
+    return found
 
 
 def _rocm() -> Iterator[Device]:

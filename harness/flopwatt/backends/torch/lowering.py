@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from flopwatt.backends.base import Unsupported
+from flopwatt.backends.self_registered import TORCH_OWN
 from flopwatt.backends.torch import onednn
 from flopwatt.backends.torch.ops import IN_PLACE, OPS, TAKE_OUT, VIEWS
 from flopwatt.graph.ir import Graph, Node, Tensor
@@ -35,6 +36,8 @@ class _Lowering:
         self._outputs = graph.outputs
         first = values[graph.sources[0].tensor]
         self._dtype, self._device = first.dtype, first.device
+        # A plugin may have no layout but the plain one, as Ascend's has not.
+        self._any_layout = self._device.type in TORCH_OWN
         self._writers = {node.output: node for node in graph.nodes}
         self._readers: dict[Tensor, list[Node]] = defaultdict(list)
         for node in graph.nodes:
@@ -54,7 +57,7 @@ class _Lowering:
 
     def laid_out(self, source: Tensor) -> torch.Tensor:
         value = self._values[source]
-        if source in self._images:
+        if source in self._images and self._any_layout:
             return value.contiguous(memory_format=torch.channels_last)
         return value
 
@@ -110,5 +113,6 @@ class _Lowering:
             return torch.empty(node.output.shape, dtype=self._dtype, device=self._device).copy_
         if node.op in TAKE_OUT and not self._plain:
             # The first call sizes an empty tensor, in the layout that suits the operands.
-            return partial(call, out=torch.empty(0, dtype=self._dtype, device=self._device))
+            shape = (0,) if self._any_layout else node.output.shape
+            return partial(call, out=torch.empty(shape, dtype=self._dtype, device=self._device))
         return call

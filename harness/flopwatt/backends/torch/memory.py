@@ -9,9 +9,15 @@ import torch
 from flopwatt.backends.torch import graphs
 from flopwatt.backends.torch.place import Place
 
+_COUNTERS = ("memory_allocated", "max_memory_allocated", "reset_peak_memory_stats")
+
+
+def counts_peaks(place: Place) -> bool:
+    return all(hasattr(place.api, name) for name in _COUNTERS)
+
 
 class Footprint:
-    """Start one before the upload. Only CUDA, ROCm and XPU count their peaks."""
+    """Start one before the upload, on a device that counts its peaks."""
 
     def __init__(self, place: Place, *, train: bool) -> None:
         if place.native.type == "cuda":

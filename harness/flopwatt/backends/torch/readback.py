@@ -41,6 +41,8 @@ def ran(job: Job, place: Place, seen: Set[tuple[torch.dtype, torch.device]], tf3
         device=", ".join(sorted({place.name_of(device) for _, device in seen})),
         threads=torch.get_num_threads() if on_cpu else None,
         emulated=precision != job.precision and not is_coarser(precision, job.precision),
+        # Gaudi's and Ascend's plugins run an op that they lack on the CPU, and copy it back.
+        placement_unproved=place.is_plugin,
     )
 
 

@@ -48,8 +48,9 @@ def bind(
 
 def _borrowed(results: Sequence[torch.Tensor], operands: Sequence[torch.Tensor]) -> list[int]:
     """Which results only view an operand, as the gradient of a sum views its cotangent."""
-    held = {operand.untyped_storage().data_ptr() for operand in operands}
-    return [i for i, result in enumerate(results) if result.untyped_storage().data_ptr() in held]
+    # Not by address, which a plugin's storage may not have.
+    views = torch._C._is_alias_of  # type: ignore[attr-defined]
+    return [i for i, result in enumerate(results) if any(views(result, x) for x in operands)]
 
 
 def _step(
