@@ -39,8 +39,8 @@ def cuda() -> dict[str, str]:
     return {
         "LD_PRELOAD": ":".join(map(str, loaded)),
         "LD_LIBRARY_PATH": str(folder),
-        # Tuning compares the outputs of kernels.
-        "XLA_FLAGS": "--xla_gpu_autotune_level=0",
+        # Tuning compares the outputs of kernels, and command buffers read a captured graph back.
+        "XLA_FLAGS": "--xla_gpu_autotune_level=0 --xla_gpu_enable_command_buffer=",
     }
 
 
