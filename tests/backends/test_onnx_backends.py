@@ -44,9 +44,9 @@ def test_every_op_in_fp32(backend, name):
     assert not ran.emulated and not ran.copies and not ran.decomposed
 
 
-def test_the_detector(backend):
+def test_the_detector(package, backend):
     ran = checked(backend, job_for(yolo.build({"size": 64, "batch": 1})))
-    assert (ran.precision, ran.opset) == ("fp32", 18)
+    assert (ran.precision, ran.opset) == ("fp32", 18 if package.endswith("openvino") else 23)
     assert any(kernel.startswith("Conv") for kernel in ran.kernels)
     assert len(set(ran.kernels)) == len(ran.kernels) <= MAX_KERNELS
 

@@ -6,11 +6,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 import psutil
 import pytest
 
+from flopwatt import Builder
 from flopwatt.backends.base import CPU, Backend, Unsupported
-from flopwatt.backends.onnxruntime import backend, readback
+from flopwatt.backends.onnxruntime import backend, providers, readback, session
 from flopwatt.graph import onnx_export
 from support import cpu_calls
 from support.cpu_calls import job_for
@@ -56,6 +58,31 @@ def test_bf16_is_refused_with_the_runtimes_reason():
 
 def test_attention_stays_fused_and_its_mask_is_folded():
     assert checked(job_for(GRAPHS["attention_grouped_causal"])).kernels == ("Attention",)
+
+
+def test_an_fp16_relu_is_fused_with_its_convolution():
+    g = Builder()
+    y = g.relu(g.conv2d(g.input("x", (1, 16, 8, 8)), g.weight("w", (16, 16, 3, 3), std=0.1)))
+    assert {"Max", "Relu"}.isdisjoint(checked(job_for(g.finish(y), "fp16")).kernels)
+
+
+def test_the_runtime_does_not_fuse_again_what_a_provider_lacks():
+    g = Builder()
+    x = g.layernorm(g.input("x", (2, 8)), g.weight("w", (8,)), g.weight("b", (8,)))
+    job = job_for(g.finish(g.gelu(x)))
+    ops = ("layernorm", "gelu")
+    exported = onnx_export.export(job.graph, job.data, "fp32", decompose=ops)
+    model = onnx.load_from_string(exported.model)
+    model.opset_import[0].version = 20
+
+    def placed(decomposed):
+        setup = session.Setup(provider=providers.of_kind("xnnpack", []), decomposed=decomposed)
+        native = session.Session(session.Model(model.SerializeToString()), setup).native
+        parts = native.get_provider_graph_assignment_info()
+        return {node.op_type for part in parts for node in part.get_nodes()}
+
+    assert placed(()) == {"LayerNormalization", "Gelu"}
+    assert placed(ops).isdisjoint(placed(()))
 
 
 def test_the_coarsest_computing_node_and_every_provider_are_reported():

@@ -140,6 +140,11 @@ def test_unproved_placement_is_labelled_and_explained():
     assert "\nplacement not proved: " in text
 
 
+def test_decomposed_ops_are_labelled():
+    text = text_of(timed(ran=Ran(opset=18, decomposed=("attention", "rmsnorm"))))
+    assert "decomposedattentionandrmsnorm" in "".join(text.split())
+
+
 def test_named_items_are_shown_as_the_throughput():
     rate = Throughput(flops_per_s=5e9, items_per_s=120)
     result = timed("torch", 1e-3)

@@ -50,6 +50,7 @@ def export(
     fold_groups: bool = False,
     copy_rows: bool = False,
     decompose: Collection[str] = (),
+    opset: int | None = None,
 ) -> Export:
     """The model, with the graph's inputs as inputs and its weights as initializers.
 
@@ -58,6 +59,7 @@ def export(
     copy keys and values for each query head: unmasked heads that share them become one longer head.
     `copy_rows` is for one that gathers all the rows of a tensor faster than it copies the whole.
     The ops of `FUSED` that are in `decompose` are written as several simple ones.
+    `opset` defaults to the lowest that holds the model's ops in its precision.
     """
     writer = Writer(precision, fold_groups)
     writer.copy_rows = copy_rows
@@ -81,7 +83,7 @@ def export(
             external.external_data.add(key="location", value=name)
             writer.initializers.append(external)
     outputs = [writer.declare(tensor) for tensor in graph.outputs]
-    opset = _lowest_opset({node.op_type for node in writer.nodes}, writer.element_type)
+    opset = opset or _lowest_opset({node.op_type for node in writer.nodes}, writer.element_type)
     # With the opset's own IR version. Runtimes refuse onnx's newest until they catch up.
     model = helper.make_model_gen_version(
         helper.make_graph(writer.nodes, "flopwatt", inputs, outputs),

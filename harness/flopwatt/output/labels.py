@@ -16,6 +16,11 @@ UNCHECKED = "unchecked"
 HOST_DEVICES = frozenset({"cpu", "acl", "armnn", "dnnl", "xnnpack"})
 
 
+def is_host(slot: str) -> bool:
+    """An ONNX Runtime plugin's slot on the host is named like `openvino-cpu`."""
+    return slot in HOST_DEVICES or slot.endswith("-cpu")
+
+
 def pairs(values: Mapping[str, str], between: str = "=") -> str:
     return ", ".join(f"{key}{between}{value}" for key, value in values.items())
 
@@ -51,7 +56,7 @@ def caveats(result: Result) -> list[str]:
         found.append(UNPROVED)
     if ran.integers_unproved:
         found.append(INTEGERS_UNPROVED)
-    if rate and rate.method == BLOCKING and result.device not in HOST_DEVICES:
+    if rate and rate.method == BLOCKING and not is_host(result.device):
         found.append(BLOCKING)
     return found
 

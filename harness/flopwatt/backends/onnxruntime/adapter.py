@@ -1,6 +1,7 @@
 """Runs a graph's ONNX export on any execution provider."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import onnxruntime as ort
 from flopwatt.backends.base import Device, Job, Prepared, Unsupported
 from flopwatt.backends.cards import cuda_cards, find, rocm_cards
 from flopwatt.backends.model_job import ModelJob, PlainRun
-from flopwatt.backends.onnxruntime import models
+from flopwatt.backends.onnxruntime import models, plugins
 from flopwatt.backends.onnxruntime.calls import Calls
 from flopwatt.backends.onnxruntime.discovery import Drivers, discover
 from flopwatt.backends.onnxruntime.providers import configured, of_kind
@@ -25,13 +26,15 @@ class OnnxRuntimeBackend:
         return discover(self._drivers)
 
     def versions(self) -> Mapping[str, str]:
-        return {"onnxruntime": ort.__version__}
+        return {"onnxruntime": ort.__version__, **plugins.versions()}
 
     def setup(
         self, device: Device, precision: str, threads: int, chosen: Mapping[str, str]
     ) -> Setup:
         """How any model runs on `device`, with the user's `chosen` provider options."""
-        provider = of_kind(device.kind, ort.get_available_providers())
+        provider = plugins.provider_of(device) or of_kind(
+            device.kind, ort.get_available_providers()
+        )
         if provider is None:
             raise Unsupported(f"no ONNX Runtime provider is known for {device.slot}")
         if precision not in provider.precisions:
@@ -60,14 +63,18 @@ class OnnxRuntimeBackend:
 
 def _prepare_floats(job: Job, setup: Setup, decompose: Collection[str]) -> Prepared:
     from flopwatt.backends.exports import with_form
-    from flopwatt.graph.onnx_export import export, name_of
+    from flopwatt.graph.onnx_export import OPSETS, export, name_of
 
     graph, on_cpu = job.graph, job.device.kind == "cpu"
-    exported = export(graph, job.data, job.precision, copy_rows=on_cpu, decompose=decompose)
+    # At the lowest opset, the CPU provider turns an fp16 Relu into a Max that it cannot fuse.
+    opset = OPSETS[-1] if on_cpu else None
+    exported = export(
+        graph, job.data, job.precision, copy_rows=on_cpu, decompose=decompose, opset=opset
+    )
     dtype = output_dtype(graph, job.precision)
     call = _placed_call(
         job,
-        setup,
+        replace(setup, decomposed=tuple(decompose)),
         Model(exported.model, exported.detached),
         {name_of(source.tensor): job.data[source.tensor] for source in graph.inputs},
         {name_of(t): aligned_empty(t.shape, dtype) for t in graph.outputs},

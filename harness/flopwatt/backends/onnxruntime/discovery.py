@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnxruntime as ort
@@ -11,6 +12,7 @@ from onnxruntime.datasets import get_example
 
 from flopwatt.backends.base import ANY_KEY, CPU, Device, Option, Unsupported
 from flopwatt.backends.cards import Card, in_slots
+from flopwatt.backends.onnxruntime import plugins
 from flopwatt.backends.onnxruntime.errors import reason_of
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER, Provider, configured, named
 from flopwatt.backends.onnxruntime.session import Model, Session, Setup
@@ -27,14 +29,25 @@ _AMPERE = (8, 0)
 def discover(drivers: Drivers) -> list[Device]:
     devices = [replace(CPU, precisions=named(CPU_PROVIDER)[0].precisions)]
     for name in ort.get_available_providers():
-        for provider in () if name in _SKIPPED else named(name):
-            try:
+        for provider in () if name in (*_SKIPPED, *plugins.registered) else named(name):
+            with _noted(f"onnxruntime:{provider.kind}"):
                 devices += list(_devices(provider, drivers))
-            # A provider's library may fail in any way, and must not take the others with it.
-            except Exception as error:
-                note = f"onnxruntime:{provider.kind} is left out: {reason_of(error)}"
-                warnings.warn(note, stacklevel=2)
+    for package in plugins.installed():
+        with _noted(f"the plugin {package.replace('_', '-')}"):
+            for device, provider in plugins.offers(package):
+                with _noted(f"onnxruntime:{device.slot}"):
+                    _try(provider, 0)
+                    devices.append(_described(device, provider, provider.precisions))
     return devices
+
+
+@contextmanager
+def _noted(what: str) -> Iterator[None]:
+    """A provider's library may fail in any way, and must not take the others with it."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"{what} is left out: {reason_of(error)}", stacklevel=2)
 
 
 def _devices(provider: Provider, drivers: Drivers) -> Iterator[Device]:
@@ -55,7 +68,7 @@ def _devices(provider: Provider, drivers: Drivers) -> Iterator[Device]:
 def _described(device: Device, provider: Provider, precisions: Sequence[str]) -> Device:
     return replace(
         device,
-        locator=provider.name,
+        locator=device.locator if provider.plugin_device else provider.name,
         precisions=tuple(precisions),
         options={ANY_KEY: Option()},
         environment={**device.environment, **provider.environment},

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from flopwatt.backends.base import Unsupported
 
@@ -44,6 +45,8 @@ class Provider:
     threads_key: str | None = None
     session_config: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
+    # For a plugin, the runtime's handle of the device.
+    plugin_device: Any = None
 
     @property
     def name(self) -> str:

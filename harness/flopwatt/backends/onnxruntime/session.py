@@ -1,7 +1,7 @@
 """A session of any ONNX model on one provider."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -17,6 +17,8 @@ from flopwatt.graph.data import Array
 
 # Errors arrive as exceptions, so the runtime need not print them too.
 _LOG_FATAL_ONLY = 4
+# These run before a provider picks its nodes, and would bring back the op that it lacks.
+_FUSIONS = {"layernorm": "LayerNormFusionL1", "gelu": "GeluFusionL1"}
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Setup:
     chosen: Mapping[str, str] = field(default_factory=dict)
     # One of many sessions, which share their threads and scratch memory.
     pooled: bool = False
+    # The ops that the model has decomposed, and that the runtime must not fuse again.
+    decomposed: Collection[str] = ()
 
 
 class _Pool:
@@ -66,7 +70,6 @@ class Session:
 
     def __init__(self, model: Model, setup: Setup, profile_in: Path | None = None) -> None:
         self.model, self.setup = model, setup
-        provider = setup.provider
         options = _options(setup)
         # The runtime borrows these and does not keep them alive.
         self._weights = [share(weight) for weight in model.detached.values()]
@@ -75,17 +78,27 @@ class Session:
         if profile_in is not None:
             options.enable_profiling = True
             options.profile_file_prefix = str(profile_in / "profile")
-        chain = [(provider.name, dict(provider.options))]
-        if provider.cards == "cuda" and CUDA_PROVIDER in ort.get_available_providers():
-            _load_cuda()
-            if provider.name != CUDA_PROVIDER:
-                chain.append((CUDA_PROVIDER, {"device_id": str(setup.ordinal), "use_tf32": "0"}))
         with translated(setup.chosen), warnings.catch_warnings():
+            chain = _chain(setup, options)
             # `has_provider` tells.
             warnings.filterwarnings("ignore", "Specified provider")
             # With fallback, a provider that fails is replaced by another in silence.
             self.native = ort.InferenceSession(model.source, options, chain, enable_fallback=0)
-        self.has_provider = provider.name in self.native.get_providers()
+        self.has_provider = setup.provider.name in self.native.get_providers()
+
+
+def _chain(setup: Setup, options: Any) -> list[tuple[str, dict[str, str]]] | None:
+    """The providers to ask for, in order. None for a plugin, which is added to `options`."""
+    provider = setup.provider
+    if provider.plugin_device is not None:
+        options.add_provider_for_devices([provider.plugin_device], dict(provider.options))
+        return None
+    chain = [(provider.name, dict(provider.options))]
+    if provider.cards == "cuda" and CUDA_PROVIDER in ort.get_available_providers():
+        _load_cuda()
+        if provider.name != CUDA_PROVIDER:
+            chain.append((CUDA_PROVIDER, {"device_id": str(setup.ordinal), "use_tf32": "0"}))
+    return chain
 
 
 def _options(setup: Setup) -> Any:
@@ -105,6 +118,10 @@ def _options(setup: Setup) -> Any:
         options.add_session_config_entry("session.use_env_allocators", "1")
     if provider.kind == "directml":
         options.enable_mem_pattern = False  # it has none
+    if unwanted := [_FUSIONS[op] for op in setup.decomposed if op in _FUSIONS]:
+        options.add_session_config_entry(
+            "optimization.disable_specified_optimizers", ";".join(unwanted)
+        )
     for key, value in provider.session_config.items():
         options.add_session_config_entry(key, value)
     return options
