@@ -7,12 +7,13 @@ import tarfile
 import time
 from pathlib import Path
 
+import msgspec
 import pytest
 from msgspec.structs import replace
-from support.metered import metered
 
 from flopwatt import Device
 from flopwatt.schema.result import DeviceTime
+from support.metered import metered
 
 GPU = Path(__file__).parents[1] / "ci/gpu"
 CARD = Device(slot="cuda:0", environment={"JAX_PLATFORMS": "cuda", "CUDA_VISIBLE_DEVICES": "GPU-1"})
@@ -98,6 +99,24 @@ def test_figures_are_read_or_their_absence_is_explained(script):
         assert math.isnan(runs.device_s(result)) and math.isnan(runs.joules(result))
         assert reason in runs.no_device_time(result)
         assert runs.no_energy(result)
+
+
+def test_a_run_that_outlasts_its_check_is_stopped_and_read(script, tmp_path, monkeypatch, capsys):
+    runs, context = script("runs"), script("context")
+    given = context.Context(
+        name="one",
+        folder=str(tmp_path),
+        trial=True,
+        backends=("numpy",),
+        device=Device(slot="cpu"),
+        meter=None,
+        deadline=time.time() + runs.SAVING_S + 5,
+    )
+    monkeypatch.setenv(context.VARIABLE, msgspec.json.encode(given).decode())
+    made = runs.run("long", "gemm", "-p m=8 --rounds 1000 --no-energy")
+    assert "time limit" in capsys.readouterr().out
+    # A busy machine may not have begun the file yet.
+    assert made is None or not made.complete
 
 
 def test_a_trial_of_the_check_that_uses_most_internals(script, tmp_path):

@@ -23,7 +23,7 @@ def launch(script: Path, given: Context, variables: dict[str, str]) -> Iterator[
     lines, log = (Path(given.folder, f"{given.name}.{end}") for end in ("txt", "log"))
     # Files and not pipes: what was printed outlives a crash, and no reader can block.
     with lines.open("w") as out, log.open("w") as errors, lines.open(errors="replace") as printed:
-        command = [sys.executable, "-u", str(script)]
+        command = [sys.executable, "-u", "-X", "faulthandler", str(script)]
         process = subprocess.Popen(command, stdout=out, stderr=errors, env=env, process_group=0)
         status, rest, ended = None, "", False
         try:
@@ -41,5 +41,6 @@ def launch(script: Path, given: Context, variables: dict[str, str]) -> Iterator[
                 process.wait(5)
     if status != 0 or not ended:
         how = "reached its time limit" if status is None else f"stopped with status {status}"
-        last = one_line(log.read_text(errors="replace")[-300:])
-        yield f"{BROKE}  {given.name} {how}; {log.name} ends: {last}"
+        # What follows these words is the stack of a crash, not its cause.
+        last = one_line(log.read_text(errors="replace").partition("Fatal Python error")[0][-300:])
+        yield f"{BROKE}  {given.name} {how}; {log.name} has: {last}"
