@@ -24,11 +24,13 @@ BENCHMARKS = {
     "store": ["store.py"],
     "error-rates": ["error_rates.py"],
     "outlier-rates": ["outlier_rates.py"],
+    "release-runtimes": ["release.py", "runtimes"],
+    "release-commands": ["release.py", "commands"],
 }
 
 
 # Too long for every run.
-ON_REQUEST = ("live_gate", "load-model", "outlier-rates")
+ON_REQUEST = ("live_gate", "load-model", "outlier-rates", "release-runtimes", "release-commands")
 
 
 def main(names: list[str]) -> int | str:

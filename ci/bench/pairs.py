@@ -2,22 +2,31 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from flopwatt.analysis.stats import median_with_bounds
 
+T = TypeVar("T")
 
-def ratio(
-    ours: Callable[[], float], theirs: Callable[[], float], pairs: int, rest_s: float = 0
-) -> tuple[float, str]:
-    """The median of ours / theirs over pairs in the order AB, BA, and its interval as text."""
-    ratios = []
+
+def in_turns(
+    ours: Callable[[], T], theirs: Callable[[], T], pairs: int, rest_s: float = 0
+) -> Iterator[tuple[T, T]]:
+    """Ours and theirs of each pair, taken in the order AB, BA."""
     for pair in range(pairs):
         figures = {}
         for side in (ours, theirs) if pair % 2 else (theirs, ours):
             time.sleep(rest_s)
             figures[side] = side()
-        ratios.append(figures[ours] / figures[theirs])
+        yield figures[ours], figures[theirs]
+
+
+def ratio(
+    ours: Callable[[], float], theirs: Callable[[], float], pairs: int, rest_s: float = 0
+) -> tuple[float, str]:
+    """The median of ours / theirs, and its interval as text."""
+    ratios = [a / b for a, b in in_turns(ours, theirs, pairs, rest_s)]
     median, low, high = median_with_bounds(ratios)
     return median, f"{low:.3f} to {high:.3f}, {pairs} pairs"
 
@@ -40,3 +49,10 @@ def report(name: str, value: float, limit: float, note: str = "", *, least: bool
     goal = f"{'>=' if least else '<='} {limit:g}"
     print(f"{'met   ' if met else 'MISSED'} {name:<52} {value:>9.4g}  {goal:<9} {note}", flush=True)
     return met
+
+
+def report_no_slower(name: str, ratios: Sequence[float]) -> bool:
+    """Missed only where the whole interval of the ratio of times lies above 1."""
+    median, low, high = median_with_bounds(ratios)
+    note = f"median {median:.3f}, {low:.3f} to {high:.3f}, {len(ratios)} pairs"
+    return report(f"{name}, lower bound", low, 1, note)

@@ -231,6 +231,9 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **out, unsig
   return OK;
 }
 
+// CUPTI asks for the driver's private tables, and would follow a null one.
+CUresult cuGetExportTable(const void **out, const CUuuid *table) { return CUDA_ERROR_NOT_SUPPORTED; }
+
 // Graph capture. As on a card, waiting for a stream that is being captured is an error.
 
 static cudaStream_t captured;

@@ -287,9 +287,11 @@ def test_soaks_and_training_steps_are_not_used():
 
 
 def test_variants_are_named_and_keep_their_labels():
-    graph = bench(0.001, options={"mode": "graph"}, ran=Ran(emulated=True, unchecked=True))
+    ran = Ran(emulated=True, unchecked=True, decomposed=("attention",))
+    graph = bench(0.001, options={"mode": "graph"}, ran=ran)
     option = only(bench(0.005), graph)
-    assert (option.options, option.labels) == ({"mode": "graph"}, ("emulated", "unchecked"))
+    assert option.options == {"mode": "graph"}
+    assert option.labels == ("emulated", "decomposed", "unchecked")
     runs = [run_on(bench(0.01 / n, device="cpu"), settings=Settings(threads=n)) for n in (4, 1)]
     assert ask(runs).options[0].options == {"threads": "4"}
 

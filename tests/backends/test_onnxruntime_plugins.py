@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from flopwatt.backends.onnxruntime import backend, plugins
-from flopwatt.output.labels import is_host
+from flopwatt.schema.accelerator import is_host
 from support.ort_providers import ort
 
 REAL = Path(sys.prefix) / "plugins"

@@ -16,7 +16,7 @@ from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
 from flopwatt.measure.proof import Proof
 from flopwatt.measure.timing import call_once
-from flopwatt.output.labels import HOST_DEVICES
+from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.result import Status
 from support.ort_providers import CPU as ON_CPU
 from support.ort_providers import Runtime
@@ -300,4 +300,4 @@ def test_the_runtimes_threads_serve_host_providers_with_no_pool(monkeypatch, kin
 
 
 def test_the_table_knows_which_providers_are_on_the_host():
-    assert {known.kind for known in providers._KNOWN if known.on_host} == HOST_DEVICES
+    assert all(known.on_host == is_host(known.kind) for known in providers._KNOWN)

@@ -10,7 +10,7 @@ def test_the_mean_is_over_shared_cases_and_the_rest_are_explained(cli):
     run = saved(
         "run.json",
         *(timed(case=case, median=1.0) for case in "abcde"),
-        timed("jax", 2.0, case="a", ran=Ran(emulated=True)),
+        timed("jax", 2.0, case="a", ran=Ran(emulated=True, decomposed=("attention",))),
         timed("jax", 8.0, case="b", relative_error=None),
         timed("jax", 0.1, case="c", fingerprint="other"),
         bare("jax", "wrong", case="d"),
@@ -21,7 +21,7 @@ def test_the_mean_is_over_shared_cases_and_the_rest_are_explained(cli):
     assert means == [pytest.approx(0.25), 1, None]
     for form in ("text", "markdown"):
         out = cli("compare", run, "--format", form)[1]
-        for said in ("2.00 s e", "8.00 s u", "4.00× eu", "of 2 of 5 cases", "numpy:cpu has no"):
+        for said in ("2.00 s ed", "8.00 s u", "4.00× eud", "of 2 of 5 cases", "numpy:cpu has no"):
             assert said in out
         for reason in ("another fingerprint", "wrong", "missing"):
             assert f"{reason} on jax:cpu" in out

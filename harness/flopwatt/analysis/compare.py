@@ -43,6 +43,7 @@ class Cell(Struct, frozen=True, kw_only=True):
     copies: bool = False
     placement_unproved: bool = False
     integers_unproved: bool = False
+    decomposed: bool = False
 
 
 class Line(Struct, frozen=True, kw_only=True):
@@ -192,6 +193,7 @@ def _cell(results: Sequence[Result], metric: Metric) -> Cell:
         copies=bool(last.ran and last.ran.copies),
         placement_unproved=bool(last.ran and last.ran.placement_unproved),
         integers_unproved=bool(last.ran and last.ran.integers_unproved),
+        decomposed=bool(last.ran and last.ran.decomposed),
     )
 
 

@@ -53,7 +53,7 @@ def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
 def no_runtime() -> UserError:
     return UserError(
         "An ONNX model needs ONNX Runtime or OpenVINO, with the onnx package.",
-        "Install them: `pip install onnx onnxruntime`, or `pip install onnx openvino`.",
+        "Run `pip install onnx`. If neither runtime is installed, add `onnxruntime` or `openvino`.",
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from flopwatt.output.cards import cards_summary
 from flopwatt.output.units import MEMORY, count, quantity
+from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.result import Ran, Result
 from flopwatt.schema.run import Machine
 
@@ -12,13 +13,6 @@ BLOCKING = "blocking calls"
 UNPROVED = "placement not proved"
 INTEGERS_UNPROVED = "int8 not proved"
 UNCHECKED = "unchecked"
-# The devices that are the host's cores, where a blocking call leaves nothing idle.
-HOST_DEVICES = frozenset({"cpu", "acl", "armnn", "dnnl", "xnnpack"})
-
-
-def is_host(slot: str) -> bool:
-    """An ONNX Runtime plugin's slot on the host is named like `openvino-cpu`."""
-    return slot in HOST_DEVICES or slot.endswith("-cpu")
 
 
 def pairs(values: Mapping[str, str], between: str = "=") -> str:

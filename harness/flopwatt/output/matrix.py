@@ -16,6 +16,7 @@ _MARKS: dict[str, tuple[Callable[[Cell], bool], str]] = {
     "e": (lambda cell: cell.emulated, "emulated, not computed natively in this precision"),
     "u": (lambda cell: cell.unchecked, "unchecked, its output was not compared with a reference"),
     "c": (lambda cell: cell.copies, "the runtime copies inputs or outputs inside the timed call"),
+    "d": (lambda cell: cell.decomposed, "decomposed, a fused op ran as several simple ones"),
     "p": (lambda cell: cell.placement_unproved, "the runtime may have used the CPU"),
     "i": (lambda cell: cell.integers_unproved, "the device may have computed in floating point"),
 }

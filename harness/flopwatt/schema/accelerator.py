@@ -86,3 +86,9 @@ def card_of(cards: Sequence[Accelerator], uuid: str | None, pci: str | None) -> 
     if len(owners) == 1 and not is_placeholder(uuid):
         return owners[0]
     return next((card for card in cards if pci and card.pci == pci), None)
+
+
+def is_host(slot: str) -> bool:
+    """Whether the device is the host's cores. ONNX Runtime has several names for them."""
+    kind = slot.partition(":")[0]
+    return kind in ("cpu", "acl", "armnn", "dnnl", "xnnpack") or kind.endswith("-cpu")

@@ -59,7 +59,7 @@ class Option(Struct, frozen=True, kw_only=True):
     options: dict[str, str] = {}
     max_batch: int = 1
     max_wait_s: float = 0.0
-    # Of `emulated`, `unchecked`, `placement not proved` and `int8 not proved`.
+    # Of `emulated`, `decomposed`, `unchecked`, `placement not proved` and `int8 not proved`.
     labels: tuple[str, ...] = ()
     # Null where no number of devices meets the p99.
     devices: int | None

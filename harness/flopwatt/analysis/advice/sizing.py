@@ -191,6 +191,7 @@ def _labels(result: Result) -> list[str]:
     ran = result.ran or Ran()
     marks = {
         "emulated": result.emulated,
+        "decomposed": bool(ran.decomposed),
         "unchecked": ran.unchecked,
         "placement not proved": ran.placement_unproved,
         "int8 not proved": ran.integers_unproved,

@@ -11,13 +11,10 @@ from flopwatt.analysis.advice.records import Need
 from flopwatt.analysis.advice.work import batch_allowed, batch_of, precision_allowed
 from flopwatt.analysis.costs_entries import Hardware, entry_for, hardware_of
 from flopwatt.analysis.entries import Entry, grouped
-from flopwatt.schema.accelerator import is_placeholder
+from flopwatt.schema.accelerator import is_host, is_placeholder
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import Load
 from flopwatt.schema.result import Result, Status
-
-# The devices that are the host's cores, and so need no transfers.
-_HOST_DEVICES = frozenset({"cpu", "acl", "armnn", "dnnl", "xnnpack"})
 
 
 @dataclass(frozen=True)
@@ -59,7 +56,7 @@ class Target:
 
 
 def on_host(result: Result) -> bool:
-    return result.device.partition(":")[0] in _HOST_DEVICES
+    return is_host(result.device)
 
 
 def wait_of(load: Load) -> float:

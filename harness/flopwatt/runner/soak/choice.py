@@ -8,14 +8,12 @@ from msgspec.structs import replace
 from flopwatt.backends.base import Device
 from flopwatt.plan.records import Item
 from flopwatt.runner.standing import cards_fitting
-from flopwatt.schema.accelerator import Accelerator, card_of, unique_uuids
+from flopwatt.schema.accelerator import Accelerator, card_of, is_host, unique_uuids
 
 _BACKENDS = ("torch", "jax", "onnxruntime", "openvino", "numpy")
 # Matrix units draw the most power, and a CPU's best kernels are those for fp32.
 _ON_ACCELERATORS = ("bf16", "fp16", "tf32", "fp32")
 _ON_CPUS = ("fp32",)
-# The kinds of device that are the host's cores.
-_HOST_KINDS = ("cpu", "acl", "armnn", "dnnl", "xnnpack")
 _CPU, _TPU = "cpu", "tpu"
 
 
@@ -29,7 +27,7 @@ class Seat:
 
     @property
     def on_host(self) -> bool:
-        return self.candidates[0].target.device.kind in _HOST_KINDS
+        return is_host(self.candidates[0].target.device.slot)
 
 
 def group_by_device(items: Sequence[Item], cards: Sequence[Accelerator]) -> list[list[Item]]:
@@ -50,12 +48,12 @@ def seat(
 ) -> tuple[list[Seat], list[str]]:
     """The devices that have something to run, and notes. `threads` is the user's, if given."""
     runnable = [kept for group in groups if (kept := tuple(i for i in group if i.skip is None))]
-    cards = sum(group[0].target.device.kind not in _HOST_KINDS for group in runnable)
+    cards = sum(not is_host(group[0].target.device.slot) for group in runnable)
     # A launch thread spins while it waits for its card. The last core is for the sensors.
     left = max(1, cores - cards - 1) if cards else cores
     seats, notes = [], []
     for group in runnable:
-        on_host = group[0].target.device.kind in _HOST_KINDS
+        on_host = is_host(group[0].target.device.slot)
         share = left if on_host else max(1, cores // len(runnable))
         seats.append(Seat(candidates=group, threads=threads or share))
         if on_host and cards and threads is None:
@@ -73,11 +71,11 @@ def seat(
 
 def _rank(item: Item, case_number: int) -> tuple[int, ...]:
     case, target = item.case, item.target
-    precisions = _ON_CPUS if target.device.kind in _HOST_KINDS else _ON_ACCELERATORS
+    precisions = _ON_CPUS if is_host(target.device.slot) else _ON_ACCELERATORS
     return (
         item.skip is not None,
         # Suites take a runtime's other names for the CPU for accelerators, and give them more.
-        target.device.kind in _HOST_KINDS and target.device.kind != _CPU,
+        is_host(target.device.slot) and target.device.kind != _CPU,
         item.widened,
         -(case.work.flops or 0),
         _position(case.precision, precisions),
@@ -95,7 +93,7 @@ def _position(name: str, order: Sequence[str]) -> int:
 
 def _place(device: Device, devices: Sequence[Device], cards: Sequence[Accelerator]) -> str:
     """Equal for all the names that backends have for one piece of hardware."""
-    if device.kind in _HOST_KINDS:
+    if is_host(device.slot):
         return _CPU
     if device.kind == _TPU:
         return _TPU
