@@ -11,7 +11,7 @@ import psutil
 from pairs import report
 
 from flopwatt import Prepared, Ran, read_run
-from flopwatt.measure.timing import sample
+from flopwatt.core.measure.timing import sample
 
 FLOPWATT = [sys.executable, "-m", "flopwatt"]
 BAD_INPUT = (

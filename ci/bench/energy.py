@@ -15,7 +15,7 @@ from pairs import by_hand, ratio, report
 from polling_cost import MOST_SHARE, core_share
 
 from flopwatt import Source
-from flopwatt.runner.polling import Polling
+from flopwatt.core.power.polling import Polling
 from flopwatt.sensors.poller import now
 
 PAIRS = 70

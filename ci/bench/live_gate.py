@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from flopwatt.runner.worker import environment
+from flopwatt.core.workers.worker import environment
 
 BASE_STEPS, PLANTED_STEPS = 10, 11
 WORK = """

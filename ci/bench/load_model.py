@@ -13,7 +13,8 @@ from pathlib import Path
 from pairs import report
 
 from flopwatt import read_run
-from flopwatt.analysis.advice import Need, advise
+from flopwatt.features.advise.choice import advise
+from flopwatt.features.advise.records import Need
 from flopwatt.schema.run import Run
 
 # The p99 to meet, in median latencies. It is reached at about 70% of capacity.

@@ -4,8 +4,8 @@ import statistics
 import sys
 
 from flopwatt.analysis.queueing import Policy
-from flopwatt.measure.load import offer
-from flopwatt.measure.timing import Timer
+from flopwatt.core.measure.requests import offer
+from flopwatt.core.measure.timing import Timer
 from flopwatt.schema.load import FIXED, POISSON
 
 RATE = 5000

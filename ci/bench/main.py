@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from flopwatt.runner.machine import usable_cores
-from flopwatt.runner.worker import environment
+from flopwatt.core.runner.machine import usable_cores
+from flopwatt.core.workers.worker import environment
 
 BACKENDS = ("numpy", "torch", "onnxruntime", "openvino", "jax")
 BENCHMARKS = {

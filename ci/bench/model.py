@@ -15,13 +15,13 @@ from pairs import ratio, report
 
 from flopwatt import Device
 from flopwatt.backends.quiet import silence_telemetry
-from flopwatt.cli.options import parse_params, parse_shapes
+from flopwatt.commands.options import parse_params, parse_shapes
+from flopwatt.core.measure.timing import call_once
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.runner.setup import evaluate, ready
+from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.graph.data import Array
-from flopwatt.measure.timing import call_once
-from flopwatt.models.inputs import inputs_of
-from flopwatt.plan.cases import expand
-from flopwatt.plan.records import Item, Target
-from flopwatt.runner.setup import evaluate, ready
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
 

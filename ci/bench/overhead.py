@@ -14,9 +14,9 @@ from pairs import by_hand, ratio, report
 
 from flopwatt import Device, Job, Prepared
 from flopwatt.backends.quiet import silence_telemetry
+from flopwatt.core.measure.timing import NANO, sample
+from flopwatt.core.runner.machine import usable_cores
 from flopwatt.graph.data import generate
-from flopwatt.measure.timing import NANO, sample
-from flopwatt.runner.machine import usable_cores
 from flopwatt_kernels.gemm import gemm
 from flopwatt_kernels.yolo import yolo
 

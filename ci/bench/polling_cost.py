@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import psutil
 
 from flopwatt import Source
-from flopwatt.runner.polling import Polling
+from flopwatt.core.power.polling import Polling
 
 MOST_SHARE = 0.02
 

@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 LOOP = """
 from flopwatt import Prepared, Ran
 try:
-    from flopwatt.measure.timing import sample
+    from flopwatt.core.measure.timing import sample
 except ImportError:
     from flopwatt.core.measure.timing import sample
 samples = sample(Prepared(run=tuple, wait=len, fetch=list, inspect=Ran), 0.2)

@@ -17,7 +17,7 @@ from unittest.mock import patch
 
 from pairs import report
 
-from flopwatt.cli.diff import BASE_RUNS
+from flopwatt.features.diff.command import BASE_RUNS
 from flopwatt.schema.files import encode_run
 from flopwatt.schema.run import Machine, Run
 from flopwatt.store.baseline import choose_baseline

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from polling_cost import core_share
 
 from flopwatt import Device, Prepared, Source, Unsupported
+from flopwatt.core.measure import sustain
+from flopwatt.core.measure.timing import Timer, call_once
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.precisions import lacking
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.plan.workloads import build
+from flopwatt.core.power.polling import Polling
+from flopwatt.core.runner import setup
+from flopwatt.core.runner.discovery import discover
+from flopwatt.core.runner.machine import usable_cores
+from flopwatt.core.workers.worker import environment
+from flopwatt.features.load.whole_request import served
 from flopwatt.graph.data import output_dtype, source_dtype
-from flopwatt.measure import sustain
-from flopwatt.measure.serving import served
-from flopwatt.measure.timing import Timer, call_once
-from flopwatt.plan.cases import expand
-from flopwatt.plan.precisions import lacking
-from flopwatt.plan.records import Item, Target
-from flopwatt.plan.workloads import build
-from flopwatt.runner import setup
-from flopwatt.runner.discovery import discover
-from flopwatt.runner.machine import usable_cores
-from flopwatt.runner.polling import Polling
-from flopwatt.runner.worker import environment
 from flopwatt.schema.run import Selection
 
 Params = Mapping[str, int | bool | str]

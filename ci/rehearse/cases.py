@@ -11,19 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from flopwatt import Job, Prepared, plugins
+from flopwatt.core.measure.outcome import from_exception
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import call_once
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.catalogue import catalogue
+from flopwatt.core.plan.matrix import combine
+from flopwatt.core.plan.records import TRAINING, TRANSFER, Item, Target
+from flopwatt.core.plan.workloads import build
+from flopwatt.core.runner.machine import describe_host
+from flopwatt.forms.transfer import call as transfers
 from flopwatt.graph.data import generate, source_dtype
 from flopwatt.graph.quantizable import is_quantized
 from flopwatt.graph.training import with_cotangents
-from flopwatt.measure.outcome import from_exception
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.timing import call_once
-from flopwatt.plan.cases import expand
-from flopwatt.plan.catalogue import catalogue
-from flopwatt.plan.matrix import combine
-from flopwatt.plan.records import TRAINING, TRANSFER, Item, Target
-from flopwatt.plan.workloads import build
-from flopwatt.runner import transfers
-from flopwatt.runner.machine import describe_host
 from flopwatt.schema.result import Ran, Status
 from flopwatt.schema.run import Selection
 

@@ -9,8 +9,8 @@ import cases
 import drivers
 
 from flopwatt.backends.cards import rocm_cards
-from flopwatt.plan.records import Target
-from flopwatt.runner.discovery import discover
+from flopwatt.core.plan.records import Target
+from flopwatt.core.runner.discovery import discover
 
 _PRODUCT_STEP = "gemm(m=1024,n=1024,k=1024,step=train)/fp32"
 _LOG_FATAL_ONLY = 4

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import drivers
 
 from flopwatt import read_run
-from flopwatt.runner.worker import environment
+from flopwatt.core.workers.worker import environment
 
 HERE = Path(__file__).parent
 Variables = dict[str, str]

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from flopwatt.backends.base import Prepared as Prepared
     from flopwatt.backends.base import Profile as Profile
     from flopwatt.backends.base import Unsupported as Unsupported
-    from flopwatt.graph.benchmark import Timed as Timed
-    from flopwatt.graph.benchmark import benchmark as benchmark
+    from flopwatt.forms.callable.benchmark import Timed as Timed
+    from flopwatt.forms.callable.benchmark import benchmark as benchmark
     from flopwatt.graph.builder import Builder as Builder
     from flopwatt.graph.ir import Graph as Graph
     from flopwatt.graph.ir import Node as Node
@@ -52,7 +52,7 @@ _EXPORTS = {
         "Profile",
         "Unsupported",
     ),
-    "graph.benchmark": ("Timed", "benchmark"),
+    "forms.callable.benchmark": ("Timed", "benchmark"),
     "graph.builder": ("Builder",),
     "graph.ir": ("Graph", "Node", "Tensor"),
     "graph.program": ("Step", "as_outputs", "straight_line"),

@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from flopwatt.plan.values import as_text
-from flopwatt.runner.planning import make_plan
-from flopwatt.runner.request import Request
-from flopwatt.runner.rounds import execute
+from flopwatt.core.plan.values import as_text
+from flopwatt.core.runner.planning import make_plan
+from flopwatt.core.runner.request import Request
+from flopwatt.features.run.rounds import execute
 from flopwatt.schema.result import Param
 from flopwatt.schema.run import Run, Selection
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import pytest
 
 if TYPE_CHECKING:
-    from flopwatt.runner.inprocess import CallMeter
+    from flopwatt.core.power.inprocess import CallMeter
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,8 +33,8 @@ class Fixture:
 
         from flopwatt.backends.calls import prepared_call
         from flopwatt.backends.whereabouts import device_of
-        from flopwatt.measure.timing import call_once, warm_up
-        from flopwatt.runner.inprocess import no_figure
+        from flopwatt.core.measure.timing import call_once, warm_up
+        from flopwatt.core.power.inprocess import no_figure
 
         call = prepared_call(bound)
         device = device_of((call_once(call), args, kwargs), self.device)
@@ -64,7 +64,7 @@ class _WithBenchmark:
             self._meter.close()
 
     def _shared_meter(self) -> CallMeter:
-        from flopwatt.runner.inprocess import CallMeter
+        from flopwatt.core.power.inprocess import CallMeter
 
         if self._meter is None:
             self._meter = CallMeter()

@@ -5,7 +5,8 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.advice import Advice, Need, advise
+from flopwatt.features.advise.choice import advise
+from flopwatt.features.advise.records import Advice, Need
 from flopwatt.schema.costs import Entry
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.load import Service

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.advice import Need, advise
+from flopwatt.features.advise.choice import advise
+from flopwatt.features.advise.records import Need
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.costs import Entry
 from support.advice import COSTS, GPU, bench, gpu_run, loaded, point, run_on

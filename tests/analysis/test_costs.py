@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.costs import IDLE_POWER, POWER, Figure, price
-from flopwatt.analysis.costs_entries import Hardware, entry_for, hardware_of, notes_on
+from flopwatt.features.advise.bills import IDLE_POWER, POWER, Figure, price
+from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of, notes_on
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.costs import Costs, Entry
 from flopwatt.schema.errors import UserError

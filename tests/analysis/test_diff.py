@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.diff import Gate, diff, differences
 from flopwatt.analysis.verdicts import Metric
+from flopwatt.features.diff.comparison import Gate, diff, differences
 from flopwatt.schema.accelerator import Accelerator, Link
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Energy, Memory, Ran, Round

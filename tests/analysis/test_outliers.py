@@ -4,7 +4,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.outliers import find_outliers
+from flopwatt.features.outliers.verdict import find_outliers
 from support.fleets import SPREADS, alarm_rate, detection_rates, fleet, pci_of, uuid_of
 
 

@@ -5,7 +5,7 @@ import random
 import msgspec
 import pytest
 
-from flopwatt.analysis.outliers import find_outliers
+from flopwatt.features.outliers.verdict import find_outliers
 from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.run import Run
 

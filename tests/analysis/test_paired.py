@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from flopwatt.analysis.paired import detectable, judge, pair_ratio
+from flopwatt.features.ab.paired import detectable, judge, pair_ratio
 
 WOBBLE = [0.995, 1.0, 1.005] * 2
 

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.analysis import roofline
-from flopwatt.output.csv import to_csv
+from flopwatt.features.export.csv import to_csv
 from flopwatt.output.roofline import roofline_legend, standing
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import DeviceTime, Ran

@@ -5,12 +5,12 @@ from msgspec.structs import replace
 
 from flopwatt import Device, Source
 from flopwatt.analysis.energy import sources_for
-from flopwatt.analysis.outliers import find_outliers
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.matrix import combine
+from flopwatt.core.plan.records import Target
+from flopwatt.features.outliers.verdict import find_outliers
+from flopwatt.features.soak.choice import group_by_device
 from flopwatt.hardware.pci import pci_cards
-from flopwatt.plan.cases import expand
-from flopwatt.plan.matrix import combine
-from flopwatt.plan.records import Target
-from flopwatt.runner.soak.choice import group_by_device
 from flopwatt.schema.accelerator import Accelerator, card_of
 from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.run import Machine, Selection

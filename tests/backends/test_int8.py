@@ -13,12 +13,12 @@ from flopwatt.backends.base import Device, Job, Unsupported
 from flopwatt.backends.onnxruntime import backend as ort
 from flopwatt.backends.onnxruntime.readback import summarise
 from flopwatt.backends.openvino import backend as openvino
+from flopwatt.core.measure.proof import Proof
 from flopwatt.graph import onnx_int8
 from flopwatt.graph.data import generate
 from flopwatt.graph.quantize import Calibration, calibrate, constants_of, grids_of
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import tolerance
-from flopwatt.measure.proof import Proof
 from flopwatt.output.results import run_document
 from flopwatt.output.text import to_text
 from flopwatt.schema.result import Ran, Status

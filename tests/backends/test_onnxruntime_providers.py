@@ -10,12 +10,12 @@ from flopwatt.backends.cards import Card, in_slots
 from flopwatt.backends.onnxruntime import calls, profiling, providers, session
 from flopwatt.backends.onnxruntime.adapter import OnnxRuntimeBackend
 from flopwatt.backends.onnxruntime.session import Model
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import call_once
 from flopwatt.graph.data import generate
 from flopwatt.graph.onnx_export import export, name_of
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.timing import call_once
 from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.result import Status
 from support.ort_providers import CPU as ON_CPU

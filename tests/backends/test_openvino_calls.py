@@ -8,11 +8,11 @@ from flopwatt.backends.base import CPU, Job, Unsupported
 from flopwatt.backends.openvino import backend
 from flopwatt.backends.openvino.calls import prepare_model
 from flopwatt.backends.openvino.devices import locate
+from flopwatt.core.measure.timing import call_once
 from flopwatt.graph import onnx_export
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
-from flopwatt.measure.timing import call_once
 from support.vocabulary import GRAPHS
 
 two_cores = pytest.mark.skipif(

@@ -7,12 +7,12 @@ import pytest
 from flopwatt.backends.base import Job, NoProfile, Unsupported
 from flopwatt.backends.openvino.adapter import OpenVinoBackend, ov
 from flopwatt.backends.openvino.profiler import profile_layers
+from flopwatt.core.measure.cold import rotating
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import call_once
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
-from flopwatt.measure.cold import rotating
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.timing import call_once
 from flopwatt.schema.result import Status
 from support import openvino_devices as fake
 from support.vocabulary import GRAPHS

@@ -6,7 +6,7 @@ import pytest
 from flopwatt.backends.base import NoProfile
 from flopwatt.backends.openvino.devices import discover
 from flopwatt.backends.openvino.profiler import profile_layers
-from flopwatt.plan.options import check_known
+from flopwatt.core.plan.options import check_known
 from flopwatt.schema.errors import UserError
 from support.openvino_devices import Core, gpu, layer
 

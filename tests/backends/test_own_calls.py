@@ -18,7 +18,7 @@ class Box:
 
 def test_plain_python_loads_no_runtime():
     code = (
-        "import sys; from flopwatt.runner import setup; from flopwatt.backends import calls\n"
+        "import sys; from flopwatt.core.runner import setup; from flopwatt.backends import calls\n"
         "call = calls.prepared_call(lambda: [1, object()]); call.fetch(call.run())\n"
         "assert not {'torch', 'jax'} & set(sys.modules)"
     )

@@ -6,16 +6,16 @@ import pytest
 
 from flopwatt import plugins
 from flopwatt.backends.base import CPU, Device, Job, Unsupported
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import call_once
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.precisions import lacking
+from flopwatt.core.plan.records import Target
 from flopwatt.graph.data import generate, output_dtype
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
 from flopwatt.graph.work import count
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.timing import call_once
 from flopwatt.output import units
-from flopwatt.plan.cases import expand
-from flopwatt.plan.precisions import lacking
-from flopwatt.plan.records import Target
 from flopwatt.schema.precision import PRECISIONS, parse_precision
 from flopwatt.schema.run import Selection
 from flopwatt_kernels.gemm import gemm

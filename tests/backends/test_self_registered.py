@@ -8,8 +8,8 @@ import torch
 
 from flopwatt.backends.base import Device
 from flopwatt.backends.torch import backend
-from flopwatt.runner.coverage import coverage_of
-from flopwatt.runner.standing import cards_fitting
+from flopwatt.core.power.coverage import coverage_of
+from flopwatt.core.runner.standing import cards_fitting
 from flopwatt.schema.power import Scope
 from support.shell import Shell
 from support.torch_plugin import BUSY_S

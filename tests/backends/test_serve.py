@@ -17,15 +17,15 @@ from flopwatt.backends.onnxruntime.adapter import OnnxRuntimeBackend
 from flopwatt.backends.openvino.adapter import OpenVinoBackend, ov
 from flopwatt.backends.torch import backend as torch_backend
 from flopwatt.backends.torch.settings import Settings
+from flopwatt.core.measure.timing import call_once
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.runner.setup import evaluate, ready
+from flopwatt.features.load.whole_request import served
 from flopwatt.graph.data import generate
 from flopwatt.graph.quantize import calibrate
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
-from flopwatt.measure.serving import served
-from flopwatt.measure.timing import call_once
-from flopwatt.plan.cases import expand
-from flopwatt.plan.records import Item, Target
-from flopwatt.runner.setup import evaluate, ready
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
 from support import openvino_devices as fake

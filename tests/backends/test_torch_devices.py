@@ -9,11 +9,11 @@ from torch.nn.attention import SDPBackend
 from flopwatt.backends.base import Job, NoProfile, Unsupported
 from flopwatt.backends.torch import backend
 from flopwatt.backends.torch.settings import Settings
+from flopwatt.core.measure.device_time import Held
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.timing import Timer, call_once
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
-from flopwatt.measure.device_time import Held
-from flopwatt.measure.outcome import Outcome
-from flopwatt.measure.timing import Timer, call_once
 from flopwatt.schema.result import Round, Status
 from support.torch_devices import Accelerator, trace_of
 from support.vocabulary import GRAPHS

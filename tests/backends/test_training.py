@@ -8,13 +8,13 @@ import pytest
 from flopwatt import Builder
 from flopwatt.backends.autograd import float64_step
 from flopwatt.backends.base import CPU
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.runner.setup import evaluate, ready
+from flopwatt.forms.training.gradients import StepReference, sample
 from flopwatt.graph import training
 from flopwatt.graph.data import generate
-from flopwatt.graph.gradients import StepReference, sample
 from flopwatt.graph.reference import reference
-from flopwatt.plan.cases import expand
-from flopwatt.plan.records import Item, Target
-from flopwatt.runner.setup import evaluate, ready
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
 from support.vocabulary import GRAPHS

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 
 from flopwatt.backends.base import CPU, Device, Unsupported
-from flopwatt.measure.timing import call_once
-from flopwatt.plan.cases import expand
-from flopwatt.plan.catalogue import catalogue
-from flopwatt.plan.matrix import combine
-from flopwatt.plan.records import Item, Target
-from flopwatt.runner.setup import ready
+from flopwatt.core.measure.timing import call_once
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.catalogue import catalogue
+from flopwatt.core.plan.matrix import combine
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.runner.setup import ready
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Machine, Selection
 

@@ -35,7 +35,7 @@ def test_help_imports_nothing_heavy():
     done = spawn("run", "--help", PYTHONPROFILEIMPORTTIME="1")
     modules = {line.rpartition("|")[2].strip() for line in done.stderr.decode().splitlines()}
     assert "typer" in modules
-    assert not modules & {"numpy", "scipy", "rich", "msgspec", "flopwatt.runner"}
+    assert not modules & {"numpy", "scipy", "rich", "msgspec", "flopwatt.core"}
 
 
 @pytest.mark.parametrize(

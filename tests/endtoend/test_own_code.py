@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 
 import flopwatt
-from flopwatt.output.csv import to_csv
+from flopwatt.features.export.csv import to_csv
 from flopwatt.output.labels import caveats
 
 ROOT = Path(__file__).parents[2]

@@ -1,6 +1,6 @@
 import pytest
 
-from flopwatt.cli import fleet_steps
+from flopwatt.features.fleet import steps as fleet_steps
 from support.commands import Commands
 from support.slurm_standin import FakeSlurm
 
@@ -8,8 +8,8 @@ from support.slurm_standin import FakeSlurm
 @pytest.fixture
 def slurm(monkeypatch):
     fake, real = FakeSlurm(), fleet_steps.Slurm
-    monkeypatch.setattr("flopwatt.fleet.slurm.Slurm", lambda: real(fake))
-    monkeypatch.setattr("flopwatt.fleet.clock.Clock", lambda: fake.clock)
+    monkeypatch.setattr("flopwatt.features.fleet.slurm.Slurm", lambda: real(fake))
+    monkeypatch.setattr("flopwatt.features.fleet.clock.Clock", lambda: fake.clock)
     return fake
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from flopwatt.fleet.hosts import expand
-from flopwatt.fleet.ledger import Node, State
-from flopwatt.fleet.script import time_limit_s
-from flopwatt.fleet.slurm import count_gpus, execute
-from flopwatt.output import fleet_progress
+from flopwatt.features.fleet import progress_view as fleet_progress
+from flopwatt.features.fleet.hosts import expand
+from flopwatt.features.fleet.ledger import Node, State
+from flopwatt.features.fleet.script import time_limit_s
+from flopwatt.features.fleet.slurm import count_gpus, execute
 
 AWKWARD = """-a 'b' "c" $(touch hacked) `touch hacked` $HOME \\ %j; #"""
 ELSEWHERE = ("--python", "/nodes/python")

@@ -25,6 +25,7 @@ def test_data_is_aligned_and_as_declared_whatever_the_threads(precision):
 
 
 def test_fp32_work_does_not_wait_for_ml_dtypes():
-    code = "import sys, flopwatt.plan.cases, flopwatt.runner.setup, flopwatt.backends.numpy\n"
+    code = "import sys, flopwatt.core.plan.cases, flopwatt.core.runner.setup\n"
+    code += "import flopwatt.backends.numpy\n"
     code += "sys.exit('ml_dtypes' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -3,10 +3,10 @@ from functools import partial
 import pynvml
 import pytest
 
+from flopwatt.core.runner.machine import describe_host, describe_machine
 from flopwatt.hardware.census import accelerators, apple_gpu, make_up
 from flopwatt.hardware.nvidia import survey
 from flopwatt.output.labels import machine_summary
-from flopwatt.runner.machine import describe_host, describe_machine
 from flopwatt.schema.accelerator import Accelerator, Link, Slice, card_of
 from support.hardware import H100, h100, nvml_of, plug, write
 

@@ -3,11 +3,11 @@ from types import SimpleNamespace
 import pytest
 
 from flopwatt.backends.base import Device
+from flopwatt.core.plan.records import GRAPH
+from flopwatt.core.runner.planning import make_plan
+from flopwatt.core.runner.request import Request
+from flopwatt.core.runner.sites import site_of
 from flopwatt.hardware.ratings import VARIABLE, built_in, load_ratings
-from flopwatt.plan.records import GRAPH
-from flopwatt.runner.planning import make_plan
-from flopwatt.runner.request import Request
-from flopwatt.runner.sites import site_of
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Machine, Selection

@@ -6,12 +6,12 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from flopwatt.backends.torch.ops import OPS
+from flopwatt.core.plan.workloads import load_workload, with_defaults
 from flopwatt.graph.data import generate
 from flopwatt.graph.program import straight_line
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import tolerance
 from flopwatt.graph.work import count
-from flopwatt.plan.workloads import load_workload, with_defaults
 
 TINY = {"width": 64, "heads": 4, "kv_heads": 2, "mlp": 96}
 # Of Llama-3-8B's block: QKV, the output, gate and up, and down.

@@ -8,13 +8,13 @@ import pytest
 from flopwatt import Device, Job, NoProfile, Profile
 from flopwatt.backends.numpy import backend
 from flopwatt.backends.spans import Span, profile_of
+from flopwatt.core.measure.cold import prepare_copies, rotating
+from flopwatt.core.measure.device_time import NO_PROFILER, NOT_REACHED, Held
+from flopwatt.core.measure.memory import HostPeak
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import Timer
+from flopwatt.core.measure.trial import measure
 from flopwatt.graph.data import generate
-from flopwatt.measure.cold import prepare_copies, rotating
-from flopwatt.measure.device_time import NO_PROFILER, NOT_REACHED, Held
-from flopwatt.measure.memory import HostPeak
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.timing import Timer
-from flopwatt.measure.trial import measure
 from flopwatt_kernels.gemm import gemm
 from support.clocks import FakeClock, FakeDevice
 

@@ -1,8 +1,8 @@
 import numpy as np
 
 from flopwatt.backends.base import Prepared
-from flopwatt.measure.cold import rotating
-from flopwatt.measure.serving import served
+from flopwatt.core.measure.cold import rotating
+from flopwatt.features.load.whole_request import served
 from flopwatt.schema.result import Ran
 
 

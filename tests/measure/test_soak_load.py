@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from flopwatt import Ran
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.soak import Load
-from flopwatt.measure.timing import Timer
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import Timer
+from flopwatt.features.soak.loop import Load
 from flopwatt.schema.cautions import Caution
 from support.clocks import FakeClock, FakeDevice, fake_call
 

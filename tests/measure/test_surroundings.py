@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from flopwatt.measure.memory import HostPeak
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.surroundings import Usage, on_battery, others_loaded
-from flopwatt.measure.sustain import Lengths, sustain_for
-from flopwatt.measure.timing import Timer
-from flopwatt.measure.trial import measure
+from flopwatt.core.measure.memory import HostPeak
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.surroundings import Usage, on_battery, others_loaded
+from flopwatt.core.measure.sustain import Lengths, sustain_for
+from flopwatt.core.measure.timing import Timer
+from flopwatt.core.measure.trial import measure
 from support.clocks import FakeClock, fake_call
 
 

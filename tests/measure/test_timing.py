@@ -1,8 +1,8 @@
 import gc
 from itertools import chain, count, repeat
 
-from flopwatt.measure.timing import WARM_UP_LIMIT_S, Samples, sample, warm_up
-from flopwatt.measure.trial import round_of
+from flopwatt.core.measure.timing import WARM_UP_LIMIT_S, Samples, sample, warm_up
+from flopwatt.core.measure.trial import round_of
 from support.clocks import FakeClock, fake_call
 
 

@@ -10,14 +10,14 @@ import torch
 
 from flopwatt import Device, Job, Ran, workload
 from flopwatt.backends.numpy import backend
+from flopwatt.core.measure.memory import HostPeak
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import Timer
+from flopwatt.core.measure.trial import measure
+from flopwatt.core.plan.workloads import with_defaults
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import tolerance
-from flopwatt.measure.memory import HostPeak
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.timing import Timer
-from flopwatt.measure.trial import measure
-from flopwatt.plan.workloads import with_defaults
 from flopwatt_kernels.attention import attention
 from flopwatt_kernels.gemm import gemm
 from flopwatt_kernels.yolo import yolo
@@ -143,7 +143,7 @@ def test_another_device_is_misplaced():
 
 PEAK = """
 import numpy as np
-from flopwatt.measure.memory import HostPeak
+from flopwatt.core.measure.memory import HostPeak
 np.ones(2**25)
 peak = HostPeak()
 kept = np.ones(2**22)

@@ -7,13 +7,13 @@ import pytest
 from onnx import numpy_helper, parser
 
 from flopwatt.backends.base import Device, Unsupported
-from flopwatt.models import reference
-from flopwatt.models.inputs import inputs_of
-from flopwatt.plan.cases import expand
-from flopwatt.plan.precisions import lacking
-from flopwatt.plan.records import Item, Target
-from flopwatt.runner.ab.matches import match_items
-from flopwatt.runner.setup import evaluate, ready
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.precisions import lacking
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.runner.setup import evaluate, ready
+from flopwatt.features.ab.matches import match_items
+from flopwatt.forms.onnx import reference
+from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 

@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from flopwatt.output.csv import COLUMNS, to_csv
+from flopwatt.features.export.csv import COLUMNS, to_csv
 from flopwatt.schema.result import Ran
 from support.records import CASE, bare, run_of, timed
 

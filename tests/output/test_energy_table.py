@@ -1,7 +1,7 @@
 import csv
 import io
 
-from flopwatt.output.csv import to_csv
+from flopwatt.features.export.csv import to_csv
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.results import run_document
 from flopwatt.output.text import to_text

@@ -2,10 +2,10 @@ import msgspec
 import pytest
 
 from flopwatt.backends.base import Device
-from flopwatt.output.inventory import catalogue_document, devices_data, devices_document
+from flopwatt.core.plan.records import BackendReport, Catalogue, Listing
+from flopwatt.features.inventory.view import catalogue_document, devices_data, devices_document
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.text import to_text
-from flopwatt.plan.records import BackendReport, Catalogue, Listing
 from flopwatt.schema.run import Machine
 
 MACHINE = Machine(host="node7", hardware="epyc", usable_cores=2, memory_bytes=8 * 2**30)

@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.baselines import baselines
-from flopwatt.analysis.compare import compare
-from flopwatt.analysis.diff import Gate, diff
-from flopwatt.analysis.outliers import find_outliers
-from flopwatt.cli.sides import latest
-from flopwatt.cli.sources import Source
-from flopwatt.output.csv import to_csv
-from flopwatt.output.report.answer import answers
-from flopwatt.output.report.model import View
-from flopwatt.output.report.sections import SECTIONS
+from flopwatt.commands.sources import Source
+from flopwatt.features.compare.matrix import compare
+from flopwatt.features.diff.baselines import baselines
+from flopwatt.features.diff.comparison import Gate, diff
+from flopwatt.features.diff.sides import latest
+from flopwatt.features.export.csv import to_csv
+from flopwatt.features.outliers.verdict import find_outliers
+from flopwatt.features.report.answer import answers
+from flopwatt.features.report.model import View
+from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.results import run_document
 from flopwatt.output.text import to_text
 from flopwatt.schema.anonymize import anonymize

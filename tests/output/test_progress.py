@@ -2,9 +2,9 @@ import io
 from contextlib import redirect_stderr
 
 from flopwatt.backends.base import CPU
-from flopwatt.output.progress import show_progress
-from flopwatt.plan.records import Case, Item, Target
-from flopwatt.runner.progress import Progress
+from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.features.run.forecast import Progress
+from flopwatt.features.run.progress_view import show_progress
 from flopwatt.schema.result import Ran, Work
 from support.records import CASE, bare, timed
 

@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from flopwatt.output.report import comparisons, curves, history, roofline
-from flopwatt.output.report.answer import answers
-from flopwatt.output.report.model import View
+from flopwatt.features.report import comparisons, curves, history, roofline
+from flopwatt.features.report.answer import answers
+from flopwatt.features.report.model import View
 from flopwatt.schema.result import Ran, Throughput, Work
 from flopwatt.schema.run import Machine
 from support.metered import metered

@@ -6,8 +6,8 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from flopwatt.output.report.page import to_html
-from flopwatt.output.report.sections import SECTIONS
+from flopwatt.features.report.page import to_html
+from flopwatt.features.report.sections import SECTIONS
 from flopwatt.schema.run import Machine
 from support.fleets import case_name, fleet, uuid_of
 from support.loads import load_of, loaded, overloaded, point

@@ -1,9 +1,9 @@
 from msgspec.structs import replace
 
-from flopwatt.output.report import fleet as section
-from flopwatt.output.report.history import history
-from flopwatt.output.report.model import View
-from flopwatt.output.report.tables import failures
+from flopwatt.features.report import fleet as section
+from flopwatt.features.report.history import history
+from flopwatt.features.report.model import View
+from flopwatt.features.report.tables import failures
 from support.fleets import fleet
 
 

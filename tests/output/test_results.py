@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from flopwatt.measure.trial import BLOCKING, QUEUED
+from flopwatt.core.measure.trial import BLOCKING, QUEUED
 from flopwatt.output.escape import plain
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.results import run_document

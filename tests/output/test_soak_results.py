@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from flopwatt.output.report.model import View
-from flopwatt.output.report.page import to_html
-from flopwatt.output.report.soak import soak
-from flopwatt.output.report.tables import failures
+from flopwatt.features.report.model import View
+from flopwatt.features.report.page import to_html
+from flopwatt.features.report.soak import soak
+from flopwatt.features.report.tables import failures
 from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.run import NODE_TAG, Machine
 from support.commands import Commands

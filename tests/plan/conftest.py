@@ -1,10 +1,10 @@
 import pytest
 
 from flopwatt.backends.base import ANY_KEY, Device, Option
-from flopwatt.plan.cases import expand
-from flopwatt.plan.records import BackendReport
-from flopwatt.runner import planning
-from flopwatt.runner.request import Request
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import BackendReport
+from flopwatt.core.runner import planning
+from flopwatt.core.runner.request import Request
 from flopwatt.schema.run import Machine, Selection
 
 MIB, GIB = 2**20, 2**30

@@ -1,6 +1,6 @@
 import pytest
 
-from flopwatt.output.plan import plan_data
+from flopwatt.features.run.plan_view import plan_data
 from flopwatt.schema.errors import UserError
 from support.shell import ROOT
 

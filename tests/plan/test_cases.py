@@ -5,9 +5,9 @@ import msgspec
 import pytest
 
 from flopwatt.backends.base import CPU
-from flopwatt.plan.cases import expand
-from flopwatt.plan.records import CaseSet
-from flopwatt.plan.workloads import build
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import CaseSet
+from flopwatt.core.plan.workloads import build
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 

@@ -4,12 +4,12 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device, Job
 from flopwatt.backends.numpy import backend
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.estimate import item_seconds
+from flopwatt.core.plan.matrix import combine
+from flopwatt.core.plan.records import Target
+from flopwatt.core.plan.workloads import build
 from flopwatt.graph.data import generate
-from flopwatt.plan.cases import expand
-from flopwatt.plan.estimate import item_seconds
-from flopwatt.plan.matrix import combine
-from flopwatt.plan.records import Target
-from flopwatt.plan.workloads import build
 from flopwatt.schema.run import Machine, Selection
 
 MIB, GIB = 2**20, 2**30

@@ -2,11 +2,11 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device
-from flopwatt.measure import device_time, sustain, trial
-from flopwatt.plan.estimate import item_seconds
-from flopwatt.plan.matrix import combine, digest
-from flopwatt.plan.memory import check_fits
-from flopwatt.plan.records import Case, Item, Target
+from flopwatt.core.measure import device_time, sustain, trial
+from flopwatt.core.plan.estimate import item_seconds
+from flopwatt.core.plan.matrix import combine, digest
+from flopwatt.core.plan.memory import check_fits
+from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Work
 from flopwatt.schema.run import Machine

@@ -1,8 +1,8 @@
 import pytest
 
 from flopwatt.backends.base import Device
-from flopwatt.output.plan import plan_summary
-from flopwatt.plan.rules import Rule
+from flopwatt.core.plan.rules import Rule
+from flopwatt.features.run.plan_view import plan_summary
 from flopwatt.schema.errors import UserError
 
 GEMM = '[[case]]\nworkload = "gemm"\n'

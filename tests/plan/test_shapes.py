@@ -3,12 +3,12 @@ import io
 
 import pytest
 
-from flopwatt.measure.outcome import Outcome
-from flopwatt.output.csv import to_csv
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.runner.ledger import Ledger
+from flopwatt.features.export.csv import to_csv
 from flopwatt.output.document import Table
 from flopwatt.output.results import run_document
-from flopwatt.plan.cases import expand
-from flopwatt.runner.ledger import Ledger
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection

@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt import plugins
-from flopwatt.plan.cases import expand
-from flopwatt.plan.catalogue import catalogue
-from flopwatt.plan.slow import skip_slow
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.catalogue import catalogue
+from flopwatt.core.plan.slow import skip_slow
 from flopwatt.schema.run import Selection
 
 NAMES = ["edge", "suite:gemm", "llm", "memory", "quick", "soak", "standard", "training", "vision"]
@@ -34,7 +34,7 @@ def test_a_workload_keeps_a_name_that_a_suite_shares():
 
 
 def test_a_slow_case_is_skipped_on_the_cpu_and_its_remedy_runs_it(plan, monkeypatch):
-    monkeypatch.setattr("flopwatt.runner.planning.usable_cores", lambda: 2)
+    monkeypatch.setattr("flopwatt.core.runner.planning.usable_cores", lambda: 2)
     skips = {item.target.name: item.skip for item in plan(HUGE_SUITE, backends=("torch",)).items}
     assert skips["torch:cuda:0"] is None
     reason = skips["torch:cpu"]
@@ -59,7 +59,7 @@ def test_16_bits_are_slow_without_the_instructions(plan, instructions, threads, 
 
 
 def test_a_slow_training_step_is_skipped_unless_forced(plan, monkeypatch):
-    monkeypatch.setattr("flopwatt.runner.planning.usable_cores", lambda: 2)
+    monkeypatch.setattr("flopwatt.core.runner.planning.usable_cores", lambda: 2)
     suite = '[[case]]\nworkload = "gemm"\nparams = { m = 4096, n = 4096, k = 4096, step = "train" }'
     on_cpu = {"backends": ("torch",), "devices": ("cpu",)}
     assert "-p step=train" in plan(suite, **on_cpu).items[0].skip
@@ -67,7 +67,7 @@ def test_a_slow_training_step_is_skipped_unless_forced(plan, monkeypatch):
 
 
 def test_a_long_shape_list_keeps_its_quickest_shapes_on_the_cpu(plan, tmp_path, monkeypatch):
-    monkeypatch.setattr("flopwatt.runner.planning.usable_cores", lambda: 2)
+    monkeypatch.setattr("flopwatt.core.runner.planning.usable_cores", lambda: 2)
     file = tmp_path / "long.csv"
     file.write_text("M,N,K\n" + "".join(f"{8 * m},2048,2048\n" for m in range(300, 0, -1)))
     made = plan(file, backends=("numpy", "torch"))

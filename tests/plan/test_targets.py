@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from flopwatt.backends.base import CPU, Device
-from flopwatt.plan.records import BackendReport
-from flopwatt.plan.targets import backends_to_probe, choose_targets
+from flopwatt.core.plan.records import BackendReport
+from flopwatt.core.plan.targets import backends_to_probe, choose_targets
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 from support.vendor_packages import install_entry_point
@@ -69,8 +69,9 @@ def test_what_is_absent_is_an_error_with_a_remedy(selection, reports, expected):
 
 def test_the_parents_half_of_planning_loads_no_numpy():
     code = (
-        "import sys, flopwatt.plan.matrix, flopwatt.plan.estimate, flopwatt.runner.machine\n"
-        "from flopwatt.plan.targets import Selection, backends_to_probe\n"
+        "import sys, flopwatt.core.plan.matrix, flopwatt.core.plan.estimate\n"
+        "import flopwatt.core.runner.machine\n"
+        "from flopwatt.core.plan.targets import Selection, backends_to_probe\n"
         "backends_to_probe(Selection())\n"
         "sys.exit('numpy' in sys.modules)"
     )

@@ -1,9 +1,9 @@
 import pytest
 
 from flopwatt import Builder
+from flopwatt.core.plan.cases import expand
+from flopwatt.forms.training.cases import cannot_check
 from flopwatt.graph.training import step_memory, step_work
-from flopwatt.plan.cases import expand
-from flopwatt.plan.training import cannot_check
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Machine, Selection

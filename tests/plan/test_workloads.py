@@ -4,9 +4,9 @@ from importlib.metadata import EntryPoint
 import pytest
 
 from flopwatt import plugins
-from flopwatt.plan.cases import expand
-from flopwatt.plan.catalogue import catalogue
-from flopwatt.plan.workloads import build, load_workload
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.catalogue import catalogue
+from flopwatt.core.plan.workloads import build, load_workload
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 

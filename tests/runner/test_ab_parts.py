@@ -9,16 +9,16 @@ from msgspec.structs import replace
 from flopwatt import Run, UserError, read_run
 from flopwatt.analysis.gate import Gate
 from flopwatt.backends.base import CPU, Device
-from flopwatt.measure.outcome import Outcome
-from flopwatt.plan.records import CALLABLE, GRAPH, TRAINING, Case, Item, Target
-from flopwatt.runner.ab.checkout import Checkout
-from flopwatt.runner.ab.contest import Contest
-from flopwatt.runner.ab.matches import Match, match_items
-from flopwatt.runner.ab.outputs import mismatch, sketch
-from flopwatt.runner.ab.pair import Showing, turn_order
-from flopwatt.runner.ab.sides import Side, check_variables
-from flopwatt.runner.ab.verdict import comparison_of
-from flopwatt.runner.worker import HERE
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.records import CALLABLE, GRAPH, TRAINING, Case, Item, Target
+from flopwatt.core.workers.worker import HERE
+from flopwatt.features.ab.checkout import Checkout
+from flopwatt.features.ab.contest import Contest
+from flopwatt.features.ab.matches import Match, match_items
+from flopwatt.features.ab.outputs import mismatch, sketch
+from flopwatt.features.ab.pair import Showing, turn_order
+from flopwatt.features.ab.sides import Side, check_variables
+from flopwatt.features.ab.verdict import comparison_of
 from flopwatt.schema.result import Round, Status, Work
 from flopwatt.schema.run import Machine
 

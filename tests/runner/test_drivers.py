@@ -4,14 +4,14 @@ from unittest.mock import create_autospec
 import pytest
 
 from flopwatt.backends.base import CPU, Device
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.core.runner.drivers import Watch, survey_nvidia
+from flopwatt.core.runner.ledger import Ledger
+from flopwatt.core.runner.references import References
+from flopwatt.core.workers.worker import Worker, WorkerFailed
+from flopwatt.features.run import bench
 from flopwatt.hardware.pci import pci_cards
-from flopwatt.measure.outcome import Outcome
-from flopwatt.plan.records import Case, Item, Target
-from flopwatt.runner import bench
-from flopwatt.runner.drivers import Watch, survey_nvidia
-from flopwatt.runner.ledger import Ledger
-from flopwatt.runner.references import References
-from flopwatt.runner.worker import Worker, WorkerFailed
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Round, Status, Work

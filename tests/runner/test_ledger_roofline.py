@@ -1,10 +1,10 @@
 import pytest
 
 from flopwatt.backends.base import Device
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.core.runner.ledger import Ledger
 from flopwatt.hardware.ratings import load_ratings
-from flopwatt.measure.outcome import Outcome
-from flopwatt.plan.records import Case, Item, Target
-from flopwatt.runner.ledger import Ledger
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Round, Status, Work
 from support.records import run_of

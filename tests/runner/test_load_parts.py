@@ -4,18 +4,18 @@ from msgspec.structs import replace
 
 from flopwatt import Device
 from flopwatt.analysis.queueing import Policy, Search
-from flopwatt.measure.load_station import Admitted, Offered, Station
-from flopwatt.measure.outcome import Outcome
-from flopwatt.measure.proof import Proof
-from flopwatt.measure.timing import Timer
-from flopwatt.plan.cases import expand
-from flopwatt.plan.records import Item, Target
-from flopwatt.runner.coverage import Coverage
-from flopwatt.runner.ledger import blank
-from flopwatt.runner.load.demand import Demand
-from flopwatt.runner.load.power import PART_S, Draw
-from flopwatt.runner.load.record import Record
-from flopwatt.runner.load.sizes import Sizes
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import Timer
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.power.coverage import Coverage
+from flopwatt.core.runner.ledger import blank
+from flopwatt.features.load.demand import Demand
+from flopwatt.features.load.power import PART_S, Draw
+from flopwatt.features.load.record import Record
+from flopwatt.features.load.server import Admitted, Offered, Station
+from flopwatt.features.load.sizes import Sizes
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.load import Service

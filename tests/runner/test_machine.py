@@ -5,7 +5,7 @@ import msgspec
 import psutil
 import pytest
 
-from flopwatt.runner.machine import describe_machine, usable_cores
+from flopwatt.core.runner.machine import describe_machine, usable_cores
 
 GIB = 2**30
 

@@ -6,15 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt import Absence, Device, Reading, UserError
-from flopwatt.measure.outcome import Outcome
-from flopwatt.measure.sustain import Window
-from flopwatt.output.inventory import devices_data, devices_document
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.sustain import Window
+from flopwatt.core.plan.records import Target
+from flopwatt.core.power import metering
+from flopwatt.core.power.coverage import coverage_of
+from flopwatt.core.power.polling import Polling, idle_watts
+from flopwatt.core.runner.request import Request
+from flopwatt.features.inventory.view import devices_data, devices_document
 from flopwatt.output.text import to_text
-from flopwatt.plan.records import Target
-from flopwatt.runner import metering
-from flopwatt.runner.coverage import coverage_of
-from flopwatt.runner.polling import Polling, idle_watts
-from flopwatt.runner.request import Request
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Round, Status
 from flopwatt.schema.run import Machine, Selection

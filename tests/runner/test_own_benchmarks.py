@@ -5,13 +5,13 @@ import sys
 import pytest
 
 from flopwatt.backends.base import CPU
-from flopwatt.measure.outcome import from_exception
-from flopwatt.measure.timing import call_once
-from flopwatt.plan import matrix
-from flopwatt.plan.cases import expand
-from flopwatt.plan.records import Item, Target
-from flopwatt.runner.machine import describe_host
-from flopwatt.runner.setup import ready
+from flopwatt.core.measure.outcome import from_exception
+from flopwatt.core.measure.timing import call_once
+from flopwatt.core.plan import matrix
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.runner.machine import describe_host
+from flopwatt.core.runner.setup import ready
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 

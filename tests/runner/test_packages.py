@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from flopwatt import plugins
-from flopwatt.runner.packages import clash, install_advice, repair_advice
+from flopwatt.core.runner.packages import clash, install_advice, repair_advice
 from support.shell import Shell
 
 POINT = plugins.registered(plugins.BACKENDS)["onnxruntime"]

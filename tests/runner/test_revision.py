@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from flopwatt.runner.revision import describe_git
+from flopwatt.core.runner.revision import describe_git
 from flopwatt.schema.run import Git
 
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from flopwatt import Run, UserError, read_run
-from flopwatt.runner.runfile import RunFile, choose_path
+from flopwatt.core.runner.runfile import RunFile, choose_path
 from flopwatt.schema.privacy import restore, scrub
 from flopwatt.schema.run import Machine
 

@@ -6,19 +6,19 @@ import msgspec
 import pytest
 
 from flopwatt import Device, Ran, Reading, Source
-from flopwatt.measure.outcome import Outcome
-from flopwatt.measure.soak import Entry, Step
-from flopwatt.measure.sustain import Window
-from flopwatt.output.soak_progress import Log
-from flopwatt.plan.cases import expand
-from flopwatt.plan.matrix import combine
-from flopwatt.plan.records import Target
-from flopwatt.runner.coverage import Coverage
-from flopwatt.runner.soak import session
-from flopwatt.runner.soak.choice import group_by_device, seat
-from flopwatt.runner.soak.power import Gauges, includes
-from flopwatt.runner.soak.record import Record
-from flopwatt.runner.soak.session import Progress, Standing
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.sustain import Window
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.matrix import combine
+from flopwatt.core.plan.records import Target
+from flopwatt.core.power.coverage import Coverage
+from flopwatt.features.soak import session
+from flopwatt.features.soak.choice import group_by_device, seat
+from flopwatt.features.soak.loop import Entry, Step
+from flopwatt.features.soak.power import Gauges, includes
+from flopwatt.features.soak.progress_view import Log
+from flopwatt.features.soak.record import Record
+from flopwatt.features.soak.session import Progress, Standing
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Status

@@ -3,14 +3,14 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device, Option
+from flopwatt.core.plan.records import BackendReport
+from flopwatt.core.runner import standing
+from flopwatt.core.runner.standing import standings, unused_note
+from flopwatt.features.inventory.view import devices_data, devices_document
 from flopwatt.hardware.nvidia import survey
 from flopwatt.hardware.obstacles import Host
 from flopwatt.hardware.pci import pci_cards
-from flopwatt.output.inventory import devices_data, devices_document
 from flopwatt.output.text import to_text
-from flopwatt.plan.records import BackendReport
-from flopwatt.runner import standing
-from flopwatt.runner.standing import standings, unused_note
 from flopwatt.schema.run import Machine
 from support.hardware import H100, h100, nvml_of, plug, write
 

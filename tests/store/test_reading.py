@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.cli.sources import load_leniently
+from flopwatt.commands.sources import load_leniently
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import MAX_RUN_BYTES, encode_run
 from flopwatt.schema.run import Git, Machine, Selection, Settings

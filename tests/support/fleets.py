@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from msgspec import Struct
 
-from flopwatt.analysis.outliers import find_outliers
+from flopwatt.features.outliers.verdict import find_outliers
 from flopwatt.schema.accelerator import Accelerator, Link
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Latency, Ran, Result, Round, Throughput

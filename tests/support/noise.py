@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from flopwatt.analysis.diff import DEFAULT_THRESHOLD, Gate, diff
-from flopwatt.analysis.paired import judge, pair_ratio
 from flopwatt.analysis.verdicts import Verdict
+from flopwatt.features.ab.paired import judge, pair_ratio
+from flopwatt.features.diff.comparison import DEFAULT_THRESHOLD, Gate, diff
 from flopwatt.schema.result import Round
 from support.records import bare, run_of
 

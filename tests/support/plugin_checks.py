@@ -9,11 +9,11 @@ import pytest
 from flopwatt.backends.base import Job
 from flopwatt.backends.calls import prepared_call, site_of
 from flopwatt.backends.whereabouts import device_of
+from flopwatt.core.measure.timing import call_once
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import FP32
 from flopwatt.graph.training import with_cotangents
-from flopwatt.measure.timing import call_once
 from support.torch_plugin import BUSY_S
 from support.vocabulary import GRAPHS
 

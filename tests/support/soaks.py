@@ -2,8 +2,8 @@
 
 import random
 
-from flopwatt.analysis.soak import fade_of
-from flopwatt.analysis.soak_trace import Stretch, TraceBuilder
+from flopwatt.features.soak.fade import fade_of
+from flopwatt.features.soak.trace import Stretch, TraceBuilder
 from flopwatt.schema.result import Energy, Ran, Throughput, Work
 from flopwatt.schema.soak import Soak
 from support.records import bare

@@ -6,24 +6,21 @@ from typing import Annotated
 import typer
 
 from flopwatt import __version__
-from flopwatt.cli import (
-    ab,
-    advise,
-    compare,
-    devices,
-    diff,
-    export,
-    fleet,
-    listing,
-    load,
-    ls,
-    outliers,
-    publish,
-    report,
-    run,
-    show,
-    soak,
-)
+from flopwatt.features.ab import command as ab
+from flopwatt.features.advise import command as advise
+from flopwatt.features.compare import command as compare
+from flopwatt.features.diff import command as diff
+from flopwatt.features.export import command as export
+from flopwatt.features.fleet import command as fleet
+from flopwatt.features.inventory import devices, listing
+from flopwatt.features.load import command as load
+from flopwatt.features.ls import command as ls
+from flopwatt.features.outliers import command as outliers
+from flopwatt.features.publish import command as publish
+from flopwatt.features.report import command as report
+from flopwatt.features.run import command as run
+from flopwatt.features.show import command as show
+from flopwatt.features.soak import command as soak
 from flopwatt.schema.errors import UserError
 
 app = typer.Typer(

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case, fastest
 from flopwatt.analysis.speedup import speedups
+from flopwatt.features.load.view import load_blocks, load_legend, load_tally
+from flopwatt.features.soak.view import gate_tally, soak_legend, soak_table
 from flopwatt.output import units
 from flopwatt.output.document import Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.energy import energy_legend, energy_table
@@ -22,9 +24,7 @@ from flopwatt.output.labels import (
     pairs,
     target_label,
 )
-from flopwatt.output.load import load_blocks, load_legend, load_tally
 from flopwatt.output.roofline import roofline_legend, roofline_notes
-from flopwatt.output.soak import gate_tally, soak_legend, soak_table
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Identity, Latency, Result
 from flopwatt.schema.run import Run

@@ -9,7 +9,7 @@ from flopwatt.backends.torch import profiling
 from flopwatt.backends.torch.place import select
 from flopwatt.backends.torch.transfer import download, upload
 from flopwatt.backends.transfers import TransferJob
-from flopwatt.graph.benchmark import UNSTATED
+from flopwatt.forms.callable.benchmark import UNSTATED
 from flopwatt.graph.data import Array, aligned_copy
 from flopwatt.schema.result import Ran
 

@@ -1,0 +1,1 @@
+"""What several commands share: options, the RUN argument, gates and the driver."""

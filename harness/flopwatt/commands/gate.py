@@ -1,0 +1,107 @@
+"""What `diff` and `ab` share: a gate's options, and how its verdict is given."""
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flopwatt.commands.options import Format
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.metric import Metric
+
+if TYPE_CHECKING:
+    from flopwatt.analysis.verdicts import Comparison
+
+ThresholdOption = Annotated[
+    str | None,
+    typer.Option(
+        "--threshold",
+        metavar="PERCENT",
+        help="The least change that matters: 5% or 0.05. Default: the suite's, or else 5%.",
+    ),
+]
+MetricOption = Annotated[
+    Metric, typer.Option("--metric", case_sensitive=False, help="The figure to compare.")
+]
+StrictOption = Annotated[bool, typer.Option("--strict", help="Fail every inconclusive row.")]
+AllowMissingOption = Annotated[
+    bool, typer.Option("--allow-missing", help="Pass a case that only the base has.")
+]
+JunitOption = Annotated[
+    Path | None,
+    typer.Option("--junit", metavar="FILE", readable=False, help="Also write JUnit XML here."),
+]
+
+
+def parse_threshold(text: str) -> float:
+    """A fraction. Without a percent sign, 1 or more could mean either, and is refused."""
+    number = text.strip().removesuffix("%")
+    try:
+        value = float(number)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value) or value < 0:
+        raise UserError(
+            f"Cannot read --threshold {text!r}.", "Write 5% or 0.05; it cannot be negative."
+        )
+    if number != text.strip():
+        return value / 100
+    if value >= 1:
+        raise UserError(
+            f"--threshold {number} could mean {value:g}% or {100 * value:g}%.",
+            f"Write it with a percent sign, as in `--threshold {value:g}%`.",
+        )
+    return value
+
+
+def check_junit(path: Path | None) -> None:
+    """Refuse a place that cannot be written before any time is spent. Creates nothing."""
+    if path is None:
+        return
+    try:
+        if path.is_dir():
+            raise _unwritable(path, "it is a folder")
+        nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
+        if nearest != path and not nearest.is_dir():
+            raise _unwritable(path, f"{nearest} is not a folder")
+        if not os.access(nearest, os.W_OK):
+            raise _unwritable(path, "permission denied")
+        if path.is_file() and path.suffix.lower() in (".json", ".py", ".toml", ".csv", ".onnx"):
+            # `--junit base.json new.json`, with the report's name forgotten.
+            raise _unwritable(path, "it would replace a file that is not XML")
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+def conclude(comparison: "Comparison", form: Format, junit: Path | None) -> None:
+    """Print the comparison, write its JUnit report, and exit 1 if the gate failed."""
+    from flopwatt.output.changes import changes_document, changes_json, changes_markdown
+    from flopwatt.output.junit import to_junit
+    from flopwatt.output.streams import print_data, print_document, print_json
+    from flopwatt.schema.files import write_atomically
+
+    if form is Format.JSON:
+        print_json(changes_json(comparison))
+    elif form is Format.MARKDOWN:
+        print_data(changes_markdown(comparison).encode())
+    else:
+        print_document(changes_document(comparison))
+    if junit is not None:
+        try:
+            if junit.exists() and not junit.is_file():
+                junit.write_bytes(to_junit(comparison))  # a pipe or a device is never replaced
+            else:
+                junit.parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(junit, to_junit(comparison))
+        except OSError as error:
+            raise _unwritable(junit, error.strerror) from None
+    if comparison.verdict == "fail":
+        raise typer.Exit(1)
+
+
+def _unwritable(path: Path, why: str | None) -> UserError:
+    return UserError(
+        f"Cannot write {path}: {why}.", "Give --junit an .xml file in a folder you can write to."
+    )

@@ -1,0 +1,90 @@
+"""The runs that RUN arguments name, one at a time and slim, for more of them than memory holds."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from flopwatt.analysis.sessions import pool
+from flopwatt.commands.sources import check_named, no_runs, unusable
+from flopwatt.features.fleet.ledger import nodes_without_result
+from flopwatt.features.outliers.view import Lacking
+from flopwatt.output.streams import say
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.files import read_run_bytes
+from flopwatt.schema.folders import each_run, read_sessions
+from flopwatt.schema.result import Status
+from flopwatt.schema.run import Run
+from flopwatt.schema.slim import SlimRun
+from flopwatt.store.address import is_url
+from flopwatt.store.bucket import Access
+from flopwatt.store.listing import Problem, is_object, is_store, open_shelf, read_object
+
+
+class Stream:
+    """Gives copies of a run only once, and keeps an error for each file that it cannot use."""
+
+    def __init__(self, texts: Sequence[str], access: Access) -> None:
+        # A mistyped last name must not wait for the gigabytes before it.
+        for text in texts:
+            check_named(text)
+            if not is_url(text) and not os.path.exists(text):  # noqa: PTH110
+                read_run_bytes(Path(text))  # for its error
+        self._texts, self._access = list(dict.fromkeys(texts)), access
+        self.problems: list[UserError] = []
+
+    def __iter__(self) -> Iterator[Run]:
+        seen: set[bytes] = set()
+        for text in self._texts:
+            for run in self._read(text):
+                if isinstance(run, Problem):
+                    self.problems.append(unusable(run))
+                elif isinstance(run, UserError):
+                    self.problems.append(run)
+                elif (digest := hashlib.sha256(msgspec.json.encode(run)).digest()) not in seen:
+                    seen.add(digest)
+                    yield run
+
+    def _read(self, text: str) -> Iterator[Run | Problem | UserError]:
+        if is_object(text):
+            yield read_object(text, self._access, SlimRun)
+        elif is_store(text):
+            yield from self._published(text)
+        elif sessions := read_sessions(Path(text)):
+            yield pool(sessions, text)
+        else:
+            yield from each_run(Path(text), SlimRun)
+            yield from _wrong_attempts(Path(text))
+
+    def _published(self, text: str) -> Iterator[Run | Problem | UserError]:
+        shelf = open_shelf(text, self._access)
+        entries = shelf.entries()
+        say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
+        oldest_first = [entry for entry in reversed(entries) if entry.key]
+        if not oldest_first:
+            yield no_runs(text)
+        yield from (run for _, run in shelf.read_all(oldest_first, SlimRun))
+
+
+def _wrong_attempts(folder: Path) -> Iterator[Run]:
+    """The wrong outputs in runs that `fleet --resume` set aside: a good retry clears no card."""
+    for file in sorted(folder.glob("*.json.attempt*")):
+        for run in each_run(file, SlimRun) if file.is_file() else ():
+            if isinstance(run, Run) and (
+                wrong := tuple(each for each in run.results if each.status == Status.WRONG)
+            ):
+                yield msgspec.structs.replace(run, results=wrong, complete=False)
+
+
+def nodes_without_results(texts: Sequence[str]) -> tuple[list[Lacking], list[UserError]]:
+    """What the ledgers of the folders named say is lacking, and an error for each damaged one."""
+    lacking, problems = [], []
+    folders = {os.path.realpath(text): text for text in texts if os.path.isdir(text)}  # noqa: PTH112
+    for text in folders.values():
+        try:
+            lacking += [Lacking(*node, text) for node in nodes_without_result(Path(text)).items()]
+        except UserError as error:
+            problems.append(error)
+    return lacking, problems

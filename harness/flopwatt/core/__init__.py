@@ -1,0 +1,1 @@
+"""Planning, measuring and running. It names no form, feature or particular backend."""

@@ -1,0 +1,112 @@
+"""Offers requests to a real device on a schedule that does not wait for it."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, SEED, Policy, schedule
+from flopwatt.analysis.queueing.point import summarise
+from flopwatt.analysis.queueing.serving import Batches, serve
+from flopwatt.core.measure.pacing import Pacer, punctual_timers
+from flopwatt.core.measure.timing import NANO, Timer, collector_paused
+from flopwatt.schema.load import LoadPoint, Service
+
+KEPT_SAMPLES = 256
+PACED_S, _PACED_SHARE = 0.3, 0.5
+# A call too long for so many hardly notices a rest.
+_FEWEST_PACED = 8
+
+
+@dataclass(frozen=True)
+class Stretch:
+    point: LoadPoint
+    # Of the sizes that were used, smallest first.
+    service: tuple[Service, ...]
+    # On the timer's clock.
+    start_s: float
+    end_s: float
+    # What the last call of each size returned.
+    handles: dict[int, object]
+
+
+class _Live:
+    def __init__(
+        self, calls: Mapping[int, Callable[[], object]], sizes: list[int], timer: Timer
+    ) -> None:
+        self.calls, self.sizes, self.clock = calls, sizes, timer.clock
+        self.handles: dict[int, object] = {}
+        self.pacer = Pacer(timer)
+        self.origin = timer.clock()
+
+    def ready(self, due: float) -> float:
+        now = (self.pacer.wait_until(self.origin + round(due / NANO)) - self.origin) * NANO
+        # Rounding to the clock's step must not put it before the arrival that it waited for.
+        return now if now > due else due
+
+    def run(self, count: int) -> float:
+        size = self.sizes[bisect_left(self.sizes, count)]
+        handle = self.calls[size]()
+        end = self.clock()
+        # Freeing the last output is no part of this request.
+        self.handles[size] = handle
+        return (end - self.origin) * NANO
+
+
+def _service(batches: Batches, sizes: list[int]) -> tuple[Service, ...]:
+    seconds = np.maximum(batches.ends - batches.starts, 0)
+    padded = np.searchsorted(sizes, batches.counts)
+    found = []
+    for index, size in enumerate(sizes):
+        taken = seconds[padded == index]
+        if count := len(taken):
+            kept = np.linspace(0, count - 1, min(count, KEPT_SAMPLES)).round().astype(int)
+            samples = tuple(taken[kept].round(9).tolist())
+            found.append(
+                Service(batch=size, count=count, mean_s=float(taken.mean()), samples_s=samples)
+            )
+    return tuple(found)
+
+
+def offer(
+    calls: Mapping[int, Callable[[], object]],
+    rate: float,
+    requests: int,
+    policy: Policy,
+    timer: Timer,
+    *,
+    target_p99_s: float | None = None,
+    capacity_per_s: float = math.inf,
+    seed: int = SEED,
+) -> Stretch:
+    """Offer `requests`, but at most MAX_REQUESTS, at `rate` a second.
+
+    `calls` has a warm, blocking, whole request for each batch size; a batch between two sizes is
+    padded to the larger. With `target_p99_s` the stretch ends once that is certainly missed.
+    """
+    sizes = policy.sizes(calls)
+    arrivals = schedule(rate, min(requests, MAX_REQUESTS), policy, seed)
+    with collector_paused(), punctual_timers():
+        live = _Live(calls, sizes, timer)
+        batches = serve(arrivals, rate, policy, live, target_p99_s)
+    point = summarise(batches, rate, policy, sizes, capacity_per_s)
+    start_s = live.origin * NANO
+    return Stretch(
+        replace(point, spin_share=live.pacer.spun_ns * NANO / point.duration_s),
+        _service(batches, sizes),
+        start_s,
+        start_s + point.duration_s,
+        live.handles,
+    )
+
+
+def paced_seconds(call: Callable[[], object], median_s: float, timer: Timer) -> float | None:
+    """The mean time of a call under a half load. Caches cool and clocks fall while it waits."""
+    rate = _PACED_SHARE / median_s
+    if (requests := int(rate * PACED_S)) < _FEWEST_PACED:
+        return None
+    (service,) = offer({1: call}, rate, requests, Policy(), timer).service
+    return service.mean_s

@@ -1,0 +1,188 @@
+"""One round of one case: prepare, verify, warm up, time, sustain, verify again."""
+
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from flopwatt.analysis.stats import percentile
+from flopwatt.backends.base import Prepared
+from flopwatt.core.measure.cold import rotating
+from flopwatt.core.measure.device_time import NO_PROFILER
+from flopwatt.core.measure.memory import HostPeak
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.requests import paced_seconds
+from flopwatt.core.measure.sustain import (
+    RAMP_S,
+    Lengths,
+    Window,
+    burst,
+    queued,
+    ramp,
+    sustain,
+    sustain_for,
+)
+from flopwatt.core.measure.timing import NANO, Samples, Timer, call_once, sample, warm_up
+from flopwatt.schema.cautions import Caution
+from flopwatt.schema.result import Memory, Ran, Round, Status
+
+# More rounds sharpen a result; a longer round hardly does. An accelerator's calls vary less.
+CPU_SAMPLE_S = 0.5
+ACCELERATOR_SAMPLE_S = 0.25
+# The fewest calls whose median shrugs off two disturbed ones.
+MIN_CALLS = 5
+KEPT_SAMPLES = 256
+# Long enough to see whether a pipeline beats calls in a row.
+TRIAL_S = 0.06
+
+BLOCKING, QUEUED, PIPELINED = "blocking calls", "queued calls", "asynchronous requests"
+
+# Called as timing starts. What it returns is called as timing ends, and gives the warnings.
+Lookout = Callable[[], Callable[[], Sequence[str]]]
+
+
+class _Failed(Exception):
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def measure(
+    prepare: Callable[[], Iterator[Prepared]],
+    proof: Proof,
+    peak: HostPeak,
+    timer: Timer,
+    lengths: Lengths | None = None,
+    lookout: Lookout = lambda: tuple,
+    paced: bool = False,
+) -> tuple[Outcome, Prepared | None]:
+    """Measure the call that `prepare` yields, in rotation with any replicas that follow it.
+
+    Only an outcome that is `ok` has a round, and comes with the call that was timed.
+    `lengths` is given where a power sensor is being read. `paced` adds what a queue model needs.
+    """
+    try:
+        return _measure(prepare(), proof, peak, timer, lengths, lookout, paced)
+    except _Failed as failure:
+        return failure.outcome, None
+
+
+def _measure(
+    source: Iterator[Prepared],
+    proof: Proof,
+    peak: HostPeak,
+    timer: Timer,
+    lengths: Lengths | None,
+    lookout: Lookout,
+    paced: bool,
+) -> tuple[Outcome, Prepared]:
+    started, began = datetime.now(UTC), timer.clock()
+    first = next(source)
+    prepared = timer.clock()
+    handle = call_once(first)
+    first_done = timer.clock()
+    ran = _passed(proof.check(first, handle)).ran
+    assert ran is not None
+    del handle
+
+    calls = [first, *source]
+    for replica in calls[1:]:
+        call_once(replica)
+    call = rotating(calls)
+
+    look_back = lookout()
+    peak.restart()
+    settled = warm_up(call, timer.clock)
+    seconds = CPU_SAMPLE_S if proof.on_cpu else ACCELERATOR_SAMPLE_S
+    measured = replace(
+        round_of(sample(call, seconds, MIN_CALLS, timer.clock)),
+        started=started,
+        prepare_s=(prepared - began) * NANO,
+        first_call_s=(first_done - prepared) * NANO,
+        # The copies of a cold run are ours, not the case's.
+        memory=_memory(call, peak) if len(calls) == 1 else None,
+    )
+    measured, window = _with_throughput(measured, call, proof, timer, lengths)
+    warnings = (*(() if settled else (Caution.UNSETTLED,)), *look_back())
+    if paced:
+        paced_s = paced_seconds(lambda: call_once(call), measured.median_s, timer)
+        measured = replace(measured, paced_s=paced_s)
+    if not proof.on_cpu:
+        measured = replace(measured, device_time_reason=NO_PROFILER)
+    last = _check_again(calls, proof, ran)
+    return replace(last, round=measured, window=window, warnings=warnings), call
+
+
+def _passed(outcome: Outcome, when: str = "") -> Outcome:
+    if outcome.status != Status.OK:
+        raise _Failed(replace(outcome, reason=f"{when}{outcome.reason}"))
+    return outcome
+
+
+def _memory(call: Prepared, peak: HostPeak) -> Memory:
+    host_bytes = peak.read()
+    device_bytes = None if call.device_bytes is None else call.device_bytes()
+    return Memory(host_bytes=host_bytes, device_bytes=device_bytes)
+
+
+def _with_throughput(
+    measured: Round, call: Prepared, proof: Proof, timer: Timer, lengths: Lengths | None
+) -> tuple[Round, Window | None]:
+    full, rate = fullest(call, 1 / measured.median_s, timer)
+    if proof.on_cpu and full is call and lengths is None:
+        return measured, None  # the latency samples kept the CPU full
+    # A CPU has been under load since the warm-up.
+    ramp_s = 0 if proof.on_cpu else RAMP_S
+    if lengths is None:
+        window = sustain(full, rate, timer, ramp_s)
+    else:
+        least = Lengths(max(ramp_s, lengths.ramp_s), lengths.window_s)
+        window = sustain_for(full, rate, timer, least)
+    rate = window.calls_per_s
+    peak_rate = None if proof.on_cpu else burst(full, rate, timer).calls_per_s
+    method = method_of(call, full)
+    if full is not call:
+        _passed(proof.check(full, call_once(full)), "with asynchronous requests, ")
+    measured = replace(
+        measured, calls_per_s=rate, burst_calls_per_s=peak_rate, throughput_method=method
+    )
+    return measured, window
+
+
+def fullest(call: Prepared, rate: float, timer: Timer) -> tuple[Prepared, float]:
+    """The call or its pipeline, with its rate. Handing a tiny call to a thread halves the rate."""
+    if call.pipeline is None:
+        return call, rate
+    lanes = call.pipeline()
+    queued(lanes, 1, timer.clock)
+    reached = ramp(lanes, rate, TRIAL_S, timer.clock)
+    return (lanes, reached) if reached > rate else (call, rate)
+
+
+def method_of(call: Prepared, full: Prepared) -> str:
+    """How the device is kept full by `full`, which `fullest` chose for `call`."""
+    return PIPELINED if full is not call else BLOCKING if call.wait is None else QUEUED
+
+
+def _check_again(calls: Sequence[Prepared], proof: Proof, ran: Ran) -> Outcome:
+    """A call that overwrites its operands, or adds to its output, passes only the first check."""
+    if len(calls) > 1:
+        _passed(proof.check(calls[-1], call_once(calls[-1]), ran), "on a copy of the data, ")
+    return _passed(proof.check(calls[0], call_once(calls[0]), ran), "after repeated calls, ")
+
+
+def round_of(samples: Samples) -> Round:
+    """The statistics of all the samples, and an evenly spaced few of them."""
+    seconds = [nanoseconds / 1e9 for nanoseconds in samples.nanoseconds]
+    count, kept = len(seconds), min(len(seconds), KEPT_SAMPLES)
+    ordered = sorted(seconds)
+    return Round(
+        count=count,
+        median_s=statistics.median(ordered),
+        p90_s=percentile(ordered, 90),
+        p99_s=percentile(ordered, 99),
+        calls_per_s=count / samples.elapsed_s,
+        throughput_method=BLOCKING,
+        samples_s=tuple(seconds[index * count // kept] for index in range(kept)),
+    )

@@ -1,0 +1,85 @@
+"""Rough durations for --dry-run, the time left and what is too slow. Never a figure."""
+
+from flopwatt.core.plan.records import Item
+
+_WARM_UP_S = 0.25
+_SAMPLING_S = 0.5
+_ACCELERATOR_SAMPLING_S = 0.25
+_MIN_SAMPLES = 5
+# The ramp and the window of the sustained rate, which are at least three calls.
+_SUSTAIN_S, _SUSTAIN_CALLS = 0.8, 3
+# The burst and the profile, each after a rest.
+_BURSTS_S, _BURST_CALLS = 0.445, 4
+# Calls with rests between them, unless they are too long for it.
+_PACED_S, _LONGEST_PACED_S = 0.3, 0.019
+# These take a sustained window on a CPU too, through asynchronous requests.
+_PIPELINED = ("openvino",)
+
+# What a server core or a modest accelerator sustains on a mix of workloads.
+_CORE_FLOPS = 30e9
+_CORE_BYTES_PER_S = 5e9
+_ACCELERATOR_FLOPS = 10e12
+_MATRIX_UNIT_FLOPS = 50e12
+_ACCELERATOR_BYTES_PER_S = 300e9
+# An integrated GPU or an NPU has about this share of a card's speed.
+_INTEGRATED_SHARE = 0.2
+# Only data-centre cards do much better in fp64.
+_ACCELERATOR_RATES = {"fp32": _ACCELERATOR_FLOPS, "fp64": 0.5e12}
+# Where a CPU lacks a precision's instructions, these runtimes convert and use their fp32 kernels.
+# PyTorch falls back on scalar loops, and so may any other.
+_WIDENED_SLOWDOWN = {"numpy": 2.0, "onnxruntime": 2.0, "openvino": 2.0, "jax": 3.0}
+_SCALAR_SLOWDOWN = 40.0
+# Drawing normal values is far slower than copying them.
+_DATA_BYTES_PER_CORE_S = 250e6
+
+# Seconds to lower and compile: a fixed part, and a part for each million weights, which stands in
+# for a network's depth.
+_COMPILE_S = {"numpy": (0.0, 0.0), "torch": (0.05, 0.05), "jax": (0.2, 0.5)}
+_OTHER_COMPILE_S = (0.1, 0.15)
+# Beyond this, more weights mean wider layers rather than more of them.
+_MAX_COMPILED_WEIGHTS = 25e6
+# `mode=compile` generates and builds code, for one op or for a model.
+_CODEGEN_S, _MODEL_CODEGEN_S = 5.0, 40.0
+# To set up one more copy for cold caches, besides copying its data.
+_REPLICA_S = 0.001
+
+
+def call_seconds(item: Item, threads: int) -> float:
+    """About how long one call takes."""
+    work, precision, device = item.case.work, item.case.precision, item.target.device
+    if device.kind == "cpu":
+        flops, bandwidth = _CORE_FLOPS * threads, _CORE_BYTES_PER_S * threads
+        if item.widened:
+            flops /= _WIDENED_SLOWDOWN.get(item.target.backend, _SCALAR_SLOWDOWN)
+        elif precision == "fp64":
+            flops /= 2
+    else:
+        share = 1.0 if device.memory_bytes else _INTEGRATED_SHARE
+        flops = share * _ACCELERATOR_RATES.get(precision, _MATRIX_UNIT_FLOPS)
+        bandwidth = share * _ACCELERATOR_BYTES_PER_S
+    return max((work.flops or 0) / flops, (work.bytes or 0) / bandwidth)
+
+
+def item_seconds(item: Item, threads: int, metered_s: float = 0.0) -> float:
+    """About how long one round of `item` takes, without starting its worker.
+
+    `metered_s` is the ramp and the window that the power sensors need.
+    """
+    if item.skip is not None:
+        return 0.0
+    work = item.case.work
+    on_cpu = item.target.device.kind == "cpu"
+    call = call_seconds(item, threads)
+    data = (work.bytes or 0) / (_DATA_BYTES_PER_CORE_S * threads)
+    fixed, per_million = _COMPILE_S.get(item.target.backend, _OTHER_COMPILE_S)
+    prepare = fixed + per_million * min(work.parameters or 0, _MAX_COMPILED_WEIGHTS) / 1e6
+    if item.options.get("mode") == "compile":
+        prepare += _MODEL_CODEGEN_S if item.case.is_model else _CODEGEN_S
+    replicas = (item.copies - 1) * (_REPLICA_S + (work.bytes or 0) / _CORE_BYTES_PER_S + call)
+    sampling = max(_SAMPLING_S if on_cpu else _ACCELERATOR_SAMPLING_S, _MIN_SAMPLES * call)
+    seconds = data + prepare + call + replicas + max(_WARM_UP_S, call) + sampling
+    if item.paced and call < _LONGEST_PACED_S:
+        seconds += _PACED_S
+    if metered_s or not on_cpu or (item.target.backend in _PIPELINED and item.copies == 1):
+        seconds += max(_SUSTAIN_S, metered_s, _SUSTAIN_CALLS * call)
+    return seconds if on_cpu else seconds + _BURSTS_S + _BURST_CALLS * call

@@ -1,0 +1,165 @@
+"""Cases × targets × options: the results that a run will have."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from flopwatt.core.plan import memory
+from flopwatt.core.plan.cold import NotCold, copies_needed
+from flopwatt.core.plan.options import (
+    Options,
+    backend_of,
+    check_flags,
+    check_known,
+    combinations,
+    overridden,
+)
+from flopwatt.core.plan.precisions import lacking
+from flopwatt.core.plan.records import (
+    CALLABLE,
+    TRANSFER,
+    BackendReport,
+    Case,
+    CaseSet,
+    Item,
+    Target,
+    Use,
+)
+from flopwatt.forms.training.cases import cannot_check, cannot_train
+from flopwatt.forms.transfer.cases import no_transfer
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Identity, Status
+from flopwatt.schema.run import Machine
+
+
+def check_suite(
+    found: CaseSet, targets: Sequence[Target], reports: Sequence[BackendReport], flags: Options
+) -> None:
+    """Raise `UserError` for a fault in an entry, unless its rule keeps it from these targets."""
+    for fault in found.faults:
+        if any(fault.where.admits(target.device) for target in targets):
+            raise UserError(fault.cause, fault.remedy)
+    # Unselected devices count too, so that `--device cpu` does not make a good suite a bad one.
+    devices = {report.name: report.devices for report in reports}
+    for use in {use.place: use for case in found.cases for use in case.uses}.values():
+        backends = {target.backend for target in targets if use.where.admits(target.device)}
+        for name, values in overridden(use.options, flags).items():
+            if name not in flags and backend_of(name) in backends:
+                try:
+                    check_known(name, values, devices[backend_of(name)])
+                except UserError as error:
+                    raise UserError(
+                        f"{use.place}: {error.cause}",
+                        f"{error.remedy} If it is for other devices, give the entry a `where`.",
+                    ) from None
+
+
+def backends_for(cases: Sequence[Case], selected: Sequence[str]) -> list[str]:
+    """Those of the `selected` backends that could run a case."""
+    if found := [name for name in selected if any(case.runs_on(name) for case in cases)]:
+        return found
+    raise _no_backend(cases)
+
+
+def left_out(cases: Sequence[Case], targets: Sequence[Target]) -> list[str]:
+    """A note for each benchmark whose backend the run lacks."""
+    absent = {
+        case.workload: " or ".join(case.backends)
+        for case in cases
+        if case.backends and not any(case.runs_on(target.backend) for target in targets)
+    }
+    return [f"{name} is left out: the run has no {b} target." for name, b in absent.items()]
+
+
+def _no_backend(cases: Sequence[Case]) -> UserError:
+    backends = ", ".join(dict.fromkeys(name for case in cases for name in case.backends))
+    return UserError(
+        f"These benchmarks run only on {backends}, and the run has no such target.",
+        "Change --backend or --device. `flopwatt devices` shows what is here.",
+    )
+
+
+def combine(
+    cases: Sequence[Case], targets: Sequence[Target], machine: Machine, flags: Options
+) -> list[Item]:
+    """Each case on each target that its rules admit, case by case and each result once."""
+    admitted = [
+        (case, target, use)
+        for case in cases
+        for target in targets
+        for use in case.uses
+        if use.where.admits(target.device) and case.runs_on(target.backend)
+    ]
+    if not admitted:
+        if not any(case.runs_on(t.backend) for case in cases for t in targets):
+            raise _no_backend(cases)
+        raise _ruled_out(cases, targets)
+    check_flags(flags, [(case, target) for case, target, _ in admitted])
+    items: dict[Identity, Item] = {}
+    for case, target, use in admitted:
+        for item in _items(case, target, use, flags):
+            items.setdefault(item.identity, item if item.skip else _fitted(item, machine))
+    if all(memory.too_large(case, t.device, machine.memory_bytes) for case, t, _ in admitted):
+        case, target, _ = min(admitted, key=lambda each: each[0].memory_bytes)
+        raise memory.nothing_fits(case, memory.too_large(case, target.device, machine.memory_bytes))
+    return list(items.values())
+
+
+def digest(items: Sequence[Item]) -> str:
+    """Equal for plans that measure the same work on the same targets, in whatever order."""
+    recipe = sorted((item.identity, item.case.fingerprint, item.case.file_digest) for item in items)
+    return hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:16]
+
+
+def _items(case: Case, target: Target, use: Use, flags: Options) -> Iterator[Item]:
+    """A custom kernel follows its backend's lowering."""
+    chosen = overridden(use.options, flags)
+    missing = cannot_train(case, target) or lacking(case, target)
+    kernels = [{"kernel": name} for backend, name in case.kernels if backend == target.backend]
+    for kernel in ({}, *kernels):
+        for options, refusal in combinations(case, target, chosen, custom=bool(kernel)):
+            for cache in use.caches:
+                cold = {"cache": cache} if cache == "cold" else {}
+                item = Item(case=case, target=target, options={**kernel, **options, **cold})
+                if reason := missing or refusal or _not_applicable(item):
+                    item = replace(item, skip=reason, skip_status=Status.UNSUPPORTED)
+                yield item
+
+
+def _not_applicable(item: Item) -> str | None:
+    if item.case.form == TRANSFER:
+        return no_transfer(item)
+    if item.case.form != CALLABLE or not item.options:
+        return None
+    asked = ", ".join(f"{key}={value}" for key, value in item.options.items())
+    return f"{asked} cannot apply to a benchmark, whose own code holds its data and makes its call"
+
+
+def _fitted(item: Item, machine: Machine) -> Item:
+    """With the copies that it needs, or the reason why it cannot have them."""
+    case, device = item.case, item.target.device
+    if reason := memory.too_large(case, device, machine.memory_bytes):
+        return replace(item, skip=reason)
+    if reason := cannot_check(case, machine):
+        return replace(item, skip=reason)
+    if "cache" not in item.options:
+        return item
+    try:
+        copies = copies_needed(case, device, machine.cache_bytes)
+    except NotCold as refusal:
+        return replace(item, skip=str(refusal))
+    if reason := memory.too_large(case, device, machine.memory_bytes, copies):
+        return replace(item, skip=f"with {copies:,} copies for cold caches it {reason}")
+    return replace(item, copies=copies)
+
+
+def _ruled_out(cases: Sequence[Case], targets: Sequence[Target]) -> UserError:
+    rules = dict.fromkeys(str(use.where) for case in cases for use in case.uses)
+    slots = dict.fromkeys(target.device.slot for target in targets)
+    return UserError(
+        f"No selected case applies to {', '.join(slots)}: "
+        f"the suite's `where` keeps them for {', or '.join(rules)}.",
+        "Change -k or --device, or run the workload by its name with -p and --precision.",
+    )

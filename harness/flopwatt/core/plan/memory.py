@@ -1,0 +1,60 @@
+"""Whether a case fits in the memory of the host and of a device."""
+
+from collections.abc import Sequence
+
+from flopwatt.backends.base import Device
+from flopwatt.core.plan.records import Case
+from flopwatt.schema.errors import UserError
+
+# The host holds a case's values and, at worst, a float64 copy of them for the reference. That is
+# also room for the copy that a runtime packs or widens.
+_HOST_COPIES = {"fp32": 3, "tf32": 3, "fp64": 3}
+_HOST_COPIES_16_BIT = 5
+# An interpreter with a runtime loaded.
+_WORKER_BYTES = 256 * 2**20
+# Room on a device for the runtime's context, its workspaces and repacked weights.
+_DEVICE_HEADROOM = 1.5
+
+
+def check_fits(cases: Sequence[Case], host_memory_bytes: int | None) -> None:
+    """Raise `UserError` if no case fits the host, where every target's data is generated."""
+    if cases and all(_on_host(case, host_memory_bytes) for case in cases):
+        smallest = min(cases, key=_host_bytes)
+        raise nothing_fits(smallest, _on_host(smallest, host_memory_bytes))
+
+
+def too_large(
+    case: Case, device: Device, host_memory_bytes: int | None, copies: int = 1
+) -> str | None:
+    """Why that many copies of the case do not fit, if they do not."""
+    on_device = case.memory_bytes * copies * _DEVICE_HEADROOM
+    return _on_host(case, host_memory_bytes, copies) or _shortage(
+        on_device, device.memory_bytes, device.slot
+    )
+
+
+def nothing_fits(smallest: Case, reason: str | None) -> UserError:
+    return UserError(
+        f"No case fits in memory: the smallest, {smallest.id}, {reason}.",
+        "Choose smaller sizes with -p, or use a machine with more memory.",
+    )
+
+
+def _host_bytes(case: Case, copies: int = 1) -> int:
+    first = _HOST_COPIES.get(case.precision, _HOST_COPIES_16_BIT)
+    # A further copy needs no reference, but may be packed or widened like the first.
+    return case.memory_bytes * (first + (copies - 1) * (first - 1)) + _WORKER_BYTES
+
+
+def _on_host(case: Case, available: int | None, copies: int = 1) -> str | None:
+    return _shortage(_host_bytes(case, copies), available, "the host")
+
+
+def _shortage(needed: float, available: int | None, holder: str) -> str | None:
+    if available is None or needed <= available:
+        return None
+    return f"needs about {_gib(needed)} of memory, and {holder} has {_gib(available)}"
+
+
+def _gib(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB"

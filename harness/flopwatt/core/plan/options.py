@@ -1,0 +1,140 @@
+"""Backends' options: which of them bear on a case and a target, and which are mistakes."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+
+from flopwatt.backends.base import ANY_KEY, Device, Option
+from flopwatt.core.plan.records import Case, Target
+from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.privacy import scrub
+
+# The values of each `backend.KEY`. A key keeps its letter case, which some runtimes insist on.
+Options = Mapping[str, tuple[str, ...]]
+
+# For one case on one target. Far above any sweep that could finish.
+MAX_COMBINATIONS = 1000
+
+# These stand beside a backend's own keys in a result's options.
+_RESERVED = {
+    "cache": "Use --cache cold, or `cache` in a suite.",
+    "kernel": "A workload's custom kernels always run, each as a result of its own.",
+}
+
+
+def parse_options(pairs: Iterable[tuple[str, Iterable[str]]]) -> dict[str, tuple[str, ...]]:
+    """Check each name's form. A name that comes again, in any letter case, extends its sweep."""
+    spellings: dict[str, str] = {}
+    options: dict[str, tuple[str, ...]] = {}
+    for written, values in pairs:
+        backend, _, key = (part.strip() for part in written.partition("."))
+        if not backend or key in ("", ANY_KEY):
+            raise UserError(
+                f"The option {written!r} does not name a backend and a key.",
+                "Write BACKEND.KEY, as in `torch.mode`.",
+            )
+        if key.lower() in _RESERVED:
+            raise UserError(f"The option key {key!r} is reserved.", _RESERVED[key.lower()])
+        name = f"{backend.lower()}.{key}"
+        name = spellings.setdefault(name.lower(), name)
+        # A value may be a path, and ends up in the run file. The worker restores it.
+        texts = [scrub(value.strip()) for value in values]
+        if not texts or not all(texts):
+            raise UserError(f"The option {name} has no value.", "Give it one, or leave it out.")
+        options[name] = tuple(dict.fromkeys((*options.get(name, ()), *texts)))
+    return options
+
+
+def overridden(options: Options, by: Options) -> dict[str, tuple[str, ...]]:
+    replaced = {name.lower() for name in by}
+    return {**{n: values for n, values in options.items() if n.lower() not in replaced}, **by}
+
+
+def backend_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def check_known(name: str, values: Sequence[str], devices: Sequence[Device]) -> None:
+    """Raise `UserError` for a key or a value that none of its backend's `devices` has."""
+    backend, _, key = name.partition(".")
+    slots = ", ".join(device.slot for device in devices)
+    declared = [found[1] for device in devices if (found := _declared(device, key))]
+    if not declared:
+        error = unknown(f"{backend} option", key, (k for d in devices for k in d.options))
+        raise UserError(f"Unknown {backend} option {key!r} on {slots}.", error.remedy)
+    for value in values:
+        if all(_choice(option, value) is None for option in declared):
+            error = unknown("value", value, (c for option in declared for c in option.choices))
+            raise UserError(f"{name} cannot be {value!r} on {slots}.", error.remedy)
+
+
+def check_flags(flags: Options, pairs: Sequence[tuple[Case, Target]]) -> None:
+    """Raise `UserError` for a flag that would change none of the planned `pairs`."""
+    for name, values in flags.items():
+        backend, _, key = name.partition(".")
+        ours = [(case, target.device) for case, target in pairs if target.backend == backend]
+        if not ours:
+            planned = ", ".join(dict.fromkeys(target.backend for _, target in pairs))
+            raise UserError(
+                f"The option {name} applies to nothing: the run has no {backend} target.",
+                f"Its backends are: {planned}. `flopwatt devices` says why others are absent.",
+            )
+        check_known(name, values, list({device.slot: device for _, device in ours}.values()))
+        declared = [(case, found[1]) for case, device in ours if (found := _declared(device, key))]
+        if not any(_bears_on(option, case) for case, option in declared):
+            ops = " or ".join(dict.fromkeys(op for _, option in declared for op in option.ops))
+            raise UserError(
+                f"The option {name} applies to nothing: no case has {ops}.",
+                f"Leave it out, or run a workload that has {ops}.",
+            )
+
+
+def combinations(
+    case: Case, target: Target, chosen: Options, *, custom: bool = False
+) -> Iterator[tuple[dict[str, str], str | None]]:
+    """Each set of options that `case` takes on `target`, and why the device refuses it, if so."""
+    device = target.device
+    sweeps = dict(device.model_options) if case.is_model else {}
+    refusals: dict[tuple[str, str], str] = {}
+    for name, values in chosen.items():
+        backend, _, key = name.partition(".")
+        if backend != target.backend or (found := _declared(device, key)) is None:
+            continue
+        key, option = found
+        # A `custom` kernel replaces the ops whose lowering such an option would choose.
+        if not _bears_on(option, case) or (custom and option.ops):
+            continue
+        sweeps[key] = tuple(_choice(option, value) or value.lower() for value in values)
+        for value in values:
+            if _choice(option, value) is None:
+                refusals[key, value.lower()] = (
+                    f"{target.name} has no {key}={value.lower()}, only {', '.join(option.choices)}"
+                )
+    if (total := math.prod(map(len, sweeps.values()))) > MAX_COMBINATIONS:
+        raise UserError(
+            f"The options of {target.backend} make {total:,} combinations; "
+            f"the limit is {MAX_COMBINATIONS:,}.",
+            "Every combination of their values is a result: sweep fewer at a time.",
+        )
+    for combination in product(*sweeps.values()):
+        options = dict(zip(sweeps, combination, strict=True))
+        yield options, next((refusals[p] for p in options.items() if p in refusals), None)
+
+
+def _declared(device: Device, key: str) -> tuple[str, Option] | None:
+    """The key as the device spells it, with its declaration."""
+    for name, option in device.options.items():
+        if name.lower() == key.lower():
+            return name, option
+    return (key, device.options[ANY_KEY]) if ANY_KEY in device.options else None
+
+
+def _choice(option: Option, value: str) -> str | None:
+    """The value as the device spells it, if it has it."""
+    if not option.choices:
+        return value
+    return next((choice for choice in option.choices if choice.lower() == value.lower()), None)
+
+
+def _bears_on(option: Option, case: Case) -> bool:
+    return not option.ops or not set(option.ops).isdisjoint(case.ops)

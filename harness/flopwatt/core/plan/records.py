@@ -1,0 +1,171 @@
+"""What planning produces. These records cross between processes as JSON."""
+
+from msgspec import Struct
+
+from flopwatt.backends.base import Device
+from flopwatt.core.plan.rules import Rule
+from flopwatt.forms.onnx.records import BACKENDS, ModelCase
+from flopwatt.schema.result import Identity, Param, Status, Work
+
+# The forms of a case: one that every backend lowers, and a user's own code for one backend.
+GRAPH, CALLABLE = "graph", "callable"
+# A user's ONNX file.
+MODEL = "model"
+# A graph's forward and backward pass.
+TRAINING = "training"
+# A copy between the host and a device.
+TRANSFER = "transfer"
+# A model's layers repeat one shape dozens of times.
+_LABELS_SHOWN = 4
+
+
+class Use(Struct, frozen=True, kw_only=True):
+    """Where and how one entry of a suite wants a case measured."""
+
+    where: Rule = Rule()
+    caches: tuple[str, ...] = ("warm",)
+    # The values of each `backend.KEY`.
+    options: dict[str, tuple[str, ...]] = {}
+    # The suite and the entry's number, for errors.
+    place: str | None = None
+
+
+class Case(Struct, frozen=True, kw_only=True):
+    """A workload with its parameters and precision."""
+
+    id: str
+    workload: str
+    # The parameters that the id shows.
+    params: dict[str, Param]
+    # Its `batch` parameter, even where the id leaves that out.
+    batch: int | None = None
+    precision: str
+    fingerprint: str
+    work: Work
+    # About how much memory its data and live intermediate values take.
+    memory_bytes: int
+    # The absolute path of the `.py` file that defines the workload, where no plugin does.
+    file: str | None = None
+    # A digest of that file, whose kernels the fingerprint does not cover.
+    file_digest: str | None = None
+    # The backend and the name of each custom kernel.
+    kernels: tuple[tuple[str, str], ...] = ()
+    # The bytes of its inputs and weights.
+    source_bytes: int = 0
+    # About how much of the host's memory a training case's reference takes.
+    reference_bytes: int = 0
+    # The ops of its graph, each once.
+    ops: tuple[str, ...] = ()
+    # Whether several of its nodes compute.
+    is_model: bool = False
+    # One for each entry that gives it.
+    uses: tuple[Use, ...] = (Use(),)
+    form: str = GRAPH
+    model: ModelCase | None = None
+    # The only backend that can run it, where not all can.
+    backend: str | None = None
+    # The change that a comparison allows it, where the user has set one.
+    threshold: float | None = None
+    # The names of the rows of a shape list that give it.
+    labels: tuple[str, ...] = ()
+
+    @property
+    def backends(self) -> tuple[str, ...]:
+        """Those that can run it. Empty where all can."""
+        return BACKENDS if self.model else (self.backend,) if self.backend else ()
+
+    def runs_on(self, backend: str) -> bool:
+        return not self.backends or backend in self.backends
+
+    @property
+    def label(self) -> str | None:
+        names = list(dict.fromkeys(self.labels))
+        more = f" and {len(names) - _LABELS_SHOWN:,} more" if len(names) > _LABELS_SHOWN else ""
+        return ", ".join(names[:_LABELS_SHOWN]) + more or None
+
+
+class Fault(Struct, frozen=True, kw_only=True):
+    """An entry that `-p` has made invalid, which matters only on the devices that it is for."""
+
+    where: Rule
+    cause: str
+    remedy: str
+
+
+class CaseSet(Struct, frozen=True, kw_only=True):
+    """The cases that a selection names, in order and each once."""
+
+    suite: str
+    rounds: int
+    cases: tuple[Case, ...]
+    # For the user: a plugin that failed to load, say.
+    notes: tuple[str, ...] = ()
+    faults: tuple[Fault, ...] = ()
+
+
+class BackendReport(Struct, frozen=True, kw_only=True):
+    """What discovery found of one backend: its devices, or why it is absent and the remedy."""
+
+    name: str
+    devices: tuple[Device, ...] = ()
+    versions: dict[str, str] = {}
+    problem: str | None = None
+    remedy: str | None = None
+    # Why it leaves out a device.
+    notes: tuple[str, ...] = ()
+    # How long a worker took to start and load it.
+    startup_s: float = 0.0
+
+
+class Target(Struct, frozen=True, kw_only=True):
+    """A backend on one device."""
+
+    backend: str
+    device: Device
+
+    @property
+    def name(self) -> str:
+        return f"{self.backend}:{self.device.slot}"
+
+
+class Item(Struct, frozen=True, kw_only=True):
+    """A case on a target: one result of the run."""
+
+    case: Case
+    target: Target
+    # The backend's own, `kernel` for a custom kernel, and `cache` where that is `cold`.
+    options: dict[str, str] = {}
+    # Why it is not to be measured.
+    skip: str | None = None
+    # `skipped` or `unsupported`, where `skip` is set.
+    skip_status: Status = Status.SKIPPED
+    # How many copies of the data the calls rotate through: above 1 for cold caches.
+    copies: int = 1
+    # Its target is a CPU with no instructions for its precision.
+    widened: bool = False
+
+    @property
+    def paced(self) -> bool:
+        """Whether it is a model that may be served, and so is timed with rests too."""
+        return self.case.is_model and self.case.form != TRAINING and "cache" not in self.options
+
+    @property
+    def identity(self) -> Identity:
+        options = tuple(sorted(self.options.items()))
+        return (self.case.id, "bench", self.target.backend, self.target.device.slot, options)
+
+
+class Listing(Struct, frozen=True, kw_only=True):
+    """A workload or a suite, as `flopwatt list` shows it."""
+
+    name: str
+    summary: str
+    # A workload's parameters with their defaults, as text.
+    parameters: dict[str, str] = {}
+    # Why it failed to load.
+    problem: str | None = None
+
+
+class Catalogue(Struct, frozen=True, kw_only=True):
+    workloads: tuple[Listing, ...]
+    suites: tuple[Listing, ...]

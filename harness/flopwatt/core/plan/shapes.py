@@ -1,0 +1,156 @@
+"""Turns a shape list, a table of gemm sizes, into a suite."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+from flopwatt.core.plan.records import Use
+from flopwatt.core.plan.shape_cells import DIMENSIONS, find_columns, parse_size
+from flopwatt.core.plan.shape_table import Row, Table, read_table
+from flopwatt.core.plan.suites import DEFAULT_PRECISIONS, Entry, Suite, located
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.precision import parse_precision
+
+SHAPE_SUFFIXES = (".csv", ".tsv")
+
+_SIZES = (*DIMENSIONS, "batch")
+# Neither `#1`, a row's name, nor `#N/A` and `#REF!`, a spreadsheet's errors.
+_COMMENT = re.compile(r"#(?!\d+$|N/A$|[A-Z/0]+[!?]$|#+$)")
+_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.IGNORECASE)
+_LISTED = 20
+# As in the shipped suites, which are as long.
+_ROUNDS = 3
+
+Columns = Mapping[str, int]
+# The sizes, and the precision.
+Shape = tuple[tuple[int, ...], str]
+
+
+def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
+    """One entry for each distinct row. Without `use_dtype`, that column is not even read."""
+    table = read_table(file)
+    with located(f"{file}, line {table.header.line}"):
+        columns = find_columns(table.header.cells)
+    overridden = not use_dtype and "dtype" in columns
+    notes = [f"ignored {text}" for text in _ignored(table, columns)]
+    if overridden:
+        notes.append(f"--precision overrides column {table.header.cells[columns.pop('dtype')]}")
+    rows = [row for row in table.rows if _is_shape(row, table.header, columns)]
+    if not rows:
+        raise UserError(f"{file}: It has no shape below its header.", "Add a row for each shape.")
+    even = len({len(row.cells) for row in rows}) == 1
+    found: dict[Shape, list[Row]] = defaultdict(list)
+    for row in rows:
+        with located(f"{file}, line {row.line}"):
+            _check_width(row, table, even=even)
+            found[_shape(row, table, columns)].append(row)
+    if repeats := len(rows) - len(found):
+        notes.append(f"merged {repeats:,} repeated row{'s' * (repeats > 1)}; each shape runs once")
+    notes += _doubts(table, rows, columns)
+    entries = (
+        Entry(
+            workload="gemm",
+            asked=(precision,),
+            params={name: (size,) for name, size in zip(_SIZES, sizes, strict=True)},
+            use=Use(place=f"{file}, line {same[0].line}"),
+            labels=tuple(filter(None, (_cell(row, columns, "name") for row in same))),
+        )
+        for (sizes, precision), same in found.items()
+    )
+    return Suite(
+        name=file.stem,
+        rounds=_ROUNDS,
+        entries=tuple(entries),
+        notes=tuple(f"{file.name}: {note}." for note in notes),
+    )
+
+
+def _cell(row: Row, columns: Columns, role: str) -> str:
+    at = columns.get(role, len(row.cells))
+    return row.cells[at] if at < len(row.cells) else ""
+
+
+def _is_shape(row: Row, header: Row, columns: Columns) -> bool:
+    """Not a comment, a total, a subheading, units, or the header of a second, joined file."""
+    first = row.cells[0]
+    numbered = first[1:].isdecimal() and any(columns.get(size) == 0 for size in _SIZES)
+    if _COMMENT.match(first) or (first.startswith("#") and numbered):
+        return False
+    if any(map(_SUMMARY.fullmatch, (first, _cell(row, columns, "name")))):
+        return False
+    if row.line == header.line + 1 and not re.search(r"[\d#]", "".join(row.cells)):
+        return False
+    if [cell.lower() for cell in row.cells] == [cell.lower() for cell in header.cells]:
+        return False
+    # A row with another separator is one cell, and must be refused rather than passed over.
+    sizes_in_one_cell = re.search(r"\d[,;|\s]+\d+[,;|\s]+\d", first)
+    return bool(sizes_in_one_cell) or any(_cell(row, columns, d) for d in DIMENSIONS)
+
+
+def _check_width(row: Row, table: Table, *, even: bool) -> None:
+    """Refuse a row whose cells may have moved to the right, as an unquoted 1,024 moves them."""
+    width, named = len(table.header.cells), _named_width(table)
+    # A program ends every row with a separator, or none; a remark may stand under no heading.
+    spilled = (len(row.cells) > width and not even) or "".join(row.cells[named:]).isdecimal()
+    pairs = map(table.separator.join, pairwise(row.cells))
+    split = spilled and any(re.fullmatch(r"\d{1,3},\d{3}", pair) for pair in pairs)
+    if split or any(row.cells[width:]):
+        raise UserError(
+            f"It has {len(row.cells)} cells, and the header names {named}.",
+            f"Write 1,024 as 1024, put quotes around text with {table.separator!r} in it, "
+            "and give every column a heading.",
+        )
+
+
+def _named_width(table: Table) -> int:
+    return max(at for at, heading in enumerate(table.header.cells, 1) if heading)
+
+
+def _shape(row: Row, table: Table, columns: Columns) -> Shape:
+    sizes = {"batch": 1}
+    for role in _SIZES:
+        if (cell := _cell(row, columns, role)) or role in DIMENSIONS:
+            heading = table.header.cells[columns[role]]
+            sizes[role] = parse_size(cell, heading, decimal_comma=table.separator == ";")
+    try:
+        precision = parse_precision(_cell(row, columns, "dtype") or DEFAULT_PRECISIONS[0])
+    except UserError as error:
+        raise UserError(error.cause, f"{error.remedy} Or set all rows with --precision.") from None
+    return tuple(sizes[role] for role in _SIZES), precision
+
+
+def _ignored(table: Table, columns: Columns) -> Iterator[str]:
+    filled = {at for row in table.rows for at, cell in enumerate(row.cells) if cell}
+    headings = [
+        heading[:40] or f"number {at + 1}"
+        for at, heading in enumerate(table.header.cells)
+        if at not in columns.values() and (heading or at in filled)
+    ]
+    if headings:
+        yield _listing("column", headings)
+
+
+def _doubts(table: Table, rows: Sequence[Row], columns: Columns) -> Iterator[str]:
+    """What was read in a way that the user may not have meant."""
+    width = _named_width(table)
+    kept = {row.line for row in rows}
+    remarks = {
+        "passed over {}, with no shape": [row for row in table.rows if row.line not in kept],
+        "took the last cells of {} as empty": [row for row in rows if len(row.cells) < width],
+        f"took {DEFAULT_PRECISIONS[0]} for the empty dtype of {{}}": [
+            row for row in rows if "dtype" in columns and not _cell(row, columns, "dtype")
+        ],
+        "could not read the name on {}; save the file as UTF-8": [
+            row for row in rows if "\ufffd" in _cell(row, columns, "name")
+        ],
+    }
+    for remark, where in remarks.items():
+        if where:
+            yield remark.format(_listing("line", [str(row.line) for row in where]))
+
+
+def _listing(noun: str, items: Sequence[str]) -> str:
+    more = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
+    return f"{noun}{'s' * (len(items) > 1)} {', '.join(items[:_LISTED])}{more}"

@@ -1,0 +1,84 @@
+"""Skips cases that would hold a target up. The rule measures nothing, so --resume agrees."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import accumulate
+
+from msgspec.structs import replace
+
+from flopwatt.core.plan.estimate import call_seconds, item_seconds
+from flopwatt.core.plan.records import GRAPH, TRAINING, Case, Item
+from flopwatt.core.plan.values import show
+from flopwatt.schema.run import Machine
+
+# A round makes about ten calls, and every backend has several rounds.
+MAX_CALL_S = 2.0
+# A tuning table has hundreds of shapes, which take hours even where each is quick enough.
+MAX_LIST_S = 30 * 60
+
+# Any one of these instruction sets multiplies in that precision.
+_INSTRUCTIONS = {
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "fp16": {"avx512_fp16", "amx_fp16", "asimdhp"},
+    "fp8": set[str](),
+}
+
+
+def skip_slow(
+    items: Sequence[Item], machine: Machine, threads: int, *, by_hand: bool, forced: bool = False
+) -> list[Item]:
+    """`by_hand` says that the user gave parameters with -p, and `forced` that nothing is slow."""
+    judged = []
+    for item in items:
+        needed = _INSTRUCTIONS.get(item.case.precision)
+        if item.target.device.kind == "cpu" and needed is not None:
+            item = replace(item, widened=needed.isdisjoint(machine.instruction_sets))
+        slow = item.skip is None and call_seconds(item, threads) > MAX_CALL_S
+        if slow and not forced and not _insisted(item.case, by_hand):
+            item = replace(item, skip=_reason(item, threads))
+        judged.append(item)
+    return judged
+
+
+def shorten_list(items: Sequence[Item], threads: int, rounds: int) -> tuple[list[Item], list[str]]:
+    """The items of a shape list, and notes. Devices that are no cards keep its quickest shapes."""
+    seconds: dict[str, float] = defaultdict(float)
+    for item in filter(_is_limited, items):
+        seconds[item.case.id] += rounds * item_seconds(item, threads)
+    quickest = sorted(seconds, key=seconds.__getitem__)
+    totals = accumulate(seconds[case] for case in quickest)
+    over = {case for case, total in zip(quickest, totals, strict=True) if total > MAX_LIST_S}
+    if not over:
+        return list(items), []
+    limit, whole = f"{MAX_LIST_S // 60} min", f"{sum(seconds.values()) / 60:,.0f} min"
+    reason = f"too slow here: quicker shapes of the list fill its {limit}; force it with --slow"
+    slots = dict.fromkeys(item.target.device.slot for item in filter(_is_limited, items))
+    note = (
+        f"{len(over):,} of the list's slower shapes are skipped on {', '.join(slots)}, to end in "
+        f"about {limit} and not {whole}. Add --slow to run them, or choose a --backend."
+    )
+    kept = [replace(i, skip=reason) if _is_limited(i) and i.case.id in over else i for i in items]
+    return kept, [note]
+
+
+def _is_limited(item: Item) -> bool:
+    device = item.target.device
+    return item.skip is None and (device.kind == "cpu" or not device.memory_bytes)
+
+
+def _insisted(case: Case, by_hand: bool) -> bool:
+    """The user's own code and models, and a workload that was named with its parameters."""
+    named = all(use.place is None for use in case.uses)
+    return case.form not in (GRAPH, TRAINING) or case.file is not None or (named and by_hand)
+
+
+def _reason(item: Item, threads: int) -> str:
+    case = item.case
+    why = f" on a CPU with no {case.precision} instructions" if item.widened else ""
+    flags = "".join(f" -p {name}={show(value)}" for name, value in case.params.items())
+    cold = " --cache cold" if "cache" in item.options else ""
+    return (
+        f"too slow here: a call could take {call_seconds(item, threads):,.1f} s{why}, and the "
+        f"limit is {MAX_CALL_S:g} s; force it with "
+        f"`flopwatt run {case.workload}{flags} --precision {case.precision}{cold}`"
+    )

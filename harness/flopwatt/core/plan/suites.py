@@ -1,0 +1,264 @@
+"""Reads suites: TOML files that list workloads with their parameter sweeps."""
+
+import codecs
+import tomllib
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import Any
+
+from flopwatt.core.plan.cold import parse_caches
+from flopwatt.core.plan.options import overridden, parse_options
+from flopwatt.core.plan.records import Use
+from flopwatt.core.plan.rules import parse_rule
+from flopwatt.core.plan.values import as_text, convert
+from flopwatt.graph.workload import Parameter
+from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.precision import parse_precision
+from flopwatt.schema.quantities import parse_fraction
+from flopwatt.schema.result import Param
+from flopwatt.schema.run import MAX_ROUNDS, Selection
+
+SUITE_PREFIX = "suite:"
+DEFAULT_ROUNDS = 5
+DEFAULT_PRECISIONS = ("fp32",)
+# Far above any real suite: a mistaken path must not fill the memory.
+MAX_SUITE_BYTES = 16 * 2**20
+
+_SUITE_KEYS = ("description", "rounds", "precision", "cache", "options", "threshold", "case")
+_CASE_KEYS = ("workload", "precision", "params", "cache", "options", "where", "threshold")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One `[[case]]` table."""
+
+    # None stands for every workload of `file`.
+    workload: str | None
+    file: Path | None = None
+    # The precisions that the suite names, if any.
+    asked: tuple[str, ...] = ()
+    params: Mapping[str, tuple[Param, ...]] = field(default_factory=dict)
+    use: Use = field(default_factory=Use)
+    # The user's names for it, which are no part of an id.
+    labels: tuple[str, ...] = ()
+    threshold: float | None = None
+
+    @property
+    def precisions(self) -> tuple[str, ...]:
+        return self.asked or DEFAULT_PRECISIONS
+
+    @property
+    def place(self) -> str | None:
+        return self.use.place
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suite:
+    name: str
+    description: str = ""
+    rounds: int = DEFAULT_ROUNDS
+    entries: tuple[Entry, ...]
+    # For the user: what reading the file left out, say.
+    notes: tuple[str, ...] = ()
+    threshold: float | None = None
+
+
+def shipped_suites() -> dict[str, Traversable]:
+    """The suites that come with flopwatt, by name."""
+    files = sorted(resources.files("flopwatt_suites").iterdir(), key=lambda file: file.name)
+    return {f.name.removesuffix(".toml"): f for f in files if f.name.endswith(".toml")}
+
+
+def suite_names(workloads: Container[str]) -> dict[str, Traversable]:
+    """The shipped suites as WHAT names them: a workload keeps a name that both have."""
+    return {
+        SUITE_PREFIX + name if name in workloads and name != Selection().what else name: file
+        for name, file in shipped_suites().items()
+    }
+
+
+@contextmanager
+def located(place: str | None) -> Iterator[None]:
+    """Put `place` before the cause of any `UserError` raised inside."""
+    try:
+        yield
+    except UserError as error:
+        if place is None:
+            raise
+        raise type(error)(f"{place}: {error.cause}", error.remedy) from None
+
+
+def read_suite(file: Traversable) -> Suite:
+    """Read a suite and check its form. Its workloads are not loaded."""
+    with located(str(file)):
+        table = _table(_parse(file), "the suite")
+        _refuse_unknown(table, _SUITE_KEYS)
+        description = table.get("description", "")
+        if not isinstance(description, str):
+            raise UserError("`description` is not text.", "Put it in quotes.")
+        rounds = _rounds(table.get("rounds", DEFAULT_ROUNDS))
+        precisions = _precisions(table, ())
+        threshold = _threshold(table)
+        use = _use(table, Use(), None)
+        cases = table.get("case")
+        if not isinstance(cases, list) or not cases:
+            raise UserError(
+                "The suite has no [[case]] table.",
+                'Start each entry with [[case]], in double brackets, then `workload = "gemm"`.',
+            )
+    entries = tuple(
+        _entry(case, precisions, use, Path(str(file)).parent, f"{file}, [[case]] {number}")
+        for number, case in enumerate(cases, 1)
+    )
+    return Suite(
+        name=Path(file.name).stem,
+        description=description,
+        rounds=rounds,
+        entries=entries,
+        threshold=threshold,
+    )
+
+
+def _parse(file: Traversable) -> object:
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_SUITE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read it: {error.strerror}.", "Check the path.") from None
+    if len(data) > MAX_SUITE_BYTES:
+        raise UserError(
+            f"It is over {MAX_SUITE_BYTES // 2**20} MB, the limit for a suite.",
+            "Check the path, or write the cases as sweeps.",
+        )
+    # PowerShell's redirection writes UTF-16.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
+    except UnicodeError:
+        raise UserError("It is not UTF-8 text.", "Save it as UTF-8, as TOML requires.") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(
+            f"It is not valid TOML: {error}.",
+            'Correct that line. Text takes straight quotes, "gemm"; a sweep brackets, [64, 128].',
+        ) from None
+
+
+def _rounds(value: object) -> int:
+    with suppress(UserError):
+        if (rounds := int(convert(Parameter("rounds", int), str(value)))) <= MAX_ROUNDS:
+            return rounds
+    raise UserError(
+        f"`rounds` cannot be {value!r}.",
+        f"Give a whole number of at least 1 and at most {MAX_ROUNDS}.",
+    )
+
+
+def _entry(case: object, precisions: tuple[str, ...], use: Use, folder: Path, place: str) -> Entry:
+    with located(place):
+        table = _table(case, "the entry")
+        _refuse_unknown(table, _CASE_KEYS, " Parameters go in `params = { name = value }`.")
+        name = table.get("workload")
+        if not isinstance(name, str) or not name.strip():
+            raise UserError(
+                "The entry needs the name of one workload.",
+                'Write `workload = "gemm"`, say; `flopwatt list` shows the names.',
+            )
+        workload, file = split_workload(name.strip(), folder)
+        params = _table(table.get("params", {}), "`params`")
+        return Entry(
+            workload=workload,
+            file=file,
+            asked=_precisions(table, precisions),
+            params={key: _sweep(key, value) for key, value in params.items()},
+            use=_use(table, use, place),
+            threshold=_threshold(table),
+        )
+
+
+def _threshold(table: Mapping[str, object]) -> float | None:
+    return parse_fraction(table["threshold"], "`threshold`") if "threshold" in table else None
+
+
+def _use(table: Mapping[str, object], inherited: Use, place: str | None) -> Use:
+    caches = _sweep("cache", table["cache"]) if "cache" in table else inherited.caches
+    options = table.get("options", {})
+    if not isinstance(options, dict):
+        raise UserError("`options` is not a table.", 'Write it as { torch.mode = "eager" }.')
+    return Use(
+        where=parse_rule(_table(table.get("where", {}), "`where`")),
+        caches=parse_caches(map(str, caches)),
+        options=overridden(inherited.options, parse_options(_dotted(options))),
+        place=place,
+    )
+
+
+def _dotted(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, list[str]]]:
+    """Each value under its whole name: TOML reads `torch.mode` as a table in a table."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, [as_text(item) for item in _sweep(prefix + key, value)]
+
+
+def split_workload(text: str, folder: Path) -> tuple[str | None, Path | None]:
+    """The workload and the file of `name`, `file.py`, `file.py:name` or `model.onnx`."""
+    if text.lower().endswith(".onnx") and "\0" not in text:
+        return None, folder / text
+    path, _, name = (text, "", "") if text.lower().endswith(".py") else text.rpartition(":")
+    if not path.lower().endswith(".py"):
+        return text, None
+    if "\0" in path:
+        raise UserError(f"{path!r} is not a file's name.", "Remove the null character.")
+    return name or None, folder / path
+
+
+def _table(value: object, what: str) -> dict[str, object]:
+    if not isinstance(value, dict):
+        raise UserError(f"{what.capitalize()} is not a table.", "Write it as { name = value }.")
+    table: dict[str, object] = {}
+    for written, item in value.items():
+        key = written.strip().lower()
+        # [[case]] and [[Case]] are one list, but TOML keeps no order between the two.
+        if key in table:
+            raise UserError(
+                f"The key {key!r} is spelled in two ways in {what}.", "Use one letter case for it."
+            )
+        table[key] = item
+    return table
+
+
+def _refuse_unknown(keys: Iterable[str], known: tuple[str, ...], advice: str = "") -> None:
+    for key in keys:
+        if key not in known:
+            error = unknown("key", key, known)
+            if key in _SUITE_KEYS:
+                advice = f" `{key}` goes above the first [[case]]."
+            elif key in _CASE_KEYS:
+                advice = f" `{key}` goes in a [[case]]."
+            raise UserError(error.cause, error.remedy + advice)
+
+
+def _sweep(key: str, value: object) -> tuple[Param, ...]:
+    values: list[Any] = value if isinstance(value, list) else [value]
+    if not values or not all(isinstance(item, bool | int | float | str) for item in values):
+        raise UserError(
+            f"`{key}` is neither a value nor a list of values.",
+            "Give a number, true, false or text, or a flat list of at least one.",
+        )
+    return tuple(values)
+
+
+def _precisions(table: Mapping[str, object], default: tuple[str, ...]) -> tuple[str, ...]:
+    if "precision" not in table:
+        return default
+    return parse_precisions(str(name) for name in _sweep("precision", table["precision"]))
+
+
+def parse_precisions(names: Iterable[str]) -> tuple[str, ...]:
+    """Canonical names, each once."""
+    return tuple(dict.fromkeys(parse_precision(name) for name in names))

@@ -1,0 +1,1 @@
+"""Reads the power sensors beside a measurement."""

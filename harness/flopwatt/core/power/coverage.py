@@ -1,0 +1,83 @@
+"""Which power sources bear on each target, and how long its windows must be for them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from flopwatt.analysis.energy import sources_for, window_needed
+from flopwatt.backends.base import Device
+from flopwatt.core.measure.sustain import Lengths
+from flopwatt.core.power.polling import ALL_SENSORS
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.power import Scope, Source
+from flopwatt.sensors.opening import METER
+from flopwatt.sensors.poller import SensorReport
+
+TURNED_OFF = "sensors were turned off"
+# A slower source, such as a battery, is waited for only if it is the nearest or the user's meter.
+_LONGEST_BESIDE_S = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    own: Source | None = None
+    others: tuple[Source, ...] = ()
+    # Why there is no `own`.
+    reason: str = TURNED_OFF
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return self.others if self.own is None else (self.own, *self.others)
+
+    @property
+    def awaited(self) -> tuple[Source, ...]:
+        """Those that the window is made to suit."""
+        return tuple(
+            source
+            for source in self.sources
+            if source is self.own
+            or source.sensor == METER
+            or sum(window_needed(source)) <= _LONGEST_BESIDE_S
+        )
+
+    @property
+    def counts_host(self) -> bool:
+        """Whether other processes' work on the CPU adds to the figure of `own`."""
+        return self.own is not None and (self.own.scope != Scope.DEVICE or "cpu" in self.own.kinds)
+
+    @property
+    def lengths(self) -> Lengths | None:
+        needs = [window_needed(source) for source in self.awaited]
+        return Lengths(*map(max, zip(*needs, strict=True))) if needs else None
+
+
+def coverage_of(device: Device, reports: Sequence[SensorReport]) -> Coverage:
+    sources = [source for report in reports for source in report.sources]
+    own, others = sources_for(device.kind, device.uuid, device.pci, sources)
+    return Coverage(own=own, others=tuple(others), reason=_why_none(device, reports))
+
+
+def distinct(groups: Iterable[Iterable[Source]]) -> tuple[Source, ...]:
+    return tuple({source.name: source for group in groups for source in group}.values())
+
+
+def check_meter(reports: Sequence[SensorReport]) -> None:
+    for report in reports:
+        if report.name in (METER, ALL_SENSORS) and not report.sources:
+            absence = report.absences[0]
+            raise UserError(
+                f"The meter cannot be read: {absence.reason.rstrip('.')}.",
+                absence.remedy or "Give --meter a command that prints watts, one reading a line.",
+            )
+
+
+def _why_none(device: Device, reports: Sequence[SensorReport]) -> str:
+    absences = [(r.name, a) for r in reports for a in r.absences if a.present]
+    missing = [absence.source for _, absence in absences if absence.source]
+    nearest, _ = sources_for(device.kind, device.uuid, device.pci, missing)
+    for name, absence in absences:
+        if name == ALL_SENSORS or (nearest is not None and absence.source is nearest):
+            return f"{name}: {absence.reason}"
+    reason = f"no power sensor for this {'CPU' if device.kind == 'cpu' else 'device'}"
+    # What these would have covered is not known.
+    failed = dict.fromkeys(name for name, absence in absences if absence.source is None)
+    return f"{reason} ({', '.join(failed)} could not be read)" if failed else reason

@@ -1,0 +1,98 @@
+"""Gives each round the energy that was drawn during its sustained window."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from flopwatt.analysis.energy import cautions_of, cross_checked, energy_of, no_energy, trace_of
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.records import Target
+from flopwatt.core.power.coverage import Coverage, distinct
+from flopwatt.core.power.polling import Polling, idle_watts
+from flopwatt.schema.power import Energy, Source
+from flopwatt.schema.privacy import scrub
+from flopwatt.sensors.poller import Readings
+
+_REASON_LIMIT = 200
+
+
+class Metering:
+    def __init__(
+        self, coverage: Mapping[str, Coverage], sensors: Sequence[str], meter: str | None
+    ) -> None:
+        """`coverage` is by the target's name. With no source in it, no process is started."""
+        self._coverage = coverage
+        self._sensors = sensors
+        self._meter = meter
+        self._polling: Polling | None = None
+        # Each source's watts at rest, by its name.
+        self.idle: dict[str, float] = {}
+
+    def begin(self, target: Target) -> Coverage:
+        """Poll what bears on `target`, and return it.
+
+        The first call measures every source's idle power, so it comes before any worker.
+        """
+        awaited = distinct(each.awaited for each in self._coverage.values())
+        if self._polling is None and awaited:
+            self._polling = Polling(self._sensors, self._meter)
+            self.idle = idle_watts(self._polling, awaited)
+        coverage = self._of(target)
+        if self._polling is not None:
+            self._polling.watch(coverage.sources if coverage.lengths else ())
+        return coverage
+
+    def finish(self, target: Target, outcome: Outcome) -> Outcome:
+        coverage, window = self._of(target), outcome.window
+        if outcome.round is None:
+            return outcome
+        if self._polling is None or coverage.lengths is None or window is None:
+            energy = Energy(reason=tidy(coverage.reason))
+            return replace(outcome, round=replace(outcome.round, energy=energy))
+        lead_s = coverage.lengths.ramp_s
+        readings = self._polling.take(coverage.sources, window.start_s, window.end_s, lead_s)
+        return with_energy(outcome, coverage, readings, self.idle)
+
+    def take(self, sources: Sequence[Source], start_s: float, end_s: float) -> Readings:
+        """Of sources that `begin` has returned."""
+        assert self._polling is not None
+        return self._polling.take(sources, start_s, end_s)
+
+    def close(self) -> None:
+        if self._polling is not None:
+            self._polling.close()
+
+    def _of(self, target: Target) -> Coverage:
+        return self._coverage.get(target.name, Coverage())
+
+
+def with_energy(
+    outcome: Outcome, coverage: Coverage, readings: Readings, idle: Mapping[str, float]
+) -> Outcome:
+    """`outcome`, which has a round and a window, with what `readings` say of that window."""
+    window, own = outcome.window, coverage.own
+    assert outcome.round is not None and window is not None
+    span = window.start_s, window.end_s
+
+    def energy(source: Source) -> Energy:
+        series = readings.series[source.name]
+        if series.failure is not None:
+            return no_energy(source, tidy(f"{source.sensor}: {series.failure}"))
+        return energy_of(source, series.samples, *span, window.calls, idle.get(source.name))
+
+    read = {source.name: energy(source) for source in coverage.sources}
+    figures = {name: cross_checked(each, [*read.values()]) for name, each in read.items()}
+    samples = () if own is None else readings.series[own.name].samples
+    cautions = () if own is None else cautions_of(own, samples, *span)
+    trace = trace_of(samples, readings.host, *span)
+    measured = replace(
+        outcome.round,
+        energy=Energy(reason=tidy(coverage.reason)) if own is None else figures[own.name],
+        other_energy=tuple(figures[source.name] for source in coverage.others),
+        trace=trace if trace.time_s else None,
+    )
+    return replace(outcome, round=measured, warnings=(*outcome.warnings, *cautions))
+
+
+def tidy(reason: str) -> str:
+    return " ".join(scrub(reason).split())[:_REASON_LIMIT]

@@ -1,0 +1,169 @@
+"""The parent's handle on the polling process. Nothing that a sensor does makes it raise."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from flopwatt.analysis.energy import watts_over, window_needed
+from flopwatt.core.workers.messages import CloseSensors, OpenSensors, Poll, TakeReadings
+from flopwatt.core.workers.worker import Worker, WorkerFailed, environment
+from flopwatt.schema.power import Source
+from flopwatt.schema.result import Status
+from flopwatt.sensors.base import Absence
+from flopwatt.sensors.opening import OPEN_TIMEOUT_S
+from flopwatt.sensors.poller import Readings, SensorReport, Series, now
+
+# The name of the report that stands for all, when the process itself fails.
+ALL_SENSORS = "sensors"
+
+_ANSWER_S = 10.0
+_CLOSE_S = 2.0
+# A driver that takes the process down this often will go on doing so.
+_STARTS = 3
+
+# For clocks to fall after the workers that looked for devices.
+_REST_S = 1.0
+_IDLE_WINDOW_S = 0.5
+_IDLE_WINDOWS = 8
+# A window that reads under this share of the one before shows that power is still falling.
+_STILL_FALLING = 0.95
+
+
+class Polling:
+    """Opens the `sensors` that are named, or all of them, and the `meter` command."""
+
+    _worker: Worker
+    _reports: list[SensorReport] | None
+
+    def __init__(self, sensors: Sequence[str] | None = None, meter: str | None = None) -> None:
+        self._question = OpenSensors(None if sensors is None else tuple(sensors), meter)
+        self._starts = 0
+        self._failure = ""
+        self._start()
+
+    @property
+    def pid(self) -> int:
+        return self._worker.pid
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def reports(self) -> list[SensorReport]:
+        """What was found. It waits for the sensors to open."""
+        if self._reports is None:
+            try:
+                self._reports = self._worker.receive(list[SensorReport], OPEN_TIMEOUT_S + _ANSWER_S)
+            except WorkerFailed as failure:
+                self._fail(failure)
+                absence = Absence(reason=self._failure, remedy="Repair the driver or plugin.")
+                self._reports = [SensorReport(name=ALL_SENSORS, absences=(absence,))]
+        return self._reports
+
+    def watch(self, sources: Sequence[Source]) -> None:
+        """Poll these from now on, and no others. A process that has failed is replaced."""
+        if sources and self._worker.closed and self._starts < _STARTS:
+            self._start()
+        self.reports()
+        if not self._worker.closed:
+            try:
+                self._worker.ask(Poll(_names(sources)), bool, _ANSWER_S)
+            except WorkerFailed as failure:
+                self._fail(failure)
+
+    def take(
+        self, sources: Sequence[Source], start_s: float, end_s: float, lead_s: float = 0.0
+    ) -> Readings:
+        """The samples between two past times of `now`, and those of `lead_s` before them.
+
+        Minutes of them are kept, and taking removes none: over hours, take a stretch at a time.
+        """
+        names = _names(sources)
+        self.reports()
+        if not self._worker.closed:
+            try:
+                question = TakeReadings(names, start_s, end_s, lead_s)
+                return self._worker.ask(question, Readings, _ANSWER_S)
+            except WorkerFailed as failure:
+                self._fail(failure)
+        return Readings(series=dict.fromkeys(names, Series(failure=self._failure)))
+
+    def close(self) -> None:
+        try:
+            if self._reports is not None and not self._worker.closed:
+                self._worker.ask(CloseSensors(), bool, _CLOSE_S)
+        except WorkerFailed as failure:
+            self._fail(failure)
+        finally:
+            self._worker.close()
+
+    def _start(self) -> None:
+        self._starts += 1
+        self._reports = None
+        self._worker = Worker(environment(1))
+        self._worker.send(self._question)
+
+    def _fail(self, failure: WorkerFailed) -> None:
+        hung = failure.status == Status.TIMEOUT
+        self._failure = f"the polling process {'hung' if hung else 'failed'}"
+        # What it printed may be the meter's, and hold a password.
+        if not hung and self._question.meter is None:
+            self._failure += f": {failure.reason}"
+        self._worker.close()
+
+
+def _names(sources: Sequence[Source]) -> tuple[str, ...]:
+    return tuple(source.name for source in sources)
+
+
+def _idle_times(sources: Sequence[Source]) -> tuple[float, float]:
+    rest_s = max(_REST_S, *(window_needed(source)[0] for source in sources))
+    periods = (source.period_s * (8 if source.counter else 1.5) for source in sources)
+    return rest_s, max(_IDLE_WINDOW_S, *periods)
+
+
+def idle_seconds(sources: Sequence[Source]) -> float:
+    """How long `idle_watts` takes on a machine that has settled."""
+    if not sources:
+        return 0.0
+    rest_s, window_s = _idle_times(sources)
+    return rest_s + 2 * window_s
+
+
+def idle_watts(
+    polling: Polling,
+    sources: Sequence[Source],
+    clock: Callable[[], float] = now,
+    sleep: Callable[[float], None] = time.sleep,
+) -> dict[str, float]:
+    """Each source's power once it has stopped falling. Call it while no worker is alive."""
+    if not sources:
+        return {}
+    rest_s, window_s = _idle_times(sources)
+    polling.watch(sources)
+    sleep(rest_s)
+    settled: dict[str, float] = {}
+    last: dict[str, float] = {}
+    waiting = list(sources)
+    for _ in range(_IDLE_WINDOWS):
+        start_s = clock()
+        sleep(window_s)
+        end_s = clock()
+        series = polling.take(waiting, start_s, end_s).series
+        before, last = last, {}
+        for source in waiting:
+            name, read = source.name, series[source.name]
+            watts = read.failure or watts_over(source, read.samples, start_s, end_s, idle=True)
+            if isinstance(watts, str):
+                continue
+            if name in before and watts >= _STILL_FALLING * before[name]:
+                settled[name] = min(watts, before[name])
+            else:
+                last[name] = watts
+        waiting = [source for source in waiting if source.name not in settled]
+        # One that gives no figure is tried again only while another is waited for.
+        if not waiting or not last:
+            break
+    return settled

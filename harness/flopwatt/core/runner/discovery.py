@@ -1,0 +1,80 @@
+"""Learns what is installed by asking workers: the parent imports no runtime and no user's code."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from flopwatt import plugins
+from flopwatt.core.plan.records import BackendReport, CaseSet, Catalogue
+from flopwatt.core.plan.targets import backends_to_probe
+from flopwatt.core.runner.packages import repair_advice
+from flopwatt.core.workers.messages import Expand, ListAll, Probe, Question
+from flopwatt.core.workers.worker import HERE, Launcher, Worker, WorkerFailed
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Status
+from flopwatt.schema.run import Selection
+
+T = TypeVar("T")
+
+# A first import from a network file system, with a driver to wake, can take minutes.
+DISCOVERY_TIMEOUT_S = 180.0
+
+
+def discover(names: Sequence[str] | None = None, launcher: Launcher = HERE) -> list[BackendReport]:
+    """A report on each backend, from a worker of its own. They load side by side."""
+    names = backends_to_probe(Selection()) if names is None else names
+    began = time.monotonic()
+    reports = _probe_together(names, launcher)
+    holders = {r.name for r in reports if any(device.exclusive for device in r.devices)}
+    for index, report in enumerate(reports):
+        # Another backend's worker may have kept this one from a device.
+        if holders - {report.name} and (report.problem or report.notes):
+            (reports[index],) = _probe_together([report.name], launcher)
+    share_s = (time.monotonic() - began) / max(len(names), 1)
+    return [replace(report, startup_s=share_s) for report in reports]
+
+
+def _probe_together(names: Sequence[str], launcher: Launcher) -> list[BackendReport]:
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(launcher.start(1)) for name in names}
+        for name, worker in workers.items():
+            worker.send(Probe(name))
+        return [_report(name, worker) for name, worker in workers.items()]
+
+
+def _report(name: str, worker: Worker) -> BackendReport:
+    try:
+        return worker.receive(BackendReport, DISCOVERY_TIMEOUT_S)
+    except UserError as error:
+        return BackendReport(name=name, problem=error.cause, remedy=error.remedy)
+    except WorkerFailed as failure:
+        point = plugins.registered(plugins.BACKENDS)[name]
+        return BackendReport(
+            name=name,
+            problem=f"it failed to load: {failure.reason}",
+            remedy=repair_advice(point),
+        )
+
+
+def list_catalogue() -> Catalogue:
+    return _ask_once(ListAll(), Catalogue, "the workloads")
+
+
+def expand_selection(selection: Selection, launcher: Launcher = HERE) -> CaseSet:
+    return _ask_once(Expand(selection), CaseSet, selection.what, launcher)
+
+
+def _ask_once(question: Question, kind: type[T], subject: str, launcher: Launcher = HERE) -> T:
+    with launcher.start(1) as worker:
+        try:
+            return worker.ask(question, kind, DISCOVERY_TIMEOUT_S)
+        except WorkerFailed as failure:
+            if failure.status == Status.ERROR:
+                raise  # our own bug: the worker's traceback goes with it
+            raise UserError(
+                f"Loading {subject} failed: {failure.reason}.",
+                "Check what the workload's module does when it is imported.",
+            ) from None

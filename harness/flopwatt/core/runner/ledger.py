@@ -1,0 +1,124 @@
+"""Folds each round's outcome into its result."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from flopwatt.analysis.roofline import place
+from flopwatt.analysis.summary import summarize
+from flopwatt.backends.base import Profile
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.records import Item
+from flopwatt.core.runner.sites import site_of
+from flopwatt.hardware.ratings import Ratings
+from flopwatt.schema.cautions import Caution
+from flopwatt.schema.privacy import scrub
+from flopwatt.schema.result import Energy, Result, Status
+from flopwatt.schema.run import Run
+
+# Some runtimes put a whole graph into their error.
+_REASON_LIMIT = 600
+
+
+class Ledger:
+    """The results so far, in the plan's order."""
+
+    def __init__(self, run: Run, items: Sequence[Item], ratings: Ratings | None = None) -> None:
+        self._run = run
+        ratings = ratings or Ratings()
+        self._sites = {item.identity: site_of(item, run.machine, ratings) for item in items}
+        self._results = {result.identity: result for result in run.results}
+        for item in items:
+            if item.skip is not None:
+                self.add(item, Outcome(status=item.skip_status, reason=item.skip))
+
+    def is_open(self, item: Item) -> bool:
+        """Whether more rounds of `item` would count."""
+        result = self._results.get(item.identity)
+        return result is None or result.ok
+
+    def add(self, item: Item, outcome: Outcome) -> Result:
+        earlier = self._results.get(item.identity)
+        result = blank(item, outcome)
+        if earlier is not None and earlier.ok and outcome.status == Status.UNSUPPORTED:
+            # It ran before, so this is a fault and must not pass as a refusal.
+            result = replace(result, status=Status.ERROR.value)
+        if outcome.round is not None:
+            before = earlier or result
+            errors = [e for e in (before.relative_error, result.relative_error) if e is not None]
+            result = replace(
+                result,
+                # An earlier round's has the profiler's kernels too.
+                ran=before.ran if before.ran and before.ran.kernels else result.ran,
+                relative_error=max(errors, default=None),
+                rounds=(*before.rounds, outcome.round),
+                warnings=tuple(dict.fromkeys((*before.warnings, *outcome.warnings))),
+            )
+            result = summarize(result)
+        self._results[item.identity] = result
+        return result
+
+    def add_profile(self, item: Item, profile: Profile | str) -> None:
+        """Give the item's latest round its device time, or the reason why it has none."""
+        result = self._results[item.identity]
+        *earlier, latest = result.rounds
+        if isinstance(profile, str):
+            latest = replace(latest, device_time_reason=_tidy(profile))
+        else:
+            latest = replace(
+                latest,
+                device_time_s=profile.seconds,
+                device_time_method=profile.method,
+                device_time_reason=None,
+            )
+            if result.ran is not None and profile.kernels:
+                result = replace(result, ran=replace(result.ran, kernels=profile.kernels))
+        self._results[item.identity] = summarize(replace(result, rounds=(*earlier, latest)))
+
+    def add_caution(self, item: Item, caution: Caution) -> None:
+        """For what is learnt only once the item's worker has ended."""
+        result = self._results[item.identity]
+        if result.ok and caution not in result.warnings:
+            self._results[item.identity] = replace(result, warnings=(*result.warnings, caution))
+
+    def run(self, *, complete: bool) -> Run:
+        keys = [key for key in self._sites if key in self._results]
+        # Here and not as each arrives, since a later result may raise a measured roof.
+        results = place([self._results[key] for key in keys], [self._sites[key] for key in keys])
+        finished = self._run.finished or datetime.now(UTC).replace(microsecond=0)
+        return replace(
+            self._run, results=results, complete=complete, finished=finished if complete else None
+        )
+
+
+def _tidy(reason: str) -> str:
+    return " ".join(scrub(reason).split())[:_REASON_LIMIT]
+
+
+def blank(item: Item, outcome: Outcome) -> Result:
+    """The result without figures: all that one which is not `ok` ever has."""
+    case, device = item.case, item.target.device
+    return Result(
+        case=case.id,
+        label=case.label,
+        workload=case.workload,
+        params=case.params,
+        batch=case.batch,
+        precision=case.precision,
+        fingerprint=case.fingerprint,
+        backend=item.target.backend,
+        device=device.slot,
+        device_name=device.name,
+        device_uuid=device.uuid,
+        device_pci=device.pci,
+        options=item.options,
+        status=outcome.status.value,
+        reason=outcome.reason and _tidy(outcome.reason),
+        ran=outcome.ran,
+        relative_error=outcome.relative_error,
+        tolerance=outcome.tolerance,
+        work=outcome.work or case.work,
+        threshold=case.threshold,
+        energy=Energy(reason="the case was not timed"),
+    )

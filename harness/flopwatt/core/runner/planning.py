@@ -1,0 +1,233 @@
+"""From a request to a plan. Cheap checks come first, so that bad input fails at once."""
+
+import os
+import platform
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+import flopwatt
+from flopwatt.core.plan import matrix
+from flopwatt.core.plan.memory import check_fits
+from flopwatt.core.plan.options import backend_of, parse_options
+from flopwatt.core.plan.records import BackendReport, CaseSet, Item, Target
+from flopwatt.core.plan.shapes import SHAPE_SUFFIXES
+from flopwatt.core.plan.slow import shorten_list, skip_slow
+from flopwatt.core.plan.targets import (
+    backends_to_probe,
+    check_backends,
+    choose_targets,
+    report_notes,
+)
+from flopwatt.core.power.coverage import Coverage, check_meter, coverage_of, distinct
+from flopwatt.core.power.polling import Polling
+from flopwatt.core.runner import resume
+from flopwatt.core.runner.discovery import discover, expand_selection
+from flopwatt.core.runner.machine import describe_host, describe_machine, usable_cores
+from flopwatt.core.runner.request import DEFAULT_TIMEOUT_S, Request
+from flopwatt.core.runner.revision import describe_git
+from flopwatt.core.runner.runfile import check_writable, choose_path
+from flopwatt.core.runner.standing import unused_note
+from flopwatt.core.workers.worker import HERE, Launcher
+from flopwatt.features.run.forecast import Forecast
+from flopwatt.features.run.schedule import Turn, schedule
+from flopwatt.hardware.ratings import Ratings, load_ratings
+from flopwatt.schema.files import read_run
+from flopwatt.schema.privacy import scrub
+from flopwatt.schema.run import Run, Selection, Settings
+from flopwatt.sensors.poller import SensorReport
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What is to be measured, and the record that it goes into."""
+
+    items: tuple[Item, ...]
+    targets: tuple[Target, ...]
+    run: Run
+    path: Path | None
+    # Whether a file at `path` may be replaced.
+    replace: bool
+    rounds: int
+    threads: int
+    timeout_s: float
+    # How long each backend's worker takes to start.
+    startup_s: dict[str, float]
+    # By the target's name. Empty when sensors are turned off.
+    coverage: dict[str, Coverage] = field(default_factory=dict)
+    # The plugins that give those sources, and the meter's command.
+    sensors: tuple[str, ...] = ()
+    meter: str | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = ()
+    ratings: Ratings = field(default_factory=Ratings, repr=False)
+
+    def turns(self) -> list[Turn]:
+        return schedule(self.items, self.run.results, self.rounds)
+
+    def forecast(self, turns: Sequence[Turn]) -> Forecast:
+        return Forecast(turns, self.threads, self.startup_s, self.coverage)
+
+    @property
+    def seconds(self) -> float:
+        return self.forecast(self.turns()).seconds_left
+
+
+def make_plan(
+    request: Request,
+    *,
+    folder: Path | None = None,
+    launcher: Launcher = HERE,
+    resumable: bool = True,
+    vet: Callable[[CaseSet], None] = lambda _: None,
+) -> Plan:
+    """Raises `UserError`. With no output named, the run file goes into `folder`, if given.
+
+    `vet` sees the cases before any backend is loaded, and may refuse them.
+    """
+    started = datetime.now(UTC).replace(microsecond=0)
+    run_id = f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
+    earlier, path = None, request.resume
+    if path is None:
+        path = choose_path(request.output, folder, f"{run_id}.json", request.overwrite, resumable)
+    else:
+        earlier = read_run(path)
+        request = resume.request_of(earlier, request, path)
+        check_writable(path.resolve().parent, path)
+
+    ratings = load_ratings(os.environ)
+    selection = request.selection
+    names = backends_to_probe(selection)
+    flags = parse_options(selection.options.items())
+    check_backends(map(backend_of, flags))
+    found = expand_selection(selection, launcher)
+    vet(found)
+    names = matrix.backends_for(found.cases, names)
+    check_fits(found.cases, describe_host().memory_bytes)
+    machine = describe_machine()
+    if earlier is not None:
+        resume.check_machine(earlier, machine)
+    reports, sensors = _discover(names, request, launcher)
+    chosen = choose_targets(selection, reports)
+    matrix.check_suite(found, chosen, reports, flags)
+    items = matrix.combine(found.cases, chosen, machine, flags)
+    used = {item.target.name for item in items}
+    targets = [target for target in chosen if target.name in used]
+    coverage = {t.name: coverage_of(t.device, sensors) for t in targets if request.energy}
+    sources = distinct(each.sources for each in coverage.values() if each.lengths)
+
+    cores = usable_cores()
+    rounds, threads = request.rounds or found.rounds, request.threads or cores
+    items = skip_slow(
+        items, machine, threads, by_hand=bool(selection.params), forced=selection.slow
+    )
+    shortened: list[str] = []
+    if selection.what.strip().lower().endswith(SHAPE_SUFFIXES) and not selection.slow:
+        items, shortened = shorten_list(items, threads, rounds)
+    timeout_s = request.timeout_s or DEFAULT_TIMEOUT_S
+    run = Run(
+        id=run_id,
+        started=started,
+        complete=False,
+        suite=found.suite,
+        tags=request.tags,
+        git=describe_git(Path(), os.environ),
+        software=_software(reports, targets),
+        settings=Settings(
+            selection=_recorded(selection),
+            rounds=rounds,
+            threads=threads,
+            timeout_s=timeout_s,
+            energy=request.energy,
+            planned=len(items),
+            plan_digest=matrix.digest(items),
+        ),
+        machine=machine,
+        sources=sources,
+        results=(),
+    )
+    notes = [
+        *found.notes,
+        *shortened,
+        *matrix.left_out(found.cases, chosen),
+        *_absences(reports),
+        *report_notes(reports),
+    ]
+    if not selection.devices and (unused := unused_note(machine, reports)):
+        notes.append(unused)
+    if idle := [
+        target.name
+        for target in chosen
+        if target.name not in used and any(case.runs_on(target.backend) for case in found.cases)
+    ]:
+        notes.append(f"The suite's `where` leaves no case for {', '.join(idle)}.")
+    if threads > cores:
+        notes.append(f"{threads} threads share {cores} usable cores, which slows most runtimes.")
+    if earlier is not None:
+        resume.check_plan(earlier, run)
+        run = replace(earlier, settings=run.settings)
+        if earlier.complete:
+            notes.append(f"{path} is already complete.")
+    return Plan(
+        ratings=ratings,
+        items=tuple(items),
+        targets=tuple(targets),
+        run=run,
+        path=path,
+        replace=request.overwrite or earlier is not None,
+        rounds=rounds,
+        threads=threads,
+        timeout_s=timeout_s,
+        startup_s={report.name: report.startup_s for report in reports},
+        coverage=coverage,
+        sensors=tuple(report.name for report in sensors if set(report.sources) & set(sources)),
+        meter=request.meter,
+        notes=tuple(notes),
+    )
+
+
+def _discover(
+    names: Sequence[str], request: Request, launcher: Launcher
+) -> tuple[list[BackendReport], list[SensorReport]]:
+    """Sensors open while the backends load. A meter comes first, so that a bad one fails soon."""
+    if not request.energy:
+        return discover(names, launcher), []
+    with Polling(meter=request.meter) as polling:
+        if request.meter is not None:
+            check_meter(polling.reports())
+        return discover(names, launcher), polling.reports()
+
+
+def _recorded(selection: Selection) -> Selection:
+    """A file's path is made absolute, so that --resume works from any folder."""
+    options = {name: tuple(map(scrub, values)) for name, values in selection.options.items()}
+    selection = replace(selection, options=options)
+    if selection.inputs is not None:
+        given = Path(selection.inputs).expanduser().absolute()
+        selection = replace(selection, inputs=scrub(str(given)))
+    file = Path(selection.what).expanduser()
+    if file.suffix.lower() == ".onnx":
+        # A link's own name is in the case ids.
+        return replace(selection, what=scrub(str(file.absolute())))
+    if file.suffix and file.is_file():
+        return replace(selection, what=scrub(str(file.resolve())))
+    return selection
+
+
+def _software(reports: Sequence[BackendReport], targets: Sequence[Target]) -> dict[str, str]:
+    used = {target.backend for target in targets}
+    software = {"flopwatt": flopwatt.__version__, "python": platform.python_version()}
+    for report in reports:
+        if report.name in used:
+            software.update({name: scrub(version) for name, version in report.versions.items()})
+    return software
+
+
+def _absences(reports: Sequence[BackendReport]) -> list[str]:
+    absent = [f"{report.name} ({report.problem})" for report in reports if report.problem]
+    if not absent:
+        return []
+    return [f"Not measured: {', '.join(absent)}. `flopwatt devices` says what to do."]

@@ -1,0 +1,149 @@
+"""Which targets each card has, and what to do about a card that has none."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from importlib.metadata import distributions
+
+from msgspec import Struct
+
+from flopwatt.backends.base import Device
+from flopwatt.core.plan.records import BackendReport
+from flopwatt.hardware.obstacles import Host, Obstacle, hiding, obstacle
+from flopwatt.schema.accelerator import Accelerator, card_of
+from flopwatt.schema.run import Machine
+
+# For a device with no address, the families that its kind can stand for.
+_KINDS = {
+    ("NVIDIA", "gpu"): ("cuda", "tensorrt", "nvtensorrtrtx", "directml"),
+    ("AMD", "gpu"): ("rocm", "directml"),
+    ("AMD", "npu"): ("vitisai",),
+    ("Intel", "gpu"): ("xpu", "gpu", "openvino", "directml"),
+    ("Intel", "npu"): ("npu", "openvino-npu"),
+    ("Google", "tpu"): ("tpu",),
+    ("Apple", "gpu"): ("mps",),
+}
+# What gives each backend a card of each family.
+_INSTALL = {
+    ("NVIDIA", "gpu"): {
+        "torch": "a CUDA build of torch that the driver supports",
+        "jax": "jax[cuda13] (jax[cuda12] for drivers before 580)",
+        "onnxruntime": "onnxruntime-gpu (first uninstall any other build of onnxruntime)",
+    },
+    ("AMD", "gpu"): {
+        "torch": "a ROCm build of torch",
+        "jax": "ROCm and JAX's plugin for it",
+        "onnxruntime": "onnxruntime-migraphx (first uninstall any other build of onnxruntime)",
+    },
+    ("AMD", "npu"): {"onnxruntime": "AMD's Ryzen AI build of onnxruntime"},
+    ("Intel", "gpu"): {
+        "openvino": "openvino with Intel's compute runtime (intel-opencl-icd)",
+        "torch": "an XPU build of torch",
+    },
+    ("Intel", "npu"): {"openvino": "openvino with Intel's NPU driver (intel-level-zero-npu)"},
+    ("Google", "tpu"): {"jax": "jax[tpu]"},
+    ("Apple", "gpu"): {"torch": "torch under an arm64 Python"},
+}
+_JAX_PLUGIN = re.compile(r"jax[-_](cuda|rocm)|libtpu", re.IGNORECASE)
+
+
+class Standing(Struct, frozen=True, kw_only=True):
+    card: Accelerator
+    targets: tuple[str, ...] = ()
+    # Why it has no target; or, where it has, which installed runtimes are built without it.
+    reason: str | None = None
+    remedy: str | None = None
+
+
+def standings(
+    machine: Machine, reports: Sequence[BackendReport], host: Host | None = None
+) -> list[Standing]:
+    cards, found = machine.accelerators, []
+    for card in cards:
+        targets = tuple(
+            f"{report.name}:{device.slot}"
+            for report in reports
+            for device in report.devices
+            if _is_on(device, card, cards)
+        )
+        why = _left_out(card, reports) if targets else _unused(card, reports, host or Host())
+        reason, remedy = why or (None, None)
+        found.append(Standing(card=card, targets=targets, reason=reason, remedy=remedy))
+    return found
+
+
+def unused_note(
+    machine: Machine, reports: Sequence[BackendReport], host: Host | None = None
+) -> str | None:
+    """One line on the cards that the backends in `reports` are made for, and cannot use."""
+    unused = Counter(
+        (standing.card.name, standing.reason)
+        for standing in standings(machine, reports, host)
+        if not standing.targets and _able(standing.card, reports)
+    )
+    parts = [f"{f'{n} × ' if n > 1 else ''}{name} ({why})" for (name, why), n in unused.items()]
+    return f"Not used: {', '.join(parts)}. `flopwatt devices` says what to do." if parts else None
+
+
+def cards_fitting(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator]:
+    """Those that a device with no address could be."""
+    return [each for each in cards if device.kind in _KINDS.get((each.vendor, each.kind), ())]
+
+
+def _is_on(device: Device, card: Accelerator, cards: Sequence[Accelerator]) -> bool:
+    if (match := card_of(cards, device.uuid, device.pci)) is not None:
+        return match is card
+    if device.pci is not None:
+        return False
+    fitting = cards_fitting(device, cards)
+    # TPU chips have no addresses in JAX, which takes all of a host's together.
+    return card in fitting and (len(fitting) == 1 or card.kind == "tpu")
+
+
+def _able(card: Accelerator, reports: Sequence[BackendReport]) -> list[tuple[BackendReport, str]]:
+    """The backends that could use the card, each with what to install."""
+    install = _INSTALL.get((card.vendor, card.kind), {})
+    return [(report, install[report.name]) for report in reports if report.name in install]
+
+
+def _unused(card: Accelerator, reports: Sequence[BackendReport], host: Host) -> Obstacle:
+    if found := obstacle(card, host):
+        return found
+    hidden, sure = hiding(card, host) or (None, False)
+    # A runtime that has a card of this make is built for it, which leaves the variable.
+    kinds = _KINDS.get((card.vendor, card.kind), ())
+    if hidden and (sure or any(d.kind in kinds for report in reports for d in report.devices)):
+        return hidden
+    able = _able(card, reports)
+    causes = [_cause(report) for report, _ in able] or ["no backend is made for it"]
+    remedies = [f"Install {', or '.join(advice for _, advice in able)}."] if able else []
+    if hidden:
+        causes.append(hidden.cause)
+        remedies.append(hidden.remedy)
+    return Obstacle("; ".join(causes), " ".join(remedies) or "Add a backend as a plugin.")
+
+
+def _left_out(card: Accelerator, reports: Sequence[BackendReport]) -> Obstacle | None:
+    lacking = [(report, advice) for report, advice in _able(card, reports) if _cpu_build(report)]
+    if not lacking:
+        return None
+    return Obstacle(
+        "; ".join(_cause(report) for report, _ in lacking),
+        f"Install {', and '.join(advice for _, advice in lacking)}.",
+    )
+
+
+def _cause(report: BackendReport) -> str:
+    if report.problem:
+        named = report.problem.startswith(report.name)
+        return report.problem if named else f"{report.name}: {report.problem}"
+    runtime = f"{report.name} {report.versions.get(report.name, '')}".strip()
+    return f"{runtime} is a CPU build" if _cpu_build(report) else f"{runtime} does not see it"
+
+
+def _cpu_build(report: BackendReport) -> bool:
+    if report.problem or any(device.kind != "cpu" for device in report.devices):
+        return False
+    if report.name == "jax":
+        return not any(_JAX_PLUGIN.match(package.name or "") for package in distributions())
+    return "+cpu" in report.versions.get(report.name, "")

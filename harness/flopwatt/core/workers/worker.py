@@ -1,0 +1,248 @@
+"""The parent's handle on one worker process."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Self, TypeVar
+
+import msgspec
+
+from flopwatt.backends import quiet
+from flopwatt.core.workers.messages import GREETING, Answer, Question
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Status
+
+T = TypeVar("T")
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "PJRT_NPROC",  # the only one that JAX obeys
+)
+# glibc hands large blocks back to the system, so a runtime that allocates its outputs pays for
+# fresh pages on every call: a 51 MB output doubled a convolution's time.
+_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+# How often to look for a worker that died while a child of its own keeps the pipes open.
+_POLL_S = 1.0
+
+
+def environment(threads: int) -> dict[str, str]:
+    """What every worker has set before it imports anything."""
+    return {
+        **quiet.ENVIRONMENT,
+        **{name: os.environ.get(name, value) for name, value in _KEEP_MEMORY.items()},
+        **dict.fromkeys(THREAD_VARIABLES, str(threads)),
+        "JAX_PLATFORMS": "cpu",
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    }
+
+
+class WorkerFailed(Exception):
+    """A question got no value: the worker raised, died or hung. `log` is what it last printed."""
+
+    def __init__(self, status: Status, reason: str, log: str = "") -> None:
+        super().__init__(f"{reason}\n{log}".strip())
+        self.status = status
+        self.reason = reason
+
+
+def _oom_kills() -> int:
+    with suppress(OSError):
+        for line in Path("/proc/vmstat").read_text().splitlines():
+            if line.startswith("oom_kill "):
+                return int(line.split()[1])
+    return 0
+
+
+class Worker:
+    """A spawned process, in a group of its own, that answers one question at a time."""
+
+    def __init__(
+        self, variables: Mapping[str, str], python: str = sys.executable, folder: Path | None = None
+    ) -> None:
+        self._lifeline: int | None = None
+        inherited: tuple[int, ...] = ()
+        if sys.platform == "linux":
+            theirs, self._lifeline = os.pipe()
+            inherited = (theirs,)
+        # -P: a numpy.py in the user's folder must not stand in for the real one.
+        command = [python, "-P", "-m", "flopwatt.core.workers.child", *map(str, inherited)]
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**os.environ, **variables},
+                cwd=folder,
+                pass_fds=inherited,
+                start_new_session=True,
+            )
+        finally:
+            for descriptor in inherited:
+                os.close(descriptor)
+        self.closed = False
+        self._questions: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._log: deque[bytes] = deque(maxlen=64)
+        self._oom_kills = _oom_kills()
+        # Threads own the pipes, so that no full or silent pipe can block the parent.
+        self._pump(self._write, self._process.stdin)
+        self._pump(self._read, self._process.stdout)
+        self._logger = self._pump(self._drain, self._process.stderr)
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def ask(self, question: Question, kind: type[T], timeout_s: float) -> T:
+        self.send(question)
+        return self.receive(kind, timeout_s)
+
+    def send(self, question: Question) -> None:
+        self._questions.put(msgspec.json.encode(question) + b"\n")
+
+    def receive(
+        self, kind: type[T], timeout_s: float, meanwhile: Callable[[], None] = lambda: None
+    ) -> T:
+        """The answer's value. Raises `UserError` or `WorkerFailed`.
+
+        Any failure but a refusal ends the worker, whose state can no more be trusted.
+        `meanwhile` is called about once a second until the answer comes.
+        """
+        line = self._next_line(timeout_s, meanwhile)
+        try:
+            answer = msgspec.json.decode(line, type=Answer)
+            if answer.refusal is not None:
+                raise UserError(*answer.refusal)
+            if answer.failure is None:
+                return msgspec.json.decode(answer.value, type=kind)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            self.close()
+            raise WorkerFailed(
+                Status.ERROR, f"the worker's answer is unreadable: {error}"
+            ) from None
+        status, reason = Status(answer.failure[0]), answer.failure[1]
+        if status != Status.UNSUPPORTED:
+            self.close()
+        raise WorkerFailed(status, reason, self._printed())
+
+    def close(self) -> None:
+        """End the worker and everything that it started."""
+        if self.closed:
+            return
+        self.closed = True
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                self._process.kill()
+            else:
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._questions.put(None)
+        if self._lifeline is not None:
+            os.close(self._lifeline)
+        # A process stuck inside a driver may never die; the run goes on without it.
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(30)
+        self._logger.join(1)
+
+    def _next_line(self, timeout_s: float, meanwhile: Callable[[], None]) -> bytes:
+        deadline = time.monotonic() + timeout_s
+        while True:
+            left = deadline - time.monotonic()
+            try:
+                line = self._answers.get(timeout=min(_POLL_S, max(left, 0)))
+            except queue.Empty:
+                if self._process.poll() is not None:
+                    raise self._death() from None
+                if time.monotonic() >= deadline:
+                    self.close()
+                    reason = f"no answer within {timeout_s:g} s; --timeout allows longer"
+                    raise WorkerFailed(Status.TIMEOUT, reason) from None
+                meanwhile()
+            else:
+                if line is None:
+                    raise self._death()
+                return line
+
+    def _death(self) -> WorkerFailed:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_POLL_S)
+        code = self._process.returncode
+        self.close()
+        log = self._printed()
+        if code is not None and code < 0:
+            if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
+                reason = "the system ran out of memory and killed the worker"
+                return WorkerFailed(Status.OUT_OF_MEMORY, reason, log)
+            how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
+        else:
+            how = "closed its channel" if code is None else f"exited with status {code}"
+        # What follows this line is the fault handler's stack, not the cause.
+        last = log.partition("Fatal Python error")[0].strip().rpartition("\n")[2][-300:]
+        reason = f"the worker {how}" + (f"; it last printed: {last}" if last else "")
+        return WorkerFailed(Status.CRASHED, reason, log)
+
+    def _printed(self) -> str:
+        return b"".join(list(self._log)).decode(errors="replace")[-8000:]
+
+    @staticmethod
+    def _pump(move: Callable[[IO[bytes]], None], pipe: IO[bytes] | None) -> threading.Thread:
+        def until_closed() -> None:
+            assert pipe is not None
+            with suppress(OSError), pipe:
+                move(pipe)
+
+        thread = threading.Thread(target=until_closed, daemon=True)
+        thread.start()
+        return thread
+
+    def _write(self, pipe: IO[bytes]) -> None:
+        while (line := self._questions.get()) is not None:
+            pipe.write(line)
+            pipe.flush()
+
+    def _read(self, pipe: IO[bytes]) -> None:
+        greeted = False
+        for line in pipe:
+            if greeted:
+                self._answers.put(line)
+            greeted = greeted or line.endswith(GREETING)
+        self._answers.put(None)
+
+    def _drain(self, pipe: IO[bytes]) -> None:
+        while chunk := os.read(pipe.fileno(), 8192):
+            self._log.append(chunk)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launcher:
+    """The interpreter, variables and working folder that workers start with."""
+
+    python: str = sys.executable
+    # The user's, which may hold secrets.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    folder: Path | None = None
+
+    def start(self, threads: int, needed: Mapping[str, str] | None = None) -> Worker:
+        variables = {**environment(threads), **self.variables, **(needed or {})}
+        return Worker(variables, self.python, self.folder)
+
+
+HERE = Launcher()

@@ -1,0 +1,138 @@
+"""A git ref in a temporary folder, and the proof that each side imported its own tree's code."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PurePosixPath
+
+from flopwatt.features.ab.interpreter import OUR_PACKAGES
+from flopwatt.schema.errors import UserError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkout:
+    commit: str
+    # The user's working tree, and the ref's files.
+    working: Path
+    copy: Path
+    # The folder that holds each of the repository's packages, from the top.
+    packages: Mapping[str, str]
+
+    def twin(self, path: Path) -> Path:
+        """Where a path of the working tree is in the copy. Any other stays as it is."""
+        inside = path.is_relative_to(self.working)
+        return self.copy / path.relative_to(self.working) if inside else path
+
+    def import_path(self, tree: Path) -> list[Path]:
+        """What editable installs and PYTHONPATH take from the working tree, then the usual."""
+        known = [Path(entry).resolve() for entry in sys.path if entry]
+        inside = [p.relative_to(self.working) for p in known if self._is_in(p, self.working)]
+        return [tree / part for part in dict.fromkeys([*inside, Path("src"), Path()])]
+
+    def prove(self, side: str, own: Path, imports: Mapping[str, str]) -> int:
+        """How many of the modules came from `own`. Raises `UserError` if one should have."""
+        other = self.copy if own == self.working else self.working
+        count = 0
+        for name, file in imports.items():
+            top, path = name.partition(".")[0], _resolved(file)
+            if top in (*OUR_PACKAGES, "__main__") or not path.is_absolute():
+                continue
+            if self._is_in(path, own):
+                count += 1
+            elif self._is_in(path, other) or (
+                top in self.packages and top not in sys.stdlib_module_names
+            ):
+                folder = self.packages.get(top, "FOLDER")
+                raise UserError(
+                    f"{side} imported {name} from {path}, which is not its own copy of the code.",
+                    f"Set PYTHONPATH={self.working / folder}, the folder that holds {top}: each "
+                    "side then gets its own. Code that is built or not committed needs two "
+                    "environments, with --base-python and --new-python.",
+                )
+        return count
+
+    def _is_in(self, path: Path, tree: Path) -> bool:
+        """An environment kept inside the tree is not the tree's code, nor is the other tree."""
+        if not path.is_relative_to(tree) or (tree != self.copy and path.is_relative_to(self.copy)):
+            return False
+        parts = path.relative_to(tree).parts
+        if {"site-packages", "dist-packages"} & set(parts):
+            return False
+        return not any(_is_environment(tree.joinpath(*parts[:n])) for n in range(1, len(parts)))
+
+
+@cache
+def _resolved(file: str) -> Path:
+    path = Path(file)
+    return path.resolve() if path.is_absolute() else path
+
+
+@cache
+def _is_environment(folder: Path) -> bool:
+    marked = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return marked or folder == Path(sys.base_prefix).resolve()
+
+
+def check_out(ref: str, near: Path, scratch: Path) -> Checkout:
+    """Of the repository that holds `near`, or else this folder. It is only read."""
+    if shutil.which("git") is None:
+        raise UserError("--base-ref needs git, which is not installed.", "Install git.")
+    asked = [_git(place, "rev-parse", "--show-toplevel") for place in (near, Path.cwd())]
+    top = next((done for done in asked if done.returncode == 0), None)
+    if top is None:
+        raise UserError(
+            f"--base-ref needs a git repository: {_complaint(asked[0])}.",
+            "Run it inside the working tree that holds the code.",
+        )
+    working = Path(os.fsdecode(top.stdout).removesuffix("\n")).resolve()
+    # In two steps, since a ref such as `:/text` would take a suffix as part of itself.
+    commit = ref
+    for suffix in ("", "^{commit}"):
+        found = _git(working, "rev-parse", "--verify", "--end-of-options", commit + suffix)
+        commit = found.stdout.decode(errors="replace").strip()
+        if found.returncode or not commit.isalnum():
+            raise UserError(
+                f"--base-ref {ref!r} is not a commit of {working}.",
+                "Check the name, or fetch it: a CI checkout often holds only one commit.",
+            )
+    copy = scratch.resolve() / "base" / (working.name or "tree")
+    copy.mkdir(parents=True)
+    # An index of our own leaves the user's alone. `git archive` would drop export-ignore files.
+    index = {"GIT_INDEX_FILE": str(scratch.resolve() / "index")}
+    plain = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")
+    for step in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={copy}/")):
+        done = _git(working, *plain, *step, **index)
+        if done.returncode:
+            raise UserError(
+                f"Cannot check out {ref!r}: {_complaint(done)}.",
+                "Check that the commit is fetched whole, and that the temporary folder has room.",
+            )
+    listed = _git(working, "ls-files", "-z", "--", "*/__init__.py").stdout
+    folders = {PurePosixPath(os.fsdecode(name)).parent for name in listed.split(b"\0") if name}
+    # Deeper ones are mostly vendored copies and test data, which nothing is meant to import.
+    packages = {
+        folder.name: str(folder.parent)
+        for folder in sorted(folders)
+        if folder.parent not in folders
+        and (len(folder.parts) <= 2 or folder.parent.name == "src")
+        and folder.parts[0] not in ("tests", "test", "third_party", "vendor")
+    }
+    return Checkout(commit=commit, working=working, copy=copy, packages=packages)
+
+
+def _git(folder: Path, *arguments: str, **variables: str) -> "subprocess.CompletedProcess[bytes]":
+    return subprocess.run(
+        ["git", "-C", str(folder), *arguments],
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+
+
+def _complaint(done: "subprocess.CompletedProcess[bytes]") -> str:
+    return " ".join(done.stderr.decode(errors="replace").split())[:400].rstrip(".")

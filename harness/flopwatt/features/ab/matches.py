@@ -1,0 +1,70 @@
+"""Which item of NEW stands against which of BASE, and what their pairs have shown."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from flopwatt.core.plan.records import TRAINING, Case, Item
+from flopwatt.schema.errors import UserError
+
+
+@dataclass
+class Match:
+    # BASE's, then NEW's.
+    items: tuple[Item | None, Item | None]
+    # Each pair's new/base.
+    ratios: list[float] = field(default_factory=list)
+    # How the sides' outputs differ.
+    mismatch: str | None = None
+
+    @property
+    def runnable(self) -> dict[int, Item]:
+        return {n: item for n, item in enumerate(self.items) if item and item.skip is None}
+
+    @property
+    def outputs_agree(self) -> bool:
+        """Whether honest sides differ by rounding alone. Each also meets its own reference."""
+        base, new = (item.case for item in self.runnable.values())
+        # Gradients and quantised networks magnify rounding, and a model may have been retrained.
+        loose = new.form == TRAINING or new.precision == "int8"
+        return not (new.model or (loose and base.fingerprint == new.fingerprint))
+
+    @property
+    def group(self) -> tuple[str, str]:
+        """Which cases share processes. Users' code may change what a backend has set."""
+        return next((item.target.name, item.case.form) for item in self.items if item)
+
+
+def match_items(base: Sequence[Item], new: Sequence[Item], varied: Collection[str]) -> list[Match]:
+    """By name, or as the only case on each side. `varied` are options, as `BACKEND.KEY`."""
+    if len(base) == len(new) == 1:
+        return [Match((base[0], new[0]))]
+    alone = all(len({item.case.id for item in side}) == 1 for side in (base, new))
+    ignored = {name.lower() for name in varied}
+    cases = [[item.case for item in side] for side in (base, new)]
+    models = all(c.model and c.workload == side[0].workload for side in cases for c in side)
+    one_precision = all(c.precision == side[0].precision for side in cases for c in side)
+
+    def name_of(case: Case) -> object:
+        """Two models have different names, and a quantised twin has another precision."""
+        if models:
+            return frozenset(case.params.items()), None if one_precision else case.precision
+        return case.id
+
+    def keyed(items: Sequence[Item]) -> dict[object, Item]:
+        found: dict[object, Item] = {}
+        for item in items:
+            backend = item.target.backend
+            kept = [o for o in item.options.items() if f"{backend}.{o[0]}".lower() not in ignored]
+            key = (None if alone else name_of(item.case), item.target.name, tuple(sorted(kept)))
+            # Where a side runs several values of a varied option, the first is its default.
+            found.setdefault(key, item)
+        return found
+
+    before, after = keyed(base), keyed(new)
+    if before.keys().isdisjoint(after):
+        raise UserError(
+            "BASE and NEW have nothing in common.",
+            "Cases pair by name on the same target. Give them the same names, or leave one case "
+            "on each side with -k.",
+        )
+    return [Match((before.get(key), after.get(key))) for key in before | after]

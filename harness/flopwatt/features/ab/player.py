@@ -1,0 +1,65 @@
+"""A worker that can be frozen, since an idle runtime's threads spin and take cores."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+
+from flopwatt.core.workers.worker import Worker
+
+# A thread inside a driver stops only when it comes out.
+_STOPPING_S = 1.0
+# A frozen worker cannot see its input close, so something else must end it if the parent dies.
+_GUARD = 'read line; kill -s KILL -- "-$0"'
+
+
+class Player:
+    def __init__(self, worker: Worker) -> None:
+        self.worker = worker
+        self._frozen = False
+        self._guard: subprocess.Popen[bytes] | None = None
+        if sys.platform != "win32":
+            self._guard = subprocess.Popen(
+                ["/bin/sh", "-c", _GUARD, str(worker.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def freeze(self) -> None:
+        """Returns once the worker has stopped."""
+        if self._frozen or self.worker.closed:
+            return
+        self._frozen = True
+        with suppress(ProcessLookupError, PermissionError, psutil.Error):
+            process = psutil.Process(self.worker.pid)
+            if sys.platform == "win32":
+                process.suspend()
+            else:
+                os.killpg(process.pid, signal.SIGSTOP)
+            deadline = time.monotonic() + _STOPPING_S
+            still = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+            while process.status() not in still and time.monotonic() < deadline:
+                time.sleep(0.0002)
+
+    def thaw(self) -> None:
+        if not self._frozen or self.worker.closed:
+            return
+        self._frozen = False
+        with suppress(ProcessLookupError, PermissionError, psutil.Error):
+            if sys.platform == "win32":
+                psutil.Process(self.worker.pid).resume()
+            else:
+                os.killpg(self.worker.pid, signal.SIGCONT)
+
+    def close(self) -> None:
+        self.worker.close()
+        if self._guard is not None:
+            with self._guard as guard:
+                guard.kill()
+            self._guard = None

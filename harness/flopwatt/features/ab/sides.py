@@ -1,0 +1,177 @@
+"""From what the user said of each side to two plans, each made in that side's own workers."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from flopwatt.core.plan.records import Target
+from flopwatt.core.runner.planning import Plan, make_plan
+from flopwatt.core.runner.request import Request
+from flopwatt.core.runner.revision import describe_git
+from flopwatt.core.workers.worker import THREAD_VARIABLES, Launcher, WorkerFailed
+from flopwatt.features.ab.checkout import Checkout, check_out
+from flopwatt.features.ab.interpreter import find_python, lend_flopwatt
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.privacy import scrub
+from flopwatt.schema.run import Git
+
+# These act while devices are found, and are then narrowed to the one that is measured.
+_CHOOSING = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wish:
+    """What sets one side apart."""
+
+    what: str
+    python: str | None = None
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    options: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    # `BASE` or `NEW`.
+    name: str
+    label: str
+    plan: Plan
+    launcher: Launcher
+    # Given a worker's modules, says how many are this side's own, or raises `UserError`.
+    prove: Callable[[Mapping[str, str]], int] | None = None
+
+
+def plan_sides(
+    request: Request, base: Wish, new: Wish, ref: str | None, scratch: Path
+) -> tuple[Side, Side]:
+    """`scratch` must outlive the workers."""
+    checkout, base_what, origin = None, base.what, ""
+    borrowed = False
+    if ref is not None:
+        file = Path(base.what).expanduser()
+        folder = file.parent.resolve()
+        checkout = check_out(ref, folder, scratch)
+        origin = f"at {ref} ({checkout.commit[:10]})"
+        if file.suffix:
+            file = folder / file.name
+            twin = checkout.twin(file)
+            if not twin.exists() and file.is_file():
+                twin.parent.mkdir(parents=True, exist_ok=True)
+                twin.unlink(missing_ok=True)  # a link to nothing
+                shutil.copyfile(file, twin)
+                borrowed = True
+                origin = f"of the working tree, on the code {origin}"
+            base_what = str(twin)
+    plan_base = _prepare("BASE", request, base, base_what, origin, checkout, scratch)
+    here = "in the working tree" * bool(ref)
+    plan_new = _prepare("NEW", request, new, new.what, here, checkout, scratch)
+    # One after the other, since discovery opens devices, and some admit only one process.
+    # NEW comes first: the user's own side has the error that is easier to act on.
+    second, first = plan_new(), plan_base()
+    if checkout is None:
+        return first, second
+    return (
+        _made_on(first, Git(commit=checkout.commit, dirty=borrowed)),
+        _made_on(second, describe_git(checkout.working, os.environ)),
+    )
+
+
+def _made_on(side: Side, git: Git | None) -> Side:
+    return replace(side, plan=replace(side.plan, run=structs.replace(side.plan.run, git=git)))
+
+
+def _prepare(
+    name: str,
+    request: Request,
+    wish: Wish,
+    what: str,
+    origin: str,
+    checkout: Checkout | None,
+    scratch: Path,
+) -> Callable[[], Side]:
+    check_variables(name, wish.variables, ())
+    launcher, software = Launcher(), {}
+    if wish.python is not None:
+        flag = f"--{name.lower()}-python"
+        python, software["python"] = find_python(flag, wish.python, wish.variables)
+        launcher = Launcher(python=python)
+    first: list[Path] = []
+    prove = None
+    if wish.python is not None or checkout is not None:
+        first.append(lend_flopwatt(scratch / "lent"))
+    if checkout is not None:
+        tree = checkout.copy if name == "BASE" else checkout.working
+        first += checkout.import_path(tree)
+        prove = partial(checkout.prove, name, tree)
+        if name == "BASE":
+            launcher = replace(launcher, folder=checkout.twin(Path.cwd().resolve()))
+            checkout.twin(Path.cwd().resolve()).mkdir(parents=True, exist_ok=True)
+    variables = dict(wish.variables)
+    if first:
+        given = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+        variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, first), given]))
+    launcher = replace(launcher, variables=variables)
+    options = {**request.selection.options, **{k: (v,) for k, v in wish.options.items()}}
+    selection = structs.replace(request.selection, what=what, options=options)
+    if selection.inputs is not None:
+        # BASE may run in another folder.
+        data = Path(selection.inputs).expanduser().absolute()
+        selection = structs.replace(selection, inputs=str(data))
+    request = replace(request, selection=selection)
+    label = _label(wish, origin)
+
+    def plan() -> Side:
+        try:
+            made = make_plan(request, launcher=launcher)
+        except UserError as error:
+            raise UserError(f"{name}: {error.cause}", error.remedy) from None
+        except WorkerFailed as failure:
+            if wish.python is None:
+                raise
+            raise UserError(
+                f"{name}: flopwatt fails under {wish.python}: {failure.reason}.",
+                "Install flopwatt there too, which brings the versions that it needs.",
+            ) from None
+        check_variables(name, wish.variables, made.targets)
+        run = structs.replace(
+            made.run,
+            software={**made.run.software, **software},
+            tags={**made.run.tags, "ab": name.lower(), "side": label},
+            # `run --resume` could not make this side again.
+            settings=structs.replace(made.run.settings, selection=None, rounds=None),
+        )
+        made = replace(made, run=run)
+        return Side(name=name, label=label, plan=made, launcher=launcher, prove=prove)
+
+    return plan
+
+
+def check_variables(side: str, variables: Mapping[str, str], targets: Sequence[Target]) -> None:
+    """Refuses one that would be overruled, since equal sides would then pass for no change."""
+    flag = f"--{side.lower()}-env"
+    for name, value in variables.items():
+        if name in THREAD_VARIABLES:
+            raise UserError(
+                f"{flag} cannot set {name}: flopwatt gives each runtime its thread count.",
+                "Make two runs with `flopwatt run --threads N`, then use `flopwatt diff`.",
+            )
+        for target in targets:
+            needed = target.device.environment.get(name, value)
+            if needed != value and name not in _CHOOSING:
+                raise UserError(
+                    f"{flag} cannot set {name}: {target.name} is measured with it at {needed}.",
+                    "Leave it out, or choose another target with --backend and --device.",
+                )
+
+
+def _label(wish: Wish, origin: str) -> str:
+    """A variable's value may be a secret, so only its name is given."""
+    parts = [f"{wish.what} {origin}".strip()]
+    parts += [f"under {wish.python}"] if wish.python else []
+    parts += [f"{key}={value}" for key, value in wish.options.items()]
+    parts += [f"with {', '.join(wish.variables)} set"] if wish.variables else []
+    return scrub(", ".join(parts)).encode(errors="replace").decode()

@@ -1,0 +1,148 @@
+"""What a finished contest comes to."""
+
+import math
+import statistics
+
+from msgspec.structs import replace
+
+from flopwatt.analysis.changes import by_status
+from flopwatt.analysis.differences import differences
+from flopwatt.analysis.gate import GROSS_RATIO, overall, worst_first
+from flopwatt.analysis.verdicts import Change, Comparison, Metric, Verdict
+from flopwatt.features.ab.contest import Contest
+from flopwatt.features.ab.matches import Match
+from flopwatt.features.ab.paired import FEWEST_PAIRS, detectable
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Result
+
+
+def comparison_of(contest: Contest, *, alike: bool) -> Comparison:
+    """`alike` says that no difference was given. Raises `UserError` if nothing was compared."""
+    rows = []
+    for match in contest.matches:
+        if contest.timed(match):
+            rows.append(_timed_row(contest, match, alike))
+        elif row := by_status(*contest.results(match), contest.gate):
+            rows.append(_cut_short(row, contest, match))
+    if not any(map(contest.timed, contest.matches)) and all(
+        row.verdict != Verdict.BROKEN for row in rows
+    ):
+        results = [result for match in contest.matches for result in contest.results(match)]
+        why = next(
+            (f": {r.case} is {r.status} ({r.reason})" for r in results if r and not r.ok), ""
+        )
+        raise UserError(
+            f"No case ran on both sides{why}.",
+            "Mend it, or choose cases that both can run; `flopwatt show` reads the saved runs.",
+        )
+    notes = []
+    if alike:
+        notes.append("No difference was given, so this measures the machine's own noise.")
+    timed = [item for m in contest.matches if contest.timed(m) for item in m.runnable.values()]
+    if exclusive := dict.fromkeys(i.target.name for i in timed if i.target.device.exclusive):
+        notes.append(
+            f"Only one process at a time can use {', '.join(exclusive)}, so whole processes took "
+            "turns there. That cancels less drift, and may need more pairs."
+        )
+    if contest.sides[0].prove is not None:
+        notes.append(_proof(contest, rows))
+    if left_out := len(contest.matches) - len(rows):
+        notes.append(
+            f"Left out {left_out} of {len(contest.matches)} cases: unsupported or skipped."
+        )
+    if any(row.verdict == Verdict.INCONCLUSIVE and row.new for row in rows):
+        notes.append(f"The budget ended in pair {contest.pairs}; a larger --budget decides more.")
+    return Comparison(
+        verdict=overall(rows),
+        metric=Metric.LATENCY,
+        paired=True,
+        base=contest.sides[0].label,
+        new=contest.sides[1].label,
+        differences=differences(*contest.runs()),
+        rows=worst_first(rows),
+        notes=tuple(notes),
+    )
+
+
+def _proof(contest: Contest, rows: list[Change]) -> str:
+    base, new = contest.proved
+    if not (base and new) and all(row.verdict != Verdict.BROKEN for row in rows):
+        raise UserError(
+            "A side imported nothing from the repository, so the ref's code was not compared.",
+            "Name a .py file that is in the repository, or that imports its code.",
+        )
+    return f"Modules proved to come from the side's own tree: {base} in BASE, {new} in NEW."
+
+
+def _cut_short(row: Change, contest: Contest, match: Match) -> Change:
+    """A case that BASE ran before it failed is not new, and what its pairs showed still counts."""
+    if row.verdict != Verdict.NEW or not match.ratios:
+        return row
+    ratio = contest.judgement(match).ratio
+    return replace(
+        row,
+        verdict=Verdict.INCONCLUSIVE,
+        ratio=ratio,
+        fails=contest.gate.fails(Verdict.INCONCLUSIVE, ratio),
+        notes=(*_gross(ratio), *row.notes),
+    )
+
+
+def _gross(ratio: float | None) -> list[str]:
+    return ["fails because it looks more than twice as slow"] if (ratio or 0) > GROSS_RATIO else []
+
+
+def _timed_row(contest: Contest, match: Match, alike: bool) -> Change:
+    base, new = contest.results(match)
+    assert base and new and base.latency_s and new.latency_s
+    judged = contest.judgement(match)
+    notes = [match.mismatch] if match.mismatch else []
+    if judged.verdict == Verdict.INCONCLUSIVE:
+        notes += _gross(judged.ratio)
+    if alike:
+        notes.append(_noise(match.ratios, contest.cases))
+    return Change(
+        case=new.case,
+        backend=new.backend,
+        device=new.device,
+        options=new.options,
+        verdict=judged.verdict,
+        ratio=judged.ratio,
+        low=judged.low,
+        high=judged.high,
+        base=base.latency_s.median,
+        new=new.latency_s.median,
+        threshold=contest.gate.threshold_for(base, new),
+        fails=contest.gate.fails(judged.verdict, judged.ratio),
+        rounds_needed=judged.pairs_needed,
+        notes=(*notes, *_remarks(base, new)),
+    )
+
+
+def _noise(ratios: list[float], cases: int) -> str:
+    size = detectable(ratios, cases)
+    if size is None:
+        return f"the noise is unknown below {FEWEST_PAIRS} pairs"
+    spread = statistics.stdev(map(math.log, ratios))
+    return (
+        f"noise between pairs is {spread:.1%}; "
+        f"{len(ratios)} pairs detect a change of about {size:.1%}"
+    )
+
+
+def _remarks(base: Result, new: Result) -> list[str]:
+    notes = []
+    if base.case != new.case:
+        notes.append(f"BASE is {base.case}")
+    elif base.fingerprint != new.fingerprint:
+        notes.append("the fingerprints differ, so the sides do different work")
+    if base.target != new.target:
+        notes.append(f"BASE ran on {base.target}")
+    if base.options != new.options:
+        options = ", ".join(f"{key}={value}" for key, value in base.options.items())
+        notes.append(f"BASE ran with {options or 'no options'}")
+    if base.relative_error is None or new.relative_error is None:
+        notes.append("unchecked: the output was not compared with a reference")
+    if emulated := [name for name, result in (("BASE", base), ("NEW", new)) if result.emulated]:
+        notes.append(f"emulated in {' and '.join(emulated)}")
+    return notes

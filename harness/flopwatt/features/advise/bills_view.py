@@ -1,0 +1,137 @@
+"""The parts of `advise`'s answer that come from bills: what they lack, and their arithmetic."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from flopwatt.features.advise.bills import IDLE_POWER, POWER, Bill, Figure
+from flopwatt.features.advise.prices import describe, selector_lines
+from flopwatt.features.advise.records import Option
+from flopwatt.output.document import Block, Facts, Heading, Notes
+from flopwatt.output.units import significant
+from flopwatt.schema.costs import Costs, Site
+
+_SITE_KEYS = Site.__struct_fields__
+_HINTS = {
+    "price_per_hour": "if rented, electricity included",
+    "purchase_price": "if owned",
+    "lifetime_years": "for the purchase and the embodied carbon",
+    "embodied_kg": "CO2e of making it",
+    "devices": "how many these figures are for; 1 if left out",
+}
+
+
+class Gap(Struct, frozen=True, kw_only=True):
+    """Something to supply."""
+
+    text: str
+    # For the costs file.
+    lines: tuple[str, ...] = ()
+
+
+def gaps(options: Sequence[Option], costs: Costs) -> list[Gap]:
+    bills = [(option, bill) for option in options if (bill := option.bill)]
+    found = []
+    if site := _wanted([bill for _, bill in bills], site=True):
+        found.append(Gap(text=f"At the top of the costs file: {site}."))
+    for _, bill in bills:
+        if bill.entry is None:
+            hints = (f"# {key} =".ljust(21) + f"# {hint}" for key, hint in _HINTS.items())
+            text = f"Nothing prices {bill.hardware.label}. Add this, and fill in what you know:"
+            lines = ("[[hardware]]", *selector_lines(bill.hardware), *hints)
+            found.append(Gap(text=text, lines=lines))
+        elif keys := _wanted([bill], site=False):
+            found.append(Gap(text=f"In {describe(costs, bill.entry)}: {keys}."))
+    unread: dict[tuple[str, str], list[str]] = {}
+    for option, bill in bills:
+        if POWER in bill.metered_kwh_per_million.needs:
+            why = (bill.power_reason or "none was recorded").rstrip(".")
+            what = "Energy, carbon and the cost of owning need a power reading"
+            unread.setdefault((what, why), []).append(option.target)
+        elif IDLE_POWER in bill.break_even.needs:
+            what = "The break-even needs a reading of idle power"
+            unread.setdefault((what, "none was recorded"), []).append(option.target)
+    for (what, why), targets in unread.items():
+        remedy = "" if "--meter" in why else " With no sensor, run again with --meter COMMAND."
+        found.append(Gap(text=f"{what} ({'; '.join(targets)}): {why}.{remedy}"))
+    if found and costs == Costs():
+        start = "A costs file, with --costs FILE. `flopwatt advise --example-costs` prints one."
+        found.insert(0, Gap(text=start))
+    return list(dict.fromkeys(found))
+
+
+def _wanted(bills: Sequence[Bill], *, site: bool) -> str:
+    """Keys of the costs file, each with the figures that wait for it."""
+    uses: dict[str, dict[str, None]] = {}
+    for bill in bills:
+        for name, figure in (
+            ("the cost of renting", bill.rented_per_million),
+            ("the cost of owning", bill.owned_per_million),
+            ("energy", bill.energy_kwh_per_million),
+            ("carbon", bill.carbon_g_per_million),
+        ):
+            for key in figure.needs:
+                if key != POWER and (key in _SITE_KEYS) == site:
+                    uses.setdefault(key, {})[name] = None
+    return "; ".join(f"{key}, for {listed(list(names))}" for key, names in uses.items())
+
+
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def money(bill: Bill, value: float) -> str:
+    return f"{significant(value)} {bill.currency or ''}".rstrip()
+
+
+def own_or_rent(options: Sequence[Option]) -> Iterator[Block]:
+    pairs = []
+    for option in options:
+        bill = option.bill
+        if bill is None:
+            continue
+        owned, rented = bill.owned_per_million.value, bill.rented_per_million.value
+        if owned is None or rented is None:
+            continue
+        text = f"A million cost {money(bill, owned)} owned and {money(bill, rented)} rented."
+        if bill.owning_wins == "above" and bill.break_even.value is not None:
+            share = significant(100 * bill.break_even.value)
+            text += f" Owning is cheaper if it serves this load for over {share}% of all hours."
+        elif bill.owning_wins:
+            text += f" Owning is {bill.owning_wins} cheaper."
+        pairs.append((option.target, text))
+    if pairs:
+        yield from (Heading("Own or rent"), Facts(pairs))
+
+
+def arithmetic(option: Option, costs: Costs) -> Iterator[Block]:
+    yield Heading(f"Arithmetic for {option.target}")
+    lines = list(option.steps)
+    bill = option.bill
+    if bill is None:
+        yield Notes(lines or [f"It is {option.evidence}."])
+        return
+    if bill.entry:
+        lines.append(f"Priced by {describe(costs, bill.entry)} of the costs file.")
+    if bill.scope:
+        covers = f": {option.power.covers}" if option.power.covers else ""
+        lines.append(f"The scope of the power reading is {bill.scope}{covers}.")
+    yield Notes([*lines, "For a million inferences, unless it says otherwise:"])
+    pairs = []
+    for step in bill.steps:
+        value = f"{step.value:.0f}" if step.value >= 1e3 else f"{step.value:.4g}"
+        pairs += [(step.what, step.words), ("", f"= {step.formula} = {value} {step.unit}".rstrip())]
+    if total := _in_milligrams(bill.operational_g_per_million, bill.embodied_g_per_million):
+        pairs.append(("Carbon an inference", total))
+    yield Facts(pairs)
+
+
+def _in_milligrams(operational: Figure, embodied: Figure) -> str:
+    if operational.value is None or embodied.value is None:
+        return ""
+    first, second = operational.value / 1000, embodied.value / 1000
+    total = first + second
+    # Four digits of the sum, and the parts to the same place.
+    places = max(0, 3 - math.floor(math.log10(total))) if total else 0
+    return f"{first:.{places}f} + {second:.{places}f} = {total:.{places}f} mg"

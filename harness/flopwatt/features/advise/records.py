@@ -1,0 +1,112 @@
+"""What is asked of `advise`, and what it answers. Every record is fit for JSON."""
+
+from msgspec import Struct
+
+from flopwatt.features.advise.bills import Bill
+from flopwatt.schema.load import POISSON
+
+COST, ENERGY, CARBON, DEVICES = "cost", "energy", "carbon", "devices"
+MEASURED, MODELLED = "measured", "modelled"
+INCLUDED, NONE_NEEDED, NOT_INCLUDED = "included", "none needed", "not included"
+ESTIMATED = "estimated"
+
+
+class Need(Struct, frozen=True, kw_only=True):
+    # A workload's name, a case's id or label, or a model file's name.
+    workload: str
+    # Inferences a second, over all devices. An inference is one of a batch.
+    rate_per_s: float
+    p99_s: float
+    # The values that each parameter may have, as the user wrote them.
+    params: dict[str, tuple[str, ...]] = {}
+    # Of all devices together.
+    max_watts: float | None = None
+    # Canonical names. With none, any will do.
+    precisions: tuple[str, ...] = ()
+    arrivals: str = POISSON
+    # `cost`, `energy` or `carbon`. With null, the first of cost and energy that is known.
+    by: str | None = None
+
+
+class Power(Struct, frozen=True, kw_only=True):
+    """The draw at the load that is asked for, idle time included."""
+
+    # Of one device, and of all of them.
+    watts: float | None = None
+    total_watts: float | None = None
+    idle_watts: float | None = None
+    # `measured` or `modelled`.
+    basis: str | None = None
+    scope: str | None = None
+    covers: str | None = None
+    # Why there are no watts, and what to supply.
+    reason: str | None = None
+
+
+class Option(Struct, frozen=True, kw_only=True):
+    """A target in its best configuration."""
+
+    # Unique in an `Advice`, such as `NVIDIA H200, torch`.
+    target: str
+    backend: str
+    # The slot, host and run of the result that stands for the target.
+    device: str
+    host: str
+    run: str
+    # How many devices were measured in this configuration. The figures are of a typical one.
+    twins: int = 1
+    precision: str
+    options: dict[str, str] = {}
+    max_batch: int = 1
+    max_wait_s: float = 0.0
+    # Of `emulated`, `decomposed`, `unchecked`, `placement not proved` and `int8 not proved`.
+    labels: tuple[str, ...] = ()
+    # Null where no number of devices meets the p99.
+    devices: int | None
+    # Each device's share of the rate, and its utilisation and p99 under it. With no `devices`,
+    # these are of the load with the lowest p99.
+    rate_per_device: float | None = None
+    utilisation: float | None = None
+    p99_s: float | None = None
+    # `measured` or `modelled`: of the claim that this load meets the p99.
+    basis: str
+    # That in words, such as `simulated from 768 calls in 3 rounds`.
+    evidence: str
+    # `included`, `none needed`, `not included`, or `estimated` from a load test of the target.
+    transfers: str
+    # The most that one device can take within the p99.
+    highest_per_s: float | None = None
+    highest_basis: str | None = None
+    power: Power = Power()
+    # Null with no `devices`.
+    bill: Bill | None = None
+    # What weakens these figures. Each is a sentence.
+    cautions: tuple[str, ...] = ()
+    # How it was sized. Each is a sentence.
+    steps: tuple[str, ...] = ()
+
+
+class Other(Struct, frozen=True, kw_only=True):
+    """A target that was not shown to meet the need."""
+
+    target: str
+    reason: str
+    # Its closest configuration, where it has figures.
+    option: Option | None = None
+
+
+class Advice(Struct, frozen=True, kw_only=True):
+    need: Need
+    # What was compared, such as `yolo(size=640)`.
+    work: str
+    # `cost`, `energy`, `carbon` or `devices`, and that as a sentence.
+    by: str
+    order: str
+    # Those that meet the need, best first.
+    options: tuple[Option, ...] = ()
+    # The first one's `target`. Null where it lacks the figure that is ranked by.
+    winner: str | None = None
+    others: tuple[Other, ...] = ()
+    # The closest of `others`, where there are no `options`.
+    nearest: Other | None = None
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,236 @@
+"""How many devices one configuration takes, and what is known of them at that load."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from flopwatt.features.advise.bills import Bill, hardware_of, price
+from flopwatt.features.advise.configurations import Configuration
+from flopwatt.features.advise.curve import ROUNDING, Reach
+from flopwatt.features.advise.doubts import doubts, results_of, shared_reading
+from flopwatt.features.advise.power import draw
+from flopwatt.features.advise.records import MEASURED, MODELLED, Need, Option, Power
+from flopwatt.schema.costs import Costs
+from flopwatt.schema.result import Ran, Result
+
+
+class Sized(NamedTuple):
+    option: Option
+    # Why it does not meet the need, and its p99 or watts as a multiple of the limit.
+    reason: str | None = None
+    excess: float = 0.0
+
+
+class _Load(NamedTuple):
+    """One device at one rate."""
+
+    rate: float | None
+    p99_s: float | None
+    utilisation: float | None
+    measured: bool
+    evidence: str
+
+
+def devices_for(rate: float, each: float) -> int:
+    return max(1, math.ceil(rate / each / ROUNDING))
+
+
+def bill_for(
+    configuration: Configuration, need: Need, costs: Costs, devices: int, power: Power
+) -> Bill:
+    entry = configuration.pick.entry
+    return price(
+        costs,
+        hardware_of(entry.run, entry.result),
+        devices=devices,
+        rate_per_s=need.rate_per_s,
+        watts=power.watts,
+        idle_watts=power.idle_watts,
+        scope=power.scope,
+        power_reason=power.reason,
+    )
+
+
+def size(name: str, configuration: Configuration, need: Need, costs: Costs) -> Sized:
+    reach = configuration.curve.reach(need.p99_s)
+    steps = [*_service_steps(configuration), _reach_step(reach, need)]
+    if reach.per_s is None:
+        return _too_slow(name, configuration, need, _best_load(configuration), steps)
+    devices = devices_for(need.rate_per_s, reach.per_s)
+    share = need.rate_per_s / devices
+    load = _at(configuration, reach, share, need.p99_s)
+    if load.p99_s is None or load.p99_s > need.p99_s:
+        steps.append(f"At {_per_s(share)} a request waits too long for its batch to fill.")
+        return _too_slow(name, configuration, need, load, steps)
+    steps.append(
+        f"Devices: {need.rate_per_s:,.6g} / {reach.per_s:,.6g}, rounded up, is {devices:,}. "
+        f"Each takes {_per_s(share)}, with a p99 of {_ms(load.p99_s)}: {load.evidence}."
+    )
+    power, step, cautions = draw(configuration, share, devices)
+    option = _option(name, configuration, need, load, [*steps, *filter(None, [step])])
+    bill = bill_for(configuration, need, costs, devices, power)
+    option = replace(
+        option,
+        devices=devices,
+        highest_per_s=reach.per_s,
+        highest_basis=MEASURED if reach.measured else MODELLED,
+        power=power,
+        bill=bill,
+        cautions=(*option.cautions, *cautions, *shared_reading(bill, costs)),
+    )
+    limit, total = need.max_watts, power.total_watts
+    if limit is not None and total is None:
+        return Sized(option, f"cannot be shown to stay within {limit:,.6g} W: {power.reason}", 1.0)
+    if limit is not None and total is not None and total > limit:
+        who = "1 device draws" if devices == 1 else f"{devices:,} devices draw"
+        reason = f"{who} {total:,.4g} W by a {power.scope} reading, over {limit:,.6g} W"
+        return Sized(option, reason, total / limit)
+    return Sized(option)
+
+
+def _at(configuration: Configuration, reach: Reach, rate: float, limit_s: float) -> _Load:
+    curve, passes = configuration.curve, reach.passes
+    rates = [point.offered_per_s for point in passes]
+    if passes and rates[0] / ROUNDING <= rate <= rates[-1] * ROUNDING:
+        p99 = float(np.interp(rate, rates, [point.p99_s or 0.0 for point in passes]))
+        shares = [point.utilisation for point in passes if point.utilisation is not None]
+        busy = float(np.interp(rate, rates, shares)) if len(shares) == len(rates) else None
+        below = max((r for r in rates if r <= rate * ROUNDING), default=rates[0])
+        above = min((r for r in rates if r * ROUNDING >= rate), default=rates[-1])
+        where = "at" if below == above else f"between {below:,.4g} and"
+        return _Load(rate, p99, busy, True, f"measured {where} {_per_s(above)}")
+    if curve.holds_back:
+        lighter = [p for p in curve.points if curve.misses(p, limit_s)] if passes else []
+        # A lighter load fills its batches more slowly still.
+        for point in lighter:
+            if rate / ROUNDING <= point.offered_per_s < rates[0]:
+                where = f"measured at {_per_s(point.offered_per_s)}"
+                tail = point.p99_s if (point.p99_s or 0.0) > limit_s else None
+                return _Load(point.offered_per_s, tail, point.utilisation, True, where)
+        return _simulated(configuration, rate)
+    # With no wait for a batch, a lighter load's tail is at most a heavier one's.
+    load = _simulated(configuration, rate)
+    if passes and rate < rates[0]:
+        p99 = min(load.p99_s or math.inf, passes[0].p99_s or math.inf)
+        evidence = f"met when measured at {_per_s(rates[0])}, and simulated at this lighter load"
+        return load._replace(p99_s=p99, measured=True, evidence=evidence)
+    assert reach.per_s is not None
+    return load._replace(p99_s=min(load.p99_s or math.inf, curve.p99(reach.per_s)))
+
+
+def _simulated(configuration: Configuration, rate: float) -> _Load:
+    curve, timings = configuration.curve, configuration.timings
+    if not timings:
+        return _Load(rate, None, None, False, "the load test kept no service times")
+    evidence = f"simulated from {timings[min(timings)].origin}"
+    if len(timings) > 1:
+        evidence += f", at {len(timings)} batch sizes"
+    p99 = curve.p99(rate)
+    return _Load(rate, p99 if p99 < math.inf else None, curve.utilisation(rate), False, evidence)
+
+
+def _best_load(configuration: Configuration) -> _Load:
+    curve = configuration.curve
+    if tails := [point for point in curve.points if point.p99_s is not None]:
+        best = min(tails, key=lambda point: point.p99_s or 0.0)
+        # The lightest miss rules out a pass above it.
+        best = best if curve.holds_back else tails[0]
+        where = f"measured at {_per_s(best.offered_per_s)}"
+        return _Load(best.offered_per_s, best.p99_s, best.utilisation, True, where)
+    return _simulated(configuration, curve.lightest_per_s)
+
+
+def _too_slow(
+    name: str, configuration: Configuration, need: Need, load: _Load, steps: list[str]
+) -> Sized:
+    option, limit = _option(name, configuration, need, load, steps), _ms(need.p99_s)
+    if load.p99_s is None or load.p99_s <= need.p99_s:
+        return Sized(option, f"not shown to meet a p99 of {limit}: {load.evidence}", math.inf)
+    if configuration.policy.holds_back:
+        when = f"with a wait of {_ms(configuration.policy.max_wait_s)} for a batch"
+    else:
+        when = "under load" if load.measured else "with no queue"
+    reason = f"p99 is {_ms(load.p99_s)} {when}, over {limit}: {load.evidence}"
+    return Sized(option, reason, load.p99_s / need.p99_s)
+
+
+def _option(
+    name: str, configuration: Configuration, need: Need, load: _Load, steps: list[str]
+) -> Option:
+    pick, variant = configuration.pick, configuration.variant
+    results = results_of(configuration)
+    return Option(
+        target=name,
+        backend=pick.entry.result.backend,
+        device=pick.entry.result.device,
+        host=pick.entry.run.machine.host,
+        run=pick.entry.run.id,
+        twins=pick.twins,
+        precision=variant.precision,
+        options=variant.options,
+        max_batch=configuration.policy.max_batch,
+        max_wait_s=configuration.policy.max_wait_s,
+        labels=tuple(dict.fromkeys(label for result in results for label in _labels(result))),
+        devices=None,
+        rate_per_device=load.rate or None,
+        utilisation=load.utilisation,
+        p99_s=load.p99_s,
+        basis=MEASURED if load.measured else MODELLED,
+        evidence=load.evidence,
+        transfers=configuration.transfers(load.measured),
+        cautions=tuple(doubts(configuration, need, load.measured)),
+        steps=tuple(steps),
+    )
+
+
+def _labels(result: Result) -> list[str]:
+    ran = result.ran or Ran()
+    marks = {
+        "emulated": result.emulated,
+        "decomposed": bool(ran.decomposed),
+        "unchecked": ran.unchecked,
+        "placement not proved": ran.placement_unproved,
+        "int8 not proved": ran.integers_unproved,
+    }
+    return [label for label, marked in marks.items() if marked]
+
+
+def _service_steps(configuration: Configuration) -> Iterator[str]:
+    pick, curve = configuration.pick, configuration.curve
+    if pick.twins > 1:
+        where = f"{pick.entry.run.machine.host} {pick.entry.result.device}"
+        yield f"Of {pick.twins} like devices, {where} has the middle speed and stands for all."
+    if configuration.measured and (earlier := configuration.measured.earlier):
+        yield f"Some points are from older load tests: {', '.join(e.run.id for e in earlier)}."
+    for batch, timing in sorted(configuration.timings.items()):
+        yield f"A batch of {batch} takes {_ms(fmean(timing.seconds))} on average: {timing.origin}."
+    if configuration.timings:
+        yield f"With every batch full, one device serves {_per_s(curve.capacity)}."
+    if curve.correction.p99 > ROUNDING and not configuration.measured:
+        yield (
+            f"To agree with a load test, the simulated load is multiplied by "
+            f"{curve.correction.load:.3g} and its p99 by {curve.correction.p99:.3g}."
+        )
+
+
+def _reach_step(reach: Reach, need: Need) -> str:
+    limit = f"a p99 of {_ms(need.p99_s)} with {need.arrivals} arrivals"
+    seen = [f"met at {_per_s(point.offered_per_s)}" for point in reach.passes[-1:]]
+    seen += [f"missed at {_per_s(reach.miss_per_s)}"] if reach.miss_per_s else []
+    tested = f" In the load test it was {' and '.join(seen)}." if seen else ""
+    if reach.per_s is None:
+        return f"No rate meets {limit}.{tested}"
+    basis = MEASURED if reach.measured else MODELLED
+    return f"One device meets {limit} up to {_per_s(reach.per_s)}, {basis}.{tested}"
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1e3:.4g} ms" if seconds < 1 else f"{seconds:,.4g} s"
+
+
+def _per_s(rate: float) -> str:
+    return f"{rate:,.0f} a second" if rate >= 1000 else f"{rate:.4g} a second"

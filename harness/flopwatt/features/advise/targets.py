@@ -1,0 +1,191 @@
+"""Twin devices as one target, and the typical measurements of each of its variants."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.features.advise.history import joined, outdated
+from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
+from flopwatt.features.advise.records import Need
+from flopwatt.features.advise.work import batch_allowed, batch_of, precision_allowed
+from flopwatt.schema.accelerator import is_host, is_placeholder
+from flopwatt.schema.costs import Costs
+from flopwatt.schema.load import Load
+from flopwatt.schema.result import Result, Status
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The measurement that stands for those of `twins` devices."""
+
+    entry: Entry
+    twins: int
+
+
+@dataclass(frozen=True)
+class LoadPick(Pick):
+    load: Load
+    # The older tests that some of its points are from.
+    earlier: tuple[Entry, ...] = ()
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One precision and set of options."""
+
+    precision: str
+    options: dict[str, str]
+    # By batch size.
+    bench: dict[int, Pick]
+    loads: tuple[LoadPick, ...]
+    failures: tuple[Entry, ...]
+    # Load tests that a newer run has overtaken.
+    outdated: tuple[Entry, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    hardware: Hardware
+    variants: tuple[Variant, ...]
+    # Why it has no variants.
+    reason: str | None
+
+
+def on_host(result: Result) -> bool:
+    return is_host(result.device)
+
+
+def wait_of(load: Load) -> float:
+    """A batch of one is full at once."""
+    return load.max_wait_s if load.max_batch > 1 else 0.0
+
+
+def targets(found: Sequence[Entry], need: Need, costs: Costs) -> list[Target]:
+    """`found` is oldest first."""
+    priced = cache(lambda hardware: entry_for(costs, hardware))
+
+    def key(entry: Entry) -> tuple[str, ...]:
+        """The parts of a name, from the plainest. Twins at different prices are two choices."""
+        hardware = hardware_of(entry.run, entry.result)
+        kind = hardware.device.partition(":")[0] if hardware.names else hardware.device
+        name = f"{hardware.label}, {entry.result.backend}"
+        return name, kind, hardware.machine, f"costs entry {priced(hardware) or 'none'}"
+
+    groups = grouped(found, key)
+    namesakes = grouped(groups, lambda parts: parts[0])
+    made = []
+    for parts, group in groups.items():
+        telling = [
+            part for i, part in enumerate(parts) if any(o[i] != part for o in namesakes[parts[0]])
+        ]
+        name = f"{parts[0]} ({', '.join(telling)})" if telling else parts[0]
+        variants = tuple(_variants([e for e in group if _allowed(e.result, need)]))
+        hardware = hardware_of(group[-1].run, group[-1].result)
+        made.append(Target(name, hardware, variants, None if variants else _why_none(group, need)))
+    return sorted(made, key=lambda target: target.name)
+
+
+def failure(entry: Entry) -> str:
+    result = entry.result
+    return f"{result.case}: {result.status}" + (f": {result.reason}" if result.reason else "")
+
+
+def _allowed(result: Result, need: Need) -> bool:
+    batch = result.load.max_batch if result.load else batch_of(result)
+    # A request of such a load is several inferences, which arrive together.
+    grouped_requests = result.kind == "load" and batch_of(result) > 1
+    return precision_allowed(need, result) and batch_allowed(need, batch) and not grouped_requests
+
+
+def _why_none(group: Sequence[Entry], need: Need) -> str:
+    if allowed := [e for e in group if _allowed(e.result, need)]:
+        bad = [e for e in allowed if e.result.failed] or [e for e in allowed if not e.result.ok]
+        return f"no usable result: {failure(bad[-1])}" if bad else "its results have no latency"
+    if not any(precision_allowed(need, e.result) for e in group):
+        measured = ", ".join(sorted({e.result.precision for e in group}))
+        return f"not measured in {' or '.join(need.precisions)}, only in {measured}"
+    if all(e.result.kind == "load" and batch_of(e.result) > 1 for e in group):
+        return "its load has several inferences a request; use --max-batch in place of -p batch"
+    return "not measured at that batch size"
+
+
+def _threads(entry: Entry) -> int | None:
+    return entry.run.settings.threads if on_host(entry.result) else None
+
+
+def _variants(group: Sequence[Entry]) -> Iterator[Variant]:
+    stated = Counter(filter(None, map(_threads, group)))
+    usual = max(stated, key=stated.__getitem__, default=None)
+
+    def key(entry: Entry) -> tuple[str, tuple[tuple[str, str], ...]]:
+        threads = {"threads": str(_threads(entry) or usual)} if len(stated) > 1 else {}
+        return entry.result.precision, tuple(sorted((entry.result.options | threads).items()))
+
+    for (precision, options), alike in sorted(grouped(group, key).items()):
+        standing = [e for own in grouped(alike, _device).values() for e in _standing(own)]
+        good = [e for e in standing if e.result.ok]
+        timed = (e for e in good if e.result.kind == "bench" and _median(e) > 0)
+        bench = {
+            batch: _typical_bench(same)
+            for batch, same in sorted(grouped(timed, lambda e: batch_of(e.result)).items())
+        }
+        own = grouped(good, _device)
+        stale = [e for e in good if e.result.load and outdated(e, own[_device(e)])]
+        current = [e for e in good if not any(e is each for each in stale)]
+        loaded = [LoadPick(e, 1, e.result.load) for e in current if e.result.load]
+        policies = grouped(loaded, lambda p: (p.load.arrivals, p.load.max_batch, wait_of(p.load)))
+        loads = tuple(_typical_load(same) for _, same in sorted(policies.items()))
+        if bench or loads:
+            failures = tuple(e for e in standing if e.result.failed)
+            yield Variant(precision, dict(options), bench, loads, failures, tuple(stale))
+
+
+def _device(entry: Entry) -> tuple[str, str]:
+    """By both UUID and address, since cards may share the one and slices the other."""
+    result = entry.result
+    uuid = None if is_placeholder(result.device_uuid) else result.device_uuid
+    identity = " ".join(filter(None, (uuid, result.device_pci)))
+    return entry.run.machine.host, identity or result.device
+
+
+def _standing(own: Sequence[Entry]) -> list[Entry]:
+    """One device's results that no later failure hides, and the failures not since mended."""
+    kept: list[Entry] = []
+    for entry in own:
+        result = entry.result
+        # Wrong outputs are wrong however they are timed.
+        any_kind = result.status in (Status.WRONG, Status.MISPLACED)
+        if result.ok or result.failed:
+            kept = [
+                e
+                for e in kept
+                if batch_of(e.result) != batch_of(result)
+                or not (any_kind or e.result.kind == result.kind)
+                or (e.result.ok and result.ok)
+            ]
+            kept.append(entry)
+    return kept
+
+
+def _median(entry: Entry) -> float:
+    return entry.result.latency_s.median if entry.result.latency_s else 0.0
+
+
+def _typical_bench(same: Sequence[Entry]) -> Pick:
+    """Of two in the middle, the slower."""
+    newest = sorted({_device(e): e for e in same}.values(), key=lambda e: (_median(e), _device(e)))
+    return Pick(newest[len(newest) // 2], len(newest))
+
+
+def _typical_load(same: Sequence[LoadPick]) -> LoadPick:
+    def slowness(tests: Sequence[LoadPick]) -> tuple[float, tuple[str, str]]:
+        smallest = min(tests[-1].load.service, key=lambda each: each.batch, default=None)
+        return smallest.mean_s if smallest else math.inf, _device(tests[-1].entry)
+
+    devices = sorted(grouped(same, lambda pick: _device(pick.entry)).values(), key=slowness)
+    tests = [pick.entry for pick in devices[len(devices) // 2]]
+    return LoadPick(tests[-1], len(devices), *joined(tests))

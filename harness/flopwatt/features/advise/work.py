@@ -1,0 +1,172 @@
+"""The results that did the same work, at any batch size and precision."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+
+from msgspec.structs import replace
+
+from flopwatt.analysis.entries import Entry, entries, grouped
+from flopwatt.features.advise.records import Need
+from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.result import Param, Result, batch_among
+from flopwatt.schema.run import Run
+
+BATCH = "batch"
+_LISTED = 12
+_SPELLINGS = {"yes": "true", "no": "false"}
+
+
+def batch_of(result: Result) -> int:
+    """Inferences in one call. Not `work.items`, which may be tokens."""
+    return _stated_batch(result) or 1
+
+
+def batch_allowed(need: Need, batch: int) -> bool:
+    chosen = [values for name, values in need.params.items() if name.strip().lower() == BATCH]
+    return all(any(_same(batch, value) for value in values) for values in chosen)
+
+
+def precision_allowed(need: Need, result: Result) -> bool:
+    return not need.precisions or result.precision in need.precisions
+
+
+def work_of(result: Result) -> str:
+    """A case's id without its batch and precision."""
+    batch = _stated_batch(result)
+    # A model's whole input shape repeats the batch.
+    shown = {
+        name: re.sub(rf"^{batch}(?=(x[0-9]+)+$)", "N", _text(value))
+        for name, value in result.params.items()
+        if not (batch and name.lower() == BATCH)
+    }
+    return f"{result.workload}({','.join(f'{name}={value}' for name, value in shown.items())})"
+
+
+def like_work(runs: Sequence[Run], need: Need) -> list[Entry]:
+    """Oldest first. An error unless `need` picks out exactly one piece of work."""
+    found = entries(runs)
+    wanted = {need.workload.strip().casefold(), PurePath(need.workload).name.casefold()}
+    cases = {(e.result.case, e.result.label): e.result for e in found}
+    matching = {key for key, result in cases.items() if wanted & _names(result)}
+    named = [e for e in found if (e.result.case, e.result.label) in matching]
+    if not named:
+        raise unknown("workload", need.workload, sorted({e.result.workload for e in found}))
+    named = [e for e in named if _is_inference(e.result)]
+    if not named:
+        raise UserError(
+            f"These runs have only soaks or training steps of {need.workload}.",
+            "Measure its inference with `flopwatt run` or `flopwatt load`.",
+        )
+    for name, values in need.params.items():
+        named = _filtered(named, name.strip().lower(), values, need)
+    # A size that ran nowhere is no rival to one that did.
+    works = grouped([e for e in named if e.result.ok] or named, lambda e: work_of(e.result))
+    if len(works) > 1:
+        raise _ambiguous(need, [group[0].result for group in works.values()])
+    ((work, (first, *_)),) = works.items()
+    alike = [
+        e
+        for e in found
+        if e.result.workload == first.result.workload
+        and _is_inference(e.result)
+        and work_of(e.result) == work
+    ]
+    _check_fingerprints(e for e in alike if precision_allowed(need, e.result))
+    return alike
+
+
+def with_precision(need: Need, found: Sequence[Entry]) -> Need:
+    """A whole case's id names a precision, which holds unless others are given."""
+    wanted = need.workload.strip().casefold()
+    named = {e.result.precision for e in found if e.result.case.casefold() == wanted}
+    return need if need.precisions else replace(need, precisions=tuple(named))
+
+
+def _stated_batch(result: Result) -> int | None:
+    return result.batch or batch_among(result.params)
+
+
+def _is_inference(result: Result) -> bool:
+    return result.kind in ("bench", "load") and result.params.get("step") != "train"
+
+
+def _names(result: Result) -> set[str]:
+    label = result.label or result.workload
+    names = (result.workload, result.workload.removesuffix(".onnx"), label, *label.split(", "))
+    cases = (result.case, result.case.rpartition("/")[0], work_of(result))
+    return {name.casefold() for name in (*names, *cases) if name}
+
+
+def _text(value: Param) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _same(value: Param, given: object) -> bool:
+    text = str(given).strip().casefold()
+    if isinstance(value, bool):
+        return _SPELLINGS.get(text, text) in (_text(value), str(int(value)))
+    try:
+        return value.casefold() == text if isinstance(value, str) else float(text) == value
+    except ValueError:
+        return False
+
+
+def _filtered(found: list[Entry], name: str, values: Sequence[str], need: Need) -> list[Entry]:
+    def held(result: Result) -> Param | None:
+        if name == BATCH:
+            return result.load.max_batch if result.load else batch_of(result)
+        return next((value for key, value in result.params.items() if key.lower() == name), None)
+
+    seen = [held(e.result) for e in found]
+    if all(value is None for value in seen):
+        known = sorted({key.lower() for e in found for key in e.result.params} | {BATCH})
+        raise unknown(f"{need.workload} parameter", name, known)
+    # An id leaves out an option at its default, which for a switch is the value that none shows.
+    switches = {value for value in seen if isinstance(value, bool)}
+    if len(switches) == 1:
+        seen = [(True not in switches) if value is None else value for value in seen]
+    kept = [
+        entry
+        for entry, value in zip(found, seen, strict=True)
+        if value is not None and any(_same(value, given) for given in values)
+    ]
+    if not kept:
+        choices = dict.fromkeys(_text(value) for value in seen if value is not None)
+        raise UserError(
+            f"These runs have no {need.workload} with {name}={','.join(map(str, values))[:80]}.",
+            f"Choose from: {_listing(list(choices))}. Or give a case's id as the workload.",
+        )
+    return kept
+
+
+def _listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def _ambiguous(need: Need, results: Sequence[Result]) -> UserError:
+    flags = [
+        f"-p {name}={_text(value)}"
+        for name, value in max((r.params for r in results), key=len).items()
+        if name.lower() != BATCH and any(r.params.get(name) != value for r in results)
+    ]
+    example = f", such as `{' '.join(flags)}`" if flags else ""
+    return UserError(
+        f"These runs have {len(results)} sizes of {need.workload}, which are not the same work: "
+        f"{_listing([work_of(result) for result in results])}.",
+        f"Choose one with -p{example}, or give one of these as the workload.",
+    )
+
+
+def _check_fingerprints(found: Iterable[Entry]) -> None:
+    printed = (e for e in found if e.result.ok and e.result.fingerprint)
+    for case, group in grouped(printed, lambda e: e.result.case).items():
+        runs = {e.result.fingerprint: e.run.id for e in group}
+        if len(runs) > 1:
+            listing = _listing([f"{fingerprint} in {run}" for fingerprint, run in runs.items()])
+            raise UserError(
+                f"{case} is not the same work in all these runs. Its fingerprint is {listing}.",
+                "Give only the runs of one version of the workload or model: "
+                "-p cannot tell them apart.",
+            )

@@ -1,0 +1,1 @@
+"""`compare`: cases by targets, across runs."""

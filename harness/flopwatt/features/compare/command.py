@@ -1,0 +1,47 @@
+"""`flopwatt compare`."""
+
+from typing import Annotated
+
+import typer
+
+from flopwatt.commands.gate import MetricOption
+from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.schema.metric import Metric
+
+
+def compare(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Run files, folders or store URLs.")
+    ],
+    baseline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TARGET",
+            help="What ratios are to: a target, backend, hardware, host, column letter or one "
+            "RUN. Default: the target with the most figures.",
+        ),
+    ] = None,
+    metric: MetricOption = Metric.LATENCY,
+    form: FormatOption = Format.TEXT,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """Set hardware and runtimes side by side: cases down, targets across."""
+    from flopwatt.commands.sources import load_runs
+    from flopwatt.features.compare.matrix import compare as tabulate
+    from flopwatt.features.compare.view import matrix_document, matrix_markdown
+    from flopwatt.output.streams import print_data, print_document, print_json
+    from flopwatt.store.bucket import Access
+
+    access = Access(anonymous, instance_credentials)
+    runs = load_runs(sources, access)
+    if baseline is not None and baseline in sources:
+        baseline = load_runs([baseline], access)[-1].id
+    matrix = tabulate(runs, metric, baseline)
+    if form is Format.JSON:
+        print_json(matrix)
+    elif form is Format.MARKDOWN:
+        print_data(matrix_markdown(matrix).encode())
+    else:
+        print_document(matrix_document(matrix))

@@ -1,0 +1,215 @@
+"""Cases by targets: each figure, its ratio to a baseline, and a mean over the shared cases."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flopwatt.analysis.verdicts import Metric
+from flopwatt.features.compare.columns import Column, find, gather
+from flopwatt.features.load.comparing import without_loads
+from flopwatt.features.soak.comparing import length_notes, metric_for
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Result
+from flopwatt.schema.run import Run
+
+MISSING = "missing"
+NO_FIGURE = "no figure"
+
+
+class Cell(Struct, frozen=True, kw_only=True):
+    # The latest result's status, or `missing`.
+    status: str
+    # In SI units, with its 95% interval. Of repeated runs: their median, and the widest bounds.
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    runs: int = 0
+    # Above 1 is worse than the baseline, whatever the metric.
+    ratio: float | None = None
+    # Whether the interval parts from the baseline's. Null where either has none.
+    distinct: bool | None = None
+    # Why this cell has no ratio, unless that is the baseline's doing.
+    reason: str | None = None
+    fingerprint: str | None = None
+    # What the figure covers: an energy scope, a method of device time, or whose memory.
+    basis: str | None = None
+    emulated: bool = False
+    unchecked: bool = False
+    # The runtime forces copies into the timed call, or may have used the CPU.
+    copies: bool = False
+    placement_unproved: bool = False
+    integers_unproved: bool = False
+    decomposed: bool = False
+
+
+class Line(Struct, frozen=True, kw_only=True):
+    case: str
+    kind: str
+    workload: str
+    # One for each column.
+    cells: tuple[Cell, ...]
+    # Whether the case counts in the geometric mean.
+    shared: bool = False
+
+
+class Matrix(Struct, frozen=True, kw_only=True):
+    metric: Metric
+    columns: tuple[Column, ...]
+    # An index into `columns`.
+    baseline: int
+    rows: tuple[Line, ...]
+    # Of each column's ratios over the shared cases. Null for a column with no ratio at all.
+    geometric_means: tuple[float | None, ...]
+    notes: tuple[str, ...]
+
+
+class _Figure(NamedTuple):
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    basis: str | None = None
+
+
+def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) -> Matrix:
+    runs, left_out = without_loads(runs)
+    gathered = gather(runs)
+    if not gathered:
+        raise UserError("These runs have no results.", "Name a run that measured something.")
+    metric, notes = metric_for(runs, metric)
+    notes += [*left_out, *length_notes(runs)]
+    columns = tuple(column for column, _ in gathered)
+    cases = {(r.case, r.kind): r.workload for run in runs for r in run.results}
+    grid = [[_cell(results.get(case, []), metric) for _, results in gathered] for case in cases]
+    base = _baseline(columns, grid, metric, baseline)
+    grid = [[_against(cell, cells[base], metric) for cell in cells] for cells in grid]
+    # A soak repeats a case under other conditions, so the mean is of one kind or the other.
+    kinds = [kind for _, kind in cases]
+    figured = {kind for kind, cells in zip(kinds, grid, strict=True) if cells[base].ratio}
+    apart = {"soak"} if figured > {"soak"} else set()
+    pooled = [cells for kind, cells in zip(kinds, grid, strict=True) if kind not in apart]
+    # A target with nothing to compare must not take the mean away from all the others.
+    counted = [i for i in range(len(columns)) if any(cells[i].ratio for cells in pooled)]
+    rows = tuple(
+        Line(
+            case=case,
+            kind=kind,
+            workload=workload,
+            cells=tuple(cells),
+            shared=kind not in apart and all(cells[i].ratio for i in [base, *counted]),
+        )
+        for ((case, kind), workload), cells in zip(cases.items(), grid, strict=True)
+    )
+    ratios = [
+        [ratio for row in rows if row.shared and (ratio := row.cells[i].ratio)]
+        for i in range(len(columns))
+    ]
+    notes += [
+        f"Run {run.id} is incomplete: results or rounds are missing."
+        for run in runs
+        if not run.complete
+    ]
+    return Matrix(
+        metric=metric,
+        columns=columns,
+        baseline=base,
+        rows=rows,
+        geometric_means=tuple(statistics.geometric_mean(r) if r else None for r in ratios),
+        notes=tuple(notes),
+    )
+
+
+def _baseline(
+    columns: Sequence[Column], grid: Sequence[Sequence[Cell]], metric: Metric, name: str | None
+) -> int:
+    figures = [sum(bool(cells[i].value) for cells in grid) for i in range(len(columns))]
+    if not any(figures):
+        raise UserError(
+            f"No result has a figure for {metric}.",
+            "Choose another --metric; `flopwatt show` says what a run lacks, and why.",
+        )
+    index = figures.index(max(figures)) if name is None else find(columns, name)
+    if not figures[index]:
+        raise UserError(
+            f"The baseline {columns[index].label} has no figure for {metric}.",
+            "Choose another --baseline or --metric.",
+        )
+    return index
+
+
+def _figure(result: Result, metric: Metric) -> _Figure:
+    if metric is Metric.LATENCY and (latency := result.latency_s):
+        return _Figure(latency.median, latency.low, latency.high)
+    if metric is Metric.DEVICE_TIME and (busy := result.device_time_s):
+        return _Figure(busy.median, busy.low, busy.high, busy.method)
+    if metric is Metric.THROUGHPUT and (rate := result.throughput):
+        calls = rate.calls_per_s
+        if calls is None and rate.items_per_s and result.work.items:
+            calls = rate.items_per_s / result.work.items
+        return _Figure(calls, rate.calls_per_s_low, rate.calls_per_s_high)
+    if metric is Metric.ENERGY and (energy := result.energy):
+        return _Figure(energy.joules_per_call, energy.low, energy.high, energy.scope)
+    if metric is Metric.MEMORY and (memory := result.memory):
+        if memory.device_bytes is not None:
+            return _Figure(memory.device_bytes, basis="device")
+        return _Figure(memory.host_bytes, basis="host")
+    return _Figure()
+
+
+def _cell(results: Sequence[Result], metric: Metric) -> Cell:
+    """The latest result decides what was measured; earlier ones count if they measured that."""
+    if not results:
+        return Cell(status=MISSING, reason=MISSING)
+    last = results[-1]
+    if not last.ok:
+        return Cell(status=last.status, reason=last.status)
+    newest = _figure(last, metric)
+    if newest.value is None:
+        return Cell(status=last.status, reason=NO_FIGURE)
+    figures = [
+        figure
+        for result in results
+        if result.ok
+        and (result.fingerprint, result.emulated) == (last.fingerprint, last.emulated)
+        and (figure := _figure(result, metric)).value is not None
+        and figure.basis == newest.basis
+    ]
+    lows = [figure.low for figure in figures if figure.low is not None]
+    highs = [figure.high for figure in figures if figure.high is not None]
+    bounded = len(lows) == len(highs) == len(figures)
+    return Cell(
+        status=last.status,
+        value=statistics.median(figure.value or 0.0 for figure in figures),
+        low=min(lows) if bounded else None,
+        high=max(highs) if bounded else None,
+        runs=len(figures),
+        fingerprint=last.fingerprint,
+        basis=newest.basis,
+        emulated=last.emulated,
+        unchecked=last.relative_error is None or bool(last.ran and last.ran.unchecked),
+        copies=bool(last.ran and last.ran.copies),
+        placement_unproved=bool(last.ran and last.ran.placement_unproved),
+        integers_unproved=bool(last.ran and last.ran.integers_unproved),
+        decomposed=bool(last.ran and last.ran.decomposed),
+    )
+
+
+def _against(cell: Cell, base: Cell, metric: Metric) -> Cell:
+    if cell.value is not None and cell.value <= 0:
+        return replace(cell, reason="a figure of zero")
+    if cell.value is None or base.value is None or base.value <= 0:
+        return cell
+    if cell.fingerprint != base.fingerprint:
+        return replace(cell, reason="another fingerprint")
+    # Runtimes have profilers of their own, but each measures the time that the device is busy.
+    if cell.basis != base.basis and metric is not Metric.DEVICE_TIME:
+        return replace(cell, reason=f"another {metric} scope")
+    ratio = base.value / cell.value if metric is Metric.THROUGHPUT else cell.value / base.value
+    if not 0 < ratio < math.inf:
+        return replace(cell, reason="a figure out of range")
+    if cell is base or not (cell.low and cell.high and base.low and base.high):
+        return replace(cell, ratio=ratio)
+    return replace(cell, ratio=ratio, distinct=cell.low > base.high or cell.high < base.low)

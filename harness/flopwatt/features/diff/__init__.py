@@ -1,0 +1,1 @@
+"""`diff`: stored runs as a gate."""

@@ -1,0 +1,88 @@
+"""`flopwatt diff`."""
+
+from typing import Annotated
+
+import typer
+
+from flopwatt.commands import gate
+from flopwatt.commands.options import Format, FormatOption, parse_tags
+from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.metric import Metric
+
+# Enough to show the drift between runs, and few enough to follow a real improvement soon.
+BASE_RUNS = 5
+
+
+def diff(
+    base: Annotated[
+        str,
+        typer.Argument(metavar="BASE", help="A run file, a folder of earlier runs, or a store."),
+    ],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The run to judge.")],
+    threshold: gate.ThresholdOption = None,
+    metric: gate.MetricOption = Metric.LATENCY,
+    strict: gate.StrictOption = False,
+    allow_missing: gate.AllowMissingOption = False,
+    base_target: Annotated[
+        str | None,
+        typer.Option(metavar="TARGET", help="Only this target of BASE, as in torch:cuda."),
+    ] = None,
+    new_target: Annotated[
+        str | None,
+        typer.Option(metavar="TARGET", help="The target of NEW to set against it."),
+    ] = None,
+    base_tag: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE", help="Only a store's runs with this tag, branch or commit."
+        ),
+    ] = None,
+    base_runs: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help=f"How many of a store's runs. Default: {BASE_RUNS}."),
+    ] = None,
+    form: FormatOption = Format.TEXT,
+    junit: gate.JunitOption = None,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """Judge a saved run against a baseline, and exit 1 if it is worse.
+
+    From a store, the baseline is the latest earlier runs of the same suite, selection and hardware.
+    Either side may be pytest-benchmark's JSON: each file is one round, and a folder is one run.
+    """
+    from msgspec.structs import replace
+
+    from flopwatt.commands.sources import load
+    from flopwatt.features.diff import comparison as analysis
+    from flopwatt.features.diff.sides import choose_sides
+    from flopwatt.features.diff.stored_sides import against_store, load_new
+    from flopwatt.store.bucket import Access
+    from flopwatt.store.listing import is_store
+
+    rules = analysis.Gate(
+        metric=metric,
+        threshold=None if threshold is None else gate.parse_threshold(threshold),
+        strict=strict,
+        allow_missing=allow_missing,
+        base_target=base_target,
+        new_target=new_target,
+    )
+    gate.check_junit(junit)
+    tags, access = parse_tags(base_tag, "--base-tag"), Access(anonymous, instance_credentials)
+    if is_store(base):
+        judged, chosen = load_new(new, access)
+        sides = against_store(base, judged, access, tags, base_runs or BASE_RUNS)
+    else:
+        earlier = load(base, access)
+        if tags or base_runs:
+            raise UserError(
+                f"--base-tag and --base-runs choose among a store's runs, and {base} is no store.",
+                "Leave them out, or name a store that `flopwatt publish` has written to.",
+            )
+        judged, chosen = load_new(new, access)
+        sides = choose_sides(earlier, judged)
+    comparison = analysis.diff(sides.base, sides.new, rules)
+    notes = (*chosen, *sides.notes, *comparison.notes)
+    gate.conclude(replace(comparison, notes=notes), form, junit)

@@ -1,0 +1,147 @@
+"""Stored runs against each other, with the error rate held over the whole suite."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from flopwatt.analysis.changes import Measured, by_rounds, by_status, decided
+from flopwatt.analysis.differences import differences
+from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate, overall, worst_first
+from flopwatt.analysis.metrics import series_of
+from flopwatt.analysis.ratios import estimates
+from flopwatt.analysis.verdicts import Change, Comparison, Verdict
+from flopwatt.features.diff.baselines import baselines, histories
+from flopwatt.features.diff.matching import Match, across_targets, by_identity
+from flopwatt.features.load.comparing import no_single_figure
+from flopwatt.features.soak.comparing import gate_notes, length_notes, metric_for
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Result
+from flopwatt.schema.run import Run
+
+__all__ = ["DEFAULT_THRESHOLD", "Gate", "diff", "differences", "overall", "worst_first"]
+
+
+def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
+    """NEW against the latest of `base`, whose earlier runs show the drift between runs.
+
+    Raises `UserError` where nothing can be compared, so that an empty comparison never passes.
+    """
+    if gate.threshold is not None and not 0 <= gate.threshold < math.inf:
+        raise UserError(f"The threshold is {100 * gate.threshold:g}%.", "Give one such as 5%.")
+    runs, notes = baselines(base, new)
+    for side, run in (("NEW", new), ("BASE", runs[0])):
+        if run.kind == "load":
+            raise no_single_figure(f"{side} is a load test")
+    metric, swapped = metric_for([*runs, new], gate.metric)
+    gate = replace(gate, metric=metric)
+    notes += [*swapped, *length_notes([*runs[:1], new]), *gate_notes(new)]
+    history = {
+        # One bad night does not erase a case's baseline.
+        identity: [result for result in results if result.ok] or results[:1]
+        for identity, results in histories(runs).items()
+    }
+    matches = _matches([results[0] for results in history.values()], new, gate)
+    rows: list[Change] = []
+    measured: list[Measured] = []
+    not_run = no_metric = 0
+    for before, after in matches:
+        row: Change | Measured | None
+        if before and after and before.ok and after.ok:
+            row = by_rounds(history[before.identity], after, gate)
+            no_metric += row is None
+        else:
+            row = by_status(before, after, gate)
+            not_run += row is None
+        if isinstance(row, Measured):
+            measured.append(row)
+        elif row:
+            rows.append(row if new.complete else _cut_short(row))
+    if not measured and not any(r.verdict in (Verdict.BROKEN, Verdict.INCOMPARABLE) for r in rows):
+        raise _nothing_to_compare(matches, gate)
+    rows += _decide(measured, gate)
+    notes += [
+        f"{side} is a {run.noun} that was cut short."
+        if not run.is_bench
+        else f"{side} is incomplete: `flopwatt run --resume FILE` finishes it."
+        for side, run in (("BASE", runs[0]), ("NEW", new))
+        if not run.complete
+    ]
+    left_out = {"unsupported or skipped": not_run, f"no {gate.metric} on either side": no_metric}
+    notes += [f"Left out {n} of {len(matches)} cases: {why}." for why, n in left_out.items() if n]
+    across = bool(gate.base_target or gate.new_target)
+    pair = next((before, after) for before, after in matches if before and after)
+    return Comparison(
+        verdict=overall(rows),
+        metric=gate.metric,
+        base=_label(runs, pair[0] if across else None),
+        new=_label([new], pair[1] if across else None),
+        differences=differences(runs[0], new),
+        rows=worst_first(rows),
+        notes=tuple(notes),
+    )
+
+
+def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
+    for side, results in (("BASE", base), ("NEW", new.results)):
+        if not results:
+            raise UserError(
+                f"{side} has no results, so the runs have nothing in common.",
+                "Repeat that run, or finish it with `flopwatt run --resume FILE`.",
+            )
+    if gate.base_target or gate.new_target:
+        matches = across_targets(base, new.results, gate.base_target, gate.new_target)
+    else:
+        matches = by_identity(base, new.results)
+    if any(before and after for before, after in matches):
+        return matches
+    if all(result.is_soak for result in base) != new.is_soak:
+        raise UserError(
+            "One of BASE and NEW is a soak and the other is not, so they have nothing in common.",
+            "Name two benchmark runs, or two soaks.",
+        )
+    remedy = "Name two runs of the same suite, with the same options."
+    if {result.target for result in base}.isdisjoint(result.target for result in new.results):
+        remedy += (
+            " To set one target against another, add "
+            f"--base-target {base[0].target} --new-target {new.results[0].target}."
+        )
+    raise UserError("BASE and NEW have nothing in common.", remedy)
+
+
+def _cut_short(row: Change) -> Change:
+    """Allowing missing cases is for a suite that changed, not for a run that died."""
+    if row.verdict != Verdict.MISSING:
+        return row
+    return replace(row, fails=True, notes=("NEW is incomplete, and may have stopped before it",))
+
+
+def _decide(measured: Sequence[Measured], gate: Gate) -> Iterator[Change]:
+    by_target: dict[tuple[str, str], list[Measured]] = {}
+    for entry in measured:
+        by_target.setdefault((entry.row.backend, entry.row.device), []).append(entry)
+    for entries in by_target.values():
+        noises = [entry.noise for entry in entries]
+        found = estimates(noises, [entry.row.threshold for entry in entries], len(measured))
+        for entry, estimate in zip(entries, found, strict=True):
+            yield decided(entry.row, estimate, gate)
+
+
+def _nothing_to_compare(matches: Sequence[Match], gate: Gate) -> UserError:
+    timed = [after for before, after in matches if before and after and before.ok and after.ok]
+    if not timed:
+        return UserError(
+            "Of the cases in both runs, none is ok in BASE.",
+            "See why with `flopwatt show BASE`, and make another baseline.",
+        )
+    reason = series_of(timed[0], gate.metric).reason
+    return UserError(
+        f"No case in both runs has {gate.metric}" + (f": {reason}." if reason else "."),
+        "Choose another --metric, or make the runs where this one can be measured.",
+    )
+
+
+def _label(runs: Sequence[Run], result: Result | None) -> str:
+    earlier = f" and {len(runs) - 1} earlier" if len(runs) > 1 else ""
+    target = f"{result.target} in " if result else ""
+    return f"{target}{runs[0].id}{earlier} on {runs[0].machine.hardware}"

@@ -1,0 +1,81 @@
+"""`flopwatt export`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.schema.errors import UserError
+
+
+class ExportFormat(StrEnum):
+    CSV = "csv"
+    PYTEST_BENCHMARK = "pytest-benchmark"
+
+
+def export(
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="Run files, folders or store URLs."),
+    ],
+    form: Annotated[
+        ExportFormat, typer.Option("--format", case_sensitive=False, help="What to write.")
+    ] = ExportFormat.CSV,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE", readable=False, help="Write here, not to stdout."
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the file if it exists.")
+    ] = False,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """Write saved runs as CSV, one row a result, or one run as pytest-benchmark's JSON."""
+    from flopwatt.commands.sources import load_runs
+    from flopwatt.features.export.csv import to_csv
+    from flopwatt.features.export.pytest_benchmark import exportable, to_pytest_benchmark
+    from flopwatt.output.streams import print_data, say
+    from flopwatt.output.units import count
+    from flopwatt.store.bucket import Access
+
+    runs = load_runs(sources, Access(anonymous, instance_credentials))
+    written = sum(len(run.results) for run in runs)
+    if form is ExportFormat.CSV:
+        data = to_csv(runs)
+    else:
+        data = to_pytest_benchmark(runs)
+        left_out = sum(not exportable(result) for result in runs[0].results)
+        if left_out:
+            say(f"Left out {count(left_out, 'result')} with no time: the format has no status.")
+        written -= left_out
+    for run in runs:
+        if not run.complete:
+            say(f"Run {run.id} is incomplete: results or rounds are missing.")
+    if output is None or output == Path("-"):
+        print_data(data)
+    else:
+        _save(output, data, overwrite)
+        say(f"Wrote {count(written, 'result')} to {output}")
+
+
+def _save(path: Path, data: bytes, overwrite: bool) -> None:
+    from flopwatt.schema.files import write_atomically
+
+    try:
+        if path.is_file() and not overwrite:
+            raise UserError(f"{path} already exists.", "Choose another name, or add --overwrite.")
+        if path.exists() and not path.is_file():
+            path.write_bytes(data)  # a pipe or a device is written to, never replaced
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, data)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}.",
+            "Give -o a file in a folder you can write to.",
+        ) from None

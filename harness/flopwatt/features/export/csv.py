@@ -1,0 +1,175 @@
+"""Runs as CSV: one row a result or a load test's rate, in SI units, with an empty cell for null."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from msgspec.structs import asdict
+
+from flopwatt.features.soak.fade import over_limit
+from flopwatt.output.escape import spreadsheet
+from flopwatt.output.labels import pairs
+from flopwatt.schema.result import Param, Result
+from flopwatt.schema.run import Run
+
+# Each column's name, and where a result keeps its value.
+_FIELDS = {
+    "case": "case",
+    "label": "label",
+    "kind": "kind",
+    "workload": "workload",
+    "precision": "precision",
+    "fingerprint": "fingerprint",
+    "backend": "backend",
+    "device": "device",
+    "device_name": "device_name",
+    "device_uuid": "device_uuid",
+    "options": "options",
+    "status": "status",
+    "reason": "reason",
+    "ran_precision": "ran.precision",
+    "emulated": "emulated",
+    "copies": "ran.copies",
+    "unchecked": "ran.unchecked",
+    "placement_unproved": "ran.placement_unproved",
+    "integers_unproved": "ran.integers_unproved",
+    "threads": "ran.threads",
+    "relative_error": "relative_error",
+    "tolerance": "tolerance",
+    "flops": "work.flops",
+    "bytes": "work.bytes",
+    "items": "work.items",
+    "warnings": "warnings",
+}
+# These stay empty unless the result is ok.
+_MEASURED = {
+    "latency_median_s": "latency_s.median",
+    "latency_low_s": "latency_s.low",
+    "latency_high_s": "latency_s.high",
+    "latency_p90_s": "latency_s.p90",
+    "latency_p99_s": "latency_s.p99",
+    "device_time_s": "device_time_s.median",
+    "device_time_method": "device_time_s.method",
+    "flops_per_s": "throughput.flops_per_s",
+    "burst_flops_per_s": "throughput.burst_flops_per_s",
+    "bytes_per_s": "throughput.bytes_per_s",
+    "items_per_s": "throughput.items_per_s",
+    "joules_per_call": "energy.joules_per_call",
+    "joules_per_call_low": "energy.low",
+    "joules_per_call_high": "energy.high",
+    "watts": "energy.watts",
+    "idle_watts": "energy.idle_watts",
+    "flops_per_joule": "energy.flops_per_joule",
+    "items_per_joule": "energy.items_per_joule",
+    "energy_sensor": "energy.sensor",
+    "energy_scope": "energy.scope",
+    "energy_method": "energy.method",
+    "bound": "roofline.bound",
+    "roof_share": "roofline.share",
+    "roof_basis": "roofline.basis",
+    "flops_per_byte": "roofline.flops_per_byte",
+    "roof_flops_per_s": "roofline.compute.per_s",
+    "roof_bytes_per_s": "roofline.memory.per_s",
+    "in_cache": "roofline.in_cache",
+    "roofline_reason": "roofline_reason",
+    "prepare_s": "prepare_s",
+    "first_call_s": "first_call_s",
+    "host_memory_bytes": "memory.host_bytes",
+    "device_memory_bytes": "memory.device_bytes",
+}
+# Columns only where there is a soak.
+_SOAK = ("planned_s", "duration_s", "checks", "max_drop")
+# And only where there is a load test: of the whole, and of each rate's energy.
+_LOAD = (
+    "arrivals",
+    "max_batch",
+    "max_wait_s",
+    "transfers",
+    "target_p99_s",
+    "highest_per_s",
+    "reason",
+)
+_POINT_ENERGY = ("joules_per_call", "watts", "idle_watts", "sensor", "scope", "reason")
+# Of each source that stands beside the device's own.
+_OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
+# Last, so that the columns before them keep their places.
+_EXPORT = {"opset": "ran.opset", "decomposed": "ran.decomposed"}
+_RUN_FIELDS = {
+    "run": "id",
+    "started": "started",
+    "complete": "complete",
+    "suite": "suite",
+    "host": "machine.host",
+    "hardware": "machine.hardware",
+}
+COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPORT)
+
+
+def to_csv(runs: Sequence[Run]) -> bytes:
+    """The fixed columns, then those with a dot, by name. UTF-8."""
+    rows = [
+        _row(run, result) | point
+        for run in runs
+        for result in run.results
+        for point in _points(result)
+    ]
+    extra = sorted({name for row in rows for name in row}.difference(COLUMNS))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, [*COLUMNS, *extra], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def _row(run: Run, result: Result) -> dict[str, Param | None]:
+    values = {name: attrgetter(path)(run) for name, path in _RUN_FIELDS.items()}
+    values["started"] = run.started.isoformat().replace("+00:00", "Z")
+    fields = {**_FIELDS, **(_MEASURED if result.ok else {}), "energy_reason": "energy.reason"}
+    values |= {name: _follow(result, path) for name, path in (fields | _EXPORT).items()}
+    values["rounds"] = len(result.rounds)
+    for energy in result.other_energy if result.ok else ():
+        values |= {f"energy.{energy.source}.{n}": getattr(energy, n) for n in _OTHER_ENERGY}
+    if soak := result.soak:
+        fade = asdict(soak.fade) if soak.fade and result.ok else {}
+        own = {name: getattr(soak, name) for name in _SOAK} | {"over_limit": over_limit(result)}
+        values |= {f"soak.{name}": value for name, value in (own | fade).items()}
+    values |= {spreadsheet(f"param.{name}"): value for name, value in result.params.items()}
+    values |= {spreadsheet(f"tag.{key}"): value for key, value in run.tags.items()}
+    return {name: _cell(value) for name, value in values.items()}
+
+
+def _points(result: Result) -> list[dict[str, Param | None]]:
+    """What each of the result's rows adds. Only a load test has several: one for each rate."""
+    load = result.load
+    if load is None or not result.ok:
+        return [{}]
+    whole = {f"load.{name}": getattr(load, name) for name in _LOAD} | {"load.missed": result.missed}
+    rows = []
+    for point in load.points:
+        own = {n: value for n, value in asdict(point).items() if not n.endswith("energy")}
+        own |= {f"energy.{name}": _follow(point.energy, name) for name in _POINT_ENERGY}
+        own["given"] = point.offered_per_s in load.rates_per_s
+        own["miss"] = point.miss(load.target_p99_s)
+        rows.append(whole | {f"point.{name}": value for name, value in own.items()})
+    return [{name: _cell(value) for name, value in row.items()} for row in rows or [whole]]
+
+
+def _follow(record: object, path: str) -> object:
+    for name in path.split("."):
+        record = None if record is None else getattr(record, name)
+    return record
+
+
+def _cell(value: object) -> Param | None:
+    match value:
+        case bool():
+            return str(value).lower()
+        case None | int() | float():
+            return value
+        case Mapping():
+            return spreadsheet(pairs(dict(sorted(value.items()))))
+        case tuple():
+            return spreadsheet("; ".join(value))
+        case _:
+            return spreadsheet(str(value))

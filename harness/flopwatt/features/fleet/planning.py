@@ -1,0 +1,212 @@
+"""From a request to the nodes and their jobs. Nothing here submits or writes."""
+
+import difflib
+import os
+import re
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from flopwatt.features.fleet.endings import unavailable, with_result
+from flopwatt.features.fleet.hosts import check_name, expand, natural_order
+from flopwatt.features.fleet.ledger import ACTIVE, LEDGER, Ledger, Node, State, read_ledger
+from flopwatt.features.fleet.request import Placement, Work
+from flopwatt.features.fleet.results import harvest, log_file, wanted_files
+from flopwatt.features.fleet.script import job_script, sbatch_options, time_limit_s
+from flopwatt.features.fleet.slurm import Host, NoAnswerError, Slurm, SlurmError
+from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.run import NODE_TAG
+
+# Stands for a partition's nodes where there is no Slurm to name them.
+PLACEHOLDER = "NODE"
+# Refusals that every node would meet.
+_GENERAL = re.compile(r"account|qos|time limit|permission|reservation is invalid", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Fleet:
+    # Absolute.
+    folder: Path
+    ledger: Ledger
+    hosts: dict[str, Host]
+    meter: str | None = field(default=None, repr=False)
+
+    @property
+    def pending(self) -> list[str]:
+        return [name for name, node in self.ledger.nodes.items() if node.state in ACTIVE]
+
+    def job(self, name: str) -> tuple[list[str], str]:
+        """sbatch's options, and the script for what the node lacks."""
+        work = self.ledger.work
+        files = harvest(self.folder, name, work).missing or wanted_files(self.folder, name, work)
+        options = sbatch_options(self.ledger, self.folder, self.hosts.get(name, Host(name, "")))
+        return options, job_script(self.ledger, self.folder, name, files)
+
+
+def new_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
+    """With the nodes that --nodes names. `place` finds those of a partition."""
+    if placement.partition is None and placement.nodes is None:
+        raise UserError(
+            "No nodes are named.", "Give --partition P or --nodes LIST; `sinfo` lists both."
+        )
+    refuse_taken(folder)
+    names = [] if placement.nodes is None else expand(placement.nodes)
+    return Ledger(
+        job_name=f"flopwatt-{secrets.token_hex(6)}",
+        work=work,
+        placement=placement,
+        nodes=dict.fromkeys(names, Node()),
+    )
+
+
+def refuse_taken(folder: Path) -> None:
+    if os.path.lexists(folder / LEDGER):
+        raise UserError(
+            f"{folder} already holds a fleet.", "Finish it with --resume, or choose another -o."
+        )
+
+
+def resumed_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
+    """What was left out of the command is as it was. Files, not states, say who has a result."""
+    ledger = read_ledger(folder)
+    if ledger is None:
+        raise UserError(
+            f"{folder} holds no fleet to resume.", "Check -o, or leave out --resume to start one."
+        )
+    blank, before = Work(), ledger.work
+    if placement.nodes is not None and set(expand(placement.nodes)) == set(ledger.nodes):
+        placement = replace(placement, nodes=None)
+    found = {name: harvest(folder, check_name(name), before) for name in ledger.nodes}
+    free = ["account", "time"]
+    # A slip in these fails every job, and then there is no run to stay comparable with.
+    busy = any(node.state in {*ACTIVE, State.UNKNOWN} for node in ledger.nodes.values())
+    if not busy and not any(each.complete for each in found.values()):
+        free += ["gpus", "python"]
+    changed = [
+        *_changes(work.selection, before.selection, replace(blank.selection, what="")),
+        *_changes(work, before, blank, free=("selection", "directory")),
+        *_changes(placement, ledger.placement, Placement(), free=free),
+    ]
+    if changed:
+        raise UserError(
+            f"The fleet in {folder} began with other settings: {'; '.join(changed)}.",
+            "Leave those options out, or start a fleet in another folder. "
+            "Only --account, --time, --wait and publishing may change.",
+        )
+    moved = {name: value for name in free if (value := getattr(placement, name)) is not None}
+    ledger.placement = replace(ledger.placement, **moved)
+    for name, each in found.items():
+        ledger.nodes[name] = Node() if each.missing else with_result(each, ledger.nodes[name].job)
+    return ledger
+
+
+def _changes(
+    given: object, before: object, blank: object, free: Sequence[str] = ()
+) -> Sequence[str]:
+    fields: tuple[str, ...] = getattr(given, "__struct_fields__", ())
+    return [
+        f"{name.removesuffix('_s').replace('_', ' ')} was {getattr(before, name)!r}"
+        for name in fields
+        if name not in free
+        and getattr(given, name) not in (getattr(blank, name), getattr(before, name))
+    ]
+
+
+def check(folder: Path, ledger: Ledger) -> None:
+    """Refuse what no job could be given."""
+    work, placement = ledger.work, ledger.placement
+    if NODE_TAG in work.tags:
+        raise UserError(
+            f"The tag {NODE_TAG!r} is taken: it holds each node's name.", "Choose another key."
+        )
+    for flag in ("partition", "account", "python"):
+        if (value := getattr(placement, flag)) is not None and not value.strip():
+            raise UserError(f"--{flag} has no value.", "Give it one, or leave it out.")
+    if placement.gpus is not None and placement.gpus < 0:
+        raise UserError("--gpus cannot be negative.", "Leave it out to use all of each node's.")
+    if placement.time is not None and time_limit_s(placement.time) <= (work.soak_s or 0):
+        raise UserError(
+            f"--time {placement.time} would end each job before its soak does.",
+            "Allow for the soak and for the run before it.",
+        )
+    if "\\" in str(folder):
+        raise UserError(
+            f"Slurm cannot write a log under {folder}: it drops backslashes.", "Choose another -o."
+        )
+    Fleet(folder, ledger, {}).job(PLACEHOLDER)
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):  # noqa: PTH112
+        raise UserError(
+            f"Cannot write to {folder}.",
+            "Give -o a folder that you can write to, on a file system that the nodes share.",
+        )
+
+
+def place(
+    folder: Path, ledger: Ledger, listed: Sequence[Host], *, resumed: bool
+) -> dict[str, Host]:
+    """Each node's entry in the partition that its job goes to."""
+    partition = ledger.placement.partition
+    known = {host.name for host in listed}
+    if partition is not None:
+        if not any(host.partition == partition for host in listed):
+            raise unknown("partition", partition, (host.partition for host in listed))
+        listed = [host for host in listed if host.partition == partition]
+    hosts: dict[str, Host] = {}
+    for host in sorted(listed, key=lambda host: (not host.partition_up, not host.in_default)):
+        hosts.setdefault(host.name, host)
+    if not resumed:
+        if absent := [name for name in ledger.nodes if name not in hosts]:
+            raise _absent(absent, known, partition)
+        names = list(ledger.nodes) or sorted(map(check_name, hosts), key=natural_order)
+        ledger.nodes = dict.fromkeys(names, Node())
+        _refuse_clashes(folder, ledger)
+    return {name: hosts[name] for name in ledger.nodes if name in hosts}
+
+
+def _absent(names: Sequence[str], known: set[str], partition: str | None) -> UserError:
+    listing = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    if set(names) <= known:
+        return UserError(
+            f"The partition {partition} does not have {listing}.",
+            "Leave out --partition, or see `sinfo -N` for each node's.",
+        )
+    near = difflib.get_close_matches(names[0], known - set(names), n=1)
+    hint = f"Did you mean {near[0]!r}? " if near and len(names) == 1 else ""
+    where = "Slurm" if partition is None else f"The partition {partition}"
+    return UserError(f"{where} has no node {listing}.", f"{hint}`sinfo -N` lists the nodes.")
+
+
+def _refuse_clashes(folder: Path, ledger: Ledger) -> None:
+    for name in ledger.nodes:
+        for path in [*wanted_files(folder, name, ledger.work), log_file(folder, name)]:
+            if os.path.lexists(path):
+                raise UserError(f"{path} already exists.", "Move it, or choose another -o.")
+
+
+def list_hosts(slurm: Slurm) -> list[Host]:
+    try:
+        return slurm.hosts()
+    except SlurmError as error:
+        raise UserError(
+            f"Cannot ask Slurm for its nodes: {error}.",
+            "Run this on a login node, where `sinfo` works. --dry-run needs no Slurm.",
+        ) from None
+
+
+def rehearse(fleet: Fleet, slurm: Slurm) -> None:
+    """A wrong account is one error, rather than one for each node."""
+    usable = (name for name in fleet.pending if not unavailable(fleet.hosts.get(name)))
+    if (name := next(usable, None)) is None:
+        return
+    try:
+        slurm.rehearse(*fleet.job(name))
+    except SlurmError as error:
+        if _GENERAL.search(str(error)) and not isinstance(error, NoAnswerError):
+            raise UserError(
+                f"Slurm refuses the job for {name}: {error}.",
+                "Check --account, --time and --partition; --dry-run prints the job.",
+            ) from None

@@ -1,0 +1,95 @@
+"""Shows the nodes' states on stderr: a board on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from flopwatt.features.fleet.ledger import Node, State
+from flopwatt.features.fleet.view import tally, tone
+from flopwatt.output.escape import plain
+from flopwatt.output.streams import encodable, is_terminal, say
+from flopwatt.output.text import Line
+from flopwatt.output.units import duration
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+    from flopwatt.features.fleet.watch import Observer
+
+_STYLES = {"good": "green", "bad": "red", "heading": "bold"}
+
+
+@contextmanager
+def show_nodes(nodes: Mapping[str, Node]) -> Iterator[Observer]:
+    """`nodes` is the mapping that the watch keeps up to date."""
+    if not is_terminal(sys.stderr):
+        yield _Log()
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    console = Console(file=sys.stderr)
+    began = time.monotonic()
+
+    def draw() -> Text:
+        lines = board(dict(nodes), time.monotonic() - began, console.height - 1)
+        texts = (Text(_shown(text), _STYLES.get(style, "")) for text, style in lines)
+        return Text("\n", no_wrap=True, overflow="ellipsis").join(texts)
+
+    with Live(
+        console=console,
+        get_renderable=draw,
+        refresh_per_second=2,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ):
+        yield _AboveBoard(console)
+
+
+def board(nodes: Mapping[str, Node], elapsed_s: float, height: int) -> list[Line]:
+    """A line for each node if they fit, or else for each state."""
+    lines = [Line(f"{tally(nodes)} {duration(elapsed_s)} so far.", "heading")]
+    if len(nodes) < height:
+        width = max(map(len, nodes))
+        return lines + [
+            Line(f"  {name:{width}}  {node.words}", tone(node.state))
+            for name, node in nodes.items()
+        ]
+    for state in State:
+        if names := [name for name, node in nodes.items() if node.state is state]:
+            lines.append(Line(f"  {state}: {' '.join(names)}", tone(state)))
+    return lines
+
+
+def _shown(text: str) -> str:
+    return encodable(plain(text), sys.stderr)
+
+
+class _Log:
+    def changed(self, name: str, node: Node) -> None:
+        job = f" (job {node.job})" if node.job and not node.detail else ""
+        say(f"{name}  {node.words}{job}")
+
+    def note(self, text: str) -> None:
+        say(text)
+
+
+class _AboveBoard:
+    """Trouble is also printed, since a large fleet's board has no room for the reasons."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+
+    def changed(self, name: str, node: Node) -> None:
+        if tone(node.state) == "bad" and node.state is not State.CANCELLED:
+            self._console.out(_shown(f"{name}  {node.words}"), style="red", highlight=False)
+
+    def note(self, text: str) -> None:
+        self._console.out(_shown(text), highlight=False)

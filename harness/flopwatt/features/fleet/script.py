@@ -1,0 +1,121 @@
+"""A node's job: sbatch's options, and the script."""
+
+import math
+import re
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from flopwatt.features.fleet.ledger import Ledger
+from flopwatt.features.fleet.request import Work
+from flopwatt.features.fleet.results import log_file, run_file, soak_file
+from flopwatt.features.fleet.slurm import Host
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.quantities import parse_duration
+from flopwatt.schema.run import NODE_TAG
+
+# Carries the meter's command to the job, which keeps a password out of the script.
+METER_VARIABLE = "FLOPWATT_FLEET_METER"
+_SLURM_TIME = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,7}){0,2})")
+
+
+def time_limit_s(text: str) -> float:
+    """From `90m` or from Slurm's notation, in which a bare number is minutes."""
+    if not (match := _SLURM_TIME.fullmatch(text.strip())):
+        return parse_duration(text, "--time", "90m, 2h or 1:30:00")
+    parts = [int(part) for part in match[2].split(":")]
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    seconds = int(match[1] or 0) * 86400 + sum(p * u for p, u in zip(parts, units, strict=False))
+    # Zero is Slurm's way to ask for no limit.
+    return seconds or math.inf
+
+
+def sbatch_options(ledger: Ledger, folder: Path, host: Host) -> list[str]:
+    """They are arguments rather than #SBATCH lines, which have quoting rules of their own."""
+    placement = ledger.placement
+    options = [
+        f"--job-name={ledger.job_name}",
+        f"--nodelist={host.name}",
+        *("--nodes=1", "--exclusive", "--mem=0", "--no-requeue", "--export=ALL"),
+        # In a log's path, Slurm reads `%` as the start of a pattern.
+        f"--output={str(log_file(folder, host.name)).replace('%', '%%')}",
+        "--open-mode=append",
+    ]
+    if host.partition:
+        options.append(f"--partition={host.partition}")
+    if gpus := host.gpus if placement.gpus is None else placement.gpus:
+        options.append(f"--gres=gpu:{gpus}")
+    if placement.account is not None:
+        options.append(f"--account={placement.account}")
+    if placement.time is not None:
+        seconds = time_limit_s(placement.time)
+        options.append(f"--time={0 if seconds == math.inf else math.ceil(seconds / 60)}")
+    return [_one_line(option) for option in options]
+
+
+def job_script(ledger: Ledger, folder: Path, node: str, files: Sequence[Path]) -> str:
+    """The script that writes `files`: the node's run, its soak, or both."""
+    work = ledger.work
+    # -P keeps a stray numpy.py in the working folder from being imported.
+    program = [ledger.placement.python or sys.executable, "-P", "-m", "flopwatt"]
+    # The job names its own node, so that a job which Slurm moved is not taken for this node's.
+    from_job = [f'--tag={NODE_TAG}="$SLURMD_NODENAME"']
+    if work.metered:
+        from_job.append(f'--meter="${METER_VARIABLE}"')
+
+    def line(command: str, path: Path, own: dict[str, object]) -> str:
+        words = [*program, command, *_flags(own), *_shared(work), f"--output={path}"]
+        return " ".join([*map(_quote, words), *from_job, "--", _quote(work.selection.what)])
+
+    commands = []
+    if (path := run_file(folder, node)) in files:
+        commands.append(line("run", path, {"rounds": work.rounds}))
+    if (path := soak_file(folder, node)) in files:
+        if commands:
+            commands += ["status=$?  # 1 is a failed case", '[ "$status" -le 1 ] || exit "$status"']
+        drop = None if work.max_drop is None else f"{100 * work.max_drop:.12g}%"
+        commands.append(line("soak", path, {"duration": f"{work.soak_s:.12g}s", "max-drop": drop}))
+    *first, last = commands
+    lines = ["#!/bin/sh", f"cd {_quote(work.directory)} || exit 2", *first, f"exec {last}"]
+    return "".join(f"{text}\n" for text in lines)
+
+
+def _shared(work: Work) -> list[str]:
+    """The options that `run` and `soak` both take."""
+    chosen = work.selection
+    sweeps: dict[str, Mapping[str, Sequence[object]]]
+    sweeps = {"param": chosen.params, "shape": chosen.shapes, "option": chosen.options}
+    lists = {
+        "precision": chosen.precisions,
+        "backend": chosen.backends,
+        "device": chosen.devices,
+        "cache": chosen.caches,
+        "tag": [f"{key}={value}" for key, value in work.tags.items()],
+    }
+    return [
+        *(f"--{flag}={k}={v}" for flag, by in sweeps.items() for k in by for v in by[k]),
+        *(f"--{flag}={value}" for flag, values in lists.items() for value in values),
+        *_flags({"inputs": chosen.inputs, "threads": work.threads, "timeout": work.timeout_s}),
+        *([] if chosen.keyword is None else ["-k", chosen.keyword]),
+        *(["--slow"] if chosen.slow else []),
+        *([] if work.energy else ["--no-energy"]),
+    ]
+
+
+def _flags(values: dict[str, object]) -> list[str]:
+    return [f"--{flag}={value}" for flag, value in values.items() if value is not None]
+
+
+def _quote(text: str) -> str:
+    return shlex.quote(_one_line(text))
+
+
+def _one_line(text: str) -> str:
+    """Slurm and sites' filters read directives from a script's lines, even inside quotes."""
+    if re.search(r"[\0\n\r\ud800-\udfff]", text):
+        raise UserError(
+            f"A job cannot be given {text!r}: it has a line break, or is not UTF-8.",
+            "Write it as one line of text.",
+        )
+    return text

@@ -1,0 +1,171 @@
+"""The steps of `flopwatt fleet`: check, print or submit, and report."""
+
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from flopwatt.commands.options import Format
+from flopwatt.core.plan.options import backend_of, parse_options
+from flopwatt.core.plan.targets import backends_to_probe, check_backends
+from flopwatt.core.runner.discovery import expand_selection
+from flopwatt.core.workers.worker import Launcher
+from flopwatt.features.fleet import planning
+from flopwatt.features.fleet.clock import Clock
+from flopwatt.features.fleet.endings import unavailable
+from flopwatt.features.fleet.folder import holding
+from flopwatt.features.fleet.ledger import WITH_RESULT, Node, State
+from flopwatt.features.fleet.planning import Fleet
+from flopwatt.features.fleet.progress_view import show_nodes
+from flopwatt.features.fleet.request import Placement, Work
+from flopwatt.features.fleet.results import harvest
+from flopwatt.features.fleet.slurm import Host, Slurm
+from flopwatt.features.fleet.view import fleet_data, fleet_document
+from flopwatt.features.fleet.watch import Watch
+from flopwatt.features.publish.command import Destination, publish_files
+from flopwatt.output.streams import print_data, print_document, print_json, say
+from flopwatt.output.units import count
+from flopwatt.schema.errors import UserError
+
+
+def prepare(
+    given: Path,
+    work: Work,
+    placement: Placement,
+    meter: str | None,
+    slurm: Slurm,
+    *,
+    resume: bool,
+    dry_run: bool,
+) -> Fleet:
+    """Raises `UserError` for all that can be found wrong without a node."""
+    folder = given.absolute()
+    if resume:
+        ledger = planning.resumed_ledger(folder, work, placement)
+    else:
+        if placement.python is None:
+            placement = replace(placement, python=sys.executable)
+        ledger = planning.new_ledger(folder, work, placement)
+    planning.check(folder, ledger)
+    fleet = Fleet(folder, ledger, {}, meter)
+    if resume and not fleet.pending:
+        return fleet
+    if ledger.work.metered and meter is None:
+        raise UserError(
+            f"The fleet began with a meter, whose command {given} does not keep.",
+            "Give the same --meter again.",
+        )
+    _check_selection(ledger.work, ledger.placement)
+    try:
+        listed = planning.list_hosts(slurm)
+    except UserError as error:
+        if not dry_run:
+            raise
+        say(f"{error.cause} The nodes and their GPUs are not checked.")
+        ledger.nodes = ledger.nodes or {planning.PLACEHOLDER: Node()}
+        listed = [Host(name, ledger.placement.partition or "") for name in ledger.nodes]
+    fleet = Fleet(folder, ledger, planning.place(folder, ledger, listed, resumed=resume), meter)
+    if not dry_run:
+        planning.rehearse(fleet, slurm)
+    return fleet
+
+
+def _check_selection(work: Work, placement: Placement) -> None:
+    """Devices are left to the nodes, since a login node has none of theirs."""
+    selection, directory = work.selection, Path(work.directory)
+    flags = parse_options(selection.options.items())
+    if not directory.is_dir():
+        raise UserError(
+            f"The fleet began in {directory}, which is gone.", "Restore it, or start another fleet."
+        )
+    if shutil.which(placement.python or sys.executable) != sys.executable:
+        say("The nodes have another Python, so they are the ones to check WHAT and the backends.")
+        return
+    backends_to_probe(selection)
+    check_backends(map(backend_of, flags))
+    expand_selection(selection, Launcher(folder=directory))
+
+
+def print_job(fleet: Fleet, form: Format) -> None:
+    names = []
+    for name in fleet.pending:
+        if why := unavailable(fleet.hosts.get(name)):
+            say(f"{name} would get no job: {why.words}")
+        else:
+            names.append(name)
+    if form is Format.JSON:
+        print_json(
+            [
+                {"node": name, "sbatch": ["sbatch", *options], "script": script}
+                for name, (options, script) in zip(names, map(fleet.job, names), strict=True)
+            ]
+        )
+    elif not names:
+        say("No job would be submitted.")
+    else:
+        say(f"{count(len(names), 'job')} would be submitted. This is the one for {names[0]}:")
+        options, script = fleet.job(names[0])
+        shebang, _, rest = script.partition("\n")
+        text = f"{shebang}\n# {shlex.join(['sbatch', *options])}\n{rest}"
+        if form is Format.MARKDOWN:
+            text = "".join(f"    {line}\n" for line in text.split("\n")[:-1])
+        print_data(text)
+
+
+def carry_out(
+    fleet: Fleet,
+    given: Path,
+    slurm: Slurm,
+    clock: Clock,
+    wait_s: float,
+    destination: Destination | None,
+    form: Format,
+    resumed: bool,
+) -> int:
+    """Gives the exit status."""
+    ledger = fleet.ledger
+    with holding(fleet, resumed=resumed), clock.catching_stops():
+        if pending := len(fleet.pending):
+            share = f"{pending:,} of " if pending < len(ledger.nodes) else ""
+            say(
+                f"Running {ledger.work.selection.what} on {share}"
+                f"{count(len(ledger.nodes), 'node')}, in jobs named {ledger.job_name}."
+            )
+        else:
+            say("Every node already has a result.")
+        with show_nodes(ledger.nodes) as observer:
+            Watch(fleet, slurm, clock, observer, wait_s).run()
+    say("")
+    if form is Format.JSON:
+        print_json(fleet_data(given, ledger))
+    else:
+        print_document(fleet_document(given, ledger), markdown=form is Format.MARKDOWN)
+    published = destination is None or clock.interrupted or _publish(fleet, given, destination)
+    states = {node.state for node in ledger.nodes.values()}
+    if not published or not states <= WITH_RESULT or (destination and clock.interrupted):
+        say(f"To finish: {_resume_command(fleet, given, destination)}")
+    if states & WITH_RESULT:
+        say(f"To name the bad cards: {shlex.join(['flopwatt', 'outliers', _argument(given)])}")
+    return 130 if clock.interrupted else int(states != {State.DONE} or not published)
+
+
+def _publish(fleet: Fleet, given: Path, destination: Destination) -> bool:
+    ledger = fleet.ledger
+    paths = [path for name in ledger.nodes for path in harvest(given, name, ledger.work).complete]
+    return publish_files(paths, destination)
+
+
+def _argument(folder: Path) -> str:
+    """`Path` drops the `./` that keeps a leading dash from being read as an option."""
+    return f"./{folder}" if str(folder).startswith("-") else str(folder)
+
+
+def _resume_command(fleet: Fleet, given: Path, destination: Destination | None) -> str:
+    words = ["flopwatt", "fleet", "-o", _argument(given), "--resume"]
+    if fleet.ledger.work.metered:
+        words += ["--meter", "COMMAND"]
+    if destination:
+        words += ["--publish", "--store", destination.store, *destination.flags]
+    return shlex.join(words)

@@ -1,0 +1,274 @@
+"""Submits a job to each node that lacks a result, and follows them all to their end."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from flopwatt.features.fleet import endings
+from flopwatt.features.fleet.clock import Clock
+from flopwatt.features.fleet.ledger import ACTIVE, Node, State, write_ledger
+from flopwatt.features.fleet.planning import Fleet
+from flopwatt.features.fleet.results import Harvest, harvest, log_file, set_aside
+from flopwatt.features.fleet.script import METER_VARIABLE, job_script, sbatch_options
+from flopwatt.features.fleet.slurm import Job, NoAnswerError, Slurm, SlurmError
+
+# The pause between queries is a tenth of the time so far, up to this.
+MAX_PAUSE_S = 30.0
+# NFS may hide another machine's file for a minute.
+LATE_FILES_S = 90.0
+# Longer than a controller's restart, or its backup's takeover.
+SILENCE_S = 900.0
+# A hung driver keeps a job in COMPLETING for ever, and a failing scancel keeps one queued.
+STUCK_S = 600.0
+# How often to ask whether a node with a queued job has been drained or has gone down.
+HOSTS_EVERY_S = 60.0
+
+
+class Observer(Protocol):
+    def changed(self, name: str, node: Node) -> None: ...
+
+    def note(self, text: str) -> None: ...
+
+
+class Watch:
+    """Its jobs are those with the ledger's random name, so it finds any that it lost track of."""
+
+    def __init__(
+        self, fleet: Fleet, slurm: Slurm, clock: Clock, observer: Observer, wait_s: float
+    ) -> None:
+        self._fleet, self._slurm, self._clock, self._observer = fleet, slurm, clock, observer
+        self._nodes = fleet.ledger.nodes
+        self._name = fleet.ledger.job_name
+        self._wait_s = wait_s
+        self._hosts = dict(fleet.hosts)
+        self._began = self._answered = self._hosts_read = clock.now()
+        # When each node entered its state.
+        self._since = dict.fromkeys(self._nodes, self._began)
+        # Why a queued job is being cancelled. It holds only if the job does not start first.
+        self._dropping: dict[str, Node] = {}
+        self._dropping_since: dict[str, float] = {}
+        self._ended: dict[str, Job | None] = {}
+        self._silent = False
+        self._unsaved = False
+
+    def run(self) -> None:
+        """Returns when no node is active. The ledger then has the state of each."""
+        # A query costs the controller more with more jobs.
+        least_s = min(1 + len(self._nodes) / 100, MAX_PAUSE_S)
+        try:
+            while self._active() and not self._clock.interrupted:
+                self._step()
+                self._save()
+                if self._active():
+                    elapsed_s = self._clock.now() - self._began
+                    self._clock.sleep(min(max(elapsed_s / 10, least_s), MAX_PAUSE_S))
+            if self._clock.interrupted:
+                self._cancel_all()
+        finally:
+            self._save()
+
+    def _step(self) -> None:
+        try:
+            jobs = self._slurm.jobs(self._name)
+        except SlurmError as error:
+            self._bear_silence(error)
+            return
+        if self._silent:
+            self._observer.note("Slurm answers again.")
+            # Nothing could be submitted or seen meanwhile, so that time is no node's fault.
+            lost_s = self._clock.now() - self._answered
+            self._since = {name: since + lost_s for name, since in self._since.items()}
+        self._silent, self._answered = False, self._clock.now()
+        by_id = {job.id: job for job in jobs}
+        alive = {job.node: job for job in jobs if not job.ended}
+        for name in self._in(State.UNSUBMITTED):
+            # Left by a submitter that was killed, or by an sbatch that gave no answer.
+            if (job := alive.get(name)) and not job.ending:
+                self._set(name, Node(State.QUEUED, "", job.id))
+        for name in self._in(State.QUEUED, State.RUNNING, State.COLLECTING):
+            self._follow(name, by_id.get(self._nodes[name].job or 0))
+        self._drop_hopeless()
+        self._submit_rest(alive)
+
+    def _bear_silence(self, error: SlurmError) -> None:
+        if not self._silent:
+            self._observer.note(f"Slurm does not answer ({error}). Its jobs go on; trying again.")
+        self._silent = True
+        if self._clock.now() - self._answered > SILENCE_S:
+            detail = f"Slurm does not answer ({error}); a job may still be running"
+            for name in self._active():
+                self._settle(name, Node(State.UNKNOWN, detail, self._nodes[name].job))
+
+    def _follow(self, name: str, job: Job | None) -> None:
+        node = self._nodes[name]
+        if job is not None and not job.ended and not job.ending:
+            if job.queued:
+                reason = "" if job.reason == "None" else job.reason
+                self._set(name, Node(State.QUEUED, reason, job.id))
+            else:
+                self._dropping.pop(name, None)
+                self._dropping_since.pop(name, None)
+                detail = "" if job.state == "RUNNING" else job.state.lower()
+                self._set(name, Node(State.RUNNING, detail, job.id))
+            return
+        found = self._harvest(name)
+        if not found.missing:
+            self._set(name, endings.with_result(found, node.job))
+            return
+        if name in self._dropping and (job is None or job.state == "CANCELLED"):
+            self._set(name, self._dropping[name])
+            return
+        # Slurm forgets a job some minutes after its end.
+        job = self._ended[name] = job or self._ended.get(name)
+        patience_s = LATE_FILES_S if endings.may_have_finished(job) else 0.0
+        if job is not None and job.ending:
+            patience_s = STUCK_S
+        if (self._age(name) if node.state is State.COLLECTING else 0.0) < patience_s:
+            self._set(name, Node(State.COLLECTING, "", node.job))
+        else:
+            self._conclude(name, job, found)
+
+    def _drop_hopeless(self) -> None:
+        queued = self._in(State.QUEUED)
+        late = {name for name in queued if self._age(name) >= self._wait_s}
+        if late or (queued and self._clock.now() - self._hosts_read >= HOSTS_EVERY_S):
+            self._hosts_read = self._clock.now()
+            with suppress(SlurmError):
+                for host in self._slurm.hosts():
+                    known = self._hosts.get(host.name)
+                    if known and known.partition == host.partition:
+                        self._hosts[host.name] = host
+        ids = []
+        for name in queued:
+            node = self._nodes[name]
+            if why := endings.unavailable(self._hosts.get(name)):
+                self._dropping[name] = Node(why.state, why.detail, node.job)
+            elif name in late:
+                reason = f" ({node.detail})" if node.detail else ""
+                detail = f"job {node.job} was still queued{reason} at the end of --wait"
+                self._dropping[name] = Node(State.NEVER_STARTED, detail, node.job)
+            else:
+                continue
+            ids.append(node.job or 0)
+            # By the node's age, which leaves out the time that Slurm was silent.
+            if self._age(name) - self._dropping_since.setdefault(name, self._age(name)) > STUCK_S:
+                detail = f"job {node.job} could not be cancelled, and may still start"
+                self._set(name, Node(State.UNKNOWN, detail, node.job))
+        # The next query shows whether it worked.
+        with suppress(SlurmError):
+            self._slurm.cancel(self._name, ids, only_queued=True)
+
+    def _submit_rest(self, alive: Mapping[str, Job]) -> None:
+        # After one "not now", the others would wait as long for the same answer.
+        deferred = ""
+        for name in self._in(State.UNSUBMITTED):
+            if self._clock.interrupted:
+                return
+            # A job that is ending may still write to the files.
+            why = "an earlier job is still ending" if name in alive else deferred
+            if not why:
+                try:
+                    self._set(name, self._submit(name))
+                    continue
+                except NoAnswerError as error:
+                    why = deferred = str(error)
+            # It takes a query, well after the attempt, to know that no job came of it.
+            tried = bool(self._nodes[name].detail)
+            self._set(name, Node(State.UNSUBMITTED, why))
+            if tried and self._age(name) >= self._wait_s:
+                self._settle(name, Node(State.NEVER_STARTED, why))
+
+    def _submit(self, name: str) -> Node:
+        fleet, found = self._fleet, self._harvest(name)
+        if not found.missing:
+            return endings.with_result(found, None)
+        if why := endings.unavailable(self._hosts.get(name)):
+            return why
+        options = sbatch_options(fleet.ledger, fleet.folder, self._hosts[name])
+        script = job_script(fleet.ledger, fleet.folder, name, found.missing)
+        variables = {} if fleet.meter is None else {METER_VARIABLE: fleet.meter}
+        try:
+            for path in [*found.missing, log_file(fleet.folder, name)]:
+                set_aside(path)
+            return Node(State.QUEUED, "", self._slurm.submit(options, script, variables))
+        except NoAnswerError:
+            raise
+        except SlurmError as error:
+            return Node(State.REFUSED, str(error))
+        except OSError as error:
+            return Node(State.FAILED, f"cannot move {error.filename} aside: {error.strerror}")
+
+    def _cancel_all(self) -> None:
+        self._observer.note("Interrupted: cancelling this fleet's jobs.")
+        active = self._active()
+        known = {job for name in active if (job := self._nodes[name].job)}
+        # A job that ended by itself since the last query was not cancelled.
+        before = self._query()
+        over = {job.id: job for job in before or () if job.ended}
+        left = _running(before)
+        # scancel also fails for a job that has just ended, so only a query tells.
+        with suppress(SlurmError):
+            self._slurm.cancel(self._name, known if left is None else [job.id for job in left])
+        left = _running(self._query())
+        stubborn = set(active) if left is None else {job.node for job in left}
+        for name in active:
+            job = self._nodes[name].job
+            if name in stubborn:
+                self._settle(name, Node(State.UNKNOWN, "its job may still be running", job))
+            elif job in over and name not in self._dropping:
+                self._conclude(name, over[job], self._harvest(name))
+            else:
+                self._settle(name, Node(State.CANCELLED, "interrupted", job))
+        if stubborn:
+            self._observer.note(f"Some jobs may be left. To end them: scancel --name={self._name}")
+
+    def _query(self) -> Sequence[Job] | None:
+        try:
+            return self._slurm.jobs(self._name)
+        except SlurmError:
+            return None
+
+    def _conclude(self, name: str, job: Job | None, found: Harvest) -> None:
+        number, log = self._nodes[name].job, log_file(self._fleet.folder, name)
+        if found.missing:
+            self._set(name, endings.without_result(number, job, found, log))
+        else:
+            self._set(name, endings.with_result(found, number))
+
+    def _settle(self, name: str, otherwise: Node) -> None:
+        found = self._harvest(name)
+        self._set(name, otherwise if found.missing else endings.with_result(found, otherwise.job))
+
+    def _set(self, name: str, node: Node) -> None:
+        before, self._nodes[name] = self._nodes[name], node
+        if node.state is not before.state:
+            self._since[name] = self._clock.now()
+        if node != before:
+            self._unsaved = True
+            self._observer.changed(name, node)
+
+    def _save(self) -> None:
+        if not self._unsaved:
+            return
+        self._unsaved = False
+        try:
+            write_ledger(self._fleet.folder, self._fleet.ledger)
+        except OSError as error:
+            # The jobs still need watching, and --resume goes by their files.
+            self._observer.note(f"Cannot save the nodes' states: {error.strerror}.")
+
+    def _harvest(self, name: str) -> Harvest:
+        return harvest(self._fleet.folder, name, self._fleet.ledger.work)
+
+    def _age(self, name: str) -> float:
+        return self._clock.now() - self._since[name]
+
+    def _in(self, *states: State) -> list[str]:
+        return [name for name, node in self._nodes.items() if node.state in states]
+
+    def _active(self) -> list[str]:
+        return self._in(*ACTIVE)
+
+
+def _running(jobs: Sequence[Job] | None) -> Sequence[Job] | None:
+    return None if jobs is None else [job for job in jobs if not job.ended and not job.ending]

@@ -1,0 +1,1 @@
+"""`devices` and `list`: what this installation can run, and on what."""

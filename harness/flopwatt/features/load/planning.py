@@ -1,0 +1,79 @@
+"""From a request to what will be served, and about how long that takes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from flopwatt.core.plan.cold import parse_caches
+from flopwatt.core.plan.estimate import call_seconds, item_seconds
+from flopwatt.core.plan.records import Item
+from flopwatt.core.power.coverage import Coverage
+from flopwatt.core.runner.discovery import expand_selection
+from flopwatt.core.runner.planning import Plan, make_plan
+from flopwatt.core.runner.request import Request
+from flopwatt.features.load.demand import Demand
+from flopwatt.features.load.sizes import COLD, Sizes
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.run import Run
+
+# For a call whose work is tiny or unknown.
+_QUICKEST_CALL_S = 1e-3
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadPlan:
+    # All that `run` would measure.
+    base: Plan
+    run: Run
+    demand: Demand
+    # For each result, its item at each of the demand's sizes. One that is skipped stands alone.
+    trials: tuple[tuple[Item, ...], ...]
+
+    @property
+    def measured(self) -> list[tuple[Item, ...]]:
+        return [trial for trial in self.trials if trial[0].skip is None]
+
+    @property
+    def notes(self) -> list[str]:
+        sensor_s = max(self.sensor_s(trial[0]) for trial in self.measured)
+        return [*self.base.notes, *self.demand.notes(sensor_s)]
+
+    @property
+    def seconds(self) -> float:
+        return sum(map(self._seconds, self.measured))
+
+    def sensor_s(self, item: Item) -> float:
+        """How long a rate must be held for the power sensors to give a figure."""
+        lengths = self.base.coverage.get(item.target.name, Coverage()).lengths
+        return 0.0 if lengths is None else lengths.ramp_s + lengths.window_s
+
+    def _seconds(self, trial: tuple[Item, ...]) -> float:
+        threads, first = self.base.threads, trial[0]
+        full_s = max(call_seconds(trial[-1], threads), _QUICKEST_CALL_S)
+        return (
+            self.base.startup_s.get(first.target.backend, 0.0)
+            + sum(item_seconds(item, threads) for item in trial)
+            + self.demand.seconds(self.demand.policy.max_batch / full_s, self.sensor_s(first))
+        )
+
+
+def plan_load(request: Request, demand: Demand, *, folder: Path | None = None) -> LoadPlan:
+    """Raises `UserError`."""
+    if "cold" in parse_caches(request.selection.caches):
+        raise UserError(f"--cache cold cannot apply: {COLD}.", "Leave --cache out.")
+    sizes = Sizes(request.selection, demand.sizes, expand_selection)
+    base = make_plan(request, folder=folder, resumable=False, vet=sizes.learn)
+    trials = tuple(sizes.of(item, base.run.machine.memory_bytes) for item in base.items)
+    settings = replace(base.run.settings, rounds=None, plan_digest=None)
+    plan = LoadPlan(
+        base=base, run=replace(base.run, settings=settings), demand=demand, trials=trials
+    )
+    if not plan.measured:
+        first = trials[0][0]
+        raise UserError(
+            f"Nothing that was selected can be served. {first.case.id} on {first.target.name}: "
+            f"{first.skip}.",
+            "Choose another case, precision, device or --max-batch.",
+        )
+    return plan

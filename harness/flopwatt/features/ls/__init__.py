@@ -1,0 +1,1 @@
+"""`ls`: the runs in a store."""

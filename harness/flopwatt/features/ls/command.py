@@ -1,0 +1,130 @@
+"""`flopwatt ls`."""
+
+from datetime import UTC, date, datetime, time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from flopwatt.commands.options import Format, FormatOption, parse_tags
+from flopwatt.commands.store_options import (
+    AnonymousOption,
+    InstanceCredentialsOption,
+    store_or_default,
+)
+from flopwatt.schema.errors import UserError
+
+if TYPE_CHECKING:
+    from flopwatt.store.query import Found
+
+
+def ls(
+    store: Annotated[
+        str | None,
+        typer.Argument(metavar="[STORE]", help="A store or a prefix. Default: FLOPWATT_STORE."),
+    ] = None,
+    suite: Annotated[str | None, typer.Option(metavar="NAME", help="Only this suite.")] = None,
+    hardware: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Only hardware whose name holds this.")
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="DATE", help="From this day or time on, in UTC.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DATE", help="Up to and including this day or time.")
+    ] = None,
+    tag: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE", help="Only runs with this tag, branch or commit. Downloads runs."
+        ),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option("-n", "--limit", min=1, metavar="N", help="Only the latest N.")
+    ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Read every object, and exit 1 if one is bad.")
+    ] = False,
+    form: FormatOption = Format.TEXT,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """List a store's runs, newest first, from their keys alone."""
+    from flopwatt.store.bucket import Access
+    from flopwatt.store.listing import is_object, open_shelf
+    from flopwatt.store.query import Query, find
+
+    for flag, value in (("--suite", suite), ("--hardware", hardware)):
+        if value == "":
+            raise UserError(f"{flag} has no value.", "Give it one, or leave it out.")
+    query = Query(
+        suite=suite,
+        hardware=hardware,
+        since=_moment("--since", since, time.min),
+        until=_moment("--until", until, time.max),
+        tags=parse_tags(tag),
+        limit=limit,
+        verify=verify,
+    )
+    if query.since and query.until and query.since > query.until:
+        raise UserError("--since is later than --until.", "Swap them, or leave one out.")
+    store = store_or_default(store)
+    if is_object(store):
+        raise UserError("That URL names one object.", "Name its store, or use `flopwatt show`.")
+    shelf = open_shelf(store, Access(anonymous, instance_credentials))
+    found = find(shelf, query)
+    _print(found, form)
+    _conclude(found, shelf.name, verify, filtered=query != Query(limit=limit, verify=verify))
+
+
+def _moment(flag: str, text: str | None, of_day: time) -> datetime | None:
+    if text is None:
+        return None
+    try:
+        try:
+            moment = datetime.combine(date.fromisoformat(text), of_day)
+        except ValueError:
+            moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise UserError(
+            f"Cannot read {flag} {text!r}.", "Write 2026-12-25, or 2026-12-25T10:30."
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _print(found: "Found", form: Format) -> None:
+    from flopwatt.features.ls.view import Listed, listed_markdown, listed_text
+    from flopwatt.output.streams import print_data, print_json
+
+    runs = [
+        Listed(
+            started=key.started,
+            suite=key.suite,
+            hardware=key.hardware,
+            id=key.id,
+            bytes=entry.size,
+            run=entry.name,
+        )
+        for entry in found.runs
+        if (key := entry.key)
+    ]
+    if form is Format.JSON:
+        print_json({"runs": runs, "problems": [problem._asdict() for problem in found.problems]})
+    elif runs:
+        print_data(listed_markdown(runs) if form is Format.MARKDOWN else listed_text(runs))
+
+
+def _conclude(found: "Found", name: str, verify: bool, *, filtered: bool) -> None:
+    from flopwatt.output.streams import say
+    from flopwatt.output.units import count
+
+    say(*(f"{problem.kind}: {problem.cause}" for problem in found.problems))
+    if not found.runs and filtered:
+        say(f"No run in {name} passes the filters.")
+    elif not found.runs:
+        say(f"There are no runs in {name}. `flopwatt publish` adds them.")
+    elif found.more:
+        say(f"Stopped at --limit {len(found.runs)}.")
+    if verify:
+        say(f"Checked {count(found.checked, 'object')}: {len(found.problems):,} bad.")
+        if found.problems:
+            raise typer.Exit(1)

@@ -1,0 +1,1 @@
+"""Names the devices of a fleet that are unlike their peers."""

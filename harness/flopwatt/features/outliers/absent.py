@@ -1,0 +1,211 @@
+"""Cards that a node lacks, and cards that it lists but cannot use."""
+
+from collections import Counter
+from collections.abc import Iterator
+from statistics import median_low
+
+from flopwatt.features.outliers.digest import CPU
+from flopwatt.features.outliers.nodes import Node, Notes, Peers, same_card
+from flopwatt.features.outliers.records import Check, Finding, Kind
+from flopwatt.features.outliers.slots import with_slots
+from flopwatt.schema.accelerator import Accelerator
+
+# Nodes with fewer cards are a type of their own from this share of the nodes on.
+_TYPE_SHARE = 0.25
+# Nobody sells a node with seven cards.
+_NEVER_A_TYPE = 7
+# Half of the cards are missed only where this many nodes show that they belong there.
+_WITNESSES = 4
+
+
+class Census:
+    """Which cards of each group's model the nodes list."""
+
+    def __init__(self, nodes: list[Node], groups: list[Peers], notes: Notes) -> None:
+        self._notes = notes
+        self._nodes = {node.name: node for node in nodes}
+        # By group and node.
+        self._cards: dict[str, dict[str, list[Accelerator]]] = {}
+        self._bare: dict[str, list[Node]] = {}
+        self._reaches: dict[str | None, set[object]] = {}
+        owners: dict[tuple[str, str], Peers] = {}
+        # Whole cards first: a MIG card is counted with them, and alone with its slices.
+        for peers in sorted(groups, key=lambda peers: peers.members[0][1].sliced):
+            for card in (d.card for _, d in peers.members if d.card and not d.card.reason):
+                for key in filter(None, (card.model, card.pci_id, card.vendor)):
+                    owners.setdefault((peers.cpu, key), peers)
+            if peers.model != CPU:
+                owners.setdefault((peers.cpu, peers.model), peers)
+                owners.setdefault((peers.cpu, ""), peers)
+        for node in nodes:
+            self._enter(node, owners)
+
+    def _enter(self, node: Node, owners: dict[tuple[str, str], Peers]) -> None:
+        cpu, placed = node.newest.cpu, False
+        for run in node.runs:
+            for device in run.devices:
+                model = device.card.model if device.card else device.model
+                self._reaches.setdefault(model, set()).add(run.reach)
+        listed = node.newest.machine.accelerators
+        for card in listed:
+            keys = (card.model, card.pci_id, card.name)
+            peers = next((owners[cpu, key] for key in keys if key and (cpu, key) in owners), None)
+            if peers is None and card.reason:
+                # Its driver did not even tell its name.
+                siblings = (c for c in listed if c.vendor == card.vendor and not c.reason)
+                peers = next(filter(None, (owners.get((cpu, c.model)) for c in siblings)), None)
+                peers = peers or owners.get((cpu, card.vendor))
+            if peers:
+                self._cards.setdefault(peers.name, {}).setdefault(node.name, []).append(card)
+                placed = True
+            elif not any(d.card and same_card(d.card, card) for d in node.devices):
+                self._notes.add(card.name, card.reason or "no run measured it", node.name)
+        used = [device for device in node.devices if device.model != CPU]
+        if not listed and node.newest.reach:
+            # Where the bus is hidden, only the results tell of the cards.
+            for d in (d for d in used if not d.sliced and d.model):
+                card = Accelerator(vendor="", name=d.name, model=d.model or "", pci=d.pci)
+                name = owners[cpu, card.model].name
+                self._cards.setdefault(name, {}).setdefault(node.name, []).append(card)
+        if not placed and not used and (peers := owners.get((cpu, ""))):
+            self._bare.setdefault(peers.name, []).append(node)
+
+    def check(self, peers: Peers) -> Check:
+        count = len(self._cards.get(peers.name, ())) + len(self._bare.get(peers.name, ()))
+        reason = None if count > 1 else "no other node shows how many cards there should be"
+        return Check(kind=Kind.ABSENT, judged=reason is None, peers=count, reason=reason)
+
+    def findings(self, peers: Peers) -> Iterator[Finding]:
+        if cards := self._cards.get(peers.name):
+            found = [*self._unusable(peers, cards), *self._missing(peers, cards)]
+            yield from with_slots(found, peers)
+
+    def _unusable(self, peers: Peers, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
+        withheld = {name: sum(card.withheld for card in own) for name, own in cards.items()}
+        usual = median_low(withheld.values())
+        models = {card.model for own in cards.values() for card in own}
+        reaches = set().union(*(self._reaches.get(model, ()) for model in models)) - {None}
+        answers = any(not card.reason for own in cards.values() for card in own)
+        for name, own in cards.items():
+            node = self._nodes[name]
+            if not node.newest.machine.accelerators:
+                continue
+            # The last run that should have used every card, and those after it.
+            due = max((i for i, run in enumerate(node.runs) if run.reach in reaches), default=None)
+            used = [d for run in node.runs[due or 0 :] for d in run.devices if d.model != CPU]
+            # Devices that match no card may be any of those without an address.
+            strays = len({device.place for device in used if device.card is None})
+            idle = [c for c in own if not any(d.card and same_card(d.card, c) for d in used)]
+            for card in idle if len(idle) > strays else ():
+                expected = due is not None and any(
+                    same_card(card, listed) for listed in node.runs[due].machine.accelerators
+                )
+                if card.reason and answers and (expected or not strays):
+                    detail = f"listed, but its driver says nothing of it: {card.reason}"
+                elif card.withheld and withheld[name] > usual and expected:
+                    detail = "on the bus, but its driver does not offer it"
+                elif expected and not card.withheld:
+                    detail = "listed, but no backend ran anything on it"
+                else:
+                    why = "the job was not given them" if card.withheld else "no run reached them"
+                    self._notes.add(f"some cards of {peers.name}", why, name)
+                    continue
+                yield _absent(peers, name, detail, len(cards), uuid=card.uuid, pci=card.pci)
+
+    def _missing(self, peers: Peers, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
+        by_count: dict[int, list[Node]] = {}
+        for name, own in cards.items():
+            by_count.setdefault(len(own), []).append(self._nodes[name])
+        if bare := self._bare.get(peers.name):
+            by_count[0] = bare
+        models = {card.model for own in cards.values() for card in own}
+        total = sum(map(len, by_count.values()))
+        full = max(by_count)
+        for count in sorted(by_count, reverse=True):
+            nodes, whole = by_count[count], by_count[full]
+            own_type = count == full or _is_a_type(count, len(nodes), full, len(whole))
+            addresses = Counter(card.pci for node in whole for card in cards[node.name])
+            agreed = {pci for pci, n in addresses.items() if pci and 2 * n > len(whole)}
+            hosts = {_host(node) for node in whole}
+            for node in nodes:
+                own = cards.get(node.name, [])
+                once = max(
+                    (
+                        [c for c in run.machine.accelerators if c.model in models]
+                        for run in node.runs
+                    ),
+                    key=len,
+                )
+                if len(once) > count:
+                    lost = [(c.uuid, c.pci) for c in once if not any(same_card(c, o) for o in own)]
+                    yield from _short(peers, node, count, len(once), "its earlier", lost, total)
+                elif own_type or (2 * count <= full and _host(node) not in hosts):
+                    if count < full:
+                        why = f"taken for another type of node than those with {full}"
+                        self._notes.add(f"having {count} × {peers.model_name}", why, node.name)
+                else:
+                    present = {card.pci for card in own}
+                    lost = [(None, pci) for pci in sorted(agreed - present) if present <= agreed]
+                    yield from _short(peers, node, count, full, "its peers'", lost, total)
+            if own_type and count:
+                full = count
+
+
+def _is_a_type(count: int, nodes: int, full: int, full_nodes: int) -> bool:
+    """Whether `nodes` nodes were built with `count` cards, where `full_nodes` have `full`."""
+    common = nodes > 1 and nodes >= _TYPE_SHARE * (nodes + full_nodes)
+    if count == 0:
+        return nodes > 1 and nodes > _TYPE_SHARE * (nodes + full_nodes)
+    if 2 * count <= full and full % count == 0:
+        # One lost card is common, and two nodes that lost the same half are not.
+        return full_nodes < _WITNESSES or (common if full - count == 1 else nodes > 1)
+    if count % 2:
+        return count != _NEVER_A_TYPE and nodes > full_nodes
+    return common
+
+
+def _host(node: Node) -> tuple[int | None, int]:
+    """A node with another host around its cards was built differently."""
+    machine = node.newest.machine
+    return machine.logical_cores, round((machine.memory_bytes or 0) / 2**35)
+
+
+def _short(
+    peers: Peers,
+    node: Node,
+    count: int,
+    full: int,
+    whose: str,
+    lost: list[tuple[str | None, str | None]],
+    nodes: int,
+) -> Iterator[Finding]:
+    """One finding for each card where it is known which are missing, or else one for all."""
+    for uuid, pci in lost if len(lost) == full - count else [(None, None)]:
+        detail = f"the node has {count} of {whose} {full} cards"
+        detail += f", and none at {pci}" if pci else ""
+        yield _absent(peers, node.name, detail, nodes, uuid=uuid, pci=pci, cards=(count, full))
+
+
+def _absent(
+    peers: Peers,
+    node: str,
+    detail: str,
+    nodes: int,
+    *,
+    uuid: str | None,
+    pci: str | None,
+    cards: tuple[int, int] | None = None,
+) -> Finding:
+    return Finding(
+        kind=Kind.ABSENT,
+        node=node,
+        uuid=uuid,
+        pci=pci,
+        group=peers.name,
+        gap=cards[0] / cards[1] - 1 if cards else None,
+        value=cards[0] if cards else None,
+        peers_value=cards[1] if cards else None,
+        unit="cards" if cards else None,
+        peers=nodes,
+        detail=detail,
+    )

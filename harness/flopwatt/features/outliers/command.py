@@ -1,0 +1,52 @@
+"""`flopwatt outliers`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.schema.errors import UserError
+
+
+def outliers(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Run files, folders or store URLs.")
+    ],
+    form: FormatOption = Format.TEXT,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """Name the devices that are slow, fading, power-hungry, wrong or absent among their peers.
+
+    Exits 1 on a finding, a failed case, a damaged file, or a `fleet` node without a result.
+    """
+    from flopwatt.commands.stream import Stream, nodes_without_results
+    from flopwatt.features.load.comparing import no_single_figure
+    from flopwatt.features.outliers.verdict import find_outliers
+    from flopwatt.features.outliers.view import Acceptance, outliers_document, outliers_json
+    from flopwatt.output.streams import print_document, print_json
+    from flopwatt.schema.folders import json_files
+    from flopwatt.store.bucket import Access
+
+    lacking, problems = nodes_without_results(sources)
+    # Its ledger tells why such a folder is empty.
+    bare = {name for name in {each.folder for each in lacking} if not json_files(Path(name))}
+    named = [source for source in sources if source not in bare]
+    runs = Stream(named, Access(anonymous, instance_credentials))
+    verdict = find_outliers(runs)
+    problems += runs.problems
+    if not (verdict.runs or lacking):
+        if not problems:
+            raise no_single_figure("Each of these runs is a load test")
+        first, *others = problems
+        rest = f" Nor can {len(others)} more be used." if others else ""
+        raise UserError(first.cause + rest, first.remedy)
+    acceptance = Acceptance(verdict, lacking, list(dict.fromkeys(p.cause for p in problems)))
+    if form is Format.JSON:
+        print_json(outliers_json(acceptance))
+    else:
+        markdown = form is Format.MARKDOWN
+        print_document(outliers_document(acceptance), markdown=markdown)
+    raise typer.Exit(int(acceptance.failed))

@@ -1,0 +1,173 @@
+"""Joins each node's runs into its present state, and groups its devices with their peers."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flopwatt.features.outliers.digest import CPU, Device, Digest
+from flopwatt.features.outliers.records import Omission
+from flopwatt.schema.accelerator import Accelerator
+from flopwatt.schema.result import Status
+
+
+class Notes:
+    """What was left out. One line stands for all the nodes that it concerns."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[tuple[str, str], dict[str, None]] = {}
+
+    def add(self, what: str, reason: str, *nodes: str) -> None:
+        self._nodes.setdefault((what, reason), {}).update(dict.fromkeys(nodes))
+
+    def omissions(self) -> tuple[Omission, ...]:
+        return tuple(
+            Omission(what=what, reason=reason, nodes=tuple(nodes))
+            for (what, reason), nodes in self._nodes.items()
+        )
+
+
+class Node(Struct, kw_only=True):
+    name: str
+    # The oldest first.
+    runs: list[Digest]
+    devices: list[Device]
+
+    @property
+    def newest(self) -> Digest:
+        return self.runs[-1]
+
+
+class Peers(Struct, kw_only=True):
+    """The devices of one model in nodes of one CPU model."""
+
+    name: str
+    model: str
+    model_name: str
+    cpu: str
+    members: list[tuple[Node, Device]]
+
+
+def natural(text: str) -> list[str | tuple[int, str]]:
+    """A key that puts `node9` before `node10`."""
+    parts = re.split(r"([0-9]+)", text)
+    return [(len(part), part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def join(digests: Iterable[Digest], notes: Notes) -> list[Node]:
+    by_node: dict[tuple[str, str | None], list[Digest]] = {}
+    for run in digests:
+        by_node.setdefault((run.host, run.tag), []).append(run)
+    # A run made by hand belongs to the node of `fleet` that has its host, if only one has.
+    tagged = Counter(host for host, tag in by_node if tag)
+    for host, tag in list(by_node):
+        if tag and tagged[host] == 1:
+            by_node[host, tag] += by_node.pop((host, None), [])
+    uses = Counter(tag or host for host, tag in by_node)
+    nodes = []
+    named: dict[str, list[Digest]] = {}
+    for (host, tag), runs in by_node.items():
+        named |= _namesakes(f"{tag} ({host})" if tag and uses[tag] > 1 else tag or host, runs)
+    for name, runs in named.items():
+        runs.sort(key=lambda run: (run.started, run.id, run.complete))
+        if any(run.cpu != runs[-1].cpu for run in runs):
+            notes.add("earlier runs", "the node had another CPU then", name)
+            runs = [run for run in runs if run.cpu == runs[-1].cpu]
+        if not runs[-1].complete:
+            notes.add("the rest of an unfinished run", "it was interrupted", name)
+        nodes.append(Node(name=name, runs=runs, devices=_devices(name, runs, notes)))
+    return sorted(nodes, key=lambda node: natural(node.name))
+
+
+def _namesakes(name: str, runs: list[Digest]) -> dict[str, list[Digest]]:
+    """Containers share host names. Other cards in the same places at once are another node's."""
+    carded = sorted((run for run in runs if run.uuids), key=lambda run: run.started)
+    if not any(
+        b.started <= a.finished
+        and a.uuids.isdisjoint(b.uuids)
+        and {d.pci or d.slot for d in a.devices if d.uuid and not d.sliced}
+        & {d.pci or d.slot for d in b.devices if d.uuid}
+        for a, b in pairwise(carded)
+    ):
+        return {name: runs}
+    names: dict[str, str] = {}
+    nodes: dict[str, list[Digest]] = {}
+    for run in runs:
+        uuids = sorted(run.uuids)
+        first = f"{name} ({uuids[0]})" if uuids else name
+        own = next((names[uuid] for uuid in uuids if uuid in names), first)
+        names |= dict.fromkeys(uuids, own)
+        nodes.setdefault(own, []).append(run)
+    return nodes
+
+
+def same_card(a: Accelerator | Device, b: Accelerator | Device) -> bool:
+    return a.uuid == b.uuid if a.uuid and b.uuid else a.pci == b.pci
+
+
+def _devices(node: str, runs: list[Digest], notes: Notes) -> list[Device]:
+    """The newest result of each task, on the devices that are still there."""
+    devices: dict[str, Device] = {}
+    for run in reversed(runs):
+        for device in run.devices:
+            later = devices.get(device.place) or next(
+                (d for d in devices.values() if device.uuid and d.uuid == device.uuid), None
+            )
+            replaced = later is not None and not same_card(later, device)
+            if replaced or _has_left(device, run, runs[-1]):
+                notes.add("results of a card", "it has since left the node", node)
+            elif later is None:
+                devices[device.place] = device
+            else:
+                _add_earlier(later, device, node, notes)
+    return sorted(devices.values(), key=lambda device: natural(device.slot))
+
+
+def _has_left(device: Device, run: Digest, newest: Digest) -> bool:
+    if device.card:
+        return not any(same_card(device.card, card) for card in newest.machine.accelerators)
+    # With no list of cards, only a run that would have used it again can tell.
+    again = run is not newest and run.reach is not None and run.reach == newest.reach
+    return again and device.uuid is not None and device.uuid not in newest.uuids
+
+
+def _add_earlier(device: Device, earlier: Device, node: str, notes: Notes) -> None:
+    for task, reading in earlier.readings.items():
+        kept = device.readings.setdefault(task, reading)
+        if reading.status == Status.WRONG and device.software == earlier.software:
+            # Corruption comes and goes: one good run does not clear a card.
+            if kept.status != Status.WRONG:
+                reason = f"{reading.reason or 'no reason recorded'} (in an earlier run)"
+                device.readings[task] = replace(reading, reason=reason)
+        elif kept.status == Status.OK and reading.status != Status.OK:
+            what = f"an earlier {reading.status} result of {task.case} on {device.slot}"
+            notes.add(what, "a later run of it was ok", node)
+        elif kept.status == Status.OK and not kept.calls_per_s:
+            device.readings[task] = reading
+
+
+def group(nodes: list[Node]) -> list[Peers]:
+    """Fills in the models that a driver did not tell, from cards of the same name."""
+    models = {d.name: d.model for node in nodes for d in node.devices if d.model}
+    for node in nodes:
+        for device in (d for run in node.runs for d in run.devices):
+            device.model = device.model or models.get(device.name, device.name)
+    groups: dict[tuple[str, str], Peers] = {}
+    names: set[str] = set()
+    for node in nodes:
+        cpu = node.newest.cpu
+        for device in node.devices:
+            model = device.model or device.name
+            if (model, cpu) not in groups:
+                name = cpu if model == CPU else f"{device.name} with {cpu}"
+                name = f"{name} ({model})" if name in names else name
+                names.add(name)
+                shown = cpu if model == CPU else device.name
+                groups[model, cpu] = Peers(
+                    name=name, model=model, model_name=shown, cpu=cpu, members=[]
+                )
+            groups[model, cpu].members.append((node, device))
+    return sorted(groups.values(), key=lambda g: (g.model == CPU, -len(g.members), g.name))

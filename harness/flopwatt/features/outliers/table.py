@@ -1,0 +1,108 @@
+"""A group's figures as a table of devices by cases, with only like figures in a column."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from statistics import median_high
+
+import numpy as np
+from msgspec import Struct
+
+from flopwatt.features.outliers.digest import Reading, Task
+from flopwatt.features.outliers.nodes import Notes, Peers
+from flopwatt.features.outliers.records import LEAST_PEERS
+from flopwatt.features.outliers.screen import Floats
+
+# A soak this many times as long as another has had time to grow hotter.
+_LIKE_LENGTH = 1.5
+
+
+class Series(Struct, frozen=True, kw_only=True):
+    """One column. Its readings are keyed by the device's place in `Peers.members`."""
+
+    task: Task
+    readings: dict[int, Reading]
+    median: float
+    # Each device's logarithm of its figure over the median, or NaN.
+    logs: Floats
+
+    @property
+    def judged(self) -> bool:
+        return len(self.readings) >= LEAST_PEERS
+
+
+def tabulate(
+    peers: Peers,
+    figure: Callable[[Reading], float | None],
+    manner: Callable[[Reading], Hashable] = lambda reading: reading.manner,
+) -> list[Series]:
+    """`manner` is what must be equal within a column."""
+    alike: dict[tuple[Task, Hashable], dict[int, Reading]] = {}
+    for row, (_, device) in enumerate(peers.members):
+        for task, reading in device.readings.items():
+            if figure(reading):
+                alike.setdefault((task, manner(reading)), {})[row] = reading
+    table = []
+    for (task, _), of_any_length in alike.items():
+        for readings in _by_length(of_any_length):
+            values = np.array([figure(reading) for reading in readings.values()], dtype=float)
+            median = float(np.median(values))
+            logs = np.full(len(peers.members), np.nan)
+            logs[list(readings)] = np.log(values) - np.log(median)
+            table.append(Series(task=task, readings=readings, median=median, logs=logs))
+    return table
+
+
+def _by_length(readings: dict[int, Reading]) -> Iterator[dict[int, Reading]]:
+    while readings:
+        usual = median_high(reading.soak_s or 0 for reading in readings.values())
+        least, most = usual / _LIKE_LENGTH, usual * _LIKE_LENGTH
+        like = {row: r for row, r in readings.items() if least <= (r.soak_s or 0) <= most}
+        yield like
+        readings = {row: r for row, r in readings.items() if row not in like}
+
+
+def pool(logs: Floats) -> tuple[Floats, Floats]:
+    """Each device's mean over the columns, and the weight behind it. Noisy columns count less."""
+    spreads = np.sqrt(np.nanmean(logs**2, axis=0))
+    # No column counts more than a typical one: a small spread is often luck.
+    weights = ~np.isnan(logs) / np.maximum(spreads, max(float(np.median(spreads)), 1e-6)) ** 2
+    totals = weights.sum(axis=1)
+    return np.nansum(logs * weights, axis=1) / np.where(totals > 0, totals, np.nan), totals
+
+
+def gaps(table: list[Series], devices: int) -> tuple[list[Series], Floats, Floats]:
+    """The columns in which a figure has another beside it, their logarithms, and those pooled."""
+    table = [series for series in table if len(series.readings) > 1]
+    if not table:
+        return table, np.empty((devices, 0)), np.full(devices, np.nan)
+    logs = np.column_stack([series.logs for series in table])
+    return table, logs, pool(logs)[0]
+
+
+def note_unjudged(peers: Peers, table: list[Series], notes: Notes) -> None:
+    """Tell of the rates that had too few like them, in a group that is large enough."""
+    if len(peers.members) < LEAST_PEERS:
+        return
+    usual = {s.task: s for s in sorted(table, key=lambda series: len(series.readings))}
+    cases: dict[str, Counter[int]] = {}
+    for series in table:
+        if not series.judged:
+            cases.setdefault(_unlike(series, usual[series.task]), Counter()).update(
+                series.readings.keys()
+            )
+    for reason, rows in cases.items():
+        count = rows.total()
+        what = f"{count} result{'s' * (count > 1)} on {peers.name}"
+        notes.add(what, reason, *(peers.members[row][0].name for row in sorted(rows)))
+    for node, device in peers.members:
+        if not any(r.calls_per_s or r.failed for r in device.readings.values()):
+            notes.add(f"the speed of {device.slot}", "none of its results has a rate", node.name)
+
+
+def _unlike(series: Series, usual: Series) -> str:
+    if series is usual:
+        return f"fewer than {LEAST_PEERS} devices ran the case alike"
+    ours, theirs = (next(iter(s.readings.values())).manner for s in (series, usual))
+    names = ("fingerprint", "thread count", "precision that ran", "timing method")
+    unlike = [name for name, a, b in zip(names, ours, theirs, strict=True) if a != b]
+    return f"unlike its peers in {' and '.join(unlike) or 'the length of the soak'}"

@@ -1,0 +1,115 @@
+"""Judges a fleet: each group of like devices, for each kind of finding."""
+
+import math
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from flopwatt.features.outliers.absent import Census
+from flopwatt.features.outliers.contrasts import Norms
+from flopwatt.features.outliers.digest import CPU, digest
+from flopwatt.features.outliers.failures import Failures
+from flopwatt.features.outliers.figures import Figures
+from flopwatt.features.outliers.nodes import Notes, Peers, group, join, natural
+from flopwatt.features.outliers.records import (
+    LEAST_PEERS,
+    Check,
+    Column,
+    Finding,
+    FleetVerdict,
+    Group,
+    Kind,
+    Row,
+    SharedFailure,
+)
+from flopwatt.features.outliers.table import Series, gaps, note_unjudged
+from flopwatt.schema.run import Run
+
+
+def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
+    """Takes the runs one at a time, in any order, and reads neither samples nor traces."""
+    known: dict[object, object] = {}
+    # A load test has no rate to judge, and must not stand for a node's latest run.
+    digests = [digest(run, known) for run in runs if run.kind != "load"]
+    notes = Notes()
+    nodes = join(digests, notes)
+    groups = group(nodes)
+    census = Census(nodes, groups, notes)
+    judged = sum(len(peers.members) for peers in groups if len(peers.members) >= LEAST_PEERS)
+    findings: list[Finding] = []
+    shared: list[SharedFailure] = []
+    summaries = []
+    for peers in groups:
+        figures, failures = Figures(peers), Failures(peers, notes)
+        shared += failures.shared
+        note_unjudged(peers, figures.rates, notes)
+        # Every device of the fleet has the same part of the error budget.
+        found = [*failures.own, *figures.findings(len(peers.members) / max(judged, 1))]
+        if found:
+            norms = Norms(peers)
+            findings += [replace(f, differences=norms.contrasts(row)) for row, f in found]
+        findings += census.findings(peers)
+        checks = [Check(kind=Kind.WRONG, judged=True, peers=len(peers.members))]
+        checks += [] if peers.model == CPU else [census.check(peers)]
+        summaries.append(_summary(peers, figures, (*checks, *figures.checks()), found))
+    kinds = list(Kind)
+    findings.sort(key=lambda f: (natural(f.node), natural(f.device or ""), kinds.index(f.kind)))
+    return FleetVerdict(
+        runs=len({(run.id, run.host, run.tag, run.uuids) for run in digests}),
+        nodes=len(nodes),
+        devices=sum(len(peers.members) for peers in groups),
+        findings=tuple(findings),
+        shared_failures=tuple(shared),
+        groups=tuple(summaries),
+        left_out=notes.omissions(),
+    )
+
+
+def _summary(
+    peers: Peers, figures: Figures, checks: tuple[Check, ...], found: list[tuple[int, Finding]]
+) -> Group:
+    count = len(peers.members)
+    table, logs, pooled = gaps(figures.rates, count)
+    kinds: dict[int, tuple[Kind, ...]] = {}
+    for row, finding in found:
+        kinds[row] = (*kinds.get(row, ()), finding.kind)
+    rows = []
+    for row, (node, device) in enumerate(peers.members):
+        fades = (reading.fade for reading in device.readings.values())
+        drops = (fade.drop for fade in fades if fade and fade.drop is not None)
+        rows.append(
+            Row(
+                node=node.name,
+                device=device.slot,
+                uuid=device.uuid,
+                gap=_gap(pooled[row]),
+                gaps=tuple(map(_gap, logs[row].tolist())),
+                drop=max(drops, default=None),
+                kinds=kinds.get(row, ()),
+            )
+        )
+    return Group(
+        name=peers.name,
+        model=peers.model_name,
+        cpu=peers.cpu,
+        nodes=len({node.name for node, _ in peers.members}),
+        devices=count,
+        checks=checks,
+        columns=tuple(map(_column, table)),
+        rows=tuple(rows),
+    )
+
+
+def _gap(log: float) -> float | None:
+    return None if math.isnan(log) else round(math.expm1(log), 5)
+
+
+def _column(series: Series) -> Column:
+    return Column(
+        case=series.task.case,
+        kind=series.task.kind,
+        backend=series.task.backend,
+        options=dict(series.task.options),
+        peers=len(series.readings),
+        median_calls_per_s=series.median,
+    )

@@ -1,0 +1,1 @@
+"""`publish`: adds runs to a store."""

@@ -1,0 +1,98 @@
+"""The words that a report opens with: who is fastest, who is most efficient, and how surely."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from flopwatt.analysis.entries import Entry, Family, Target, grouped
+from flopwatt.features.report import figures
+from flopwatt.features.report.leaders import Contest, contests
+from flopwatt.features.report.model import View, marks, with_conditions
+from flopwatt.output.units import JOULES, SECONDS, Unit, quantity
+
+# More names than these would bury the answer.
+_NAMED = 3
+
+
+class Verdict(NamedTuple):
+    heading: str
+    target: Target
+    figure: str
+    caveats: str
+    # Whether the first target's interval parts from all the others'.
+    clear: bool
+    margin: str
+    basis: str
+
+
+class Answer(NamedTuple):
+    family: Family
+    title: str
+    verdicts: list[Verdict]
+    notes: list[str]
+
+
+def answers(view: View) -> list[Answer]:
+    timed = (entry for entry in view.latest if entry.result.is_bench)
+    families = grouped(timed, lambda entry: entry.family)
+    return [_answer(view, family, found) for family, found in families.items()]
+
+
+def _answer(view: View, family: Family, found: Sequence[Entry]) -> Answer:
+    timed = [entry for entry in found if figures.latency(entry.result)]
+    total = len({entry.work for entry in timed})
+    verdicts = [
+        _verdict(view, "Fastest", contest, SECONDS, total)
+        for contest in contests(timed, figures.latency)
+    ]
+    metered = [entry for entry in found if figures.joules(entry.result)]
+    scopes = grouped(metered, lambda entry: figures.scope(entry.result))
+    verdicts += [
+        _verdict(view, f"Most efficient, {scope} energy", contest, JOULES, total)
+        for scope, group in scopes.items()
+        for contest in contests(group, figures.joules)
+    ]
+    notes = [] if timed else ["No target has a figure: see what failed."]
+    if len(scopes) > 1:
+        notes.append("Energy of different scopes covers different parts, and is ranked apart.")
+    with_energy = {entry.target for entry in metered}
+    if without := [entry for entry in timed if entry.target not in with_energy]:
+        reasons = {entry.result.energy.reason if entry.result.energy else None for entry in without}
+        why = f": {reason}" if len(reasons) == 1 and (reason := reasons.pop()) else ""
+        whose = f" for {_listed(view, [entry.target for entry in without])}" if metered else ""
+        notes.append(f"No energy figure{whose}{why.rstrip('.')}.")
+    return Answer(family, with_conditions(family.workload, family), verdicts, notes)
+
+
+def _verdict(
+    view: View, heading: str, contest: Contest, units: Sequence[Unit], total: int
+) -> Verdict:
+    first, *others = contest.standings
+    clear = bool(others) and contest.bounded and not contest.close
+    if not others:
+        margin = "The only target to compare."
+    elif contest.close:
+        close = _listed(view, [standing.target for standing in contest.close])
+        margin = f"Too close to call: its interval overlaps that of {close}."
+    elif not contest.bounded:
+        margin = "Not established: a target has no interval, as with one round."
+    else:
+        second, cost = others[0], "time" if units is SECONDS else "energy"
+        ratio = second.figure.value / first.figure.value
+        caveats = f" ({words})" if (words := marks(second.entries)) else ""
+        margin = f"The next, {view.names[second.target]}{caveats}, takes {ratio:.2f}× the {cost}."
+    cases = len(first.entries)
+    if cases == 1:
+        basis = first.entries[0].result.case + (f", 1 of {total} cases." if total > 1 else "")
+    else:
+        basis = f"Geometric mean of {cases}{f' of {total}' if total > cases else ''} cases"
+        basis += f"; best in {contest.wins}." if others else "."
+    if contest.absent:
+        basis += f" Not ranked here, for lack of the same work: {_listed(view, contest.absent)}."
+    figure = f"{quantity(first.figure.value, units)} a call"
+    return Verdict(heading, first.target, figure, marks(first.entries), clear, margin, basis)
+
+
+def _listed(view: View, targets: Sequence[Target]) -> str:
+    names = [view.names[target] for target in dict.fromkeys(targets)]
+    rest = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + rest

@@ -1,0 +1,105 @@
+"""`flopwatt report`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.schema.errors import UserError
+
+
+def report(
+    sources: Annotated[
+        list[str], typer.Argument(metavar="RUN...", help="Run files, folders of them, or stores.")
+    ],
+    output: Annotated[
+        Path,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            readable=False,
+            help="Where to write, or - for stdout. Default: report.html.",
+            show_default=False,
+        ),
+    ] = Path("report.html"),
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the file even if it is not a report.")
+    ] = False,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """Draw runs as one HTML page that works offline."""
+    from flopwatt.commands.sources import load_leniently
+    from flopwatt.commands.stream import nodes_without_results
+    from flopwatt.features.report.page import to_html
+    from flopwatt.output.streams import print_data, say
+    from flopwatt.output.units import count
+    from flopwatt.store.bucket import Access
+
+    to_stdout = output == Path("-")
+    if not to_stdout:
+        # Before a store is downloaded.
+        _check(output, overwrite)
+    access = Access(anonymous=anonymous, instance_credentials=instance_credentials)
+    runs, problems = load_leniently(sources, access)
+    lacking, damaged = nodes_without_results(sources)
+    problems += [f"Node {each.node} has no result: {each.state}" for each in lacking]
+    problems += [error.cause for error in damaged]
+    say(*(f"Skipped: {problem}" for problem in problems))
+    if not any(run.results for run in runs):
+        raise UserError("There are no results to report.", "Name a run that measured something.")
+    for run in runs:
+        if not run.complete:
+            say(f"Run {run.id} is incomplete: results or rounds are missing.")
+    page = to_html(runs, problems)
+    if to_stdout:
+        print_data(page)
+    else:
+        _save(output, page)
+        say(f"Wrote the report of {count(len(runs), 'run')} to {output}")
+
+
+def _check(path: Path, overwrite: bool) -> None:
+    from flopwatt.features.report.page import SIGNATURE
+
+    try:
+        if path.is_dir():
+            raise _unwritable(path, "it is a folder")
+        if path.is_file() and not overwrite:
+            with path.open("rb") as file:
+                start = file.read(len(SIGNATURE))
+            if start and start != SIGNATURE.encode():
+                raise UserError(
+                    f"{path} already exists and is not a flopwatt report.",
+                    "Choose another -o, or replace it with --overwrite.",
+                )
+        if not _is_stream(path):
+            folder = next(parent for parent in path.resolve().parents if parent.exists())
+            tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+def _save(path: Path, page: bytes) -> None:
+    from flopwatt.schema.files import write_atomically
+
+    try:
+        if _is_stream(path):
+            path.write_bytes(page)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, page)
+    except OSError as error:
+        raise _unwritable(path, error.strerror) from None
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device is written to, never replaced."""
+    return path.exists() and not path.is_file()
+
+
+def _unwritable(path: Path, why: str | None) -> UserError:
+    return UserError(f"Cannot write {path}: {why}.", "Give -o a file in a folder you can write to.")

@@ -1,0 +1,134 @@
+"""Line charts of the latest results: scaling, latency distributions, power and clocks."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.features.report.comparisons import LATENCY, rates, scaled
+from flopwatt.features.report.figures import scope
+from flopwatt.features.report.model import Chart, Content, Series, View, marks, with_conditions
+from flopwatt.features.report.sweeps import sweeps
+from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precision
+
+_PERCENTS = [*range(0, 98, 2), 98, 99, 100]
+_MEGAHERTZ = Unit(1e6, "MHz")
+# With a wider span of values, a linear axis would flatten the small ones.
+_LOG_FROM = 20
+
+
+def scaling(view: View) -> Content:
+    charts = []
+    for sweep, points in sweeps([e for e in view.latest if LATENCY.read(e.result)]).items():
+        shared = (m for m in rates(points[0][1].result) if all(m.read(e.result) for _, e in points))
+        measure = next(shared, LATENCY)
+        drawn = [(x, e, figure) for x, e in points if (figure := measure.read(e.result))]
+        values = [figure.value for _, _, figure in drawn]
+        unit = common_unit(values, for_precision(measure.units, sweep.family.precision))
+        series = [
+            Series(
+                target=view.index[target],
+                x=[x for x, _, _ in line],
+                y=[scaled(figure.value, unit) for _, _, figure in line],
+                low=[scaled(figure.low, unit) for _, _, figure in line],
+                high=[scaled(figure.high, unit) for _, _, figure in line],
+                caveats=marks(entry for _, entry, _ in line),
+            )
+            for target, line in grouped(drawn, lambda point: point[1].target).items()
+        ]
+        series.sort(key=lambda line: line.y[-1] or 0.0, reverse=measure.more_is_better)
+        family, axis = sweep.family, " = ".join(sweep.swept)
+        fixed = "".join(f", {name}={value}" for name, value in sweep.fixed)
+        chart = Chart(
+            kind="points",
+            title=with_conditions(f"{family.workload}/{family.precision} by {axis}{fixed}", family),
+            workload=family.workload,
+            precision=family.precision,
+            series=series,
+            unit=unit.name,
+            x_title=axis,
+            x_scale="log" if points[0][0] > 0 else "linear",
+            y_scale="log" if is_wide(values) else "linear",
+        )
+        charts.append(chart)
+    return Content(charts)
+
+
+def distributions(view: View) -> Content:
+    charts = []
+    for title, found in view.cases(view.latest):
+        curves = [
+            (entry, np.percentile(samples, _PERCENTS).tolist())
+            for entry in _fastest_first(found)
+            if len(samples := [s for each in entry.result.rounds for s in each.samples_s]) > 1
+        ]
+        if not curves:
+            continue
+        times = [time for _, curve in curves for time in curve]
+        unit = common_unit(times, SECONDS)
+        series = [
+            Series(
+                target=view.index[entry.target],
+                x=[scaled(time, unit) or 0.0 for time in curve],
+                y=_PERCENTS,
+                caveats=marks([entry]),
+            )
+            for entry, curve in curves
+        ]
+        chart = Chart(
+            kind="lines",
+            title=title,
+            workload=found[0].result.workload,
+            precision=found[0].result.precision,
+            series=series,
+            unit="% of calls",
+            x_title=f"latency in {unit.name}",
+            x_scale="log" if is_wide(times) else "linear",
+        )
+        charts.append(chart)
+    return Content(charts)
+
+
+def traces(view: View) -> Content:
+    charts: list[Chart] = []
+    for title, found in view.cases(view.latest):
+        for name, group in grouped(found, lambda entry: scope(entry.result)).items():
+            charts += _trace(view, f"{title}, {name} power", group, "watts", WATTS[0])
+        charts += _trace(view, f"{title}, clock", found, "clock_hz", _MEGAHERTZ)
+    return Content(charts)
+
+
+def is_wide(values: Sequence[float]) -> bool:
+    return 0 < _LOG_FROM * min(values) < max(values)
+
+
+def _fastest_first(found: Sequence[Entry]) -> list[Entry]:
+    return sorted(found, key=lambda e: e.result.latency_s.median if e.result.latency_s else np.inf)
+
+
+def _trace(
+    view: View, title: str, found: Sequence[Entry], column: str, unit: Unit
+) -> Iterator[Chart]:
+    series = []
+    for entry in _fastest_first(found):
+        kept = [r.trace for r in entry.result.rounds if r.trace and any(getattr(r.trace, column))]
+        if kept:
+            trace = kept[-1]
+            line = Series(
+                target=view.index[entry.target],
+                x=trace.time_s,
+                y=[scaled(value, unit) for value in getattr(trace, column)],
+                caveats=marks([entry]),
+                hints=trace.throttle,
+            )
+            series.append(line)
+    if series:
+        yield Chart(
+            kind="lines",
+            title=title,
+            workload=found[0].result.workload,
+            precision=found[0].result.precision,
+            series=series,
+            unit=unit.name,
+            x_title="seconds into the sustained window",
+        )

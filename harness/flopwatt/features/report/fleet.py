@@ -1,0 +1,109 @@
+"""The fleet: its findings, and a heat map of each group's nodes and devices.
+
+The map is plain HTML, since a browser lays out 8,000 cells at any width without a script.
+"""
+
+from collections.abc import Sequence
+
+from flopwatt.analysis.entries import grouped
+from flopwatt.features.outliers import records
+from flopwatt.features.outliers import view as words
+from flopwatt.features.outliers.nodes import natural
+from flopwatt.features.outliers.records import Finding, FleetVerdict, Group, Kind
+from flopwatt.features.outliers.verdict import find_outliers
+from flopwatt.features.report.model import Cell, Content, HeatMap, Row, Table, View
+from flopwatt.output.escape import plain
+from flopwatt.schema.run import NODE_TAG
+
+# The gaps, in percent, at which a cell takes its next shade. Most healthy cards are under 4.
+STEPS = (2, 4, 7, 10)
+# With more devices than this, cells are too small for their figures.
+_ROOMY = 256
+SIGNS = {
+    Kind.WRONG: "!",
+    Kind.ABSENT: "×",
+    Kind.SLOW: "S",
+    Kind.FADING: "F",
+    Kind.POWER_HUNGRY: "P",
+}
+
+
+def fleet(view: View) -> Content:
+    if len({(run.tags.get(NODE_TAG), run.machine.host) for run in view.runs}) < 2:
+        return Content()
+    verdict = find_outliers(view.runs)
+    if all(group.nodes < 2 for group in verdict.groups):
+        return Content()
+    findings = [_finding(each) for each in words.worst_first(verdict.findings)]
+    header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap there", "Differs in")
+    shared = [Row([words.shared_failure(each)]) for each in verdict.shared_failures]
+    left_out = [Row([words.omission(each)]) for each in verdict.left_out]
+    return Content(
+        tables=[
+            Table(findings, header, words.headline(words.Acceptance(verdict, (), ()))),
+            Table(shared, ("Case",), words.SHARED),
+            Table(left_out, ("Not judged",), "Left out", folded=True),
+        ],
+        maps=[_map(group, verdict) for group in verdict.groups],
+    )
+
+
+def _finding(finding: Finding) -> Row:
+    return Row(
+        (
+            words.place(finding),
+            f"{finding.kind}: {finding.detail}",
+            finding.uuid or finding.pci or "",
+            finding.case or "",
+            words.gap_of(finding),
+            words.contrasts(finding),
+        )
+    )
+
+
+def _map(group: Group, verdict: FleetVerdict) -> HeatMap:
+    rows = grouped(group.rows, lambda row: row.node)
+    lost = (f for f in verdict.findings if f.group == group.name and f.kind is Kind.ABSENT)
+    absent = grouped(lost, lambda finding: finding.node)
+    nodes = {}
+    for node in sorted(rows.keys() | absent.keys(), key=natural):
+        own = sorted(rows.get(node, []), key=lambda row: natural(row.device))
+        nodes[node] = [_cell(row, group) for row in own] + _holes(absent.get(node, []))
+    checks = "; ".join(f"{kind}: {outcome}" for kind, outcome in words.outcomes(group, verdict))
+    return HeatMap(words.group_title(group), checks, nodes, dense=group.devices > _ROOMY)
+
+
+def _cell(row: records.Row, group: Group) -> Cell:
+    lines = [f"{row.node} {row.device}", row.uuid, ", ".join(row.kinds)]
+    if row.gap is None:
+        lines.append("No figure to compare")
+    else:
+        lines.append(f"{words.percent(row.gap)} against its peers")
+    pairs = zip(row.gaps, group.columns, strict=False)
+    if gaps := [(gap, column.case) for gap, column in pairs if gap is not None]:
+        gap, case = min(gaps)
+        lines.append(f"Worst: {words.percent(gap)} in {case}")
+    if row.drop is not None:
+        lines.append(f"Drop under soak: {max(row.drop, 0):z.1%}")
+    sign = next((sign for kind, sign in SIGNS.items() if kind in row.kinds), "")
+    figure = "n/a" if row.gap is None else f"{100 * row.gap:+z.1f}"
+    return Cell(_shade(row.gap), figure, sign, [plain(line) for line in lines if line])
+
+
+def _holes(findings: Sequence[Finding]) -> list[Cell]:
+    """They come last in a node's line: the cards after a lost one take over its number."""
+    cells = [
+        Cell("absent", "", SIGNS[Kind.ABSENT], [plain(line) for line in lines if line])
+        for finding in findings
+        for lines in [(finding.node, finding.uuid, finding.pci, f"absent: {finding.detail}")]
+    ]
+    # One finding may stand for several cards.
+    counts = [round(f.peers_value - (f.value or 0)) for f in findings if f.peers_value]
+    return cells + cells[-1:] * (max(counts, default=0) - len(counts))
+
+
+def _shade(gap: float | None) -> str:
+    if gap is None:
+        return "blank"
+    step = sum(100 * abs(gap) >= limit for limit in STEPS)
+    return f"{'slow' if gap < 0 else 'fast'}{step}" if step else "level"

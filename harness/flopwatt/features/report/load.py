@@ -1,0 +1,145 @@
+"""Each target's latency and energy against the rate of requests that it was offered."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.features.load.view import COLUMNS, facts, figures, per_second, remarks, seconds
+from flopwatt.features.report.comparisons import scaled
+from flopwatt.features.report.curves import is_wide
+from flopwatt.features.report.model import Chart, Content, Guide, Row, Series, Table, View, marks
+from flopwatt.output.escape import plain
+from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit
+from flopwatt.schema.load import Load, LoadPoint
+
+_RATE = Unit(1, "requests offered a second")
+
+
+class _Curve(NamedTuple):
+    entry: Entry
+    load: Load
+
+
+def load(view: View) -> Content:
+    charts: list[Chart] = []
+    tables = []
+    for title, found in view.cases(view.latest, "load"):
+        curves = [_Curve(entry, entry.result.load) for entry in found if entry.result.load]
+        curves.sort(key=lambda curve: -(curve.load.highest_per_s or 0))
+        if drawn := [curve for curve in curves if curve.load.points]:
+            charts += [_latency(view, title, drawn), *_energy(view, title, drawn)]
+        summary = [_summary(view, curve) for curve in curves]
+        header = ("Target", "p99 within", "Highest rate", "Notes")
+        points = [row for curve in curves for row in _rows(view, curve)]
+        columns = ("Target", "Offered", *(c if c[1].isdigit() else c.title() for c in COLUMNS))
+        tables += [
+            Table(summary, header, title),
+            Table(points, (*columns, "Notes"), f"{title}: every rate", folded=True),
+        ]
+    return Content(charts, tables)
+
+
+def _summary(view: View, curve: _Curve) -> Row:
+    entry, load = curve
+    said = dict(facts(entry.result, load))
+    for name in ("highest", "target"):
+        said.pop(name, None)
+    highest = per_second(load.highest_per_s) if load.highest_per_s else ""
+    limit = seconds(load.target_p99_s) if load.target_p99_s else ""
+    notes = ". ".join(f"{name.capitalize()}: {text}" for name, text in said.items())
+    return Row((view.names[entry.target], limit, highest, notes), entry)
+
+
+def _rows(view: View, curve: _Curve) -> Iterator[Row]:
+    entry, load = curve
+    for point, shown in zip(load.points, figures(load), strict=True):
+        rate, notes = per_second(point.offered_per_s), "; ".join(remarks(load, point))
+        yield Row((view.names[entry.target], rate, *shown, notes), entry)
+
+
+def _rate(point: LoadPoint) -> float:
+    return scaled(point.offered_per_s, _RATE) or 0.0
+
+
+def _series(
+    view: View, curve: _Curve, y: Sequence[float | None], median: Sequence[float | None]
+) -> Series:
+    entry, load = curve
+    caveats = [marks([entry]), "" if load.transfers else "no transfers"]
+    return Series(
+        target=view.index[entry.target],
+        x=[_rate(point) for point in load.points],
+        y=y,
+        median=median,
+        overloaded=[point.overloaded for point in load.points],
+        caveats=", ".join(filter(None, caveats)),
+        hints=[plain("; ".join(remarks(load, point))) for point in load.points],
+        marked=[point.offered_per_s == load.highest_per_s for point in load.points],
+    )
+
+
+def _chart(
+    title: str,
+    curves: Sequence[_Curve],
+    series: Sequence[Series],
+    unit: str,
+    guides: Sequence[Guide],
+) -> Chart:
+    rates = [point.offered_per_s for curve in curves for point in curve.load.points]
+    values = [value for each in series for value in (*each.y, *each.median) if value]
+    values += [guide.y[0] for guide in guides]
+    return Chart(
+        kind="load",
+        title=title,
+        workload=curves[0].entry.result.workload,
+        precision=curves[0].entry.result.precision,
+        series=series,
+        unit=unit,
+        x_title=_RATE.name,
+        x_scale="log" if is_wide(rates) else "linear",
+        y_scale="log" if values and is_wide(values) else "linear",
+        guides=guides,
+    )
+
+
+def _latency(view: View, title: str, curves: Sequence[_Curve]) -> Chart:
+    points = [point for curve in curves for point in curve.load.points]
+    limits = sorted({curve.load.target_p99_s for curve in curves if curve.load.target_p99_s})
+    unit = common_unit([*limits, *(p.p99_s or p.median_s or 0 for p in points)], SECONDS)
+    series = [
+        _series(
+            view,
+            curve,
+            [None if p.overloaded else scaled(p.p99_s, unit) for p in curve.load.points],
+            [None if p.overloaded else scaled(p.median_s, unit) for p in curve.load.points],
+        )
+        for curve in curves
+    ]
+    span = min(map(_rate, points)), max(map(_rate, points))
+    guides = [
+        Guide(x=span, y=(limit / unit.size,) * 2, text=f"target {seconds(limit)}")
+        for limit in limits
+    ]
+    return _chart(f"{title}: p99 and median", curves, series, unit.name, guides)
+
+
+def _joules(point: LoadPoint, scope: str | None) -> float | None:
+    """An overloaded device's energy is that of a lower rate than the one offered."""
+    energy = point.energy
+    return (
+        energy.joules_per_call
+        if energy and energy.scope == scope and not point.overloaded
+        else None
+    )
+
+
+def _energy(view: View, title: str, curves: Sequence[_Curve]) -> Iterator[Chart]:
+    energies = (point.energy for curve in curves for point in curve.load.points if point.energy)
+    for scope in grouped(energies, lambda energy: energy.scope):
+        columns = [(curve, [_joules(p, scope) for p in curve.load.points]) for curve in curves]
+        read = [(curve, values) for curve, values in columns if any(values)]
+        unit = common_unit((value for _, values in read for value in values if value), JOULES)
+        series = [_series(view, c, [scaled(v, unit) for v in values], ()) for c, values in read]
+        if series:
+            heading = plain(f"{title}: {scope or 'unknown'} energy")
+            yield _chart(heading, [c for c, _ in read], series, f"{unit.name} a request", ())

@@ -1,0 +1,99 @@
+"""A chart for each device and precision, with its roofs and the results under them."""
+
+from collections.abc import Sequence
+
+from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.features.report.model import Chart, Content, Guide, Series, Table, View, marks
+from flopwatt.features.report.tables import row
+from flopwatt.output.escape import plain
+from flopwatt.output.roofline import compute_label, memory_label, standing
+from flopwatt.output.units import FLOP_RATE, common_unit, for_precision, significant
+from flopwatt.schema.roofline import Roof, Roofline
+
+Point = tuple[Entry, Roofline]
+# How far the roofs reach beyond the ridge and the outermost results.
+_REACH = 4
+
+
+def roofline(view: View) -> Content:
+    latest = [entry for entry in view.latest if entry.result.is_bench]
+    placed = [(entry, entry.result.roofline) for entry in latest if entry.result.roofline]
+    # Runs that measured different roofs cannot share a chart.
+    groups = grouped(
+        placed, lambda p: (_device(p[0]), p[1].precision, p[1].compute, p[1].memory)
+    ).items()
+    charts = [
+        _chart(view, f"{device}, {precision}", compute, memory, points)
+        for (device, precision, compute, memory), points in groups
+        # Work with no FLOPs has no place on a logarithmic axis of them.
+        if compute is not None
+    ]
+    rows = [row(view, e, standing(line), _intensity(line), marks([e])) for e, line in placed]
+    absent = [
+        row(view, entry, entry.result.roofline_reason)
+        for entry in latest
+        if entry.result.roofline_reason
+    ]
+    header = ("case", "target", "standing", "FLOP/byte", "notes")
+    return Content(
+        charts,
+        [
+            Table(rows, header, "Each result", folded=bool(charts)),
+            Table(absent, ("case", "target", "reason"), "Results with no roof", folded=True),
+        ],
+    )
+
+
+def _device(entry: Entry) -> str:
+    result = entry.result
+    return f"{result.device_name or result.device} on {entry.target.hardware}"
+
+
+def _intensity(line: Roofline) -> str:
+    return significant(line.flops_per_byte)
+
+
+def _flop_rate(entry: Entry) -> float:
+    throughput = entry.result.throughput
+    return (throughput.flops_per_s if throughput else None) or 0.0
+
+
+def _hint(entry: Entry, line: Roofline) -> str:
+    cold = ", cold caches" if entry.family.cache else ""
+    return plain(f"{entry.result.case}{cold}; {standing(line)}")
+
+
+def _chart(view: View, title: str, compute: Roof, memory: Roof, points: Sequence[Point]) -> Chart:
+    precision = points[0][1].precision
+    unit = common_unit([compute.per_s], for_precision(FLOP_RATE, precision))
+    ridge, top = compute.per_s / memory.per_s, compute.per_s / unit.size
+    spread = [ridge, *(line.flops_per_byte for _, line in points)]
+    left, right = min(spread) / _REACH, max(spread) * _REACH
+    series = [
+        Series(
+            target=view.index[target],
+            x=[float(f"{line.flops_per_byte:.4g}") for _, line in found],
+            y=[_flop_rate(entry) / unit.size for entry, _ in found],
+            caveats=marks(entry for entry, _ in found),
+            hints=[_hint(entry, line) for entry, line in found],
+        )
+        for target, found in grouped(points, lambda point: point[0].target).items()
+    ]
+    series.sort(key=lambda each: max(y or 0.0 for y in each.y), reverse=True)
+    workloads = {entry.result.workload for entry, _ in points}
+    return Chart(
+        kind="roofline",
+        title=title,
+        # A chart of several workloads shows only while none is chosen.
+        workload=workloads.pop() if len(workloads) == 1 else "",
+        precision=precision,
+        series=series,
+        guides=[
+            Guide(x=(left, ridge), y=(top * left / ridge, top), text=plain(memory_label(memory))),
+            Guide(x=(ridge, right), y=(top, top), text=plain(compute_label(compute, precision))),
+        ],
+        unit=unit.name,
+        x_title="FLOP/byte",
+        x_scale="log",
+        y_scale="log",
+    )

@@ -1,0 +1,95 @@
+"""The report's sections, in order. One whose content is empty is left out."""
+
+from flopwatt.features.report import (
+    comparisons,
+    curves,
+    fleet,
+    history,
+    load,
+    roofline,
+    soak,
+    tables,
+)
+from flopwatt.features.report.model import Section
+
+SECTIONS = (
+    Section(
+        "fleet",
+        "Fleet",
+        "Each device's speed against the median of its peers, over all its cases. Elsewhere on "
+        "this page, like nodes count as one machine, and the latest result stands for them all.",
+        fleet.fleet,
+    ),
+    Section(
+        "throughput",
+        "Throughput",
+        "Work completed under sustained load. Whiskers are 95% intervals, from the rounds. "
+        "The transformer's tokens pass through one block, not a whole model.",
+        comparisons.throughput,
+    ),
+    Section(
+        "latency",
+        "Latency",
+        "The median time of one call. Whiskers are 95% intervals; one round gives none.",
+        comparisons.latency,
+    ),
+    Section(
+        "load",
+        "Under load",
+        "Each target's latest load test. The solid line is p99 and the dotted one the median, from "
+        "a request's arrival to its answer. A diamond is the highest rate that met the target. A "
+        "cross is an overload, which has no latency. Energy includes idle time.",
+        load.load,
+    ),
+    Section(
+        "efficiency",
+        "Performance per watt",
+        "Work for each joule, idle power included. Each scope has its own chart: a device's "
+        "energy leaves out its host, and a system's includes it.",
+        comparisons.efficiency,
+    ),
+    Section(
+        "roofline",
+        "Roofline",
+        "Under the slope, memory limits a case; under the flat, arithmetic. A rated roof is the "
+        "maker's dense peak, and a measured one is the best that the run reached on that device. "
+        "Warm data in the cache may lie above the slope.",
+        roofline.roofline,
+    ),
+    Section("scaling", "Scaling", "One parameter swept, the others held.", curves.scaling),
+    Section(
+        "distributions",
+        "Latency distributions",
+        "The share of calls that finished within each time, from the samples kept of all rounds. "
+        "A steep curve is a steady target.",
+        curves.distributions,
+    ),
+    Section(
+        "traces",
+        "Power and clocks",
+        "The last round that has readings. Times below zero are the ramp.",
+        curves.traces,
+    ),
+    Section(
+        "soak",
+        "Soak",
+        "Each device's latest soak. The eight worst are coloured: a wide band marks the time with "
+        "a throttle reason recorded, and a diamond where the drop began.",
+        soak.soak,
+    ),
+    Section(
+        "history",
+        "History",
+        "Median latency in every run. A diamond marks a change of software, driver or setting.",
+        history.history,
+    ),
+    Section(
+        "failures",
+        "What failed",
+        "Cases whose latest result has no figure, and why.",
+        tables.failures,
+    ),
+    Section("warnings", "Warnings", "What may have moved a figure.", tables.warnings),
+    Section("machines", "Machines", "Each as its latest run found it.", tables.machines),
+    Section("runs", "Runs", "All that this report draws on.", tables.runs),
+)

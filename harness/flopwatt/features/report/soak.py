@@ -1,0 +1,139 @@
+"""Each soaked device's rate, power, clock and temperature over time, the worst first."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.features.report.comparisons import scaled
+from flopwatt.features.report.model import Chart, Content, Row, Series, Table, View, marks
+from flopwatt.features.soak.curve import usable
+from flopwatt.features.soak.fade import over_limit
+from flopwatt.features.soak.view import COLUMNS, figures, rate_unit, remarks
+from flopwatt.output.escape import plain
+from flopwatt.output.labels import named
+from flopwatt.output.units import WATTS, Unit, count
+from flopwatt.schema.run import NODE_TAG
+from flopwatt.schema.soak import Fade, SoakTrace
+
+Column = Callable[[SoakTrace], Sequence[float | None]]
+
+# The worst devices have these colours and a name. The others are the grey behind them.
+_COLOURS = (
+    *("#e0524d", "#3b82f6", "#f08a24", "#14a085"),
+    *("#8b6fe0", "#d9569b", "#b8a11c", "#38b2d8"),
+)
+_MOST_LINES = 64
+_UNFOLDED = 16
+_READINGS: dict[str, tuple[Column, Unit]] = {
+    "power": (lambda trace: trace.watts, WATTS[0]),
+    "clock": (lambda trace: trace.clock_hz, Unit(1e6, "MHz")),
+    "temperature": (lambda trace: trace.temperature_c, Unit(1, "°C")),
+}
+_TIMES = (Unit(3600, "hours"), Unit(60, "minutes"), Unit(1, "seconds"))
+# A drop that begins within this share of the soak cannot be seen on a linear axis.
+_EARLY = 0.02
+
+
+def soak(view: View) -> Content:
+    # Twin nodes are one target elsewhere in the report. Here each device is its own subject.
+    soaks = (entry for entry in view.entries if entry.result.is_soak)
+    latest = {(_node(e), e.target, e.family, e.result.case): e for e in soaks}.values()
+    charts: list[Chart] = []
+    tables = []
+    for found in grouped(latest, lambda entry: (entry.work, _model(entry))).values():
+        found.sort(key=_badness, reverse=True)
+        first = found[0].result
+        title = plain(f"{named(first.case, first.label)} on {_model(found[0])}")
+        size, unit = rate_unit([entry.result for entry in found])
+        charts += _charts(view, title, found, size, unit)
+        rows = [_row(view, entry, size, unit) for entry in found]
+        header = ("Device", *map(str.capitalize, COLUMNS), "Notes")
+        heading = f"{title}: {count(len(rows), 'device')}, worst first"
+        tables.append(Table(rows, header, heading, folded=len(rows) > _UNFOLDED))
+    return Content(charts, tables)
+
+
+def _node(entry: Entry) -> str:
+    return entry.run.tags.get(NODE_TAG) or entry.run.machine.host
+
+
+def _model(entry: Entry) -> str:
+    return entry.result.device_name or entry.target.hardware
+
+
+def _name(view: View, entry: Entry) -> str:
+    return plain(f"{_node(entry)} {view.names[entry.target]}")
+
+
+def _fade(entry: Entry) -> Fade:
+    return (entry.result.soak and entry.result.soak.fade) or Fade()
+
+
+def _trace(entry: Entry) -> SoakTrace:
+    return entry.result.soak.trace if entry.result.soak else SoakTrace()
+
+
+def _badness(entry: Entry) -> tuple[bool, bool, float]:
+    """By the settled rate last, which is low whether a device faded or was slow throughout."""
+    result = entry.result
+    return result.failed, bool(over_limit(result)), -(_fade(entry).settled_calls_per_s or 1e300)
+
+
+def _row(view: View, entry: Entry, size: float, unit: Unit) -> Row:
+    cells = figures(entry.result, size, unit) or [""] * len(COLUMNS)
+    return Row((_name(view, entry), *cells, "; ".join(remarks(entry.result))), entry)
+
+
+def _charts(
+    view: View, title: str, found: Sequence[Entry], size: float, unit: Unit
+) -> Iterator[Chart]:
+    traced = [entry for entry in found if usable(_trace(entry))]
+    drawn = traced[:_MOST_LINES]
+    if not drawn:
+        return
+    if len(drawn) < len(traced):
+        title += f", the worst {len(drawn)} of {len(traced):,}"
+    end_s = max(_trace(entry).time_s[-1] for entry in drawn)
+    time = next((time for time in _TIMES if end_s >= 3 * time.size), _TIMES[-1])
+
+    def rates(trace: SoakTrace) -> list[float]:
+        return [size * calls / busy for calls, busy in zip(trace.calls, trace.busy_s, strict=True)]
+
+    plots = [("rate", rates, unit, False), *((n, *how, False) for n, how in _READINGS.items())]
+    if any(0 < (_fade(entry).drop_began_s or 0) < _EARLY * end_s for entry in drawn):
+        plots.insert(1, ("rate from the first moments", rates, unit, True))
+    for name, column, scale, log in plots:
+        axis = _TIMES[-1] if log else time
+        series = [
+            _series(view, entry, rank, [scaled(value, scale) for value in values], axis)
+            for rank, entry in enumerate(drawn)
+            if (values := column(_trace(entry)))
+        ]
+        if series:
+            yield Chart(
+                kind="soak",
+                title=f"{title}: {name}",
+                workload=drawn[0].result.workload,
+                precision=drawn[0].result.precision,
+                series=series,
+                unit=plain(scale.name),
+                x_title=axis.name,
+                x_scale="log" if log else "linear",
+            )
+
+
+def _series(
+    view: View, entry: Entry, rank: int, values: Sequence[float | None], time: Unit
+) -> Series:
+    trace, began_s = _trace(entry), _fade(entry).drop_began_s
+    coloured = rank < len(_COLOURS)
+    return Series(
+        target=view.index[entry.target],
+        name=_name(view, entry),
+        colour=_COLOURS[rank] if coloured else "",
+        muted=not coloured,
+        x=[scaled(time_s, time) or 0.0 for time_s in trace.time_s],
+        y=values,
+        caveats=marks([entry]) if entry.result.ok else plain(entry.result.status),
+        hints=[plain(text) for text in trace.throttle] if coloured else (),
+        marked=[time_s == began_s for time_s in trace.time_s] if coloured and began_s else (),
+    )

@@ -1,0 +1,1 @@
+"""`run`: rounds of every case on every target."""

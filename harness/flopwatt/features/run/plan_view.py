@@ -1,0 +1,81 @@
+"""A plan, as `--dry-run` shows it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from flopwatt.output.document import Document, Facts, Group, Heading, Row, Table
+from flopwatt.output.labels import machine_summary, named, target_label
+from flopwatt.output.units import count, duration
+from flopwatt.schema.result import Status
+
+if TYPE_CHECKING:
+    from flopwatt.core.plan.records import Item
+    from flopwatt.core.runner.planning import Plan
+
+
+def plan_summary(plan: Plan) -> str:
+    cases = len({item.case.id for item in plan.items})
+    parts = [f"{count(cases, 'case')} on {count(len(plan.targets), 'target')}"]
+    settings = plan.run.settings
+    if settings.rounds:
+        parts.append(count(settings.rounds, "round"))
+    if settings.threads:
+        parts.append(count(settings.threads, "thread"))
+    return ", ".join(parts)
+
+
+def plan_document(plan: Plan) -> Document:
+    rows: dict[str, list[Row]] = {}
+    for item in plan.items:
+        rows.setdefault(named(item.case.id, item.case.label), []).append(_row(item))
+    left_out = Counter(item.skip_status for item in plan.items if item.skip is not None)
+    results = f"{len(plan.items) - left_out.total():,} to measure, "
+    results += f"{left_out[Status.SKIPPED]:,} skipped"
+    if left_out[Status.UNSUPPORTED]:
+        results += f", {left_out[Status.UNSUPPORTED]:,} unsupported"
+    if plan.run.results:
+        results += f"; {len(plan.run.results):,} already begun or finished"
+    return [
+        Table("case", "target", (), [Group(case, group) for case, group in rows.items()]),
+        Heading(f"Plan for {plan.run.suite}"),
+        Facts(
+            [
+                ("work", plan_summary(plan)),
+                ("machine", machine_summary(plan.run.machine)),
+                ("results", results),
+                ("time", f"about {duration(plan.seconds)}"),
+            ]
+        ),
+    ]
+
+
+def _row(item: Item) -> Row:
+    label = target_label(item.target.name, item.options)
+    if item.skip is not None:
+        return Row(label, (), [f"{item.skip_status.value}: {item.skip}"], "quiet")
+    return Row(label, (), [f"{item.copies:,} copies of the data"] if item.copies > 1 else ())
+
+
+def plan_data(plan: Plan) -> object:
+    return {
+        "suite": plan.run.suite,
+        "rounds": plan.run.settings.rounds,
+        "threads": plan.run.settings.threads,
+        "estimated_s": plan.seconds,
+        "targets": [target.name for target in plan.targets],
+        "items": [
+            {
+                "case": item.case.id,
+                "backend": item.target.backend,
+                "device": item.target.device.slot,
+                "options": item.options,
+                "work": item.case.work,
+                "copies": item.copies,
+                "skip": item.skip,
+                "skip_status": None if item.skip is None else item.skip_status.value,
+            }
+            for item in plan.items
+        ],
+    }

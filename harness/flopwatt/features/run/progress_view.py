@@ -1,0 +1,87 @@
+"""Shows a run's progress on stderr: a bar on a terminal, and plain lines anywhere else."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from flopwatt.output.escape import plain
+from flopwatt.output.labels import caveats, outcome, target_label
+from flopwatt.output.streams import encodable, is_terminal, say
+from flopwatt.output.units import SECONDS, duration, quantity
+
+if TYPE_CHECKING:
+    from flopwatt.features.run.forecast import Progress
+    from flopwatt.schema.result import Result
+
+# Drawing shares the cores with the measurement.
+REFRESHES_PER_SECOND = 2
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[[Progress], None]]:
+    """Gives the function that takes the runner's progress."""
+    if is_terminal(sys.stderr):
+        with _bar() as report:
+            yield report
+    else:
+        yield _log
+
+
+def result_line(result: Result) -> str:
+    text = outcome(result)
+    if result.ok and result.latency_s:
+        text = ", ".join([quantity(result.latency_s.median, SECONDS), *caveats(result)])
+    return f"{result.case}  {target_label(result.target, result.options)}  {text}"
+
+
+def _log(progress: Progress) -> None:
+    if progress.result is None:
+        return
+    total = str(progress.total)
+    left = f"  ({duration(progress.seconds_left)} left)" if progress.done < progress.total else ""
+    say(f"[{progress.done:>{len(total)}}/{total}] {result_line(progress.result)}{left}")
+
+
+@contextmanager
+def _bar() -> Iterator[Callable[[Progress], None]]:
+    from rich import progress as bars
+    from rich.console import Console
+    from rich.table import Column
+
+    console = Console(file=sys.stderr)
+    bar = bars.Progress(
+        bars.BarColumn(bar_width=16),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+        bars.TextColumn(
+            "{task.description}",
+            markup=False,
+            table_column=Column(ratio=1, no_wrap=True, overflow="crop"),
+        ),
+        console=console,
+        expand=True,
+        transient=True,
+        refresh_per_second=REFRESHES_PER_SECOND,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task = bar.add_task("", status="starting")
+
+    def report(progress: Progress) -> None:
+        item, result = progress.item, progress.result
+        bar.update(
+            task,
+            completed=progress.done,
+            total=progress.total,
+            status=f"round {progress.round}/{progress.rounds}, "
+            f"{duration(progress.seconds_left)} left",
+            description=encodable(plain(f"{item.target.name} {item.case.workload}"), sys.stderr),
+        )
+        if result is not None and (progress.round == 1 or result.failed):
+            line = encodable(plain(result_line(result)), sys.stderr)
+            console.out(line, style="red" if result.failed else None, highlight=False)
+
+    with bar:
+        yield report

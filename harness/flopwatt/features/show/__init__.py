@@ -1,0 +1,1 @@
+"""`show`: a run file as a table."""

@@ -1,0 +1,34 @@
+"""`flopwatt show`."""
+
+from typing import Annotated
+
+import typer
+
+from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+
+
+def show(
+    source: Annotated[
+        str, typer.Argument(metavar="RUN", help="A run file, a folder or a store URL.")
+    ],
+    form: FormatOption = Format.TEXT,
+    anonymous: AnonymousOption = False,
+    instance_credentials: InstanceCredentialsOption = False,
+) -> None:
+    """Print the table of a saved run.
+
+    A folder's runs are shown oldest first; as JSON, they make a list.
+    """
+    from flopwatt.commands.sources import load
+    from flopwatt.output.results import run_document
+    from flopwatt.output.streams import print_document, print_json
+    from flopwatt.store.bucket import Access
+
+    loaded = load(source, Access(anonymous, instance_credentials))
+    runs = loaded.runs()
+    if form is Format.JSON:
+        print_json(runs if loaded.is_collection else runs[0])
+    else:
+        document = [block for run in runs for block in run_document(run)]
+        print_document(document, markdown=form is Format.MARKDOWN)

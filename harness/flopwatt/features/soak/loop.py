@@ -1,0 +1,117 @@
+"""One device under load for a long time, a stretch at a time, with its outputs re-checked."""
+
+from collections.abc import Iterator
+from dataclasses import replace as altered
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flopwatt.backends.base import Prepared
+from flopwatt.core.measure.cold import rotating
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.rechecks import Checker
+from flopwatt.core.measure.sustain import BURST_S, Window, calls_in, queued
+from flopwatt.core.measure.timing import NANO, Timer, call_once, sample, warm_up
+from flopwatt.core.measure.trial import TRIAL_S, fullest, method_of
+from flopwatt.schema.result import Status
+
+# A stretch is this share of the time so far, so that a fall is dated to within as much.
+_GROWTH = 0.1
+# A short soak needs enough of them to tell a drop from noise.
+_FEWEST_STRETCHES = 60
+LONGEST_STRETCH_S = 1.0
+# The device idles while its output is fetched and compared, and must not cool for it.
+_CHECK_SHARE = 0.02
+# A pause lets a power cap go, which would blur the first fall.
+_FIRST_CHECK_S = 1.0
+# Makes it rare that a sliver of the duration is left over.
+_MARGIN = 1.03
+
+
+class Entry(Struct, frozen=True):
+    """The verdict on the calls before the load, and how the device will be kept full."""
+
+    outcome: Outcome
+    method: str | None = None
+
+
+class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One stretch of load. Its check, if it had one, came after its window."""
+
+    window: Window
+    # So far.
+    checks: int = 0
+    # Where the check changed the verdict, or has something to add.
+    outcome: Outcome | None = None
+    last: bool = False
+
+
+class Load:
+    def __init__(self, source: Iterator[Prepared], proof: Proof, timer: Timer) -> None:
+        """Prepares, verifies and warms up. Only one whose `entry` is `ok` may begin."""
+        self._timer = timer
+        first = next(source)
+        outcome = proof.check(first, call_once(first))
+        self.entry = Entry(outcome)
+        if outcome.status != Status.OK:
+            return
+        self._calls = [first, *source]
+        for replica in self._calls[1:]:
+            call_once(replica)
+        call = rotating(self._calls)
+        warm_up(call, timer.clock)
+        trial = sample(call, TRIAL_S, clock=timer.clock)
+        full, rate = fullest(call, len(trial.nanoseconds) / trial.elapsed_s, timer)
+        if full is not call:
+            self._calls = [full]
+        self._rate = queued(full, calls_in(BURST_S, rate), timer.clock).calls_per_s
+        self._checker = Checker(proof, outcome)
+        self.entry = Entry(self._checker.learn(self._calls[0]), method_of(call, full))
+        # Afresh, so that the count of calls tells which copy of the data made the last.
+        self._full, self._made = rotating(self._calls), 0
+        self._handle: object = None
+
+    def steps(self, start_s: float, duration_s: float) -> Iterator[Step]:
+        """From `start_s` on the timer's clock, until the time is over or an output is wrong."""
+        self._timer.sleep(max(0.0, start_s - self._now()))
+        if self._rate * BURST_S > 1:
+            # The first launch after a rest wakes the device, and the host's caches.
+            self._queue(1)
+        check_at_s, last = start_s + _FIRST_CHECK_S, False
+        while not last:
+            length_s = _stretch_length(self._now() - start_s, duration_s)
+            window = self._queue(calls_in(length_s, self._rate))
+            self._rate = window.calls_per_s
+            last, news = window.end_s - start_s >= duration_s, None
+            if last or window.end_s >= check_at_s:
+                maker = self._calls[(self._made - 1) % len(self._calls)]
+                news = self._checker.check(maker, self._handle)
+                check_at_s = window.end_s + (self._now() - window.end_s) / _CHECK_SHARE
+            if news is not None and news.status != Status.OK:
+                reason = f"after {window.end_s - start_s:,.1f} s of load, {news.reason}"
+                last, news = True, replace(news, reason=reason)
+            yield Step(window=window, checks=self._checker.checks, outcome=news, last=last)
+
+    def _queue(self, calls: int) -> Window:
+        """Keeps the last call's handle, so that what is checked was made under load."""
+        wait, self._handle = self._full.wait, None
+
+        def keep(handle: object) -> None:
+            if wait is not None:
+                wait(handle)
+            self._handle = handle
+
+        window = queued(altered(self._full, wait=keep), calls, self._timer.clock)
+        self._made += window.calls
+        return window
+
+    def _now(self) -> float:
+        return self._timer.clock() * NANO
+
+
+def _stretch_length(elapsed_s: float, duration_s: float) -> float:
+    longest_s = min(LONGEST_STRETCH_S, duration_s / _FEWEST_STRETCHES)
+    length_s = max(BURST_S, min(_GROWTH * elapsed_s, longest_s))
+    left_s = duration_s - elapsed_s
+    return length_s if left_s > 1.5 * length_s else max(BURST_S, _MARGIN * left_s)

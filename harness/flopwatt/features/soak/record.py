@@ -1,0 +1,75 @@
+"""One device's result, as it grows."""
+
+from msgspec.structs import replace
+
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.records import Item
+from flopwatt.core.runner.ledger import blank
+from flopwatt.features.soak.fade import fade_of
+from flopwatt.features.soak.loop import Entry, Step
+from flopwatt.features.soak.power import Gauges
+from flopwatt.features.soak.trace import Stretch
+from flopwatt.schema.result import Result, Status, Throughput, Work
+from flopwatt.schema.soak import Fade, Soak
+from flopwatt.sensors.poller import Readings
+
+
+class Record:
+    def __init__(self, item: Item, entry: Entry, gauges: Gauges, planned: Soak) -> None:
+        self.item, self.gauges = item, gauges
+        self.outcome, self._method = entry.outcome, entry.method
+        self.ended = self.outcome.status != Status.OK
+        self.latest: Stretch | None = None
+        self.warnings: list[str] = []
+        self._soak = planned
+
+    def add(self, step: Step, start_s: float, readings: Readings) -> None:
+        self.latest = self.gauges.add(step.window, start_s, readings)
+        self._soak = replace(self._soak, duration_s=self.latest.end_s, checks=step.checks)
+        self.outcome = step.outcome or self.outcome
+        self.ended = step.last
+
+    def fail(self, failure: Outcome) -> None:
+        """For a worker that raised, died or hung under load."""
+        # It ran before, so this is a fault and must not pass as a refusal.
+        status = Status.ERROR if failure.status == Status.UNSUPPORTED else failure.status
+        reason = f"after {self._soak.duration_s:,.1f} s of load, {failure.reason}"
+        self.outcome = replace(self.outcome, status=status, reason=reason)
+        self.ended = True
+
+    def result(self) -> Result | None:
+        """None until there is a stretch or a failure to show."""
+        if self.latest is None and not self.ended:
+            return None
+        trace = self.gauges.trace()
+        soak = replace(self._soak, trace=trace)
+        warnings = (*self.outcome.warnings, *self.warnings)
+        result = replace(blank(self.item, self.outcome), kind="soak", soak=soak, warnings=warnings)
+        if not result.ok:
+            return result
+        fade = fade_of(trace)
+        from_s = None if fade.settled_calls_per_s is None else fade.settled_from_s
+        energy, others = self.gauges.energies(trace, from_s, result.work)
+        return replace(
+            result,
+            soak=replace(soak, fade=fade),
+            throughput=_throughput(fade, result.work, self._method),
+            energy=energy,
+            other_energy=others,
+            warnings=(*warnings, *self.gauges.cautions(trace, from_s or 0.0)),
+        )
+
+
+def _throughput(fade: Fade, work: Work, method: str | None) -> Throughput | None:
+    rate, burst = fade.settled_calls_per_s, fade.burst_calls_per_s
+    if rate is None:
+        return None
+    return Throughput(
+        flops_per_s=work.flops * rate if work.flops else None,
+        bytes_per_s=work.bytes * rate if work.bytes else None,
+        items_per_s=work.items * rate,
+        calls_per_s=rate,
+        burst_calls_per_s=burst,
+        burst_flops_per_s=work.flops * burst if work.flops and burst else None,
+        method=method,
+    )

@@ -1,0 +1,116 @@
+"""A user's own benchmark: setting it up, and judging it by what it declares."""
+
+import math
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+
+from flopwatt.backends.base import Prepared
+from flopwatt.backends.calls import Site, arrays_in, prepared_call
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.proof import Proof
+from flopwatt.forms.callable.benchmark import Timed
+from flopwatt.graph.data import Array
+from flopwatt.graph.reference import Expected, Reference
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Ran, Status, Work
+
+
+def seed() -> None:
+    """So that every round, and both sides of a comparison, draw the same data."""
+    random.seed(0)
+    np.random.seed(0)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(0)
+
+
+class OwnCall:
+    """What the function declares is known only once `prepare` has run it."""
+
+    def __init__(self, set_up: Callable[[], object], site: Site, label: str) -> None:
+        """`label` names the function and its place, for errors."""
+        self._set_up, self._site, self._label = set_up, site, label
+        self.reference: Reference | None = None
+        self.work = Work()
+
+    def prepare(self) -> Iterator[Prepared]:
+        seed()
+        timed = self._timed(self._set_up())
+        self.work = timed.work
+        if timed.expected is not None:
+            # Before the first call, which may write to the same memory.
+            self.reference = self._reference(arrays_in(timed.expected))
+        call = partial(timed.function, *timed.arguments) if timed.arguments else timed.function
+        del timed
+        try:
+            prepared = prepared_call(call, self._site)
+        except UserError as error:
+            raise UserError(f"{self._label}: {error.cause} {error.remedy}", error.remedy) from None
+        yield prepared
+
+    def error(self, outputs: Sequence[Array]) -> float:
+        if self.reference is None:
+            raise ValueError("there is no reference")
+        return self.reference.error([_real(output) for output in outputs])
+
+    def _timed(self, returned: object) -> Timed:
+        parts = returned if isinstance(returned, tuple) and returned else (returned,)
+        timed = returned if isinstance(returned, Timed) else Timed(*parts)
+        if not callable(timed.function):
+            raise UserError(
+                f"{self._label} returned {type(timed.function).__name__!r}, not a call to time, "
+                "such as `lambda: model(x)`.",
+                "Return the call without making it.",
+            )
+        return timed
+
+    def _reference(self, arrays: Sequence[Array]) -> Reference:
+        values = [_real(array).astype(np.float64) for array in arrays]
+        if not values or not all(np.isfinite(array).all() for array in values):
+            raise UserError(
+                f"{self._label}: `expected` must hold arrays or numbers, all finite.",
+                "Give it the same form as the call's outputs.",
+            )
+        return Reference(tuple(Expected(v.shape, (None,) * v.ndim, v) for v in values))
+
+
+def _real(array: Array) -> Array:
+    """A complex number as a pair, which keeps its distances."""
+    return (
+        np.stack([array.real, array.imag], -1) if np.iscomplexobj(array) else np.atleast_1d(array)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnProof(Proof):
+    """The precision is the user's word: an output's type does not show what computed it."""
+
+    own: OwnCall
+
+    def check(self, call: Prepared, handle: object, ran: Ran | None = None) -> Outcome:
+        outputs = () if self.own.reference is None else call.fetch(handle)
+        return self.judge(ran or call.inspect(), outputs)
+
+    def judge(self, ran: Ran, outputs: Sequence[Array]) -> Outcome:
+        seen = Outcome(status=Status.OK, ran=ran, work=self.own.work)
+        if ran.device != self.device:
+            reason = f"ran on {ran.device}, not {self.device}"
+            return replace(seen, status=Status.MISPLACED, reason=reason)
+        if self.own.reference is None:
+            return replace(seen, ran=replace(ran, unchecked=True))
+        wrong = replace(seen, status=Status.WRONG, tolerance=self.tolerance)
+        try:
+            error = self.error(outputs)
+        except ValueError as mismatch:
+            return replace(wrong, reason=str(mismatch))
+        if not math.isfinite(error):
+            return replace(wrong, reason="the output holds NaN or infinity, or should be all zero")
+        if error > self.tolerance:
+            reason = f"relative error {error:.1e} is over the tolerance of {self.tolerance:.1e}"
+            return replace(wrong, reason=reason, relative_error=error)
+        return replace(seen, relative_error=error, tolerance=self.tolerance)

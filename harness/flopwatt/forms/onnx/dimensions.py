@@ -1,0 +1,125 @@
+"""From the sizes and shapes that the user gives to the shape of every input."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+
+from flopwatt.forms.onnx.reading import Input
+from flopwatt.graph.ir import Shape
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Param
+
+BATCH = "batch"
+_BATCH_NAME = re.compile(r"(.*[_ ])?batch(_?(size|dim))?")
+# On the first axis of several, these mean the batch too.
+_FIRST_AXIS = re.compile(r"n|b|bs|unk__\d+|")
+
+
+def key_of(port: Input, axis: int) -> str | None:
+    """The parameter that sets a free dimension, if any does."""
+    dims = port.dims or ()
+    name = str(dims[axis] or "").strip().lower()
+    if _BATCH_NAME.fullmatch(name) or (axis == 0 < len(dims) - 1 and _FIRST_AXIS.fullmatch(name)):
+        return BATCH
+    return name or None
+
+
+def free_axes(port: Input) -> list[int]:
+    return [axis for axis, dim in enumerate(port.dims or ()) if not isinstance(dim, int)]
+
+
+def spellings(inputs: Sequence[Input]) -> dict[str, str]:
+    """Each name that `-p` takes for a dimension, with the one that the id shows."""
+    found = {BATCH: BATCH}
+    for port in inputs:
+        for axis in free_axes(port):
+            if key := key_of(port, axis):
+                found[str((port.dims or ())[axis] or key).strip().lower()] = key
+    return found
+
+
+def parse_shape(name: str, text: str) -> Shape:
+    parts = re.split(r"\s*[x×,]\s*", text.lower().strip("[](), "))
+    if not all(re.fullmatch(r"[0-9]{1,12}", part) for part in parts):
+        raise UserError(
+            f"Cannot read the shape {text!r} of {name}.",
+            f"Write whole numbers, as in `--shape {name}=1x3x640x640`.",
+        )
+    return tuple(map(int, parts))
+
+
+def spelled(dims: Sequence[int | str | None]) -> str:
+    return "x".join("?" if dim is None else str(dim) for dim in dims) or "scalar"
+
+
+def resolve(
+    model: str, inputs: Sequence[Input], sizes: Mapping[str, int], whole: Mapping[str, Shape]
+) -> tuple[dict[str, Shape], dict[str, Param]]:
+    """Every input's shape, and the values that tell this case from the model's others."""
+    known = dict(sizes)
+    for port in inputs:
+        if port.name in whole:
+            _learn(model, port, whole[port.name], sizes, known)
+    known.setdefault(BATCH, 1)
+    _check_set(model, [port for port in inputs if port.name not in whole], known)
+    shapes: dict[str, Shape] = {}
+    shown: dict[str, Param] = {}
+    for port in inputs:
+        keys = {axis: key_of(port, axis) for axis in free_axes(port)}
+        named = tuple(
+            dim if isinstance(dim, int) else known.get(keys[axis] or "", -1)
+            for axis, dim in enumerate(port.dims or ())
+        )
+        shapes[port.name] = whole.get(port.name, named)
+        shown |= {key: known[key] for key in keys.values() if key}
+        if shapes[port.name] != named:
+            shown[port.name] = spelled(shapes[port.name])
+    firsts = {shape[0] for shape in shapes.values() if shape}
+    if BATCH in sizes and BATCH not in shown and firsts != {sizes[BATCH]}:
+        listing = ", ".join(f"{port.name} is {spelled(port.dims or ())}" for port in inputs)
+        raise UserError(
+            f"{model} has no free batch dimension to set to {sizes[BATCH]}: {listing}.",
+            "Leave batch out, or export the model with a dynamic batch.",
+        )
+    return shapes, shown
+
+
+def _learn(
+    model: str, port: Input, shape: Shape, sizes: Mapping[str, int], known: dict[str, int]
+) -> None:
+    dims = port.dims
+    if dims is None:
+        return
+    if len(dims) != len(shape) or any(
+        isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=True)
+    ):
+        raise UserError(
+            f"{model} rejects the shape {spelled(shape)}: input {port.name} is {spelled(dims)}.",
+            "Keep the number of dimensions and the fixed sizes, or export the model again.",
+        )
+    for axis in free_axes(port):
+        if key := key_of(port, axis):
+            if sizes.get(key, shape[axis]) != shape[axis]:
+                raise UserError(
+                    f"{key} is set to {sizes[key]}, but {port.name} is given as {spelled(shape)}.",
+                    "Set it in one way: with -p, --shape or --inputs.",
+                )
+            known.setdefault(key, shape[axis])
+
+
+def _check_set(model: str, inputs: Sequence[Input], known: Mapping[str, int]) -> None:
+    flags: dict[str, str] = {}
+    for port in inputs:
+        keys = [key_of(port, axis) for axis in free_axes(port)]
+        if port.dims is None or None in keys:
+            form = "x".join(str(d) if isinstance(d, int) else "N" for d in port.dims or "??")
+            axes = [f"axis {a}" for a in free_axes(port) if key_of(port, a) not in known]
+            what = f"{', '.join(axes) or 'the shape'} of {port.name}"
+            flags[what] = f"--shape {shlex.quote(f'{port.name}={form}')}"
+        else:
+            flags |= {k: f"-p {shlex.quote(f'{k}=N')}" for k in keys if k and k not in known}
+    if flags:
+        raise UserError(
+            f"{model} has dynamic dimensions that are not set: {'; '.join(flags)}.",
+            f"Add `{' '.join(flags.values())}` with a size for each N, or give --inputs.",
+        )

@@ -1,0 +1,74 @@
+"""A case's inputs: the user's own, and seeded ones for the rest."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from flopwatt.forms.onnx.records import ModelCase, Port
+from flopwatt.graph.data import Array, aligned_empty
+from flopwatt.schema.errors import UserError
+
+_SAVE = "Write it with `numpy.savez(file, input_name=array)`, from arrays of numbers."
+
+
+def read_arrays(file: Path) -> dict[str, Array]:
+    try:
+        with file.open("rb") as stream:
+            if not zipfile.is_zipfile(stream):
+                raise UserError(f"{file} is not an .npz file, or is truncated.", _SAVE)
+            stream.seek(0)
+            # A pickle is code.
+            with np.load(stream, allow_pickle=False) as archive:
+                arrays = {name: archive[name] for name in archive.files}
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}.", "Check the path.") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        pickled = "allow_pickle" in str(error)
+        cause = "it holds Python objects, which are never unpickled" if pickled else error
+        raise UserError(f"Cannot read {file}: {cause}.", _SAVE) from None
+    if not arrays or not all(
+        isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays.values()
+    ):
+        raise UserError(f"{file} holds nothing, or something other than numbers.", _SAVE)
+    return arrays
+
+
+def by_input(arrays: Mapping[str, Array], names: list[str]) -> Mapping[str, Array]:
+    """An array that was saved with no name is a model's only input."""
+    unnamed = list(arrays) == ["arr_0"] and len(names) == 1
+    return {names[0]: arrays["arr_0"]} if unnamed else arrays
+
+
+def converted(name: str, array: Array, dtype: str) -> Array:
+    """Floats may be rounded. Nothing else may change."""
+    with np.errstate(all="ignore"):
+        cast = array.astype(dtype, copy=False)
+    exact = cast.dtype.kind in "biu"
+    if not np.array_equal(*((cast, array) if exact else (np.isfinite(cast), np.isfinite(array)))):
+        raise UserError(
+            f"The input {name!r} takes {dtype}, which cannot hold the given {array.dtype} values.",
+            f"Save that array as {dtype}.",
+        )
+    return cast
+
+
+def inputs_of(case: ModelCase) -> dict[str, Array]:
+    names = [port.name for port in case.inputs]
+    given = by_input(read_arrays(Path(case.given)), names) if case.given else {}
+    arrays = {port.name: empty(port) for port in case.inputs}
+    for position, port in enumerate(case.inputs):
+        random = np.random.default_rng(position)
+        if port.name in given:
+            arrays[port.name][...] = converted(port.name, given[port.name], port.dtype)
+        elif port.span is None:
+            arrays[port.name][...] = random.standard_normal(port.shape, np.float32)
+        else:
+            arrays[port.name][...] = random.integers(*port.span, port.shape)
+    return arrays
+
+
+def empty(port: Port) -> Array:
+    return aligned_empty(port.shape, np.dtype(port.dtype))

@@ -1,0 +1,1 @@
+"""A graph's forward and backward pass."""

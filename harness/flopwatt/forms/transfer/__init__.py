@@ -1,0 +1,1 @@
+"""A copy between the host and a device."""
