@@ -13,6 +13,9 @@ from flopwatt.schema.errors import UserError
 if TYPE_CHECKING:
     from flopwatt.schema.run import Selection
 
+# Where runs are saved unless -o says otherwise.
+RESULTS = Path("results")
+
 
 class Format(StrEnum):
     TEXT = "text"

@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from flopwatt.commands import gate as gating
 from flopwatt.commands import options as shared
-from flopwatt.features.run.command import RESULTS
+from flopwatt.commands.options import RESULTS
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
 

@@ -30,8 +30,8 @@ from flopwatt.commands.options import (
     parse_selection,
     parse_tags,
 )
+from flopwatt.commands.publishing import AnonymizeOption, destination_of
 from flopwatt.commands.store_options import InstanceCredentialsOption
-from flopwatt.features.publish.command import AnonymizeOption, destination_of
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.quantities import parse_duration
 

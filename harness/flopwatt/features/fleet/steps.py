@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flopwatt.commands.options import Format
+from flopwatt.commands.publishing import Destination, publish_files
 from flopwatt.core.plan.options import backend_of, parse_options
 from flopwatt.core.plan.targets import backends_to_probe, check_backends
 from flopwatt.core.runner.discovery import expand_selection
@@ -24,7 +25,6 @@ from flopwatt.features.fleet.results import harvest
 from flopwatt.features.fleet.slurm import Host, Slurm
 from flopwatt.features.fleet.view import fleet_data, fleet_document
 from flopwatt.features.fleet.watch import Watch
-from flopwatt.features.publish.command import Destination, publish_files
 from flopwatt.output.streams import print_data, print_document, print_json, say
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError

@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from flopwatt.commands.options import (
+    RESULTS,
     BackendOption,
     CacheOption,
     DeviceOption,
@@ -36,14 +37,13 @@ from flopwatt.commands.options import (
     parse_selection,
     parse_tags,
 )
-from flopwatt.commands.store_options import InstanceCredentialsOption
-from flopwatt.features.publish.command import (
+from flopwatt.commands.publishing import (
     AnonymizeOption,
     Destination,
     destination_of,
     publish_measured,
 )
-from flopwatt.features.run.command import RESULTS
+from flopwatt.commands.store_options import InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.quantities import parse_duration, parse_rate
 

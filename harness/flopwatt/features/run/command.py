@@ -10,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from flopwatt.commands.options import (
+    RESULTS,
     BackendOption,
     CacheOption,
     DeviceOption,
@@ -36,19 +37,17 @@ from flopwatt.commands.options import (
     parse_selection,
     parse_tags,
 )
-from flopwatt.commands.store_options import InstanceCredentialsOption
-from flopwatt.features.publish.command import (
+from flopwatt.commands.publishing import (
     AnonymizeOption,
     Destination,
     destination_of,
     publish_measured,
 )
+from flopwatt.commands.store_options import InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 
 if TYPE_CHECKING:
     from flopwatt.core.runner.planning import Plan
-
-RESULTS = Path("results")
 
 
 def run(

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from flopwatt.commands.options import (
+    RESULTS,
     BackendOption,
     CacheOption,
     DeviceOption,
@@ -34,14 +35,13 @@ from flopwatt.commands.options import (
     parse_selection,
     parse_tags,
 )
-from flopwatt.commands.store_options import InstanceCredentialsOption
-from flopwatt.features.publish.command import (
+from flopwatt.commands.publishing import (
     AnonymizeOption,
     Destination,
     destination_of,
     publish_measured,
 )
-from flopwatt.features.run.command import RESULTS
+from flopwatt.commands.store_options import InstanceCredentialsOption
 from flopwatt.schema.quantities import parse_duration
 
 if TYPE_CHECKING:
