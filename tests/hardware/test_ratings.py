@@ -3,7 +3,6 @@ from types import SimpleNamespace
 import pytest
 
 from flopwatt.backends.base import Device
-from flopwatt.core.plan.records import GRAPH
 from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
 from flopwatt.core.runner.sites import site_of
@@ -56,7 +55,7 @@ def test_a_slice_under_its_cards_name_is_not_rated(mig):
     name, pci = "NVIDIA H200", "0000:3b:00.0"
     card = Accelerator(vendor="nvidia", name=name, model="h200", pci=pci, mig=mig)
     target = SimpleNamespace(device=Device(slot="cuda:0", name=name, pci=pci))
-    item = SimpleNamespace(target=target, case=SimpleNamespace(form=GRAPH))
+    item = SimpleNamespace(target=target, case=SimpleNamespace(exact_work=True))
     site = site_of(item, Machine(host="h", hardware="h", accelerators=(card,)), RATINGS)
     roofs = [roof.per_s for roof in (site.rated_memory, site.rated_compute.get("bf16")) if roof]
     assert roofs == pytest.approx([] if mig else [4.8e12, 989.4e12])

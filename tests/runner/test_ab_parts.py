@@ -10,7 +10,8 @@ from flopwatt import Run, UserError, read_run
 from flopwatt.analysis.gate import Gate
 from flopwatt.backends.base import CPU, Device
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.plan.records import CALLABLE, GRAPH, TRAINING, Case, Item, Target
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.workers.worker import HERE
 from flopwatt.features.ab.checkout import Checkout
 from flopwatt.features.ab.contest import Contest
@@ -20,12 +21,12 @@ from flopwatt.features.ab.pair import Showing, turn_order
 from flopwatt.features.ab.sides import Side, check_variables
 from flopwatt.features.ab.verdict import comparison_of
 from flopwatt.schema.result import Round, Status, Work
-from flopwatt.schema.run import Machine
+from flopwatt.schema.run import Machine, Selection
 
 
 def item(name, **options):
     facts = {"params": {}, "precision": "fp32", "fingerprint": "f", "memory_bytes": 1}
-    case = Case(id=name, workload=name, work=Work(), form=CALLABLE, **facts)
+    case = Case(id=name, workload=name, work=Work(), own_code=True, **facts)
     return Item(case=case, target=Target(backend="numpy", device=CPU), options=options)
 
 
@@ -112,18 +113,20 @@ def test_cases_pair_by_name_apart_from_a_varied_option():
 
 
 @pytest.mark.parametrize(
-    ("form", "precision", "fingerprint", "agree"),
+    ("step", "precision", "fingerprint", "agree"),
     [
-        (GRAPH, "fp32", "f", True),
-        (TRAINING, "fp32", "f", False),
-        (GRAPH, "int8", "f", False),
-        (TRAINING, "fp32", "edited", True),
+        ("infer", "fp32", None, True),
+        ("train", "fp32", None, False),
+        ("infer", "int8", None, False),
+        ("train", "fp32", "edited", True),
     ],
 )
-def test_gradients_and_int8_are_left_to_their_shared_reference(form, precision, fingerprint, agree):
-    base = item("a")
-    base = replace(base, case=replace(base.case, form=form, precision=precision))
-    new = replace(base, case=replace(base.case, fingerprint=fingerprint))
+def test_gradients_and_int8_are_left_to_their_shared_reference(step, precision, fingerprint, agree):
+    (case,) = expand(
+        Selection(what="gemm", params={"step": (step,)}, precisions=(precision,))
+    ).cases
+    base = replace(item("a"), case=case)
+    new = replace(base, case=replace(case, fingerprint=fingerprint or case.fingerprint))
     assert Match((base, new)).outputs_agree == agree
 
 

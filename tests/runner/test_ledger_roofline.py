@@ -13,6 +13,7 @@ from support.records import run_of
 def test_the_roofline_and_its_warning_follow_the_rounds_across_a_resume():
     work = Work(flops=10**12, bytes=10**9)
     case = Case(
+        exact_work=True,
         id="gemm/fp16",
         workload="gemm",
         params={},

@@ -8,7 +8,7 @@ from itertools import product
 from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
-from flopwatt.core.plan.records import CALLABLE, Case, CaseSet, Fault, Use
+from flopwatt.core.plan.records import Case, CaseSet, Fault, Use
 from flopwatt.core.plan.rules import Rule
 from flopwatt.core.plan.sources import Source, find_suite, load_sources
 from flopwatt.core.plan.suites import (
@@ -205,6 +205,8 @@ def _cases(grid: _Grid, keyword: str, use: Use) -> Iterator[Case]:
                 labels=source.entry.labels,
                 is_model=sum(op not in _VIEWS for op in ops) > 1,
                 uses=(use,),
+                magnifies_rounding=precision == "int8",
+                exact_work=True,
             )
             yield training_case(case, graph) if trains(source.workload, shown) else case
 
@@ -225,7 +227,7 @@ def _add(cases: dict[str, Case], case: Case) -> None:
     if earlier is case:
         return
     # A benchmark's fingerprint says nothing of its code.
-    elsewhere = case.form == CALLABLE and earlier.file != case.file
+    elsewhere = case.own_code and earlier.file != case.file
     if earlier.fingerprint != case.fingerprint or elsewhere:
         raise UserError(
             f"Two different workloads both give the case {case.id}.", "Rename one of them."

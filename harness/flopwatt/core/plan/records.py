@@ -68,6 +68,20 @@ class Case(Struct, frozen=True, kw_only=True):
     threshold: float | None = None
     # The names of the rows of a shape list that give it.
     labels: tuple[str, ...] = ()
+    # False where its form has no reference to compute beforehand.
+    has_reference: bool = True
+    # It runs a user's code, which the fingerprint does not cover. That code may change a runtime's
+    # settings and hold any amount of memory, so it shares a process with no other workload.
+    own_code: bool = False
+    # It is a saved model. Its name is the file's, another file may hold other weights, and its
+    # parameters may have other names than those in the id.
+    saved_model: bool = False
+    # Why it cannot be served as a request, if it cannot.
+    not_served: str | None = None
+    # Two correct runs may differ by much more than rounding.
+    magnifies_rounding: bool = False
+    # `work` counts all that the device does, so the result can be held against the device's peaks.
+    exact_work: bool = False
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -147,7 +161,7 @@ class Item(Struct, frozen=True, kw_only=True):
     @property
     def paced(self) -> bool:
         """Whether it is a model that may be served, and so is timed with rests too."""
-        return self.case.is_model and self.case.form != TRAINING and "cache" not in self.options
+        return self.case.is_model and not self.case.not_served and "cache" not in self.options
 
     @property
     def identity(self) -> Identity:

@@ -3,7 +3,7 @@
 import os
 import tempfile
 
-from flopwatt.core.plan.records import CALLABLE, TRANSFER, Case
+from flopwatt.core.plan.records import Case
 from flopwatt.core.workers.messages import Evaluate
 from flopwatt.core.workers.worker import HERE, Launcher, Worker, WorkerFailed
 
@@ -20,7 +20,7 @@ class References:
 
     def get(self, case: Case) -> bytes:
         """Raises `WorkerFailed` if the reference cannot be had."""
-        if case.form in (CALLABLE, TRANSFER):
+        if not case.has_reference:
             return b""
         if case.id not in self._known:
             self._known[case.id] = self._compute(case)

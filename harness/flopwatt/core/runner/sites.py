@@ -1,7 +1,7 @@
 """Joins a planned item, the machine and the catalogue into what the roofline needs."""
 
 from flopwatt.analysis.roofline import Site
-from flopwatt.core.plan.records import GRAPH, Item
+from flopwatt.core.plan.records import Item
 from flopwatt.hardware.ratings import Ratings
 from flopwatt.schema.accelerator import card_of
 from flopwatt.schema.roofline import RATED, Roof
@@ -21,7 +21,7 @@ def site_of(item: Item, machine: Machine, ratings: Ratings) -> Site:
         # Backends number and name one card differently, and slices share an address.
         device=(device.uuid if sliced else device.pci) or device.slot,
         cache_bytes=device.cache_bytes or (machine.cache_bytes if cpu else None),
-        counted=item.case.form == GRAPH,
+        counted=item.case.exact_work,
     )
     rating = ratings.find(name, cpu=cpu, memory_bytes=device.memory_bytes)
     if rating is None:

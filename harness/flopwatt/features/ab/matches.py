@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from flopwatt.core.plan.records import TRAINING, Case, Item
+from flopwatt.core.plan.records import Case, Item
 from flopwatt.schema.errors import UserError
 
 
@@ -25,8 +25,8 @@ class Match:
         """Whether honest sides differ by rounding alone. Each also meets its own reference."""
         base, new = (item.case for item in self.runnable.values())
         # Gradients and quantised networks magnify rounding, and a model may have been retrained.
-        loose = new.form == TRAINING or new.precision == "int8"
-        return not (new.model or (loose and base.fingerprint == new.fingerprint))
+        loose = new.magnifies_rounding and base.fingerprint == new.fingerprint
+        return not (new.saved_model or loose)
 
     @property
     def group(self) -> tuple[str, str]:
@@ -41,7 +41,7 @@ def match_items(base: Sequence[Item], new: Sequence[Item], varied: Collection[st
     alone = all(len({item.case.id for item in side}) == 1 for side in (base, new))
     ignored = {name.lower() for name in varied}
     cases = [[item.case for item in side] for side in (base, new)]
-    models = all(c.model and c.workload == side[0].workload for side in cases for c in side)
+    models = all(c.saved_model and c.workload == side[0].workload for side in cases for c in side)
     one_precision = all(c.precision == side[0].precision for side in cases for c in side)
 
     def name_of(case: Case) -> object:

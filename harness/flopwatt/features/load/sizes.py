@@ -5,17 +5,13 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from flopwatt.core.plan.memory import too_large
-from flopwatt.core.plan.records import TRAINING, TRANSFER, Case, CaseSet, Item
+from flopwatt.core.plan.records import Case, CaseSet, Item
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
 
 _BATCH = "batch"
 COLD = "a load test keeps one copy of the data, so it has no cold caches"
-_NO_REQUEST = {
-    TRAINING: "a training step is no request to serve",
-    TRANSFER: "a transfer is no request to serve",
-}
 _BATCHED = (
     "Leave --max-batch out, or serve a case that has a `batch` parameter with -p batch=1. An .onnx "
     "file needs a dynamic batch dimension, which --shape and --inputs would fix: set sizes with -p."
@@ -32,9 +28,9 @@ class Sizes:
     def learn(self, found: CaseSet) -> None:
         """Raises `UserError` if no case can be served."""
         first = found.cases[0]
-        if all(case.form in _NO_REQUEST for case in found.cases):
+        if all(case.not_served for case in found.cases):
             raise UserError(
-                f"{first.id} cannot be put under load: {_NO_REQUEST[first.form]}.",
+                f"{first.id} cannot be put under load: {first.not_served}.",
                 "Choose an inference, or time this with `flopwatt run` or `flopwatt soak`.",
             )
         if self._sizes and any(_batch(case) == 1 for case in found.cases):
@@ -62,7 +58,7 @@ class Sizes:
         params = {
             name: values
             for name, values in asked.params.items()
-            if name.lower() != _BATCH and (first.model is None or name.lower() in shown)
+            if name.lower() != _BATCH and (not first.saved_model or name.lower() in shown)
         }
         params[_BATCH] = tuple(map(str, self._sizes))
         try:
@@ -73,8 +69,8 @@ class Sizes:
             raise UserError(cause, _BATCHED) from None
 
     def _refusal(self, case: Case) -> str | None:
-        if case.form in _NO_REQUEST or not self._sizes:
-            return _NO_REQUEST.get(case.form)
+        if case.not_served or not self._sizes:
+            return case.not_served
         if _batch(case) != 1:
             return f"--max-batch joins requests of batch 1, and its batch is {_batch(case)}"
         if any(_key(case, size) not in self._larger for size in self._sizes):

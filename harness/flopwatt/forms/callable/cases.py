@@ -38,6 +38,8 @@ def benchmark_case(
         file=file,
         file_digest=file_digest(file),
         form=CALLABLE,
+        has_reference=False,
+        own_code=True,
         backend=found.backend,
         threshold=found.threshold,
     )

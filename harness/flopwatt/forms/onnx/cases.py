@@ -82,6 +82,7 @@ class ModelWorkload:
                 is_model=True,
                 uses=(use,),
                 form=MODEL,
+                saved_model=True,
                 model=found.case,
             )
 

@@ -58,6 +58,9 @@ def training_case(case: Case, graph: Graph) -> Case:
         source_bytes=case.source_bytes + arriving * ELEMENT_BYTES[case.precision],
         # A custom kernel is a forward pass.
         kernels=(),
+        not_served="a training step is no request to serve",
+        magnifies_rounding=True,
+        exact_work=False,
     )
 
 

@@ -30,6 +30,8 @@ def transfer_case(name: str, stem: str, values: Mapping[str, Param]) -> Case:
         # JAX allocates one copy's destination while another is in flight.
         memory_bytes=2 * size,
         form=TRANSFER,
+        has_reference=False,
+        not_served="a transfer is no request to serve",
     )
 
 
