@@ -8,6 +8,7 @@ from flopwatt import plugins
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
 from flopwatt.core.plan.slow import skip_slow
+from flopwatt.features.run.forecast import estimated_seconds
 from flopwatt.schema.run import Selection
 
 NAMES = ["edge", "suite:gemm", "llm", "memory", "quick", "soak", "standard", "training", "vision"]
@@ -80,5 +81,5 @@ def test_a_long_shape_list_keeps_its_quickest_shapes_on_the_cpu(plan, tmp_path, 
     assert kept["torch:cpu"] == kept["numpy:cpu"] == set(range(8, 8 * count + 1, 8))
     assert any(note.startswith(f"{300 - count} of the list's") for note in made.notes)
     on_cpu = {"backends": ("numpy", "torch"), "devices": ("cpu",)}
-    assert 25 * 60 < plan(file, **on_cpu).seconds < 35 * 60
+    assert 25 * 60 < estimated_seconds(plan(file, **on_cpu)) < 35 * 60
     assert not any(item.skip for item in plan(file, slow=True, **on_cpu).items)

@@ -147,6 +147,8 @@ class Item(Struct, frozen=True, kw_only=True):
 
     case: Case
     target: Target
+    # How many threads its runtime may use.
+    threads: int = 1
     # The backend's own, `kernel` for a custom kernel, and `cache` where that is `cold`.
     options: dict[str, str] = {}
     # Why it is not to be measured.

@@ -33,8 +33,6 @@ from flopwatt.core.runner.revision import describe_git
 from flopwatt.core.runner.runfile import check_writable, choose_path
 from flopwatt.core.runner.standing import unused_note
 from flopwatt.core.workers.worker import HERE, Launcher
-from flopwatt.features.run.forecast import Forecast
-from flopwatt.features.run.schedule import Turn, schedule
 from flopwatt.hardware.ratings import Ratings, load_ratings
 from flopwatt.schema.files import read_run
 from flopwatt.schema.privacy import scrub
@@ -53,6 +51,7 @@ class Plan:
     # Whether a file at `path` may be replaced.
     replace: bool
     rounds: int
+    # For computing references. Each item has its own count, which starts as this one.
     threads: int
     timeout_s: float
     # How long each backend's worker takes to start.
@@ -64,16 +63,6 @@ class Plan:
     meter: str | None = field(default=None, repr=False)
     notes: tuple[str, ...] = ()
     ratings: Ratings = field(default_factory=Ratings, repr=False)
-
-    def turns(self) -> list[Turn]:
-        return schedule(self.items, self.run.results, self.rounds)
-
-    def forecast(self, turns: Sequence[Turn]) -> Forecast:
-        return Forecast(turns, self.threads, self.startup_s, self.coverage)
-
-    @property
-    def seconds(self) -> float:
-        return self.forecast(self.turns()).seconds_left
 
 
 def make_plan(
@@ -173,7 +162,7 @@ def make_plan(
             notes.append(f"{path} is already complete.")
     return Plan(
         ratings=ratings,
-        items=tuple(items),
+        items=tuple(replace(item, threads=threads) for item in items),
         targets=tuple(targets),
         run=run,
         path=path,

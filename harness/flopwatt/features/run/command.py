@@ -146,6 +146,7 @@ def _print_plan(plan: Plan, form: Format) -> None:
 
 
 def _measure(plan: Plan, form: Format, destination: Destination | None) -> None:
+    from flopwatt.features.run.forecast import estimated_seconds
     from flopwatt.features.run.plan_view import plan_summary
     from flopwatt.features.run.progress_view import show_progress
     from flopwatt.features.run.rounds import execute
@@ -154,7 +155,8 @@ def _measure(plan: Plan, form: Format, destination: Destination | None) -> None:
     from flopwatt.output.units import duration
 
     try:
-        say(f"Running {plan.run.suite}: {plan_summary(plan)}, about {duration(plan.seconds)}.")
+        wait = duration(estimated_seconds(plan))
+        say(f"Running {plan.run.suite}: {plan_summary(plan)}, about {wait}.")
         with show_progress() as report:
             finished = execute(plan, report)
     except KeyboardInterrupt:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from flopwatt.features.run.forecast import estimated_seconds
 from flopwatt.output.document import Document, Facts, Group, Heading, Row, Table
 from flopwatt.output.labels import machine_summary, named, target_label
 from flopwatt.output.units import count, duration
@@ -45,7 +46,7 @@ def plan_document(plan: Plan) -> Document:
                 ("work", plan_summary(plan)),
                 ("machine", machine_summary(plan.run.machine)),
                 ("results", results),
-                ("time", f"about {duration(plan.seconds)}"),
+                ("time", f"about {duration(estimated_seconds(plan))}"),
             ]
         ),
     ]
@@ -63,7 +64,7 @@ def plan_data(plan: Plan) -> object:
         "suite": plan.run.suite,
         "rounds": plan.run.settings.rounds,
         "threads": plan.run.settings.threads,
-        "estimated_s": plan.seconds,
+        "estimated_s": estimated_seconds(plan),
         "targets": [target.name for target in plan.targets],
         "items": [
             {

@@ -9,8 +9,7 @@ from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.runfile import RunFile
 from flopwatt.core.runner.signals import stops_as_interrupts
 from flopwatt.features.run.bench import Bench
-from flopwatt.features.run.forecast import Progress
-from flopwatt.features.run.schedule import Turn
+from flopwatt.features.run.forecast import Forecast, Progress, Turn, schedule
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 
@@ -20,8 +19,8 @@ def execute(plan: Plan, on_progress: Callable[[Progress], None] = lambda _: None
     if plan.run.complete:
         return plan.run
     ledger = Ledger(plan.run, plan.items, plan.ratings)
-    turns = plan.turns()
-    forecast = plan.forecast(turns)
+    turns = schedule(plan)
+    forecast = Forecast(plan)
 
     def report(turn: Turn, item: Item, result: Result | None) -> None:
         on_progress(
