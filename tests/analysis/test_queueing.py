@@ -2,15 +2,9 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.queueing import (
-    MAX_REQUESTS,
-    Policy,
-    capacity,
-    highest_rate,
-    requests_needed,
-    schedule,
-    simulate,
-)
+from flopwatt.analysis.queueing import MAX_REQUESTS, Policy, requests_needed, schedule
+from flopwatt.features.advise.simulation import capacity, simulate
+from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.schema.load import LoadPoint
 
 ONE = Policy()

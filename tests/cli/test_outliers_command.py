@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.commands import stream
 from flopwatt.commands.sources import load_leniently, load_runs
 from flopwatt.features.fleet.ledger import LEDGER, Ledger, Node, State, write_ledger
 from flopwatt.features.fleet.request import Placement, Work
+from flopwatt.features.outliers import stream
 from flopwatt.features.report.page import to_html
 from flopwatt.store.bucket import Access
 from support.fleets import case_name, fleet, uuid_of

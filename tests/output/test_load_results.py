@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.commands.sources import Source
+from flopwatt.commands.sources import RunSource
 from flopwatt.features.compare.matrix import compare
 from flopwatt.features.diff.baselines import baselines
 from flopwatt.features.diff.comparison import Gate, diff
@@ -118,7 +118,7 @@ def test_csv_has_a_row_for_each_rate():
 def test_a_load_test_stands_for_neither_side_of_a_diff():
     old, load, new, later = (on_day(n, loaded() if n % 2 else timed()) for n in (2, 3, 4, 5))
     assert baselines([old, load], new)[0] == [old]
-    assert latest(Source("results", [old, new, later], True))[0].files == [new]
+    assert latest(RunSource("results", [old, new, later], True))[0].files == [new]
     for base, run, side in (([old], load, "NEW"), ([load], new, "BASE"), ([load], later, "NEW")):
         with pytest.raises(UserError, match=f"{side} is a load test"):
             diff(base, run, Gate())

@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt import Device
-from flopwatt.analysis.queueing import Policy, Search
+from flopwatt.analysis.queueing import Policy
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import Timer
@@ -13,6 +13,7 @@ from flopwatt.core.power.coverage import Coverage
 from flopwatt.core.runner.ledger import blank
 from flopwatt.features.load.demand import Demand
 from flopwatt.features.load.power import PART_S, Draw
+from flopwatt.features.load.rate_search import RateSearch
 from flopwatt.features.load.record import Record
 from flopwatt.features.load.server import Admitted, Offered, Station
 from flopwatt.features.load.sizes import Sizes
@@ -119,7 +120,7 @@ def test_service_times_are_pooled_by_their_counts(item):
 def test_a_probe_leaves_a_given_rates_point_and_a_disagreement_is_noted(item):
     stretches = [(point(100, 0.05), 0.001), (point(100, 0.01), 0.001), (point(200, 0.01), 0.001)]
     record = record_of(item, *stretches, rates=(100,), target_p99_s=0.033)
-    record.conclude(Search((), 200))
+    record.conclude(RateSearch((), 200))
     result = record.result()
     assert [each.p99_s for each in result.load.points] == [0.05, 0.01]
     assert result.missed and "disagrees" in result.load.reason
@@ -137,7 +138,7 @@ def test_a_search_that_was_cut_short_gives_a_lower_bound_or_no_verdict(item):
 )
 def test_a_speed_that_changes_near_the_highest_rate_is_a_warning(item, rate, seconds, warned):
     record = record_of(item, (point(100), 0.001), (point(rate), seconds), target_p99_s=0.033)
-    record.conclude(Search((), 100))
+    record.conclude(RateSearch((), 100))
     assert record.result().warnings == (Caution.UNSTEADY,) * warned
 
 

@@ -2,7 +2,9 @@
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.queueing import Policy, capacity, highest_rate, simulate
+from flopwatt.analysis.queueing import Policy
+from flopwatt.features.advise.simulation import capacity, simulate
+from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.schema.load import Load, LoadPoint, Service
 from flopwatt.schema.result import Energy, Ran, Work
 from support.records import bare

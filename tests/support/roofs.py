@@ -1,10 +1,10 @@
 """Made-up results with round rates, for the roofline."""
 
-from flopwatt.analysis.roofline import Site, place
+from flopwatt.analysis.roofline import DeviceLimits, place
 from flopwatt.schema.result import Throughput, Work
 from support.records import run_of, timed
 
-CPU = Site("cpu", cache_bytes=32 * 10**6)
+CPU = DeviceLimits("cpu", cache_bytes=32 * 10**6)
 
 
 def did(name, flops, size, seconds, backend="torch", **fields):

@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 
-class Target(NamedTuple):
+class TargetKey(NamedTuple):
     """Hosts of one make-up, and versions of one runtime, are the same target at other times."""
 
     hardware: str
@@ -32,8 +32,8 @@ class Family(NamedTuple):
     cache: str | None
 
 
-class Entry(NamedTuple):
-    target: Target
+class ResultEntry(NamedTuple):
+    target: TargetKey
     run: Run
     result: Result
 
@@ -48,16 +48,16 @@ class Entry(NamedTuple):
         return self.family, self.result.case, self.result.fingerprint
 
 
-def entries(runs: Iterable[Run]) -> list[Entry]:
+def entries(runs: Iterable[Run]) -> list[ResultEntry]:
     """Oldest first."""
     return [
-        Entry(_target(run, result), run, result)
+        ResultEntry(_target(run, result), run, result)
         for run in sorted(runs, key=started_utc)
         for result in run.results
     ]
 
 
-def latest(found: Sequence[Entry]) -> list[Entry]:
+def latest(found: Sequence[ResultEntry]) -> list[ResultEntry]:
     """Each target's last word on each case: a failure hides an earlier figure."""
     return list({(e.target, e.family, e.result.case): e for e in found}.values())
 
@@ -69,7 +69,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
-def _target(run: Run, result: Result) -> Target:
+def _target(run: Run, result: Result) -> TargetKey:
     options = tuple(sorted(pair for pair in result.options.items() if pair[0] != "cache"))
     threads = run.settings.threads
-    return Target(run.machine.hardware, result.target, options, threads, result.device_name)
+    return TargetKey(run.machine.hardware, result.target, options, threads, result.device_name)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.analysis.verdicts import Change, Metric, Verdict
 from flopwatt.schema.result import Result
@@ -56,3 +57,43 @@ def overall(rows: Iterable[Change]) -> str:
 def _recorded(result: Result | None) -> float | None:
     threshold = result.threshold if result else None
     return threshold if threshold is not None and 0 <= threshold < math.inf else None
+
+
+def by_status(base: Result | None, new: Result | None, gate: Gate) -> Change | None:
+    """The row of a case that is not `ok` on both sides. None if neither side could run it."""
+    if not any(result and (result.ok or result.failed) for result in (base, new)):
+        return None
+    if new is None:
+        return new_row(base, new, gate, Verdict.MISSING)
+    if new.ok:
+        return new_row(
+            base, new, gate, Verdict.NEW, *([f"BASE was {_status(base)}"] if base else [])
+        )
+    now = f"NEW is {_status(new)}"
+    if base is None:
+        return replace(new_row(base, new, gate, Verdict.NEW, now), fails=gate.strict)
+    if base.ok:
+        return new_row(base, new, gate, Verdict.BROKEN, now)
+    return new_row(base, new, gate, Verdict.INCONCLUSIVE, now, f"BASE was {base.status}")
+
+
+def new_row(
+    base: Result | None, new: Result | None, gate: Gate, verdict: Verdict, *notes: str
+) -> Change:
+    result = new or base
+    assert result is not None
+    return Change(
+        case=result.case,
+        kind=result.kind,
+        backend=result.backend,
+        device=result.device,
+        options=result.options,
+        verdict=verdict,
+        threshold=gate.threshold_for(base, new),
+        fails=gate.fails(verdict),
+        notes=notes,
+    )
+
+
+def _status(result: Result) -> str:
+    return f"{result.status}: {result.reason}" if result.reason else result.status

@@ -1,8 +1,10 @@
 """Which target is fastest, where the rounds can tell."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import Identity, Result
+
+BASELINE = "fp32"
 
 
 def by_case(results: Iterable[Result]) -> list[list[Result]]:
@@ -31,3 +33,19 @@ def fastest(results: Iterable[Result]) -> Result | None:
         return None
     (_, high, best), *others = sorted(timed, key=lambda entry: entry[1])
     return best if all(high < low for low, _, _ in others) else None
+
+
+def speedups(results: Sequence[Result]) -> dict[Identity, float]:
+    """The ratio of median latencies, for each result whose twin in fp32 is among `results`."""
+    timed = [(r, r.latency_s.median) for r in results if r.ok and r.latency_s]
+    base = {result.identity: seconds for result, seconds in timed if result.precision == BASELINE}
+    return {
+        result.identity: base[_twin(result)] / seconds
+        for result, seconds in timed
+        if result.precision != BASELINE and seconds > 0 and _twin(result) in base
+    }
+
+
+def _twin(result: Result) -> Identity:
+    case = result.case.removesuffix(result.precision) + BASELINE
+    return case, *result.identity[1:]

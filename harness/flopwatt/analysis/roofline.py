@@ -30,7 +30,7 @@ _DENSE_FLOPS = 1e8
 _DENSE_FLOPS_PER_BYTE = 32
 
 
-class Site(NamedTuple):
+class DeviceLimits(NamedTuple):
     """What is known of the device behind a result."""
 
     # Equal for every backend on one device.
@@ -50,27 +50,27 @@ class _Limit(NamedTuple):
     cases: frozenset[str] = frozenset()
 
 
-class _Absent(Exception):
+class _NoRoof(Exception):
     """There is no roof. The message says why."""
 
 
-def place(results: Sequence[Result], sites: Sequence[Site]) -> tuple[Result, ...]:
+def place(results: Sequence[Result], known: Sequence[DeviceLimits]) -> tuple[Result, ...]:
     """`results` with their rooflines worked out afresh, in time linear in their number."""
-    pairs = list(zip(results, sites, strict=True))
+    pairs = list(zip(results, known, strict=True))
     timed = grouped((pair for pair in pairs if _rate(pair[0])), lambda pair: pair[1].device)
-    devices = {device: _Evidence(found) for device, found in timed.items()}
+    devices = {device: _MeasuredRoofs(found) for device, found in timed.items()}
     placed = []
-    for result, site in pairs:
+    for result, limits in pairs:
         line, reason = None, None
         warnings = tuple(each for each in result.warnings if each != Caution.ABOVE_PEAK)
         if result.workload == "transfer" and result.ok:
             reason = OFF_DEVICE
         elif _rate(result):
             try:
-                line = devices[site.device].judge(result, site)
-            except _Absent as absent:
+                line = devices[limits.device].judge(result, limits)
+            except _NoRoof as absent:
                 reason = str(absent)
-            if _above_rated(result, site):
+            if _above_rated(result, limits):
                 warnings += (Caution.ABOVE_PEAK,)
         elif result.ok:
             reason = NO_RATE
@@ -78,52 +78,58 @@ def place(results: Sequence[Result], sites: Sequence[Site]) -> tuple[Result, ...
     return tuple(placed)
 
 
-class _Evidence:
+class _MeasuredRoofs:
     """What one run measured on one device."""
 
-    def __init__(self, found: Sequence[tuple[Result, Site]]) -> None:
+    def __init__(self, found: Sequence[tuple[Result, DeviceLimits]]) -> None:
         self._launches = {_runtime(r): _rate(r) for r, _ in found if r.workload == "launch"}
-        sound = [(r, site) for r, site in found if _is_sound(r, site) and not self._idles(r)]
-        large = [r for r, site in sound if (r.work.bytes or 0) >= _OVERFLOW * _cache_bytes(site)]
+        usable = [
+            (r, limits)
+            for r, limits in found
+            if _may_set_roof(r, limits) and not self._is_launch_bound(r)
+        ]
+        large = [
+            r for r, limits in usable if (r.work.bytes or 0) >= _OVERFLOW * _cache_bytes(limits)
+        ]
         streamed = any(result.workload in _STREAMS for result in large)
         self._memory = _best(large, "bytes") if streamed else None
-        dense = grouped((result for result, _ in sound if _is_dense(result)), _precision)
+        dense = grouped((result for result, _ in usable if _is_dense(result)), _precision)
         self._compute = {precision: _best(each, "flops") for precision, each in dense.items()}
 
-    def judge(self, result: Result, site: Site) -> Roofline:
+    def judge(self, result: Result, limits: DeviceLimits) -> Roofline:
         flops, size, precision = result.work.flops, result.work.bytes, _precision(result)
         if flops is None or not size:
-            raise _Absent(NO_COUNT)
+            raise _NoRoof(NO_COUNT)
         if precision is None:
-            raise _Absent(NO_PRECISION)
-        memory = _Limit(site.rated_memory) if site.rated_memory else self._memory
+            raise _NoRoof(NO_PRECISION)
+        memory = _Limit(limits.rated_memory) if limits.rated_memory else self._memory
         if memory is None:
-            raise _Absent(NO_BANDWIDTH)
-        bound, limit, least_s, compute = MEMORY, memory, size / memory.roof.per_s, None
+            raise _NoRoof(NO_BANDWIDTH)
+        bound, roof_used, least_s, compute = MEMORY, memory, size / memory.roof.per_s, None
         beats_memory = least_s * _rate(result) > 1
         if flops:
-            rated = site.rated_compute.get(precision)
+            rated = limits.rated_compute.get(precision)
             compute = _Limit(rated) if rated else self._compute.get(precision)
             if compute is None:
-                raise _Absent(f"no {precision} peak is rated or measured; {_REMEDY}")
+                raise _NoRoof(f"no {precision} peak is rated or measured; {_REMEDY}")
             if flops / compute.roof.per_s >= least_s:
-                bound, limit, least_s = COMPUTE, compute, flops / compute.roof.per_s
-        if limit.cases == {result.case}:
-            raise _Absent(ONLY_ITSELF)
+                bound, roof_used, least_s = COMPUTE, compute, flops / compute.roof.per_s
+        if roof_used.cases == {result.case}:
+            raise _NoRoof(ONLY_ITSELF)
         return Roofline(
-            bound=LAUNCH if self._idles(result) else bound,
+            bound=LAUNCH if self._is_launch_bound(result) else bound,
             share=least_s * _rate(result),
-            basis=limit.roof.basis,
+            basis=roof_used.roof.basis,
             flops_per_byte=flops / size,
             precision=precision,
             compute=compute.roof if compute else None,
             memory=memory.roof,
             # An assumed size shows only that the data may fit.
-            in_cache=_may_be_cached(result, site) and (bool(site.cache_bytes) or beats_memory),
-            sets_roof=limit.best is result,
+            in_cache=_may_be_cached(result, limits) and (bool(limits.cache_bytes) or beats_memory),
+            sets_roof=roof_used.best is result,
         )
 
-    def _idles(self, result: Result) -> bool:
+    def _is_launch_bound(self, result: Result) -> bool:
         """Whether over half of each sustained call is the cost of making a call."""
         if result.workload == "launch":
             return True
@@ -151,18 +157,20 @@ def _precision(result: Result) -> str | None:
     return "fp32" if result.precision in ("fp16", "bf16", "tf32") else None
 
 
-def _cache_bytes(site: Site) -> int:
-    return site.cache_bytes or _ASSUMED_CACHE_BYTES
+def _cache_bytes(limits: DeviceLimits) -> int:
+    return limits.cache_bytes or _ASSUMED_CACHE_BYTES
 
 
-def _may_be_cached(result: Result, site: Site) -> bool:
-    return result.options.get("cache") != "cold" and (result.work.bytes or 0) <= _cache_bytes(site)
+def _may_be_cached(result: Result, limits: DeviceLimits) -> bool:
+    return result.options.get("cache") != "cold" and (result.work.bytes or 0) <= _cache_bytes(
+        limits
+    )
 
 
-def _is_sound(result: Result, site: Site) -> bool:
+def _may_set_roof(result: Result, limits: DeviceLimits) -> bool:
     """Whether its rate may stand for the device's."""
     doubted = result.ran is not None and (result.ran.unchecked or result.ran.placement_unproved)
-    return site.counted and not doubted and result.workload != "transfer"
+    return limits.counted and not doubted and result.workload != "transfer"
 
 
 def _is_dense(result: Result) -> bool:
@@ -179,10 +187,10 @@ def _best(results: Sequence[Result], amount: str) -> _Limit:
     return _Limit(roof, best, frozenset(result.case for result in results))
 
 
-def _above_rated(result: Result, site: Site) -> bool:
+def _above_rated(result: Result, limits: DeviceLimits) -> bool:
     """Judged roof by roof, since one may be known where the other is not."""
-    memory = None if _may_be_cached(result, site) else site.rated_memory
-    compute = site.rated_compute.get(_precision(result) or "")
+    memory = None if _may_be_cached(result, limits) else limits.rated_memory
+    compute = limits.rated_compute.get(_precision(result) or "")
     return any(
         roof is not None and (amount or 0) * _rate(result) > roof.per_s
         for roof, amount in ((compute, result.work.flops), (memory, result.work.bytes))

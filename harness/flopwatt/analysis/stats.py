@@ -2,10 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+from flopwatt.schema.run import MAX_ROUNDS
 
 # MLPerf's early-stopping rule at 99% confidence: with fewer samples the figure is luck.
 SAMPLES_NEEDED = {90: 64, 99: 662}
+# Equal readings show a clock's resolution, not an absence of noise.
+_LEAST_VARIANCE = 1e-4**2
+# The exponential of anything larger overflows a float.
+_LARGEST_LOG = 700.0
 
 
 def percentile(ordered: Sequence[float], rank: int) -> float | None:
@@ -34,3 +41,20 @@ def median_with_bounds(values: Sequence[float]) -> tuple[float, float | None, fl
     centre = statistics.fmean(logs)
     half = t_quantile(0.975, len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))
     return median, min(median, math.exp(centre - half)), max(median, math.exp(centre + half))
+
+
+def ratio_of(log: float) -> float:
+    return math.exp(max(-_LARGEST_LOG, min(log, _LARGEST_LOG)))
+
+
+def mean_and_variance(values: Sequence[float]) -> tuple[float, float]:
+    """Of two values or more. The standard library's exact fractions are fifty times as slow."""
+    mean = sum(values) / len(values)
+    variance = sum((value - mean) ** 2 for value in values) / (len(values) - 1)
+    return mean, max(variance, _LEAST_VARIANCE)
+
+
+def fewest(enough: Callable[[int], bool], start: int) -> int | None:
+    """The first count from `start` on that is enough, or None if a run cannot hold it."""
+    count = start + bisect_left(range(start, MAX_ROUNDS + 1), True, key=enough)
+    return count if count <= MAX_ROUNDS else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flopwatt.analysis.entries import entries as entries_of
 from flopwatt.analysis.entries import latest
-from flopwatt.analysis.sessions import pool
+from flopwatt.analysis.pytest_runs import pool
 from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run
@@ -30,7 +30,7 @@ _MOST_WHOLE = 32
 
 
 @dataclass(frozen=True)
-class Source:
+class RunSource:
     name: str
     # One for each file, oldest first. Never empty.
     files: list[Run]
@@ -42,16 +42,16 @@ class Source:
         return [pool(self.files, self.name)] if self.are_rounds else self.files
 
 
-def load(text: str, access: Access = _DEFAULT) -> Source:
+def load(text: str, access: Access = _DEFAULT) -> RunSource:
     """The one place where a command's argument becomes runs."""
     check_named(text)
     if is_object(text):
-        return Source(text, [usable(read_object(text, access))], False)
+        return RunSource(text, [usable(read_object(text, access))], False)
     if is_store(text):
-        return Source(text, _published(text, access), True)
+        return RunSource(text, _published(text, access), True)
     path = Path(text)
     sessions = read_sessions(path)
-    return Source(text, sessions or read_runs([path]), path.is_dir(), bool(sessions))
+    return RunSource(text, sessions or read_runs([path]), path.is_dir(), bool(sessions))
 
 
 def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from flopwatt.analysis.ranking import by_case, fastest
-from flopwatt.analysis.speedup import speedups
+from flopwatt.analysis.ranking import by_case, fastest, speedups
 from flopwatt.features.load.view import load_blocks, load_legend, load_tally
 from flopwatt.features.soak.view import gate_tally, soak_legend, soak_table
 from flopwatt.output import units

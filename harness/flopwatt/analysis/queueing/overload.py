@@ -23,7 +23,7 @@ _UNFILLED_BATCHES = 20
 _ROUNDING = 1 + 1e-6
 
 
-class Backlog:
+class QueueBacklog:
     """The latest unbroken series of full batches that had to wait for the device."""
 
     __slots__ = ("arrival_s", "batches", "longest", "seconds", "squares")

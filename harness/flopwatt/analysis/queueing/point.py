@@ -65,3 +65,7 @@ def summarise(
         mean_wait_s=float(waits.mean()),
         reason=f"p99 needs {needed} requests; there were {requests}" if requests < needed else None,
     )
+
+
+def meets(point: LoadPoint, target_p99_s: float) -> bool:
+    return point.p99_s is not None and point.p99_s <= target_p99_s and not point.stopped_early

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flopwatt.analysis.queueing.arrivals import Policy, Times
-from flopwatt.analysis.queueing.overload import PATIENCE_S, Backlog
+from flopwatt.analysis.queueing.overload import PATIENCE_S, QueueBacklog
 from flopwatt.analysis.stats import SAMPLES_NEEDED
 
 # Twice the share that a p99 allows: whatever follows, the target is missed.
@@ -38,7 +38,7 @@ class Batches:
     starts: Times
     ends: Times
     # The queue that the last batch left.
-    backlog: Backlog
+    backlog: QueueBacklog
     gave_up_overloaded: bool
     gave_up_late: bool
 
@@ -55,7 +55,7 @@ def serve(
     most_late, supported = _CERTAIN_MISS * requests, SAMPLES_NEEDED[99]
     counts, allowed, starts, ends = array("q"), array("d"), array("d"), array("d")
     ready, run = server.ready, server.run
-    backlog = Backlog(most / rate)
+    backlog = QueueBacklog(most / rate)
     served = late = 0
     end = 0.0
     overloaded = missed = False

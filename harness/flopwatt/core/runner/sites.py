@@ -1,6 +1,6 @@
 """Joins a planned item, the machine and the catalogue into what the roofline needs."""
 
-from flopwatt.analysis.roofline import Site
+from flopwatt.analysis.roofline import DeviceLimits
 from flopwatt.core.plan.records import Item
 from flopwatt.hardware.ratings import Ratings
 from flopwatt.schema.accelerator import card_of
@@ -8,7 +8,7 @@ from flopwatt.schema.roofline import RATED, Roof
 from flopwatt.schema.run import Machine
 
 
-def site_of(item: Item, machine: Machine, ratings: Ratings) -> Site:
+def site_of(item: Item, machine: Machine, ratings: Ratings) -> DeviceLimits:
     device = item.target.device
     cpu = device.kind == "cpu"
     card = card_of(machine.accelerators, device.uuid, device.pci)
@@ -17,7 +17,7 @@ def site_of(item: Item, machine: Machine, ratings: Ratings) -> Site:
     # A slice that a runtime calls by its card's name does not have the card's peaks.
     if sliced and "MIG" not in (name or ""):
         name = None
-    site = Site(
+    site = DeviceLimits(
         # Backends number and name one card differently, and slices share an address.
         device=(device.uuid if sliced else device.pci) or device.slot,
         cache_bytes=device.cache_bytes or (machine.cache_bytes if cpu else None),

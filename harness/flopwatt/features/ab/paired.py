@@ -8,8 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from flopwatt.analysis.gate import GROSS_RATIO
-from flopwatt.analysis.ratios import fewest, mean_and_variance, ratio_of
-from flopwatt.analysis.stats import t_quantile
+from flopwatt.analysis.stats import fewest, mean_and_variance, ratio_of, t_quantile
 from flopwatt.analysis.verdicts import Verdict
 
 # The share of suites of unchanged code in which any case may be called slower, however many pairs.

@@ -5,9 +5,8 @@ import statistics
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.changes import by_status
 from flopwatt.analysis.differences import differences
-from flopwatt.analysis.gate import GROSS_RATIO, overall, worst_first
+from flopwatt.analysis.gate import GROSS_RATIO, by_status, overall, worst_first
 from flopwatt.analysis.verdicts import Change, Comparison, Metric, Verdict
 from flopwatt.features.ab.contest import Contest
 from flopwatt.features.ab.matches import Match

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import Entry
+from flopwatt.analysis.entries import ResultEntry
 from flopwatt.features.advise.bills import Bill, Figure
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
 from flopwatt.features.advise.power import draw
@@ -193,7 +193,9 @@ def _order(by: str, words: str, lacking: int, count: int) -> str:
     return f"Ranked by {words}, lowest first.{rest}"
 
 
-def _notes(found: Sequence[Entry], need: Need, options: Sequence[Option], by: str) -> Iterator[str]:
+def _notes(
+    found: Sequence[ResultEntry], need: Need, options: Sequence[Option], by: str
+) -> Iterator[str]:
     results = [entry.result for entry in found]
     if not any(batch_among(r.params) or batch_of(r) > 1 for r in results) and not any(
         r.load and r.load.max_batch > 1 for r in results

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flopwatt.analysis.queueing import Policy, capacity, meets, simulate
-from flopwatt.analysis.queueing.simulation import simulated_batches
+from flopwatt.analysis.queueing import Policy, meets
+from flopwatt.features.advise.simulation import capacity, simulate, simulated_batches
 from flopwatt.schema.load import FIXED, Load, LoadPoint
 
 # Shares of capacity, 1% apart near the top. Every limit searches the same ones in the same order,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import Entry
+from flopwatt.analysis.entries import ResultEntry
 from flopwatt.features.advise.work import batch_of
 from flopwatt.schema.load import Load, LoadPoint
 
@@ -12,7 +12,7 @@ from flopwatt.schema.load import Load, LoadPoint
 _SLOWER, _MUCH_SLOWER = 1.2, 1.5
 
 
-def outdated(test: Entry, own: Sequence[Entry]) -> bool:
+def outdated(test: ResultEntry, own: Sequence[ResultEntry]) -> bool:
     """Whether a later `run` of the device shows that it is no longer what was load tested."""
     assert test.result.load
     took = {each.batch: each.mean_s for each in test.result.load.service}
@@ -25,7 +25,7 @@ def outdated(test: Entry, own: Sequence[Entry]) -> bool:
     return False
 
 
-def joined(tests: Sequence[Entry]) -> tuple[Load, tuple[Entry, ...]]:
+def joined(tests: Sequence[ResultEntry]) -> tuple[Load, tuple[ResultEntry, ...]]:
     """The newest, with older tests' points at rates of which it says nothing; and those tests."""
     *earlier, newest = tests
     load = newest.result.load
@@ -42,7 +42,7 @@ def joined(tests: Sequence[Entry]) -> tuple[Load, tuple[Entry, ...]]:
     return replace(load, points=tuple(points)), tuple(used)
 
 
-def _same_software(one: Entry, other: Entry) -> bool:
+def _same_software(one: ResultEntry, other: ResultEntry) -> bool:
     """A run lists only the runtimes that it used."""
     theirs = other.run.software
     return all(theirs.get(name, version) == version for name, version in one.run.software.items())

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flopwatt.analysis.entries import Entry
+from flopwatt.analysis.entries import ResultEntry
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.curve import ROUNDING
 from flopwatt.features.advise.records import MEASURED, MODELLED, Power
@@ -26,7 +26,7 @@ class _Reading(NamedTuple):
     watts: float
     basis: str
     energy: Energy
-    entry: Entry
+    entry: ResultEntry
     how: str
     spin_share: float = 0.0
 

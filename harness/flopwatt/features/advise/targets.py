@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.advise.history import joined, outdated
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
 from flopwatt.features.advise.records import Need
@@ -21,7 +21,7 @@ from flopwatt.schema.result import Result, Status
 class Pick:
     """The measurement that stands for those of `twins` devices."""
 
-    entry: Entry
+    entry: ResultEntry
     twins: int
 
 
@@ -29,7 +29,7 @@ class Pick:
 class LoadPick(Pick):
     load: Load
     # The older tests that some of its points are from.
-    earlier: tuple[Entry, ...] = ()
+    earlier: tuple[ResultEntry, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,9 @@ class Variant:
     # By batch size.
     bench: dict[int, Pick]
     loads: tuple[LoadPick, ...]
-    failures: tuple[Entry, ...]
+    failures: tuple[ResultEntry, ...]
     # Load tests that a newer run has overtaken.
-    outdated: tuple[Entry, ...]
+    outdated: tuple[ResultEntry, ...]
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ def wait_of(load: Load) -> float:
     return load.max_wait_s if load.max_batch > 1 else 0.0
 
 
-def targets(found: Sequence[Entry], need: Need, costs: Costs) -> list[Target]:
+def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[Target]:
     """`found` is oldest first."""
     priced = cache(lambda hardware: entry_for(costs, hardware))
 
-    def key(entry: Entry) -> tuple[str, ...]:
+    def key(entry: ResultEntry) -> tuple[str, ...]:
         """The parts of a name, from the plainest. Twins at different prices are two choices."""
         hardware = hardware_of(entry.run, entry.result)
         kind = hardware.device.partition(":")[0] if hardware.names else hardware.device
@@ -89,7 +89,7 @@ def targets(found: Sequence[Entry], need: Need, costs: Costs) -> list[Target]:
     return sorted(made, key=lambda target: target.name)
 
 
-def failure(entry: Entry) -> str:
+def failure(entry: ResultEntry) -> str:
     result = entry.result
     return f"{result.case}: {result.status}" + (f": {result.reason}" if result.reason else "")
 
@@ -101,7 +101,7 @@ def _allowed(result: Result, need: Need) -> bool:
     return precision_allowed(need, result) and batch_allowed(need, batch) and not grouped_requests
 
 
-def _why_none(group: Sequence[Entry], need: Need) -> str:
+def _why_none(group: Sequence[ResultEntry], need: Need) -> str:
     if allowed := [e for e in group if _allowed(e.result, need)]:
         bad = [e for e in allowed if e.result.failed] or [e for e in allowed if not e.result.ok]
         return f"no usable result: {failure(bad[-1])}" if bad else "its results have no latency"
@@ -113,15 +113,15 @@ def _why_none(group: Sequence[Entry], need: Need) -> str:
     return "not measured at that batch size"
 
 
-def _threads(entry: Entry) -> int | None:
+def _threads(entry: ResultEntry) -> int | None:
     return entry.run.settings.threads if on_host(entry.result) else None
 
 
-def _variants(group: Sequence[Entry]) -> Iterator[Variant]:
+def _variants(group: Sequence[ResultEntry]) -> Iterator[Variant]:
     stated = Counter(filter(None, map(_threads, group)))
     usual = max(stated, key=stated.__getitem__, default=None)
 
-    def key(entry: Entry) -> tuple[str, tuple[tuple[str, str], ...]]:
+    def key(entry: ResultEntry) -> tuple[str, tuple[tuple[str, str], ...]]:
         threads = {"threads": str(_threads(entry) or usual)} if len(stated) > 1 else {}
         return entry.result.precision, tuple(sorted((entry.result.options | threads).items()))
 
@@ -144,7 +144,7 @@ def _variants(group: Sequence[Entry]) -> Iterator[Variant]:
             yield Variant(precision, dict(options), bench, loads, failures, tuple(stale))
 
 
-def _device(entry: Entry) -> tuple[str, str]:
+def _device(entry: ResultEntry) -> tuple[str, str]:
     """By both UUID and address, since cards may share the one and slices the other."""
     result = entry.result
     uuid = None if is_placeholder(result.device_uuid) else result.device_uuid
@@ -152,9 +152,9 @@ def _device(entry: Entry) -> tuple[str, str]:
     return entry.run.machine.host, identity or result.device
 
 
-def _standing(own: Sequence[Entry]) -> list[Entry]:
+def _standing(own: Sequence[ResultEntry]) -> list[ResultEntry]:
     """One device's results that no later failure hides, and the failures not since mended."""
-    kept: list[Entry] = []
+    kept: list[ResultEntry] = []
     for entry in own:
         result = entry.result
         # Wrong outputs are wrong however they are timed.
@@ -171,11 +171,11 @@ def _standing(own: Sequence[Entry]) -> list[Entry]:
     return kept
 
 
-def _median(entry: Entry) -> float:
+def _median(entry: ResultEntry) -> float:
     return entry.result.latency_s.median if entry.result.latency_s else 0.0
 
 
-def _typical_bench(same: Sequence[Entry]) -> Pick:
+def _typical_bench(same: Sequence[ResultEntry]) -> Pick:
     """Of two in the middle, the slower."""
     newest = sorted({_device(e): e for e in same}.values(), key=lambda e: (_median(e), _device(e)))
     return Pick(newest[len(newest) // 2], len(newest))

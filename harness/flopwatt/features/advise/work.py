@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import Entry, entries, grouped
+from flopwatt.analysis.entries import ResultEntry, entries, grouped
 from flopwatt.features.advise.records import Need
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result, batch_among
@@ -43,7 +43,7 @@ def work_of(result: Result) -> str:
     return f"{result.workload}({','.join(f'{name}={value}' for name, value in shown.items())})"
 
 
-def like_work(runs: Sequence[Run], need: Need) -> list[Entry]:
+def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
     """Oldest first. An error unless `need` picks out exactly one piece of work."""
     found = entries(runs)
     wanted = {need.workload.strip().casefold(), PurePath(need.workload).name.casefold()}
@@ -76,7 +76,7 @@ def like_work(runs: Sequence[Run], need: Need) -> list[Entry]:
     return alike
 
 
-def with_precision(need: Need, found: Sequence[Entry]) -> Need:
+def with_precision(need: Need, found: Sequence[ResultEntry]) -> Need:
     """A whole case's id names a precision, which holds unless others are given."""
     wanted = need.workload.strip().casefold()
     named = {e.result.precision for e in found if e.result.case.casefold() == wanted}
@@ -112,7 +112,9 @@ def _same(value: Param, given: object) -> bool:
         return False
 
 
-def _filtered(found: list[Entry], name: str, values: Sequence[str], need: Need) -> list[Entry]:
+def _filtered(
+    found: list[ResultEntry], name: str, values: Sequence[str], need: Need
+) -> list[ResultEntry]:
     def held(result: Result) -> Param | None:
         if name == BATCH:
             return result.load.max_batch if result.load else batch_of(result)
@@ -159,7 +161,7 @@ def _ambiguous(need: Need, results: Sequence[Result]) -> UserError:
     )
 
 
-def _check_fingerprints(found: Iterable[Entry]) -> None:
+def _check_fingerprints(found: Iterable[ResultEntry]) -> None:
     printed = (e for e in found if e.result.ok and e.result.fingerprint)
     for case, group in grouped(printed, lambda e: e.result.case).items():
         runs = {e.result.fingerprint: e.run.id for e in group}

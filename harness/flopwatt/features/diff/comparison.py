@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.changes import Measured, by_rounds, by_status, decided
 from flopwatt.analysis.differences import differences
-from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate, overall, worst_first
-from flopwatt.analysis.metrics import series_of
-from flopwatt.analysis.ratios import estimates
+from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate, by_status, overall, worst_first
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
 from flopwatt.features.diff.baselines import baselines, histories
+from flopwatt.features.diff.changes import Measured, by_rounds, decided
 from flopwatt.features.diff.matching import Match, across_targets, by_identity
+from flopwatt.features.diff.ratios import estimates
+from flopwatt.features.diff.round_values import round_values
 from flopwatt.features.load.comparing import no_single_figure
 from flopwatt.features.soak.comparing import gate_notes, length_notes, metric_for
 from flopwatt.schema.errors import UserError
@@ -134,7 +134,7 @@ def _nothing_to_compare(matches: Sequence[Match], gate: Gate) -> UserError:
             "Of the cases in both runs, none is ok in BASE.",
             "See why with `flopwatt show BASE`, and make another baseline.",
         )
-    reason = series_of(timed[0], gate.metric).reason
+    reason = round_values(timed[0], gate.metric).reason
     return UserError(
         f"No case in both runs has {gate.metric}" + (f": {reason}." if reason else "."),
         "Choose another --metric, or make the runs where this one can be measured.",

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from flopwatt.analysis.sessions import PARTIAL
-from flopwatt.commands.sources import Source
+from flopwatt.analysis.pytest_runs import PARTIAL
+from flopwatt.commands.sources import RunSource
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.folders import started_utc
@@ -20,7 +20,7 @@ class Sides(NamedTuple):
     notes: list[str]
 
 
-def latest(new: Source) -> tuple[Source, list[str]]:
+def latest(new: RunSource) -> tuple[RunSource, list[str]]:
     """The one run that NEW stands for, and a note if it had several."""
     if len(new.files) == 1 or new.are_rounds:
         return new, []
@@ -37,7 +37,7 @@ def several_kinds(name: str) -> UserError:
     )
 
 
-def choose_sides(base: Source, new: Source) -> Sides:
+def choose_sides(base: RunSource, new: RunSource) -> Sides:
     new, notes = latest(new)
     others = [run for run in base.files if not any(_same(run, one) for one in new.files)]
     if len(others) < len(base.files):
@@ -59,7 +59,7 @@ def _same(run: Run, other: Run) -> bool:
     return run.id == other.id and (run.complete != other.complete or run == other)
 
 
-def _earlier(base: Source, others: list[Run], new: Source) -> Source:
+def _earlier(base: RunSource, others: list[Run], new: RunSource) -> RunSource:
     """In a history that holds NEW, what came after it may hold the same change."""
     earlier = [run for run in others if started_utc(run) <= started_utc(new.files[0])]
     if not earlier:
@@ -70,7 +70,7 @@ def _earlier(base: Source, others: list[Run], new: Source) -> Source:
     return replace(base, files=earlier)
 
 
-def _pooling(side: str, source: Source, run: Run) -> list[str]:
+def _pooling(side: str, source: RunSource, run: Run) -> list[str]:
     if len(source.files) == 1:
         return [f"{side} is one pytest-benchmark file, so one round. Give a folder of several."]
     notes = []

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from flopwatt.commands.sources import Source, load, no_runs, usable
+from flopwatt.commands.sources import RunSource, load, no_runs, usable
 from flopwatt.features.diff.sides import OTHERS_PASSED, Sides, choose_sides, latest, several_kinds
 from flopwatt.output.streams import say
 from flopwatt.output.units import count
@@ -20,7 +20,7 @@ from flopwatt.store.listing import is_store, open_shelf
 _MOST_NAMED = 10
 
 
-def load_new(text: str, access: Access) -> tuple[Source, list[str]]:
+def load_new(text: str, access: Access) -> tuple[RunSource, list[str]]:
     """NEW, and a note on how it was chosen."""
     if not is_store(text):
         return latest(load(text, access))
@@ -37,11 +37,11 @@ def load_new(text: str, access: Access) -> tuple[Source, list[str]]:
         earlier = (usable(shelf.read(entry)) for entry in entries[1:] if entry.key)
         run = next((each for each in earlier if each.is_bench), newest)
     notes = [f"NEW is the latest of the {count(len(keys), 'run')} in {text}."]
-    return Source(text, [run], True), notes + ([] if run is newest else [OTHERS_PASSED])
+    return RunSource(text, [run], True), notes + ([] if run is newest else [OTHERS_PASSED])
 
 
 def against_store(
-    store: str, new: Source, access: Access, tags: Mapping[str, str], wanted: int
+    store: str, new: RunSource, access: Access, tags: Mapping[str, str], wanted: int
 ) -> Sides:
     shelf, (run,) = open_shelf(store, access), new.runs()
     baseline = choose_baseline(shelf, run, tags, wanted)
@@ -54,7 +54,7 @@ def against_store(
     if not baseline.found:
         raise _no_baseline(shelf.name, run, baseline)
     runs = [earlier for _, earlier in baseline.found]
-    sides = choose_sides(Source(shelf.name, runs[::-1], True), new)
+    sides = choose_sides(RunSource(shelf.name, runs[::-1], True), new)
     which = "; ".join(map(_described, runs))
     notes = [f"BASE is the latest {count(len(runs), 'matching run')} in {shelf.name}: {which}."]
     notes += skipped[:_MOST_NAMED]

@@ -5,12 +5,13 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.queueing import Search, meets
+from flopwatt.analysis.queueing import meets
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.requests import KEPT_SAMPLES
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.ledger import blank
 from flopwatt.features.load.demand import Demand
+from flopwatt.features.load.rate_search import RateSearch
 from flopwatt.features.load.server import Admitted, Offered
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.load import Load, LoadPoint, Service
@@ -36,7 +37,7 @@ class Record:
         self._paces: list[tuple[float, float]] = []
         self._transfers = True
         self._warnings: dict[str, None] = {}
-        self._search: Search | None = None
+        self._search: RateSearch | None = None
 
     @property
     def ok(self) -> bool:
@@ -67,7 +68,7 @@ class Record:
             taken_s = sum(s.count * median(s.samples_s) for s in offered.service)
             self._paces.append((rate, taken_s / usual_s))
 
-    def conclude(self, search: Search) -> None:
+    def conclude(self, search: RateSearch) -> None:
         self._search = search
         if highest := search.highest_per_s:
             near = [pace for rate, pace in self._paces if 1 / _NEAR < rate / highest < _NEAR]

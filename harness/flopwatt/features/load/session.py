@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.queueing import highest_rate
 from flopwatt.core.plan.records import Item
 from flopwatt.core.power.metering import Metering
 from flopwatt.core.runner.drivers import Watch
@@ -20,6 +19,7 @@ from flopwatt.core.workers.messages import OfferLoad, PrepareLoad
 from flopwatt.core.workers.worker import HERE, Worker, WorkerFailed
 from flopwatt.features.load.planning import LoadPlan
 from flopwatt.features.load.power import Draw
+from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.features.load.record import Record, under_load
 from flopwatt.features.load.server import Admitted, Offered
 from flopwatt.schema.cautions import Caution

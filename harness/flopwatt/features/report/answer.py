@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import Entry, Family, Target, grouped
+from flopwatt.analysis.entries import Family, ResultEntry, TargetKey, grouped
 from flopwatt.features.report import figures
 from flopwatt.features.report.leaders import Contest, contests
 from flopwatt.features.report.model import View, marks, with_conditions
@@ -15,7 +15,7 @@ _NAMED = 3
 
 class Verdict(NamedTuple):
     heading: str
-    target: Target
+    target: TargetKey
     figure: str
     caveats: str
     # Whether the first target's interval parts from all the others'.
@@ -37,7 +37,7 @@ def answers(view: View) -> list[Answer]:
     return [_answer(view, family, found) for family, found in families.items()]
 
 
-def _answer(view: View, family: Family, found: Sequence[Entry]) -> Answer:
+def _answer(view: View, family: Family, found: Sequence[ResultEntry]) -> Answer:
     timed = [entry for entry in found if figures.latency(entry.result)]
     total = len({entry.work for entry in timed})
     verdicts = [
@@ -92,7 +92,7 @@ def _verdict(
     return Verdict(heading, first.target, figure, marks(first.entries), clear, margin, basis)
 
 
-def _listed(view: View, targets: Sequence[Target]) -> str:
+def _listed(view: View, targets: Sequence[TargetKey]) -> str:
     names = [view.names[target] for target in dict.fromkeys(targets)]
     rest = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
     return ", ".join(names[:_NAMED]) + rest

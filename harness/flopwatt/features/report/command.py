@@ -33,7 +33,7 @@ def report(
 ) -> None:
     """Draw runs as one HTML page that works offline."""
     from flopwatt.commands.sources import load_leniently
-    from flopwatt.commands.stream import nodes_without_results
+    from flopwatt.features.outliers.stream import nodes_without_results
     from flopwatt.features.report.page import to_html
     from flopwatt.output.streams import print_data, say
     from flopwatt.output.units import count

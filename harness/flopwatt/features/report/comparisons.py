@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report import figures
 from flopwatt.features.report.figures import Figure
 from flopwatt.features.report.model import Chart, Content, Series, View, marks
@@ -72,7 +72,7 @@ def _each_case(view: View, measures: Callable[[Result], Sequence[Measure]]) -> C
 
 
 def _bars(
-    view: View, title: str, found: Sequence[Entry], measures: Sequence[Measure]
+    view: View, title: str, found: Sequence[ResultEntry], measures: Sequence[Measure]
 ) -> Iterator[Chart]:
     """By the first of the measures that most targets have."""
     measure = max(measures, key=lambda m: sum(m.read(entry.result) is not None for entry in found))

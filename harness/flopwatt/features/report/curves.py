@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report.comparisons import LATENCY, rates, scaled
 from flopwatt.features.report.figures import scope
 from flopwatt.features.report.model import Chart, Content, Series, View, marks, with_conditions
@@ -102,12 +102,12 @@ def is_wide(values: Sequence[float]) -> bool:
     return 0 < _LOG_FROM * min(values) < max(values)
 
 
-def _fastest_first(found: Sequence[Entry]) -> list[Entry]:
+def _fastest_first(found: Sequence[ResultEntry]) -> list[ResultEntry]:
     return sorted(found, key=lambda e: e.result.latency_s.median if e.result.latency_s else np.inf)
 
 
 def _trace(
-    view: View, title: str, found: Sequence[Entry], column: str, unit: Unit
+    view: View, title: str, found: Sequence[ResultEntry], column: str, unit: Unit
 ) -> Iterator[Chart]:
     series = []
     for entry in _fastest_first(found):

@@ -4,7 +4,7 @@ from datetime import UTC
 from itertools import pairwise
 
 from flopwatt.analysis.differences import differences
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.analysis.verdicts import Difference
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.curves import is_wide
@@ -26,7 +26,7 @@ class _Changes:
     def __init__(self) -> None:
         self.found: dict[tuple[int, int], tuple[Run, tuple[Difference, ...]]] = {}
 
-    def between(self, before: Entry, after: Entry) -> str:
+    def between(self, before: ResultEntry, after: ResultEntry) -> str:
         """In words, without the packages of other backends."""
         key = id(before.run), id(after.run)
         if key not in self.found:
@@ -90,7 +90,7 @@ def history(view: View) -> Content:
     return Content(charts, [Table(changes.rows(), header, "What changed", folded=True)])
 
 
-def _of_one_node(found: list[Entry]) -> list[Entry]:
+def _of_one_node(found: list[ResultEntry]) -> list[ResultEntry]:
     """A fleet's nodes run side by side, which is no history: each target keeps its latest's."""
     nodes = [entry.run.tags.get(NODE_TAG) for entry in found]
     last = {entry.target: node for entry, node in zip(found, nodes, strict=True) if node}

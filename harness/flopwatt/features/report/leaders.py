@@ -4,24 +4,24 @@ from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import Entry, Target, grouped
+from flopwatt.analysis.entries import ResultEntry, TargetKey, grouped
 from flopwatt.features.report.figures import Figure
 from flopwatt.schema.result import Result
 
 
 class Standing(NamedTuple):
-    target: Target
+    target: TargetKey
     # The geometric mean over the cases. Its bounds are the means of theirs, which errs wide.
     figure: Figure
     # One for each case.
-    entries: list[Entry]
+    entries: list[ResultEntry]
 
 
 class Contest(NamedTuple):
     # Best first.
     standings: list[Standing]
     # The targets that have a figure, but not for all of these cases.
-    absent: list[Target]
+    absent: list[TargetKey]
     # How many of the cases the first target has the best figure for.
     wins: int
 
@@ -38,7 +38,9 @@ class Contest(NamedTuple):
         return [s for s in others if high and s.figure.low and s.figure.low <= high]
 
 
-def contests(found: Sequence[Entry], cost: Callable[[Result], Figure | None]) -> list[Contest]:
+def contests(
+    found: Sequence[ResultEntry], cost: Callable[[Result], Figure | None]
+) -> list[Contest]:
     """Of one family's latest entries, where less is better.
 
     The widest field comes first. Targets that it leaves out get further contests, on their cases.

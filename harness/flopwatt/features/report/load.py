@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.load.view import COLUMNS, facts, figures, per_second, remarks, seconds
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.curves import is_wide
@@ -16,7 +16,7 @@ _RATE = Unit(1, "requests offered a second")
 
 
 class _Curve(NamedTuple):
-    entry: Entry
+    entry: ResultEntry
     load: Load
 
 

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from flopwatt.analysis.entries import Entry, Family, Target, entries, grouped, latest
+from flopwatt.analysis.entries import Family, ResultEntry, TargetKey, entries, grouped, latest
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import UNCHECKED, caveats, named, target_label
 from flopwatt.schema.folders import started_utc
@@ -65,7 +65,7 @@ class Chart(Struct, frozen=True, kw_only=True):
 class Row(NamedTuple):
     cells: Sequence[str]
     # What the filters go by. With none, the row always shows.
-    entry: Entry | None = None
+    entry: ResultEntry | None = None
 
 
 class Table(NamedTuple):
@@ -110,7 +110,9 @@ class View:
         self.names = _names(list(dict.fromkeys(entry.target for entry in self.entries)))
         self.index = {target: number for number, target in enumerate(self.names)}
 
-    def cases(self, found: Iterable[Entry], kind: str = "bench") -> list[tuple[str, list[Entry]]]:
+    def cases(
+        self, found: Iterable[ResultEntry], kind: str = "bench"
+    ) -> list[tuple[str, list[ResultEntry]]]:
         """The ok entries of one kind, in groups of like work, each with its title."""
         timed = (entry for entry in found if entry.result.ok and entry.result.kind == kind)
         groups = grouped(timed, lambda entry: entry.work)
@@ -137,7 +139,7 @@ def with_conditions(text: str, family: Family) -> str:
     return text + kind + (f", {family.cache} caches" if family.cache else "")
 
 
-def marks(found: Iterable[Entry]) -> str:
+def marks(found: Iterable[ResultEntry]) -> str:
     """What a reader must know beside a figure that draws on these entries."""
     words = []
     for _, run, result in found:
@@ -147,7 +149,7 @@ def marks(found: Iterable[Entry]) -> str:
     return plain(", ".join(dict.fromkeys(words)))
 
 
-def _names(targets: Sequence[Target]) -> dict[Target, str]:
+def _names(targets: Sequence[TargetKey]) -> dict[TargetKey, str]:
     """Named just enough to tell apart."""
     several = len({target.hardware for target in targets}) > 1
     alike = grouped(targets, lambda target: target[:3])

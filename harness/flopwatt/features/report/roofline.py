@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report.model import Chart, Content, Guide, Series, Table, View, marks
 from flopwatt.features.report.tables import row
 from flopwatt.output.escape import plain
@@ -10,7 +10,7 @@ from flopwatt.output.roofline import compute_label, memory_label, standing
 from flopwatt.output.units import FLOP_RATE, common_unit, for_precision, significant
 from flopwatt.schema.roofline import Roof, Roofline
 
-Point = tuple[Entry, Roofline]
+Point = tuple[ResultEntry, Roofline]
 # How far the roofs reach beyond the ridge and the outermost results.
 _REACH = 4
 
@@ -44,7 +44,7 @@ def roofline(view: View) -> Content:
     )
 
 
-def _device(entry: Entry) -> str:
+def _device(entry: ResultEntry) -> str:
     result = entry.result
     return f"{result.device_name or result.device} on {entry.target.hardware}"
 
@@ -53,12 +53,12 @@ def _intensity(line: Roofline) -> str:
     return significant(line.flops_per_byte)
 
 
-def _flop_rate(entry: Entry) -> float:
+def _flop_rate(entry: ResultEntry) -> float:
     throughput = entry.result.throughput
     return (throughput.flops_per_s if throughput else None) or 0.0
 
 
-def _hint(entry: Entry, line: Roofline) -> str:
+def _hint(entry: ResultEntry, line: Roofline) -> str:
     cold = ", cold caches" if entry.family.cache else ""
     return plain(f"{entry.result.case}{cold}; {standing(line)}")
 

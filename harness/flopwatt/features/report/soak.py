@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from flopwatt.analysis.entries import Entry, grouped
+from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.model import Chart, Content, Row, Series, Table, View, marks
 from flopwatt.features.soak.curve import usable
@@ -52,39 +52,39 @@ def soak(view: View) -> Content:
     return Content(charts, tables)
 
 
-def _node(entry: Entry) -> str:
+def _node(entry: ResultEntry) -> str:
     return entry.run.tags.get(NODE_TAG) or entry.run.machine.host
 
 
-def _model(entry: Entry) -> str:
+def _model(entry: ResultEntry) -> str:
     return entry.result.device_name or entry.target.hardware
 
 
-def _name(view: View, entry: Entry) -> str:
+def _name(view: View, entry: ResultEntry) -> str:
     return plain(f"{_node(entry)} {view.names[entry.target]}")
 
 
-def _fade(entry: Entry) -> Fade:
+def _fade(entry: ResultEntry) -> Fade:
     return (entry.result.soak and entry.result.soak.fade) or Fade()
 
 
-def _trace(entry: Entry) -> SoakTrace:
+def _trace(entry: ResultEntry) -> SoakTrace:
     return entry.result.soak.trace if entry.result.soak else SoakTrace()
 
 
-def _badness(entry: Entry) -> tuple[bool, bool, float]:
+def _badness(entry: ResultEntry) -> tuple[bool, bool, float]:
     """By the settled rate last, which is low whether a device faded or was slow throughout."""
     result = entry.result
     return result.failed, bool(over_limit(result)), -(_fade(entry).settled_calls_per_s or 1e300)
 
 
-def _row(view: View, entry: Entry, size: float, unit: Unit) -> Row:
+def _row(view: View, entry: ResultEntry, size: float, unit: Unit) -> Row:
     cells = figures(entry.result, size, unit) or [""] * len(COLUMNS)
     return Row((_name(view, entry), *cells, "; ".join(remarks(entry.result))), entry)
 
 
 def _charts(
-    view: View, title: str, found: Sequence[Entry], size: float, unit: Unit
+    view: View, title: str, found: Sequence[ResultEntry], size: float, unit: Unit
 ) -> Iterator[Chart]:
     traced = [entry for entry in found if usable(_trace(entry))]
     drawn = traced[:_MOST_LINES]
@@ -122,7 +122,7 @@ def _charts(
 
 
 def _series(
-    view: View, entry: Entry, rank: int, values: Sequence[float | None], time: Unit
+    view: View, entry: ResultEntry, rank: int, values: Sequence[float | None], time: Unit
 ) -> Series:
     trace, began_s = _trace(entry), _fade(entry).drop_began_s
     coloured = rank < len(_COLOURS)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import Entry, Family
+from flopwatt.analysis.entries import Family, ResultEntry
 from flopwatt.schema.result import Param
 
 
@@ -15,11 +15,11 @@ class Sweep(NamedTuple):
     fixed: tuple[tuple[str, Param], ...]
 
 
-def sweeps(found: Sequence[Entry]) -> dict[Sweep, list[tuple[float, Entry]]]:
+def sweeps(found: Sequence[ResultEntry]) -> dict[Sweep, list[tuple[float, ResultEntry]]]:
     """Each sweep's points in rising order. A case counts as it was last defined."""
     by_time = sorted(found, key=lambda entry: entry.run.started.timestamp())
     current = {entry.work[:2]: entry.work for entry in by_time}
-    points: dict[Sweep, list[tuple[float, Entry]]] = defaultdict(list)
+    points: dict[Sweep, list[tuple[float, ResultEntry]]] = defaultdict(list)
     for entry in found:
         if current[entry.work[:2]] != entry.work:
             continue

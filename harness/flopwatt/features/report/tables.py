@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flopwatt.analysis.entries import Entry, grouped, latest
+from flopwatt.analysis.entries import ResultEntry, grouped, latest
 from flopwatt.features.load.view import verdict
 from flopwatt.features.report.history import when
 from flopwatt.features.report.model import Content, Row, Table, View, with_conditions
@@ -18,7 +18,7 @@ _LISTED = 24
 
 
 def failures(view: View) -> Content:
-    def rows(found: Iterable[Entry]) -> list[Row]:
+    def rows(found: Iterable[ResultEntry]) -> list[Row]:
         return [row(view, e, e.result.status, e.result.reason or "") for e in found]
 
     header = ("Case", "Target", "Status", "Why")
@@ -64,7 +64,7 @@ def runs(view: View) -> Content:
     return Content(tables=[Table(rows, header, "Newest first", folded=len(rows) > 10)])
 
 
-def row(view: View, entry: Entry, *cells: str) -> Row:
+def row(view: View, entry: ResultEntry, *cells: str) -> Row:
     case = with_conditions(entry.result.case, entry.family)
     target = filter(None, [entry.run.tags.get(NODE_TAG), view.names[entry.target]])
     return Row((case, " ".join(target), *cells), entry)

@@ -8,7 +8,7 @@ from flopwatt.analysis.verdicts import Metric
 from flopwatt.schema.result import Result
 
 
-class Series(Struct, frozen=True):
+class RoundValues(Struct, frozen=True):
     """One value a round, in SI units; none if the result lacks the metric."""
 
     values: tuple[float, ...] = ()
@@ -18,16 +18,18 @@ class Series(Struct, frozen=True):
     reason: str | None = None
 
 
-def series_of(result: Result, metric: Metric) -> Series:
+def round_values(result: Result, metric: Metric) -> RoundValues:
     """Of an `ok` result. Where its rounds lack the metric, its summary counts as one round."""
     rounds = result.rounds
     match metric:
         case Metric.LATENCY:
             latency = result.latency_s
-            return Series(_whole([r.median_s for r in rounds], latency.median if latency else None))
+            return RoundValues(
+                _whole([r.median_s for r in rounds], latency.median if latency else None)
+            )
         case Metric.THROUGHPUT:
             rate = result.throughput.calls_per_s if result.throughput else None
-            return Series(_whole([r.calls_per_s for r in rounds], rate))
+            return RoundValues(_whole([r.calls_per_s for r in rounds], rate))
         case Metric.DEVICE_TIME:
             return _device_time(result)
         case Metric.ENERGY:
@@ -36,7 +38,9 @@ def series_of(result: Result, metric: Metric) -> Series:
             return _memory(result)
 
 
-def obstacle(base: Result, new: Result, before: Series, after: Series) -> str | None:
+def why_incomparable(
+    base: Result, new: Result, before: RoundValues, after: RoundValues
+) -> str | None:
     """Why two `ok` results did not measure the same thing, if they did not."""
     if base.fingerprint and new.fingerprint and base.fingerprint != new.fingerprint:
         return "the fingerprints differ, so the same name stands for other work"
@@ -62,32 +66,32 @@ def _whole(rounds: Sequence[float | None], summary: float | None) -> tuple[float
     return () if summary is None else (summary,)
 
 
-def _device_time(result: Result) -> Series:
+def _device_time(result: Result) -> RoundValues:
     summary = result.device_time_s
     timed = [r for r in result.rounds if r.device_time_s is not None]
     if summary is None and not timed:
-        return Series(reason=result.device_time_reason)
+        return RoundValues(reason=result.device_time_reason)
     method = summary.method if summary else timed[0].device_time_method
     times = [r.device_time_s for r in timed if r.device_time_method in (method, None)]
     values = _whole(times, summary.median if summary else None)
-    return Series(values, f"by {method or 'an unknown method'}")
+    return RoundValues(values, f"by {method or 'an unknown method'}")
 
 
-def _energy(result: Result) -> Series:
+def _energy(result: Result) -> RoundValues:
     rounds = [r.energy for r in result.rounds]
     energy = result.energy or next(filter(None, rounds), None)
     if energy is None:
-        return Series()
+        return RoundValues()
     joules = [e.joules_per_call if e and e.source == energy.source else None for e in rounds]
     scope = f"the energy of the {energy.scope}" if energy.scope else "energy of an unknown scope"
-    return Series(_whole(joules, energy.joules_per_call), scope, energy.reason)
+    return RoundValues(_whole(joules, energy.joules_per_call), scope, energy.reason)
 
 
-def _memory(result: Result) -> Series:
+def _memory(result: Result) -> RoundValues:
     """The device's memory where it is known, and else the host's."""
     rounds, summary = [r.memory for r in result.rounds], result.memory
     device = [memory.device_bytes if memory else None for memory in rounds]
     if values := _whole(device, summary.device_bytes if summary else None):
-        return Series(values, "the device's memory")
+        return RoundValues(values, "the device's memory")
     host = [memory.host_bytes if memory else None for memory in rounds]
-    return Series(_whole(host, summary.host_bytes if summary else None), "the host's memory")
+    return RoundValues(_whole(host, summary.host_bytes if summary else None), "the host's memory")

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from flopwatt.analysis.queueing.arrivals import Policy
+from flopwatt.analysis.queueing.point import meets
 from flopwatt.schema.load import LoadPoint
 
 RESOLUTION = 1.03
@@ -21,16 +22,12 @@ _NEAR = 1.25
 
 
 @dataclass(frozen=True)
-class Search:
+class RateSearch:
     # By offered rate, lowest first. Of a rate that was probed twice, the second.
     points: tuple[LoadPoint, ...]
     highest_per_s: float | None
     # Why there is no highest rate, or what limits its meaning.
     reason: str | None = None
-
-
-def meets(point: LoadPoint, target_p99_s: float) -> bool:
-    return point.p99_s is not None and point.p99_s <= target_p99_s and not point.stopped_early
 
 
 def _tail(point: LoadPoint) -> float:
@@ -45,7 +42,7 @@ def _per_s(rate: float) -> str:
     return f"{rate:,.0f} a second" if rate >= 100 else f"{rate:.3g} a second"
 
 
-class _Curve:
+class _Probes:
     def __init__(self, probe: Callable[[float], LoadPoint], target_s: float, floor: float) -> None:
         self.probe, self.target_s, self.floor = probe, target_s, floor
         self.points: dict[float, LoadPoint] = {}
@@ -69,11 +66,11 @@ class _Curve:
     def failed(self) -> list[float]:
         return sorted(set(self.points) - set(self.passed()))
 
-    def result(self, highest: float | None, reason: str | None = None) -> Search:
-        return Search(tuple(self.points[rate] for rate in sorted(self.points)), highest, reason)
+    def result(self, highest: float | None, reason: str | None = None) -> RateSearch:
+        return RateSearch(tuple(self.points[rate] for rate in sorted(self.points)), highest, reason)
 
 
-def _find_a_pass(curve: _Curve, capacity: float, holds_back: bool) -> float:
+def _find_a_pass(curve: _Probes, capacity: float, holds_back: bool) -> float:
     """Probe until some rate passes, or none is likely to. Returns a better guess at capacity."""
     point = curve.at(max(_FIRST * capacity, curve.floor))
     while point.overloaded and point.offered_per_s > curve.floor and not curve.spent:
@@ -99,7 +96,7 @@ def _find_a_pass(curve: _Curve, capacity: float, holds_back: bool) -> float:
     return capacity
 
 
-def _bracket(curve: _Curve, holds_back: bool) -> tuple[float | None, float | None]:
+def _bracket(curve: _Probes, holds_back: bool) -> tuple[float | None, float | None]:
     """The highest pass that no failure below it contradicts, and the next failure above."""
     passed, failed = curve.passed(), curve.failed()
     if not passed:
@@ -111,7 +108,7 @@ def _bracket(curve: _Curve, holds_back: bool) -> tuple[float | None, float | Non
     return max((rate for rate in passed if rate < above[0]), default=None), above[0]
 
 
-def _climb(curve: _Curve, low: float, capacity: float) -> float:
+def _climb(curve: _Probes, low: float, capacity: float) -> float:
     """The next rate while none has failed: towards capacity, then past it in growing steps."""
     point = curve.points[low]
     if point.utilisation:
@@ -123,7 +120,7 @@ def _climb(curve: _Curve, low: float, capacity: float) -> float:
     return low * min(2.0, max(step**1.5, RESOLUTION))
 
 
-def _next_rate(curve: _Curve, capacity: float, holds_back: bool, noisy: bool) -> float | None:
+def _next_rate(curve: _Probes, capacity: float, holds_back: bool, noisy: bool) -> float | None:
     low, high = _bracket(curve, holds_back)
     contradicted = high is not None and curve.passed()[-1] > high
     if noisy and contradicted and high not in curve.retested:
@@ -146,7 +143,7 @@ def _next_rate(curve: _Curve, capacity: float, holds_back: bool, noisy: bool) ->
     return None
 
 
-def _why_none(curve: _Curve) -> str:
+def _why_none(curve: _Probes) -> str:
     lowest = min(curve.points)
     best = min(curve.points.values(), key=_tail)
     if best.p99_s is None:
@@ -168,13 +165,13 @@ def highest_rate(
     service_s: float | None = None,
     lowest_per_s: float = 0.0,
     noisy: bool = True,
-) -> Search:
+) -> RateSearch:
     """The curve, and the highest rate that was seen to meet the target, to within 3%.
 
     `service_s` is the median time of the quickest batch. No rate under `lowest_per_s` is probed.
     With `noisy` a doubtful probe is repeated, which is of no use with a simulation.
     """
-    curve = _Curve(probe, target_p99_s, min(lowest_per_s, _FIRST * capacity_guess))
+    curve = _Probes(probe, target_p99_s, min(lowest_per_s, _FIRST * capacity_guess))
     if service_s is not None and service_s > target_p99_s:
         return curve.result(
             None, f"one request takes {_ms(service_s)} with no queue: over {_ms(target_p99_s)}"

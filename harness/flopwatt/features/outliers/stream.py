@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from flopwatt.analysis.sessions import pool
+from flopwatt.analysis.pytest_runs import pool
 from flopwatt.commands.sources import check_named, no_runs, unusable
 from flopwatt.features.fleet.ledger import nodes_without_result
 from flopwatt.features.outliers.view import Lacking
@@ -23,7 +23,7 @@ from flopwatt.store.bucket import Access
 from flopwatt.store.listing import Problem, is_object, is_store, open_shelf, read_object
 
 
-class Stream:
+class RunStream:
     """Gives copies of a run only once, and keeps an error for each file that it cannot use."""
 
     def __init__(self, texts: Sequence[str], access: Access) -> None:

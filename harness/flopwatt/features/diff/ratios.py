@@ -5,25 +5,19 @@ All of it is done on logarithms, where times are close to normal and a ratio is 
 
 import math
 import statistics
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec import Struct
 
-from flopwatt.analysis.stats import t_quantile
-from flopwatt.schema.run import MAX_ROUNDS
+from flopwatt.analysis.stats import fewest, mean_and_variance, ratio_of, t_quantile
 
 # The share of suites in which any interval may miss its true ratio, on either side.
 MISSES = 0.05
-# Equal readings show a clock's resolution, not an absence of noise.
-_LEAST_VARIANCE = 1e-4**2
 # Where processes fall into a fast and a slow mode, each side's few rounds may all land in one, and
 # look quiet. While that is likelier than this in a suite, a case is taken to have at least this
 # share of the typical case's variance, which widens its interval past the gap between the modes.
 _MODE_RISK, _BORROWED = 0.01, 0.5
-# The exponential of anything larger overflows a float.
-_LARGEST_LOG = 700.0
 
 
 class Noise(Struct, frozen=True, kw_only=True):
@@ -50,23 +44,6 @@ class Estimate(Struct, frozen=True, kw_only=True):
     rounds_needed: int | None = None
     # The spread between baselines is by itself too wide for that.
     drift_bound: bool = False
-
-
-def ratio_of(log: float) -> float:
-    return math.exp(max(-_LARGEST_LOG, min(log, _LARGEST_LOG)))
-
-
-def mean_and_variance(values: Sequence[float]) -> tuple[float, float]:
-    """Of two values or more. The standard library's exact fractions are fifty times as slow."""
-    mean = sum(values) / len(values)
-    variance = sum((value - mean) ** 2 for value in values) / (len(values) - 1)
-    return mean, max(variance, _LEAST_VARIANCE)
-
-
-def fewest(enough: Callable[[int], bool], start: int) -> int | None:
-    """The first count from `start` on that is enough, or None if a run cannot hold it."""
-    count = start + bisect_left(range(start, MAX_ROUNDS + 1), True, key=enough)
-    return count if count <= MAX_ROUNDS else None
 
 
 def noise_of(base: Sequence[Sequence[float]], new: Sequence[float]) -> Noise:

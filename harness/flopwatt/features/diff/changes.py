@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flopwatt.analysis.gate import GROSS_RATIO, Gate
-from flopwatt.analysis.metrics import Series, obstacle, series_of
-from flopwatt.analysis.ratios import Estimate, Noise, noise_of, typical
+from flopwatt.analysis.gate import GROSS_RATIO, Gate, new_row
 from flopwatt.analysis.verdicts import Change, Metric, Verdict
+from flopwatt.features.diff.ratios import Estimate, Noise, noise_of, typical
+from flopwatt.features.diff.round_values import RoundValues, round_values, why_incomparable
 from flopwatt.schema.result import Result
 
 # A case may add no memory at all, and nothing has a ratio to zero. Less than a page counts as one.
@@ -25,40 +25,24 @@ class Measured(Struct, frozen=True):
     noise: Noise
 
 
-def by_status(base: Result | None, new: Result | None, gate: Gate) -> Change | None:
-    """The row of a case that is not `ok` on both sides. None if neither side could run it."""
-    if not any(result and (result.ok or result.failed) for result in (base, new)):
-        return None
-    if new is None:
-        return _row(base, new, gate, Verdict.MISSING)
-    if new.ok:
-        return _row(base, new, gate, Verdict.NEW, *([f"BASE was {_status(base)}"] if base else []))
-    now = f"NEW is {_status(new)}"
-    if base is None:
-        return replace(_row(base, new, gate, Verdict.NEW, now), fails=gate.strict)
-    if base.ok:
-        return _row(base, new, gate, Verdict.BROKEN, now)
-    return _row(base, new, gate, Verdict.INCONCLUSIVE, now, f"BASE was {base.status}")
-
-
 def by_rounds(history: Sequence[Result], new: Result, gate: Gate) -> Change | Measured | None:
     """From `ok` results, BASE's latest first. None if neither side has the metric."""
     base, metric = history[0], gate.metric
-    before, after = series_of(base, metric), series_of(new, metric)
+    before, after = round_values(base, metric), round_values(new, metric)
     if not before.values and not after.values:
         return None
-    why = obstacle(base, new, before, after)
+    why = why_incomparable(base, new, before, after)
     if why := why or _flaw("BASE", before, metric) or _flaw("NEW", after, metric):
-        return _row(base, new, gate, Verdict.INCOMPARABLE, why)
+        return new_row(base, new, gate, Verdict.INCOMPARABLE, why)
     runs = [before.values]
     for result in history[1:]:
-        series = series_of(result, metric)
-        if not obstacle(result, base, series, before) and not _flaw("BASE", series, metric):
+        series = round_values(result, metric)
+        if not why_incomparable(result, base, series, before) and not _flaw("BASE", series, metric):
             runs.append(series.values)
     notes = _remarks(base, new, gate)
     if len(runs) < len(history):
         notes.append(f"only {len(runs)} of {len(history)} baselines are comparable for this case")
-    row = _row(base, new, gate, Verdict.INCONCLUSIVE, *notes)
+    row = new_row(base, new, gate, Verdict.INCONCLUSIVE, *notes)
     row = replace(row, base=typical(runs), new=typical([after.values]))
     noise = noise_of([_costs(run, metric) for run in runs], _costs(after.values, metric))
     return Measured(row, noise)
@@ -95,29 +79,7 @@ def decided(row: Change, estimate: Estimate, gate: Gate) -> Change:
     )
 
 
-def _row(
-    base: Result | None, new: Result | None, gate: Gate, verdict: Verdict, *notes: str
-) -> Change:
-    result = new or base
-    assert result is not None
-    return Change(
-        case=result.case,
-        kind=result.kind,
-        backend=result.backend,
-        device=result.device,
-        options=result.options,
-        verdict=verdict,
-        threshold=gate.threshold_for(base, new),
-        fails=gate.fails(verdict),
-        notes=notes,
-    )
-
-
-def _status(result: Result) -> str:
-    return f"{result.status}: {result.reason}" if result.reason else result.status
-
-
-def _flaw(side: str, series: Series, metric: Metric) -> str | None:
+def _flaw(side: str, series: RoundValues, metric: Metric) -> str | None:
     name = metric.replace("-", " ")
     if not series.values:
         return f"{side} has no {name}" + (f": {series.reason}" if series.reason else "")
