@@ -7,8 +7,9 @@ import statistics
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.features.soak.fade import fade_of, over_limit
+from flopwatt.features.soak.fade import fade_of
 from flopwatt.features.soak.trace import MOST_POINTS, Stretch
+from flopwatt.schema.result import over_limit
 from flopwatt.schema.soak import SoakTrace
 from support.replay import COPY, GEMM, Replay, batches, span
 from support.soaks import built, fading, soaked, stretches, trace_of

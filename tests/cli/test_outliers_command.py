@@ -3,9 +3,13 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from flopwatt.commands.fleet_folder import LEDGER, write_ledger
+from flopwatt.commands.fleet_folder import FleetLedger as Ledger
+from flopwatt.commands.fleet_folder import FleetWork as Work
+from flopwatt.commands.fleet_folder import JobSettings as Placement
+from flopwatt.commands.fleet_folder import NodeState as State
+from flopwatt.commands.fleet_folder import NodeStatus as Node
 from flopwatt.commands.sources import load_leniently, load_runs
-from flopwatt.features.fleet.ledger import LEDGER, Ledger, Node, State, write_ledger
-from flopwatt.features.fleet.request import Placement, Work
 from flopwatt.features.outliers import stream
 from flopwatt.features.report.page import to_html
 from flopwatt.store.bucket import Access

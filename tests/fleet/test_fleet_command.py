@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from flopwatt.commands.fleet_folder import NodeState, NodeStatus
 from flopwatt.features.fleet import progress_view as fleet_progress
 from flopwatt.features.fleet.hosts import expand
-from flopwatt.features.fleet.ledger import Node, State
 from flopwatt.features.fleet.script import time_limit_s
 from flopwatt.features.fleet.slurm import count_gpus, execute
 
@@ -174,7 +174,11 @@ def test_the_next_command_works_for_a_folder_that_starts_with_a_dash(cli):
 
 
 def test_the_board_fits_the_terminal(monkeypatch, capsys):
-    nodes = {"n1": Node(State.RUNNING), "n2": Node(State.RUNNING), "n3": Node(State.DOWN, "[b]x")}
+    nodes = {
+        "n1": NodeStatus(NodeState.RUNNING),
+        "n2": NodeStatus(NodeState.RUNNING),
+        "n3": NodeStatus(NodeState.DOWN, "[b]x"),
+    }
     assert [line.text for line in fleet_progress.board(nodes, 5, 3)] == [
         "3 nodes: 2 running, 1 down. 5 s so far.",
         "  running: n1 n2",

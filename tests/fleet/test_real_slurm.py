@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from flopwatt.features.fleet.ledger import nodes_without_result
+from flopwatt.commands.fleet_folder import nodes_without_result
 from flopwatt.schema.files import read_run
 from flopwatt.schema.folders import read_runs
 from support.slurm import NODES, real_cluster, until

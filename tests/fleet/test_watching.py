@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from flopwatt.features.fleet.ledger import nodes_without_result
+from flopwatt.commands.fleet_folder import nodes_without_result
 from flopwatt.schema.folders import read_runs
 from flopwatt.schema.soak import Fade, Soak
 from support.records import bare, timed

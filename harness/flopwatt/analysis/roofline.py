@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flopwatt.analysis.entries import grouped
-from flopwatt.schema.cautions import Caution
+from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.result import Result
 from flopwatt.schema.roofline import COMPUTE, LAUNCH, MEASURED, MEMORY, Roof, Roofline
 
@@ -62,7 +62,7 @@ def place(results: Sequence[Result], known: Sequence[DeviceLimits]) -> tuple[Res
     placed = []
     for result, limits in pairs:
         line, reason = None, None
-        warnings = tuple(each for each in result.warnings if each != Caution.ABOVE_PEAK)
+        warnings = tuple(each for each in reworded(result.warnings) if each != Caution.ABOVE_PEAK)
         if result.workload == "transfer" and result.ok:
             reason = OFF_DEVICE
         elif _rate(result):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from flopwatt.analysis.stats import median_with_bounds, percentile
-from flopwatt.schema.cautions import Caution
+from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.power import Energy, Scope
 from flopwatt.schema.result import DeviceTime, Latency, Memory, Result, Round, Throughput, Work
 
@@ -21,7 +21,7 @@ def summarize(result: Result) -> Result:
     rounds = result.rounds
     device_time = _device_time(rounds)
     energy, other_energy = energies(result)
-    kept = (warning for warning in result.warnings if warning not in _DERIVED)
+    kept = (warning for warning in reworded(result.warnings) if warning not in _DERIVED)
     return replace(
         result,
         prepare_s=_median(r.prepare_s for r in rounds),

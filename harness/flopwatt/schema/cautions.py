@@ -1,49 +1,71 @@
-"""The warnings that a result can carry: a name, then what it means and what to do."""
+"""The warnings that a result can carry, each written as "name: what happened; what to do".
 
+A warning is identified by its name alone. The sentence may differ between releases, so pass
+stored warnings through `reworded` before comparing them with these.
+"""
+
+from collections.abc import Iterable
 from enum import StrEnum
 
 
 class Caution(StrEnum):
-    UNSETTLED = "unsettled: times were still falling when warm-up ended, so they may read slow"
+    UNSETTLED = (
+        "unsettled: calls were still getting faster when warm-up ended, so the times may be too "
+        "high"
+    )
     LAUNCH_BOUND = (
-        "launch-bound: the device is busy for under half of the latency, and the rest is the "
-        "host's; compare device time, batch the work or try a graph mode"
+        "launch-bound: the device is busy for less than half of the latency, and the rest is "
+        "spent on the host; compare device times, use a larger batch or try a graph mode"
     )
     ABOVE_PEAK = (
-        "above-peak: faster than the device's rated peak; check the case's FLOPs and bytes, the "
-        "precision that it ran in, the device's clocks and its entry in the catalogue"
+        "above-peak: the result is faster than the device's rated peak; check the case's FLOPs "
+        "and bytes, the precision that it ran in, the device's clocks and its catalogue entry"
     )
     SHARED_DEVICE = "shared-device: another process was using the device; stop it and run again"
     NOISY = (
-        "noisy: the slowest round took over 1.5 times the fastest; stop other work or add rounds"
+        "noisy: the slowest round took over 1.5 times as long as the fastest; stop other work or "
+        "add rounds"
     )
     POWER_CAPPED = (
-        "power-capped: the power limit held the clock down, as is usual under a full load; "
-        "compare only with devices at the same limit"
+        "power-capped: the power limit lowered the clock speed, which is normal under full load; "
+        "compare only with devices that have the same limit"
     )
-    THERMAL = "thermal: heat held the clock down; check the cooling and run again"
+    THERMAL = "thermal: the device got hot and lowered its clock; check the cooling and run again"
     ON_BATTERY = "on-battery: a machine on battery may lower its clocks; plug it in for full speed"
     OTHER_LOAD = (
-        "other-load: other processes were using the CPU, which slows the host and adds to its "
-        "power; stop them and run again"
+        "other-load: other processes were using the CPU, which slows the host and raises its "
+        "power draw; stop them and run again"
     )
     SHARED_SOURCE = (
-        "shared-source: the watts are those of several loaded devices together, so there are no "
-        "joules a call; soak this one alone with --device"
+        "shared-source: one power reading covers several devices under load, so joules per call "
+        "are unknown; soak this device alone with --device"
     )
     UNREPEATED = (
-        "unrepeated: outputs that had been identical changed under load, by no more than rounding "
-        "could; if other devices repeat theirs, test this one's memory"
+        "unrepeated: outputs that used to be identical changed under load, though only by as much "
+        "as rounding could; if other devices give identical outputs, test this one's memory"
     )
     UNSTEADY = (
-        "unsteady: the device's speed changed by over 20% between loads near the highest rate, so "
-        "that rate may not hold; stop other work, check the cooling, or give a longer --duration"
+        "unsteady: the device's speed changed by over 20% between tests near the highest rate, so "
+        "it may not sustain that rate; stop other work, check the cooling, or give a longer "
+        "--duration"
     )
     SPINNING = (
-        "spinning: to start requests on time the harness kept a core busy for over 5% of the "
-        "time, and the power reading includes that; take it as an upper bound"
+        "spinning: to start requests on time, flopwatt kept a core busy for over 5% of the time; "
+        "the power reading includes that, so treat it as an upper bound"
     )
     SHARED_SENSOR = (
-        "shared-sensor: the power reading covers other slices or dies of the card too; "
+        "shared-sensor: the power reading also covers other slices or dies of the card; "
         "keep them idle, or measure the whole card"
     )
+
+
+def name_of(warning: str) -> str:
+    return warning.partition(":")[0]
+
+
+_BY_NAME = {name_of(caution): caution for caution in Caution}
+
+
+def reworded(warnings: Iterable[str]) -> tuple[str, ...]:
+    """Each warning once, in this release's words. One with an unknown name is kept as it is."""
+    return tuple(dict.fromkeys(_BY_NAME.get(name_of(each), each) for each in warnings))

@@ -10,7 +10,7 @@ from flopwatt.schema.load import Load
 from flopwatt.schema.power import Energy as Energy
 from flopwatt.schema.power import Trace
 from flopwatt.schema.roofline import Roofline
-from flopwatt.schema.soak import Soak
+from flopwatt.schema.soak import Fade, Soak
 
 Param = bool | int | float | str
 Identity = tuple[str, str, str, str, tuple[tuple[str, str], ...]]
@@ -226,6 +226,21 @@ class Result(Struct, frozen=True, kw_only=True):
         """What makes two results measurements of the same thing."""
         options = tuple(sorted(self.options.items()))
         return (self.case, self.kind, self.backend, self.device, options)
+
+
+def over_limit(result: Result) -> str | None:
+    """Why a result fails `--max-drop`. One that is not `ok` is judged by its status alone."""
+    soak = result.soak
+    if soak is None or soak.max_drop is None or not result.ok or soak.gate != "failed":
+        return None
+    fade, limit = soak.fade or Fade(), f"{100 * soak.max_drop:g}%"
+    if fade.drop is None:
+        why = f": {fade.reason}" if fade.reason else ""
+        return f"the drop could not be measured against the limit of {limit}{why}"
+    over = f"the rate dropped {fade.drop:.1%}, over the limit of {limit}"
+    if fade.drop_began_s is None:
+        return f"{over}, but that does not stand out from the noise: soak for longer"
+    return f"{over} ({seen})" if (seen := fade.cause or fade.reason) else over
 
 
 def batch_among(params: Mapping[str, object]) -> int | None:

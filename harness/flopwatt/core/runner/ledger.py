@@ -12,7 +12,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.sites import site_of
 from flopwatt.hardware.ratings import Ratings
-from flopwatt.schema.cautions import Caution
+from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.privacy import scrub
 from flopwatt.schema.result import Energy, Result, Status
 from flopwatt.schema.run import Run
@@ -53,7 +53,7 @@ class Ledger:
                 ran=before.ran if before.ran and before.ran.kernels else result.ran,
                 relative_error=max(errors, default=None),
                 rounds=(*before.rounds, outcome.round),
-                warnings=tuple(dict.fromkeys((*before.warnings, *outcome.warnings))),
+                warnings=reworded((*before.warnings, *outcome.warnings)),
             )
             result = summarize(result)
         self._results[item.identity] = result
@@ -79,8 +79,9 @@ class Ledger:
     def add_caution(self, item: Item, caution: Caution) -> None:
         """For what is learnt only once the item's worker has ended."""
         result = self._results[item.identity]
-        if result.ok and caution not in result.warnings:
-            self._results[item.identity] = replace(result, warnings=(*result.warnings, caution))
+        if result.ok:
+            warnings = reworded((*result.warnings, caution))
+            self._results[item.identity] = replace(result, warnings=warnings)
 
     def run(self, *, complete: bool) -> Run:
         keys = [key for key in self._sites if key in self._results]

@@ -8,7 +8,7 @@ from flopwatt.features.advise.bills import Bill
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.records import Need
 from flopwatt.features.advise.targets import failure
-from flopwatt.schema.cautions import Caution
+from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.power import Scope
 from flopwatt.schema.result import Result
@@ -35,8 +35,8 @@ def doubts(configuration: Configuration, need: Need, measured: bool) -> Iterator
     if not measured:
         yield from _weak_tail(configuration)
     yield from _contradiction(configuration, need.p99_s)
-    marks = (w for result in results_of(configuration) for w in result.warnings if w in _DOUBTS)
-    yield from (f"A result is marked {warning}." for warning in dict.fromkeys(marks))
+    marks = reworded(w for result in results_of(configuration) for w in result.warnings)
+    yield from (f"A result is marked {warning}." for warning in marks if warning in _DOUBTS)
     variant = configuration.variant
     if variant.failures:
         count, last = len(variant.failures), variant.failures[-1]

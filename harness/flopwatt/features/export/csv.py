@@ -7,10 +7,9 @@ from operator import attrgetter
 
 from msgspec.structs import asdict
 
-from flopwatt.features.soak.fade import over_limit
 from flopwatt.output.escape import spreadsheet
 from flopwatt.output.labels import pairs
-from flopwatt.schema.result import Param, Result
+from flopwatt.schema.result import Param, Result, over_limit
 from flopwatt.schema.run import Run
 
 # Each column's name, and where a result keeps its value.

@@ -109,10 +109,10 @@ def fleet(
       flopwatt fleet standard --nodes 'n[01-08]' --device cuda --soak 30m --time 2h -o accept
       flopwatt fleet -o accept --resume
     """
+    from flopwatt.commands.fleet_folder import FleetWork, JobSettings
     from flopwatt.core.runner.request import Request
     from flopwatt.core.runner.signals import stops_as_interrupts
     from flopwatt.features.fleet.clock import Clock
-    from flopwatt.features.fleet.request import Placement, Work
     from flopwatt.features.fleet.slurm import Slurm
     from flopwatt.features.fleet.steps import carry_out, prepare, print_job
     from flopwatt.output.streams import say
@@ -135,7 +135,7 @@ def fleet(
         energy=not no_energy,
         meter=meter,
     )
-    work = Work(
+    work = FleetWork(
         selection=request.selection,
         rounds=rounds,
         threads=threads,
@@ -147,7 +147,7 @@ def fleet(
         max_drop=parse_max_drop(max_drop),
         directory=str(Path.cwd()),
     )
-    placement = Placement(
+    placement = JobSettings(
         partition=partition,
         nodes=",".join(nodes) if nodes else None,
         account=account,

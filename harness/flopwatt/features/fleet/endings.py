@@ -3,40 +3,41 @@
 import signal
 from pathlib import Path
 
-from flopwatt.features.fleet.ledger import Node, State
-from flopwatt.features.fleet.results import Harvest
+from flopwatt.commands.fleet_folder import NodeFiles, NodeState, NodeStatus
 from flopwatt.features.fleet.slurm import Host, Job
 
 _TAIL_BYTES = 4096
 _MAX_LINE = 400
 _ENDINGS = {
-    "CANCELLED": (State.KILLED, "was cancelled"),
-    "PREEMPTED": (State.KILLED, "was preempted"),
-    "OUT_OF_MEMORY": (State.KILLED, "ran out of memory"),
-    "TIMEOUT": (State.TIMED_OUT, "reached its time limit, which --time sets"),
-    "DEADLINE": (State.TIMED_OUT, "reached its deadline"),
-    "NODE_FAIL": (State.DOWN, "ended when the node failed"),
-    "BOOT_FAIL": (State.DOWN, "ended when the node failed to boot"),
-    "COMPLETING": (State.FAILED, "is stuck in COMPLETING"),
+    "CANCELLED": (NodeState.KILLED, "was cancelled"),
+    "PREEMPTED": (NodeState.KILLED, "was preempted"),
+    "OUT_OF_MEMORY": (NodeState.KILLED, "ran out of memory"),
+    "TIMEOUT": (NodeState.TIMED_OUT, "reached its time limit, which --time sets"),
+    "DEADLINE": (NodeState.TIMED_OUT, "reached its deadline"),
+    "NODE_FAIL": (NodeState.DOWN, "ended when the node failed"),
+    "BOOT_FAIL": (NodeState.DOWN, "ended when the node failed to boot"),
+    "COMPLETING": (NodeState.FAILED, "is stuck in COMPLETING"),
 }
 
 
-def unavailable(host: Host | None) -> Node | None:
+def unavailable(host: Host | None) -> NodeStatus | None:
     """Slurm would accept a job for such a node, and keep it queued for ever."""
     if host is None:
-        return Node(State.DOWN, "Slurm does not list it")
+        return NodeStatus(NodeState.DOWN, "Slurm does not list it")
     if host.drained or host.down:
-        return Node(State.DRAINED if host.drained else State.DOWN, host.reason)
+        return NodeStatus(NodeState.DRAINED if host.drained else NodeState.DOWN, host.reason)
     return None
 
 
-def with_result(found: Harvest, job: int | None) -> Node:
+def with_result(found: NodeFiles, job: int | None) -> NodeStatus:
     if found.faults:
-        return Node(State.FAILED_CASES, _first_fault(found), job)
-    return Node(State.DONE, f"{found.results} result{'' if found.results == 1 else 's'}", job)
+        return NodeStatus(NodeState.FAILED_CASES, _first_fault(found), job)
+    return NodeStatus(
+        NodeState.DONE, f"{found.results} result{'' if found.results == 1 else 's'}", job
+    )
 
 
-def _first_fault(found: Harvest) -> str:
+def _first_fault(found: NodeFiles) -> str:
     first, *others = found.faults
     return first[:_MAX_LINE] + (f" (and {len(others)} more)" if others else "")
 
@@ -48,7 +49,7 @@ def may_have_finished(job: Job | None) -> bool:
     )
 
 
-def without_result(number: int | None, job: Job | None, found: Harvest, log: Path) -> Node:
+def without_result(number: int | None, job: Job | None, found: NodeFiles, log: Path) -> NodeStatus:
     state, how = _ending(job)
     detail = f"job {number} {how}, and left no complete {found.missing[0].name}"
     if found.faults:
@@ -57,22 +58,22 @@ def without_result(number: int | None, job: Job | None, found: Harvest, log: Pat
         detail += f"; {log.name} ends: {said}"
     elif not log.exists():
         detail += "; there is no log, so check that the node shares this folder"
-    return Node(state, detail, number)
+    return NodeStatus(state, detail, number)
 
 
-def _ending(job: Job | None) -> tuple[State, str]:
+def _ending(job: Job | None) -> tuple[NodeState, str]:
     if job is None:
-        return State.FAILED, "has gone from Slurm's queue"
+        return NodeState.FAILED, "has gone from Slurm's queue"
     if job.state in _ENDINGS:
         return _ENDINGS[job.state]
     if job.reason == "JobLaunchFailure":
-        return State.FAILED, "could not be launched"
+        return NodeState.FAILED, "could not be launched"
     status, number = divmod(job.wait_status, 256)
     # The script's shell passes a signal on as 128 plus its number.
     number = number & 0x7F or max(status - 128, 0)
     if number in list(signal.Signals):
-        return State.KILLED, f"was ended by {signal.Signals(number).name}"
-    return State.FAILED, f"exited with status {status}"
+        return NodeState.KILLED, f"was ended by {signal.Signals(number).name}"
+    return NodeState.FAILED, f"exited with status {status}"
 
 
 def last_words(log: Path) -> str:

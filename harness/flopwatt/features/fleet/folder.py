@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from flopwatt.features.fleet.ledger import write_ledger
+from flopwatt.commands.fleet_folder import write_ledger
 from flopwatt.features.fleet.planning import Fleet, refuse_taken
 from flopwatt.schema.errors import UserError
 

@@ -10,11 +10,21 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flopwatt.commands.fleet_folder import (
+    ACTIVE,
+    LEDGER,
+    FleetLedger,
+    FleetWork,
+    JobSettings,
+    NodeState,
+    NodeStatus,
+    log_file,
+    read_ledger,
+    read_node_files,
+    wanted_files,
+)
 from flopwatt.features.fleet.endings import unavailable, with_result
 from flopwatt.features.fleet.hosts import check_name, expand, natural_order
-from flopwatt.features.fleet.ledger import ACTIVE, LEDGER, Ledger, Node, State, read_ledger
-from flopwatt.features.fleet.request import Placement, Work
-from flopwatt.features.fleet.results import harvest, log_file, wanted_files
 from flopwatt.features.fleet.script import job_script, sbatch_options, time_limit_s
 from flopwatt.features.fleet.slurm import Host, NoAnswerError, Slurm, SlurmError
 from flopwatt.schema.errors import UserError, unknown
@@ -30,7 +40,7 @@ _GENERAL = re.compile(r"account|qos|time limit|permission|reservation is invalid
 class Fleet:
     # Absolute.
     folder: Path
-    ledger: Ledger
+    ledger: FleetLedger
     hosts: dict[str, Host]
     meter: str | None = field(default=None, repr=False)
 
@@ -41,12 +51,14 @@ class Fleet:
     def job(self, name: str) -> tuple[list[str], str]:
         """sbatch's options, and the script for what the node lacks."""
         work = self.ledger.work
-        files = harvest(self.folder, name, work).missing or wanted_files(self.folder, name, work)
+        files = read_node_files(self.folder, name, work).missing or wanted_files(
+            self.folder, name, work
+        )
         options = sbatch_options(self.ledger, self.folder, self.hosts.get(name, Host(name, "")))
         return options, job_script(self.ledger, self.folder, name, files)
 
 
-def new_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
+def new_ledger(folder: Path, work: FleetWork, placement: JobSettings) -> FleetLedger:
     """With the nodes that --nodes names. `place` finds those of a partition."""
     if placement.partition is None and placement.nodes is None:
         raise UserError(
@@ -54,11 +66,11 @@ def new_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
         )
     refuse_taken(folder)
     names = [] if placement.nodes is None else expand(placement.nodes)
-    return Ledger(
+    return FleetLedger(
         job_name=f"flopwatt-{secrets.token_hex(6)}",
         work=work,
         placement=placement,
-        nodes=dict.fromkeys(names, Node()),
+        nodes=dict.fromkeys(names, NodeStatus()),
     )
 
 
@@ -69,26 +81,26 @@ def refuse_taken(folder: Path) -> None:
         )
 
 
-def resumed_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
+def resumed_ledger(folder: Path, work: FleetWork, placement: JobSettings) -> FleetLedger:
     """What was left out of the command is as it was. Files, not states, say who has a result."""
     ledger = read_ledger(folder)
     if ledger is None:
         raise UserError(
             f"{folder} holds no fleet to resume.", "Check -o, or leave out --resume to start one."
         )
-    blank, before = Work(), ledger.work
+    blank, before = FleetWork(), ledger.work
     if placement.nodes is not None and set(expand(placement.nodes)) == set(ledger.nodes):
         placement = replace(placement, nodes=None)
-    found = {name: harvest(folder, check_name(name), before) for name in ledger.nodes}
+    found = {name: read_node_files(folder, check_name(name), before) for name in ledger.nodes}
     free = ["account", "time"]
     # A slip in these fails every job, and then there is no run to stay comparable with.
-    busy = any(node.state in {*ACTIVE, State.UNKNOWN} for node in ledger.nodes.values())
+    busy = any(node.state in {*ACTIVE, NodeState.UNKNOWN} for node in ledger.nodes.values())
     if not busy and not any(each.complete for each in found.values()):
         free += ["gpus", "python"]
     changed = [
         *_changes(work.selection, before.selection, replace(blank.selection, what="")),
         *_changes(work, before, blank, free=("selection", "directory")),
-        *_changes(placement, ledger.placement, Placement(), free=free),
+        *_changes(placement, ledger.placement, JobSettings(), free=free),
     ]
     if changed:
         raise UserError(
@@ -99,7 +111,9 @@ def resumed_ledger(folder: Path, work: Work, placement: Placement) -> Ledger:
     moved = {name: value for name in free if (value := getattr(placement, name)) is not None}
     ledger.placement = replace(ledger.placement, **moved)
     for name, each in found.items():
-        ledger.nodes[name] = Node() if each.missing else with_result(each, ledger.nodes[name].job)
+        ledger.nodes[name] = (
+            NodeStatus() if each.missing else with_result(each, ledger.nodes[name].job)
+        )
     return ledger
 
 
@@ -115,7 +129,7 @@ def _changes(
     ]
 
 
-def check(folder: Path, ledger: Ledger) -> None:
+def check(folder: Path, ledger: FleetLedger) -> None:
     """Refuse what no job could be given."""
     work, placement = ledger.work, ledger.placement
     if NODE_TAG in work.tags:
@@ -146,7 +160,7 @@ def check(folder: Path, ledger: Ledger) -> None:
 
 
 def place(
-    folder: Path, ledger: Ledger, listed: Sequence[Host], *, resumed: bool
+    folder: Path, ledger: FleetLedger, listed: Sequence[Host], *, resumed: bool
 ) -> dict[str, Host]:
     """Each node's entry in the partition that its job goes to."""
     partition = ledger.placement.partition
@@ -162,7 +176,7 @@ def place(
         if absent := [name for name in ledger.nodes if name not in hosts]:
             raise _absent(absent, known, partition)
         names = list(ledger.nodes) or sorted(map(check_name, hosts), key=natural_order)
-        ledger.nodes = dict.fromkeys(names, Node())
+        ledger.nodes = dict.fromkeys(names, NodeStatus())
         _refuse_clashes(folder, ledger)
     return {name: hosts[name] for name in ledger.nodes if name in hosts}
 
@@ -180,7 +194,7 @@ def _absent(names: Sequence[str], known: set[str], partition: str | None) -> Use
     return UserError(f"{where} has no node {listing}.", f"{hint}`sinfo -N` lists the nodes.")
 
 
-def _refuse_clashes(folder: Path, ledger: Ledger) -> None:
+def _refuse_clashes(folder: Path, ledger: FleetLedger) -> None:
     for name in ledger.nodes:
         for path in [*wanted_files(folder, name, ledger.work), log_file(folder, name)]:
             if os.path.lexists(path):

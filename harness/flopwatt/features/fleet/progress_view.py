@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from flopwatt.features.fleet.ledger import Node, State
+from flopwatt.commands.fleet_folder import NodeState, NodeStatus
 from flopwatt.features.fleet.view import tally, tone
 from flopwatt.output.escape import plain
 from flopwatt.output.streams import encodable, is_terminal, say
@@ -25,7 +25,7 @@ _STYLES = {"good": "green", "bad": "red", "heading": "bold"}
 
 
 @contextmanager
-def show_nodes(nodes: Mapping[str, Node]) -> Iterator[Observer]:
+def show_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Observer]:
     """`nodes` is the mapping that the watch keeps up to date."""
     if not is_terminal(sys.stderr):
         yield _Log()
@@ -53,7 +53,7 @@ def show_nodes(nodes: Mapping[str, Node]) -> Iterator[Observer]:
         yield _AboveBoard(console)
 
 
-def board(nodes: Mapping[str, Node], elapsed_s: float, height: int) -> list[Line]:
+def board(nodes: Mapping[str, NodeStatus], elapsed_s: float, height: int) -> list[Line]:
     """A line for each node if they fit, or else for each state."""
     lines = [Line(f"{tally(nodes)} {duration(elapsed_s)} so far.", "heading")]
     if len(nodes) < height:
@@ -62,7 +62,7 @@ def board(nodes: Mapping[str, Node], elapsed_s: float, height: int) -> list[Line
             Line(f"  {name:{width}}  {node.words}", tone(node.state))
             for name, node in nodes.items()
         ]
-    for state in State:
+    for state in NodeState:
         if names := [name for name, node in nodes.items() if node.state is state]:
             lines.append(Line(f"  {state}: {' '.join(names)}", tone(state)))
     return lines
@@ -73,7 +73,7 @@ def _shown(text: str) -> str:
 
 
 class _Log:
-    def changed(self, name: str, node: Node) -> None:
+    def changed(self, name: str, node: NodeStatus) -> None:
         job = f" (job {node.job})" if node.job and not node.detail else ""
         say(f"{name}  {node.words}{job}")
 
@@ -87,8 +87,8 @@ class _AboveBoard:
     def __init__(self, console: Console) -> None:
         self._console = console
 
-    def changed(self, name: str, node: Node) -> None:
-        if tone(node.state) == "bad" and node.state is not State.CANCELLED:
+    def changed(self, name: str, node: NodeStatus) -> None:
+        if tone(node.state) == "bad" and node.state is not NodeState.CANCELLED:
             self._console.out(_shown(f"{name}  {node.words}"), style="red", highlight=False)
 
     def note(self, text: str) -> None:

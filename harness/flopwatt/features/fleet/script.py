@@ -7,9 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from flopwatt.features.fleet.ledger import Ledger
-from flopwatt.features.fleet.request import Work
-from flopwatt.features.fleet.results import log_file, run_file, soak_file
+from flopwatt.commands.fleet_folder import FleetLedger, FleetWork, log_file, run_file, soak_file
 from flopwatt.features.fleet.slurm import Host
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.quantities import parse_duration
@@ -31,7 +29,7 @@ def time_limit_s(text: str) -> float:
     return seconds or math.inf
 
 
-def sbatch_options(ledger: Ledger, folder: Path, host: Host) -> list[str]:
+def sbatch_options(ledger: FleetLedger, folder: Path, host: Host) -> list[str]:
     """They are arguments rather than #SBATCH lines, which have quoting rules of their own."""
     placement = ledger.placement
     options = [
@@ -54,7 +52,7 @@ def sbatch_options(ledger: Ledger, folder: Path, host: Host) -> list[str]:
     return [_one_line(option) for option in options]
 
 
-def job_script(ledger: Ledger, folder: Path, node: str, files: Sequence[Path]) -> str:
+def job_script(ledger: FleetLedger, folder: Path, node: str, files: Sequence[Path]) -> str:
     """The script that writes `files`: the node's run, its soak, or both."""
     work = ledger.work
     # -P keeps a stray numpy.py in the working folder from being imported.
@@ -81,7 +79,7 @@ def job_script(ledger: Ledger, folder: Path, node: str, files: Sequence[Path]) -
     return "".join(f"{text}\n" for text in lines)
 
 
-def _shared(work: Work) -> list[str]:
+def _shared(work: FleetWork) -> list[str]:
     """The options that `run` and `soak` both take."""
     chosen = work.selection
     sweeps: dict[str, Mapping[str, Sequence[object]]]

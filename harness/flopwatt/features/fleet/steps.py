@@ -7,6 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flopwatt.commands.fleet_folder import (
+    WITH_RESULT,
+    FleetWork,
+    JobSettings,
+    NodeState,
+    NodeStatus,
+    read_node_files,
+)
 from flopwatt.commands.options import Format
 from flopwatt.commands.publishing import Destination, publish_files
 from flopwatt.core.plan.options import backend_of, parse_options
@@ -17,11 +25,8 @@ from flopwatt.features.fleet import planning
 from flopwatt.features.fleet.clock import Clock
 from flopwatt.features.fleet.endings import unavailable
 from flopwatt.features.fleet.folder import holding
-from flopwatt.features.fleet.ledger import WITH_RESULT, Node, State
 from flopwatt.features.fleet.planning import Fleet
 from flopwatt.features.fleet.progress_view import show_nodes
-from flopwatt.features.fleet.request import Placement, Work
-from flopwatt.features.fleet.results import harvest
 from flopwatt.features.fleet.slurm import Host, Slurm
 from flopwatt.features.fleet.view import fleet_data, fleet_document
 from flopwatt.features.fleet.watch import Watch
@@ -32,8 +37,8 @@ from flopwatt.schema.errors import UserError
 
 def prepare(
     given: Path,
-    work: Work,
-    placement: Placement,
+    work: FleetWork,
+    placement: JobSettings,
     meter: str | None,
     slurm: Slurm,
     *,
@@ -64,7 +69,7 @@ def prepare(
         if not dry_run:
             raise
         say(f"{error.cause} The nodes and their GPUs are not checked.")
-        ledger.nodes = ledger.nodes or {planning.PLACEHOLDER: Node()}
+        ledger.nodes = ledger.nodes or {planning.PLACEHOLDER: NodeStatus()}
         listed = [Host(name, ledger.placement.partition or "") for name in ledger.nodes]
     fleet = Fleet(folder, ledger, planning.place(folder, ledger, listed, resumed=resume), meter)
     if not dry_run:
@@ -72,7 +77,7 @@ def prepare(
     return fleet
 
 
-def _check_selection(work: Work, placement: Placement) -> None:
+def _check_selection(work: FleetWork, placement: JobSettings) -> None:
     """Devices are left to the nodes, since a login node has none of theirs."""
     selection, directory = work.selection, Path(work.directory)
     flags = parse_options(selection.options.items())
@@ -148,12 +153,14 @@ def carry_out(
         say(f"To finish: {_resume_command(fleet, given, destination)}")
     if states & WITH_RESULT:
         say(f"To name the bad cards: {shlex.join(['flopwatt', 'outliers', _argument(given)])}")
-    return 130 if clock.interrupted else int(states != {State.DONE} or not published)
+    return 130 if clock.interrupted else int(states != {NodeState.DONE} or not published)
 
 
 def _publish(fleet: Fleet, given: Path, destination: Destination) -> bool:
     ledger = fleet.ledger
-    paths = [path for name in ledger.nodes for path in harvest(given, name, ledger.work).complete]
+    paths = [
+        path for name in ledger.nodes for path in read_node_files(given, name, ledger.work).complete
+    ]
     return publish_files(paths, destination)
 
 

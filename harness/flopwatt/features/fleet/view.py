@@ -5,8 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from flopwatt.features.fleet.ledger import ACTIVE, WITH_RESULT, Ledger, Node, State
-from flopwatt.features.fleet.results import log_file, wanted_files
+from flopwatt.commands.fleet_folder import (
+    ACTIVE,
+    WITH_RESULT,
+    FleetLedger,
+    NodeState,
+    NodeStatus,
+    log_file,
+    wanted_files,
+)
 from flopwatt.output.document import Document, Group, Heading, Notes, Row, Table, Tone
 from flopwatt.output.units import count
 
@@ -30,8 +37,8 @@ class FleetData:
     nodes: list[NodeData]
 
 
-def fleet_data(folder: Path, ledger: Ledger) -> FleetData:
-    def data(name: str, node: Node) -> NodeData:
+def fleet_data(folder: Path, ledger: FleetLedger) -> FleetData:
+    def data(name: str, node: NodeStatus) -> NodeData:
         files = wanted_files(folder, name, ledger.work) if node.state in WITH_RESULT else []
         log = log_file(folder, name)
         return NodeData(
@@ -47,11 +54,11 @@ def fleet_data(folder: Path, ledger: Ledger) -> FleetData:
     return FleetData(folder=str(folder), complete=all(node.runs for node in nodes), nodes=nodes)
 
 
-def fleet_document(folder: Path, ledger: Ledger) -> Document:
+def fleet_document(folder: Path, ledger: FleetLedger) -> Document:
     """Trouble comes last, where it stays on the screen."""
     groups = [
         Group(state, rows)
-        for state in State
+        for state in NodeState
         if (
             rows := [
                 Row(name, notes=[node.detail] if node.detail else [], tone=tone(state))
@@ -67,11 +74,11 @@ def fleet_document(folder: Path, ledger: Ledger) -> Document:
     ]
 
 
-def tally(nodes: Mapping[str, Node]) -> str:
+def tally(nodes: Mapping[str, NodeStatus]) -> str:
     counts = Counter(node.state for node in nodes.values())
-    parts = (f"{counts[state]:,} {state}" for state in State if counts[state])
+    parts = (f"{counts[state]:,} {state}" for state in NodeState if counts[state])
     return f"{count(len(nodes), 'node')}: {', '.join(parts)}."
 
 
-def tone(state: State) -> Tone:
-    return "" if state in ACTIVE else "good" if state is State.DONE else "bad"
+def tone(state: NodeState) -> Tone:
+    return "" if state in ACTIVE else "good" if state is NodeState.DONE else "bad"

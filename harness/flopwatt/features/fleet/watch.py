@@ -4,11 +4,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Protocol
 
+from flopwatt.commands.fleet_folder import (
+    ACTIVE,
+    NodeFiles,
+    NodeState,
+    NodeStatus,
+    log_file,
+    read_node_files,
+    set_aside,
+    write_ledger,
+)
 from flopwatt.features.fleet import endings
 from flopwatt.features.fleet.clock import Clock
-from flopwatt.features.fleet.ledger import ACTIVE, Node, State, write_ledger
 from flopwatt.features.fleet.planning import Fleet
-from flopwatt.features.fleet.results import Harvest, harvest, log_file, set_aside
 from flopwatt.features.fleet.script import METER_VARIABLE, job_script, sbatch_options
 from flopwatt.features.fleet.slurm import Job, NoAnswerError, Slurm, SlurmError
 
@@ -25,7 +33,7 @@ HOSTS_EVERY_S = 60.0
 
 
 class Observer(Protocol):
-    def changed(self, name: str, node: Node) -> None: ...
+    def changed(self, name: str, node: NodeStatus) -> None: ...
 
     def note(self, text: str) -> None: ...
 
@@ -45,7 +53,7 @@ class Watch:
         # When each node entered its state.
         self._since = dict.fromkeys(self._nodes, self._began)
         # Why a queued job is being cancelled. It holds only if the job does not start first.
-        self._dropping: dict[str, Node] = {}
+        self._dropping: dict[str, NodeStatus] = {}
         self._dropping_since: dict[str, float] = {}
         self._ended: dict[str, Job | None] = {}
         self._silent = False
@@ -81,11 +89,11 @@ class Watch:
         self._silent, self._answered = False, self._clock.now()
         by_id = {job.id: job for job in jobs}
         alive = {job.node: job for job in jobs if not job.ended}
-        for name in self._in(State.UNSUBMITTED):
+        for name in self._in(NodeState.UNSUBMITTED):
             # Left by a submitter that was killed, or by an sbatch that gave no answer.
             if (job := alive.get(name)) and not job.ending:
-                self._set(name, Node(State.QUEUED, "", job.id))
-        for name in self._in(State.QUEUED, State.RUNNING, State.COLLECTING):
+                self._set(name, NodeStatus(NodeState.QUEUED, "", job.id))
+        for name in self._in(NodeState.QUEUED, NodeState.RUNNING, NodeState.COLLECTING):
             self._follow(name, by_id.get(self._nodes[name].job or 0))
         self._drop_hopeless()
         self._submit_rest(alive)
@@ -97,21 +105,21 @@ class Watch:
         if self._clock.now() - self._answered > SILENCE_S:
             detail = f"Slurm does not answer ({error}); a job may still be running"
             for name in self._active():
-                self._settle(name, Node(State.UNKNOWN, detail, self._nodes[name].job))
+                self._settle(name, NodeStatus(NodeState.UNKNOWN, detail, self._nodes[name].job))
 
     def _follow(self, name: str, job: Job | None) -> None:
         node = self._nodes[name]
         if job is not None and not job.ended and not job.ending:
             if job.queued:
                 reason = "" if job.reason == "None" else job.reason
-                self._set(name, Node(State.QUEUED, reason, job.id))
+                self._set(name, NodeStatus(NodeState.QUEUED, reason, job.id))
             else:
                 self._dropping.pop(name, None)
                 self._dropping_since.pop(name, None)
                 detail = "" if job.state == "RUNNING" else job.state.lower()
-                self._set(name, Node(State.RUNNING, detail, job.id))
+                self._set(name, NodeStatus(NodeState.RUNNING, detail, job.id))
             return
-        found = self._harvest(name)
+        found = self._files(name)
         if not found.missing:
             self._set(name, endings.with_result(found, node.job))
             return
@@ -123,13 +131,13 @@ class Watch:
         patience_s = LATE_FILES_S if endings.may_have_finished(job) else 0.0
         if job is not None and job.ending:
             patience_s = STUCK_S
-        if (self._age(name) if node.state is State.COLLECTING else 0.0) < patience_s:
-            self._set(name, Node(State.COLLECTING, "", node.job))
+        if (self._age(name) if node.state is NodeState.COLLECTING else 0.0) < patience_s:
+            self._set(name, NodeStatus(NodeState.COLLECTING, "", node.job))
         else:
             self._conclude(name, job, found)
 
     def _drop_hopeless(self) -> None:
-        queued = self._in(State.QUEUED)
+        queued = self._in(NodeState.QUEUED)
         late = {name for name in queued if self._age(name) >= self._wait_s}
         if late or (queued and self._clock.now() - self._hosts_read >= HOSTS_EVERY_S):
             self._hosts_read = self._clock.now()
@@ -142,18 +150,18 @@ class Watch:
         for name in queued:
             node = self._nodes[name]
             if why := endings.unavailable(self._hosts.get(name)):
-                self._dropping[name] = Node(why.state, why.detail, node.job)
+                self._dropping[name] = NodeStatus(why.state, why.detail, node.job)
             elif name in late:
                 reason = f" ({node.detail})" if node.detail else ""
                 detail = f"job {node.job} was still queued{reason} at the end of --wait"
-                self._dropping[name] = Node(State.NEVER_STARTED, detail, node.job)
+                self._dropping[name] = NodeStatus(NodeState.NEVER_STARTED, detail, node.job)
             else:
                 continue
             ids.append(node.job or 0)
             # By the node's age, which leaves out the time that Slurm was silent.
             if self._age(name) - self._dropping_since.setdefault(name, self._age(name)) > STUCK_S:
                 detail = f"job {node.job} could not be cancelled, and may still start"
-                self._set(name, Node(State.UNKNOWN, detail, node.job))
+                self._set(name, NodeStatus(NodeState.UNKNOWN, detail, node.job))
         # The next query shows whether it worked.
         with suppress(SlurmError):
             self._slurm.cancel(self._name, ids, only_queued=True)
@@ -161,7 +169,7 @@ class Watch:
     def _submit_rest(self, alive: Mapping[str, Job]) -> None:
         # After one "not now", the others would wait as long for the same answer.
         deferred = ""
-        for name in self._in(State.UNSUBMITTED):
+        for name in self._in(NodeState.UNSUBMITTED):
             if self._clock.interrupted:
                 return
             # A job that is ending may still write to the files.
@@ -174,12 +182,12 @@ class Watch:
                     why = deferred = str(error)
             # It takes a query, well after the attempt, to know that no job came of it.
             tried = bool(self._nodes[name].detail)
-            self._set(name, Node(State.UNSUBMITTED, why))
+            self._set(name, NodeStatus(NodeState.UNSUBMITTED, why))
             if tried and self._age(name) >= self._wait_s:
-                self._settle(name, Node(State.NEVER_STARTED, why))
+                self._settle(name, NodeStatus(NodeState.NEVER_STARTED, why))
 
-    def _submit(self, name: str) -> Node:
-        fleet, found = self._fleet, self._harvest(name)
+    def _submit(self, name: str) -> NodeStatus:
+        fleet, found = self._fleet, self._files(name)
         if not found.missing:
             return endings.with_result(found, None)
         if why := endings.unavailable(self._hosts.get(name)):
@@ -190,13 +198,15 @@ class Watch:
         try:
             for path in [*found.missing, log_file(fleet.folder, name)]:
                 set_aside(path)
-            return Node(State.QUEUED, "", self._slurm.submit(options, script, variables))
+            return NodeStatus(NodeState.QUEUED, "", self._slurm.submit(options, script, variables))
         except NoAnswerError:
             raise
         except SlurmError as error:
-            return Node(State.REFUSED, str(error))
+            return NodeStatus(NodeState.REFUSED, str(error))
         except OSError as error:
-            return Node(State.FAILED, f"cannot move {error.filename} aside: {error.strerror}")
+            return NodeStatus(
+                NodeState.FAILED, f"cannot move {error.filename} aside: {error.strerror}"
+            )
 
     def _cancel_all(self) -> None:
         self._observer.note("Interrupted: cancelling this fleet's jobs.")
@@ -214,11 +224,13 @@ class Watch:
         for name in active:
             job = self._nodes[name].job
             if name in stubborn:
-                self._settle(name, Node(State.UNKNOWN, "its job may still be running", job))
+                self._settle(
+                    name, NodeStatus(NodeState.UNKNOWN, "its job may still be running", job)
+                )
             elif job in over and name not in self._dropping:
-                self._conclude(name, over[job], self._harvest(name))
+                self._conclude(name, over[job], self._files(name))
             else:
-                self._settle(name, Node(State.CANCELLED, "interrupted", job))
+                self._settle(name, NodeStatus(NodeState.CANCELLED, "interrupted", job))
         if stubborn:
             self._observer.note(f"Some jobs may be left. To end them: scancel --name={self._name}")
 
@@ -228,18 +240,18 @@ class Watch:
         except SlurmError:
             return None
 
-    def _conclude(self, name: str, job: Job | None, found: Harvest) -> None:
+    def _conclude(self, name: str, job: Job | None, found: NodeFiles) -> None:
         number, log = self._nodes[name].job, log_file(self._fleet.folder, name)
         if found.missing:
             self._set(name, endings.without_result(number, job, found, log))
         else:
             self._set(name, endings.with_result(found, number))
 
-    def _settle(self, name: str, otherwise: Node) -> None:
-        found = self._harvest(name)
+    def _settle(self, name: str, otherwise: NodeStatus) -> None:
+        found = self._files(name)
         self._set(name, otherwise if found.missing else endings.with_result(found, otherwise.job))
 
-    def _set(self, name: str, node: Node) -> None:
+    def _set(self, name: str, node: NodeStatus) -> None:
         before, self._nodes[name] = self._nodes[name], node
         if node.state is not before.state:
             self._since[name] = self._clock.now()
@@ -257,13 +269,13 @@ class Watch:
             # The jobs still need watching, and --resume goes by their files.
             self._observer.note(f"Cannot save the nodes' states: {error.strerror}.")
 
-    def _harvest(self, name: str) -> Harvest:
-        return harvest(self._fleet.folder, name, self._fleet.ledger.work)
+    def _files(self, name: str) -> NodeFiles:
+        return read_node_files(self._fleet.folder, name, self._fleet.ledger.work)
 
     def _age(self, name: str) -> float:
         return self._clock.now() - self._since[name]
 
-    def _in(self, *states: State) -> list[str]:
+    def _in(self, *states: NodeState) -> list[str]:
         return [name for name, node in self._nodes.items() if node.state in states]
 
     def _active(self) -> list[str]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from flopwatt.analysis.pytest_runs import pool
+from flopwatt.commands.fleet_folder import nodes_without_result
 from flopwatt.commands.sources import check_named, no_runs, unusable
-from flopwatt.features.fleet.ledger import nodes_without_result
 from flopwatt.features.outliers.view import Lacking
 from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError

@@ -6,11 +6,11 @@ from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.model import Chart, Content, Row, Series, Table, View, marks
 from flopwatt.features.soak.curve import usable
-from flopwatt.features.soak.fade import over_limit
 from flopwatt.features.soak.view import COLUMNS, figures, rate_unit, remarks
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named
 from flopwatt.output.units import WATTS, Unit, count
+from flopwatt.schema.result import over_limit
 from flopwatt.schema.run import NODE_TAG
 from flopwatt.schema.soak import Fade, SoakTrace
 

@@ -6,9 +6,9 @@ from flopwatt.analysis.entries import ResultEntry, grouped, latest
 from flopwatt.features.load.view import verdict
 from flopwatt.features.report.history import when
 from flopwatt.features.report.model import Content, Row, Table, View, with_conditions
-from flopwatt.features.soak.fade import over_limit
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
+from flopwatt.schema.result import over_limit
 from flopwatt.schema.run import NODE_TAG, Run
 
 # With more machines than this, each starts folded.

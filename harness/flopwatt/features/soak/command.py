@@ -173,8 +173,8 @@ def _measure(plan: SoakPlan, form: Format, destination: Destination | None) -> i
 
 
 def _faults(run: Run) -> list[str]:
-    from flopwatt.features.soak.fade import over_limit
     from flopwatt.output.labels import outcome
+    from flopwatt.schema.result import over_limit
 
     faults = [
         f"Failed: {result.target}: {why}"

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from flopwatt.features.soak.fade import over_limit
 from flopwatt.schema.metric import Metric
+from flopwatt.schema.result import over_limit
 from flopwatt.schema.run import Run
 
 # A device that is soaked for longer is hotter, and may settle lower.

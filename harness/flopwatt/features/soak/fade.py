@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from flopwatt.features.soak.cause import Drop, cause_of, clock_fall, limited_at
 from flopwatt.features.soak.curve import Curve, usable
-from flopwatt.schema.result import Result
 from flopwatt.schema.soak import Fade, SoakTrace
 
 SHORTEST_S = 2.0
@@ -71,21 +70,6 @@ def fade_of(trace: SoakTrace) -> Fade:
     began_s = _began(curve, first, found, settled)
     cause, reason = cause_of(curve, Drop(burst, settled, began_s, from_s))
     return replace(fade, drop_began_s=began_s, cause=cause, reason=reason)
-
-
-def over_limit(result: Result) -> str | None:
-    """Why a result fails `--max-drop`. One that is not `ok` is judged by its status alone."""
-    soak = result.soak
-    if soak is None or soak.max_drop is None or not result.ok or soak.gate != "failed":
-        return None
-    fade, limit = soak.fade or Fade(), f"{100 * soak.max_drop:g}%"
-    if fade.drop is None:
-        why = f": {fade.reason}" if fade.reason else ""
-        return f"the drop could not be measured against the limit of {limit}{why}"
-    over = f"the rate dropped {fade.drop:.1%}, over the limit of {limit}"
-    if fade.drop_began_s is None:
-        return f"{over}, but that does not stand out from the noise: soak for longer"
-    return f"{over} ({seen})" if (seen := fade.cause or fade.reason) else over
 
 
 def _noise(rates: Sequence[float]) -> float:

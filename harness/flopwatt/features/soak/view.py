@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case
-from flopwatt.features.soak.fade import over_limit
 from flopwatt.output import units
 from flopwatt.output.document import Group, Row, Table, Tone
 from flopwatt.output.labels import case_label, caveats, named, outcome, target_label
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import Result, over_limit
 from flopwatt.schema.soak import Fade
 
 COLUMNS = ("burst", "settled", "drop", "began", "power", "peak", "checks")
