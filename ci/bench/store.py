@@ -23,7 +23,7 @@ from flopwatt.schema.run import Machine, Run
 from flopwatt.store.baseline import choose_baseline
 from flopwatt.store.bucket import Access, Bucket, open_store
 from flopwatt.store.keys import key_of
-from flopwatt.store.listing import open_shelf
+from flopwatt.store.listing import open_run_store
 
 RUNS, MACHINES = 10_000, 4
 STORE = "s3://bench/team"
@@ -96,7 +96,9 @@ def ls_seconds() -> float:
 
 def downloads(tags: dict[str, str]) -> int:
     with patch.object(Bucket, "get", autospec=True, side_effect=Bucket.get) as get:
-        baseline = choose_baseline(open_shelf(STORE, Access()), run_number(RUNS), tags, BASE_RUNS)
+        baseline = choose_baseline(
+            open_run_store(STORE, Access()), run_number(RUNS), tags, BASE_RUNS
+        )
     if len(baseline.found) != BASE_RUNS:
         sys.exit("No full baseline was found.")
     return len(get.call_args_list)

@@ -23,7 +23,7 @@ from flopwatt.schema.load import Service
 from flopwatt.schema.power import Reading, Source
 from flopwatt.schema.result import Ran, Status
 from flopwatt.schema.run import Selection
-from flopwatt.sensors.poller import Readings, Series
+from flopwatt.sensors.poller import Readings, SourceSamples
 from support.clocks import FakeClock, FakeDevice
 from support.loads import overloaded, point
 
@@ -161,10 +161,10 @@ def drawn(joules, seconds, spin_share=0.0, silent=(0, 0)):
         nonlocal reach_s
         reach_s = max(reach_s, now_s - start_s)
         if silent[0] <= start_s < silent[1]:
-            return Readings(series={"rapl": Series(failure="unplugged")})
+            return Readings(series={"rapl": SourceSamples(failure="unplugged")})
         times = np.arange(start_s - 0.05, end_s + 0.05, 0.01).tolist()
         samples = tuple((t, Reading(joules=joules(t))) for t in times)
-        return Readings(series={"rapl": Series(samples=samples)})
+        return Readings(series={"rapl": SourceSamples(samples=samples)})
 
     draw = Draw(Coverage(own=RAPL), take, {"rapl": 10.0}, 0.0)
     for now_s in range(int(seconds)):

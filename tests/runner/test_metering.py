@@ -18,7 +18,7 @@ from flopwatt.output.text import to_text
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Round, Status
 from flopwatt.schema.run import Machine, Selection
-from flopwatt.sensors.poller import Readings, SensorReport, Series, now
+from flopwatt.sensors.poller import Readings, SensorReport, SourceSamples, now
 from support import planted_sensors
 from support.shell import Shell, wait_until
 
@@ -57,7 +57,7 @@ def test_a_missing_figure_says_why_and_costs_no_process(monkeypatch):
 
 
 def level(reading):
-    return Series(samples=tuple((9 + n / 10, reading) for n in range(31)))
+    return SourceSamples(samples=tuple((9 + n / 10, reading) for n in range(31)))
 
 
 @pytest.mark.parametrize("device", [CPU, GPU])
@@ -96,7 +96,7 @@ class Cooling:
     def take(self, sources, start_s, end_s):
         times = [start_s + (end_s - start_s) * n / 4 for n in range(5)]
         samples = tuple((t, Reading(watts=self.watts(t))) for t in times)
-        return Readings(series={HOST.name: Series(samples=samples)})
+        return Readings(series={HOST.name: SourceSamples(samples=samples)})
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Machine, Selection
 from flopwatt.schema.soak import Soak
-from flopwatt.sensors.poller import Readings, Series
+from flopwatt.sensors.poller import Readings, SourceSamples
 from support.records import run_of
 
 MACHINE = Machine(host="h", hardware="h", memory_bytes=2**40)
@@ -95,7 +95,7 @@ def metered(loaded=1, failure=None):
         )
         for n in range(1001)
     ]
-    readings = Readings(series={"nvml": Series(samples=tuple(samples), failure=failure)})
+    readings = Readings(series={"nvml": SourceSamples(samples=tuple(samples), failure=failure)})
     for n in range(80):
         window = Window(125 if n < 8 else 100, START_S + n / 4, START_S + (n + 1) / 4)
         record.add(Step(window=window, checks=n, last=n == 79), START_S, readings)
@@ -130,7 +130,7 @@ def test_a_shared_or_failed_source_gives_no_joules():
 def test_a_stretch_keeps_its_highest_temperature():
     record = record_of(Coverage(own=NVML))
     samples = tuple((START_S + n / 4, Reading(temperature_c=t)) for n, t in enumerate((60, 90, 63)))
-    readings = Readings(series={"nvml": Series(samples=samples)})
+    readings = Readings(series={"nvml": SourceSamples(samples=samples)})
     record.add(Step(window=Window(9, START_S, START_S + 1)), START_S, readings)
     assert record.result().soak.fade.peak_temperature_c == 90
 

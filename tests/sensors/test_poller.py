@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from flopwatt import Channel, Reading
 from flopwatt.sensors.opening import open_all
-from flopwatt.sensors.poller import Loop, Poller, now
+from flopwatt.sensors.poller import Poller, PollingThread, now
 from support.planted_sensors import steady
 from support.shell import wait_until
 
@@ -42,7 +42,7 @@ def test_only_watched_sources_are_read_and_a_malformed_one_spoils_no_other():
 
 
 def test_the_buffer_is_bounded_and_says_when_a_window_outgrew_it():
-    loop, start_s = Loop(count().__next__, 0.001, kept=5), now()
+    loop, start_s = PollingThread(count().__next__, 0.001, kept=5), now()
     loop.wanted.set()
     wait_until(lambda: loop.between(start_s, now())[1])
     loop.wanted.clear()

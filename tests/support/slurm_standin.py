@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from flopwatt.features.fleet.clock import Clock
+from flopwatt.features.fleet.monitor import Clock
 from support.records import run_of, save, timed
 
 SILENT = (1, "", "slurm_load_jobs error: Unable to contact slurm controller (connect failure)")

@@ -47,7 +47,7 @@ class Destination:
         return open_store(self.store, access, writing=True)
 
     def pseudonym_key(self) -> bytes | None:
-        from flopwatt.store.pseudonyms import pseudonym_key
+        from flopwatt.store.publishing import pseudonym_key
 
         return pseudonym_key(os.environ) if self.anonymize else None
 

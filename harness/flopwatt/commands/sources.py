@@ -22,7 +22,7 @@ from flopwatt.schema.folders import (
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
 from flopwatt.store.bucket import Access
-from flopwatt.store.listing import Problem, is_object, is_store, open_shelf, read_object
+from flopwatt.store.listing import Problem, is_object, is_store, open_run_store, read_object
 
 _DEFAULT = Access()
 # A fleet's samples run to gigabytes, and the report draws those of one node.
@@ -121,10 +121,10 @@ def check_named(text: str) -> None:
 
 
 def _published(text: str, access: Access) -> list[Run]:
-    shelf = open_shelf(text, access)
-    entries = shelf.entries()
+    run_store = open_run_store(text, access)
+    entries = run_store.entries()
     say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
-    runs = [usable(run) for _, run in shelf.read_all([entry for entry in entries if entry.key])]
+    runs = [usable(run) for _, run in run_store.read_all([entry for entry in entries if entry.key])]
     if not runs:
         raise no_runs(text)
     return runs[::-1]
@@ -137,8 +137,8 @@ def _whatever_is_in(
     if is_object(text):
         return [read_object(text, access)]
     if is_store(text):
-        shelf = open_shelf(text, access)
-        return [run for _, run in shelf.read_all(shelf.entries()[::-1])]
+        run_store = open_run_store(text, access)
+        return [run for _, run in run_store.read_all(run_store.entries()[::-1])]
     try:
         return [*load(text).runs()] if not os.path.isdir(text) else _in_folder(text, slim)  # noqa: PTH112
     except UserError as error:

@@ -46,7 +46,7 @@ class Rating(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     note: str | None = None
 
 
-class _File(Struct, frozen=True, forbid_unknown_fields=True):
+class _CatalogueFile(Struct, frozen=True, forbid_unknown_fields=True):
     device: tuple[Rating, ...] = ()
     # A reported name, and the entry that it stands for on this machine.
     same_as: dict[str, str] = {}
@@ -91,7 +91,7 @@ def _plain(name: str) -> str:
     return " ".join(_DECORATION.sub(" ", name.casefold()).split())
 
 
-def _users_file(variables: Mapping[str, str]) -> tuple[_File, Path | None]:
+def _users_file(variables: Mapping[str, str]) -> tuple[_CatalogueFile, Path | None]:
     named, folder = variables.get(VARIABLE), variables.get("XDG_CONFIG_HOME")
     home = variables.get("HOME") or variables.get("USERPROFILE")
     if named:
@@ -99,10 +99,10 @@ def _users_file(variables: Mapping[str, str]) -> tuple[_File, Path | None]:
     elif folder or home:
         path = Path(folder or f"{home}/.config", "flopwatt", "catalogue.toml")
     else:
-        return _File(), None
+        return _CatalogueFile(), None
     # A container's user is often given a home that it may not enter.
     if not named and not os.path.lexists(path):
-        return _File(), None
+        return _CatalogueFile(), None
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -111,9 +111,9 @@ def _users_file(variables: Mapping[str, str]) -> tuple[_File, Path | None]:
     return _parse(data, str(path)), path
 
 
-def _parse(data: bytes, where: str) -> _File:
+def _parse(data: bytes, where: str) -> _CatalogueFile:
     try:
-        file = msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), _File)
+        file = msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), _CatalogueFile)
     except UnicodeDecodeError:
         raise UserError(f"{where} is not UTF-8 text.", "Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
@@ -123,7 +123,7 @@ def _parse(data: bytes, where: str) -> _File:
         for key in ((rating.name, None), *((_plain(n), rating.cpu) for n in rating.reported_as)):
             if taken.setdefault(key, rating) is not rating:
                 raise UserError(f"{where} has two entries for {key[0]!r}.", "Remove one of them.")
-    return _File(tuple(_checked(each, where) for each in file.device), file.same_as)
+    return _CatalogueFile(tuple(_checked(each, where) for each in file.device), file.same_as)
 
 
 def _checked(rating: Rating, where: str) -> Rating:

@@ -39,7 +39,7 @@ class _Power:
     averaged: bool
 
 
-class _Card:
+class _AmdCard:
     def __init__(self, facts: Accelerator, sysfs: Path, module: Any) -> None:
         self.facts = facts
         self.folder = card_folder(sysfs, facts.pci or "")
@@ -98,20 +98,20 @@ class _Card:
 class _Reader:
     """`gauge` is the die that reports the power of `card`: on all but an MI250, itself."""
 
-    def __init__(self, card: _Card, gauge: _Card, clock: Callable[[], float]) -> None:
-        self._card, self._gauge, self._clock = card, gauge, clock
-        unit = gauge.joules_per_count
+    def __init__(self, card: _AmdCard, die: _AmdCard, clock: Callable[[], float]) -> None:
+        self._card, self._die, self._clock = card, die, clock
+        unit = die.joules_per_count
         self._counter = Counter(unit, name="amdsmi's energy counter", clock=clock) if unit else None
         self._state, self._state_due = Reading(), clock()
 
     def __call__(self) -> Reading:
         joules = watts = None
-        if self._counter and (energy := self._gauge.smi.energy()):
+        if self._counter and (energy := self._die.smi.energy()):
             joules = self._counter.joules(energy[0])
-        elif not self._counter and self._gauge.power:
-            watts = self._gauge.power.watts()
+        elif not self._counter and self._die.power:
+            watts = self._die.power.watts()
         if joules is None and watts is None:
-            if self._gauge.asleep():
+            if self._die.asleep():
                 return Reading()
             raise SensorError("the AMD card stopped giving readings")
         if (now := self._clock()) >= self._state_due:
@@ -135,11 +135,11 @@ class AmdSensor:
         if not found:
             return [Absence(reason="no AMD GPU", present=False)]
         module = start(self._module)
-        cards = [_Card(facts, sysfs, module) for facts in found]
+        cards = [_AmdCard(facts, sysfs, module) for facts in found]
         self._try_counters(cards)
         return [self._channel(card, cards) for card in cards]
 
-    def _try_counters(self, cards: list[_Card]) -> None:
+    def _try_counters(self, cards: list[_AmdCard]) -> None:
         trials = [
             (card, card.power, energy, self._clock())
             for card in cards
@@ -153,9 +153,9 @@ class AmdSensor:
                 ratio = (energy[0] - before) * unit / took_s / watts
                 card.joules_per_count = unit if 1 / _AGREEMENT < ratio < _AGREEMENT else None
 
-    def _channel(self, card: _Card, cards: list[_Card]) -> Channel | Absence:
-        facts, gauge = card.facts, _gauge(card, cards)
-        counter = gauge.joules_per_count is not None
+    def _channel(self, card: _AmdCard, cards: list[_AmdCard]) -> Channel | Absence:
+        facts, die = card.facts, _reporting_die(card, cards)
+        counter = die.joules_per_count is not None
         two_dies = facts.pci_id in _TWO_DIES
         split = read(card.folder / "current_compute_partition") not in ("", "SPX")
         extent = "the CPU beside it" if card.is_apu else "its memory"
@@ -166,20 +166,20 @@ class AmdSensor:
             covers=f"{'both dies of ' if two_dies else ''}{facts.name} and {extent}",
             counter=counter,
             period_s=_PERIOD_S,
-            lag_s=_AVERAGE_LAG_S if gauge.power and gauge.power.averaged and not counter else 0.0,
+            lag_s=_AVERAGE_LAG_S if die.power and die.power.averaged and not counter else 0.0,
             pci=facts.pci,
             # Of several APUs, none covers all the CPUs.
             kinds=("cpu",) if card.is_apu and sum(c.is_apu for c in cards) == 1 else (),
             shared=two_dies or split or card.is_apu,
         )
-        if gauge.power is None:
+        if die.power is None:
             reason, remedy = card.absence()
             return Absence(reason=reason, remedy=remedy, source=source)
         poll_s = _COUNTER_POLL_S if counter else _POWER_POLL_S
-        return Channel(source=source, read=_Reader(card, gauge, self._clock), poll_s=poll_s)
+        return Channel(source=source, read=_Reader(card, die, self._clock), poll_s=poll_s)
 
 
-def _gauge(card: _Card, cards: list[_Card]) -> _Card:
+def _reporting_die(card: _AmdCard, cards: list[_AmdCard]) -> _AmdCard:
     """The two dies of a module are neighbours in PCI order."""
     dies = [other for other in cards if other.facts.pci_id in _TWO_DIES]
     if card.power or card not in dies or len(dies) % 2:

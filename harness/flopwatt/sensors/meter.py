@@ -52,7 +52,7 @@ class _Meter:
             stderr=subprocess.DEVNULL,
         )
         self._clock = clock
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         self._closed = threading.Event()
         self._first_times: list[float] = []
         # When the last line came, and its figure.
@@ -73,17 +73,17 @@ class _Meter:
                     self._hear(parse_watts(line))
                 if self._closed.wait(_PAUSE_S):
                     break
-        with self._news:
+        with self._changed:
             self._ended = True
-            self._news.notify()
+            self._changed.notify()
 
     def _hear(self, watts: float | None) -> None:
-        with self._news:
+        with self._changed:
             now = self._clock()
             self._latest = now, watts
             if watts is not None and len(self._first_times) < _READINGS:
                 self._first_times.append(now)
-            self._news.notify()
+            self._changed.notify()
 
     def _heard_enough(self) -> bool:
         times = self._first_times
@@ -91,8 +91,8 @@ class _Meter:
         return self._ended or spanned or len(times) == _READINGS
 
     def learn_period(self, name: str, wait_s: float) -> float | Absence:
-        with self._news:
-            self._news.wait_for(self._heard_enough, wait_s)
+        with self._changed:
+            self._changed.wait_for(self._heard_enough, wait_s)
             times = self._first_times
             if self._latest and not times:
                 return Absence(reason=f"{name} printed no figure in watts", remedy=_FORMAT)

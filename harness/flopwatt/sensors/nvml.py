@@ -50,7 +50,7 @@ def throttle_reasons(mask: int) -> tuple[str, ...]:
     return tuple(dict.fromkeys(_REASONS.get(bit, f"reason {bit:#x}") for bit in bits))
 
 
-class _Card:
+class _NvidiaCard:
     def __init__(self, nvml: Nvml, handle: Any, clock: Callable[[], float]) -> None:
         self._nvml, self._handle, self._clock = nvml, handle, clock
         self._counter = Counter(1e-3, name="the card's energy counter", clock=clock)
@@ -161,7 +161,7 @@ class NvmlSensor:
             pci=facts.pci,
             shared=bool(facts.mig),
         )
-        card = _Card(nvml, handle, self._clock)
+        card = _NvidiaCard(nvml, handle, self._clock)
         if card.ask("TotalEnergyConsumption"):
             return Channel(source=source, read=card.read_counter, poll_s=_COUNTER_POLL_S)
         source = replace(source, counter=False)

@@ -45,11 +45,11 @@ def open_all(sensors: Mapping[str, Opener], timeout_s: float = OPEN_TIMEOUT_S) -
             reason = f"it failed to load: {type(error).__name__}: {error}"
             found[name] = [Absence(reason=reason, remedy="Repair or reinstall its package.")]
 
-    side_by_side([partial(attempt, name) for name in sensors], timeout_s)
+    run_in_threads([partial(attempt, name) for name in sensors], timeout_s)
     return dict(found)
 
 
-def side_by_side(tasks: Sequence[Callable[[], None]], timeout_s: float) -> None:
+def run_in_threads(tasks: Sequence[Callable[[], None]], timeout_s: float) -> None:
     """Run each in a thread, and leave behind those that have not ended in time."""
     threads = [threading.Thread(target=task, daemon=True) for task in tasks]
     deadline = time.monotonic() + timeout_s

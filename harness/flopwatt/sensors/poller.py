@@ -14,7 +14,7 @@ from msgspec import Struct
 from flopwatt.analysis.energy import HostSample, Sample
 from flopwatt.schema.power import Reading, Source
 from flopwatt.sensors.base import Absence, Channel, SensorError
-from flopwatt.sensors.opening import Opened, side_by_side
+from flopwatt.sensors.opening import Opened, run_in_threads
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class SensorReport(Struct, frozen=True, kw_only=True):
     absences: tuple[Absence, ...] = ()
 
 
-class Series(Struct, frozen=True, kw_only=True):
+class SourceSamples(Struct, frozen=True, kw_only=True):
     samples: tuple[Sample, ...] = ()
     # Why no figure may be made of them.
     failure: str | None = None
@@ -47,11 +47,11 @@ class Series(Struct, frozen=True, kw_only=True):
 
 class Readings(Struct, frozen=True, kw_only=True):
     # By the source's name.
-    series: dict[str, Series]
+    series: dict[str, SourceSamples]
     host: tuple[HostSample, ...] = ()
 
 
-class Loop(Generic[T]):
+class PollingThread(Generic[T]):
     """Reads while `wanted` is set. A read that fails is kept as its reason, and tried again."""
 
     def __init__(self, read: Callable[[], T], poll_s: float, kept: int = KEPT) -> None:
@@ -102,8 +102,8 @@ class Poller:
     def __init__(self, opened: Mapping[str, Opened]) -> None:
         self._channels: dict[str, Channel] = {}
         self.reports = [self._adopt(name, found) for name, found in opened.items()]
-        self._loops = {name: Loop(c.read, c.poll_s) for name, c in self._channels.items()}
-        self._host = Loop(_HostGauge().read, HOST_POLL_S)
+        self._loops = {name: PollingThread(c.read, c.poll_s) for name, c in self._channels.items()}
+        self._host = PollingThread(_HostReader().read, HOST_POLL_S)
 
     def watch(self, names: Sequence[str]) -> None:
         """Poll these sources, and no others."""
@@ -123,7 +123,7 @@ class Poller:
 
     def close(self) -> None:
         self.watch(())
-        side_by_side([c.close for c in self._channels.values() if c.close], _CLOSE_S)
+        run_in_threads([c.close for c in self._channels.values() if c.close], _CLOSE_S)
 
     def _adopt(self, name: str, found: Opened) -> SensorReport:
         sources, absences = [], []
@@ -136,20 +136,20 @@ class Poller:
                 absences.append(Absence(reason=f"another source is named {each.source.name}"))
         return SensorReport(name=name, sources=tuple(sources), absences=tuple(absences))
 
-    def _series(self, name: str, start_s: float, end_s: float, lead_s: float) -> Series:
+    def _series(self, name: str, start_s: float, end_s: float, lead_s: float) -> SourceSamples:
         if name not in self._loops:
-            return Series(failure="it has gone since the run was planned")
+            return SourceSamples(failure="it has gone since the run was planned")
         samples, failure = self._loops[name].between(start_s, end_s, lead_s)
         try:
             # One plugin's malformed reading would otherwise spoil the whole answer.
             msgspec.json.decode(msgspec.json.encode([r for _, r in samples]), type=list[Reading])
         except (TypeError, ValueError) as error:
-            return Series(failure=f"its readings are malformed: {error}")
+            return SourceSamples(failure=f"its readings are malformed: {error}")
         text = failure and failure.encode(errors="replace").decode()
-        return Series(samples=tuple(samples), failure=text)
+        return SourceSamples(samples=tuple(samples), failure=text)
 
 
-class _HostGauge:
+class _HostReader:
     def __init__(self) -> None:
         self._last_s = -float("inf")
 

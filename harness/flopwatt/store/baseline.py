@@ -11,7 +11,7 @@ from flopwatt.schema.folders import started_utc
 from flopwatt.schema.privacy import scrub
 from flopwatt.schema.run import Run, Selection
 from flopwatt.store.keys import id_part, name_part
-from flopwatt.store.listing import Entry, Problem, Search, Shelf
+from flopwatt.store.listing import Downloads, Problem, RunStore, StoredObject
 
 # A store deletes nothing, so a run with this tag hides the earlier ones from later baselines.
 START = ("baseline", "start")
@@ -22,7 +22,7 @@ _ABBREVIATED = re.compile(r"[0-9a-f]{7,}")
 @dataclass(frozen=True, kw_only=True)
 class Baseline:
     # Newest first. Empty where there is none.
-    found: list[tuple[Entry, Run]]
+    found: list[tuple[StoredObject, Run]]
     # What might have been a part of it, but cannot be used.
     problems: list[Problem]
     # The earlier runs of that suite and hardware, by their keys.
@@ -32,11 +32,11 @@ class Baseline:
     other_tags: int
 
 
-def choose_baseline(shelf: Shelf, new: Run, tags: Mapping[str, str], wanted: int) -> Baseline:
+def choose_baseline(store: RunStore, new: Run, tags: Mapping[str, str], wanted: int) -> Baseline:
     """The latest `wanted` runs from before `new`, of its suite, selection and hardware."""
     suite, hardware = name_part(new.suite), name_part(new.machine.hardware)
     own, started = id_part(new.id), started_utc(new)
-    listed = shelf.entries(suite, hardware)
+    listed = store.entries(suite, hardware)
     candidates = [
         entry
         for entry in listed
@@ -46,9 +46,9 @@ def choose_baseline(shelf: Shelf, new: Run, tags: Mapping[str, str], wanted: int
         and key.id != own
     ]
     problems = [entry.foreign() for entry in listed if entry.key is None]
-    found: list[tuple[Entry, Run]] = []
+    found: list[tuple[StoredObject, Run]] = []
     other_selection = other_tags = 0
-    search = Search(shelf, candidates)
+    search = Downloads(store, candidates)
     while len(found) < wanted and (step := search.next(wanted - len(found))):
         entry, run = step
         if isinstance(run, Problem):

@@ -28,7 +28,7 @@ _FAILURES = (BaseError, OSError, ValueError)
 _CUT_OFF_S = 1.0
 
 
-class Entry(NamedTuple):
+class BucketObject(NamedTuple):
     key: str
     size: int
 
@@ -87,12 +87,12 @@ class Bucket:
                 ) from None
             raise self._failure(error, "read") from None
 
-    def list(self, prefix: str = "") -> Iterator[Entry]:
+    def list(self, prefix: str = "") -> Iterator[BucketObject]:
         """The objects under a prefix of whole segments, in no set order."""
         try:
             for chunk in self._client.list(prefix.strip("/") or None, chunk_size=1000):
                 for meta in chunk:
-                    yield Entry(meta["path"], meta["size"])
+                    yield BucketObject(meta["path"], meta["size"])
         except _FAILURES as error:
             raise self._failure(error, "list") from None
 

@@ -30,8 +30,8 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
-    # Its URL or path, and the part of that below the shelf.
+class StoredObject:
+    # Its URL or path, and the part of that below the store.
     name: str
     path: str
     size: int
@@ -42,7 +42,7 @@ class Entry:
         return Problem(self.name, "foreign", f"{self.name} is not laid out as a published run.")
 
 
-class Shelf:
+class RunStore:
     """A store, or the part of one under a prefix."""
 
     def __init__(self, bucket: Bucket, above: Sequence[str]) -> None:
@@ -51,7 +51,7 @@ class Shelf:
         # The folders that lead here, with which a prefix's keys begin.
         self._above = list(above[1 - DEPTH :])
 
-    def entries(self, suite: str | None = None, hardware: str | None = None) -> list[Entry]:
+    def entries(self, suite: str | None = None, hardware: str | None = None) -> list[StoredObject]:
         """Newest first, with no download. The names narrow the listing where they can."""
         prefix = ""
         if suite is not None and ROOT not in self._above:
@@ -62,13 +62,13 @@ class Shelf:
         others = [entry for entry in entries if not entry.key and not _is_marker(entry)]
         return [*(run[2] for run in runs), *sorted(others, key=lambda entry: entry.path)]
 
-    def _entry(self, path: str, size: int) -> Entry:
+    def _entry(self, path: str, size: int) -> StoredObject:
         lacking = DEPTH - 1 - path.count("/")
         key = "/".join([*self._above[-lacking:], path]) if lacking > 0 else path
         name = f"{self.name.removesuffix('/')}/{path}"
-        return Entry(name=name, path=path, size=size, key=parse_key(key))
+        return StoredObject(name=name, path=path, size=size, key=parse_key(key))
 
-    def read(self, entry: Entry, record: type[Run] = Run) -> Run | Problem:
+    def read(self, entry: StoredObject, record: type[Run] = Run) -> Run | Problem:
         """A download that fails says nothing about the object, so that is raised."""
         if entry.key is None:
             return entry.foreign()
@@ -90,8 +90,8 @@ class Shelf:
         return run
 
     def read_all(
-        self, entries: Sequence[Entry], record: type[Run] = Run
-    ) -> Iterator[tuple[Entry, Run | Problem]]:
+        self, entries: Sequence[StoredObject], record: type[Run] = Run
+    ) -> Iterator[tuple[StoredObject, Run | Problem]]:
         """In order and in parallel, holding only a few at a time."""
         with ThreadPoolExecutor(_PARALLEL) as pool:
             for start in range(0, len(entries), 2 * _PARALLEL):
@@ -100,25 +100,25 @@ class Shelf:
                 yield from zip(batch, runs, strict=True)
 
 
-class Search:
+class Downloads:
     """Downloads in order, for a reader that stops once it has enough."""
 
-    def __init__(self, shelf: Shelf, entries: Sequence[Entry]) -> None:
-        self._shelf, self._entries = shelf, entries
-        self._ready: deque[tuple[Entry, Run | Problem]] = deque()
+    def __init__(self, store: RunStore, entries: Sequence[StoredObject]) -> None:
+        self._store, self._entries = store, entries
+        self._ready: deque[tuple[StoredObject, Run | Problem]] = deque()
         self._taken = 0
 
-    def next(self, missing: int) -> tuple[Entry, Run | Problem] | None:
+    def next(self, missing: int) -> tuple[StoredObject, Run | Problem] | None:
         """Only a long search looks further ahead than what is `missing`, by an eighth at most."""
         if not self._ready:
             size = min(max(missing, self._taken // 8), _PARALLEL)
-            self._ready += self._shelf.read_all(self._entries[self._taken : self._taken + size])
+            self._ready += self._store.read_all(self._entries[self._taken : self._taken + size])
             self._taken += size
         return self._ready.popleft() if self._ready else None
 
 
-def open_shelf(text: str, access: Access) -> Shelf:
-    return Shelf(open_store(text, access), folders(text))
+def open_run_store(text: str, access: Access) -> RunStore:
+    return RunStore(open_store(text, access), folders(text))
 
 
 def is_object(text: str) -> bool:
@@ -176,7 +176,7 @@ def _oversized(name: str) -> Problem:
     return Problem(name, "oversized", f"{name} is over {limit}.")
 
 
-def _is_marker(entry: Entry) -> bool:
+def _is_marker(entry: StoredObject) -> bool:
     """Consoles make an empty object to stand for a folder."""
     return entry.size == 0 and entry.path.count("/") < DEPTH - 1 and "." not in entry.path
 

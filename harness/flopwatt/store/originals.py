@@ -11,7 +11,7 @@ from flopwatt.schema.folders import run_files
 from flopwatt.store.address import parse_store
 from flopwatt.store.bucket import Access, is_url, open_store
 from flopwatt.store.keys import ROOT
-from flopwatt.store.listing import Shelf, folders, is_store
+from flopwatt.store.listing import RunStore, folders, is_store
 
 Original = tuple[str, Callable[[], bytes]]
 
@@ -41,7 +41,7 @@ def originals(argument: str, access: Access) -> list[Original]:
 
 def _stored(store: str, access: Access) -> list[Original]:
     bucket = open_store(store, access)
-    entries = Shelf(bucket, folders(store)).entries()
+    entries = RunStore(bucket, folders(store)).entries()
     # Any JSON under `runs` is tried, so that a stray one is named.
     keys = sorted(
         entry.path

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from flopwatt.store.baseline import has_tags
 from flopwatt.store.keys import Key, name_part
-from flopwatt.store.listing import Entry, Problem, Search, Shelf
+from flopwatt.store.listing import Downloads, Problem, RunStore, StoredObject
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Query:
 @dataclass(frozen=True, kw_only=True)
 class Found:
     # Newest first.
-    runs: list[Entry]
+    runs: list[StoredObject]
     problems: list[Problem]
     # The objects that passed the filters on keys, and the foreign ones.
     checked: int
@@ -45,16 +45,16 @@ class Found:
     more: bool
 
 
-def find(shelf: Shelf, query: Query) -> Found:
+def find(store: RunStore, query: Query) -> Found:
     suite = query.suite
     # A suite that is not plain may be a name or a key's form of one, so it names no one prefix.
-    listed = shelf.entries(suite if suite and name_part(suite) == suite else None)
+    listed = store.entries(suite if suite and name_part(suite) == suite else None)
     entries = [entry for entry in listed if entry.key and query.admits(entry.key)]
     problems = [entry.foreign() for entry in listed if not entry.key]
     checked, limit = len(entries) + len(problems), query.limit or len(entries)
     runs, unread = entries, 0
     if query.tags or query.verify:
-        runs, unread, search = [], len(entries), Search(shelf, entries)
+        runs, unread, search = [], len(entries), Downloads(store, entries)
         wanted = len(entries) if query.verify else limit
         while len(runs) < wanted and (step := search.next(wanted - len(runs))):
             entry, run = step

@@ -11,7 +11,7 @@ from flopwatt.schema.power import Source
 from flopwatt.schema.result import Status
 from flopwatt.sensors.base import Absence
 from flopwatt.sensors.opening import OPEN_TIMEOUT_S
-from flopwatt.sensors.poller import Readings, SensorReport, Series, now
+from flopwatt.sensors.poller import Readings, SensorReport, SourceSamples, now
 
 # The name of the report that stands for all, when the process itself fails.
 ALL_SENSORS = "sensors"
@@ -88,7 +88,7 @@ class Polling:
                 return self._worker.ask(question, Readings, _ANSWER_S)
             except WorkerFailed as failure:
                 self._fail(failure)
-        return Readings(series=dict.fromkeys(names, Series(failure=self._failure)))
+        return Readings(series=dict.fromkeys(names, SourceSamples(failure=self._failure)))
 
     def close(self) -> None:
         try:

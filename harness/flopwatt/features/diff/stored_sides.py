@@ -14,7 +14,7 @@ from flopwatt.store.address import parse_store
 from flopwatt.store.baseline import Baseline, choose_baseline
 from flopwatt.store.bucket import Access
 from flopwatt.store.keys import ROOT
-from flopwatt.store.listing import is_store, open_shelf
+from flopwatt.store.listing import is_store, open_run_store
 
 # The notes end up in a pull request's comment; stderr names every object.
 _MOST_NAMED = 10
@@ -24,17 +24,17 @@ def load_new(text: str, access: Access) -> tuple[RunSource, list[str]]:
     """NEW, and a note on how it was chosen."""
     if not is_store(text):
         return latest(load(text, access))
-    shelf = open_shelf(text, access)
-    entries = shelf.entries()
+    run_store = open_run_store(text, access)
+    entries = run_store.entries()
     say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
     keys = [entry.key for entry in entries if entry.key]
     if not keys:
         raise no_runs(text)
     if len({(key.suite, key.hardware) for key in keys}) > 1:
         raise several_kinds(text)
-    run = newest = usable(shelf.read(entries[0]))
+    run = newest = usable(run_store.read(entries[0]))
     if not newest.is_bench:
-        earlier = (usable(shelf.read(entry)) for entry in entries[1:] if entry.key)
+        earlier = (usable(run_store.read(entry)) for entry in entries[1:] if entry.key)
         run = next((each for each in earlier if each.is_bench), newest)
     notes = [f"NEW is the latest of the {count(len(keys), 'run')} in {text}."]
     return RunSource(text, [run], True), notes + ([] if run is newest else [OTHERS_PASSED])
@@ -43,8 +43,8 @@ def load_new(text: str, access: Access) -> tuple[RunSource, list[str]]:
 def against_store(
     store: str, new: RunSource, access: Access, tags: Mapping[str, str], wanted: int
 ) -> Sides:
-    shelf, (run,) = open_shelf(store, access), new.runs()
-    baseline = choose_baseline(shelf, run, tags, wanted)
+    run_store, (run,) = open_run_store(store, access), new.runs()
+    baseline = choose_baseline(run_store, run, tags, wanted)
     skipped = [f"Skipped as a baseline: {problem.cause}" for problem in baseline.problems]
     skipped += [
         f"Skipped as a baseline: {file} lies outside {ROOT}/."
@@ -52,11 +52,11 @@ def against_store(
     ]
     say(*skipped)
     if not baseline.found:
-        raise _no_baseline(shelf.name, run, baseline)
+        raise _no_baseline(run_store.name, run, baseline)
     runs = [earlier for _, earlier in baseline.found]
-    sides = choose_sides(RunSource(shelf.name, runs[::-1], True), new)
+    sides = choose_sides(RunSource(run_store.name, runs[::-1], True), new)
     which = "; ".join(map(_described, runs))
-    notes = [f"BASE is the latest {count(len(runs), 'matching run')} in {shelf.name}: {which}."]
+    notes = [f"BASE is the latest {count(len(runs), 'matching run')} in {run_store.name}: {which}."]
     notes += skipped[:_MOST_NAMED]
     if len(skipped) > _MOST_NAMED:
         notes.append(f"Skipped {len(skipped) - _MOST_NAMED:,} more, which `ls --verify` names.")

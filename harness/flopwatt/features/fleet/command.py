@@ -112,7 +112,7 @@ def fleet(
     from flopwatt.commands.fleet_folder import FleetWork, JobSettings
     from flopwatt.core.runner.request import Request
     from flopwatt.core.runner.signals import stops_as_interrupts
-    from flopwatt.features.fleet.clock import Clock
+    from flopwatt.features.fleet.monitor import Clock
     from flopwatt.features.fleet.slurm import Slurm
     from flopwatt.features.fleet.steps import carry_out, prepare, print_job
     from flopwatt.output.streams import say

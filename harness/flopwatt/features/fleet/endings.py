@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 from flopwatt.commands.fleet_folder import NodeFiles, NodeState, NodeStatus
-from flopwatt.features.fleet.slurm import Host, Job
+from flopwatt.features.fleet.slurm import SlurmJob, SlurmNode
 
 _TAIL_BYTES = 4096
 _MAX_LINE = 400
@@ -20,7 +20,7 @@ _ENDINGS = {
 }
 
 
-def unavailable(host: Host | None) -> NodeStatus | None:
+def unavailable(host: SlurmNode | None) -> NodeStatus | None:
     """Slurm would accept a job for such a node, and keep it queued for ever."""
     if host is None:
         return NodeStatus(NodeState.DOWN, "Slurm does not list it")
@@ -42,26 +42,28 @@ def _first_fault(found: NodeFiles) -> str:
     return first[:_MAX_LINE] + (f" (and {len(others)} more)" if others else "")
 
 
-def may_have_finished(job: Job | None) -> bool:
+def may_have_finished(job: SlurmJob | None) -> bool:
     """`run` exits with 1 after a failed case, and its file is then complete."""
     return (
         job is None or job.state == "COMPLETED" or (job.state, job.wait_status) == ("FAILED", 256)
     )
 
 
-def without_result(number: int | None, job: Job | None, found: NodeFiles, log: Path) -> NodeStatus:
+def without_result(
+    number: int | None, job: SlurmJob | None, found: NodeFiles, log: Path
+) -> NodeStatus:
     state, how = _ending(job)
     detail = f"job {number} {how}, and left no complete {found.missing[0].name}"
     if found.faults:
         detail += f"; before that, {_first_fault(found)}"
-    if said := last_words(log):
+    if said := log_ending(log):
         detail += f"; {log.name} ends: {said}"
     elif not log.exists():
         detail += "; there is no log, so check that the node shares this folder"
     return NodeStatus(state, detail, number)
 
 
-def _ending(job: Job | None) -> tuple[NodeState, str]:
+def _ending(job: SlurmJob | None) -> tuple[NodeState, str]:
     if job is None:
         return NodeState.FAILED, "has gone from Slurm's queue"
     if job.state in _ENDINGS:
@@ -76,7 +78,7 @@ def _ending(job: Job | None) -> tuple[NodeState, str]:
     return NodeState.FAILED, f"exited with status {status}"
 
 
-def last_words(log: Path) -> str:
+def log_ending(log: Path) -> str:
     """The last line, or our own last error, whose last line is only the remedy."""
     try:
         with log.open("rb") as file:

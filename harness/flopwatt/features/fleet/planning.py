@@ -26,7 +26,7 @@ from flopwatt.commands.fleet_folder import (
 from flopwatt.features.fleet.endings import unavailable, with_result
 from flopwatt.features.fleet.hosts import check_name, expand, natural_order
 from flopwatt.features.fleet.script import job_script, sbatch_options, time_limit_s
-from flopwatt.features.fleet.slurm import Host, NoAnswerError, Slurm, SlurmError
+from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, SlurmNode
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.run import NODE_TAG
 
@@ -41,7 +41,7 @@ class Fleet:
     # Absolute.
     folder: Path
     ledger: FleetLedger
-    hosts: dict[str, Host]
+    hosts: dict[str, SlurmNode]
     meter: str | None = field(default=None, repr=False)
 
     @property
@@ -54,7 +54,9 @@ class Fleet:
         files = read_node_files(self.folder, name, work).missing or wanted_files(
             self.folder, name, work
         )
-        options = sbatch_options(self.ledger, self.folder, self.hosts.get(name, Host(name, "")))
+        options = sbatch_options(
+            self.ledger, self.folder, self.hosts.get(name, SlurmNode(name, ""))
+        )
         return options, job_script(self.ledger, self.folder, name, files)
 
 
@@ -160,8 +162,8 @@ def check(folder: Path, ledger: FleetLedger) -> None:
 
 
 def place(
-    folder: Path, ledger: FleetLedger, listed: Sequence[Host], *, resumed: bool
-) -> dict[str, Host]:
+    folder: Path, ledger: FleetLedger, listed: Sequence[SlurmNode], *, resumed: bool
+) -> dict[str, SlurmNode]:
     """Each node's entry in the partition that its job goes to."""
     partition = ledger.placement.partition
     known = {host.name for host in listed}
@@ -169,7 +171,7 @@ def place(
         if not any(host.partition == partition for host in listed):
             raise unknown("partition", partition, (host.partition for host in listed))
         listed = [host for host in listed if host.partition == partition]
-    hosts: dict[str, Host] = {}
+    hosts: dict[str, SlurmNode] = {}
     for host in sorted(listed, key=lambda host: (not host.partition_up, not host.in_default)):
         hosts.setdefault(host.name, host)
     if not resumed:
@@ -201,7 +203,7 @@ def _refuse_clashes(folder: Path, ledger: FleetLedger) -> None:
                 raise UserError(f"{path} already exists.", "Move it, or choose another -o.")
 
 
-def list_hosts(slurm: Slurm) -> list[Host]:
+def list_hosts(slurm: Slurm) -> list[SlurmNode]:
     try:
         return slurm.hosts()
     except SlurmError as error:
@@ -211,13 +213,13 @@ def list_hosts(slurm: Slurm) -> list[Host]:
         ) from None
 
 
-def rehearse(fleet: Fleet, slurm: Slurm) -> None:
+def try_one_job(fleet: Fleet, slurm: Slurm) -> None:
     """A wrong account is one error, rather than one for each node."""
     usable = (name for name in fleet.pending if not unavailable(fleet.hosts.get(name)))
     if (name := next(usable, None)) is None:
         return
     try:
-        slurm.rehearse(*fleet.job(name))
+        slurm.test_submit(*fleet.job(name))
     except SlurmError as error:
         if _GENERAL.search(str(error)) and not isinstance(error, NoAnswerError):
             raise UserError(

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from flopwatt.features.fleet.watch import Observer
+    from flopwatt.features.fleet.monitor import Observer
 
 _STYLES = {"good": "green", "bad": "red", "heading": "bold"}
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from flopwatt.commands.fleet_folder import FleetLedger, FleetWork, log_file, run_file, soak_file
-from flopwatt.features.fleet.slurm import Host
+from flopwatt.features.fleet.slurm import SlurmNode
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.quantities import parse_duration
 from flopwatt.schema.run import NODE_TAG
@@ -29,7 +29,7 @@ def time_limit_s(text: str) -> float:
     return seconds or math.inf
 
 
-def sbatch_options(ledger: FleetLedger, folder: Path, host: Host) -> list[str]:
+def sbatch_options(ledger: FleetLedger, folder: Path, host: SlurmNode) -> list[str]:
     """They are arguments rather than #SBATCH lines, which have quoting rules of their own."""
     placement = ledger.placement
     options = [

@@ -13,7 +13,7 @@ _DEFAULTS = ("SBATCH_", "SQUEUE_", "SINFO_", "SCANCEL_")
 _KEPT = {f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "TIMELIMIT", "WCKEY")}
 # What a login node sets here says nothing about the nodes' cards.
 _MASKS = {f"{kind}_VISIBLE_DEVICES" for kind in ("CUDA", "HIP", "ROCR")} | {"ZE_AFFINITY_MASK"}
-_PASSING = re.compile(
+_TEMPORARY = re.compile(
     r"unable to contact|timed out|zero bytes|connection|communication|temporarily|standby"
     r"|MaxSubmitJob|GrpSubmitJob",
     re.IGNORECASE,
@@ -38,7 +38,7 @@ class NoAnswerError(SlurmError):
 
 
 @dataclass(frozen=True)
-class Host:
+class SlurmNode:
     name: str
     partition: str
     # Without the marks that follow it, such as `*` for a node that does not respond.
@@ -58,7 +58,7 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Job:
+class SlurmJob:
     id: int
     node: str
     state: str
@@ -107,11 +107,11 @@ class Slurm:
     def __init__(self, execute: Execute = execute) -> None:
         self._execute = execute
 
-    def hosts(self) -> list[Host]:
+    def hosts(self) -> list[SlurmNode]:
         """Every node, once for each partition that it is in."""
         text = self._ask(["sinfo", "--noheader", "--Node", "--all", "--format=%N|%P|%a|%T|%G|%E"])
         return [
-            Host(
+            SlurmNode(
                 name=name,
                 partition=partition.removesuffix("*"),
                 state=re.sub(r"[^a-z_]+$", "", state.lower()),
@@ -123,12 +123,12 @@ class Slurm:
             for name, partition, available, state, gres, reason in _rows(text, 6)
         ]
 
-    def jobs(self, name: str) -> list[Job]:
+    def jobs(self, name: str) -> list[SlurmJob]:
         """All our jobs of that name, in one query. Those that ended minutes ago are left out."""
         fields = "--Format=JobID:|,ReqNodes:|,State:|,exit_code:|,Reason:"
         text = self._ask(["squeue", "--noheader", "--all", "--states=all", *_ours(name), fields])
         return [
-            Job(int(number), node, state, int(status) if status.isdecimal() else 0, reason)
+            SlurmJob(int(number), node, state, int(status) if status.isdecimal() else 0, reason)
             for number, node, state, status, reason in _rows(text, 5)
             if number.isdecimal()
         ]
@@ -140,7 +140,7 @@ class Slurm:
             raise NoAnswerError(f"sbatch gave no job id: {text.strip()[:200]!r}")
         return int(found[-1])
 
-    def rehearse(self, options: Sequence[str], script: str) -> None:
+    def test_submit(self, options: Sequence[str], script: str) -> None:
         self._ask(["sbatch", "--test-only", *options], script)
 
     def cancel(self, name: str, ids: Iterable[int], *, only_queued: bool = False) -> None:
@@ -158,7 +158,7 @@ class Slurm:
             return out
         lines = (re.sub(r"^\w+: (error|fatal): ", "", line).strip() for line in err.splitlines())
         message = "; ".join(filter(None, lines))[:300] or f"{command[0]} exited with {status}"
-        raise (NoAnswerError if _PASSING.search(message) else SlurmError)(message)
+        raise (NoAnswerError if _TEMPORARY.search(message) else SlurmError)(message)
 
 
 def count_gpus(gres: str) -> int:

@@ -1,8 +1,10 @@
-"""The steps of `flopwatt fleet`: check, print or submit, and report."""
+"""The steps of `flopwatt fleet`: check the request, print or submit the jobs, and report."""
 
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,6 +16,7 @@ from flopwatt.commands.fleet_folder import (
     NodeState,
     NodeStatus,
     read_node_files,
+    write_ledger,
 )
 from flopwatt.commands.options import Format
 from flopwatt.commands.publishing import Destination, publish_files
@@ -22,14 +25,12 @@ from flopwatt.core.plan.targets import backends_to_probe, check_backends
 from flopwatt.core.runner.discovery import expand_selection
 from flopwatt.core.workers.worker import Launcher
 from flopwatt.features.fleet import planning
-from flopwatt.features.fleet.clock import Clock
 from flopwatt.features.fleet.endings import unavailable
-from flopwatt.features.fleet.folder import holding
-from flopwatt.features.fleet.planning import Fleet
+from flopwatt.features.fleet.monitor import Clock, JobMonitor
+from flopwatt.features.fleet.planning import Fleet, refuse_taken
 from flopwatt.features.fleet.progress_view import show_nodes
-from flopwatt.features.fleet.slurm import Host, Slurm
+from flopwatt.features.fleet.slurm import Slurm, SlurmNode
 from flopwatt.features.fleet.view import fleet_data, fleet_document
-from flopwatt.features.fleet.watch import Watch
 from flopwatt.output.streams import print_data, print_document, print_json, say
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
@@ -70,10 +71,10 @@ def prepare(
             raise
         say(f"{error.cause} The nodes and their GPUs are not checked.")
         ledger.nodes = ledger.nodes or {planning.PLACEHOLDER: NodeStatus()}
-        listed = [Host(name, ledger.placement.partition or "") for name in ledger.nodes]
+        listed = [SlurmNode(name, ledger.placement.partition or "") for name in ledger.nodes]
     fleet = Fleet(folder, ledger, planning.place(folder, ledger, listed, resumed=resume), meter)
     if not dry_run:
-        planning.rehearse(fleet, slurm)
+        planning.try_one_job(fleet, slurm)
     return fleet
 
 
@@ -131,7 +132,7 @@ def carry_out(
 ) -> int:
     """Gives the exit status."""
     ledger = fleet.ledger
-    with holding(fleet, resumed=resumed), clock.catching_stops():
+    with locked_folder(fleet, resumed=resumed), clock.catching_stops():
         if pending := len(fleet.pending):
             share = f"{pending:,} of " if pending < len(ledger.nodes) else ""
             say(
@@ -141,7 +142,7 @@ def carry_out(
         else:
             say("Every node already has a result.")
         with show_nodes(ledger.nodes) as observer:
-            Watch(fleet, slurm, clock, observer, wait_s).run()
+            JobMonitor(fleet, slurm, clock, observer, wait_s).run()
     say("")
     if form is Format.JSON:
         print_json(fleet_data(given, ledger))
@@ -176,3 +177,38 @@ def _resume_command(fleet: Fleet, given: Path, destination: Destination | None) 
     if destination:
         words += ["--publish", "--store", destination.store, *destination.flags]
     return shlex.join(words)
+
+
+_LOCK = ".fleet.lock"
+
+
+@contextmanager
+def locked_folder(fleet: Fleet, *, resumed: bool) -> Iterator[None]:
+    """The ledger is saved before any job exists, so that --resume can find them all."""
+    with ExitStack() as stack:
+        try:
+            fleet.folder.mkdir(parents=True, exist_ok=True)
+            _lock(stack.enter_context((fleet.folder / _LOCK).open("ab")).fileno(), fleet.folder)
+            if not resumed:
+                refuse_taken(fleet.folder)
+            write_ledger(fleet.folder, fleet.ledger)
+        except OSError as error:
+            raise UserError(
+                f"Cannot write to {fleet.folder}: {error.strerror}.",
+                "Give -o a folder that you can write to, on a file system that the nodes share.",
+            ) from None
+        yield
+
+
+def _lock(descriptor: int, folder: Path) -> None:
+    import fcntl  # not on Windows, where --dry-run still works
+
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise UserError(
+            f"Another `flopwatt fleet` is working in {folder}.", "Let it finish, or stop it first."
+        ) from None
+    except OSError:
+        # Lustre is often mounted without locks.
+        return

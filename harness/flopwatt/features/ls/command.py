@@ -50,7 +50,7 @@ def ls(
 ) -> None:
     """List a store's runs, newest first, from their keys alone."""
     from flopwatt.store.bucket import Access
-    from flopwatt.store.listing import is_object, open_shelf
+    from flopwatt.store.listing import is_object, open_run_store
     from flopwatt.store.query import Query, find
 
     for flag, value in (("--suite", suite), ("--hardware", hardware)):
@@ -70,10 +70,10 @@ def ls(
     store = store_or_default(store)
     if is_object(store):
         raise UserError("That URL names one object.", "Name its store, or use `flopwatt show`.")
-    shelf = open_shelf(store, Access(anonymous, instance_credentials))
-    found = find(shelf, query)
+    run_store = open_run_store(store, Access(anonymous, instance_credentials))
+    found = find(run_store, query)
     _print(found, form)
-    _conclude(found, shelf.name, verify, filtered=query != Query(limit=limit, verify=verify))
+    _conclude(found, run_store.name, verify, filtered=query != Query(limit=limit, verify=verify))
 
 
 def _moment(flag: str, text: str | None, of_day: time) -> datetime | None:

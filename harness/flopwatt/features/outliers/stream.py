@@ -20,7 +20,7 @@ from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
 from flopwatt.store.address import is_url
 from flopwatt.store.bucket import Access
-from flopwatt.store.listing import Problem, is_object, is_store, open_shelf, read_object
+from flopwatt.store.listing import Problem, is_object, is_store, open_run_store, read_object
 
 
 class RunStream:
@@ -59,13 +59,13 @@ class RunStream:
             yield from _wrong_attempts(Path(text))
 
     def _published(self, text: str) -> Iterator[Run | Problem | UserError]:
-        shelf = open_shelf(text, self._access)
-        entries = shelf.entries()
+        run_store = open_run_store(text, self._access)
+        entries = run_store.entries()
         say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
         oldest_first = [entry for entry in reversed(entries) if entry.key]
         if not oldest_first:
             yield no_runs(text)
-        yield from (run for _, run in shelf.read_all(oldest_first, SlimRun))
+        yield from (run for _, run in run_store.read_all(oldest_first, SlimRun))
 
 
 def _wrong_attempts(folder: Path) -> Iterator[Run]:

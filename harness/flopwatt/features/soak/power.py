@@ -21,7 +21,7 @@ from flopwatt.schema.power import Energy, Reading, Scope, Source
 from flopwatt.schema.privacy import scrub
 from flopwatt.schema.result import Work
 from flopwatt.schema.soak import SoakTrace
-from flopwatt.sensors.poller import Readings, Series
+from flopwatt.sensors.poller import Readings, SourceSamples
 
 # A sensor that was silent for most of the settled part does not speak for it.
 _LEAST_READ = 0.5
@@ -99,7 +99,7 @@ class Gauges:
     def _stretch(
         self, window: Window, start_s: float, source: Source | None, readings: Readings
     ) -> Stretch:
-        series = Series() if source is None else readings.series[source.name]
+        series = SourceSamples() if source is None else readings.series[source.name]
         seen = [each for time_s, each in series.samples if window.start_s <= time_s <= window.end_s]
         heat = [each.temperature_c for each in seen if each.temperature_c is not None]
         return Stretch(
@@ -113,7 +113,7 @@ class Gauges:
         )
 
     def _watts(
-        self, window: Window, start_s: float, source: Source, series: Series
+        self, window: Window, start_s: float, source: Source, series: SourceSamples
     ) -> float | None:
         """Over the stretch, and as much of the load before it as the sensor needs."""
         ramp_s, needed_s = window_needed(source)

@@ -1,7 +1,10 @@
-"""Submits a job to each node that lacks a result, and follows them all to their end."""
+"""Submits a job to each node that lacks a result, and follows every job until it ends."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from flopwatt.commands.fleet_folder import (
@@ -15,10 +18,45 @@ from flopwatt.commands.fleet_folder import (
     write_ledger,
 )
 from flopwatt.features.fleet import endings
-from flopwatt.features.fleet.clock import Clock
 from flopwatt.features.fleet.planning import Fleet
 from flopwatt.features.fleet.script import METER_VARIABLE, job_script, sbatch_options
-from flopwatt.features.fleet.slurm import Job, NoAnswerError, Slurm, SlurmError
+from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, SlurmJob
+
+# How soon a sleep notices Ctrl-C.
+_SLICE_S = 0.1
+
+
+class Clock:
+    interrupted = False
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        end = self.now() + seconds
+        while not self.interrupted and (left := end - self.now()) > 0:
+            time.sleep(min(left, _SLICE_S))
+
+    @contextmanager
+    def catching_stops(self) -> Iterator[None]:
+        """Ctrl-C and SIGTERM only set `interrupted`, so they cannot land between two steps.
+
+        SIGHUP is left alone: a dropped login should not cancel hours of work.
+        """
+
+        def note(*_: object) -> None:
+            self.interrupted = True
+
+        in_main = threading.current_thread() is threading.main_thread()
+        stops = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+        taken = [stop for stop in stops if signal.getsignal(stop) != signal.SIG_IGN]
+        before = {stop: signal.signal(stop, note) for stop in taken}
+        try:
+            yield
+        finally:
+            for stop, handler in before.items():
+                signal.signal(stop, handler)
+
 
 # The pause between queries is a tenth of the time so far, up to this.
 MAX_PAUSE_S = 30.0
@@ -38,7 +76,7 @@ class Observer(Protocol):
     def note(self, text: str) -> None: ...
 
 
-class Watch:
+class JobMonitor:
     """Its jobs are those with the ledger's random name, so it finds any that it lost track of."""
 
     def __init__(
@@ -53,9 +91,9 @@ class Watch:
         # When each node entered its state.
         self._since = dict.fromkeys(self._nodes, self._began)
         # Why a queued job is being cancelled. It holds only if the job does not start first.
-        self._dropping: dict[str, NodeStatus] = {}
-        self._dropping_since: dict[str, float] = {}
-        self._ended: dict[str, Job | None] = {}
+        self._cancelling: dict[str, NodeStatus] = {}
+        self._cancelling_since: dict[str, float] = {}
+        self._ended: dict[str, SlurmJob | None] = {}
         self._silent = False
         self._unsaved = False
 
@@ -79,7 +117,7 @@ class Watch:
         try:
             jobs = self._slurm.jobs(self._name)
         except SlurmError as error:
-            self._bear_silence(error)
+            self._handle_no_answer(error)
             return
         if self._silent:
             self._observer.note("Slurm answers again.")
@@ -95,10 +133,10 @@ class Watch:
                 self._set(name, NodeStatus(NodeState.QUEUED, "", job.id))
         for name in self._in(NodeState.QUEUED, NodeState.RUNNING, NodeState.COLLECTING):
             self._follow(name, by_id.get(self._nodes[name].job or 0))
-        self._drop_hopeless()
+        self._cancel_unstartable()
         self._submit_rest(alive)
 
-    def _bear_silence(self, error: SlurmError) -> None:
+    def _handle_no_answer(self, error: SlurmError) -> None:
         if not self._silent:
             self._observer.note(f"Slurm does not answer ({error}). Its jobs go on; trying again.")
         self._silent = True
@@ -107,15 +145,15 @@ class Watch:
             for name in self._active():
                 self._settle(name, NodeStatus(NodeState.UNKNOWN, detail, self._nodes[name].job))
 
-    def _follow(self, name: str, job: Job | None) -> None:
+    def _follow(self, name: str, job: SlurmJob | None) -> None:
         node = self._nodes[name]
         if job is not None and not job.ended and not job.ending:
             if job.queued:
                 reason = "" if job.reason == "None" else job.reason
                 self._set(name, NodeStatus(NodeState.QUEUED, reason, job.id))
             else:
-                self._dropping.pop(name, None)
-                self._dropping_since.pop(name, None)
+                self._cancelling.pop(name, None)
+                self._cancelling_since.pop(name, None)
                 detail = "" if job.state == "RUNNING" else job.state.lower()
                 self._set(name, NodeStatus(NodeState.RUNNING, detail, job.id))
             return
@@ -123,8 +161,8 @@ class Watch:
         if not found.missing:
             self._set(name, endings.with_result(found, node.job))
             return
-        if name in self._dropping and (job is None or job.state == "CANCELLED"):
-            self._set(name, self._dropping[name])
+        if name in self._cancelling and (job is None or job.state == "CANCELLED"):
+            self._set(name, self._cancelling[name])
             return
         # Slurm forgets a job some minutes after its end.
         job = self._ended[name] = job or self._ended.get(name)
@@ -136,7 +174,7 @@ class Watch:
         else:
             self._conclude(name, job, found)
 
-    def _drop_hopeless(self) -> None:
+    def _cancel_unstartable(self) -> None:
         queued = self._in(NodeState.QUEUED)
         late = {name for name in queued if self._age(name) >= self._wait_s}
         if late or (queued and self._clock.now() - self._hosts_read >= HOSTS_EVERY_S):
@@ -150,23 +188,23 @@ class Watch:
         for name in queued:
             node = self._nodes[name]
             if why := endings.unavailable(self._hosts.get(name)):
-                self._dropping[name] = NodeStatus(why.state, why.detail, node.job)
+                self._cancelling[name] = NodeStatus(why.state, why.detail, node.job)
             elif name in late:
                 reason = f" ({node.detail})" if node.detail else ""
                 detail = f"job {node.job} was still queued{reason} at the end of --wait"
-                self._dropping[name] = NodeStatus(NodeState.NEVER_STARTED, detail, node.job)
+                self._cancelling[name] = NodeStatus(NodeState.NEVER_STARTED, detail, node.job)
             else:
                 continue
             ids.append(node.job or 0)
             # By the node's age, which leaves out the time that Slurm was silent.
-            if self._age(name) - self._dropping_since.setdefault(name, self._age(name)) > STUCK_S:
+            if self._age(name) - self._cancelling_since.setdefault(name, self._age(name)) > STUCK_S:
                 detail = f"job {node.job} could not be cancelled, and may still start"
                 self._set(name, NodeStatus(NodeState.UNKNOWN, detail, node.job))
         # The next query shows whether it worked.
         with suppress(SlurmError):
             self._slurm.cancel(self._name, ids, only_queued=True)
 
-    def _submit_rest(self, alive: Mapping[str, Job]) -> None:
+    def _submit_rest(self, alive: Mapping[str, SlurmJob]) -> None:
         # After one "not now", the others would wait as long for the same answer.
         deferred = ""
         for name in self._in(NodeState.UNSUBMITTED):
@@ -220,27 +258,27 @@ class Watch:
         with suppress(SlurmError):
             self._slurm.cancel(self._name, known if left is None else [job.id for job in left])
         left = _running(self._query())
-        stubborn = set(active) if left is None else {job.node for job in left}
+        uncancelled = set(active) if left is None else {job.node for job in left}
         for name in active:
             job = self._nodes[name].job
-            if name in stubborn:
+            if name in uncancelled:
                 self._settle(
                     name, NodeStatus(NodeState.UNKNOWN, "its job may still be running", job)
                 )
-            elif job in over and name not in self._dropping:
+            elif job in over and name not in self._cancelling:
                 self._conclude(name, over[job], self._files(name))
             else:
                 self._settle(name, NodeStatus(NodeState.CANCELLED, "interrupted", job))
-        if stubborn:
+        if uncancelled:
             self._observer.note(f"Some jobs may be left. To end them: scancel --name={self._name}")
 
-    def _query(self) -> Sequence[Job] | None:
+    def _query(self) -> Sequence[SlurmJob] | None:
         try:
             return self._slurm.jobs(self._name)
         except SlurmError:
             return None
 
-    def _conclude(self, name: str, job: Job | None, found: NodeFiles) -> None:
+    def _conclude(self, name: str, job: SlurmJob | None, found: NodeFiles) -> None:
         number, log = self._nodes[name].job, log_file(self._fleet.folder, name)
         if found.missing:
             self._set(name, endings.without_result(number, job, found, log))
@@ -282,5 +320,5 @@ class Watch:
         return self._in(*ACTIVE)
 
 
-def _running(jobs: Sequence[Job] | None) -> Sequence[Job] | None:
+def _running(jobs: Sequence[SlurmJob] | None) -> Sequence[SlurmJob] | None:
     return None if jobs is None else [job for job in jobs if not job.ended and not job.ending]
