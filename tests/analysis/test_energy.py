@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.energy import (
     cautions_of,
-    energy_of,
     sources_for,
     trace_of,
     watts_over,
@@ -16,6 +15,7 @@ from flopwatt.analysis.summary import summarize
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.power import Energy, Reading, Source, Throttle, Trace
 from flopwatt.schema.result import Round, Work
+from support.energy import window_energy
 from support.records import bare
 
 
@@ -49,7 +49,7 @@ def test_the_window_suits_the_sensor():
 
 
 def test_a_stepping_counter_gives_its_rate():
-    energy = energy_of(CARD, counting(stepping), 0.21, 1.81, 400, 50.0)
+    energy = window_energy(CARD, counting(stepping), 0.21, 1.81, 400, 50.0)
     assert (energy.watts, energy.joules_per_call) == pytest.approx((300, 1.2))
     assert (energy.idle_watts, energy.method, energy.reason) == (50.0, "counter slope", None)
 
@@ -67,7 +67,7 @@ def test_uneven_polls_do_not_bend_a_fast_counter():
 
 def test_power_is_integrated_over_time_and_only_without_a_counter():
     samples = [(t, Reading(watts=10 + t)) for t in (0, 0.1, 0.2, 0.3, 2, 4)]
-    energy = energy_of(METER, samples, 0, 4, 8, None)
+    energy = window_energy(METER, samples, 0, 4, 8, None)
     assert (energy.watts, energy.method) == (pytest.approx(12), "integrated power")
     both = [(t, replace(reading, watts=1.0)) for t, reading in counting(stepping)]
     assert watts_over(CARD, both, 0, 2) == pytest.approx(300)
@@ -89,7 +89,7 @@ def test_power_is_integrated_over_time_and_only_without_a_counter():
     ],
 )
 def test_a_doubtful_counter_gives_null_with_a_reason(samples, reason):
-    energy = energy_of(CARD, samples, 0, 2, 100, 50.0)
+    energy = window_energy(CARD, samples, 0, 2, 100, 50.0)
     assert (energy.joules_per_call, energy.watts, energy.source) == (None, None, "nvml:a")
     assert reason in energy.reason
 
@@ -149,7 +149,7 @@ def test_a_trace_is_small_and_keeps_a_brief_throttle():
 
 
 def read(of, joules):
-    return energy_of(of, counting(lambda t: 100 * t), 0, 2, 200 / joules, 20.0)
+    return window_energy(of, counting(lambda t: 100 * t), 0, 2, 200 / joules, 20.0)
 
 
 def summary(*rounds, **fields):
@@ -171,7 +171,7 @@ def test_each_source_is_summarized_by_itself():
 
 
 def test_a_source_that_fails_in_one_round_has_no_figure_and_the_others_stand():
-    failed = energy_of(CARD, [], 0, 2, 1, None)
+    failed = window_energy(CARD, [], 0, 2, 1, None)
     result = summary((read(CARD, 2), read(RAPL, 1)), (failed, read(RAPL, 1)))
     assert (result.energy.watts, result.energy.reason) == (None, failed.reason)
     assert result.other_energy[0].watts == pytest.approx(100)

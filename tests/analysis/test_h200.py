@@ -5,8 +5,9 @@ import statistics
 
 import pytest
 
-from flopwatt.analysis.energy import cautions_of, energy_of, trace_of, watts_over, window_needed
+from flopwatt.analysis.energy import cautions_of, trace_of, watts_over, window_needed
 from flopwatt.schema.cautions import Caution
+from support.energy import window_energy
 from support.replay import BURSTS, COPY, GEMM, Replay, calls_between, span
 
 # When polling starts, which shifts it against the counter's steps, and how late a poll may be.
@@ -27,7 +28,7 @@ def windows(phase, polling, after_s):
     start_s = first_s + after_s
     while (end_s := start_s + 1.5) <= last_s:
         calls = calls_between(phase, start_s, end_s)
-        yield energy_of(source, samples, start_s, end_s, calls, None)
+        yield window_energy(source, samples, start_s, end_s, calls, None)
         start_s += 0.02
 
 
@@ -72,6 +73,6 @@ def test_the_power_cap_is_reported_and_traced():
 
 @pytest.mark.parametrize("phase", BURSTS)
 def test_a_burst_gives_null_with_a_reason(phase):
-    energy = energy_of(*recorded(), *span(phase), calls_between(phase, *span(phase)), None)
+    energy = window_energy(*recorded(), *span(phase), calls_between(phase, *span(phase)), None)
     assert (energy.watts, energy.joules_per_call) == (None, None)
-    assert energy.reason == "the load was too short for nvml, which needs 1.5 s"
+    assert energy.reason == "the load was too short for nvml, which needs 2 s"

@@ -12,7 +12,7 @@ from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.power.coverage import Coverage
 from flopwatt.core.runner.ledger import blank
 from flopwatt.features.load.demand import Demand
-from flopwatt.features.load.power import PART_S, Draw
+from flopwatt.features.load.power import PART_S, LoadPower
 from flopwatt.features.load.rate_search import RateSearch
 from flopwatt.features.load.record import Record
 from flopwatt.features.load.server import Admitted, Offered, Station
@@ -166,7 +166,7 @@ def drawn(joules, seconds, spin_share=0.0, silent=(0, 0)):
         samples = tuple((t, Reading(joules=joules(t))) for t in times)
         return Readings(series={"rapl": SourceSamples(samples=samples)})
 
-    draw = Draw(Coverage(own=RAPL), take, {"rapl": 10.0}, 0.0)
+    draw = LoadPower(Coverage(own=RAPL), take, {"rapl": 10.0}, 0.0)
     for now_s in range(int(seconds)):
         draw.keep_up(now_s)
     return *draw.finish(point(50, spin_share=spin_share), 0.0, seconds), reach_s

@@ -15,8 +15,8 @@ from flopwatt.core.power.coverage import Coverage
 from flopwatt.features.soak import session
 from flopwatt.features.soak.choice import group_by_device, seat
 from flopwatt.features.soak.loop import Entry, Step
-from flopwatt.features.soak.power import Gauges, includes
-from flopwatt.features.soak.progress_view import Log
+from flopwatt.features.soak.power import SoakPower, includes
+from flopwatt.features.soak.progress_view import SoakLog
 from flopwatt.features.soak.record import Record
 from flopwatt.features.soak.session import Progress, Standing
 from flopwatt.schema.accelerator import Accelerator
@@ -81,11 +81,11 @@ def test_slices_are_devices_and_a_provider_with_no_address_is_its_card():
 def record_of(coverage, loaded=1):
     item = seats([("torch", card("cuda:0", 0))])[0][0].candidates[0]
     entry = Entry(Outcome(status=Status.OK, ran=Ran(precision="bf16")), "queued calls")
-    gauges = Gauges(coverage, {"nvml": loaded}, {"nvml": 70.0})
+    gauges = SoakPower(coverage, {"nvml": loaded}, {"nvml": 70.0})
     return Record(item, entry, gauges, Soak(planned_s=20, duration_s=0))
 
 
-def metered(loaded=1, failure=None):
+def metered(loaded=1, failure=None, failing=range(80)):
     """500 W for 20 s. After 2 s the power cap takes a fifth of the rate."""
     record = record_of(Coverage(own=NVML), loaded)
     samples = [
@@ -95,8 +95,9 @@ def metered(loaded=1, failure=None):
         )
         for n in range(1001)
     ]
-    readings = Readings(series={"nvml": SourceSamples(samples=tuple(samples), failure=failure)})
     for n in range(80):
+        series = SourceSamples(samples=tuple(samples), failure=failure if n in failing else None)
+        readings = Readings(series={"nvml": series})
         window = Window(125 if n < 8 else 100, START_S + n / 4, START_S + (n + 1) / 4)
         record.add(Step(window=window, checks=n, last=n == 79), START_S, readings)
     return record
@@ -125,6 +126,15 @@ def test_a_shared_or_failed_source_gives_no_joules():
     package = msgspec.structs.replace(NVML, scope="package", kinds=("cpu",))
     assert includes(package, Device(slot="gpu:0", pci="0000:00:02.0"), Coverage())
     assert not includes(package, card("cuda:0", 0), Coverage(own=NVML))
+
+
+def test_energy_needs_readings_for_80_percent_of_the_settled_part():
+    # The settled part is the last 40 stretches.
+    enough = metered(failure="it has gone", failing=range(72, 80)).result().energy
+    assert (enough.watts, enough.joules_per_call) == pytest.approx((500, 1.25), rel=0.01)
+    short = metered(failure="it has gone", failing=range(71, 80)).result().energy
+    assert short.watts is short.joules_per_call is None
+    assert short.reason == "readings cover under 80% of the time: nvml: it has gone"
 
 
 def test_a_stretch_keeps_its_highest_temperature():
@@ -169,7 +179,7 @@ def test_a_slow_disk_does_not_thin_out_the_saves(monkeypatch):
 def test_a_log_gets_a_few_entries():
     record, lines = metered(), []
     device = Standing(item=record.item, latest=record.latest, result=record.result(), ended=False)
-    log = Log(lambda *more: lines.extend(more))
+    log = SoakLog(lambda *more: lines.extend(more))
     for second in range(600):
         log(Progress(elapsed_s=second, duration_s=600, devices=(device,)))
     assert len(lines) == 18

@@ -1,22 +1,17 @@
-"""One round's energy figures and warnings, from the readings taken beside it."""
+"""Which power sources cover a device, and the warnings that their readings give."""
 
 from collections.abc import Sequence
-
-from msgspec.structs import replace
 
 from flopwatt.analysis.trace import HostSample, trace_of
 from flopwatt.analysis.watts import Sample, watts_over, window_needed
 from flopwatt.schema.accelerator import unique_uuids
 from flopwatt.schema.cautions import Caution
-from flopwatt.schema.power import Energy, Scope, Source, Throttle
+from flopwatt.schema.power import Scope, Source, Throttle
 
 __all__ = [
     "HostSample",
     "Sample",
     "cautions_of",
-    "cross_checked",
-    "energy_of",
-    "no_energy",
     "sources_for",
     "trace_of",
     "watts_over",
@@ -26,8 +21,6 @@ __all__ = [
 # A card touches its limit for a moment as a load starts. That does not hold the figure down.
 _THROTTLED_SHARE = 0.1
 _THROTTLES = {Throttle.POWER: Caution.POWER_CAPPED, Throttle.THERMAL: Caution.THERMAL}
-# Two sound sensors disagree by less than this leaves room for.
-_LEAST_OF_A_PART = 0.8
 # The bus of a GPU or NPU that is built into an Intel CPU.
 _BUILT_IN = "0000:00:"
 
@@ -59,49 +52,6 @@ def sources_for(
     own = next(iter(nearest + around), None)
     hosts = [source for source in devices if "cpu" in source.kinds] + packages
     return own, [source for source in hosts + systems if source is not own]
-
-
-def no_energy(source: Source, reason: str) -> Energy:
-    return Energy(source=source.name, sensor=source.sensor, scope=source.scope, reason=reason)
-
-
-def energy_of(
-    source: Source,
-    samples: Sequence[Sample],
-    start_s: float,
-    end_s: float,
-    calls: float,
-    idle_watts: float | None,
-) -> Energy:
-    """What `source` drew while `calls` were completed between the two times."""
-    watts = watts_over(source, samples, start_s, end_s)
-    if isinstance(watts, str):
-        return no_energy(source, watts)
-    if calls <= 0:
-        return no_energy(source, "no call was completed in the window")
-    return replace(
-        no_energy(source, ""),
-        joules_per_call=watts * (end_s - start_s) / calls,
-        watts=watts,
-        idle_watts=idle_watts,
-        method="counter slope" if source.counter else "integrated power",
-        reason=None,
-    )
-
-
-def cross_checked(energy: Energy, others: Sequence[Energy]) -> Energy:
-    """Null if a whole system reads less than its part, as a meter that prints kilowatts does."""
-    parts = [other for other in others if other.scope != Scope.SYSTEM]
-    part = max(parts, key=lambda other: other.watts or 0.0, default=Energy())
-    if energy.scope != Scope.SYSTEM or not energy.watts or not part.watts:
-        return energy
-    if energy.watts >= _LEAST_OF_A_PART * part.watts:
-        return energy
-    reason = (
-        f"{energy.source} read {energy.watts:.3g} W for the whole system, but {part.sensor} "
-        f"read {part.watts:.3g} W for a part of it: check its unit and what it is wired to"
-    )
-    return Energy(source=energy.source, sensor=energy.sensor, scope=energy.scope, reason=reason)
 
 
 def cautions_of(

@@ -36,6 +36,14 @@ def window_needed(source: Source) -> tuple[float, float]:
     return ramp_s, max(_SHORTEST_WINDOW_S, periods * period_s, 2 * source.lag_s)
 
 
+def too_short(source: Source, window_s: float) -> str | None:
+    """Why a window of this length after the ramp gives no figure, or None if it is long enough."""
+    ramp_s, needed_s = window_needed(source)
+    if window_s >= _WINDOW_SLACK * needed_s:
+        return None
+    return f"the load was too short for {source.sensor}, which needs {ramp_s + needed_s:.3g} s"
+
+
 def watts_over(
     source: Source, samples: Sequence[Sample], start_s: float, end_s: float, *, idle: bool = False
 ) -> float | str:
@@ -45,9 +53,8 @@ def watts_over(
     one reading of power.
     """
     window_s = end_s - start_s
-    needed_s = 0.0 if idle else window_needed(source)[1]
-    if window_s <= 0 or window_s < _WINDOW_SLACK * needed_s:
-        return f"the load was too short for {source.sensor}, which needs {needed_s:.3g} s"
+    if (window_s <= 0 or not idle) and (reason := too_short(source, window_s)):
+        return reason
     points = [
         (time_s, value)
         for time_s, reading in samples

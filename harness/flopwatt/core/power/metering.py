@@ -4,16 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.energy import cautions_of, cross_checked, energy_of, no_energy, trace_of
+from flopwatt.analysis.energy import cautions_of, trace_of
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Target
+from flopwatt.core.power.aggregate import WindowPower, energy_of, mean_watts, nearest_and_others
 from flopwatt.core.power.coverage import Coverage, distinct
 from flopwatt.core.power.polling import Polling, idle_watts
 from flopwatt.schema.power import Energy, Source
-from flopwatt.schema.privacy import scrub
 from flopwatt.sensors.poller import Readings
-
-_REASON_LIMIT = 200
 
 
 class Metering:
@@ -47,7 +45,7 @@ class Metering:
         if outcome.round is None:
             return outcome
         if self._polling is None or coverage.lengths is None or window is None:
-            energy = Energy(reason=tidy(coverage.reason))
+            energy, _ = nearest_and_others(coverage)
             return replace(outcome, round=replace(outcome.round, energy=energy))
         lead_s = coverage.lengths.ramp_s
         readings = self._polling.take(coverage.sources, window.start_s, window.end_s, lead_s)
@@ -75,24 +73,18 @@ def with_energy(
     span = window.start_s, window.end_s
 
     def energy(source: Source) -> Energy:
-        series = readings.series[source.name]
-        if series.failure is not None:
-            return no_energy(source, tidy(f"{source.sensor}: {series.failure}"))
-        return energy_of(source, series.samples, *span, window.calls, idle.get(source.name))
+        watts = mean_watts(source, readings.series[source.name], *span)
+        power = WindowPower(window.end_s - window.start_s, window.calls, watts)
+        return energy_of(source, [power], idle.get(source.name))
 
-    read = {source.name: energy(source) for source in coverage.sources}
-    figures = {name: cross_checked(each, [*read.values()]) for name, each in read.items()}
+    nearest, others = nearest_and_others(coverage, [energy(source) for source in coverage.sources])
     samples = () if own is None else readings.series[own.name].samples
     cautions = () if own is None else cautions_of(own, samples, *span)
     trace = trace_of(samples, readings.host, *span)
     measured = replace(
         outcome.round,
-        energy=Energy(reason=tidy(coverage.reason)) if own is None else figures[own.name],
-        other_energy=tuple(figures[source.name] for source in coverage.others),
+        energy=nearest,
+        other_energy=others,
         trace=trace if trace.time_s else None,
     )
     return replace(outcome, round=measured, warnings=(*outcome.warnings, *cautions))
-
-
-def tidy(reason: str) -> str:
-    return " ".join(scrub(reason).split())[:_REASON_LIMIT]

@@ -18,7 +18,7 @@ from flopwatt.core.runner.signals import stops_as_interrupts
 from flopwatt.core.workers.messages import OfferLoad, PrepareLoad
 from flopwatt.core.workers.worker import HERE, Worker, WorkerFailed
 from flopwatt.features.load.planning import LoadPlan
-from flopwatt.features.load.power import Draw
+from flopwatt.features.load.power import LoadPower
 from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.features.load.record import Record, under_load
 from flopwatt.features.load.server import Admitted, Offered
@@ -183,7 +183,7 @@ class _Session:
         # A device that falls behind takes a while to be sure of, and to drain.
         behind_s = _PATIENCE_S + _PATIENT_BATCHES * record.calibration[policy.max_batch].mean_s
         timeout_s = math.ceil(base.timeout_s + 2 * (requests + policy.max_batch) / rate + behind_s)
-        draw = Draw(coverage, self._metering.take, self._metering.idle, now())
+        draw = LoadPower(coverage, self._metering.take, self._metering.idle, now())
         try:
             worker.send(question)
             offered = worker.receive(Offered, timeout_s, lambda: draw.keep_up(now()))

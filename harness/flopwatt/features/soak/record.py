@@ -7,7 +7,7 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.ledger import blank
 from flopwatt.features.soak.fade import fade_of
 from flopwatt.features.soak.loop import Entry, Step
-from flopwatt.features.soak.power import Gauges
+from flopwatt.features.soak.power import SoakPower
 from flopwatt.features.soak.trace import Stretch
 from flopwatt.schema.result import Result, Status, Throughput, Work
 from flopwatt.schema.soak import Fade, Soak
@@ -15,7 +15,7 @@ from flopwatt.sensors.poller import Readings
 
 
 class Record:
-    def __init__(self, item: Item, entry: Entry, gauges: Gauges, planned: Soak) -> None:
+    def __init__(self, item: Item, entry: Entry, gauges: SoakPower, planned: Soak) -> None:
         self.item, self.gauges = item, gauges
         self.outcome, self._method = entry.outcome, entry.method
         self.ended = self.outcome.status != Status.OK

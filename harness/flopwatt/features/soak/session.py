@@ -22,7 +22,7 @@ from flopwatt.core.workers.worker import WorkerFailed
 from flopwatt.features.soak.lane import Lane, News, Prepared, Refused
 from flopwatt.features.soak.loop import Step
 from flopwatt.features.soak.planning import SoakPlan
-from flopwatt.features.soak.power import Gauges, includes
+from flopwatt.features.soak.power import SoakPower, includes
 from flopwatt.features.soak.record import Record
 from flopwatt.features.soak.trace import Stretch
 from flopwatt.schema.cautions import Caution
@@ -166,7 +166,7 @@ class _Session:
                 else len(items)
                 for source in coverage.sources
             }
-            gauges = Gauges(coverage, loaded, idle)
+            gauges = SoakPower(coverage, loaded, idle)
             self._records[lane] = Record(ready.item, ready.entry, gauges, planned)
 
     def _load(self) -> None:
@@ -205,7 +205,7 @@ class _Session:
         if self._polling is not None:
             self._polling.watch(distinct(r.gauges.sources for r in self._records.values()))
 
-    def _readings(self, gauges: Gauges, step: Step) -> Readings:
+    def _readings(self, gauges: SoakPower, step: Step) -> Readings:
         if self._polling is None or not gauges.sources:
             return Readings(series={})
         window = step.window
