@@ -13,6 +13,7 @@ from flopwatt.features.diff.baselines import baselines
 from flopwatt.features.diff.comparison import Gate, diff
 from flopwatt.features.diff.sides import latest
 from flopwatt.features.export.csv import to_csv
+from flopwatt.features.load.view import LOAD_VIEW
 from flopwatt.features.outliers.verdict import find_outliers
 from flopwatt.features.report.answer import answers
 from flopwatt.features.report.model import View
@@ -44,7 +45,7 @@ def on_day(day, *results):
 
 
 def shown(*results, **fields):
-    text = to_text(run_document(run_of(*results, **fields)))
+    text = to_text(run_document(run_of(*results, **fields), [LOAD_VIEW]))
     assert max(map(len, text.splitlines())) <= 80
     return " ".join(text.split())
 

@@ -28,7 +28,7 @@ def energy_legend(results: Sequence[Result]) -> list[str]:
     timed = [result for result in results if result.ok]
     if not timed:
         return []
-    read = [energy for result in timed for energy in _sources(result) if _has_figure(energy)]
+    read = [energy for result in timed for energy in _sources(result) if has_figure(energy)]
     if not read:
         reasons = (energy.reason for result in timed for energy in _sources(result))
         why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in reasons if reason))
@@ -36,7 +36,7 @@ def energy_legend(results: Sequence[Result]) -> list[str]:
     lines = ["power, a call, efficiency: over the sustained window, with idle power included."]
     scopes = {energy.scope for energy in read}
     lines += [f"({scope}): covers {what}." for scope, what in SCOPES.items() if scope in scopes]
-    if any(sum(map(_has_figure, _sources(result))) > 1 for result in timed):
+    if any(sum(map(has_figure, _sources(result))) > 1 for result in timed):
         lines.append("One target's sensors may overlap, so do not add their figures.")
     return lines + _absences(timed)
 
@@ -45,7 +45,7 @@ def _sources(result: Result) -> list[Energy]:
     return [result.energy or Energy(), *result.other_energy]
 
 
-def _has_figure(energy: Energy) -> bool:
+def has_figure(energy: Energy) -> bool:
     return energy.watts is not None or energy.joules_per_call is not None
 
 
@@ -53,23 +53,23 @@ def _absences(timed: Sequence[Result]) -> list[str]:
     targets: dict[str, dict[str, None]] = {}
     for result in timed:
         for energy in _sources(result):
-            if not _has_figure(energy):
+            if not has_figure(energy):
                 reason = (energy.reason or "none was recorded").rstrip(".")
                 targets.setdefault(reason, {})[result.target] = None
     return [f"Energy missing for {', '.join(names)}: {why}." for why, names in targets.items()]
 
 
 def _group(results: Sequence[Result]) -> Group:
-    read = [(r, energy) for r in results if r.ok for energy in _sources(r) if _has_figure(energy)]
+    read = [(r, energy) for r in results if r.ok for energy in _sources(r) if has_figure(energy)]
     energies = [energy for _, energy in read]
     per_joule = units.for_precision(units.FLOPS_PER_JOULE, results[0].precision)
     columns = (
-        _shown([energy.watts for energy in energies], units.WATTS),
-        _shown([energy.idle_watts for energy in energies], units.WATTS),
-        _shown([energy.joules_per_call for energy in energies], units.JOULES),
-        _shown([energy.flops_per_joule for energy in energies], per_joule)
+        units.column([energy.watts for energy in energies], units.WATTS),
+        units.column([energy.idle_watts for energy in energies], units.WATTS),
+        units.column([energy.joules_per_call for energy in energies], units.JOULES),
+        units.column([energy.flops_per_joule for energy in energies], per_joule)
         if any(energy.flops_per_joule for energy in energies)
-        else _shown([energy.items_per_joule for energy in energies], units.ITEMS_PER_JOULE),
+        else units.column([energy.items_per_joule for energy in energies], units.ITEMS_PER_JOULE),
     )
     rows = [
         Row(
@@ -81,8 +81,3 @@ def _group(results: Sequence[Result]) -> Group:
         for (result, energy), *figures in zip(read, *columns, strict=True)
     ]
     return Group(named(case_label(results[0]), results[0].label), rows)
-
-
-def _shown(values: Sequence[float | None], scale: Sequence[units.Unit]) -> list[str]:
-    unit = units.common_unit(filter(None, values), scale)
-    return ["" if value is None else unit.show(value) for value in values]

@@ -28,9 +28,7 @@ def finite(value: float | None) -> float | None:
 
 def figures(values: Sequence[float | None], metric: Metric) -> list[str]:
     """Figures in one unit, and empty text for those that are absent."""
-    known = [finite(value) for value in values]
-    unit = units.common_unit(filter(None, known), _SCALES[metric])
-    return ["" if value is None else unit.show(value) for value in known]
+    return units.column([finite(value) for value in values], _SCALES[metric])
 
 
 def ratio(value: float) -> str:

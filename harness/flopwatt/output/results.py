@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
 from flopwatt.analysis.ranking import by_case, fastest, speedups
-from flopwatt.features.load.view import load_blocks, load_legend, load_tally
-from flopwatt.features.soak.view import gate_tally, soak_legend, soak_table
 from flopwatt.output import units
 from flopwatt.output.document import Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.energy import energy_legend, energy_table
@@ -42,26 +41,57 @@ _CAVEATS = {
 }
 
 
-def run_document(run: Run) -> Document:
+@dataclass(frozen=True, kw_only=True)
+class KindView:
+    """How a feature shows its own kind of result. Each function gets only those results."""
+
+    kind: str
+    # Also takes the footnote mark of each warning.
+    blocks: Callable[[Sequence[Result], Mapping[str, str]], Document]
+    legend: Callable[[Sequence[Result]], list[str]]
+    tally: Callable[[Sequence[Result]], list[str]]
+    # Replaces the usual last line of an incomplete run.
+    cut_short: str | None = None
+    # Its blocks have their own power figures, so its results stay out of the energy table.
+    shows_power: bool = False
+
+
+def run_document(run: Run, views: Sequence[KindView] = ()) -> Document:
+    """A result of a kind that has no view is shown in the table of benchmarks."""
     warnings = dict.fromkeys(warning for result in run.results for warning in result.warnings)
     marks = {warning: f"[{number}]" for number, warning in enumerate(warnings, 1)}
     gains = speedups(run.results)
-    soaks = [result for result in run.results if result.is_soak]
-    loads = [result for result in run.results if result.is_load]
-    steady = [result for result in run.results if not result.is_load]
-    others = [result for result in steady if not result.is_soak]
-    groups = [_group(results, marks, gains) for results in by_case(others)]
+    parts = [(view, [r for r in run.results if r.kind == view.kind]) for view in views]
+    common = [r for r in run.results if all(r.kind != view.kind for view in views)]
+    steady = [r for r in run.results if not any(v.shows_power and r.kind == v.kind for v in views)]
+    groups = [_group(results, marks, gains) for results in by_case(common)]
+    legend = [line for view, results in parts for line in view.legend(results)]
+    tally = [_tally(run), *(line for view, results in parts for line in view.tally(results))]
+    if not run.complete:
+        own = next((view.cut_short for view in views if view.kind == run.kind), None)
+        tally.append(own or _cut_short(run))
+
+    def blocks(with_power: bool) -> Document:
+        chosen = (part for part in parts if part[0].shows_power == with_power)
+        return [block for view, results in chosen for block in view.blocks(results, marks)]
+
     return [
         Heading(f"Run {run.id}"),
         Facts(_facts(run)),
         Table("case", "target", [*_COLUMNS, _SPEEDUP], groups),
-        soak_table(soaks, marks),
+        *blocks(with_power=False),
         energy_table(steady),
-        *load_blocks(loads, marks),
+        *blocks(with_power=True),
         Notes([f"{mark} {warning}" for warning, mark in marks.items()], "warning"),
-        Notes([*soak_legend(soaks), *load_legend(loads), *_legend(run.results)], "quiet"),
-        Notes(_tally(run), "bad" if run.failed else "" if run.complete else "warning"),
+        Notes([*legend, *_legend(run.results, steady)], "quiet"),
+        Notes(tally, "bad" if run.failed else "" if run.complete else "warning"),
     ]
+
+
+def footnotes(result: Result, marks: Mapping[str, str]) -> list[str]:
+    """The marks of the result's warnings as one note, or no note."""
+    warned = "".join(marks[warning] for warning in dict.fromkeys(result.warnings))
+    return [warned] if warned else []
 
 
 def _facts(run: Run) -> list[tuple[str, str]]:
@@ -80,19 +110,17 @@ def _facts(run: Run) -> list[tuple[str, str]]:
     return [(name, text) for name, text in facts if text]
 
 
-def _time_unit(latencies: Sequence[Latency | None]) -> units.Unit:
-    return units.common_unit((time.median for time in latencies if time), units.SECONDS)
+def _medians(times: Sequence[Latency | None]) -> list[float | None]:
+    return [time.median if time else None for time in times]
 
 
 def _latency(results: Sequence[Result]) -> list[str]:
-    times = [result.latency_s for result in results]
-    unit = _time_unit(times)
-    return [unit.show(time.median) if time else "" for time in times]
+    return units.column(_medians([result.latency_s for result in results]), units.SECONDS)
 
 
 def _interval(results: Sequence[Result]) -> list[str]:
     times = [result.latency_s for result in results]
-    unit = _time_unit(times)
+    unit = units.common_unit(filter(None, _medians(times)), units.SECONDS)
     return [
         f"{unit.number(time.low)}–{unit.show(time.high)}"
         if time and time.low is not None and time.high is not None
@@ -103,8 +131,7 @@ def _interval(results: Sequence[Result]) -> list[str]:
 
 def _device_time(results: Sequence[Result]) -> list[str]:
     times = [result.device_time_s for result in results]
-    unit = units.common_unit((time.median for time in times if time), units.SECONDS)
-    return [unit.show(time.median) if time else "" for time in times]
+    return units.column([time.median if time else None for time in times], units.SECONDS)
 
 
 def _throughput(results: Sequence[Result]) -> list[str]:
@@ -119,10 +146,7 @@ def _throughput(results: Sequence[Result]) -> list[str]:
         (items, units.ITEM_RATE),
     ):
         if any(values):
-            unit = units.common_unit(
-                filter(None, values), units.for_precision(scale, results[0].precision)
-            )
-            return ["" if value is None else unit.show(value) for value in values]
+            return units.column(values, units.for_precision(scale, results[0].precision))
     return [""] * len(results)
 
 
@@ -157,21 +181,23 @@ def _group(
     rows = []
     for result in results:
         label = target_label(result.target, result.options)
-        warned = "".join(marks[warning] for warning in dict.fromkeys(result.warnings))
-        footnotes = [warned] if warned else []
+        warned = footnotes(result, marks)
         if result.ok:
-            notes = [*(["fastest"] if result is best else []), *footnotes, *caveats(result)]
+            notes = [*(["fastest"] if result is best else []), *warned, *caveats(result)]
             notes += _burst(result)
             notes += roofline_notes(result)
             rows.append(Row(label, next(figures), notes, "good" if result is best else ""))
         else:
-            notes = [outcome(result), *footnotes]
+            notes = [outcome(result), *warned]
             rows.append(Row(label, (), notes, "bad" if result.failed else "quiet"))
     return Group(named(case_label(results[0]), results[0].label), rows)
 
 
-def _legend(results: Sequence[Result]) -> list[str]:
-    """A line for each term that the table uses and a new reader may not know."""
+def _legend(results: Sequence[Result], steady: Sequence[Result]) -> list[str]:
+    """A line for each term that the table uses and a new reader may not know.
+
+    `steady` are those of `results` that can appear in the energy table.
+    """
     timed = [result for result in results if result.ok]
     lines = []
     shown_errors = [r for r in timed if r.relative_error is not None and r.is_bench]
@@ -184,14 +210,13 @@ def _legend(results: Sequence[Result]) -> list[str]:
         lines.append(f"error: relative L2 distance from {source}.")
     if any(r.params.get("step") == "train" and r.tolerance is not None for r in timed):
         lines.append("error of a training step: that of its worst gradient.")
-    lines += _precision_legend([result for result in timed if not result.is_load])
+    lines += _precision_legend([result for result in steady if result.ok])
     methods = {result.device_time_s.method for result in timed if result.device_time_s}
     if methods:
         how = " or ".join(sorted(filter(None, methods))) or "profiler"
         lines.append(f"device: time that the device is busy for one call (method: {how}).")
     absences = (result.device_time_reason for result in timed if result.device_time_reason)
     lines += [f"No device time: {reason.rstrip('.')}." for reason in dict.fromkeys(absences)]
-    steady = [result for result in results if not result.is_load]
     if any(result.ok and result.workload == "transformer" for result in steady):
         lines.append("tokens/s: through one block. Divide by a model's number of blocks.")
     if any(_burst(result) for result in timed):
@@ -218,23 +243,19 @@ def _precision_legend(timed: Sequence[Result]) -> list[str]:
     return lines
 
 
-def _tally(run: Run) -> list[str]:
+def _tally(run: Run) -> str:
     statuses = Counter(result.status for result in run.results)
     tally = ", ".join(f"{number:,} {status}" for status, number in statuses.most_common())
-    lines = [f"{units.count(len(run.results), 'result')}: {tally}." if tally else "No results."]
-    lines += gate_tally(run.results) + load_tally(run.results)
-    if not run.complete and run.is_soak:
-        lines.append("This soak was cut short: its figures cover only the time that it ran.")
-    elif not run.complete and not run.is_bench:
-        lines.append(f"This {run.noun} was cut short: targets or rates may be missing.")
-    elif not run.complete:
-        planned = run.settings.planned
-        short = planned is not None and planned > len(run.results)
-        lacks = (
-            f"it has {len(run.results):,} of {planned:,} results" if short else "it was cut short"
-        )
-        lines.append(
-            f"This run is incomplete: {lacks}, and rounds may be missing. "
-            "Finish it with `flopwatt run --resume FILE`."
-        )
-    return lines
+    return f"{units.count(len(run.results), 'result')}: {tally}." if tally else "No results."
+
+
+def _cut_short(run: Run) -> str:
+    if not run.is_bench:
+        return f"This {run.noun} was cut short: targets or rates may be missing."
+    planned = run.settings.planned
+    short = planned is not None and planned > len(run.results)
+    lacks = f"it has {len(run.results):,} of {planned:,} results" if short else "it was cut short"
+    return (
+        f"This run is incomplete: {lacks}, and rounds may be missing. "
+        "Finish it with `flopwatt run --resume FILE`."
+    )

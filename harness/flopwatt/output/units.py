@@ -61,6 +61,12 @@ def quantity(value: float, units: Sequence[Unit]) -> str:
     return common_unit([value], units).show(value)
 
 
+def column(values: Sequence[float | None], units: Sequence[Unit]) -> list[str]:
+    """Figures in one unit, with empty text for those that are absent."""
+    unit = common_unit(filter(None, values), units)
+    return ["" if value is None else unit.show(value) for value in values]
+
+
 def for_precision(scale: Sequence[Unit], precision: str) -> Sequence[Unit]:
     """Integer work is counted in operations, which are not floating-point ones."""
     if precision != "int8":

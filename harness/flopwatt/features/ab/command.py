@@ -31,7 +31,9 @@ _Settings = Annotated[
 ]
 
 
+@shared.with_option_groups
 def ab(
+    *,
     what: Annotated[str, Argument(metavar="WHAT", help="Anything that `flopwatt run` takes.")],
     new_what: Annotated[
         str | None, Argument(metavar="[NEW_WHAT]", help="What NEW runs. Default: WHAT.")
@@ -52,16 +54,7 @@ def ab(
     metric: gating.MetricOption = Metric.LATENCY,
     strict: gating.StrictOption = False,
     allow_missing: gating.AllowMissingOption = False,
-    param: shared.ParamOption = None,
-    shape: shared.ShapeOption = None,
-    inputs: shared.InputsOption = None,
-    precision: shared.PrecisionOption = None,
-    backend: shared.BackendOption = None,
-    device: shared.DeviceOption = None,
-    option: shared.SettingOption = None,
-    cache: shared.CacheOption = None,
-    keyword: shared.KeywordOption = None,
-    slow: shared.SlowOption = False,
+    select: shared.SelectionOptions,
     threads: shared.ThreadsOption = None,
     timeout: shared.TimeoutOption = None,
     tag: Annotated[
@@ -99,9 +92,7 @@ def ab(
     limit = None if threshold is None else gating.parse_threshold(threshold)
     gating.check_junit(junit)
     request = Request(
-        selection=shared.parse_selection(
-            what, param, precision, backend, device, option, cache, keyword, shape, inputs, slow
-        ),
+        selection=select.selection(what),
         threads=threads,
         timeout_s=timeout,
         tags=shared.parse_tags(tag),

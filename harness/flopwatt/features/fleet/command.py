@@ -7,28 +7,20 @@ import typer
 from typer import Argument, Option
 
 from flopwatt.commands.options import (
-    BackendOption,
-    CacheOption,
-    DeviceOption,
     Format,
     FormatOption,
-    InputsOption,
-    KeywordOption,
     MeterOption,
     NoEnergyOption,
-    ParamOption,
-    PrecisionOption,
     PublishOption,
     PublishStoreOption,
-    SettingOption,
-    ShapeOption,
-    SlowOption,
+    RoundsOption,
+    SelectionOptions,
     TagOption,
     ThreadsOption,
     TimeoutOption,
     parse_max_drop,
-    parse_selection,
     parse_tags,
+    with_option_groups,
 )
 from flopwatt.commands.publishing import AnonymizeOption, destination_of
 from flopwatt.commands.store_options import InstanceCredentialsOption
@@ -36,7 +28,9 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.quantities import parse_duration
 
 
+@with_option_groups
 def fleet(
+    *,
     output: Annotated[
         str,
         Option("-o", "--output", metavar="FOLDER", help="For the runs. The nodes must share it."),
@@ -76,20 +70,8 @@ def fleet(
         bool, Option("--resume", help="Run only the nodes that have no result in FOLDER.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print a job's script, and stop.")] = False,
-    param: ParamOption = None,
-    shape: ShapeOption = None,
-    inputs: InputsOption = None,
-    precision: PrecisionOption = None,
-    backend: BackendOption = None,
-    device: DeviceOption = None,
-    option: SettingOption = None,
-    cache: CacheOption = None,
-    keyword: KeywordOption = None,
-    slow: SlowOption = False,
-    rounds: Annotated[
-        int | None,
-        Option(metavar="N", help="Fresh processes for each result. Default: the suite's, or 5."),
-    ] = None,
+    select: SelectionOptions,
+    rounds: RoundsOption = None,
     threads: ThreadsOption = None,
     timeout: TimeoutOption = None,
     meter: MeterOption = None,
@@ -125,9 +107,7 @@ def fleet(
     # On resuming, no WHAT stands for the earlier one.
     what = what or ("" if resume else "quick")
     request = Request(
-        selection=parse_selection(
-            what, param, precision, backend, device, option, cache, keyword, shape, inputs, slow
-        ),
+        selection=select.selection(what),
         rounds=rounds,
         threads=threads,
         timeout_s=timeout,

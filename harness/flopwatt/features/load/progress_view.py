@@ -63,7 +63,7 @@ def plan_data(plan: LoadPlan) -> object:
     }
 
 
-class Log:
+class LoadLog:
     """Turns the news of a load test into lines."""
 
     def __init__(self, plan: LoadPlan) -> None:

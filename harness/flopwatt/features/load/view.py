@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
 from flopwatt.output.document import Block, Facts, Group, Heading, Row, Table, Tone
-from flopwatt.output.energy import SCOPES
+from flopwatt.output.energy import SCOPES, has_figure
 from flopwatt.output.labels import case_label, caveats, named, outcome, target_label
+from flopwatt.output.results import KindView, footnotes
 from flopwatt.schema.load import FIXED, POISSON, Load, LoadPoint, Miss
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Result
+from flopwatt.schema.run import Run
 
 COLUMNS = ("achieved", "median", "p90", "p99", "batch", "busy", "power", "energy")
 _ARRIVALS = {POISSON: "Poisson", FIXED: "evenly spaced"}
@@ -29,27 +31,18 @@ def _energy(point: LoadPoint) -> Energy:
     return point.energy or Energy()
 
 
-def _is_read(energy: Energy) -> bool:
-    return energy.watts is not None or energy.joules_per_call is not None
-
-
-def _column(values: Sequence[float | None], scale: Sequence[units.Unit]) -> list[str]:
-    unit = units.common_unit(filter(None, values), scale)
-    return ["" if value is None else unit.show(value) for value in values]
-
-
 def figures(load: Load) -> list[tuple[str, ...]]:
     """For each point, one for each of `COLUMNS`."""
     points = load.points
     times = [(None,) * 3 if p.overloaded else (p.median_s, p.p90_s, p.p99_s) for p in points]
-    latencies = _column([time for three in times for time in three], units.SECONDS)
+    latencies = units.column([time for three in times for time in three], units.SECONDS)
     columns = (
         [per_second(point.achieved_per_s) for point in points],
         *(latencies[start::3] for start in range(3)),
         ["" if p.mean_batch is None else units.significant(p.mean_batch) for p in points],
         ["" if p.utilisation is None else f"{p.utilisation:.0%}" for p in points],
-        _column([_energy(point).watts for point in points], units.WATTS),
-        _column([_energy(point).joules_per_call for point in points], units.JOULES),
+        units.column([_energy(point).watts for point in points], units.WATTS),
+        units.column([_energy(point).joules_per_call for point in points], units.JOULES),
     )
     return list(zip(*columns, strict=True))
 
@@ -107,7 +100,7 @@ def _power(points: Iterable[LoadPoint]) -> str:
     """Each sensor with its scope, and each reason for a missing reading."""
     said: dict[str, None] = {}
     for energy in map(_energy, points):
-        if _is_read(energy):
+        if has_figure(energy):
             covers = next((what for scope, what in SCOPES.items() if scope == energy.scope), None)
             source = f"{energy.sensor or 'a sensor'} ({energy.scope or 'scope unknown'})"
             said[f"{source}: covers {covers}" if covers else source] = None
@@ -116,29 +109,40 @@ def _power(points: Iterable[LoadPoint]) -> str:
     return "; ".join(said)
 
 
-def load_blocks(results: Sequence[Result], marks: Mapping[str, str]) -> list[Block]:
-    """Of load results alone. `marks` are the footnotes of their warnings."""
+def failures(run: Run) -> list[str]:
+    """Why the command exits with 1, in a line for each result."""
+    lines = [
+        f"Failed: {result.case} on {target_label(result.target, result.options)}: "
+        + (verdict(result.load) if result.load else outcome(result))
+        for result in run.results
+        if result.failed or result.missed
+    ]
+    if not lines and not any(result.ok for result in run.results):
+        return ["Failed: every target refused the work, so nothing was served."]
+    return lines
+
+
+def _blocks(results: Sequence[Result], marks: Mapping[str, str]) -> list[Block]:
     blocks: list[Block] = []
     for group in by_case(results):
         blocks.append(Heading(named(case_label(group[0]), group[0].label)))
         for result in group:
-            blocks += _blocks(result, marks)
+            blocks += _result_blocks(result, marks)
     return blocks
 
 
-def _blocks(result: Result, marks: Mapping[str, str]) -> list[Block]:
+def _result_blocks(result: Result, marks: Mapping[str, str]) -> list[Block]:
     label, load = target_label(result.target, result.options), result.load
-    warned = "".join(marks[warning] for warning in dict.fromkeys(result.warnings))
-    footnotes = [warned] if warned else []
+    warned = footnotes(result, marks)
     if not result.ok or load is None:
-        row = Row("", (), [outcome(result), *footnotes], "bad" if result.failed else "quiet")
+        row = Row("", (), [outcome(result), *warned], "bad" if result.failed else "quiet")
         return [Table("target", "", (), [Group(label, [row])])]
     rows = [
         Row(per_second(point.offered_per_s), shown, remarks(load, point), _tone(load, point))
         for point, shown in zip(load.points, figures(load), strict=True)
     ]
     table = Table("target", "offered", COLUMNS if rows else (), [Group(label, rows)])
-    return [table, Facts([*facts(result, load), *(("warnings", mark) for mark in footnotes)])]
+    return [table, Facts([*facts(result, load), *(("warnings", mark) for mark in warned)])]
 
 
 def _tone(load: Load, point: LoadPoint) -> Tone:
@@ -147,7 +151,7 @@ def _tone(load: Load, point: LoadPoint) -> Tone:
     return "good" if point.offered_per_s == load.highest_per_s else ""
 
 
-def load_legend(results: Sequence[Result]) -> list[str]:
+def _legend(results: Sequence[Result]) -> list[str]:
     points = [point for r in results if r.ok and r.load for point in r.load.points]
     if not points:
         return []
@@ -155,12 +159,15 @@ def load_legend(results: Sequence[Result]) -> list[str]:
         "median, p90, p99: from a request's scheduled arrival to its answer, queueing included.",
         "batch: mean requests in a batch. busy: utilisation, the share of time spent serving.",
     ]
-    if any(_is_read(_energy(point)) for point in points):
+    if any(has_figure(_energy(point)) for point in points):
         lines.append("power, energy (a request): at that rate, with idle time included.")
     return lines
 
 
-def load_tally(results: Sequence[Result]) -> list[str]:
+def _tally(results: Sequence[Result]) -> list[str]:
     judged = [r for r in results if r.ok and r.load and (r.load.rates_per_s or r.load.target_p99_s)]
     missed = sum(result.missed for result in judged)
     return [f"Under load: {missed:,} of {len(judged):,} missed a rate or target."] if missed else []
+
+
+LOAD_VIEW = KindView(kind="load", blocks=_blocks, legend=_legend, tally=_tally, shows_power=True)

@@ -7,17 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from flopwatt.output.escape import plain
 from flopwatt.output.labels import caveats, outcome, target_label
-from flopwatt.output.streams import encodable, is_terminal, say
+from flopwatt.output.progress import displayable, live_display
+from flopwatt.output.streams import is_terminal, say
 from flopwatt.output.units import SECONDS, duration, quantity
 
 if TYPE_CHECKING:
     from flopwatt.features.run.forecast import Progress
     from flopwatt.schema.result import Result
-
-# Drawing shares the cores with the measurement.
-REFRESHES_PER_SECOND = 2
 
 
 @contextmanager
@@ -48,10 +45,8 @@ def _log(progress: Progress) -> None:
 @contextmanager
 def _bar() -> Iterator[Callable[[Progress], None]]:
     from rich import progress as bars
-    from rich.console import Console
     from rich.table import Column
 
-    console = Console(file=sys.stderr)
     bar = bars.Progress(
         bars.BarColumn(bar_width=16),
         bars.TextColumn("{task.fields[status]}", markup=False),
@@ -60,12 +55,7 @@ def _bar() -> Iterator[Callable[[Progress], None]]:
             markup=False,
             table_column=Column(ratio=1, no_wrap=True, overflow="crop"),
         ),
-        console=console,
         expand=True,
-        transient=True,
-        refresh_per_second=REFRESHES_PER_SECOND,
-        redirect_stdout=False,
-        redirect_stderr=False,
     )
     task = bar.add_task("", status="starting")
 
@@ -77,11 +67,10 @@ def _bar() -> Iterator[Callable[[Progress], None]]:
             total=progress.total,
             status=f"round {progress.round}/{progress.rounds}, "
             f"{duration(progress.seconds_left)} left",
-            description=encodable(plain(f"{item.target.name} {item.case.workload}"), sys.stderr),
+            description=displayable(f"{item.target.name} {item.case.workload}"),
         )
         if result is not None and (progress.round == 1 or result.failed):
-            line = encodable(plain(result_line(result)), sys.stderr)
-            console.out(line, style="red" if result.failed else None, highlight=False)
+            console.out(displayable(result_line(result)), style="red" if result.failed else None)
 
-    with bar:
+    with live_display(lambda _: bar) as console:
         yield report

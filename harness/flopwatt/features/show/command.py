@@ -21,14 +21,14 @@ def show(
     A folder's runs are shown oldest first; as JSON, they make a list.
     """
     from flopwatt.commands.sources import load
+    from flopwatt.features.load.view import LOAD_VIEW
+    from flopwatt.features.soak.view import SOAK_VIEW
     from flopwatt.output.results import run_document
-    from flopwatt.output.streams import print_document, print_json
     from flopwatt.store.bucket import Access
 
     loaded = load(source, Access(anonymous, instance_credentials))
     runs = loaded.runs()
-    if form is Format.JSON:
-        print_json(runs if loaded.is_collection else runs[0])
-    else:
-        document = [block for run in runs for block in run_document(run)]
-        print_document(document, markdown=form is Format.MARKDOWN)
+    form.print(
+        lambda: runs if loaded.is_collection else runs[0],
+        lambda: [block for run in runs for block in run_document(run, [SOAK_VIEW, LOAD_VIEW])],
+    )

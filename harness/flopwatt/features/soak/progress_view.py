@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from flopwatt.features.run.progress_view import REFRESHES_PER_SECOND
 from flopwatt.features.soak.lane import Refused
 from flopwatt.features.soak.plan_view import item_label
-from flopwatt.output.escape import plain
 from flopwatt.output.labels import outcome
-from flopwatt.output.streams import encodable, is_terminal, say
+from flopwatt.output.progress import displayable, live_display
+from flopwatt.output.streams import is_terminal, say
 from flopwatt.output.units import BYTE_RATE, FLOP_RATE, duration, for_precision, quantity, rate_of
 
 if TYPE_CHECKING:
@@ -28,38 +27,29 @@ def show_soak() -> Iterator[Report]:
     """Gives the function that takes the soak's progress."""
     if not is_terminal(sys.stderr):
         say(_PREPARING)
-        yield Log(say)
+        yield SoakLog(say)
         return
-    from rich.console import Console
-    from rich.live import Live
     from rich.text import Text
 
-    console, events = Console(file=sys.stderr), _Events()
+    events = _Events()
     shown: list[Progress] = []
 
-    def draw() -> Text:
+    def draw(_: object) -> Text:
         lines = lines_of(shown[0]) if shown else [_PREPARING]
-        text = "\n".join(encodable(plain(line), sys.stderr) for line in lines)
+        text = "\n".join(map(displayable, lines))
         return Text(text, no_wrap=True, overflow="crop")
 
     def report(news: Progress | Refused) -> None:
         for line in events.of(news):
-            console.out(encodable(plain(line), sys.stderr), highlight=False)
+            console.out(displayable(line))
         if not isinstance(news, Refused):
             shown[:] = [news]
 
-    with Live(
-        console=console,
-        get_renderable=draw,
-        transient=True,
-        refresh_per_second=REFRESHES_PER_SECOND,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ):
+    with live_display(draw) as console:
         yield report
 
 
-class Log:
+class SoakLog:
     def __init__(self, write: Callable[..., None]) -> None:
         self._write, self._events, self._last_s = write, _Events(), 0.0
 

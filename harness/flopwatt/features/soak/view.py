@@ -7,7 +7,9 @@ from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
 from flopwatt.output.document import Group, Row, Table, Tone
 from flopwatt.output.labels import case_label, caveats, named, outcome, target_label
+from flopwatt.output.results import KindView, footnotes
 from flopwatt.schema.result import Result, over_limit
+from flopwatt.schema.run import Run
 from flopwatt.schema.soak import Fade
 
 COLUMNS = ("burst", "settled", "drop", "began", "power", "peak", "checks")
@@ -72,13 +74,24 @@ def remarks(result: Result) -> list[str]:
     return found + caveats(result)
 
 
-def soak_table(results: Sequence[Result], marks: Mapping[str, str]) -> Table:
-    """Of soak results alone. `marks` are the footnotes of their warnings."""
+def failures(run: Run) -> list[str]:
+    """Why the command exits with 1, in a line for each result."""
+    lines = [
+        f"Failed: {result.target}: {why}"
+        for result in run.results
+        if (why := outcome(result) if result.failed else over_limit(result))
+    ]
+    if not lines and not any(result.ok for result in run.results):
+        return ["Failed: every device refused the work, so nothing was soaked."]
+    return lines
+
+
+def _blocks(results: Sequence[Result], marks: Mapping[str, str]) -> list[Table]:
     groups = [_group(group, marks) for group in by_case(results)]
-    return Table("case", "target", COLUMNS if groups else (), groups)
+    return [Table("case", "target", COLUMNS if groups else (), groups)]
 
 
-def soak_legend(results: Sequence[Result]) -> list[str]:
+def _legend(results: Sequence[Result]) -> list[str]:
     fades = [result.soak.fade for result in results if result.soak and result.soak.fade]
     if not fades:
         return []
@@ -93,7 +106,7 @@ def soak_legend(results: Sequence[Result]) -> list[str]:
     return lines
 
 
-def gate_tally(results: Sequence[Result]) -> list[str]:
+def _tally(results: Sequence[Result]) -> list[str]:
     gates = Counter(r.soak.gate for r in results if r.ok and r.soak and r.soak.gate)
     rest = f", {gates['undecided']:,} undecided" if gates["undecided"] else ""
     tally = f"--max-drop: {gates['passed']:,} passed, {gates['failed']:,} failed{rest}."
@@ -112,9 +125,17 @@ def _group(results: Sequence[Result], marks: Mapping[str, str]) -> Group:
     size, unit = rate_unit(results)
     rows = []
     for result in results:
-        warned = "".join(marks[warning] for warning in dict.fromkeys(result.warnings))
         tone: Tone = "bad" if result.failed or over_limit(result) else "" if result.ok else "quiet"
-        notes = [*remarks(result), *([warned] if warned else [])]
+        notes = [*remarks(result), *footnotes(result, marks)]
         label = target_label(result.target, result.options)
         rows.append(Row(label, figures(result, size, unit), notes, tone))
     return Group(named(case_label(results[0]), results[0].label), rows)
+
+
+SOAK_VIEW = KindView(
+    kind="soak",
+    blocks=_blocks,
+    legend=_legend,
+    tally=_tally,
+    cut_short="This soak was cut short: its figures cover only the time that it ran.",
+)
