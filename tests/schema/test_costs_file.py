@@ -44,7 +44,7 @@ def test_files_from_any_editor_read_and_nothing_has_a_default(tmp_path, encoding
         ("pue = 120", "not a percentage"),
         ("pue = nan", "finite"),
         (ENTRY + "purchase_price = inf", "finite"),
-        (ENTRY + "purchase_price = 1" + "0" * 400, "no price"),
+        (ENTRY + "purchase_price = 1" + "0" * 400, "too large for a price"),
         ("pue = true", "`pue` cannot be true"),
         (ENTRY + 'price_per_hour = "$3"', "cannot be '$3': it must be a number"),
         (ENTRY + "price_per_hour = $3", "not valid TOML"),

@@ -139,6 +139,30 @@ def test_a_credential_process_signs_requests(decide, tmp_path, monkeypatch):
     assert "hunter2" not in str(error.value)
 
 
+def test_a_profile_that_yields_no_keys_does_not_fall_back_to_metadata(
+    decide, tmp_path, monkeypatch
+):
+    asked = []
+
+    def metadata(request):
+        asked.append(request.path)
+        request.answer(404, b"")
+
+    # With no account and role, botocore passes over SSO and tries its later sources.
+    (tmp_path / ".aws/config").write_text(
+        "[default]\nsso_session=s\n[sso-session s]\nsso_region=r\nsso_start_url=http://127.0.0.1:1"
+    )
+    with serving(metadata) as url:
+        monkeypatch.setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", url)
+        monkeypatch.delenv("AWS_EC2_METADATA_DISABLED", raising=False)
+        with pytest.raises(UserError, match="Cannot sign in"):
+            decide("s3")
+        assert not asked
+        with pytest.raises(UserError, match="Cannot sign in"):
+            decide("s3", instance_credentials=True)
+        assert asked
+
+
 def test_googles_files(decide, tmp_path):
     usual = tmp_path / ".config/gcloud/application_default_credentials.json"
     usual.parent.mkdir(parents=True)

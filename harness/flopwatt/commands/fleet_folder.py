@@ -28,12 +28,12 @@ class FleetWork(Struct, frozen=True, kw_only=True):
     timeout_s: float | None = None
     tags: dict[str, str] = {}
     energy: bool = True
-    # The meter's command may hold a password, so only the fact is kept.
+    # Whether --meter was given. Its command is not stored, since it may hold a password.
     metered: bool = False
     soak_s: float | None = None
     # A fraction.
     max_drop: float | None = None
-    # Where the jobs start, which gives relative paths their meaning.
+    # The jobs' working directory, from which relative paths start.
     directory: str = "."
 
 
@@ -44,14 +44,14 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     # Slurm's host list, as it was typed.
     nodes: str | None = None
     account: str | None = None
-    # Null: all that the node has.
+    # Null means all of the node's GPUs.
     gpus: int | None = None
     # As it was typed.
     time: str | None = None
     python: str | None = None
 
 
-# Not *.json, so that readers of runs pass over it.
+# Not *.json, so that commands which read a folder's runs ignore it.
 LEDGER = "fleet.ledger"
 
 
@@ -91,7 +91,7 @@ class NodeStatus(Struct, frozen=True, omit_defaults=True):
 
 
 class FleetLedger(Struct, kw_only=True):
-    # Random, and the name of all its jobs. An id alone proves nothing, since Slurm reuses them.
+    # A random name that all its jobs share. Slurm reuses ids, so an id alone cannot identify a job.
     job_name: str
     work: FleetWork
     placement: JobSettings
@@ -116,7 +116,7 @@ def write_ledger(folder: Path, ledger: FleetLedger) -> None:
 
 
 def nodes_without_result(folder: Path) -> dict[str, str]:
-    """Each such node's state, in words. Empty where the folder has no ledger."""
+    """The nodes that have no result, each with its state in words. Empty without a ledger."""
     ledger = read_ledger(folder)
     if ledger is None:
         return {}
@@ -126,7 +126,7 @@ def nodes_without_result(folder: Path) -> dict[str, str]:
             files = wanted_files(folder, name, ledger.work)
             if gone := [path.name for path in files if not os.path.exists(path)]:  # noqa: PTH110
                 absent[name] = f"{gone[0]} is gone"
-        # A job goes on when its submitter is killed, so the files may be ahead of the ledger.
+        # Jobs continue when `fleet` is killed, so the files may be newer than the ledger.
         elif read_node_files(folder, name, ledger.work).missing:
             absent[name] = node.words
     return absent
@@ -172,7 +172,7 @@ def read_node_files(folder: Path, node: str, work: FleetWork) -> NodeFiles:
     complete, missing, faults = [], [], []
     results = 0
     for path in wanted_files(folder, node, work):
-        # Corruption comes and goes, so a later attempt that passes does not clear the card.
+        # Wrong outputs can be intermittent, so they count even if a later attempt passes.
         for attempt in itertools.takewhile(os.path.lexists, _attempts(path)):
             faults += _wrong_outputs(_run_of(attempt, node), attempt)
         run = _run_of(path, node)
@@ -198,7 +198,10 @@ def _faults(run: Run, path: Path) -> list[str]:
 
 
 def _wrong_outputs(run: Run | None, path: Path) -> list[str]:
-    """An unfinished run's other failures may come from whatever ended its job."""
+    """The wrong outputs of an unfinished run.
+
+    Its other failures are ignored, since whatever ended the job may have caused them.
+    """
     return [
         f"{path.name} has a wrong output: {result.case} on {result.target}"
         for result in (run.results if run else ())
@@ -211,6 +214,9 @@ def _attempts(path: Path) -> Iterator[Path]:
 
 
 def set_aside(path: Path) -> None:
-    """Make room for another attempt, under a name that readers of runs pass over."""
+    """Rename a file to make room for another attempt.
+
+    Commands that read runs ignore the new name.
+    """
     if os.path.lexists(path):
         path.rename(next(itertools.filterfalse(os.path.lexists, _attempts(path))))

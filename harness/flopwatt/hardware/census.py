@@ -1,4 +1,4 @@
-"""Every accelerator of the machine: what the bus shows, joined with what drivers tell."""
+"""Lists the machine's accelerators, combining the PCI bus with what their drivers report."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def accelerators(root: Path, cpu: str | None, survey: Survey) -> tuple[Accelerat
 
 
 def make_up(cards: Sequence[Accelerator]) -> list[str]:
-    """The cards' parts of `Machine.hardware`, whatever their slots."""
+    """The cards' parts of `Machine.hardware`, which do not depend on their slots."""
     counts = Counter(card.model for card in cards)
     return [f"{counts[model]}x-{model}" for model in sorted(counts)]
 
@@ -54,7 +54,7 @@ def _has_nvidia_driver(root: Path) -> bool:
 
 
 def _named_by_driver(card: Accelerator, root: Path) -> Accelerator:
-    """The kernel gives NVML's name too, so `hardware` holds when NVML fails."""
+    """Name a card from /proc. This matches NVML's name, so `hardware` is the same if NVML fails."""
     facts = read(root / f"proc/driver/nvidia/gpus/{card.pci}/information")
     found = re.search(r"^Model:[ \t]*(?!Unknown)(\S.*)", facts, re.MULTILINE)
     return replace(card, name=found[1], model=model_of(found[1])) if found else card
@@ -69,7 +69,7 @@ def _join(on_bus: list[Accelerator], surveyed: list[Accelerator]) -> list[Accele
             continue
         named = seen if card.model == UNNAMED.model else card
         cards.append(replace(card, name=named.name, model=named.model, pcie=card.pcie or seen.pcie))
-    # One whose address is unreadable, or is not the bus's, must not count twice.
+    # A card whose NVML address is unreadable, or differs from the bus's, must not count twice.
     for card in strays:
         same = (c for c in left.values() if card.pci_id in (None, c.pci_id))
         if (seen := next((c for c in same if c.driver == "nvidia"), None)) is not None:
@@ -84,7 +84,7 @@ def _join(on_bus: list[Accelerator], surveyed: list[Accelerator]) -> list[Accele
 
 
 def apple_gpu(chip: str, registry: str) -> Accelerator:
-    """One chip is sold with several counts of GPU cores, which `ioreg` tells."""
+    """Apple's GPU. One chip is sold with different numbers of GPU cores, which `ioreg` reports."""
     found = re.search(r'"gpu-core-count" = (\d+)', registry)
     cores = int(found[1]) if found else None
     model = f"apple-gpu-{cores}c" if cores else "apple-gpu"

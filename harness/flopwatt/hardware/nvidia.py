@@ -61,7 +61,7 @@ def survey(module: Any) -> list[Accelerator] | str:
 
 def _card(nvml: Nvml, handle: Any, version: str | None) -> Accelerator:
     def ask(query: str, *arguments: object) -> Any:
-        """For figures that cannot be 0, which a virtual GPU gives for those that it lacks."""
+        """The answer, with 0 as None: a virtual GPU gives 0 for figures that it lacks."""
         return nvml.ask(query, handle, *arguments) or None
 
     def top_clock(domain: int) -> int | None:

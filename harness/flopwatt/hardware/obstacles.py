@@ -1,4 +1,4 @@
-"""What keeps every runtime from a card: its driver, its device files, or a variable."""
+"""Explains why no runtime can use a card: its driver, its device files, or a variable."""
 
 import os
 import sys
@@ -47,7 +47,7 @@ class Host:
 
 
 def obstacle(card: Accelerator, host: Host) -> Obstacle | None:
-    """The first thing to mend, from the kernel upwards."""
+    """The first thing to fix, checking from the kernel driver upwards."""
     if card.driver == "vfio-pci" and card.kind != "tpu":
         return Obstacle("it is set aside for a virtual machine (vfio-pci)", "Run flopwatt there.")
     drivers, remedy = _DRIVERS.get((card.vendor, card.kind), ((), ""))
@@ -68,7 +68,8 @@ def obstacle(card: Accelerator, host: Host) -> Obstacle | None:
     if card.reason:
         return Obstacle(
             card.reason,
-            "Check that nvidia-smi works. A container needs --gpus; an upgraded driver, a restart.",
+            "Check that nvidia-smi works. A container needs --gpus. After upgrading the driver, "
+            "restart the machine.",
         )
     if card.mig and not card.slices:
         return Obstacle(
@@ -95,7 +96,7 @@ def hiding(card: Accelerator, host: Host) -> tuple[Obstacle, bool] | None:
 
 
 def _nodes(card: Accelerator, sysfs: Path) -> list[str]:
-    """NVIDIA's are left to NVML, which makes them on first use."""
+    """The card's device files. NVIDIA's are left out, since NVML creates them on first use."""
     if card.pci is None or card.vendor == "NVIDIA":
         return []
     folder = card_folder(sysfs, card.pci)
@@ -113,7 +114,7 @@ def _nodes(card: Accelerator, sysfs: Path) -> list[str]:
 def _group(node: Path) -> str:
     if sys.platform != "win32":
         with suppress(KeyError, OSError):
-            # Nobody should be told to join root's.
+            # Never advise joining the root group.
             if node.stat().st_gid:
                 return node.group()
     return "render"

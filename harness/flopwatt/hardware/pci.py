@@ -39,7 +39,7 @@ def pci_cards(sysfs: Path, root: Path) -> list[Accelerator]:
     cards = []
     for folder in sorted((sysfs / "bus/pci/devices").glob("*")):
         card = _identify(folder)
-        # A virtual function is a share of a card that is listed itself.
+        # Skip virtual functions: each is part of a card that is already listed.
         if card is None or (folder / "physfn").exists():
             continue
         version = read(sysfs / "module" / card.driver / "version") if card.driver else ""
@@ -65,7 +65,7 @@ def _identify(folder: Path) -> Accelerator | None:
     device, category = _code(folder, "device"), _code(folder, "class")[:2]
     pci_id = f"{maker}:{device}"
     driver = (folder / "driver").resolve().name if (folder / "driver").is_symlink() else None
-    # Instinct cards are not of the display class, and Intel's of the other class are not GPUs.
+    # AMD Instinct cards have the processing class, but Intel's devices of that class are not GPUs.
     is_gpu = category == _DISPLAY or (category == _PROCESSING and maker != "8086")
     if pci_id in _TPUS:
         vendor, kind, label = "Google", "tpu", _TPUS[pci_id]
@@ -82,7 +82,7 @@ def _identify(folder: Path) -> Accelerator | None:
         vendor=vendor,
         kind=kind,
         name=name,
-        # Never from the list of names, whose age differs between twin machines.
+        # Not from pci.ids, whose version can differ between otherwise identical machines.
         model="-".join(re.findall(r"[a-z0-9]+", f"{name} {revision}".lower())),
         pci=folder.name,
         pci_id=pci_id,

@@ -1,4 +1,4 @@
-"""The catalogue of devices' rated peaks: ours, and the user's file over it."""
+"""The catalogue of devices' rated peaks: the built-in one, overridden by the user's file."""
 
 import math
 import os
@@ -20,7 +20,8 @@ _EXAMPLE = (
 )
 # Far above any device, and far below the same figure written in FLOP/s or bytes/s.
 _MOST = 1e6
-# Drivers keep a little of a card's memory; a partition has half of it at most.
+# A device with this share of the rated memory is a whole card. Drivers reserve a little, and a
+# partition has at most half.
 _WHOLE_FROM = 0.75
 # Trade marks, and the kind that OpenVINO appends, differ between runtimes for one device.
 _DECORATION = re.compile(r"\((r|tm|dgpu|igpu)\)|[®™]")
@@ -58,7 +59,7 @@ class Ratings(Struct, frozen=True):
     def find(
         self, name: str | None, *, cpu: bool = False, memory_bytes: int | None = None
     ) -> Rating | None:
-        """By the whole name, never a part: an L40S is not an L4."""
+        """Look a device up by its whole name, so that an L40S does not match an L4."""
         rating = self.by_name.get((_plain(name or ""), cpu))
         if rating and rating.memory_gb and memory_bytes:
             return rating if memory_bytes >= _WHOLE_FROM * rating.memory_gb * 1e9 else None

@@ -1,4 +1,4 @@
-"""Whether anything is using a card. Asked only while no process of ours is on it."""
+"""Detects other processes on a card. Call these only while flopwatt itself is not using it."""
 
 import re
 import time
@@ -16,7 +16,7 @@ _POLL_S = 0.05
 
 
 def stays_in_use(look: Callable[[], bool], sleep: Callable[[float], None] = time.sleep) -> bool:
-    """Whether `look` holds for longer than the traces of a worker that has just ended."""
+    """Whether `look` stays true for longer than our own finished worker could explain."""
     for _ in range(round(_LINGER_S / _POLL_S)):
         if not look():
             return False
@@ -32,8 +32,8 @@ def nvidia_in_use(nvml: Nvml, uuid: str | None, pci: str | None) -> bool:
         {process.pid for process in nvml.ask(f"{kind}RunningProcesses", handle) or ()}
         for kind in ("Compute", "Graphics")
     )
-    # A desktop's programs are in both lists. Utilisation shows those that do more than hold
-    # memory, and the processes of other containers, which may be in neither.
+    # Desktop programs are in both lists, and count only if utilisation is high. Utilisation also
+    # reveals the processes of other containers, which may be in neither list.
     rates = nvml.ask("UtilizationRates", handle)
     return bool(computing - drawing) or (rates is not None and rates.gpu > BUSY_PERCENT)
 

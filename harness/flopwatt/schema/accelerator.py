@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-# Zeros, from a driver that does not know, or "XX" and zeros, from an AMD card with no serial.
+# A driver that does not know a UUID gives zeros. An AMD card with no serial gives "XX" and zeros.
 _PLACEHOLDER = re.compile(r"(?:gpu-|mig-)?(?:5858)?[0-]{16,}", re.IGNORECASE)
 
 
@@ -55,19 +55,19 @@ class Accelerator(Struct, frozen=True, kw_only=True):
     slices: tuple[Slice, ...] = ()
     # The driver works, but keeps this card from the container or job.
     withheld: bool = False
-    # Why the driver told nothing of it.
+    # Why the driver gave no information about it.
     reason: str | None = None
 
 
 def is_placeholder(uuid: str | None) -> bool:
-    """Whether it stands for no UUID, even on a machine with one card."""
+    """Whether the value is a driver's way of saying that the card has no UUID."""
     return not uuid or _PLACEHOLDER.fullmatch(uuid) is not None
 
 
 def unique_uuids(sightings: Iterable[tuple[str | None, str | int | None]]) -> set[str]:
     """The UUIDs that identify a card: no placeholder, and none that two cards share.
 
-    Each comes with what else tells its card from the others, such as an address, or with None.
+    Each UUID is paired with something else that identifies its card, such as an address, or None.
     """
     seen = set(sightings)
     cards = Counter(uuid for uuid, card in seen if card is not None)
@@ -89,6 +89,6 @@ def card_of(cards: Sequence[Accelerator], uuid: str | None, pci: str | None) -> 
 
 
 def is_host(slot: str) -> bool:
-    """Whether the device is the host's cores. ONNX Runtime has several names for them."""
+    """Whether the device is the host's CPU, for which ONNX Runtime has several names."""
     kind = slot.partition(":")[0]
     return kind in ("cpu", "acl", "armnn", "dnnl", "xnnpack") or kind.endswith("-cpu")

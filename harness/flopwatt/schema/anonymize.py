@@ -21,25 +21,26 @@ _SERIAL += r"(?P<serial>(?=[\w-]*\d)\w[\w-]{3,})"
 _DOMAIN = r"(?:(?:\.[a-z0-9-]+){2,}|\.local|\.lan|\.internal)?"
 _HOST_TAG = re.compile(r"(?:.*[-_.])?(?:host|node|machine|runner|server|fqdn)(?:[-_]?name)?", re.I)
 _SERIAL_TAG = re.compile(r"serial|uuid|(?:^|[-_.])(?:sn|s/n)$", re.I)
-# These tell what the hardware and the runtime are. A host may be called `h100` or `cpu`.
+# These fields describe hardware and runtimes. Host names are not replaced in them, since a host may
+# be called `h100` or `cpu`.
 _FIXED_NAMES = """
     id started finished hardware cpu architecture instruction_sets governor vendor kind kinds model
     name device_name pci device_pci pci_id driver status backend backends device devices precision
     precisions sensor source scope method fingerprint plan_digest commit
 """
 _FIXED = frozenset(_FIXED_NAMES.split())
-# These tell what was measured, and runs are matched by them.
+# These fields say what was measured, and are used to match runs.
 _MEASURED = frozenset(("suite", "case", "workload", "params", "options", "what", "keyword"))
 # Their keys are the user's text, not field names.
 _MAPPINGS = frozenset(("tags", "software", "params", "options"))
 
 
 def anonymize(run: Run, key: bytes) -> Run:
-    """One name gets one pseudonym under one key, so cards still match their results."""
+    """With one key, a name always gets the same pseudonym, so cards still match their results."""
     masker = _Masker(run, key)
     fields = masker.record(msgspec.to_builtins(run))
     if (node := run.tags.get(NODE_TAG)) and fields["tags"].get(NODE_TAG) == node:
-        # Too short to be sought in text, but a name all the same.
+        # The node's name was too short to search for in text, but must still be replaced here.
         fields["tags"][NODE_TAG] = masker.pseudonym("host", node)
     return msgspec.convert(fields, Run)
 
@@ -47,7 +48,7 @@ def anonymize(run: Run, key: bytes) -> Run:
 class _Masker:
     def __init__(self, run: Run, key: bytes) -> None:
         self._key = key
-        # `node=1` and `serial=true` name nothing, and their values stand in all sorts of text.
+        # Values such as `node=1` and `serial=true` identify nothing, and occur in unrelated text.
         tags = [(name, value) for name, value in run.tags.items() if len(value) > 2]
         hosts = [run.machine.host, *(value for name, value in tags if _HOST_TAG.fullmatch(name))]
         serials = [v for name, v in tags if _SERIAL_TAG.search(name) and re.search(r"\d", v)]
@@ -95,7 +96,7 @@ class _Masker:
         if match["host"]:
             return self._hosts.get(match["host"].lower()) or self.pseudonym("host", match["host"])
         name = (match["serial"] or match[0]).lower()
-        # It names no card, and under a pseudonym it would seem to.
+        # Keep a placeholder UUID: a pseudonym would make it look like a real one.
         if is_placeholder(name):
             return match[0]
         return (match["label"] or "") + self._ids.get(name, self.pseudonym("anon", name))
@@ -120,7 +121,7 @@ def _real(names: list[str] | list[str | None]) -> list[str]:
 
 
 def _core(name: str) -> str:
-    """Without NVIDIA's prefix, which some libraries leave out and which tells a slice."""
+    """A UUID without NVIDIA's prefix, which some libraries omit and which marks a MIG slice."""
     return re.sub(r"^(?:gpu|mig)-(?=.)", "", name)
 
 

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Site(Struct, frozen=True, kw_only=True):
-    """What holds for the whole building, unless an entry says otherwise."""
+    """Values for the whole site, which a `[[hardware]]` entry can override."""
 
     electricity_price_per_kwh: float | None = None
     pue: float | None = None
@@ -12,7 +12,7 @@ class Site(Struct, frozen=True, kw_only=True):
 
 
 class Entry(Site, frozen=True, kw_only=True):
-    """A `[[hardware]]` table. It prices the targets that fit every selector that it has."""
+    """A `[[hardware]]` table. It applies to the targets that match all of its selectors."""
 
     # Whole words of the device's name: its card's, or the CPU's if it runs on the CPU.
     name: str | None = None
@@ -40,7 +40,7 @@ SELECTORS = ("name", "device", "machine", "host", "tag")
 
 
 class Costs(Site, frozen=True, kw_only=True):
-    """A costs file. `Costs()` is the absence of one."""
+    """A costs file. `Costs()` means that none was given."""
 
     currency: str | None = None
     hardware: tuple[Entry, ...] = ()

@@ -1,4 +1,4 @@
-"""Reads a costs file. A number that is likely in the wrong unit is refused, not ranked."""
+"""Reads a costs file. A number that is probably in the wrong unit is refused."""
 
 import codecs
 import math
@@ -20,14 +20,14 @@ _SEE_EXAMPLE = "`flopwatt advise --example-costs` prints a file to start from."
 class _Range(NamedTuple):
     least: float
     most: float
-    # Why a value beyond each end cannot be.
+    # The explanations for a value that is too low, and for one that is too high.
     below: str
     above: str
     example: str
 
 
 def _price(example: str) -> _Range:
-    return _Range(0, 1e15, "a price cannot be negative", "that is no price", example)
+    return _Range(0, 1e15, "a price cannot be negative", "that is too large for a price", example)
 
 
 _RANGES = {
@@ -45,7 +45,7 @@ _RANGES = {
     "grid_g_per_kwh": _Range(
         0, 2500, "carbon cannot be negative", "no grid emits that many grams a kWh", "400"
     ),
-    # Under 24, which is likelier to be months.
+    # The limit is below 24, because 24 more likely means months.
     "lifetime_years": _Range(
         0.1,
         20,
@@ -56,7 +56,7 @@ _RANGES = {
     "embodied_kg": _Range(0, 1e9, "carbon cannot be negative", "that is not kilograms", "1000"),
     "devices": _Range(1, 1e6, "a price covers at least 1 device", "that is too many", "8"),
 }
-# The cleanest grids emit some grams a kWh. Between zero and this, the number is in kilograms.
+# Even the cleanest grids emit a few grams per kWh, so a smaller positive number is in kilograms.
 _LEAST_GRID = 2
 
 
@@ -140,7 +140,9 @@ def _checked(table: Mapping[str, object], known: tuple[str, ...]) -> dict[str, f
         if key in Entry.__struct_fields__:
             raise UserError(f"`{key}` is outside any entry.", "Put it under a [[hardware]] line.")
         if key == "currency":
-            raise UserError("`currency` is the whole file's.", "Put it above any [[hardware]].")
+            raise UserError(
+                "`currency` applies to the whole file.", "Put it above any [[hardware]]."
+            )
         raise unknown("key", key[:80], known)
     return {k: _number(k, v) if k in _RANGES else _text(k, v) for k, v in table.items()}
 

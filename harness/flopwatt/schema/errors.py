@@ -1,4 +1,4 @@
-"""The one error type for what the user can mend."""
+"""The one error type for problems that the user can fix."""
 
 import difflib
 from collections.abc import Iterable

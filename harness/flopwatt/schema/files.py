@@ -13,7 +13,7 @@ from flopwatt.schema.run import SCHEMA_VERSION, Run
 
 # Far above any real run: a mistaken path must not fill the memory.
 MAX_RUN_BYTES = 256 * 2**20
-# How flopwatt begins a run file. One that begins so needs no pass of its own for the version.
+# How flopwatt begins a run file. Such a file needs no separate pass to read its version.
 OPENING = re.compile(rb'\s*\{\s*"schema_version"\s*:\s*%d\s*,' % SCHEMA_VERSION)
 
 
@@ -43,7 +43,7 @@ def read_run_bytes(file: Path) -> bytes:
 
 
 def decode_run(data: bytes, name: str, record: type[Run] = Run) -> Run:
-    """Decode a run file's bytes as a `record`; `name` stands for them in errors."""
+    """Decode a run file's bytes as a `record`. Errors call the file `name`."""
     try:
         # PowerShell's redirection writes UTF-16.
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -72,7 +72,10 @@ def decode_run(data: bytes, name: str, record: type[Run] = Run) -> Run:
 
 
 def _decode_uncollected(data: bytes, record: type[Run]) -> Run:
-    """Records hold no cycles, and searching a large run for them takes longer than decoding it."""
+    """Decode with the garbage collector off.
+
+    Records have no cycles, and searching a large run for them takes longer than decoding it.
+    """
     collecting = gc.isenabled()
     gc.disable()
     try:

@@ -20,7 +20,7 @@ _OPENING_BYTES = 64
 def read_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
     """The runs in the order named, a folder's oldest first, and copies of a run only once.
 
-    A folder stands for the run files directly in it. Its other JSON is passed over, but a file
+    A folder stands for the run files directly in it. Its other JSON is ignored, but a file
     that may be a damaged run raises `UserError`.
     """
     return distinct(run for path in paths for run in _oldest_first(Path(path)))
@@ -28,7 +28,7 @@ def read_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
 
 def each_run(path: Path, record: type[Run] = Run) -> Iterator[Run | UserError]:
     """A file's run, or a folder's one at a time, with an error in place of each damaged one."""
-    # Unlike Path.is_dir, this leaves every error to the reading, which explains it.
+    # Unlike Path.is_dir, this never raises. Reading the file then explains any error.
     if not os.path.isdir(path):  # noqa: PTH112
         yield _read(path, record)
         return
@@ -64,7 +64,7 @@ def distinct(runs: Iterable[Run]) -> list[Run]:
 def read_sessions(path: Path) -> list[Run]:
     """The pytest-benchmark files that a path names, oldest first, each as a run of one round.
 
-    Empty where it names anything else: a folder that holds run files stands for those.
+    Empty if the path names anything else, including a folder that also holds run files.
     """
     if not os.path.isdir(path):  # noqa: PTH112
         # A pipe can be read only once.
@@ -125,7 +125,7 @@ def _sessions_in(folder: Path) -> list[Run]:
             run = session_run(content, str(file))
             runs[run.id] = run  # a copy is not another round
         elif not _is_other_json(file):
-            # A run file, or a damaged one of either sort, which reading the runs reports.
+            # This is a run file or a damaged file. The caller reads the folder as runs instead.
             return []
     return sorted(runs.values(), key=started_utc)
 
@@ -147,7 +147,7 @@ def _oldest_first(path: Path) -> list[Run]:
 
 
 def _worth_parsing(file: Path) -> bytes:
-    """A file's bytes, or none where it is too large, or its first ones show that it is a run."""
+    """A file's bytes. Empty if the file is too large, or begins like a run file."""
     if file.stat().st_size > MAX_RUN_BYTES:
         return b""
     with file.open("rb") as stream:
@@ -156,7 +156,7 @@ def _worth_parsing(file: Path) -> bytes:
 
 
 def _is_other_json(file: Path) -> bool:
-    """Whether the file is whole JSON that does not even resemble a run."""
+    """Whether the file is valid JSON that does not resemble a run."""
     try:
         if not (data := _worth_parsing(file)):
             return False

@@ -10,7 +10,7 @@ POISSON, FIXED = "poisson", "fixed"
 
 
 class Miss(StrEnum):
-    """Why a load test fails its run. It follows from the record, and is not stored."""
+    """Why a load test fails. This is worked out from the record, and is not stored."""
 
     OVERLOADED = "overloaded"
     LATE = "misses the target"
@@ -36,9 +36,9 @@ class LoadPoint(Struct, frozen=True, kw_only=True):
     # Those that were completed.
     requests: int
     duration_s: float
-    # The queue kept growing. Latencies then depend on when it was stopped, and are null.
+    # The queue kept growing. Latencies are then null, since they depend on the duration.
     overloaded: bool = False
-    # A percentile is null until the requests support it.
+    # A percentile is null if there are too few requests for it.
     mean_s: float | None = None
     median_s: float | None = None
     p90_s: float | None = None
@@ -53,7 +53,7 @@ class LoadPoint(Struct, frozen=True, kw_only=True):
     energy: Energy | None = None
     # The share of the time in which the harness kept a core busy, to start a batch on time.
     spin_share: float | None = None
-    # It ended once its target was certainly missed. The figures are of the requests until then.
+    # Stopped as soon as the target was certain to be missed. The figures cover the requests so far.
     stopped_early: bool = False
     # Why a latency is null.
     reason: str | None = None
@@ -78,7 +78,7 @@ class Load(Struct, frozen=True, kw_only=True):
     max_wait_s: float = 0.0
     # Whether upload and download are in a request's time.
     transfers: bool = True
-    # The rates that the user gave. Any other point is a probe of the search.
+    # The rates that the user gave. Other points were tried by the search.
     rates_per_s: tuple[float, ...] = ()
     # The limit of `--p99`, and the highest rate that was seen to meet it.
     target_p99_s: float | None = None

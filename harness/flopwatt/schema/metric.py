@@ -1,4 +1,4 @@
-"""The figures that can be compared. Apart from the records, which `--help` must not load."""
+"""The figures that can be compared. A separate module, so that `--help` loads no records."""
 
 from enum import StrEnum
 

@@ -1,4 +1,4 @@
-"""Power sources, their readings, and the energy figures that come of them."""
+"""Power sources, their readings, and the energy figures computed from them."""
 
 from enum import StrEnum
 
@@ -39,15 +39,15 @@ class Source(Struct, frozen=True, kw_only=True):
     # The kinds of device (`cpu`, `npu`, `mps`) whose power it includes, where they have no address.
     # A `system` source includes every device.
     kinds: tuple[str, ...] = ()
-    # Other devices or tenants draw on it too: a MIG slice, or one die of two.
+    # It also covers other devices, as with a MIG slice or one die of two.
     shared: bool = False
     on_battery: bool = False
 
 
 class Reading(Struct, frozen=True, kw_only=True):
-    """One look at a source. What it does not tell is null."""
+    """One reading of a source. Values that the source does not report are null."""
 
-    # Since any fixed moment, with wrap-around undone.
+    # Cumulative from an arbitrary start, and corrected for wrap-around.
     joules: float | None = None
     watts: float | None = None
     clock_hz: float | None = None
@@ -79,7 +79,7 @@ class Energy(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Trace(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A thinned record for plots, in columns. One that was never read is empty."""
+    """Downsampled readings for plots, in columns. A column that was never read is empty."""
 
     # From the start of the sustained window; negative during the ramp.
     time_s: tuple[float, ...] = ()

@@ -92,7 +92,7 @@ def is_session(content: object) -> bool:
 
 
 def session_run(content: object, name: str) -> Run:
-    """The run of one file's parsed content; `name` stands for the file in errors."""
+    """The run of one file's parsed content; errors call the file `name`."""
     remedy = "Write it again with `pytest --benchmark-json FILE`."
     try:
         file = msgspec.convert(content, _File)

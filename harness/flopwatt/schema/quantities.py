@@ -45,7 +45,7 @@ def parse_duration(value: str, what: str, example: str, *, zero: bool = False) -
         or any(p[2] not in _SECONDS for p in parts)
     ):
         raise UserError(f"{what} cannot be {value[:80]!r}.", remedy)
-    # Through text, so that 33ms and 0.033s are the same float.
+    # Rounded to 12 digits, so that 33ms and 0.033s are the same float.
     seconds = float(f"{sum(float(n + e) * _SECONDS[unit] for n, e, unit in parts):.12g}")
     if seconds == math.inf or not (seconds or zero):
         raise UserError(f"{what} must be a finite time above zero, not {text}.", remedy)
@@ -58,8 +58,10 @@ def parse_rate(text: str, what: str) -> float:
     remedy = "Write requests a second, such as 300, 300/s, 30fps or 30k."
     found = _RATE.fullmatch(shown.lower())
     if found is None or len(shown) == 80:
-        raise UserError(f"{what} cannot be {shown!r}: that is no number a second.", remedy)
-    # Through text, so that 1.1k and 1100 are the same float.
+        raise UserError(
+            f"{what} cannot be {shown!r}: that is not a number of requests per second.", remedy
+        )
+    # Rounded to 12 digits, so that 1.1k and 1100 are the same float.
     rate = float(f"{float(found[1]) * (1000 if found[2] else 1):.12g}")
     if not 0 < rate < math.inf:
         raise UserError(f"{what} must be a finite rate above zero, not {shown}.", remedy)

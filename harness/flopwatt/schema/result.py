@@ -56,7 +56,7 @@ class Ran(Struct, frozen=True, kw_only=True):
     placement_unproved: bool = False
     # The device was given an int8 model, and does not show whether integer kernels ran it.
     integers_unproved: bool = False
-    # A user's own code or model gave no reference: its outputs were compared with nothing.
+    # The outputs were not checked, because the user's code or model gave no reference.
     unchecked: bool = False
     # What a model's outputs were compared with, in place of a float64 evaluation.
     reference: str | None = None
@@ -126,7 +126,7 @@ class Round(Struct, frozen=True, kw_only=True):
     calls_per_s: float | None = None
     burst_calls_per_s: float | None = None
     throughput_method: str | None = None
-    # A model's mean time a call, where calls come at random, at half the rate of calls in a row.
+    # A model's mean time per call when calls arrive at random, at half the back-to-back rate.
     paced_s: float | None = None
     energy: Energy | None = None
     other_energy: tuple[Energy, ...] = ()
@@ -154,7 +154,7 @@ class Result(Struct, frozen=True, kw_only=True):
     device_uuid: str | None = None
     device_pci: str | None = None
     options: dict[str, str] = {}
-    # Text rather than `Status`, so that a status from a later release reads, as not ok.
+    # Text rather than `Status`, so that a later release's status can be read. It counts as not ok.
     status: str
     reason: str | None = None
     ran: Ran | None = None
@@ -169,9 +169,9 @@ class Result(Struct, frozen=True, kw_only=True):
     device_time_s: DeviceTime | None = None
     device_time_reason: str | None = None
     throughput: Throughput | None = None
-    # Of the source nearest to the device.
+    # From the power source nearest to the device.
     energy: Energy | None = None
-    # The host's and the system's. They may overlap, and are never added.
+    # From sources that cover the host or the system. They may overlap, and are never added.
     other_energy: tuple[Energy, ...] = ()
     memory: Memory | None = None
     roofline: Roofline | None = None
@@ -181,7 +181,7 @@ class Result(Struct, frozen=True, kw_only=True):
     # Where `kind` is `load`.
     load: Load | None = None
     rounds: tuple[Round, ...] = ()
-    # Each is "name: what was seen and what to do".
+    # Each is "name: what happened; what to do". Match them by name: see `schema.cautions`.
     warnings: tuple[str, ...] = ()
 
     @property
@@ -195,13 +195,16 @@ class Result(Struct, frozen=True, kw_only=True):
 
     @property
     def missed(self) -> bool:
-        """Whether it was measured, and missed what a soak or a load test asked of it."""
+        """Whether it was measured, but missed the limit of its soak or load test."""
         faded = self.soak is not None and self.soak.gate == "failed"
         return self.ok and (faded or bool(self.load and self.load.misses))
 
     @property
     def is_bench(self) -> bool:
-        """Whether it was timed in rounds. No other kind is ranked or compared with those."""
+        """Whether it was timed in rounds.
+
+        Only such results are ranked or compared with each other.
+        """
         return self.kind == "bench"
 
     @property

@@ -1,4 +1,4 @@
-"""Where a result stands under its device's roofs."""
+"""How close a result comes to its device's compute and memory limits (its roofs)."""
 
 from msgspec import Struct
 
@@ -21,16 +21,16 @@ class Roofline(Struct, frozen=True, kw_only=True):
 
     # `compute`, `memory` or `launch`.
     bound: str
-    # Of the lower roof at this intensity, as a fraction; and whether that is rated or measured.
+    # The fraction reached of the lower roof, and whether that roof is rated or measured.
     share: float
     basis: str
     flops_per_byte: float
-    # The one that the work ran in, whose compute roof applies.
+    # The precision that the work ran in, which selects the compute roof.
     precision: str
     # Null for work with no FLOPs.
     compute: Roof | None = None
     memory: Roof
-    # Warm data that fits the cache, and so may beat the memory roof.
+    # The data is warm and fits the cache, so the result may exceed the memory roof.
     in_cache: bool = False
     # The measured roof is this result's own rate.
     sets_roof: bool = False

@@ -20,7 +20,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     """The hardware and operating system. What could not be read is null."""
 
     host: str
-    # Equal on machines of the same make-up.
+    # Equal on machines with the same CPU, core count and cards.
     hardware: str
     cpu: str | None = None
     architecture: str | None = None
@@ -107,7 +107,7 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
-        """That of all its results. A run with none, or of several kinds, is a `bench`."""
+        """The kind that its results share. With no results, or mixed kinds, it is `bench`."""
         kinds = {result.kind for result in self.results}
         return kinds.pop() if len(kinds) == 1 else "bench"
 

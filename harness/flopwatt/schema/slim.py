@@ -1,6 +1,6 @@
 """A run without its samples and traces, which are nine tenths of a file.
 
-Each bulky field answers to a name that no file uses, so the decoder skips it and leaves the
+Each bulky field is given a JSON name that no file uses, so the decoder skips it and leaves the
 default. The records are subclasses: they gain every field that the real ones do.
 """
 
@@ -27,6 +27,6 @@ class _Result(Result, frozen=True, kw_only=True):
 
 
 class SlimRun(Run, frozen=True, kw_only=True):
-    """For reading only: written out, it would not be the run that it came from."""
+    """For reading only. Writing it out would lose the samples and traces."""
 
     results: tuple[_Result, ...]

@@ -1,15 +1,15 @@
-"""What a soak adds to a result: its rates over time, and what was made of them."""
+"""What a soak adds to a result: its rates over time, and their analysis."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-# A soak ends with a whole stretch of calls, a little before or after its time.
+# The share of the planned time that counts as a whole soak, which may end slightly early.
 _WHOLE = 0.98
 
 
 class SoakTrace(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """Stretches of load in order, in columns. One that was never read is empty."""
+    """Stretches of load in order, in columns. A column that was never read is empty."""
 
     # When each stretch ended, from the start of the load.
     time_s: tuple[float, ...] = ()
@@ -25,7 +25,7 @@ class SoakTrace(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Fade(Struct, frozen=True, kw_only=True):
-    """How the rate held up. A figure that the trace does not support is null."""
+    """How the rate changed during the soak. A figure is null if the trace cannot give it."""
 
     burst_calls_per_s: float | None = None
     settled_calls_per_s: float | None = None
@@ -47,7 +47,7 @@ class Fade(Struct, frozen=True, kw_only=True):
 
 
 class Soak(Struct, frozen=True, kw_only=True):
-    """One device's share of a soak. A failed result keeps the trace, and has no `fade`."""
+    """One device's part in a soak. A failed result keeps the trace, and has no `fade`."""
 
     planned_s: float
     # Less than planned where it was interrupted, or failed.
@@ -65,7 +65,10 @@ class Soak(Struct, frozen=True, kw_only=True):
 
     @property
     def gate(self) -> Literal["passed", "failed", "undecided"] | None:
-        """Of an `ok` result. A soak that was cut short can fail its limit, but not pass it."""
+        """An `ok` result's verdict on `--max-drop`.
+
+        A soak that was cut short can fail, not pass.
+        """
         if self.max_drop is None:
             return None
         drop = self.fade.drop if self.fade else None

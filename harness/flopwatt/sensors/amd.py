@@ -1,4 +1,4 @@
-"""AMD's GPUs: amdsmi's energy counter if it can be believed, else its power, else hwmon's."""
+"""AMD's GPUs: amdsmi's energy counter if it is reliable, else amdsmi's or hwmon's power."""
 
 import os
 import time
@@ -21,12 +21,12 @@ from flopwatt.sensors.counter import Counter
 # AMD states neither the period nor the span of its average, so both err on the long side.
 _PERIOD_S, _AVERAGE_LAG_S = 0.1, 1.0
 _COUNTER_POLL_S, _POWER_POLL_S = 0.02, 0.05
-# Clock and temperature cost a whole table of metrics, so they are read this seldom.
+# Clock and temperature are read only this often, since that fetches a whole table of metrics.
 _STATE_S = 0.2
 # Some counters are frozen or run backwards. One is used if, over a short trial, it agrees with
 # the power reading within a factor that allows for whole watts and a changing load.
 _TRIAL_S, _AGREEMENT = 0.25, 2.0
-# Each with whether it is an average.
+# True means that the value is an average.
 _POWER_FILES = {"power1_input": False, "power1_average": True}
 # An MI250 or MI250X is two devices. One reports the power of both, and the other zero.
 _TWO_DIES = ("1002:7408", "1002:740c")
@@ -58,7 +58,7 @@ class _AmdCard:
     def _file_watts(self, name: str) -> float | None:
         text = read(self.hwmon / name)
         watts = int(text) / 1e6 if text.isdecimal() else 0.0
-        # All ones, in microwatts or in watts, stands for "not supported".
+        # A value with all bits set, in microwatts or in watts, means "not supported".
         return watts if 0 < watts < (2**32 - 1) / 1e6 else None
 
     def _find_power(self) -> _Power | None:
@@ -96,7 +96,7 @@ class _AmdCard:
 
 
 class _Reader:
-    """`gauge` is the die that reports the power of `card`: on all but an MI250, itself."""
+    """`die` reports the power of `card`. Except on an MI250, it is the card itself."""
 
     def __init__(self, card: _AmdCard, die: _AmdCard, clock: Callable[[], float]) -> None:
         self._card, self._die, self._clock = card, die, clock
@@ -168,7 +168,7 @@ class AmdSensor:
             period_s=_PERIOD_S,
             lag_s=_AVERAGE_LAG_S if die.power and die.power.averaged and not counter else 0.0,
             pci=facts.pci,
-            # Of several APUs, none covers all the CPUs.
+            # With several APUs, no single one covers all the CPUs.
             kinds=("cpu",) if card.is_apu and sum(c.is_apu for c in cards) == 1 else (),
             shared=two_dies or split or card.is_apu,
         )
@@ -180,7 +180,7 @@ class AmdSensor:
 
 
 def _reporting_die(card: _AmdCard, cards: list[_AmdCard]) -> _AmdCard:
-    """The two dies of a module are neighbours in PCI order."""
+    """The die that reports the card's power. A module's two dies are neighbours in PCI order."""
     dies = [other for other in cards if other.facts.pci_id in _TWO_DIES]
     if card.power or card not in dies or len(dies) % 2:
         return card

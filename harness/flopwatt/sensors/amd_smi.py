@@ -7,11 +7,11 @@ from typing import Any
 
 from flopwatt.schema.power import Reading, Throttle
 
-# What stands for "not supported" in fields of 16, 32 and 64 bits, where it is not "N/A".
+# Besides "N/A", these values mean "not supported" in fields of 16, 32 and 64 bits.
 _ALL_ONES = (2**16 - 1, 2**32 - 1, 2**64 - 1)
 # The library gives 2^-16 J as 15.3 µJ, which is 0.27% too much.
 _ROUNDED_UNIT_UJ, _UNIT_J = 15.3, 2.0**-16
-# Each with whether it is an average. `socket_power` is either, depending on the card.
+# True means that the value is an average. `socket_power` may be either, depending on the card.
 POWER_KEYS = {"current_socket_power": False, "average_socket_power": True, "socket_power": True}
 _RESIDENCIES = {
     "ppt_residency_acc": Throttle.POWER,
@@ -39,12 +39,12 @@ def _count(value: object) -> int | None:
 
 
 def _small(value: object) -> float | None:
-    """Watts, megahertz or degrees."""
+    """A valid value in watts, megahertz or degrees, or None."""
     return float(value) if isinstance(value, int | float) and 0 < value < _ALL_ONES[0] else None
 
 
 class SmiCard:
-    """Each figure is None where the module, the card or the query is not to be had."""
+    """One card's queries. Each gives None if the module, the card or the query is unavailable."""
 
     def __init__(self, module: Any, pci: str) -> None:
         self._module = module
@@ -54,7 +54,7 @@ class SmiCard:
     def _call(self, name: str, argument: object) -> Any:
         try:
             return getattr(self._module, f"amdsmi_{name}")(argument)
-        except Exception:  # its own exceptions, and others where it mismatches its library
+        except Exception:  # a mismatched library raises more than amdsmi's own exceptions
             return None
 
     def _ask(self, name: str) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class SmiCard:
         return _small(self._ask("get_power_info").get(key))
 
     def energy(self) -> tuple[int, float] | None:
-        """The count, and the joules that one stands for."""
+        """The counter's value, and the joules per count."""
         answer = self._ask("get_energy_count")
         count = _count(answer.get("energy_accumulator", answer.get("power")))
         unit_uj = _small(answer.get("counter_resolution"))
@@ -73,7 +73,7 @@ class SmiCard:
         return count, _UNIT_J if round(unit_uj, 1) == _ROUNDED_UNIT_UJ else unit_uj / 1e6
 
     def state(self) -> Reading:
-        """Clock, temperature, and the limits that were met since the last call."""
+        """Clock, temperature, and the reasons for throttling since the last call."""
         metrics = self._ask("get_gpu_metrics_info")
         before = self._residencies
         self._residencies = {key: _count(metrics.get(key)) for key in _RESIDENCIES}

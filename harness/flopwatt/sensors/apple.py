@@ -11,13 +11,13 @@ from flopwatt.schema.power import Reading, Scope, Source
 from flopwatt.sensors.base import Absence, Channel, SensorError
 from flopwatt.sensors.counter import Counter
 
-# Each reading samples every channel of the chip, so they are kept few.
+# Each reading samples every channel of the chip, so it is polled slowly.
 _POLL_S = 0.2
 # Name, field of the library's metrics, what it covers, scope, kinds of device.
 _PARTS = (
     ("cpu", "cpu_total_mj", "the CPU cores", Scope.PACKAGE, ("cpu",)),
     ("gpu", "gpu_mj", "the GPU", Scope.DEVICE, ("mps",)),
-    # Core ML spreads a model over all three parts, so its device is not of this kind.
+    # Core ML spreads a model over all three parts, so its device is not matched to this one.
     ("ane", "ane_mj", "the Neural Engine", Scope.DEVICE, ("npu",)),
 )
 

@@ -11,7 +11,7 @@ from flopwatt.schema.power import Reading, Source
 
 
 class SensorError(Exception):
-    """A reading cannot be had, or cannot be trusted. The message says why."""
+    """A reading is unavailable, or cannot be trusted. The message says why."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,17 +21,17 @@ class Channel:
     source: Source
     # Called again and again from one thread. Raises `SensorError`.
     read: Callable[[], Reading]
-    # How often to call it. A counter's steps are dated to within this.
+    # How often to call it. This limits how precisely a counter's updates are timed.
     poll_s: float
     close: Callable[[], None] | None = None
 
 
 class Absence(Struct, frozen=True, kw_only=True):
-    """Why a sensor, or one device's share of it, gives no readings."""
+    """Why a sensor gives no readings, at all or for one device."""
 
     reason: str
     remedy: str | None = None
-    # False where the machine has no such hardware, so that there is nothing to mend.
+    # False where the machine has no such hardware, so that there is nothing to fix.
     present: bool = True
     # What it would have covered.
     source: Source | None = None
@@ -45,4 +45,4 @@ class Sensor(Protocol):
     """
 
     def open(self, sysfs: Path) -> Sequence[Channel | Absence]:
-        """At least one of either. `sysfs` stands for /sys."""
+        """Return at least one `Channel` or `Absence`. `sysfs` is the path to use for /sys."""

@@ -13,13 +13,13 @@ _SOURCE = Source(
     scope=Scope.SYSTEM,
     covers="the whole machine, display included",
     counter=False,
-    # Linux caches a gauge's value for a second, and the gauge averages over some more.
+    # Linux caches the value for a second, and the battery averages it over several more.
     period_s=2.0,
     lag_s=5.0,
     on_battery=True,
 )
 _POLL_S = 0.5
-# A gauge's 16 bits, all ones for "unknown", scaled from milli to micro.
+# A battery sets all 16 bits for "unknown", and Linux scales that from milli to micro.
 _UNKNOWN = 0xFFFF * 1000
 # More than any laptop's battery can give.
 _MOST_WATTS = 500.0
@@ -58,7 +58,7 @@ class Battery:
         chargers = [s for s in supplies if read(s / "type").startswith(("Mains", "USB"))]
 
         def draining() -> list[Path]:
-            # Beside a weak charger a battery discharges too, and gives only a part of the power.
+            # With a weak charger the battery also discharges, but supplies only part of the power.
             if any(optional(charger / "online") for charger in chargers):
                 return []
             states = {battery: read(battery / "status") for battery in batteries}
@@ -68,7 +68,9 @@ class Battery:
 
         def reading() -> Reading:
             if not (drained := draining()):
-                raise SensorError("the machine is on mains, so its battery tells nothing")
+                raise SensorError(
+                    "the machine is on mains power, so its battery does not show what it draws"
+                )
             return Reading(watts=sum(map(_watts, drained)))
 
         channel = Channel(source=_SOURCE, read=reading, poll_s=_POLL_S)

@@ -5,16 +5,16 @@ from collections.abc import Callable
 
 from flopwatt.sensors.base import SensorError
 
-# More than any one package or card draws. A step that needs more is a reset or a fault.
+# More than any one package or card draws. A wrap that implies more is a reset or a fault.
 _MOST_WATTS = 5000.0
-# A reading can be this stale, so a step can hold more than the time between two readings.
+# A reading can be this old, so a step may cover more than the time between two readings.
 _STALE_S = 1.0
 
 
 class Counter:
     """`span` is the count at which it wraps, in its own units; None if it never does.
 
-    After a `SensorError` it counts on from the reading that it refused.
+    After a `SensorError`, counting continues from the reading that was refused.
     """
 
     def __init__(

@@ -9,12 +9,12 @@ from flopwatt.hardware.sysfs import read
 from flopwatt.schema.power import Reading, Throttle
 from flopwatt.sensors.files import optional
 
-# A file for each of hundreds of cores at each poll would cost more than the poller may take.
+# Reading a file for each of hundreds of cores at every poll would take too much CPU time.
 _MOST_CORES = 16
 _REFRESH_S = 0.25
 # After a longer pause, a throttle count may have risen under some other load.
 _PAUSE_S = 2.0
-# Their first temperature is that of the package.
+# In these drivers, the first temperature is that of the package.
 _THERMOMETERS = ("coretemp", "k10temp", "zenpower")
 
 

@@ -1,4 +1,4 @@
-"""Reads a sensor's sysfs files. Unlike a census, a reading must say why it failed."""
+"""Reads a sensor's sysfs files. Unlike `hardware.sysfs`, these say why a read failed."""
 
 import os
 from pathlib import Path
@@ -12,12 +12,12 @@ class Denied(SensorError):
 
 
 def _label(file: Path) -> str:
-    # Reasons go into run files, so they hold no path of the user's.
+    # Reasons go into run files, so they must not contain the user's paths.
     return f"{file.parent.name}/{file.name}"
 
 
 def chunk(file: Path, size: int = 64, offset: int = 0) -> bytes:
-    """Opens the file anew each time, so that one which has gone is noticed."""
+    """Read bytes, reopening the file each time so that its disappearance is noticed."""
     try:
         descriptor = os.open(file, os.O_RDONLY)
         try:
@@ -47,7 +47,7 @@ def count(file: Path) -> int:
 
 
 def optional(file: Path) -> int | None:
-    """For a clock or a temperature, whose loss must not cost the energy figure."""
+    """The number, or None. For clocks and temperatures, which must not fail an energy reading."""
     try:
         return integer(file)
     except SensorError:

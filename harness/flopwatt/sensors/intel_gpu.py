@@ -68,7 +68,7 @@ def _open_card(card: Path) -> Channel | Absence:
 class IntelGpu:
     def open(self, sysfs: Path) -> list[Channel | Absence]:
         cards = [card for driver in _DRIVERS for card in bound_to(sysfs, driver)]
-        # A virtual function is a share of a card that is listed itself.
+        # Skip virtual functions: each is part of a card that is already listed.
         found = [_open_card(card) for card in cards if not (card / "physfn").exists()]
         return found or [Absence(reason="no Intel GPU", present=False)]
 

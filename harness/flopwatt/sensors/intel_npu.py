@@ -1,4 +1,4 @@
-"""The energy counter of an Intel NPU. Its driver has none; Platform Monitoring Technology does."""
+"""An Intel NPU's energy counter, read from Platform Monitoring Technology. Its driver has none."""
 
 from pathlib import Path
 
@@ -59,7 +59,7 @@ class IntelNpu:
             if offset := _OFFSETS.get(read(region / "guid")):
                 return [_channel(source, region / "telem", offset)]
         if regions:
-            reason = "the layout of this CPU's telemetry is not known, so the NPU's energy is not"
+            reason = "the NPU's energy cannot be read: this CPU's telemetry layout is not known"
             return [Absence(reason=reason, source=source)]
         remedy = "Load its driver: sudo modprobe -a intel_vsec pmt_telemetry"
         return [Absence(reason="no PMT telemetry for the NPU", remedy=remedy, source=source)]

@@ -11,7 +11,7 @@ from flopwatt.sensors.files import integer, tried
 
 # Each reading crosses a slow I2C bus.
 _POLL_S = 0.1
-# Where the driver does not tell its averaging time, take it to be long.
+# If the driver does not report its averaging time, assume a long one.
 _UNKNOWN_INTERVAL_S = 1.0
 _GPU = ("cuda", "tensorrt")
 # By label: scope, kinds of device, what it covers. Other rails feed neither CPU nor GPU.
@@ -67,7 +67,7 @@ def _open_rail(name: str, folder: Path, watts: Callable[[], float]) -> Channel |
 
     def reading() -> Reading:
         drawn = watts()
-        # The rail of a GPU that is switched off does read 0; that of a running module cannot.
+        # A GPU that is switched off does draw 0 W, but the whole module never does.
         if drawn < 0 or (drawn == 0 and scope == Scope.SYSTEM):
             raise SensorError(f"the rail {name} reads {drawn:g} W")
         return Reading(watts=drawn)

@@ -20,11 +20,11 @@ import psutil
 from flopwatt.schema.power import Reading, Scope, Source
 from flopwatt.sensors.base import Absence, Channel, SensorError
 
-# Enough for a plug to connect and to print twice, five seconds apart.
+# Enough for a smart plug to connect and to print twice, five seconds apart.
 WAIT_S = 12.0
 # The period is learnt from this many readings, or from as few as two that span this long.
 _READINGS, _SPAN_S = 6, 0.9
-# A pause between looks at the pipe, so that a flood of lines cannot take a core.
+# A pause between reads of the pipe, so that a flood of lines cannot keep a core busy.
 _PAUSE_S = 0.02
 _STALE_PERIODS, _LATE_S = 2.5, 0.5
 _LONGEST_LINE = 80
@@ -36,7 +36,7 @@ _BUFFERING = (
 
 
 def parse_watts(line: bytes) -> float | None:
-    """None for all but a positive figure: a machine that is running never draws 0."""
+    """The watts on a line, or None unless they are positive: a running machine never draws 0."""
     found = _FIGURE.fullmatch(line.strip()) if len(line) <= _LONGEST_LINE else None
     watts = float(found[1]) if found else 0.0
     return watts if 0 < watts < math.inf else None
@@ -124,7 +124,7 @@ class _Meter:
             with contextlib.suppress(psutil.Error):
                 children = psutil.Process(self._process.pid).children(recursive=True)
         self._closed.set()
-        # Asked first, so that it can release its port. One run through sudo may refuse both.
+        # Terminate first, so that it can release its port. Under sudo, both signals may be refused.
         for end in ("terminate", "kill"):
             for process in (self._process, *children):
                 with contextlib.suppress(psutil.Error, OSError):
@@ -146,7 +146,7 @@ def open_meter(
         )
     if not words:
         return Absence(reason="the meter's command is empty", remedy=f"Name a program. {_FORMAT}")
-    # A first word such as `PASSWORD=x` or a URL is no program's name.
+    # A first word such as `PASSWORD=x` or a URL may be a secret, so it is not shown.
     plain = re.fullmatch(r"[\w./~+-]+", words[0])
     name = f"the meter {Path(words[0]).name}" if plain else "the meter"
     try:

@@ -21,10 +21,10 @@ _PERIOD_S = 0.1
 # `nvmlDeviceGetPowerUsage` is the mean of the last second, on most cards since Ampere.
 _AVERAGE_LAG_S = 1.0
 _POWER_POLL_S = 0.05
-# Steps dated this well fit within 2% over 1.5 s on an H200. At 33 ms they do not.
+# On an H200, polling this often gives a fit within 2% over 1.5 s. Polling every 33 ms does not.
 _COUNTER_POLL_S = 0.015
-# Reading the counter takes 3.7 ms, so it rests after a step until just before the next. Changes
-# of the power reading cannot stand in for steps: the two drift apart, and the fit is 7% out.
+# Reading the counter takes 3.7 ms, so after each update it is not read until just before the next.
+# Updates cannot be timed from the power reading: the two drift apart, and the fit is 7% out.
 _REST_POLLS = 6
 _REST_S = (_REST_POLLS + 0.5) * _COUNTER_POLL_S
 
@@ -95,7 +95,7 @@ class _NvidiaCard:
         now = self._clock()
         before, self._polled = self._polled, now
         self._polls += 1
-        # By the clock too, so that late polls do not stretch the rest past the next step.
+        # The pause is limited by time too, so that late polls do not miss the next update.
         resting = self._polls < _REST_POLLS and now - self._stepped < _REST_S
         if resting and self._last.joules is not None:
             return self._last
@@ -105,9 +105,9 @@ class _NvidiaCard:
             raise SensorError(f"NVML failed to read the card's energy: {error}") from None
         joules = self._counter.joules(millijoules)
         if joules != self._last.joules:
-            # A first reading is no step: the next one may come at once.
+            # Do not pause after the first reading, since the next update may come at once.
             self._polls = _REST_POLLS if self._last.joules is None else 0
-            self._stepped = before  # the earliest that it can have come
+            self._stepped = before  # the earliest time at which it can have changed
             self._last = self._reading(joules, self.instant_watts())
         return self._last
 

@@ -1,4 +1,4 @@
-"""Opens the sensors side by side, so that one which fails or hangs stops no other."""
+"""Opens the sensors in parallel, so that one which fails or hangs does not stop the others."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ OPEN_TIMEOUT_S = 30.0
 
 
 def openers(names: Sequence[str] | None, meter: str | None, sysfs: Path) -> dict[str, Opener]:
-    """For the plugins that are named, or all of them, and for the meter's command."""
+    """A function that opens each named plugin (by default, all), and one for the meter."""
     found: dict[str, Opener] = {
         name: partial(_open_plugin, name, sysfs)
         for name in plugins.registered(plugins.SENSORS)
@@ -73,7 +73,10 @@ def _open_meter(command: str) -> Opened:
 
 
 def _checked(opened: Opened) -> Opened:
-    """A record that cannot travel to the parent would take every sensor's answer with it."""
+    """Check that the records can be sent to the parent.
+
+    One bad record would spoil the message for every sensor.
+    """
     opened = list(opened)
     for each in opened:
         if isinstance(each, Channel):

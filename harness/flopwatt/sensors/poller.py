@@ -1,4 +1,4 @@
-"""The polling process's side: a thread for each source, and what it has lately read."""
+"""Runs in the polling process: a thread reads each source and keeps its recent readings."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ T = TypeVar("T")
 # Seconds on the clock of the measuring worker's timer, which all processes share.
 now = time.perf_counter
 
-# Several minutes of the quickest source.
+# How many readings are kept: several minutes of the fastest source.
 KEPT = 50_000
 # The kernel counts CPU time in hundredths of a second.
 HOST_POLL_S = 0.2
@@ -41,7 +41,7 @@ class SensorReport(Struct, frozen=True, kw_only=True):
 
 class SourceSamples(Struct, frozen=True, kw_only=True):
     samples: tuple[Sample, ...] = ()
-    # Why no figure may be made of them.
+    # Why the samples must not be used for a figure.
     failure: str | None = None
 
 
@@ -52,7 +52,7 @@ class Readings(Struct, frozen=True, kw_only=True):
 
 
 class PollingThread(Generic[T]):
-    """Reads while `wanted` is set. A read that fails is kept as its reason, and tried again."""
+    """Reads while `wanted` is set. If a read fails, its reason is recorded and polling goes on."""
 
     def __init__(self, read: Callable[[], T], poll_s: float, kept: int = KEPT) -> None:
         self.wanted = threading.Event()
@@ -154,7 +154,7 @@ class _HostReader:
         self._last_s = -float("inf")
 
     def read(self) -> tuple[float | None, int]:
-        """The load is that since the last read, and so is left out after a pause."""
+        """The CPU load since the last read (None after a pause), and the memory in use."""
         before_s, self._last_s = self._last_s, now()
         load, memory = psutil.cpu_percent() / 100, psutil.virtual_memory()
         fresh = self._last_s - before_s < 5 * HOST_POLL_S

@@ -14,7 +14,7 @@ from flopwatt.sensors.cpu_state import CpuState
 from flopwatt.sensors.files import absence, count, optional, tried
 
 _POLL_S = 0.05
-# Every zone steps each millisecond. One that sits out this many polls in a row has stopped.
+# Every zone updates each millisecond. One that is unchanged for this many polls has stopped.
 _FROZEN_POLLS = 3
 _FILES = "/sys/class/powercap/intel-rapl*/energy_uj"
 _PACKAGE = re.compile(r"(package-\d+)(-die-\d+)?")
@@ -58,7 +58,10 @@ class _Zone:
         return self.joules > before
 
     def mirrors(self, other: "_Zone") -> bool:
-        """One counter seen twice: read between two looks at the other, it lies between them."""
+        """Whether both zones show the same counter.
+
+        If so, a value read between two reads of the other zone lies between their values.
+        """
         first, own, last = count(other.file), count(self.file), count(other.file)
         return first <= own <= last if first <= last else not last < own < first
 
@@ -121,7 +124,7 @@ class Rapl:
             return any(_PACKAGE.fullmatch(zone.name) for zone in zones)
 
         zones = zones_of("intel-rapl")
-        # The same counters by another road.
+        # The MMIO interface has the same counters.
         if not has_package(zones):
             zones += zones_of("intel-rapl-mmio")
         # A zone without a name could be a socket, and a sum without it would be too low.

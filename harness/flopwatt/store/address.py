@@ -1,4 +1,4 @@
-"""What a store's URL or folder names."""
+"""Parses a store's URL or folder name."""
 
 import re
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from urllib.parse import unquote
 
 from flopwatt.schema.errors import UserError
 
-# One letter would be a Windows drive.
+# A scheme has at least two letters, since a single letter is a Windows drive.
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
-# The name can become part of a host's name.
+# A bucket's name can become part of a host name, so its characters are limited.
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _FORMS = "Write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX or a folder's path."
 
@@ -67,5 +67,5 @@ def _folder(text: str) -> Path:
         raise UserError("The store's path is not plain text.", _FORMS)
     try:
         return Path(text).expanduser()
-    except RuntimeError:  # `~name` of no user is a name like any other
+    except RuntimeError:  # there is no such user, so `~name` is an ordinary folder name
         return Path(text)

@@ -1,4 +1,4 @@
-"""Which runs of a store are a baseline for a run, found with as few downloads as will do."""
+"""Chooses a run's baseline from a store, with as few downloads as possible."""
 
 import re
 from collections.abc import Mapping
@@ -13,9 +13,9 @@ from flopwatt.schema.run import Run, Selection
 from flopwatt.store.keys import id_part, name_part
 from flopwatt.store.listing import Downloads, Problem, RunStore, StoredObject
 
-# A store deletes nothing, so a run with this tag hides the earlier ones from later baselines.
+# Nothing is deleted from a store. Instead, baselines ignore all runs before one with this tag.
 START = ("baseline", "start")
-# Git's own shortest abbreviation by default.
+# By default, Git abbreviates a commit to at least 7 digits.
 _ABBREVIATED = re.compile(r"[0-9a-f]{7,}")
 
 
@@ -23,9 +23,9 @@ _ABBREVIATED = re.compile(r"[0-9a-f]{7,}")
 class Baseline:
     # Newest first. Empty where there is none.
     found: list[tuple[StoredObject, Run]]
-    # What might have been a part of it, but cannot be used.
+    # Objects that might have belonged to the baseline, but cannot be used.
     problems: list[Problem]
-    # The earlier runs of that suite and hardware, by their keys.
+    # How many earlier runs have that suite and hardware, judging by their keys.
     candidates: int
     # Of those downloaded, how many were of another selection, or lacked a tag.
     other_selection: int
@@ -88,12 +88,15 @@ def _in_git(run: Run, key: str, value: str) -> bool:
 
 
 def _request(run: Run) -> tuple[Selection | None, int | None, str]:
-    """Runs with other threads would pass for drift, which hides a slowdown."""
+    """What a baseline run must share with the new run.
+
+    Mixing thread counts would look like run-to-run noise, and hide a slowdown.
+    """
     return _portable(run.settings.selection), run.settings.threads, run.kind
 
 
 def _portable(selection: Selection | None) -> Selection | None:
-    """Without what differs between equal requests: a checkout's place, and the order of flags."""
+    """The selection without the checkout's location and the order of flags, which do not matter."""
     if selection is None:
         return None
     return replace(

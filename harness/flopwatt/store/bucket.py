@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
 _FAILURES = (BaseError, OSError, ValueError)
-# A create that failed sooner than this was cut off, not given up on after retries.
+# A create that fails faster than this lost its connection, and obstore has not retried it.
 _CUT_OFF_S = 1.0
 
 
@@ -36,7 +36,7 @@ class BucketObject(NamedTuple):
 class Bucket:
     """Keys are relative to `url`, which holds no secret.
 
-    A store that fails raises `StoreError`; one absent or oversized object, a plain `UserError`.
+    A failing store raises `StoreError`. A missing or oversized object raises a plain `UserError`.
     """
 
     def __init__(
@@ -60,7 +60,8 @@ class Bucket:
             try:
                 client.put(key, data, mode="create")
             except GenericError:
-                # MinIO may reset the connection of a race's loser, which obstore does not retry.
+                # When two clients create one key, MinIO may reset the loser's connection. obstore
+                # does not retry that.
                 if time.monotonic() - started > _CUT_OFF_S:
                     raise
                 client.put(key, data, mode="create")

@@ -18,13 +18,13 @@ from flopwatt.store.credentials.login import Access, Login, Variables, environme
 if TYPE_CHECKING:
     from obstore.store import ObjectStore
 
-# The last retry starts by 5 + 1 s and is silent for 6 s at most, so a failure is told in 15 s.
+# The last retry starts within 5 + 1 s and waits at most 6 s, so a failure is reported in 15 s.
 RETRY_S = 5.0
 SILENCE_S = 6.0
 _MAX_BACKOFF_S = 1.0
-# The wait for an answer includes the upload, so it grows with the object: a slow line's rate.
+# The wait for an answer includes the upload, so it allows for a connection this slow.
 _UPLOAD_BYTES_PER_S = 100_000
-# obstore would add these to its options, and sign in another way than was decided.
+# These variables are hidden from obstore, which might otherwise sign in with other credentials.
 _ITS_OWN = ("AWS_", "GOOGLE_", "AZURE_", "SERVICE_ACCOUNT", "IDENTITY_ENDPOINT")
 _LOGINS = {"s3": aws_login, "gs": google_login, "az": azure_login}
 _CLIENTS: dict[str, Callable[..., "ObjectStore"]] = {
@@ -56,7 +56,7 @@ def connect(address: Address, login: Login, upload_bytes: int = 0) -> "ObjectSto
     }
     hidden: dict[str, str | None] = {n: None for n in os.environ if n.upper().startswith(_ITS_OWN)}
     if address.scheme == "gs":
-        # It reads gcloud's file even when given a token, and fails on a kind that it lacks.
+        # obstore reads gcloud's file even when given a token, and fails on an unsupported kind.
         hidden |= {"HOME": None, "APPDATA": None}
     try:
         with environment(hidden):

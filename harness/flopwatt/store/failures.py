@@ -1,6 +1,6 @@
 """Turns obstore's errors into a cause and a remedy.
 
-Their text is searched and never shown: it holds signed URLs, and whatever the server echoed.
+Their text is never shown, since it can hold signed URLs and whatever the server echoed.
 """
 
 import os
@@ -32,7 +32,7 @@ def explain_folder(error: Exception, url: str, action: str) -> StoreError:
 
 
 def explain(error: Exception, url: str, action: str, login: Login) -> StoreError:
-    # The bucket's name and the key must not pass for the server's words.
+    # Remove URLs, so that a bucket's name or a key is not mistaken for an error code.
     text = re.sub(r"https?://\S+", "", str(error))
     code = match[1] if (match := re.search(r"<Code>([A-Za-z]{1,50})</Code>", text)) else None
     status = int(match[1]) if (match := re.search(r"status code: (\d{3})", text)) else None

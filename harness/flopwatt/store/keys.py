@@ -1,4 +1,4 @@
-"""Where a run lies in a store: `runs/SUITE/HARDWARE/TIME_ID.json`.
+"""The key under which a run is stored: `runs/SUITE/HARDWARE/TIME_ID.json`.
 
 Stores outlive releases, so a run's key must never change. Keys use only characters that no URL,
 shell or file system treats specially, and no two differ by case alone.
@@ -16,15 +16,15 @@ from flopwatt.schema.run import Run
 
 ROOT = "runs"
 DEPTH = 4
-# With the time and a temporary file's suffix, well within a file name's 255 bytes.
+# This leaves room for the time and a temporary suffix in a file name's 255 bytes.
 _LONGEST = 96
 _HINT = 32
 _DIGEST = 32
 
-# Neither allows `--`, which marks a digest: no text can pass for another's encoded form.
+# Neither pattern allows `--`, which marks a digest, so a plain name never equals an encoded one.
 _PLAIN_NAME = re.compile(r"[a-z0-9]+(?:[-_.][a-z0-9]+)*")
 _PLAIN_ID = re.compile(r"[0-9]{8}T[0-9]{6}Z(?:-[a-z0-9]+)+")
-# Windows takes these for devices, whatever follows a dot.
+# Windows treats these names as devices, with any extension.
 _DEVICE = re.compile(r"(?:con|prn|aux|nul|com[0-9]|lpt[0-9])(?:\..*)?")
 _NAME = r"[a-z0-9][-_.a-z0-9]*"
 _KEY = re.compile(
@@ -34,7 +34,7 @@ _KEY = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class Key:
-    """What a key says of its run. Names are as `name_part` and `id_part` write them."""
+    """The parts of a run's key. Names are as `name_part` and `id_part` write them."""
 
     suite: str
     hardware: str
@@ -67,19 +67,19 @@ def parse_key(key: str) -> Key | None:
 
 
 def name_part(name: str) -> str:
-    """A suite's or a hardware's name as it stands in a key."""
+    """A suite's or a hardware's name as it is written in a key."""
     plain = len(name) <= _LONGEST and _PLAIN_NAME.fullmatch(name) and not _DEVICE.fullmatch(name)
     return name if plain else _encoded(name)
 
 
 def id_part(run_id: str) -> str:
-    """A run's id as it stands in a key."""
+    """A run's id as it is written in a key."""
     plain = len(run_id) <= _LONGEST and _PLAIN_ID.fullmatch(run_id)
     return run_id if plain else _encoded(run_id)
 
 
 def _encoded(text: str) -> str:
-    """A hint for people, and a digest that tells texts apart."""
+    """A readable hint, followed by a digest that makes the name unique."""
     # Unicode 3.2's tables are frozen, so every Python gives the same hint.
     letters = unicodedata.ucd_3_2_0.normalize("NFKD", text[: 8 * _HINT]).encode("ascii", "ignore")
     hint = "-".join(re.findall(r"[a-z0-9]+", letters.decode().lower()))[:_HINT].rstrip("-")

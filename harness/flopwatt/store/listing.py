@@ -16,7 +16,7 @@ from flopwatt.store.address import Address, is_url, parse_store
 from flopwatt.store.bucket import Access, Bucket, StoreError, open_store
 from flopwatt.store.keys import DEPTH, ROOT, Key, key_of, parse_key
 
-# Enough to hide a distant server's latency.
+# Enough parallel downloads to hide a distant server's latency.
 _PARALLEL = 16
 
 
@@ -25,17 +25,17 @@ class Problem(NamedTuple):
 
     name: str
     kind: Literal["corrupt", "foreign", "newer", "oversized", "misfiled", "incomplete"]
-    # A sentence that holds the name.
+    # A sentence for the user, which includes the name.
     cause: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredObject:
-    # Its URL or path, and the part of that below the store.
+    # Its full URL or path, and its path within the store.
     name: str
     path: str
     size: int
-    # None for an object that does not lie where a run would.
+    # None if the path is not a run's key.
     key: Key | None
 
     def foreign(self) -> Problem:
@@ -48,11 +48,14 @@ class RunStore:
     def __init__(self, bucket: Bucket, above: Sequence[str]) -> None:
         self.name = bucket.url
         self._bucket = bucket
-        # The folders that lead here, with which a prefix's keys begin.
+        # The last folders of the URL. Under a prefix, they are the start of each run's key.
         self._above = list(above[1 - DEPTH :])
 
     def entries(self, suite: str | None = None, hardware: str | None = None) -> list[StoredObject]:
-        """Newest first, with no download. The names narrow the listing where they can."""
+        """List the objects, newest first, without downloading them.
+
+        `suite` and `hardware` narrow the listing where possible.
+        """
         prefix = ""
         if suite is not None and ROOT not in self._above:
             prefix = "/".join(filter(None, [ROOT, suite, hardware]))
@@ -69,7 +72,7 @@ class RunStore:
         return StoredObject(name=name, path=path, size=size, key=parse_key(key))
 
     def read(self, entry: StoredObject, record: type[Run] = Run) -> Run | Problem:
-        """A download that fails says nothing about the object, so that is raised."""
+        """The run, or what is wrong with the object. A failing store raises `StoreError`."""
         if entry.key is None:
             return entry.foreign()
         if entry.size > MAX_RUN_BYTES:
@@ -92,7 +95,7 @@ class RunStore:
     def read_all(
         self, entries: Sequence[StoredObject], record: type[Run] = Run
     ) -> Iterator[tuple[StoredObject, Run | Problem]]:
-        """In order and in parallel, holding only a few at a time."""
+        """Download in parallel and yield in order, with only a few runs in memory at once."""
         with ThreadPoolExecutor(_PARALLEL) as pool:
             for start in range(0, len(entries), 2 * _PARALLEL):
                 batch = entries[start : start + 2 * _PARALLEL]
@@ -109,7 +112,11 @@ class Downloads:
         self._taken = 0
 
     def next(self, missing: int) -> tuple[StoredObject, Run | Problem] | None:
-        """Only a long search looks further ahead than what is `missing`, by an eighth at most."""
+        """The next object, where the caller needs `missing` more runs.
+
+        That many are downloaded at once. A long search downloads ahead, by at most an eighth of
+        what it has already read.
+        """
         if not self._ready:
             size = min(max(missing, self._taken // 8), _PARALLEL)
             self._ready += self._store.read_all(self._entries[self._taken : self._taken + size])
@@ -148,7 +155,7 @@ def is_store(text: str) -> bool:
 
 
 def read_object(url: str, access: Access, record: type[Run] = Run) -> Run | Problem:
-    """One object, which is taken for what it holds, wherever it lies."""
+    """Read one object as a run, without checking that its key matches."""
     place = parse_store(url)
     folder, _, path = str(place).rpartition("/" if isinstance(place, Address) else os.sep)
     bucket = open_store(folder or os.sep, access)
@@ -177,7 +184,7 @@ def _oversized(name: str) -> Problem:
 
 
 def _is_marker(entry: StoredObject) -> bool:
-    """Consoles make an empty object to stand for a folder."""
+    """Whether it is the empty object that a cloud's web console makes to represent a folder."""
     return entry.size == 0 and entry.path.count("/") < DEPTH - 1 and "." not in entry.path
 
 

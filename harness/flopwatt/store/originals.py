@@ -17,13 +17,16 @@ Original = tuple[str, Callable[[], bytes]]
 
 
 def originals(argument: str, access: Access) -> list[Original]:
-    """Each one's name and how to read it, so that one that cannot be read stops no other."""
+    """Each file's name and a function that reads it.
+
+    Reading is deferred so that one unreadable file does not stop the others.
+    """
     place = parse_store(argument) if is_url(argument) else Path(argument)
     if isinstance(place, Path):
         if not os.path.isdir(place):  # noqa: PTH112
             return [(str(place), partial(read_run_bytes, place))]
         found: list[Original] = [(str(f), partial(read_run_bytes, f)) for f in run_files(place)]
-        # Below `runs`, the files of a hardware's folder are its published runs.
+        # In a store's SUITE/HARDWARE folder, the files just found are the published runs already.
         if is_store(str(place)) and (not found or (place / ROOT).is_dir()):
             found += _stored(str(place), access)
     elif place.prefix.endswith(".json"):
@@ -42,7 +45,7 @@ def originals(argument: str, access: Access) -> list[Original]:
 def _stored(store: str, access: Access) -> list[Original]:
     bucket = open_store(store, access)
     entries = RunStore(bucket, folders(store)).entries()
-    # Any JSON under `runs` is tried, so that a stray one is named.
+    # Every JSON file under `runs` is included, so that a stray one gets reported.
     keys = sorted(
         entry.path
         for entry in entries

@@ -33,7 +33,7 @@ class Upload:
 
 
 def prepare(name: str, data: bytes, pseudonym_key: bytes | None = None) -> Upload:
-    """Check a run file's bytes. They are stored as they are, unless there is a key to hide with."""
+    """Check a run file's bytes. They are stored unchanged, or anonymized if a key is given."""
     run = decode_run(data, name)
     if not run.complete:
         raise UserError(
@@ -49,7 +49,10 @@ def prepare(name: str, data: bytes, pseudonym_key: bytes | None = None) -> Uploa
 
 
 def check_store(bucket: Bucket) -> None:
-    """That it answers and takes the credentials. A trial write could never be taken back."""
+    """Check that the store answers and accepts the credentials.
+
+    This only lists, since a trial write could never be deleted.
+    """
     next(bucket.list(f"{ROOT}/--"), None)
 
 
@@ -62,7 +65,7 @@ class Publisher:
                 self._keys.setdefault(key.id, set()).add(entry.key)
 
     def publish(self, upload: Upload) -> bool:
-        """Whether the run was added. False where the store holds these very bytes."""
+        """Whether the run was added. False if the store already has the same bytes."""
         taken = self._keys.setdefault(id_part(upload.id), set())
         if taken and upload.key not in taken:
             raise self._conflict(upload, min(taken))
@@ -86,7 +89,10 @@ _SHORTEST = 16
 
 
 def pseudonym_key(variables: Variables) -> bytes:
-    """From the variable, or from a file that the first use makes."""
+    """The key for `--anonymize`, which never leaves this machine.
+
+    It comes from the variable, or from a file that is created on first use.
+    """
     remedy = f"Set {KEY_VARIABLE} to a random text, such as `openssl rand -hex 16` prints."
     folder = Path(first(variables, "XDG_CONFIG_HOME") or home(variables) / ".config", "flopwatt")
     file = folder / "anonymize.key"
@@ -107,7 +113,7 @@ def _kept(file: Path) -> bytes:
         with tempfile.NamedTemporaryFile(dir=file.parent) as draft:
             draft.write(secrets.token_hex(16).encode() + b"\n")
             draft.flush()
-            # Of publishers that start together, the first one's key holds for all.
+            # If several publishers start together, all use the key that was written first.
             with contextlib.suppress(FileExistsError):
                 os.link(draft.name, file)
     return file.read_bytes().strip()

@@ -1,4 +1,4 @@
-"""Finding a store's runs. Only tags and verification cost downloads."""
+"""Finding a store's runs. Runs are downloaded only to check tags or to verify them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class Query:
     verify: bool = False
 
     def admits(self, key: Key) -> bool:
-        """A name may be given as the run has it, or as its key does."""
+        """Whether the key passes the filters. A name matches in its original or encoded form."""
         suite, hardware = self.suite, self.hardware
         return (
             (suite is None or key.suite in (suite, name_part(suite)))
@@ -39,7 +39,7 @@ class Found:
     # Newest first.
     runs: list[StoredObject]
     problems: list[Problem]
-    # The objects that passed the filters on keys, and the foreign ones.
+    # How many objects passed the filters on keys, plus those that are not runs.
     checked: int
     # Whether the limit may have left runs out.
     more: bool
@@ -47,7 +47,7 @@ class Found:
 
 def find(store: RunStore, query: Query) -> Found:
     suite = query.suite
-    # A suite that is not plain may be a name or a key's form of one, so it names no one prefix.
+    # An unusual suite name may be already encoded or not, so its prefix is unknown: list all.
     listed = store.entries(suite if suite and name_part(suite) == suite else None)
     entries = [entry for entry in listed if entry.key and query.admits(entry.key)]
     problems = [entry.foreign() for entry in listed if not entry.key]

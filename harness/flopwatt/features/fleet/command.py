@@ -33,7 +33,9 @@ def fleet(
     *,
     output: Annotated[
         str,
-        Option("-o", "--output", metavar="FOLDER", help="For the runs. The nodes must share it."),
+        Option(
+            "-o", "--output", metavar="FOLDER", help="For the run files. All nodes must see it."
+        ),
     ],
     what: Annotated[
         str | None, Argument(metavar="WHAT", help="As for `run`. Default: quick.")
@@ -48,7 +50,7 @@ def fleet(
         str | None, Option(metavar="TIME", help="After the run, soak each node for this long.")
     ] = None,
     max_drop: Annotated[
-        str | None, Option(metavar="PERCENT", help="The soak's gate, such as 20%.")
+        str | None, Option(metavar="PERCENT", help="Fail a soak that slows by more, such as 20%.")
     ] = None,
     account: Annotated[str | None, Option(metavar="NAME", help="The account to charge.")] = None,
     gpus: Annotated[
@@ -104,7 +106,7 @@ def fleet(
             raise UserError(f"{name} is empty.", "Check the variable that it came from.")
     if max_drop is not None and soak is None and not resume:
         raise UserError("--max-drop applies only to a soak.", "Add --soak 10m, or leave it out.")
-    # On resuming, no WHAT stands for the earlier one.
+    # On resuming, an empty WHAT means the one that the fleet began with.
     what = what or ("" if resume else "quick")
     request = Request(
         selection=select.selection(what),

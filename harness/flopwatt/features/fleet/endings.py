@@ -1,4 +1,4 @@
-"""What to say of a node whose job has ended, or that cannot take one."""
+"""The status of a node whose job has ended, or that cannot take a job."""
 
 import signal
 from pathlib import Path
@@ -21,7 +21,7 @@ _ENDINGS = {
 
 
 def unavailable(host: SlurmNode | None) -> NodeStatus | None:
-    """Slurm would accept a job for such a node, and keep it queued for ever."""
+    """The status of a node that is down or drained. Slurm would keep its job queued for ever."""
     if host is None:
         return NodeStatus(NodeState.DOWN, "Slurm does not list it")
     if host.drained or host.down:
@@ -43,7 +43,7 @@ def _first_fault(found: NodeFiles) -> str:
 
 
 def may_have_finished(job: SlurmJob | None) -> bool:
-    """`run` exits with 1 after a failed case, and its file is then complete."""
+    """Whether the job may have written complete files. `run` exits with 1 if a case fails."""
     return (
         job is None or job.state == "COMPLETED" or (job.state, job.wait_status) == ("FAILED", 256)
     )
@@ -79,7 +79,7 @@ def _ending(job: SlurmJob | None) -> tuple[NodeState, str]:
 
 
 def log_ending(log: Path) -> str:
-    """The last line, or our own last error, whose last line is only the remedy."""
+    """The log's last line, or the last two if they are a flopwatt error and its remedy."""
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _TAIL_BYTES))

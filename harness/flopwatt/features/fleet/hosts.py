@@ -1,4 +1,4 @@
-"""Slurm's host lists. `sinfo` drops an unknown name in silence, so they are expanded here."""
+"""Expands Slurm's host lists. `sinfo` cannot do this for us: it silently drops unknown names."""
 
 import itertools
 import math

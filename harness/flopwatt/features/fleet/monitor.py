@@ -39,7 +39,7 @@ class Clock:
 
     @contextmanager
     def catching_stops(self) -> Iterator[None]:
-        """Ctrl-C and SIGTERM only set `interrupted`, so they cannot land between two steps.
+        """Make Ctrl-C and SIGTERM only set `interrupted`, so that no step is left half done.
 
         SIGHUP is left alone: a dropped login should not cancel hours of work.
         """
@@ -62,7 +62,7 @@ class Clock:
 MAX_PAUSE_S = 30.0
 # NFS may hide another machine's file for a minute.
 LATE_FILES_S = 90.0
-# Longer than a controller's restart, or its backup's takeover.
+# How long to wait for Slurm to answer: longer than a controller's restart or failover.
 SILENCE_S = 900.0
 # A hung driver keeps a job in COMPLETING for ever, and a failing scancel keeps one queued.
 STUCK_S = 600.0
@@ -77,7 +77,7 @@ class Observer(Protocol):
 
 
 class JobMonitor:
-    """Its jobs are those with the ledger's random name, so it finds any that it lost track of."""
+    """Follows the jobs that have the ledger's random name, even those whose ids were lost."""
 
     def __init__(
         self, fleet: Fleet, slurm: Slurm, clock: Clock, observer: Observer, wait_s: float
@@ -90,7 +90,7 @@ class JobMonitor:
         self._began = self._answered = self._hosts_read = clock.now()
         # When each node entered its state.
         self._since = dict.fromkeys(self._nodes, self._began)
-        # Why a queued job is being cancelled. It holds only if the job does not start first.
+        # Why each queued job is being cancelled. The entry is dropped if the job starts first.
         self._cancelling: dict[str, NodeStatus] = {}
         self._cancelling_since: dict[str, float] = {}
         self._ended: dict[str, SlurmJob | None] = {}
@@ -121,14 +121,14 @@ class JobMonitor:
             return
         if self._silent:
             self._observer.note("Slurm answers again.")
-            # Nothing could be submitted or seen meanwhile, so that time is no node's fault.
+            # The time without an answer does not count towards any node's time limits.
             lost_s = self._clock.now() - self._answered
             self._since = {name: since + lost_s for name, since in self._since.items()}
         self._silent, self._answered = False, self._clock.now()
         by_id = {job.id: job for job in jobs}
         alive = {job.node: job for job in jobs if not job.ended}
         for name in self._in(NodeState.UNSUBMITTED):
-            # Left by a submitter that was killed, or by an sbatch that gave no answer.
+            # Take over a job from a `fleet` that was killed, or an sbatch that gave no answer.
             if (job := alive.get(name)) and not job.ending:
                 self._set(name, NodeStatus(NodeState.QUEUED, "", job.id))
         for name in self._in(NodeState.QUEUED, NodeState.RUNNING, NodeState.COLLECTING):
@@ -196,7 +196,7 @@ class JobMonitor:
             else:
                 continue
             ids.append(node.job or 0)
-            # By the node's age, which leaves out the time that Slurm was silent.
+            # Measured with `_age`, which leaves out the time when Slurm did not answer.
             if self._age(name) - self._cancelling_since.setdefault(name, self._age(name)) > STUCK_S:
                 detail = f"job {node.job} could not be cancelled, and may still start"
                 self._set(name, NodeStatus(NodeState.UNKNOWN, detail, node.job))
@@ -205,7 +205,7 @@ class JobMonitor:
             self._slurm.cancel(self._name, ids, only_queued=True)
 
     def _submit_rest(self, alive: Mapping[str, SlurmJob]) -> None:
-        # After one "not now", the others would wait as long for the same answer.
+        # After one temporary refusal, skip the other nodes: each would wait for the same answer.
         deferred = ""
         for name in self._in(NodeState.UNSUBMITTED):
             if self._clock.interrupted:
@@ -218,7 +218,7 @@ class JobMonitor:
                     continue
                 except NoAnswerError as error:
                     why = deferred = str(error)
-            # It takes a query, well after the attempt, to know that no job came of it.
+            # Never give up on the first attempt: only a later query shows that it made no job.
             tried = bool(self._nodes[name].detail)
             self._set(name, NodeStatus(NodeState.UNSUBMITTED, why))
             if tried and self._age(name) >= self._wait_s:
@@ -254,7 +254,7 @@ class JobMonitor:
         before = self._query()
         over = {job.id: job for job in before or () if job.ended}
         left = _running(before)
-        # scancel also fails for a job that has just ended, so only a query tells.
+        # scancel also fails for a job that has just ended, so check with a query instead.
         with suppress(SlurmError):
             self._slurm.cancel(self._name, known if left is None else [job.id for job in left])
         left = _running(self._query())
@@ -304,7 +304,7 @@ class JobMonitor:
         try:
             write_ledger(self._fleet.folder, self._fleet.ledger)
         except OSError as error:
-            # The jobs still need watching, and --resume goes by their files.
+            # The jobs still need watching, and --resume relies on their files.
             self._observer.note(f"Cannot save the nodes' states: {error.strerror}.")
 
     def _files(self, name: str) -> NodeFiles:

@@ -1,4 +1,4 @@
-"""From a request to the nodes and their jobs. Nothing here submits or writes."""
+"""Works out the nodes and their jobs from a request. Nothing here submits or writes."""
 
 import difflib
 import os
@@ -30,9 +30,9 @@ from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, Slur
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.run import NODE_TAG
 
-# Stands for a partition's nodes where there is no Slurm to name them.
+# The node's name in a dry run, when there is no Slurm to list a partition's nodes.
 PLACEHOLDER = "NODE"
-# Refusals that every node would meet.
+# Refusals that would apply to every node.
 _GENERAL = re.compile(r"account|qos|time limit|permission|reservation is invalid", re.IGNORECASE)
 
 
@@ -61,7 +61,7 @@ class Fleet:
 
 
 def new_ledger(folder: Path, work: FleetWork, placement: JobSettings) -> FleetLedger:
-    """With the nodes that --nodes names. `place` finds those of a partition."""
+    """A ledger with the nodes of --nodes. `place` adds the nodes of a partition later."""
     if placement.partition is None and placement.nodes is None:
         raise UserError(
             "No nodes are named.", "Give --partition P or --nodes LIST; `sinfo` lists both."
@@ -84,7 +84,10 @@ def refuse_taken(folder: Path) -> None:
 
 
 def resumed_ledger(folder: Path, work: FleetWork, placement: JobSettings) -> FleetLedger:
-    """What was left out of the command is as it was. Files, not states, say who has a result."""
+    """The ledger to resume, in which omitted options keep their earlier values.
+
+    Whether a node has a result is decided from its files, not from its stored state.
+    """
     ledger = read_ledger(folder)
     if ledger is None:
         raise UserError(
@@ -132,7 +135,7 @@ def _changes(
 
 
 def check(folder: Path, ledger: FleetLedger) -> None:
-    """Refuse what no job could be given."""
+    """Refuse settings that could not work on any node."""
     work, placement = ledger.work, ledger.placement
     if NODE_TAG in work.tags:
         raise UserError(
@@ -214,7 +217,7 @@ def list_hosts(slurm: Slurm) -> list[SlurmNode]:
 
 
 def try_one_job(fleet: Fleet, slurm: Slurm) -> None:
-    """A wrong account is one error, rather than one for each node."""
+    """Have Slurm test one job, so that a wrong account gives one error, not one for each node."""
     usable = (name for name in fleet.pending if not unavailable(fleet.hosts.get(name)))
     if (name := next(usable, None)) is None:
         return

@@ -26,7 +26,7 @@ _STYLES = {"good": "green", "bad": "red", "heading": "bold"}
 
 @contextmanager
 def show_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Observer]:
-    """`nodes` is the mapping that the watch keeps up to date."""
+    """`nodes` is the mapping that the monitor keeps up to date."""
     if not is_terminal(sys.stderr):
         yield _Log()
         return
@@ -82,7 +82,7 @@ class _Log:
 
 
 class _AboveBoard:
-    """Trouble is also printed, since a large fleet's board has no room for the reasons."""
+    """Prints failures above the board, since a large fleet's board has no room for the reasons."""
 
     def __init__(self, console: Console) -> None:
         self._console = console

@@ -30,7 +30,7 @@ def time_limit_s(text: str) -> float:
 
 
 def sbatch_options(ledger: FleetLedger, folder: Path, host: SlurmNode) -> list[str]:
-    """They are arguments rather than #SBATCH lines, which have quoting rules of their own."""
+    """sbatch's arguments. #SBATCH lines are avoided, since they have their own quoting rules."""
     placement = ledger.placement
     options = [
         f"--job-name={ledger.job_name}",
@@ -57,7 +57,7 @@ def job_script(ledger: FleetLedger, folder: Path, node: str, files: Sequence[Pat
     work = ledger.work
     # -P keeps a stray numpy.py in the working folder from being imported.
     program = [ledger.placement.python or sys.executable, "-P", "-m", "flopwatt"]
-    # The job names its own node, so that a job which Slurm moved is not taken for this node's.
+    # The job records the node that it really ran on, in case Slurm moved it to another.
     from_job = [f'--tag={NODE_TAG}="$SLURMD_NODENAME"']
     if work.metered:
         from_job.append(f'--meter="${METER_VARIABLE}"')
@@ -110,7 +110,7 @@ def _quote(text: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Slurm and sites' filters read directives from a script's lines, even inside quotes."""
+    """Refuse line breaks: Slurm and site filters read directives even inside quotes."""
     if re.search(r"[\0\n\r\ud800-\udfff]", text):
         raise UserError(
             f"A job cannot be given {text!r}: it has a line break, or is not UTF-8.",

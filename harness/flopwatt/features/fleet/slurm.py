@@ -11,30 +11,30 @@ TIMEOUT_S = 60.0
 # The user's defaults could hide jobs from squeue, make scancel ask, or make sbatch wait.
 _DEFAULTS = ("SBATCH_", "SQUEUE_", "SINFO_", "SCANCEL_")
 _KEPT = {f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "TIMELIMIT", "WCKEY")}
-# What a login node sets here says nothing about the nodes' cards.
+# These are not passed on, since a login node's values do not apply to the nodes' cards.
 _MASKS = {f"{kind}_VISIBLE_DEVICES" for kind in ("CUDA", "HIP", "ROCR")} | {"ZE_AFFINITY_MASK"}
 _TEMPORARY = re.compile(
     r"unable to contact|timed out|zero bytes|connection|communication|temporarily|standby"
     r"|MaxSubmitJob|GrpSubmitJob",
     re.IGNORECASE,
 )
-# A job is held, for one, when its reservation ends before it starts.
+# Held jobs count as queued. A job is held if, for example, its reservation ends before it starts.
 _QUEUED = {"PENDING", "RESV_DEL_HOLD", "REQUEUE_HOLD", "REQUEUE_FED", "REQUEUED"}
 _ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED"),
     *("BOOT_FAIL", "DEADLINE", "SPECIAL_EXIT", "REVOKED"),
 }
 
-# From a command, its input and further variables, to its exit status, stdout and stderr.
+# Takes a command, its input and extra variables. Returns the exit status, stdout and stderr.
 Execute = Callable[[Sequence[str], str, Mapping[str, str]], tuple[int, str, str]]
 
 
 class SlurmError(Exception):
-    """Slurm said no."""
+    """Slurm refused the request."""
 
 
 class NoAnswerError(SlurmError):
-    """Slurm may answer later, and may have done what was asked."""
+    """A temporary failure. Slurm may answer later, and may even have done what was asked."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def execute(command: Sequence[str], text: str, more: Mapping[str, str]) -> tuple
             capture_output=True,
             env={**variables, **more},
             timeout=TIMEOUT_S,
-            # Out of Ctrl-C's reach: an sbatch that is cut short leaves a job of unknown id.
+            # Shielded from Ctrl-C, since an interrupted sbatch leaves a job with an unknown id.
             start_new_session=True,
         )
     except subprocess.TimeoutExpired:
@@ -162,7 +162,7 @@ class Slurm:
 
 
 def count_gpus(gres: str) -> int:
-    """From such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:8`."""
+    """The number of GPUs in a GRES string such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:8`."""
     kinds = (item.split(":") for item in re.sub(r"\([^)]*\)", "", gres).split(","))
     return sum(int(kind[-1]) if kind[-1].isdecimal() else 1 for kind in kinds if kind[0] == "gpu")
 

@@ -46,7 +46,7 @@ def prepare(
     resume: bool,
     dry_run: bool,
 ) -> Fleet:
-    """Raises `UserError` for all that can be found wrong without a node."""
+    """Plan the fleet. Raises `UserError` for every mistake that can be found without a job."""
     folder = given.absolute()
     if resume:
         ledger = planning.resumed_ledger(folder, work, placement)
@@ -60,7 +60,7 @@ def prepare(
         return fleet
     if ledger.work.metered and meter is None:
         raise UserError(
-            f"The fleet began with a meter, whose command {given} does not keep.",
+            f"The fleet began with a meter, but its command is not stored in {given}.",
             "Give the same --meter again.",
         )
     _check_selection(ledger.work, ledger.placement)
@@ -79,7 +79,7 @@ def prepare(
 
 
 def _check_selection(work: FleetWork, placement: JobSettings) -> None:
-    """Devices are left to the nodes, since a login node has none of theirs."""
+    """Check WHAT and the backends. Only the nodes can check devices, as a login node lacks them."""
     selection, directory = work.selection, Path(work.directory)
     flags = parse_options(selection.options.items())
     if not directory.is_dir():
@@ -87,7 +87,7 @@ def _check_selection(work: FleetWork, placement: JobSettings) -> None:
             f"The fleet began in {directory}, which is gone.", "Restore it, or start another fleet."
         )
     if shutil.which(placement.python or sys.executable) != sys.executable:
-        say("The nodes have another Python, so they are the ones to check WHAT and the backends.")
+        say("The nodes have another Python, so WHAT and the backends are checked only there.")
         return
     backends_to_probe(selection)
     check_backends(map(backend_of, flags))
@@ -130,7 +130,7 @@ def carry_out(
     form: Format,
     resumed: bool,
 ) -> int:
-    """Gives the exit status."""
+    """Submit the jobs, follow them and print the outcome. Returns the exit status."""
     ledger = fleet.ledger
     with locked_folder(fleet, resumed=resumed), clock.catching_stops():
         if pending := len(fleet.pending):
@@ -184,7 +184,10 @@ _LOCK = ".fleet.lock"
 
 @contextmanager
 def locked_folder(fleet: Fleet, *, resumed: bool) -> Iterator[None]:
-    """The ledger is saved before any job exists, so that --resume can find them all."""
+    """Lock the folder against another `fleet`, and save the ledger.
+
+    It is saved before any job is submitted, so that --resume can find every job.
+    """
     with ExitStack() as stack:
         try:
             fleet.folder.mkdir(parents=True, exist_ok=True)

@@ -55,7 +55,7 @@ def fleet_data(folder: Path, ledger: FleetLedger) -> FleetData:
 
 
 def fleet_document(folder: Path, ledger: FleetLedger) -> Document:
-    """Trouble comes last, where it stays on the screen."""
+    """The final table. Nodes with problems come last, where they stay on the screen."""
     groups = [
         Group(state, rows)
         for state in NodeState

@@ -24,7 +24,7 @@ def ls(
     ] = None,
     suite: Annotated[str | None, typer.Option(metavar="NAME", help="Only this suite.")] = None,
     hardware: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Only hardware whose name holds this.")
+        str | None, typer.Option(metavar="TEXT", help="Only hardware whose name contains this.")
     ] = None,
     since: Annotated[
         str | None, typer.Option(metavar="DATE", help="From this day or time on, in UTC.")
@@ -48,7 +48,7 @@ def ls(
     anonymous: AnonymousOption = False,
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
-    """List a store's runs, newest first, from their keys alone."""
+    """List a store's runs, newest first, without downloading them."""
     from flopwatt.store.bucket import Access
     from flopwatt.store.listing import is_object, open_run_store
     from flopwatt.store.query import Query, find

@@ -66,7 +66,7 @@ def publish(
 
 
 def _split(arguments: Sequence[str]) -> tuple[Sequence[str], str]:
-    """The last of several arguments is the store, unless it is plainly a run."""
+    """The last of several arguments is the store, unless it is clearly a run file or folder."""
     from flopwatt.schema.folders import run_files
     from flopwatt.store.keys import ROOT
 

@@ -1,4 +1,6 @@
 """Decides how to sign in to each cloud, before anything is sent.
 
-Given no credentials, obstore asks a metadata service. So it is never left to find its own.
+obstore does the signing in, but must not choose the credentials: when they are missing or
+incomplete, it asks the cloud's metadata service. Its Python providers for Google and Azure are not
+used, since they need packages that flopwatt does not install.
 """

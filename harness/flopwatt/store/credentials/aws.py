@@ -37,14 +37,15 @@ _PASSED_ON = (
     "s3_express",
 )
 _SIGN_INS = ("role_arn", "sso_session", "sso_start_url", "login_session")
-# botocore renews 15 minutes before expiry, and obstore asks again 5 minutes before this is up.
+# How long obstore may use a set of keys. botocore renews keys 15 minutes before they expire, so the
+# provider's default of 30 minutes would be too long.
 _LIFETIME = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
 class AwsProfile:
     name: str
-    # By AWS_PROFILE, rather than by default.
+    # Whether AWS_PROFILE chose it, as opposed to being the default.
     named: bool
     sections: Mapping[str, Mapping[str, str]] = field(repr=False)
 
@@ -193,7 +194,7 @@ def _read(path: str | Path) -> dict[str, dict[str, str]]:
 
 
 def boto_provider(profile: AwsProfile, access: Access) -> Callable[[], object]:
-    """Signs in at once, so that a failure is told as such and not as the bucket's."""
+    """Sign in now, so that a failure is reported as the profile's and not as the bucket's."""
     if profile.needs_instance and not access.instance_credentials:
         raise UserError(
             f"The role of {profile} is assumed with credentials from the metadata service.",
@@ -210,7 +211,7 @@ def boto_provider(profile: AwsProfile, access: Access) -> Callable[[], object]:
         ) from None
 
     def failure(error: Exception) -> UserError:
-        # Only the type: the text may quote a credential process's output.
+        # Show only the error's type: its text may quote a credential process's output.
         return UserError(
             f"Cannot sign in with {profile} ({type(error).__name__}).",
             "Run `aws sso login` if it uses SSO; `aws sts get-caller-identity` tells more.",

@@ -16,7 +16,8 @@ from flopwatt.store.credentials.login import (
 )
 
 _CONNECTION = "AZURE_STORAGE_CONNECTION_STRING"
-# Each is enough alone: obstore's option, its variables, and its name in a connection string.
+# Any one of these is enough. Each row is obstore's option, its variables, and its name in a
+# connection string.
 _SECRETS = (
     (
         "account_key",

@@ -1,4 +1,4 @@
-"""What the user allows, and what obstore is given."""
+"""The access that the user allows, the login passed to obstore, and checks shared by all clouds."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -40,7 +40,7 @@ class Login:
 
 
 def first(variables: Variables, *names: str) -> str | None:
-    """The first that is set. CI systems leave a secret that they lack as an empty variable."""
+    """The first variable that is set and not empty. CI systems leave a missing secret empty."""
     for name in names:
         if value := variables.get(name, "").strip():
             if value.encode(errors="replace").decode() != value:
@@ -55,7 +55,7 @@ def settings(variables: Variables, **names: str) -> dict[str, str]:
 
 
 def token(value: str, origin: str) -> str:
-    """A value that goes into a header, where obstore panics at a control character."""
+    """Check a value for an HTTP header, since obstore panics on a control character there."""
     if not (value.isascii() and value.isprintable()):
         raise UserError(
             f"A value in {origin} has a line break or another character that it cannot have.",
@@ -86,7 +86,10 @@ def home(variables: Variables) -> Path:
 
 
 def readable(path: str, origin: str) -> str:
-    """The path is not repeated: people put the key itself there by mistake."""
+    """Check that a file can be read.
+
+    The error omits the path, since people put the key itself there by mistake.
+    """
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):  # noqa: PTH113
         raise UserError(
             f"{origin} does not name a file that can be read.",
