@@ -1,4 +1,4 @@
-"""The `flopwatt` fixture. Every pytest run loads this module, so it imports all else late."""
+"""The `flopwatt` fixture. Every pytest run loads this module, so imports are deferred."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ T = TypeVar("T")
 
 
 class Fixture:
-    """The fixture's value."""
+    """What a test receives as `flopwatt`. It times a function, and measures its energy."""
 
-    # The slot that the work runs on, such as `cpu` or `cuda:1`, where its outputs do not tell.
+    # Set this to the device, such as `cpu` or `cuda:1`, if the outputs do not show which it is.
     device: str | None = None
 
     def __init__(self, benchmark: Any, meter: Callable[[], CallMeter]) -> None:
@@ -53,7 +53,7 @@ class _WithBenchmark:
     def __init__(self) -> None:
         self._meter: CallMeter | None = None
 
-    # pytest-benchmark knows its tests by their use of `benchmark`, so it must be an argument.
+    # pytest-benchmark finds its tests by their use of `benchmark`, so it must be an argument.
     @pytest.fixture
     def flopwatt(self, benchmark: Any) -> Fixture:
         """`flopwatt(fn, *args, **kwargs)`: as `benchmark`, with device waits and energy."""

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis import roofline
 from flopwatt.features.export.csv import to_csv
-from flopwatt.output.roofline import roofline_legend, standing
+from flopwatt.output.roofline import roof_share, roofline_legend
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import DeviceTime, Ran
 from flopwatt.schema.roofline import Roof
@@ -24,7 +24,7 @@ CARD = CPU._replace(
 
 
 def test_measured_roofs_are_the_best_of_any_backend():
-    assert [standing(result.roofline) for result in measured_run().results] == [
+    assert [roof_share(result.roofline) for result in measured_run().results] == [
         "memory-bound: sets the measured roof",
         "memory-bound: 50% of measured roof",
         "compute-bound: sets the measured roof",
@@ -34,7 +34,7 @@ def test_measured_roofs_are_the_best_of_any_backend():
 
 
 def test_a_rated_roof_needs_no_other_result():
-    assert standing(placed(LARGE, site=CARD)[0].roofline) == "compute-bound: 50% of rated roof"
+    assert roof_share(placed(LARGE, site=CARD)[0].roofline) == "compute-bound: 50% of rated roof"
 
 
 def test_a_precision_that_is_not_rated_is_measured():

@@ -1,1 +1,1 @@
-"""Thin commands, one a file."""
+"""The entry point of the `flopwatt` command. Each feature has its own command."""

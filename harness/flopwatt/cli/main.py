@@ -12,7 +12,7 @@ from flopwatt.features.compare import command as compare
 from flopwatt.features.diff import command as diff
 from flopwatt.features.export import command as export
 from flopwatt.features.fleet import command as fleet
-from flopwatt.features.inventory import devices, listing
+from flopwatt.features.inventory import command as inventory
 from flopwatt.features.load import command as load
 from flopwatt.features.ls import command as ls
 from flopwatt.features.outliers import command as outliers
@@ -35,8 +35,8 @@ app.command("run")(run.run)
 app.command("soak")(soak.soak)
 app.command("load")(load.load)
 app.command("fleet")(fleet.fleet)
-app.command("devices")(devices.devices)
-app.command("list")(listing.listing)
+app.command("devices")(inventory.devices)
+app.command("list")(inventory.listing)
 app.command("show")(show.show)
 app.command("diff")(diff.diff)
 app.command("ab")(ab.ab)

@@ -1,4 +1,4 @@
-"""The words for a machine's accelerators."""
+"""Describes a machine's accelerators in words."""
 
 from collections.abc import Iterator, Sequence
 

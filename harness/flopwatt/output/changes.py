@@ -10,9 +10,9 @@ import msgspec
 from flopwatt.analysis.gate import GROSS_RATIO
 from flopwatt.analysis.verdicts import Change, Comparison, Metric, Verdict
 from flopwatt.output import metrics
-from flopwatt.output.comment import fit_comment
 from flopwatt.output.document import Document, Facts, Group, Heading, Notes, Row, Table, Tone
 from flopwatt.output.labels import target_label
+from flopwatt.output.markdown import fit_comment
 from flopwatt.output.units import count
 
 _COLUMNS = ("verdict", "base", "new", "ratio", "interval")
@@ -20,7 +20,7 @@ _TONES: dict[Verdict, Tone] = {Verdict.INCONCLUSIVE: "warning", Verdict.FASTER: 
 
 
 def changes_document(comparison: Comparison, shown: int | None = None) -> Document:
-    """The verdict first. With `shown`, only so many of the worst rows."""
+    """The verdict, then the rows. `shown` limits them to that many of the worst."""
     rows = comparison.rows[:shown]
     groups = [
         Group(case, [_row(change, comparison) for change in changes])
@@ -48,7 +48,7 @@ def changes_markdown(comparison: Comparison) -> str:
 
 
 def changes_json(comparison: Comparison) -> object:
-    """The record, with null for an unbounded figure: JSON has no infinity."""
+    """The comparison, with null in place of infinity, which JSON cannot hold."""
     content = msgspec.to_builtins(comparison)
     for row in content["rows"]:
         row |= {k: None for k, v in row.items() if isinstance(v, float) and not math.isfinite(v)}
@@ -94,9 +94,9 @@ def _figures(change: Change, metric: Metric) -> list[str]:
 
 def _remarks(change: Change, comparison: Comparison) -> list[str]:
     remarks = []
-    # These fail only sometimes, so the verdict alone does not say.
+    # These verdicts do not always fail the gate, so say why this one does.
     if change.fails and change.verdict in (Verdict.INCONCLUSIVE, Verdict.NEW):
-        # A gross ratio has its own note, which JSON carries too.
+        # A very large ratio already has a note of its own, in JSON too.
         remarks += [] if (change.ratio or 0) > GROSS_RATIO else ["fails because of --strict"]
     if change.kind != "soak" and change.rounds_needed:
         unit = "pair" if comparison.paired else "round"

@@ -1,4 +1,4 @@
-"""What a command has to say, before it is laid out as text or Markdown. All strings are raw."""
+"""A command's output before it is laid out as text or Markdown. Its strings are not escaped."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,7 +46,7 @@ class Group:
 class Table:
     """Rows of figures under headings."""
 
-    # What the groups' headings and the rows' labels are.
+    # The column titles for the groups' headings and for the rows' labels.
     group_title: str
     label_title: str
     columns: Sequence[str]
@@ -69,7 +69,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Verbatim:
-    """Lines to be copied into a file, and so never wrapped."""
+    """Lines that the user will copy into a file. They are never wrapped."""
 
     lines: Sequence[str]
 

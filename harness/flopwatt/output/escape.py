@@ -1,4 +1,4 @@
-"""Keeps users' text as text, wherever it is shown."""
+"""Escapes users' text, so that no terminal, Markdown page or spreadsheet interprets it."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def plain(text: str) -> str:
-    """One line that cannot steer a terminal: breaks become spaces, controls become escapes."""
+    """One line that is safe on a terminal: line breaks become spaces, and controls are escaped."""
     if text.isprintable():
         return text
     line = re.sub(r"[\t\n\r\u2028\u2029]+", " ", text)

@@ -7,12 +7,12 @@ from flopwatt.analysis.verdicts import Change, Comparison, Verdict
 from flopwatt.output.changes import case_name, sentence, target_name
 from flopwatt.output.escape import plain
 
-# XML forbids these too, and `plain` leaves them.
+# XML forbids these characters, and `plain` does not escape them.
 _NONCHARACTERS = re.compile("[\ufffe\uffff]")
 
 
 def to_junit(comparison: Comparison) -> bytes:
-    """A row that fails the gate is a failure. One that passes undecided is skipped."""
+    """A row that fails the gate is a failure. One that passes with no verdict is skipped."""
     outcomes = [_outcome(row) for row in comparison.rows]
     counts = {
         "tests": len(outcomes),

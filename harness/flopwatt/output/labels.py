@@ -1,4 +1,4 @@
-"""The words for a result and a machine, the same wherever they are shown."""
+"""Labels for results and machines, shared so that every view uses the same words."""
 
 from collections.abc import Mapping
 

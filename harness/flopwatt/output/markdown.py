@@ -1,9 +1,23 @@
-"""A document as GitHub's Markdown."""
+"""A document as GitHub's Markdown, and as a comment on a pull request."""
 
-from collections.abc import Iterable
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
 
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Table, Verbatim
 from flopwatt.output.escape import markdown, plain
+
+# GitHub refuses over 65,536 characters. This leaves room for text that a workflow adds.
+MAX_BYTES = 65_000
+# No table row has fewer bytes, which limits how many rows can fit.
+_SHORTEST_ROW = 16
+# Text that would notify someone or become a link. A backslash does not prevent that, because
+# GitHub and GitLab look for it after rendering. An invisible word joiner does.
+_LINKED = re.compile(
+    r"@(?=[\w\\])|\\#(?=\d)|!(?=\d)|\bGH-(?=\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE
+)
+_WORD_JOINER = "&#8288;"
+_CUT = "\n\nThe rest is left out to fit a comment.\n"
 
 
 def to_markdown(document: Document) -> str:
@@ -17,7 +31,7 @@ def _block(block: Block) -> str:
         case Notes():
             return "\n\n".join(map(markdown, block.lines))
         case Verbatim():
-            # Indented, since no text can close such a block.
+            # An indented block, because text in a fenced one could close the fence.
             return "\n".join(f"    {plain(line)}" for line in block.lines)
         case Facts():
             return "\n".join(
@@ -46,3 +60,24 @@ def _table(table: Table) -> str:
 
 def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(map(markdown, cells))} |"
+
+
+def to_comment(document: Document) -> str:
+    """Markdown that notifies nobody when it is posted."""
+    return _LINKED.sub(rf"\g<0>{_WORD_JOINER}", to_markdown(document))
+
+
+def fit_comment(document: Callable[[int], Document], rows: int) -> str:
+    """A comment with as many of the `rows` as fit. `document(n)` must show the first n."""
+
+    def size(shown: int) -> int:
+        return len(to_comment(document(shown)).encode())
+
+    most = min(rows, MAX_BYTES // _SHORTEST_ROW)
+    if size(most) > MAX_BYTES:
+        most = max(0, bisect_right(range(most), MAX_BYTES, key=size) - 1)
+    data = to_comment(document(most)).encode()
+    if len(data) <= MAX_BYTES:
+        return data.decode()
+    # It is too long even with no rows. Cut between lines, so that no escape is split.
+    return data[: MAX_BYTES - len(_CUT)].rpartition(b"\n")[0].decode() + _CUT

@@ -1,4 +1,4 @@
-"""The words and units for each metric that can be compared."""
+"""The name and units of each metric that can be compared."""
 
 import math
 from collections.abc import Sequence

@@ -27,17 +27,17 @@ from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Identity, Latency, Result
 from flopwatt.schema.run import Run
 
-# A column turns one case's ok results into a figure for each, so that they can share a unit.
+# A column formats all the ok results of one case together, so that they share a unit.
 Column = Callable[[Sequence[Result]], list[str]]
 # A smaller gap between burst and sustained rates is noise.
 _BURST_SHOWN = 0.05
 _SPEEDUP = "vs fp32"
 _CAVEATS = {
-    UNCHECKED: "there is no reference, or none that repeats, so the outputs may be wrong",
+    UNCHECKED: "there is no repeatable reference to compare with, so the outputs may be wrong",
     COPIES: "the runtime copies inputs or outputs inside the timed call",
     UNPROVED: "the runtime may have used the CPU, and does not say",
     INTEGERS_UNPROVED: "the device may have computed in floating point, and does not say",
-    BLOCKING: "the device idles between calls, so throughput is below that of queued ones",
+    BLOCKING: "the device idles between calls, so throughput is lower than with queued calls",
 }
 
 
@@ -135,7 +135,7 @@ def _device_time(results: Sequence[Result]) -> list[str]:
 
 
 def _throughput(results: Sequence[Result]) -> list[str]:
-    """Items that have a name; else FLOP/s where the case has arithmetic, or bytes, or items."""
+    """The first rate that the case has: named items such as tokens, FLOPs, bytes, or items."""
     rates = [result.throughput for result in results]
     items = [rate.items_per_s if rate else None for rate in rates]
     name = next((r.work.unit for r in results if r.work and r.work.unit), None)
@@ -222,7 +222,7 @@ def _legend(results: Sequence[Result], steady: Sequence[Result]) -> list[str]:
     if any(_burst(result) for result in timed):
         lines.append("burst: the rate just after a rest, above the sustained throughput.")
     if any(fastest(group) for group in by_case(results)):
-        lines.append("fastest: marked only where its interval parts from all the others.")
+        lines.append("fastest: marked only where its interval overlaps no other.")
     if any(result.emulated for result in timed):
         lines.append("emulated: not computed natively in the precision that was asked for.")
     shown = {caveat for result in timed for caveat in caveats(result)}

@@ -1,4 +1,4 @@
-"""The words for a result's place under the roofs."""
+"""Describes how close a result comes to its device's compute or memory limit (its roof)."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,9 +16,9 @@ def percent(share: float) -> str:
     return f"{share:.0%}" if share >= 0.01 else "<1%"
 
 
-def standing(line: Roofline) -> str:
+def roof_share(line: Roofline) -> str:
     share = "sets the" if line.sets_roof else f"{percent(line.share)} of"
-    # The cache does not bear on a result that arithmetic limits.
+    # The cache makes no difference to a compute-bound result.
     cached = f", {IN_CACHE}" if line.in_cache and line.bound != COMPUTE else ""
     return f"{line.bound}-bound: {share} {line.basis} roof{cached}"
 
@@ -32,11 +32,11 @@ def memory_label(roof: Roof) -> str:
 
 
 def roofline_notes(result: Result) -> list[str]:
-    return [standing(result.roofline)] if result.roofline else []
+    return [roof_share(result.roofline)] if result.roofline else []
 
 
 def roofline_legend(results: Sequence[Result]) -> list[str]:
-    """Each device's roofs, and one line at most for the results that have none."""
+    """Each device's roofs, and the most common reason why a result has none."""
     placed = [(result.device, result.roofline) for result in results if result.roofline]
     lines = []
     for device, found in grouped(placed, lambda pair: pair[0]).items():
@@ -45,7 +45,7 @@ def roofline_legend(results: Sequence[Result]) -> list[str]:
             f"{x.precision} {compute_label(x.compute, x.precision)}" for _, x in found if x.compute
         ]
         lines.append(f"Roofs of {device}: {', '.join(dict.fromkeys(roofs))}.")
-    if any(standing(line).endswith(IN_CACHE) for _, line in placed):
+    if any(roof_share(line).endswith(IN_CACHE) for _, line in placed):
         lines.append(f"{IN_CACHE}: warm data fits the cache, so it may beat the memory roof.")
     reasons = Counter(r.roofline_reason for r in results if r.roofline_reason)
     del reasons[OFF_DEVICE]

@@ -22,7 +22,7 @@ _STYLES: dict[Tone, str] = {
     "warning": "yellow",
     "bad": "red",
 }
-# Of equal width, so that columns stay aligned.
+# Each replacement is one character wide, so that columns stay aligned.
 _ASCII = str.maketrans("µ–×", "u-x")
 # Prose is hard to read in longer lines.
 _MAX_WIDTH = 100
@@ -33,7 +33,7 @@ def is_terminal(stream: TextIO | None) -> bool:
 
 
 def encodable(text: str, stream: TextIO) -> str:
-    """`text`, with stand-ins for what the stream's encoding lacks."""
+    """`text`, with replacements for the characters that the stream cannot encode."""
     encoding = stream.encoding or "utf-8"
     try:
         text.encode(encoding)
@@ -43,12 +43,12 @@ def encodable(text: str, stream: TextIO) -> str:
 
 
 def say(*lines: str) -> None:
-    """Tell the user something, on stderr. A message that cannot be shown stops nothing."""
+    """Tell the user something, on stderr. A failure to write it is ignored."""
     _write(sys.stderr, "".join(f"{plain(line)}\n" for line in lines))
 
 
 def print_data(data: str | bytes) -> None:
-    """Write to stdout. A reader that has left, as `head` does, is no error."""
+    """Write to stdout. It is not an error if the reader closes the pipe, as `head` does."""
     error = _write(sys.stdout, data)
     if error is not None and not isinstance(error, BrokenPipeError):
         raise UserError(
@@ -84,7 +84,7 @@ def _write(stream: TextIO | None, data: str | bytes) -> OSError | None:
             stream.write(encodable(data, stream))
         stream.flush()
     except OSError as error:
-        # Or Python would try again at exit, and complain.
+        # Otherwise Python would flush the stream again at exit, and print an error.
         with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), stream.fileno())
         return error

@@ -64,7 +64,7 @@ def _block(block: Block, width: int) -> Iterator[Line]:
 
 
 def _wrap(text: str, width: int, tone: Tone, first: str = "", rest: str = _GAP) -> list[Line]:
-    # Words stay whole, even one wider than the page: a path or an id is there to be copied.
+    # Words stay whole, even one wider than the page: users copy paths and ids.
     lines = textwrap.wrap(
         plain(text),
         width,

@@ -75,7 +75,7 @@ def for_precision(scale: Sequence[Unit], precision: str) -> Sequence[Unit]:
 
 
 def duration(seconds: float) -> str:
-    """A wait, no finer than an estimate deserves."""
+    """A rough length of time, in whole seconds or minutes."""
     whole = max(1, round(seconds))
     if whole < 100:
         return f"{whole} s"

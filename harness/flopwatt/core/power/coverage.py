@@ -1,4 +1,4 @@
-"""Which power sources bear on each target, and how long its windows must be for them."""
+"""Which power sources cover each target, and how long they need to give a figure."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,9 @@ _LONGEST_BESIDE_S = 5.0
 
 @dataclass(frozen=True, kw_only=True)
 class Coverage:
+    # The source nearest to the device.
     own: Source | None = None
+    # The host's and the whole system's sources, which are reported beside it.
     others: tuple[Source, ...] = ()
     # Why there is no `own`.
     reason: str = TURNED_OFF
@@ -30,7 +32,7 @@ class Coverage:
 
     @property
     def awaited(self) -> tuple[Source, ...]:
-        """Those that the window is made to suit."""
+        """The sources for which the measuring window is made long enough."""
         return tuple(
             source
             for source in self.sources
@@ -78,6 +80,6 @@ def _why_none(device: Device, reports: Sequence[SensorReport]) -> str:
         if name == ALL_SENSORS or (nearest is not None and absence.source is nearest):
             return f"{name}: {absence.reason}"
     reason = f"no power sensor for this {'CPU' if device.kind == 'cpu' else 'device'}"
-    # What these would have covered is not known.
+    # These sensors failed before saying what they cover, so one may have covered this device.
     failed = dict.fromkeys(name for name, absence in absences if absence.source is None)
     return f"{reason} ({', '.join(failed)} could not be read)" if failed else reason

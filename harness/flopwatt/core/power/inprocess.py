@@ -1,4 +1,4 @@
-"""The energy of a call that runs in this process, as the pytest fixture's do."""
+"""Measures the energy of a call that runs in this process, for the pytest fixture."""
 
 from flopwatt.backends.base import Device, Prepared
 from flopwatt.core.measure.outcome import Outcome
@@ -10,7 +10,7 @@ from flopwatt.core.power.metering import with_energy
 from flopwatt.core.power.polling import Polling
 from flopwatt.schema.result import Round, Status
 
-Facts = dict[str, str | float | list[str] | None]
+ExtraInfo = dict[str, str | float | list[str] | None]
 
 
 class CallMeter:
@@ -22,8 +22,8 @@ class CallMeter:
         if not any(report.sources for report in self._reports):
             self._polling.close()
 
-    def energy(self, call: Prepared, device: Device, calls_per_s: float) -> Facts:
-        """Keeps the device full for as long as its sensor needs. With no sensor, calls nothing."""
+    def energy(self, call: Prepared, device: Device, calls_per_s: float) -> ExtraInfo:
+        """Keeps the device busy for as long as its sensor needs. With no sensor, makes no call."""
         coverage = coverage_of(device, self._reports)
         own, lengths = coverage.own, coverage.lengths
         if own is None or lengths is None:
@@ -57,6 +57,6 @@ class CallMeter:
         self._polling.close()
 
 
-def no_figure(reason: str) -> Facts:
-    absent: Facts = dict.fromkeys(("joules_per_call", "watts", "energy_sensor", "energy_scope"))
+def no_figure(reason: str) -> ExtraInfo:
+    absent: ExtraInfo = dict.fromkeys(("joules_per_call", "watts", "energy_sensor", "energy_scope"))
     return {**absent, "energy_reason": reason, "energy_warnings": []}

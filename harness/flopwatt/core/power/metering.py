@@ -18,7 +18,7 @@ class Metering:
     def __init__(
         self, coverage: Mapping[str, Coverage], sensors: Sequence[str], meter: str | None
     ) -> None:
-        """`coverage` is by the target's name. With no source in it, no process is started."""
+        """`coverage` is keyed by target name. If it has no source, no process is started."""
         self._coverage = coverage
         self._sensors = sensors
         self._meter = meter
@@ -27,9 +27,9 @@ class Metering:
         self.idle: dict[str, float] = {}
 
     def begin(self, target: Target) -> Coverage:
-        """Poll what bears on `target`, and return it.
+        """Start polling the sources that cover `target`, and return them.
 
-        The first call measures every source's idle power, so it comes before any worker.
+        The first call measures every source's idle power, so make it before starting a worker.
         """
         awaited = distinct(each.awaited for each in self._coverage.values())
         if self._polling is None and awaited:
@@ -52,7 +52,7 @@ class Metering:
         return with_energy(outcome, coverage, readings, self.idle)
 
     def take(self, sources: Sequence[Source], start_s: float, end_s: float) -> Readings:
-        """Of sources that `begin` has returned."""
+        """The readings between two times. The sources must be ones that are being polled."""
         assert self._polling is not None
         return self._polling.take(sources, start_s, end_s)
 
@@ -67,7 +67,7 @@ class Metering:
 def with_energy(
     outcome: Outcome, coverage: Coverage, readings: Readings, idle: Mapping[str, float]
 ) -> Outcome:
-    """`outcome`, which has a round and a window, with what `readings` say of that window."""
+    """Adds energy, a trace and warnings to `outcome`, which must have a round and a window."""
     window, own = outcome.window, coverage.own
     assert outcome.round is not None and window is not None
     span = window.start_s, window.end_s

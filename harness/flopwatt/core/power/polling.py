@@ -1,4 +1,4 @@
-"""The parent's handle on the polling process. Nothing that a sensor does makes it raise."""
+"""Controls the process that polls the sensors. A failing sensor never raises an error here."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -13,15 +13,15 @@ from flopwatt.sensors.base import Absence
 from flopwatt.sensors.opening import OPEN_TIMEOUT_S
 from flopwatt.sensors.poller import Readings, SensorReport, SourceSamples, now
 
-# The name of the report that stands for all, when the process itself fails.
+# When the polling process itself fails, one report with this name replaces all the others.
 ALL_SENSORS = "sensors"
 
 _ANSWER_S = 10.0
 _CLOSE_S = 2.0
-# A driver that takes the process down this often will go on doing so.
+# A driver that has crashed the process this many times will keep doing so.
 _STARTS = 3
 
-# For clocks to fall after the workers that looked for devices.
+# Lets clock speeds fall again after the workers that looked for devices have ended.
 _REST_S = 1.0
 _IDLE_WINDOW_S = 0.5
 _IDLE_WINDOWS = 8
@@ -52,7 +52,7 @@ class Polling:
         self.close()
 
     def reports(self) -> list[SensorReport]:
-        """What was found. It waits for the sensors to open."""
+        """Waits for the sensors to open, and returns what each one found."""
         if self._reports is None:
             try:
                 self._reports = self._worker.receive(list[SensorReport], OPEN_TIMEOUT_S + _ANSWER_S)
@@ -78,7 +78,8 @@ class Polling:
     ) -> Readings:
         """The samples between two past times of `now`, and those of `lead_s` before them.
 
-        Minutes of them are kept, and taking removes none: over hours, take a stretch at a time.
+        Taking samples does not remove them. Only the most recent are kept, so a long
+        measurement must take them as it goes.
         """
         names = _names(sources)
         self.reports()
@@ -108,7 +109,7 @@ class Polling:
     def _fail(self, failure: WorkerFailed) -> None:
         hung = failure.status == Status.TIMEOUT
         self._failure = f"the polling process {'hung' if hung else 'failed'}"
-        # What it printed may be the meter's, and hold a password.
+        # The process's output may come from the meter's command, and contain a password.
         if not hung and self._question.meter is None:
             self._failure += f": {failure.reason}"
         self._worker.close()
@@ -163,7 +164,7 @@ def idle_watts(
             else:
                 last[name] = watts
         waiting = [source for source in waiting if source.name not in settled]
-        # One that gives no figure is tried again only while another is waited for.
+        # A source with no figure is retried only while another source has yet to settle.
         if not waiting or not last:
             break
     return settled

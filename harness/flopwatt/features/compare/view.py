@@ -6,9 +6,9 @@ from itertools import groupby
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.matrix import MISSING, Cell, Line, Matrix
 from flopwatt.output import metrics
-from flopwatt.output.comment import fit_comment
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
+from flopwatt.output.markdown import fit_comment
 from flopwatt.output.text import WIDTH
 from flopwatt.output.units import count
 

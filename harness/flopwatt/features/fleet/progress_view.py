@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from flopwatt.commands.fleet_folder import NodeState, NodeStatus
 from flopwatt.features.fleet.view import tally, tone
-from flopwatt.output.escape import plain
-from flopwatt.output.streams import encodable, is_terminal, say
+from flopwatt.output.progress import displayable, live_display
+from flopwatt.output.streams import is_terminal, say
 from flopwatt.output.text import Line
 from flopwatt.output.units import duration
 
@@ -30,26 +30,16 @@ def show_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Observer]:
     if not is_terminal(sys.stderr):
         yield _Log()
         return
-    from rich.console import Console
-    from rich.live import Live
     from rich.text import Text
 
-    console = Console(file=sys.stderr)
     began = time.monotonic()
 
-    def draw() -> Text:
+    def draw(console: Console) -> Text:
         lines = board(dict(nodes), time.monotonic() - began, console.height - 1)
-        texts = (Text(_shown(text), _STYLES.get(style, "")) for text, style in lines)
+        texts = (Text(displayable(text), _STYLES.get(style, "")) for text, style in lines)
         return Text("\n", no_wrap=True, overflow="ellipsis").join(texts)
 
-    with Live(
-        console=console,
-        get_renderable=draw,
-        refresh_per_second=2,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ):
+    with live_display(draw) as console:
         yield _AboveBoard(console)
 
 
@@ -66,10 +56,6 @@ def board(nodes: Mapping[str, NodeStatus], elapsed_s: float, height: int) -> lis
         if names := [name for name, node in nodes.items() if node.state is state]:
             lines.append(Line(f"  {state}: {' '.join(names)}", tone(state)))
     return lines
-
-
-def _shown(text: str) -> str:
-    return encodable(plain(text), sys.stderr)
 
 
 class _Log:
@@ -89,7 +75,7 @@ class _AboveBoard:
 
     def changed(self, name: str, node: NodeStatus) -> None:
         if tone(node.state) == "bad" and node.state is not NodeState.CANCELLED:
-            self._console.out(_shown(f"{name}  {node.words}"), style="red", highlight=False)
+            self._console.out(displayable(f"{name}  {node.words}"), style="red")
 
     def note(self, text: str) -> None:
-        self._console.out(_shown(text), highlight=False)
+        self._console.out(displayable(text))

@@ -112,13 +112,13 @@ def _sensors(reports: Sequence[SensorReport]) -> list[tuple[str, str]]:
             kind = "energy counter" if source.counter else "power"
             text = f"{source.covers}; {source.scope} scope, {kind} every {source.period_s:.3g} s"
             lines.append((source.name, text))
-        mendable = [absence for absence in report.absences if absence.present]
-        for absence in mendable:
+        fixable = [absence for absence in report.absences if absence.present]
+        for absence in fixable:
             name = absence.source.name if absence.source else report.name
             lines.append((name, f"not read: {absence.reason}"))
             if absence.remedy:
                 lines.append(("", absence.remedy))
-        if not report.sources and not mendable:
+        if not report.sources and not fixable:
             no_hardware.append(report.name)
     if no_hardware:
         lines.append(("no hardware", ", ".join(no_hardware)))
@@ -141,7 +141,7 @@ def _card(standing: Standing) -> list[tuple[str, str]]:
         "targets": ", ".join(standing.targets),
         "left out" if standing.targets else "not used": standing.reason,
         "remedy": standing.remedy,
-        # Where it is not used, this is the reason or follows from it.
+        # For an unused card, this would only repeat the "not used" line.
         "not read": standing.card.reason if standing.targets else None,
     }
     return card_facts(standing.card) + [(name, text) for name, text in state.items() if text]

@@ -10,13 +10,13 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.load import POISSON
 
 P99_REQUESTS = SAMPLES_NEEDED[99]
-# Unasked, no given rate is held for longer than this.
+# Without --duration, a rate is held for at most this long, unless a sensor needs longer.
 LONGEST_S = 120.0
-# One request alone has no neighbour to queue behind, and gives no rate.
+# A single request cannot queue behind another, and gives no rate.
 _FEWEST = 2
 # A queue that starts empty takes several batches to reach its usual length.
 _PROBE_BATCHES = 20
-# Most searches end within so many probes.
+# The rates that a typical search tries, as shares of capacity. They estimate its time.
 _USUAL_PROBES = (0.7, 0.85, 0.8, 0.75, 0.75, 0.75, 0.45, 0.25)
 
 
@@ -25,7 +25,7 @@ class Demand:
     rates: tuple[float, ...] = ()
     target_p99_s: float | None = None
     policy: Policy = field(default_factory=Policy)
-    # Of each rate. None leaves it to the rate.
+    # How long each rate is held. With None, it is chosen to suit the rate.
     duration_s: float | None = None
 
     def __post_init__(self) -> None:
@@ -46,13 +46,13 @@ class Demand:
 
     @property
     def sizes(self) -> list[int]:
-        """The batches to prepare. Doubling wastes at most half of one on padding."""
+        """The batch sizes to prepare. They double, so padding is at most half of a batch."""
         most = self.policy.max_batch
         return [*(2**power for power in range((most - 1).bit_length())), most]
 
     @property
     def options(self) -> dict[str, str]:
-        """What sets this test's result apart from another's of the same case and target."""
+        """The settings that distinguish this result from others of the same case and target."""
         policy = self.policy
         found = {
             "arrivals": policy.arrivals != POISSON and policy.arrivals,
@@ -63,11 +63,11 @@ class Demand:
 
     @property
     def lowest_probe_per_s(self) -> float:
-        """Below this a probe, which must support a p99, would take too long."""
+        """Below this rate, a probe would take too long to collect enough requests for a p99."""
         return P99_REQUESTS / max(self._longest_s, LONGEST_S)
 
     def requests(self, rate: float, capacity: float | None = None, sensor_s: float = 0.0) -> int:
-        """For a rate that was given. `sensor_s` is how long the power sensors need."""
+        """How many requests to offer at `rate`. `sensor_s` is how long the sensors need."""
         if self.duration_s is not None:
             wanted = rate * self.duration_s
         else:
@@ -91,7 +91,7 @@ class Demand:
         return seconds
 
     def notes(self, sensor_s: float) -> list[str]:
-        """What will be missing from the figures, while there is time to mend it."""
+        """Warnings, given before the test starts, about figures that will be missing."""
         notes = []
         for rate in self.rates:
             if self.requests(rate) < P99_REQUESTS:
@@ -108,7 +108,7 @@ class Demand:
         return notes
 
     def _held_s(self, rate: float, requests: int) -> float:
-        """The last batch may wait to fill."""
+        """How long the requests take, including the last batch's wait to fill."""
         return requests / rate + min(self.policy.max_wait_s, self.policy.max_batch / rate)
 
     @property

@@ -64,7 +64,7 @@ def plan_data(plan: LoadPlan) -> object:
 
 
 class LoadLog:
-    """Turns the news of a load test into lines."""
+    """Turns a load test's progress into lines of text."""
 
     def __init__(self, plan: LoadPlan) -> None:
         self._target_s, self._total = plan.demand.target_p99_s, len(plan.measured)

@@ -1,4 +1,4 @@
-"""Load results as tables, and the words for them that the report shares."""
+"""Load results as tables. The HTML report uses the same figures and remarks."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -32,7 +32,7 @@ def _energy(point: LoadPoint) -> Energy:
 
 
 def figures(load: Load) -> list[tuple[str, ...]]:
-    """For each point, one for each of `COLUMNS`."""
+    """A row for each point, with a figure for each of `COLUMNS`."""
     points = load.points
     times = [(None,) * 3 if p.overloaded else (p.median_s, p.p90_s, p.p99_s) for p in points]
     latencies = units.column([time for three in times for time in three], units.SECONDS)
@@ -48,7 +48,7 @@ def figures(load: Load) -> list[tuple[str, ...]]:
 
 
 def remarks(load: Load, point: LoadPoint) -> list[str]:
-    """How the point stands against the target, and why a latency is missing."""
+    """Whether the point meets the target, and why a latency is missing."""
     miss = point.miss(load.target_p99_s)
     if miss is Miss.OVERLOADED:
         return [_OVERLOADED]
@@ -60,7 +60,7 @@ def remarks(load: Load, point: LoadPoint) -> list[str]:
 
 
 def verdict(load: Load) -> str:
-    """What the test found, in a line. Empty where nothing was asked of it."""
+    """What the test found, in a line. Empty if a search succeeded and no rate was given."""
     if missed := [f"{per_second(rate)}: {miss}" for rate, miss in load.misses if rate is not None]:
         return "; ".join(missed)
     if load.misses:
@@ -75,7 +75,7 @@ def verdict(load: Load) -> str:
 
 
 def facts(result: Result, load: Load) -> list[tuple[str, str]]:
-    """How it was served, and what came of it."""
+    """How the requests were served, and the outcome."""
     served = [f"{_ARRIVALS.get(load.arrivals, load.arrivals)} arrivals"]
     if load.max_batch > 1:
         wait = f", waiting up to {seconds(load.max_wait_s)}" if load.max_wait_s else ""

@@ -6,7 +6,7 @@ from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report.model import Chart, Content, Guide, Series, Table, View, marks
 from flopwatt.features.report.tables import row
 from flopwatt.output.escape import plain
-from flopwatt.output.roofline import compute_label, memory_label, standing
+from flopwatt.output.roofline import compute_label, memory_label, roof_share
 from flopwatt.output.units import FLOP_RATE, common_unit, for_precision, significant
 from flopwatt.schema.roofline import Roof, Roofline
 
@@ -28,13 +28,13 @@ def roofline(view: View) -> Content:
         # Work with no FLOPs has no place on a logarithmic axis of them.
         if compute is not None
     ]
-    rows = [row(view, e, standing(line), _intensity(line), marks([e])) for e, line in placed]
+    rows = [row(view, e, roof_share(line), _intensity(line), marks([e])) for e, line in placed]
     absent = [
         row(view, entry, entry.result.roofline_reason)
         for entry in latest
         if entry.result.roofline_reason
     ]
-    header = ("case", "target", "standing", "FLOP/byte", "notes")
+    header = ("case", "target", "roof_share", "FLOP/byte", "notes")
     return Content(
         charts,
         [
@@ -60,7 +60,7 @@ def _flop_rate(entry: ResultEntry) -> float:
 
 def _hint(entry: ResultEntry, line: Roofline) -> str:
     cold = ", cold caches" if entry.family.cache else ""
-    return plain(f"{entry.result.case}{cold}; {standing(line)}")
+    return plain(f"{entry.result.case}{cold}; {roof_share(line)}")
 
 
 def _chart(view: View, title: str, compute: Roof, memory: Roof, points: Sequence[Point]) -> Chart:

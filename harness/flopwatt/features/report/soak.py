@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.model import Chart, Content, Row, Series, Table, View, marks
-from flopwatt.features.soak.curve import usable
+from flopwatt.features.soak.trace import usable
 from flopwatt.features.soak.view import COLUMNS, figures, rate_unit, remarks
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named

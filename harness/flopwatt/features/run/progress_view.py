@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def show_progress() -> Iterator[Callable[[Progress], None]]:
-    """Gives the function that takes the runner's progress."""
+    """Yields the function to call with the run's progress."""
     if is_terminal(sys.stderr):
         with _bar() as report:
             yield report

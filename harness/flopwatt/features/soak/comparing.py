@@ -11,7 +11,7 @@ _LIKE_LENGTH = 1.5
 
 
 def metric_for(runs: Sequence[Run], metric: Metric) -> tuple[Metric, list[str]]:
-    """The metric to use in place of `metric`, and a note if it is another."""
+    """The metric to use in place of `metric`, and a note if the two differ."""
     if metric is Metric.LATENCY and runs and all(run.is_soak for run in runs):
         return Metric.THROUGHPUT, ["Soaks have no latency: this is their settled throughput."]
     return metric, []

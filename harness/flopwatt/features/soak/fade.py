@@ -8,49 +8,49 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flopwatt.features.soak.cause import Drop, cause_of, clock_fall, limited_at
-from flopwatt.features.soak.curve import Curve, usable
+from flopwatt.features.soak.trace import RateCurve, usable
 from flopwatt.schema.soak import Fade, SoakTrace
 
 SHORTEST_S = 2.0
 FEWEST_POINTS = 8
 _BLOCKS = 20
-# A smaller drop is given as a figure, but has no beginning or cause.
+# A smaller drop is still reported, but with no start time or cause.
 _LEAST_DROP = 0.02
-# How many deviations of the noise a burst must stand above the settled rate.
+# A burst must exceed the settled rate by this many standard deviations of the noise.
 _SIGMAS = 4
-# A process is often lucky for a moment. A briefer burst needs a sensor's word, or a very
-# steady rate after it.
+# A process is often fast for a moment by chance. A burst shorter than `_BRIEF_SHARE` of the soak
+# counts only if a sensor confirms it, or if the rate after it is very steady.
 _BRIEF_SHARE, _BRIEF_SIGMAS, _STEADY = 0.1, 8, 0.025
 # Warming up takes at most this share of a soak.
 _WARM_UP_SHARE = 0.1
-# From a median absolute deviation to a normal distribution's standard deviation.
+# Converts a median absolute deviation to a normal distribution's standard deviation.
 _MAD = 1.4826
 
 
 class _Burst(NamedTuple):
     rate: float
-    # The noise of a window of its length, in calls a second.
+    # The noise in calls a second, for windows as long as the burst.
     noise: float
 
 
 def fade_of(trace: SoakTrace) -> Fade:
-    """The burst is the opening's rate, never the best of the trace: that would be luck."""
+    """The burst is the rate at the start. The trace's highest rate would reflect only chance."""
     peak = max((t for t in trace.temperature_c if t is not None), default=None)
     if len(trace.time_s) < FEWEST_POINTS or trace.time_s[-1] < SHORTEST_S:
         needs = f"{SHORTEST_S:g} s and {FEWEST_POINTS} stretches of calls"
         return Fade(peak_temperature_c=peak, reason=f"the soak was too short: it needs {needs}")
     if not usable(trace) or not all(trace.calls):
         return Fade(peak_temperature_c=peak, reason="the trace has stretches that measure nothing")
-    curve = Curve(trace)
+    curve = RateCurve(trace)
     width_s = curve.end_s / _BLOCKS
     blocks = [curve.rate(n * width_s, (n + 1) * width_s) for n in range(_BLOCKS)]
     noise = _noise(curve.windows(0.0, width_s))
-    # The very end tells a fall from a dip that is over.
+    # The last moments show whether a fall has lasted, or the rate has recovered.
     final = curve.rate(curve.end_s - width_s / 4, curve.end_s)
     from_s = curve.edges[curve.point_at(_settled_block(blocks, noise, final) * width_s)]
     settled = curve.rate(from_s, curve.end_s)
     first = _warmed_up(curve, settled)
-    # Of windows that stand out, the one that is surely the fastest.
+    # Of the openings that stand out from the noise, take the fastest after allowing for noise.
     found = max(
         _bursts(curve, first, settled, from_s), key=lambda b: b.rate - 3 * b.noise, default=None
     )
@@ -73,7 +73,7 @@ def fade_of(trace: SoakTrace) -> Fade:
 
 
 def _noise(rates: Sequence[float]) -> float:
-    """From the steps between neighbours, so that neither a fall nor a slope counts as noise."""
+    """Uses the differences between neighbours, so that a fall or a slope is not taken as noise."""
     steps = [after - before for before, after in pairwise(rates)]
     if not steps:
         return 0.0
@@ -82,10 +82,10 @@ def _noise(rates: Sequence[float]) -> float:
 
 
 def _settled_block(blocks: Sequence[float], noise: float, final: float) -> int:
-    """The second half is the settled part, or less of it where the rate fell to a new low."""
+    """The first settled block: halfway, or later if the rate then fell to a new low."""
     for start in range(_BLOCKS - 2, _BLOCKS // 2, -1):
         low = sorted(blocks[:start])[start // 4]
-        # All but the briefest ending may have one block that is out of line.
+        # An ending of four blocks or more may have one outlier.
         after = sorted(blocks[start:])[-1 if _BLOCKS - start < 4 else -2]
         if low - after > max(0.01 * low, _SIGMAS * noise) and final < (low + after) / 2:
             return start
@@ -93,7 +93,7 @@ def _settled_block(blocks: Sequence[float], noise: float, final: float) -> int:
 
 
 def _still_falling(blocks: Sequence[float], noise: float, final: float) -> bool:
-    """Down through each of the last three tenths, or suddenly at the very end."""
+    """Whether the rate fell through the last three tenths, or suddenly at the very end."""
     tenths = [statistics.fmean(blocks[n : n + 2]) for n in range(_BLOCKS - 6, _BLOCKS, 2)]
     steady = all(a - b > max(0.004 * a, 2 * noise) for a, b in pairwise(tenths))
     low = min(blocks[_BLOCKS // 2 : -2])
@@ -101,14 +101,14 @@ def _still_falling(blocks: Sequence[float], noise: float, final: float) -> bool:
     return (steady and max(blocks[-2:]) < low) or sudden
 
 
-def _warmed_up(curve: Curve, settled: float) -> int:
+def _warmed_up(curve: RateCurve, settled: float) -> int:
     """The first point that is not slower than what comes after it."""
     rates, last = curve.rates, curve.point_at(_WARM_UP_SHARE * curve.end_s)
     return next((n for n in range(last) if rates[n] >= 0.95 * max(settled, rates[n + 1])), last)
 
 
-def _bursts(curve: Curve, first: int, settled: float, from_s: float) -> Iterator[_Burst]:
-    """The openings, of lengths half as long again, whose rate was never regained."""
+def _bursts(curve: RateCurve, first: int, settled: float, from_s: float) -> Iterator[_Burst]:
+    """The openings whose rate was never regained. Each one tried is 1.5 times as long."""
     start_s, length_s = curve.edges[first], 0.0
     for end_s in curve.edges[first + 1 :]:
         if end_s > from_s:
@@ -120,7 +120,7 @@ def _bursts(curve: Curve, first: int, settled: float, from_s: float) -> Iterator
         if settled > rate * (1 - _LEAST_DROP):
             continue
         later = curve.windows(end_s, width_s)
-        # The first few are of the opening's own length; later points may be far longer.
+        # The first windows are as short as the opening. Later ones may be longer, and smoother.
         noise = max(_noise(later[:16]), _noise(later))
         ending = sorted(curve.windows(from_s, width_s)) or [settled]
         gap = rate - settled
@@ -143,8 +143,8 @@ def _bursts(curve: Curve, first: int, settled: float, from_s: float) -> Iterator
             yield _Burst(rate, noise)
 
 
-def _began(curve: Curve, first: int, burst: _Burst, settled: float) -> float:
-    """The time that best parts rates above a line from those below it: a dip does not count."""
+def _began(curve: RateCurve, first: int, burst: _Burst, settled: float) -> float:
+    """The time that best separates high rates from low ones. A passing dip is ignored."""
     gap = burst.rate - settled
     line = burst.rate - min(max(_LEAST_DROP * burst.rate, 2 * burst.noise), gap / 2)
     # Capped, or one deep dip would outweigh the long time above the line that follows it.

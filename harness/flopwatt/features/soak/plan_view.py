@@ -74,7 +74,7 @@ def _left_out(plan: SoakPlan) -> list[str]:
     lines = []
     if cases:
         lines.append(
-            f"A device runs one case, that with the most FLOPs. Left out: {_some(list(cases))}. "
+            f"A device runs only the case with the most FLOPs. Left out: {_some(list(cases))}. "
             "Choose with -k, -p or --precision."
         )
     if targets:

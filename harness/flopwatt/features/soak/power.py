@@ -44,7 +44,7 @@ class SoakPower:
     """Keeps a trace of limited size for each power source that covers one device."""
 
     def __init__(self, coverage: Coverage, loaded: Mapping[str, int], idle: Mapping[str, float]):
-        """`loaded` is how many of the soak's devices draw on each source, by its name."""
+        """`loaded` gives, for each source's name, how many of the soaked devices it covers."""
         self.sources = coverage.sources
         self._coverage, self._loaded, self._idle = coverage, loaded, idle
         self._own = TraceBuilder()

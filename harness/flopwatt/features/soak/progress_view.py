@@ -17,14 +17,14 @@ from flopwatt.output.units import BYTE_RATE, FLOP_RATE, duration, for_precision,
 if TYPE_CHECKING:
     from flopwatt.features.soak.session import Progress, Report, Standing
 
-# A log gets about this many entries, but not closer or further apart than these.
+# A log gets about `_ENTRIES` entries, from `_CLOSEST_S` to `_FURTHEST_S` seconds apart.
 _ENTRIES, _CLOSEST_S, _FURTHEST_S = 10, 5.0, 600.0
 _PREPARING = "Preparing, verifying and warming up."
 
 
 @contextmanager
 def show_soak() -> Iterator[Report]:
-    """Gives the function that takes the soak's progress."""
+    """Yields the function to call with the soak's progress."""
     if not is_terminal(sys.stderr):
         say(_PREPARING)
         yield SoakLog(say)
@@ -65,7 +65,7 @@ class SoakLog:
 
 
 class _Events:
-    """What is said once, when it happens."""
+    """Lines for refusals and failures, each of which is printed only once."""
 
     def __init__(self) -> None:
         self._told: set[str] = set()

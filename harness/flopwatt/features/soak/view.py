@@ -1,4 +1,4 @@
-"""Soak results as a table, and the words for them that the report shares."""
+"""Soak results as a table. The HTML report uses the same figures and remarks."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from flopwatt.schema.soak import Fade
 COLUMNS = ("burst", "settled", "drop", "began", "power", "peak", "checks")
 NOT_SETTLED = "not settled"
 _VERDICTS = {"passed": "passes", "failed": "fails", "undecided": "too soon to judge"}
-# A rate that rises by more was held back at first, so its opening is no yardstick.
+# A rate that rises by more than this was held back at first, which could hide a drop.
 _NOTABLE_RISE = 1.1
 
 
@@ -40,7 +40,7 @@ def moment(seconds: float) -> str:
 
 
 def figures(result: Result, size: float, unit: units.Unit) -> list[str]:
-    """One for each of `COLUMNS`, or none where the result is not ok."""
+    """A figure for each of `COLUMNS`, or an empty list if the result is not ok."""
     if not result.ok or result.soak is None:
         return []
     fade = result.soak.fade or Fade()
@@ -100,7 +100,7 @@ def _legend(results: Sequence[Result]) -> list[str]:
         "checks: how often the outputs were compared during the soak.",
     ]
     if any(_drop(fade).startswith("~") for fade in fades):
-        lines.append("~: within the noise. The first half's rate stands in for the burst.")
+        lines.append("~: within the noise. The first half's rate is used as the burst.")
     if any(fade.still_falling for fade in fades):
         lines.append(f"{NOT_SETTLED}: the rate was still falling at the end. Soak for longer.")
     return lines

@@ -1,4 +1,4 @@
-"""`flopwatt devices`."""
+"""`flopwatt devices` and `flopwatt list`."""
 
 from typing import Annotated
 
@@ -17,12 +17,18 @@ def devices(
     from flopwatt.core.runner.machine import describe_machine
     from flopwatt.core.runner.standing import standings
     from flopwatt.features.inventory.view import devices_data, devices_document
-    from flopwatt.output.streams import print_document, print_json
 
     with Polling() as polling:
         machine, reports = describe_machine(), discover()
         found = machine, reports, standings(machine, reports), polling.reports()
-    if as_json or form is Format.JSON:
-        print_json(devices_data(*found))
-    else:
-        print_document(devices_document(*found), markdown=form is Format.MARKDOWN)
+    form = Format.JSON if as_json else form
+    form.print(lambda: devices_data(*found), lambda: devices_document(*found))
+
+
+def listing(form: FormatOption = Format.TEXT) -> None:
+    """List the workloads, their parameters, and the suites."""
+    from flopwatt.core.runner.discovery import list_catalogue
+    from flopwatt.features.inventory.view import catalogue_document
+
+    catalogue = list_catalogue()
+    form.print(lambda: catalogue, lambda: catalogue_document(catalogue))
