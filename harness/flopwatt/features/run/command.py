@@ -20,9 +20,7 @@ from flopwatt.commands.options import (
     TimeoutOption,
     with_option_groups,
 )
-from flopwatt.commands.publishing import (
-    Destination,
-)
+from flopwatt.commands.publishing import Destination
 from flopwatt.schema.errors import UserError
 
 if TYPE_CHECKING:
@@ -70,6 +68,7 @@ def run(
 
 def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     from flopwatt.core.runner.planning import make_plan
+    from flopwatt.features.run.forecast import estimated_seconds
     from flopwatt.features.run.plan_view import plan_data, plan_document, plan_summary
     from flopwatt.features.run.progress_view import show_progress
     from flopwatt.features.run.rounds import execute
@@ -80,7 +79,8 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
 
     def measure() -> Run:
         try:
-            say(f"Running {plan.run.suite}: {plan_summary(plan)}, about {duration(plan.seconds)}.")
+            wait = duration(estimated_seconds(plan))
+            say(f"Running {plan.run.suite}: {plan_summary(plan)}, about {wait}.")
             with show_progress() as report:
                 return execute(plan, report)
         except KeyboardInterrupt:
