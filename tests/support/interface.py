@@ -27,7 +27,7 @@ def command_facts():
             kind = "switch" if p.is_flag else "repeatable" if p.multiple else "value"
             for flag in (*p.opts, *p.secondary_opts):
                 yield f"flopwatt {name} {flag} {kind}, {value}"
-                for choice in getattr(p.type, "choices", ()):
+                for choice in type(p.default) if isinstance(p.default, Enum) else ():
                     yield f"flopwatt {name} {flag} {_shown(choice)}"
 
 
