@@ -21,6 +21,7 @@ from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.setup import evaluate, ready
 from flopwatt.forms.onnx.inputs import inputs_of
+from flopwatt.forms.onnx.records import model_of
 from flopwatt.graph.data import Array
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
@@ -76,7 +77,7 @@ def main() -> bool:
             sys.exit(f"{case.id}: {outcome.reason}")
         calls = max(5, round(SLICE_S / by_flopwatt(call, SLICE_S)))
         with tempfile.TemporaryDirectory() as folder:
-            flags = [*input_flags(inputs_of(case.model), Path(folder)), "-niter", str(calls)]
+            flags = [*input_flags(inputs_of(model_of(case)), Path(folder)), "-niter", str(calls)]
             theirs = partial(benchmark_app, asked.model, flags)
             value, note = ratio(partial(by_flopwatt, call, SLICE_S), theirs, asked.pairs)
         met.append(report(f"{case.id} / benchmark_app", value, LIMIT, note))

@@ -9,15 +9,15 @@ from flopwatt import Device, Prepared, Source, Unsupported
 from flopwatt.core.measure import sustain
 from flopwatt.core.measure.timing import Timer, call_once
 from flopwatt.core.plan.cases import expand
-from flopwatt.core.plan.precisions import lacking
 from flopwatt.core.plan.records import Item, Target
-from flopwatt.core.plan.workloads import build
+from flopwatt.core.plan.workloads import load_form
 from flopwatt.core.power.polling import Polling
 from flopwatt.core.runner import setup
 from flopwatt.core.runner.discovery import discover
 from flopwatt.core.runner.machine import usable_cores
 from flopwatt.core.workers.worker import environment
 from flopwatt.features.load.whole_request import served
+from flopwatt.forms.graph.form import build
 from flopwatt.graph.data import output_dtype, source_dtype
 from flopwatt.schema.run import Selection
 
@@ -76,9 +76,9 @@ def prepare(
     sweeps = {name: (value,) for name, value in params.items()}
     (case,) = expand(Selection(what=workload, params=sweeps, precisions=(precision,))).cases
     target = Target(backend=backend, device=device)
-    if reason := lacking(case, target):
-        raise Lacking(reason)
     item = Item(case=case, target=target, options=dict(options or {}))
+    if reason := load_form(case.form).refusal(item):
+        raise Lacking(reason)
     if case.id not in _references:
         _references[case.id] = setup.evaluate(case, usable_cores())
     made = setup.ready(item, usable_cores(), _references[case.id], serve=serve)

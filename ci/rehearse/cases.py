@@ -17,13 +17,15 @@ from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
 from flopwatt.core.plan.matrix import combine
-from flopwatt.core.plan.records import TRAINING, TRANSFER, Item, Target
-from flopwatt.core.plan.workloads import build
+from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.machine import describe_host
-from flopwatt.forms.transfer import call as transfers
+from flopwatt.core.runner.setup import ready
+from flopwatt.forms.graph.form import build
+from flopwatt.forms.training.form import TRAINING
 from flopwatt.graph.data import generate, source_dtype
+from flopwatt.graph.ir import Graph
 from flopwatt.graph.quantizable import is_quantized
-from flopwatt.graph.training import with_cotangents
+from flopwatt.graph.training import step_fingerprint, with_cotangents
 from flopwatt.schema.result import Ran, Status
 from flopwatt.schema.run import Selection
 
@@ -57,8 +59,8 @@ def items_for(target: Target) -> list[Item]:
 def job_of(item: Item) -> Job:
     """With zeros for data, which take no time to make. Only quantising looks at the values."""
     case = item.case
-    _, graph = build(case)
     train, ranges = case.form == TRAINING, None
+    _, graph = build(case, step_fingerprint if train else Graph.fingerprint)
     sources = (with_cotangents(graph) if train else graph).sources
     data = {
         s.tensor: np.zeros(s.tensor.shape, source_dtype(graph, case.precision)) for s in sources
@@ -81,9 +83,9 @@ def job_of(item: Item) -> Job:
 
 
 def prepare(item: Item) -> Prepared:
+    if not item.case.has_reference:
+        return next(ready(item, 1, b"").prepare())
     backend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
-    if item.case.form == TRANSFER:
-        return next(transfers.set_up(item, backend)[0]())
     return backend.prepare(job_of(item))
 
 

@@ -10,11 +10,17 @@ if TYPE_CHECKING:
     from flopwatt.backends.base import Backend as Backend
     from flopwatt.backends.base import Device as Device
     from flopwatt.backends.base import Job as Job
+    from flopwatt.backends.base import ModelJob as ModelJob
     from flopwatt.backends.base import NoProfile as NoProfile
     from flopwatt.backends.base import Option as Option
     from flopwatt.backends.base import Prepared as Prepared
     from flopwatt.backends.base import Profile as Profile
+    from flopwatt.backends.base import TransferJob as TransferJob
     from flopwatt.backends.base import Unsupported as Unsupported
+    from flopwatt.core.measure.proof import Proof as Proof
+    from flopwatt.core.plan.form import Family as Family
+    from flopwatt.core.plan.form import Form as Form
+    from flopwatt.core.runner.setup import Ready as Ready
     from flopwatt.forms.callable.benchmark import Timed as Timed
     from flopwatt.forms.callable.benchmark import benchmark as benchmark
     from flopwatt.graph.builder import Builder as Builder
@@ -24,6 +30,7 @@ if TYPE_CHECKING:
     from flopwatt.graph.program import Step as Step
     from flopwatt.graph.program import as_outputs as as_outputs
     from flopwatt.graph.program import straight_line as straight_line
+    from flopwatt.graph.workload import Parameter as Parameter
     from flopwatt.graph.workload import SameAs as SameAs
     from flopwatt.graph.workload import Workload as Workload
     from flopwatt.graph.workload import workload as workload
@@ -33,6 +40,7 @@ if TYPE_CHECKING:
     from flopwatt.schema.power import Source as Source
     from flopwatt.schema.result import Ran as Ran
     from flopwatt.schema.result import Result as Result
+    from flopwatt.schema.result import Work as Work
     from flopwatt.schema.run import Run as Run
     from flopwatt.sensors.base import Absence as Absence
     from flopwatt.sensors.base import Channel as Channel
@@ -46,21 +54,26 @@ _EXPORTS = {
         "Backend",
         "Device",
         "Job",
+        "ModelJob",
         "NoProfile",
         "Option",
         "Prepared",
         "Profile",
+        "TransferJob",
         "Unsupported",
     ),
+    "core.measure.proof": ("Proof",),
+    "core.plan.form": ("Family", "Form"),
+    "core.runner.setup": ("Ready",),
     "forms.callable.benchmark": ("Timed", "benchmark"),
     "graph.builder": ("Builder",),
     "graph.ir": ("Graph", "Node", "Tensor"),
     "graph.program": ("Step", "as_outputs", "straight_line"),
-    "graph.workload": ("SameAs", "Workload", "workload"),
+    "graph.workload": ("Parameter", "SameAs", "Workload", "workload"),
     "schema.errors": ("UserError",),
     "schema.files": ("read_run",),
     "schema.power": ("Reading", "Source"),
-    "schema.result": ("Ran", "Result"),
+    "schema.result": ("Ran", "Result", "Work"),
     "schema.run": ("Run",),
     "sensors.base": ("Absence", "Channel", "Sensor", "SensorError"),
 }

@@ -1,10 +1,11 @@
-"""Finds backends, workloads and sensors through entry points; ours come the same way."""
+"""Finds backends, forms, workloads and sensors, built-in or not, through entry points."""
 
 import re
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
 BACKENDS = "flopwatt.backends"
+FORMS = "flopwatt.forms"
 SENSORS = "flopwatt.sensors"
 WORKLOADS = "flopwatt.workloads"
 

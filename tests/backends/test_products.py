@@ -6,11 +6,12 @@ import pytest
 
 from flopwatt import plugins
 from flopwatt.backends.base import CPU, Device, Job, Unsupported
+from flopwatt.backends.built_in import declared
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
-from flopwatt.core.plan.precisions import lacking
-from flopwatt.core.plan.records import Target
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.plan.workloads import load_form
 from flopwatt.graph.data import generate, output_dtype
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import default_tolerance
@@ -183,15 +184,19 @@ def test_jax_reads_whether_operands_were_widened(asked, fed, read):
 )
 def test_the_planner_knows_which_graphs_take_which_precision(what, precision, backend, words):
     (case,) = expand(Selection(what=what, precisions=(precision,))).cases
-    device = Device(slot="cpu", precisions=PRECISIONS)
-    reason = lacking(case, Target(backend=backend, device=device))
+    (device,) = declared(backend, [Device(slot="cpu", precisions=PRECISIONS)])
+    reason = load_form(case.form).refusal(
+        Item(case=case, target=Target(backend=backend, device=device))
+    )
     assert reason is None if words is None else words in reason
 
 
 def test_numpy_does_not_time_its_scalar_loop():
     (case,) = expand(Selection(what="gemm", precisions=("int8",))).cases
     (device,) = load("numpy").devices()
-    assert "scalar loop" in lacking(case, Target(backend="numpy", device=device))
+    assert "scalar loop" in load_form(case.form).refusal(
+        Item(case=case, target=Target(backend="numpy", device=device))
+    )
 
 
 def test_integer_rates_are_not_flops():

@@ -9,10 +9,9 @@ import torch
 from onnx import TensorProto, helper, save
 
 from flopwatt import Builder, plugins
-from flopwatt.backends.base import CPU, Device, Job
+from flopwatt.backends.base import CPU, Device, Job, ModelJob
 from flopwatt.backends.cards import in_slots
 from flopwatt.backends.jax import backend as jax_backend
-from flopwatt.backends.model_job import ModelJob
 from flopwatt.backends.onnxruntime.adapter import OnnxRuntimeBackend
 from flopwatt.backends.openvino.adapter import OpenVinoBackend, ov
 from flopwatt.backends.torch import backend as torch_backend

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from flopwatt.backends.base import CPU, Device, Unsupported
+from flopwatt.backends.built_in import declared
 from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
@@ -79,7 +80,7 @@ def test_a_wrong_direction_is_named():
 def test_only_accelerators_of_torch_and_jax_are_planned():
     card = Device(slot="cuda:0")
     pairs = [("torch", card), ("jax", card), ("torch", CPU), ("onnxruntime", card)]
-    targets = [Target(backend=name, device=device) for name, device in pairs]
+    targets = [Target(backend=name, device=declared(name, [d])[0]) for name, d in pairs]
     items = combine([case_of()], targets, Machine(host="h", hardware="h"), {})
     assert [item.skip for item in items[:2]] == [None, None]
     assert "needs an accelerator" in items[2].skip and "torch and jax" in items[3].skip

@@ -8,12 +8,13 @@ from onnx import numpy_helper, parser
 
 from flopwatt.backends.base import Device, Unsupported
 from flopwatt.core.plan.cases import expand
-from flopwatt.core.plan.precisions import lacking
 from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.plan.workloads import load_form
 from flopwatt.core.runner.setup import evaluate, ready
 from flopwatt.features.ab.matches import match_items
 from flopwatt.forms.onnx import reference
 from flopwatt.forms.onnx.inputs import inputs_of
+from flopwatt.forms.onnx.records import model_of
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 
@@ -114,7 +115,7 @@ def test_outputs_near_zero_meet_a_floor():
 
 
 def test_generated_indices_fit_their_table_and_masks_are_ones(file):
-    inputs = inputs_of(cases(write(file, *KINDS["lookup"]))[0].model)
+    inputs = inputs_of(model_of(cases(write(file, *KINDS["lookup"]))[0]))
     assert 0 <= inputs["ids"].min() < inputs["ids"].max() < len(W)
     assert (inputs["mask"] == 1).all()
 
@@ -132,7 +133,7 @@ def test_every_way_to_give_a_shape_gives_one_id(file, tmp_path):
     ]
     assert [case.id for case in found] == ["m.onnx(batch=2,seq=3)/fp32"] * 4
     assert [case.fingerprint == found[0].fingerprint for case in found] == [True] * 3 + [False]
-    assert (inputs_of(found[3].model)["x"] == 1).all()
+    assert (inputs_of(model_of(found[3]))["x"] == 1).all()
 
 
 @pytest.mark.parametrize(
@@ -200,5 +201,10 @@ def test_a_model_with_4_bit_weights_runs(file):
     write(file, text, 21, (2 * W).clip(-8, 7).astype(ml_dtypes.int4))
     (case,) = cases(file)
     assert case.precision == "int4"
-    assert lacking(case, Target(backend="onnxruntime", device=CPU)) is None
+    assert (
+        load_form(case.form).refusal(
+            Item(case=case, target=Target(backend="onnxruntime", device=CPU))
+        )
+        is None
+    )
     assert judged(case, "onnxruntime").status == "ok"

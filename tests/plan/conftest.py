@@ -1,6 +1,7 @@
 import pytest
 
 from flopwatt.backends.base import ANY_KEY, Device, Option
+from flopwatt.backends.built_in import declared
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import BackendReport
 from flopwatt.core.runner import planning
@@ -24,8 +25,12 @@ CUDA = Device(
 NPU = Device(slot="npu", precisions=("fp16",), options={ANY_KEY: Option()})
 REPORTS = [
     BackendReport(name="numpy", devices=(Device(slot="cpu"),)),
-    BackendReport(name="torch", devices=(TORCH_CPU, CUDA)),
-    BackendReport(name="openvino", devices=(NPU,), notes=("its GPU has no driver",)),
+    BackendReport(name="torch", devices=tuple(declared("torch", [TORCH_CPU, CUDA]))),
+    BackendReport(
+        name="openvino",
+        devices=tuple(declared("openvino", [NPU])),
+        notes=("its GPU has no driver",),
+    ),
     BackendReport(name="jax", problem="jax is not installed", remedy="pip install jax"),
 ]
 

@@ -7,7 +7,7 @@ import pytest
 from flopwatt.backends.base import CPU
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import CaseSet
-from flopwatt.core.plan.workloads import build
+from flopwatt.forms.graph.form import build
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 

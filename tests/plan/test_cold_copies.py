@@ -8,7 +8,7 @@ from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.estimate import item_seconds
 from flopwatt.core.plan.matrix import combine
 from flopwatt.core.plan.records import Target
-from flopwatt.core.plan.workloads import build
+from flopwatt.forms.graph.form import build
 from flopwatt.graph.data import generate
 from flopwatt.schema.run import Machine, Selection
 

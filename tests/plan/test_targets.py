@@ -73,6 +73,8 @@ def test_the_parents_half_of_planning_loads_no_numpy():
         "import flopwatt.core.runner.machine\n"
         "from flopwatt.core.plan.targets import Selection, backends_to_probe\n"
         "backends_to_probe(Selection())\n"
+        "for name in flopwatt.plugins.registered('flopwatt.forms'):\n"
+        "    flopwatt.core.plan.matrix.load_form(name)\n"
         "sys.exit('numpy' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

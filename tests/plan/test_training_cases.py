@@ -2,7 +2,7 @@ import pytest
 
 from flopwatt import Builder
 from flopwatt.core.plan.cases import expand
-from flopwatt.forms.training.cases import cannot_check
+from flopwatt.core.plan.memory import cannot_check
 from flopwatt.graph.training import step_memory, step_work
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status

@@ -6,7 +6,8 @@ import pytest
 from flopwatt import plugins
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
-from flopwatt.core.plan.workloads import build, load_workload
+from flopwatt.core.plan.workloads import load_workload
+from flopwatt.forms.graph.form import build
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 

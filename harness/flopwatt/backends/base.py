@@ -11,6 +11,8 @@ from msgspec import Struct
 from flopwatt.schema.result import Ran
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from flopwatt.graph.data import Array
     from flopwatt.graph.ir import Graph, Tensor
 
@@ -34,6 +36,8 @@ class Option(Struct, frozen=True, kw_only=True):
 
 # In `Device.options`: the runtime's keys are not known beforehand, and `prepare` judges them.
 ANY_KEY = "*"
+# The form that a device takes if it declares none.
+DEFAULT_FORM = "graph"
 
 
 class Device(Struct, frozen=True, kw_only=True):
@@ -53,6 +57,11 @@ class Device(Struct, frozen=True, kw_only=True):
     cache_bytes: int | None = None
     # A case in any other precision is `unsupported` without being tried.
     precisions: tuple[str, ...] = ("fp32", "fp16", "bf16")
+    # The kinds of work that it takes. `training` needs `Job.train` to be honoured, `onnx` needs
+    # the backend's `prepare_model`, and `transfer` needs its `transfer`.
+    forms: tuple[str, ...] = (DEFAULT_FORM,)
+    # Whether it runs convolutional networks in int8, from `Job.ranges`.
+    quantizes: bool = False
     options: dict[str, Option] = {}
     # The values that a graph of several ops runs with, one result each, unless the user chooses.
     model_options: dict[str, tuple[str, ...]] = {}
@@ -87,10 +96,44 @@ class Job:
     # The workload's own callable, to run in place of the graph's nodes: see `Kernel`.
     kernel: Callable[..., Any] | None = None
     # A training step, as `graph.training` defines it; `data` then holds the cotangents too.
-    # Only torch and JAX are asked for one.
+    # Set only for a device that declares the form `training`.
     train: bool = False
     # Whether `Prepared.serve` will be called.
     serve: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelJob:
+    """A user's ONNX file, to be made ready on one device."""
+
+    file: Path
+    # A value for each input, by name.
+    inputs: Mapping[str, Array]
+    # A buffer for each output, in the model's order. None where a shape may depend on the data.
+    outputs: Mapping[str, Array] | None
+    precision: str
+    # What the model computes in when nothing converts it.
+    own_precision: str
+    opset: int
+    device: Device
+    threads: int
+    options: Mapping[str, str] = field(default_factory=dict)
+    # Whether `Prepared.replicate` will be called.
+    cold: bool = False
+    # Whether `Prepared.serve` will be called.
+    serve: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class TransferJob:
+    """A copy between the host and one device."""
+
+    # The bytes to send, which the backend must leave unchanged.
+    data: Array
+    device: Device
+    to_device: bool
+    # Whether the host's buffer is to be page-locked.
+    pinned: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +184,8 @@ class Prepared:
 class Backend(Protocol):
     """An adapter for one runtime, found through the `flopwatt.backends` entry points.
 
-    Only workers load it, so its module may import the runtime at the top.
+    Only workers load it, so its module may import the runtime at the top. These three methods
+    are required. A form that a device declares may need one more: see the protocols below.
     """
 
     def devices(self) -> Sequence[Device]:
@@ -152,3 +196,29 @@ class Backend(Protocol):
 
     def prepare(self, job: Job) -> Prepared:
         """Lower, compile and upload. Raises `Unsupported`, or `MemoryError`."""
+
+
+@runtime_checkable
+class ModelBackend(Backend, Protocol):
+    """A backend with a device that declares the form `onnx`."""
+
+    def prepare_model(self, job: ModelJob) -> Prepared:
+        """Load and compile the file. Raises `Unsupported`, or `MemoryError`."""
+
+
+@runtime_checkable
+class TransferBackend(Backend, Protocol):
+    """A backend with a device that declares the form `transfer`."""
+
+    def transfer(self, job: TransferJob) -> Prepared:
+        """One copy a call, whose output is what arrived. Raises `Unsupported` or `MemoryError`."""
+
+
+@dataclass(frozen=True)
+class PlainRun:
+    """An ONNX file on the CPU with no optimisation. Built-in backends give it as the reference."""
+
+    # How it is run, in words for the user.
+    label: str
+    # Raises `ValueError` with the runtime's reason if it rejects the inputs.
+    run: Callable[[Mapping[str, Array]], list[Array]]

@@ -35,6 +35,8 @@ class Parameter:
     same_as: str | None = None
     # A case id leaves out an optional parameter at its default.
     optional: bool = False
+    # For text: the only values that it takes, in lower case. Empty where any will do.
+    choices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

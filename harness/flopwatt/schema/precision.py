@@ -3,6 +3,8 @@
 from flopwatt.schema.errors import unknown
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64", "int8", "fp8")
+# In place of a precision, for work that has none or does not declare it.
+UNSTATED = "unstated"
 
 # Every precision that a runtime may report, coarsest first.
 _BY_ACCURACY = ("int8", "int16", "int32", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64")

@@ -9,11 +9,11 @@ import jax
 import jaxlib.version
 import numpy as np
 
-from flopwatt.backends.base import Device, Job, Prepared, Profile
+from flopwatt.backends.base import Device, Job, Prepared, Profile, TransferJob
+from flopwatt.backends.built_in import declared
 from flopwatt.backends.jax import calls, cpu, devices, hlo, link, readback, trace
 from flopwatt.backends.jax.layout import PLAIN, rearranged
 from flopwatt.backends.jax.program import build, host_operands, translated_errors, width
-from flopwatt.backends.transfers import TransferJob
 from flopwatt.graph.data import Array, aligned_copy
 from flopwatt.graph.program import as_outputs
 from flopwatt.graph.training import results
@@ -27,7 +27,7 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-unt
 
 class JaxBackend:
     def devices(self) -> Sequence[Device]:
-        return devices.discover()
+        return declared("jax", devices.discover())
 
     def versions(self) -> dict[str, str]:
         own = {"jax": jax.__version__, "jaxlib": jaxlib.version.__version__}

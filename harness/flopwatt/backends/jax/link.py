@@ -7,10 +7,9 @@ import jax
 import numpy as np
 from jax.sharding import SingleDeviceSharding
 
-from flopwatt.backends.base import Prepared, Unsupported
+from flopwatt.backends.base import Prepared, TransferJob, Unsupported
 from flopwatt.backends.jax import devices
-from flopwatt.backends.transfers import TransferJob
-from flopwatt.forms.callable.benchmark import UNSTATED
+from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Ran
 
 # With one copy queued behind another, the link never rests.

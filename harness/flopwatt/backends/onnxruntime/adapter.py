@@ -7,9 +7,9 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from flopwatt.backends.base import Device, Job, Prepared, Unsupported
+from flopwatt.backends.base import Device, Job, ModelJob, PlainRun, Prepared, Unsupported
+from flopwatt.backends.built_in import declared
 from flopwatt.backends.cards import cuda_cards, find, rocm_cards
-from flopwatt.backends.model_job import ModelJob, PlainRun
 from flopwatt.backends.onnxruntime import models, plugins
 from flopwatt.backends.onnxruntime.calls import Calls
 from flopwatt.backends.onnxruntime.discovery import Drivers, discover
@@ -23,7 +23,7 @@ class OnnxRuntimeBackend:
         self._drivers = drivers or {"cuda": cuda_cards, "rocm": rocm_cards}
 
     def devices(self) -> Sequence[Device]:
-        return discover(self._drivers)
+        return declared("onnxruntime", discover(self._drivers))
 
     def versions(self) -> Mapping[str, str]:
         return {"onnxruntime": ort.__version__, **plugins.versions()}

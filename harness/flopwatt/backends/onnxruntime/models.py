@@ -11,8 +11,7 @@ import onnxruntime as ort
 from msgspec import structs
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
-from flopwatt.backends.base import Device, Prepared, Unsupported
-from flopwatt.backends.model_job import ModelJob, PlainRun
+from flopwatt.backends.base import Device, ModelJob, PlainRun, Prepared, Unsupported
 from flopwatt.backends.onnxruntime.binding import Operands
 from flopwatt.backends.onnxruntime.calls import Calls
 from flopwatt.backends.onnxruntime.errors import reason_of, translated

@@ -7,8 +7,8 @@ from typing import Any
 
 import openvino as ov
 
-from flopwatt.backends.base import Device, Job, Prepared, Unsupported
-from flopwatt.backends.model_job import ModelJob, PlainRun
+from flopwatt.backends.base import Device, Job, ModelJob, PlainRun, Prepared, Unsupported
+from flopwatt.backends.built_in import declared
 from flopwatt.backends.openvino import models
 from flopwatt.backends.openvino.calls import prepare_model
 from flopwatt.backends.openvino.devices import discover, locate
@@ -22,7 +22,7 @@ class OpenVinoBackend:
         return ov.Core()
 
     def devices(self) -> Sequence[Device]:
-        return discover(self.core)
+        return declared("openvino", discover(self.core))
 
     def versions(self) -> Mapping[str, str]:
         return {"openvino": ov.__version__}

@@ -6,8 +6,7 @@ from typing import Any
 
 import openvino as ov
 
-from flopwatt.backends.base import Prepared, Unsupported
-from flopwatt.backends.model_job import ModelJob, PlainRun
+from flopwatt.backends.base import ModelJob, PlainRun, Prepared, Unsupported
 from flopwatt.backends.openvino.calls import prepare_model
 from flopwatt.backends.openvino.devices import locate
 from flopwatt.backends.openvino.errors import cause, raise_if_no_memory, translate

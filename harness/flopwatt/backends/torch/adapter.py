@@ -9,7 +9,16 @@ from typing import Any
 import torch
 
 from flopwatt.backends import self_registered
-from flopwatt.backends.base import Device, Job, NoProfile, Prepared, Profile, Unsupported
+from flopwatt.backends.base import (
+    Device,
+    Job,
+    NoProfile,
+    Prepared,
+    Profile,
+    TransferJob,
+    Unsupported,
+)
+from flopwatt.backends.built_in import declared
 from flopwatt.backends.torch import (
     cpu,
     discovery,
@@ -29,7 +38,6 @@ from flopwatt.backends.torch.place import select
 from flopwatt.backends.torch.refusals import translated
 from flopwatt.backends.torch.settings import Settings
 from flopwatt.backends.torch.transfer import download, upload
-from flopwatt.backends.transfers import TransferJob
 from flopwatt.graph.data import Array, aligned_copy
 from flopwatt.graph.ir import Tensor
 from flopwatt.graph.program import Step, as_outputs
@@ -41,7 +49,7 @@ _Outputs = Callable[[Any], Sequence[torch.Tensor]]
 
 class TorchBackend:
     def devices(self) -> Sequence[Device]:
-        return discovery.devices()
+        return declared("torch", discovery.devices())
 
     def versions(self) -> dict[str, str]:
         found = {"torch": str(torch.__version__), **cpu.libraries()}

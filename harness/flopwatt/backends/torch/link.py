@@ -4,13 +4,12 @@ from functools import partial
 
 import torch
 
-from flopwatt.backends.base import Prepared, Unsupported
+from flopwatt.backends.base import Prepared, TransferJob, Unsupported
 from flopwatt.backends.torch import profiling
 from flopwatt.backends.torch.place import select
 from flopwatt.backends.torch.transfer import download, upload
-from flopwatt.backends.transfers import TransferJob
-from flopwatt.forms.callable.benchmark import UNSTATED
 from flopwatt.graph.data import Array, aligned_copy
+from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Ran
 
 

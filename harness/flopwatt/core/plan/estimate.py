@@ -1,5 +1,6 @@
-"""Rough durations for --dry-run, the time left and what is too slow. Never a figure."""
+"""Rough durations for --dry-run, the time left and skipping slow cases. None is ever reported."""
 
+from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.records import Item
 
 _WARM_UP_S = 0.25
@@ -12,8 +13,6 @@ _SUSTAIN_S, _SUSTAIN_CALLS = 0.8, 3
 _BURSTS_S, _BURST_CALLS = 0.445, 4
 # Calls with rests between them, unless they are too long for it.
 _PACED_S, _LONGEST_PACED_S = 0.3, 0.019
-# These take a sustained window on a CPU too, through asynchronous requests.
-_PIPELINED = ("openvino",)
 
 # What a server core or a modest accelerator sustains on a mix of workloads.
 _CORE_FLOPS = 30e9
@@ -25,18 +24,10 @@ _ACCELERATOR_BYTES_PER_S = 300e9
 _INTEGRATED_SHARE = 0.2
 # Only data-centre cards do much better in fp64.
 _ACCELERATOR_RATES = {"fp32": _ACCELERATOR_FLOPS, "fp64": 0.5e12}
-# Where a CPU lacks a precision's instructions, these runtimes convert and use their fp32 kernels.
-# PyTorch falls back on scalar loops, and so may any other.
-_WIDENED_SLOWDOWN = {"numpy": 2.0, "onnxruntime": 2.0, "openvino": 2.0, "jax": 3.0}
-_SCALAR_SLOWDOWN = 40.0
 # Drawing normal values is far slower than copying them.
 _DATA_BYTES_PER_CORE_S = 250e6
 
-# Seconds to lower and compile: a fixed part, and a part for each million weights, which stands in
-# for a network's depth.
-_COMPILE_S = {"numpy": (0.0, 0.0), "torch": (0.05, 0.05), "jax": (0.2, 0.5)}
-_OTHER_COMPILE_S = (0.1, 0.15)
-# Beyond this, more weights mean wider layers rather than more of them.
+# The number of weights stands in for a network's depth. Beyond this, layers only get wider.
 _MAX_COMPILED_WEIGHTS = 25e6
 # `mode=compile` generates and builds code, for one op or for a model.
 _CODEGEN_S, _MODEL_CODEGEN_S = 5.0, 40.0
@@ -50,7 +41,7 @@ def call_seconds(item: Item, threads: int) -> float:
     if device.kind == "cpu":
         flops, bandwidth = _CORE_FLOPS * threads, _CORE_BYTES_PER_S * threads
         if item.widened:
-            flops /= _WIDENED_SLOWDOWN.get(item.target.backend, _SCALAR_SLOWDOWN)
+            flops /= traits_of(item.target.backend).emulation_slowdown
         elif precision == "fp64":
             flops /= 2
     else:
@@ -71,7 +62,8 @@ def item_seconds(item: Item, threads: int, metered_s: float = 0.0) -> float:
     on_cpu = item.target.device.kind == "cpu"
     call = call_seconds(item, threads)
     data = (work.bytes or 0) / (_DATA_BYTES_PER_CORE_S * threads)
-    fixed, per_million = _COMPILE_S.get(item.target.backend, _OTHER_COMPILE_S)
+    traits = traits_of(item.target.backend)
+    fixed, per_million = traits.compile_s
     prepare = fixed + per_million * min(work.parameters or 0, _MAX_COMPILED_WEIGHTS) / 1e6
     if item.options.get("mode") == "compile":
         prepare += _MODEL_CODEGEN_S if item.case.is_model else _CODEGEN_S
@@ -80,6 +72,6 @@ def item_seconds(item: Item, threads: int, metered_s: float = 0.0) -> float:
     seconds = data + prepare + call + replicas + max(_WARM_UP_S, call) + sampling
     if item.paced and call < _LONGEST_PACED_S:
         seconds += _PACED_S
-    if metered_s or not on_cpu or (item.target.backend in _PIPELINED and item.copies == 1):
+    if metered_s or not on_cpu or (traits.pipelined and item.copies == 1):
         seconds += max(_SUSTAIN_S, metered_s, _SUSTAIN_CALLS * call)
     return seconds if on_cpu else seconds + _BURSTS_S + _BURST_CALLS * call

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from flopwatt.backends.built_in import backends_taking
 from flopwatt.core.plan import memory
 from flopwatt.core.plan.cold import NotCold, copies_needed
 from flopwatt.core.plan.options import (
@@ -16,19 +17,8 @@ from flopwatt.core.plan.options import (
     combinations,
     overridden,
 )
-from flopwatt.core.plan.precisions import lacking
-from flopwatt.core.plan.records import (
-    CALLABLE,
-    TRANSFER,
-    BackendReport,
-    Case,
-    CaseSet,
-    Item,
-    Target,
-    Use,
-)
-from flopwatt.forms.training.cases import cannot_check, cannot_train
-from flopwatt.forms.transfer.cases import no_transfer
+from flopwatt.core.plan.records import BackendReport, Case, CaseSet, Item, Target, Use
+from flopwatt.core.plan.workloads import load_form
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Identity, Status
 from flopwatt.schema.run import Machine
@@ -58,23 +48,28 @@ def check_suite(
 
 def backends_for(cases: Sequence[Case], selected: Sequence[str]) -> list[str]:
     """Those of the `selected` backends that could run a case."""
-    if found := [name for name in selected if any(case.runs_on(name) for case in cases)]:
+    if found := [name for name in selected if any(case.may_run_on(name) for case in cases)]:
         return found
     raise _no_backend(cases)
 
 
 def left_out(cases: Sequence[Case], targets: Sequence[Target]) -> list[str]:
-    """A note for each benchmark whose backend the run lacks."""
+    """A note for each workload that none of the targets takes."""
     absent = {
-        case.workload: " or ".join(case.backends)
+        case.workload: " or ".join(_needed(case))
         for case in cases
-        if case.backends and not any(case.runs_on(target.backend) for target in targets)
+        if not any(case.runs_on(target) for target in targets)
     }
     return [f"{name} is left out: the run has no {b} target." for name, b in absent.items()]
 
 
+def _needed(case: Case) -> list[str]:
+    """The backends to name to a user who has none for the case."""
+    return [case.backend] if case.backend else backends_taking(case.form) or [case.form]
+
+
 def _no_backend(cases: Sequence[Case]) -> UserError:
-    backends = ", ".join(dict.fromkeys(name for case in cases for name in case.backends))
+    backends = ", ".join(dict.fromkeys(name for case in cases for name in _needed(case)))
     return UserError(
         f"These benchmarks run only on {backends}, and the run has no such target.",
         "Change --backend or --device. `flopwatt devices` shows what is here.",
@@ -90,10 +85,10 @@ def combine(
         for case in cases
         for target in targets
         for use in case.uses
-        if use.where.admits(target.device) and case.runs_on(target.backend)
+        if use.where.admits(target.device) and case.runs_on(target)
     ]
     if not admitted:
-        if not any(case.runs_on(t.backend) for case in cases for t in targets):
+        if not any(case.runs_on(t) for case in cases for t in targets):
             raise _no_backend(cases)
         raise _ruled_out(cases, targets)
     check_flags(flags, [(case, target) for case, target, _ in admitted])
@@ -114,27 +109,18 @@ def digest(items: Sequence[Item]) -> str:
 
 
 def _items(case: Case, target: Target, use: Use, flags: Options) -> Iterator[Item]:
-    """A custom kernel follows its backend's lowering."""
+    """The standard lowering comes first, then each custom kernel."""
     chosen = overridden(use.options, flags)
-    missing = cannot_train(case, target) or lacking(case, target)
+    form = load_form(case.form)
     kernels = [{"kernel": name} for backend, name in case.kernels if backend == target.backend]
     for kernel in ({}, *kernels):
         for options, refusal in combinations(case, target, chosen, custom=bool(kernel)):
             for cache in use.caches:
                 cold = {"cache": cache} if cache == "cold" else {}
                 item = Item(case=case, target=target, options={**kernel, **options, **cold})
-                if reason := missing or refusal or _not_applicable(item):
+                if reason := form.refusal(item) or refusal:
                     item = replace(item, skip=reason, skip_status=Status.UNSUPPORTED)
                 yield item
-
-
-def _not_applicable(item: Item) -> str | None:
-    if item.case.form == TRANSFER:
-        return no_transfer(item)
-    if item.case.form != CALLABLE or not item.options:
-        return None
-    asked = ", ".join(f"{key}={value}" for key, value in item.options.items())
-    return f"{asked} cannot apply to a benchmark, whose own code holds its data and makes its call"
 
 
 def _fitted(item: Item, machine: Machine) -> Item:
@@ -142,7 +128,7 @@ def _fitted(item: Item, machine: Machine) -> Item:
     case, device = item.case, item.target.device
     if reason := memory.too_large(case, device, machine.memory_bytes):
         return replace(item, skip=reason)
-    if reason := cannot_check(case, machine):
+    if reason := memory.cannot_check(case, machine):
         return replace(item, skip=reason)
     if "cache" not in item.options:
         return item

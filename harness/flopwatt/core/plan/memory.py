@@ -1,10 +1,11 @@
-"""Whether a case fits in the memory of the host and of a device."""
+"""Whether a case fits in the memory of the host and of a device, and whether it can be checked."""
 
 from collections.abc import Sequence
 
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.records import Case
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.run import Machine
 
 # The host holds a case's values and, at worst, a float64 copy of them for the reference. That is
 # also room for the copy that a runtime packs or widens.
@@ -14,6 +15,10 @@ _HOST_COPIES_16_BIT = 5
 _WORKER_BYTES = 256 * 2**20
 # Room on a device for the runtime's context, its workspaces and repacked weights.
 _DEVICE_HEADROOM = 1.5
+# What a core sustains in float64, on convolutions and narrow products.
+_REFERENCE_CORE_FLOPS = 10e9
+# A reference is computed once a run, and must end well inside a worker's time-out.
+_REFERENCE_LIMIT_S = 120
 
 
 def check_fits(cases: Sequence[Case], host_memory_bytes: int | None) -> None:
@@ -31,6 +36,19 @@ def too_large(
     return _on_host(case, host_memory_bytes, copies) or _shortage(
         on_device, device.memory_bytes, device.slot
     )
+
+
+def cannot_check(case: Case, machine: Machine) -> str | None:
+    """Why the host cannot compute the case's reference, if it cannot."""
+    if shortage := _shortage(case.reference_bytes, machine.memory_bytes, "the host"):
+        return f"checking it in float64 {shortage}"
+    seconds = case.reference_flops / (_REFERENCE_CORE_FLOPS * (machine.usable_cores or 1))
+    if seconds > _REFERENCE_LIMIT_S:
+        return (
+            f"checking it in float64 would take the host about {seconds:,.0f} s, "
+            f"and the limit is {_REFERENCE_LIMIT_S} s"
+        )
+    return None
 
 
 def nothing_fits(smallest: Case, reason: str | None) -> UserError:

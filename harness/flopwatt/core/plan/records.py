@@ -2,19 +2,11 @@
 
 from msgspec import Struct
 
-from flopwatt.backends.base import Device
+from flopwatt.backends.base import DEFAULT_FORM, Device
+from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.rules import Rule
-from flopwatt.forms.onnx.records import BACKENDS, ModelCase
 from flopwatt.schema.result import Identity, Param, Status, Work
 
-# The forms of a case: one that every backend lowers, and a user's own code for one backend.
-GRAPH, CALLABLE = "graph", "callable"
-# A user's ONNX file.
-MODEL = "model"
-# A graph's forward and backward pass.
-TRAINING = "training"
-# A copy between the host and a device.
-TRANSFER = "transfer"
 # A model's layers repeat one shape dozens of times.
 _LABELS_SHOWN = 4
 
@@ -31,7 +23,7 @@ class Use(Struct, frozen=True, kw_only=True):
 
 
 class Case(Struct, frozen=True, kw_only=True):
-    """A workload with its parameters and precision."""
+    """A workload with its parameters and precision. Only its form reads `details`."""
 
     id: str
     workload: str
@@ -52,16 +44,21 @@ class Case(Struct, frozen=True, kw_only=True):
     kernels: tuple[tuple[str, str], ...] = ()
     # The bytes of its inputs and weights.
     source_bytes: int = 0
-    # About how much of the host's memory a training case's reference takes.
+    # About how much memory and work the reference takes, where it may be too much for the host.
     reference_bytes: int = 0
+    reference_flops: int = 0
     # The ops of its graph, each once.
     ops: tuple[str, ...] = ()
-    # Whether several of its nodes compute.
+    # It is a network rather than a single operation.
     is_model: bool = False
-    # One for each entry that gives it.
+    # One for each entry of the suite that gives it.
     uses: tuple[Use, ...] = (Use(),)
-    form: str = GRAPH
-    model: ModelCase | None = None
+    # The entry point of the form that runs it.
+    form: str = DEFAULT_FORM
+    # Whatever else that form needs in a worker.
+    details: bytes = b""
+    # A device that does not declare the form gets no result at all, rather than `unsupported`.
+    declared_only: bool = False
     # The only backend that can run it, where not all can.
     backend: str | None = None
     # The change that a comparison allows it, where the user has set one.
@@ -83,13 +80,16 @@ class Case(Struct, frozen=True, kw_only=True):
     # `work` counts all that the device does, so the result can be held against the device's peaks.
     exact_work: bool = False
 
-    @property
-    def backends(self) -> tuple[str, ...]:
-        """Those that can run it. Empty where all can."""
-        return BACKENDS if self.model else (self.backend,) if self.backend else ()
+    def may_run_on(self, backend: str) -> bool:
+        """Whether that backend could have a target for it, and so is worth loading."""
+        forms = traits_of(backend).forms
+        takes = not self.declared_only or forms is None or self.form in forms
+        return takes and self.backend in (None, backend)
 
-    def runs_on(self, backend: str) -> bool:
-        return not self.backends or backend in self.backends
+    def runs_on(self, target: "Target") -> bool:
+        """Whether it has a result on that target, be that only `unsupported`."""
+        takes = not self.declared_only or self.form in target.device.forms
+        return takes and self.backend in (None, target.backend)
 
     @property
     def label(self) -> str | None:

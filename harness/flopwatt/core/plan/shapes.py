@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+from flopwatt.core.plan.form import DEFAULT_PRECISION
 from flopwatt.core.plan.records import Use
 from flopwatt.core.plan.shape_cells import DIMENSIONS, find_columns, parse_size
 from flopwatt.core.plan.shape_table import Row, Table, read_table
-from flopwatt.core.plan.suites import DEFAULT_PRECISIONS, Entry, Suite, located
+from flopwatt.core.plan.suites import Suite, SuiteEntry, located
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.precision import parse_precision
 
@@ -50,7 +51,7 @@ def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
         notes.append(f"merged {repeats:,} repeated row{'s' * (repeats > 1)}; each shape runs once")
     notes += _doubts(table, rows, columns)
     entries = (
-        Entry(
+        SuiteEntry(
             workload="gemm",
             asked=(precision,),
             params={name: (size,) for name, size in zip(_SIZES, sizes, strict=True)},
@@ -115,7 +116,7 @@ def _shape(row: Row, table: Table, columns: Columns) -> Shape:
             heading = table.header.cells[columns[role]]
             sizes[role] = parse_size(cell, heading, decimal_comma=table.separator == ";")
     try:
-        precision = parse_precision(_cell(row, columns, "dtype") or DEFAULT_PRECISIONS[0])
+        precision = parse_precision(_cell(row, columns, "dtype") or DEFAULT_PRECISION)
     except UserError as error:
         raise UserError(error.cause, f"{error.remedy} Or set all rows with --precision.") from None
     return tuple(sizes[role] for role in _SIZES), precision
@@ -139,7 +140,7 @@ def _doubts(table: Table, rows: Sequence[Row], columns: Columns) -> Iterator[str
     remarks = {
         "passed over {}, with no shape": [row for row in table.rows if row.line not in kept],
         "took the last cells of {} as empty": [row for row in rows if len(row.cells) < width],
-        f"took {DEFAULT_PRECISIONS[0]} for the empty dtype of {{}}": [
+        f"took {DEFAULT_PRECISION} for the empty dtype of {{}}": [
             row for row in rows if "dtype" in columns and not _cell(row, columns, "dtype")
         ],
         "could not read the name on {}; save the file as UTF-8": [

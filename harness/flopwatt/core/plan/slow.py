@@ -7,7 +7,7 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from flopwatt.core.plan.estimate import call_seconds, item_seconds
-from flopwatt.core.plan.records import GRAPH, TRAINING, Case, Item
+from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.values import show
 from flopwatt.schema.run import Machine
 
@@ -67,9 +67,9 @@ def _is_limited(item: Item) -> bool:
 
 
 def _insisted(case: Case, by_hand: bool) -> bool:
-    """The user's own code and models, and a workload that was named with its parameters."""
+    """Never too slow: what is not a graph, a user's file, and a workload named with -p."""
     named = all(use.place is None for use in case.uses)
-    return case.form not in (GRAPH, TRAINING) or case.file is not None or (named and by_hand)
+    return not case.ops or case.file is not None or (named and by_hand)
 
 
 def _reason(item: Item, threads: int) -> str:

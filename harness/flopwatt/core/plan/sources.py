@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flopwatt import plugins
+from flopwatt.core.plan.form import Family
 from flopwatt.core.plan.options import backend_of
 from flopwatt.core.plan.shapes import SHAPE_SUFFIXES, read_shapes
 from flopwatt.core.plan.suites import (
     SUITE_PREFIX,
-    Entry,
     Suite,
+    SuiteEntry,
     located,
     read_suite,
     split_workload,
@@ -17,76 +18,100 @@ from flopwatt.core.plan.suites import (
 )
 from flopwatt.core.plan.workloads import (
     BrokenPlugin,
-    Defined,
+    broken_forms,
     file_workloads,
-    load_workload,
+    load_family,
+    recognise,
 )
-from flopwatt.forms.onnx.cases import ModelWorkload, load_model
 from flopwatt.schema.errors import UserError, unknown
 
 
 @dataclass(frozen=True)
-class Source:
-    """One workload of an entry."""
+class LoadedWorkload:
+    """One workload of a suite's entry."""
 
-    name: str
-    workload: Defined | ModelWorkload
+    family: Family
+    # The `.py` file that defines it.
     file: str | None
-    entry: Entry
+    entry: SuiteEntry
 
 
-def find_suite(what: str, precisions: tuple[str, ...]) -> Suite:
+def load_suite(
+    what: str, precisions: tuple[str, ...]
+) -> tuple[Suite, list[LoadedWorkload], list[str]]:
+    """The suite that `what` stands for, its workloads, and notes on what will not be measured."""
+    workloads = plugins.registered(plugins.WORKLOADS)
+    if suite := _find_suite(what, precisions):
+        loaded, notes = _load_entries(suite)
+    elif family := _recognise_file(Path(), what):
+        entry = SuiteEntry(workload=what)
+        suite = Suite(name=Path(what).stem, entries=(entry,))
+        loaded, notes = [LoadedWorkload(family, None, entry)], []
+    else:
+        error = unknown("suite or workload", what, [*suite_names(workloads), *workloads])
+        remedy = f"{error.remedy} Or name a .csv, .onnx, .toml or .py file.{broken_forms()}"
+        raise UserError(error.cause, remedy)
+    return suite, loaded, list(dict.fromkeys([*notes, *_unknown_backends(loaded)]))
+
+
+def _find_suite(what: str, precisions: tuple[str, ...]) -> Suite | None:
     key = what.strip().lower()
     workloads = plugins.registered(plugins.WORKLOADS)
     suites = suite_names(workloads)
     if shipped := suites.get(key) or suites.get(key.removeprefix(SUITE_PREFIX)):
         return read_suite(shipped)
     if key in workloads:
-        return Suite(name=key, entries=(Entry(workload=key),))
+        return Suite(name=key, entries=(SuiteEntry(workload=key),))
     name, file = split_workload(what, Path())
     if file is not None:
-        return Suite(name=file.stem, entries=(Entry(workload=name, file=file),))
+        return Suite(name=file.stem, entries=(SuiteEntry(workload=name, file=file),))
     if key.endswith(".toml"):
         return read_suite(Path(what))
     if key.endswith(SHAPE_SUFFIXES):
         return read_shapes(Path(what), use_dtype=not precisions)
-    error = unknown("suite or workload", what, [*suites, *workloads])
-    raise UserError(error.cause, f"{error.remedy} Or name a .csv, .onnx, .toml or .py file.")
+    return None
 
 
-def load_sources(suite: Suite, inputs: str | None) -> tuple[list[Source], list[str]]:
-    """Each entry's workloads, and notes on what will not be measured."""
-    sources: list[Source] = []
+def _load_entries(suite: Suite) -> tuple[list[LoadedWorkload], list[str]]:
+    loaded: list[LoadedWorkload] = []
     broken: list[BrokenPlugin] = []
     for entry in suite.entries:
         try:
             with located(entry.place):
-                if entry.file and entry.file.suffix.lower() == ".onnx":
-                    model = load_model(entry.file, inputs)
-                    sources.append(Source(model.name, model, None, entry))
-                    continue
                 file = str(entry.file.resolve()) if entry.file else None
-                names = [entry.workload.lower()] if entry.workload else []
-                if entry.file and not names:
-                    names = list(file_workloads(entry.file))
-                sources += [Source(n, load_workload(n, file), file, entry) for n in names]
+                loaded += [LoadedWorkload(each, file, entry) for each in _families(entry, file)]
         except BrokenPlugin as error:
             broken.append(error)
-    if not sources:
+    if not loaded:
         raise UserError(broken[0].cause, broken[0].remedy)
-    notes = [f"{error.cause} Its cases are left out. {error.remedy}" for error in broken]
+    return loaded, [f"{error.cause} Its cases are left out. {error.remedy}" for error in broken]
+
+
+def _families(entry: SuiteEntry, file: str | None) -> list[Family]:
+    if entry.workload is None:
+        return [load_family(name, file) for name in file_workloads(Path(str(file)))]
+    name = entry.workload.lower()
+    known = file is not None or name in plugins.registered(plugins.WORKLOADS)
+    family = None if known else _recognise_file(entry.folder, entry.workload)
+    return [family or load_family(name, file)]
+
+
+def _recognise_file(folder: Path, name: str) -> Family | None:
+    return None if "\0" in name else recognise(folder / name)
+
+
+def _unknown_backends(loaded: list[LoadedWorkload]) -> list[str]:
     backends = plugins.registered(plugins.BACKENDS)
-    notes += [
-        f"The kernel {kernel.name} of {source.name} is left out: "
+    kernels = [
+        f"The kernel {kernel.name} of {each.family.name} is left out: "
         f"there is no backend named {kernel.backend!r}."
-        for source in sources
-        for kernel in source.workload.kernels
+        for each in loaded
+        for kernel in each.family.kernels
         if kernel.backend not in backends
     ]
-    notes += [
+    return kernels + [
         f"The option {name} is left out: there is no backend named {backend_of(name)!r}."
-        for source in sources
-        for name in source.entry.use.options
+        for each in loaded
+        for name in each.entry.use.options
         if backend_of(name) not in backends
     ]
-    return sources, list(dict.fromkeys(notes))

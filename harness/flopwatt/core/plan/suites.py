@@ -24,7 +24,6 @@ from flopwatt.schema.run import MAX_ROUNDS, Selection
 
 SUITE_PREFIX = "suite:"
 DEFAULT_ROUNDS = 5
-DEFAULT_PRECISIONS = ("fp32",)
 # Far above any real suite: a mistaken path must not fill the memory.
 MAX_SUITE_BYTES = 16 * 2**20
 
@@ -33,12 +32,15 @@ _CASE_KEYS = ("workload", "precision", "params", "cache", "options", "where", "t
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entry:
+class SuiteEntry:
     """One `[[case]]` table."""
 
-    # None stands for every workload of `file`.
+    # A name, or a file that a form recognises. None stands for every workload of `file`.
     workload: str | None
+    # The `.py` file that defines it.
     file: Path | None = None
+    # Where a relative path in `workload` starts.
+    folder: Path = Path()
     # The precisions that the suite names, if any.
     asked: tuple[str, ...] = ()
     params: Mapping[str, tuple[Param, ...]] = field(default_factory=dict)
@@ -46,10 +48,6 @@ class Entry:
     # The user's names for it, which are no part of an id.
     labels: tuple[str, ...] = ()
     threshold: float | None = None
-
-    @property
-    def precisions(self) -> tuple[str, ...]:
-        return self.asked or DEFAULT_PRECISIONS
 
     @property
     def place(self) -> str | None:
@@ -61,7 +59,7 @@ class Suite:
     name: str
     description: str = ""
     rounds: int = DEFAULT_ROUNDS
-    entries: tuple[Entry, ...]
+    entries: tuple[SuiteEntry, ...]
     # For the user: what reading the file left out, say.
     notes: tuple[str, ...] = ()
     threshold: float | None = None
@@ -157,7 +155,9 @@ def _rounds(value: object) -> int:
     )
 
 
-def _entry(case: object, precisions: tuple[str, ...], use: Use, folder: Path, place: str) -> Entry:
+def _entry(
+    case: object, precisions: tuple[str, ...], use: Use, folder: Path, place: str
+) -> SuiteEntry:
     with located(place):
         table = _table(case, "the entry")
         _refuse_unknown(table, _CASE_KEYS, " Parameters go in `params = { name = value }`.")
@@ -169,9 +169,10 @@ def _entry(case: object, precisions: tuple[str, ...], use: Use, folder: Path, pl
             )
         workload, file = split_workload(name.strip(), folder)
         params = _table(table.get("params", {}), "`params`")
-        return Entry(
+        return SuiteEntry(
             workload=workload,
             file=file,
+            folder=folder,
             asked=_precisions(table, precisions),
             params={key: _sweep(key, value) for key, value in params.items()},
             use=_use(table, use, place),
@@ -206,9 +207,7 @@ def _dotted(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str
 
 
 def split_workload(text: str, folder: Path) -> tuple[str | None, Path | None]:
-    """The workload and the file of `name`, `file.py`, `file.py:name` or `model.onnx`."""
-    if text.lower().endswith(".onnx") and "\0" not in text:
-        return None, folder / text
+    """The workload and the file of `name`, `file.py` or `file.py:name`."""
     path, _, name = (text, "", "") if text.lower().endswith(".py") else text.rpartition(":")
     if not path.lower().endswith(".py"):
         return text, None

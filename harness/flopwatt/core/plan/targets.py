@@ -4,19 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from flopwatt import plugins
 from flopwatt.backends import self_registered
+from flopwatt.backends.built_in import TRAITS, traits_of
 from flopwatt.core.plan.records import BackendReport, Target
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.run import Selection
-
-# The built-in backends in table order, with the device kinds that each has without a plugin.
-# Knowing them spares a mistyped --device the seconds that torch and jax take to import.
-_KINDS: dict[str, tuple[str, ...] | None] = {
-    "numpy": ("cpu",),
-    "torch": ("cpu", "cuda", "rocm", "mps", "xpu"),
-    "onnxruntime": None,
-    "openvino": ("cpu", "gpu", "npu"),
-    "jax": ("cpu", "cuda", "rocm", "tpu"),
-}
 
 _SEE_DEVICES = "`flopwatt devices` shows what is here, and why the rest is absent."
 
@@ -31,7 +22,7 @@ def check_backends(names: Iterable[str]) -> None:
 
 def _known_backends() -> list[str]:
     registered = plugins.registered(plugins.BACKENDS)
-    return [name for name in _names([*_KINDS, *registered]) if name in registered]
+    return [name for name in _names([*TRAITS, *registered]) if name in registered]
 
 
 def backends_to_probe(selection: Selection) -> list[str]:
@@ -42,7 +33,7 @@ def backends_to_probe(selection: Selection) -> list[str]:
     devices = _names(selection.devices)
     for device in devices:
         if not any(_may_have(backend, device) for backend in backends):
-            kinds = _names(kind for backend in backends for kind in _KINDS.get(backend) or ())
+            kinds = _names(kind for backend in backends for kind in traits_of(backend).kinds or ())
             raise UserError(
                 f"There is no device {device!r} for {', '.join(backends)}.",
                 f"Choose another backend, or a device from: {', '.join(kinds)}. {_SEE_DEVICES}",
@@ -93,7 +84,7 @@ def _names(texts: Iterable[str]) -> list[str]:
 
 
 def _may_have(backend: str, device: str) -> bool:
-    kinds = _KINDS.get(backend)
+    kinds = traits_of(backend).kinds
     if kinds is None or device.partition(":")[0] in kinds:
         return True
     return self_registered.installed_for(backend)

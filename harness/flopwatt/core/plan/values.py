@@ -6,7 +6,7 @@ import re
 from decimal import Decimal, InvalidOperation
 
 from flopwatt.graph.workload import Parameter
-from flopwatt.schema.errors import UserError
+from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -16,9 +16,13 @@ _INT_LIMIT = 2**63
 
 def convert(parameter: Parameter, value: Param) -> Param:
     """`value` in the parameter's own type."""
+    text = str(value).strip().lower()
+    if parameter.choices:
+        if text not in parameter.choices:
+            raise unknown(parameter.name, text, parameter.choices)
+        return text
     if parameter.type is str:
         return as_text(value)
-    text = str(value).strip().lower()
     if parameter.type is bool:
         if text not in _TRUTH:
             raise _bad(parameter, value, "true or false")

@@ -1,86 +1,110 @@
-"""Loads workloads from plugins and from users' Python files."""
+"""Loads forms from plugins, and workloads from plugins and from users' Python files."""
+
+from __future__ import annotations
 
 import hashlib
 import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from flopwatt import plugins
-from flopwatt.core.plan.records import TRAINING, Case
-from flopwatt.forms.callable.benchmark import Benchmark
-from flopwatt.forms.transfer.workload import Transfer
-from flopwatt.graph.ir import Graph
-from flopwatt.graph.training import step_fingerprint
-from flopwatt.graph.workload import FunctionWorkload, Parameter, Workload
+from flopwatt.graph.workload import Parameter, Workload
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param
 
-Defined = Workload | Benchmark | Transfer
+if TYPE_CHECKING:
+    from flopwatt.core.plan.form import Family, Form
+
+_FORM_METHODS = ("recognise", "expand", "refusal", "reference", "ready")
 
 
 class BrokenPlugin(UserError):
-    """An installed workload that fails to load."""
+    """An installed workload or form that fails to load."""
 
 
-def load_workload(name: str, file: str | None = None) -> Defined:
+@cache
+def load_form(name: str) -> Form:
+    points = plugins.registered(plugins.FORMS)
+    if name not in points:
+        raise BrokenPlugin(
+            f"The form {name} is not installed.", "Reinstall the package that provides it."
+        )
+    point = points[name]
+    try:
+        form: Form = point.load()
+        if isinstance(form, type) or not all(hasattr(form, each) for each in _FORM_METHODS):
+            raise TypeError(f"{point.value} is not an instance of a subclass of flopwatt.Form")
+    except (Exception, SystemExit) as error:
+        raise _broken("form", point, error) from None
+    return form
+
+
+def recognise(what: object) -> Family | None:
+    """Ask each form in turn, loading no more of them than that takes."""
+    for name in plugins.registered(plugins.FORMS):
+        with suppress(BrokenPlugin):
+            if (family := load_form(name).recognise(what)) is not None:
+                return replace(family, form=name)
+    return None
+
+
+def broken_forms() -> str:
+    """Sentences to add to an error, since a form that fails to load recognises nothing."""
+    text = ""
+    for name in plugins.registered(plugins.FORMS):
+        try:
+            load_form(name)
+        except BrokenPlugin as error:
+            text += f" {error.cause} {error.remedy}"
+    return text
+
+
+def load_family(name: str, file: str | None = None) -> Family:
     """The workload of that name, in any letter case: from `file`, or else from the plugins."""
     key = name.strip().lower()
     if file is not None:
         defined = file_workloads(Path(file))
         if key not in defined:
             raise unknown(f"workload of {file}:", name, defined)
-        return defined[key]
+        return replace(defined[key], name=key)
     points = plugins.registered(plugins.WORKLOADS)
     if key not in points:
         raise unknown("workload", name, points)
     point = points[key]
     try:
-        loaded = point.load()
-        if not _is_workload(loaded):
-            raise TypeError(f"{point.value} is not a workload; decorate it with @flopwatt.workload")
+        family = _recognise_object(point.load())
+        if family is None:
+            raise TypeError(
+                f"{point.value} is not a workload; decorate it with @flopwatt.workload."
+                + broken_forms()
+            )
     except (Exception, SystemExit) as error:
-        raise BrokenPlugin(
-            f"The workload {key} failed to load: {_describe(error)}.",
-            f"Repair or reinstall {point.dist.name if point.dist else point.module}.",
-        ) from None
-    workload: Defined = loaded
-    return workload
+        raise _broken("workload", point, error) from None
+    return replace(family, name=key)
 
 
-def file_workloads(file: Path) -> Mapping[str, Defined]:
+def load_workload(name: str, file: str | None = None) -> Any:
+    """The object that defines it, whose type depends on its form."""
+    return load_family(name, file).workload
+
+
+def file_workloads(file: Path) -> Mapping[str, Family]:
     """The workloads that a Python file defines or adds a kernel to, by lower-case name."""
     return _file_workloads(file.resolve())
 
 
-def build(case: Case) -> tuple[Workload, Graph]:
-    """A case's workload and graph."""
-    workload = load_workload(case.workload, case.file)
-    if isinstance(workload, Benchmark | Transfer):
-        raise _changed(case)
-    graph = build_graph(workload, with_defaults(workload, case.params), case.id, case.file)
-    fingerprint = step_fingerprint if case.form == TRAINING else Graph.fingerprint
-    if fingerprint(graph, case.precision) != case.fingerprint:
-        raise UserError(
-            f"{case.id} does not build the graph that was planned.",
-            "Leave the workload unchanged during a run, and build it from its parameters alone.",
-        )
-    if file_digest(case.file) != case.file_digest:
-        raise _changed(case)
-    return workload, graph
-
-
-def load_benchmark(case: Case) -> Benchmark:
-    found = load_workload(case.workload, case.file)
-    if not isinstance(found, Benchmark) or file_digest(case.file) != case.file_digest:
-        raise _changed(case)
-    return found
-
-
-def _changed(case: Case) -> UserError:
-    return UserError(f"{case.file or case.workload} changed during the run.", "Start a new run.")
+def _broken(kind: str, point: EntryPoint, error: BaseException) -> BrokenPlugin:
+    return BrokenPlugin(
+        f"The {kind} {point.name.lower()} failed to load: {describe_error(error)}.",
+        f"Repair or reinstall {point.dist.name if point.dist else point.module}.",
+    )
 
 
 @cache
@@ -88,7 +112,7 @@ def file_digest(file: str | None) -> str | None:
     return None if file is None else hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
 
 
-def with_defaults(workload: Defined, given: Mapping[str, Param]) -> dict[str, Param]:
+def with_defaults(workload: Family | Workload, given: Mapping[str, Param]) -> dict[str, Param]:
     """A value for every parameter, in declared order."""
     values: dict[str, Param] = {}
     for parameter in workload.parameters:
@@ -108,41 +132,21 @@ def default_of(parameter: Parameter, values: Mapping[str, Param]) -> Param | Non
     return parameter.default if parameter.same_as is None else values[parameter.same_as]
 
 
-def build_graph(
-    workload: Workload, params: Mapping[str, Param], label: str, file: str | None
-) -> Graph:
-    """The graph for a value of every parameter; `label` names the case in errors."""
-    try:
-        return workload.build(params)
-    except UserError:
-        raise
-    except ValueError as error:
-        raise UserError(
-            f"Cannot build {label}{place_in(error, file)}: {str(error).rstrip('.')}.",
-            "Choose parameters that fit together; in a sweep, every combination must.",
-        ) from None
-    except (Exception, SystemExit) as error:
-        if file is None:
-            raise
-        raise UserError(
-            f"Cannot build {label}{place_in(error, file)}: {_describe(error)}.",
-            "Correct the workload's code.",
-        ) from None
-
-
 @cache
-def _file_workloads(file: Path) -> dict[str, Defined]:
+def _file_workloads(file: Path) -> dict[str, Family]:
     module = _execute(file)
-    found: dict[str, Defined] = {}
+    found: dict[str, Family] = {}
     for value in list(vars(module).values()):
-        if not _is_workload(value) or _merely_imported(value, module):
+        family = _recognise_object(value)
+        if family is None or _merely_imported(value, family, module):
             continue
-        if found.setdefault(value.name.lower(), value) is not value:
-            raise UserError(f"{file} has two workloads named {value.name}.", "Rename one of them.")
+        if found.setdefault(family.name.lower(), family).workload is not family.workload:
+            raise UserError(f"{file} has two workloads named {family.name}.", "Rename one of them.")
     if not found:
         raise UserError(
             f"{file} defines no workload.",
-            "Decorate a function in it with @flopwatt.workload or @flopwatt.benchmark.",
+            "Decorate a function in it with @flopwatt.workload or @flopwatt.benchmark."
+            + broken_forms(),
         )
     return found
 
@@ -163,29 +167,25 @@ def _execute(file: Path) -> ModuleType:
     except (Exception, SystemExit) as error:
         del sys.modules[module.__name__]
         raise UserError(
-            f"Cannot load the workload file{place_in(error, str(file))}: {_describe(error)}.",
+            f"Cannot load the workload file{place_in(error, str(file))}: {describe_error(error)}.",
             "Correct the file, or install what it imports.",
         ) from None
     return module
 
 
-def _is_workload(value: object) -> bool:
-    # A class passes the protocol's check too, since it has the attributes of its instances.
-    return not isinstance(value, type | ModuleType) and isinstance(value, Defined)
+def _recognise_object(value: object) -> Family | None:
+    # A class has the attributes of its instances, and a path in a variable is not a request to run.
+    return None if isinstance(value, type | ModuleType | Path) else recognise(value)
 
 
-def _merely_imported(workload: Defined, module: ModuleType) -> bool:
-    origin = (
-        workload.definition
-        if isinstance(workload, FunctionWorkload | Benchmark)
-        else type(workload)
-    )
-    home = sys.modules.get(origin.__module__, module)
+def _merely_imported(value: object, family: Family, module: ModuleType) -> bool:
+    """Whether another module defines the workload, and this one adds no kernel to it."""
+    decorated = getattr(value, "definition", None)
+    home = sys.modules.get(getattr(decorated, "__module__", type(value).__module__), module)
     extended = any(
-        getattr(kernel.function, "__module__", None) == module.__name__
-        for kernel in workload.kernels
+        getattr(kernel.function, "__module__", None) == module.__name__ for kernel in family.kernels
     )
-    return home is not module and not extended and any(v is workload for v in vars(home).values())
+    return home is not module and not extended and any(v is value for v in vars(home).values())
 
 
 def place_in(error: BaseException, file: str | None) -> str:
@@ -206,5 +206,5 @@ def place_in(error: BaseException, file: str | None) -> str:
     return f" ({'; '.join([*places, *beside[-1:]]) or file})"
 
 
-def _describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}"

@@ -150,7 +150,7 @@ def make_plan(
     if idle := [
         target.name
         for target in chosen
-        if target.name not in used and any(case.runs_on(target.backend) for case in found.cases)
+        if target.name not in used and any(case.runs_on(target) for case in found.cases)
     ]:
         notes.append(f"The suite's `where` leaves no case for {', '.join(idle)}.")
     if threads > cores:
@@ -198,11 +198,10 @@ def _recorded(selection: Selection) -> Selection:
         given = Path(selection.inputs).expanduser().absolute()
         selection = replace(selection, inputs=scrub(str(given)))
     file = Path(selection.what).expanduser()
-    if file.suffix.lower() == ".onnx":
-        # A link's own name is in the case ids.
-        return replace(selection, what=scrub(str(file.absolute())))
     if file.suffix and file.is_file():
-        return replace(selection, what=scrub(str(file.resolve())))
+        # A form may put a link's own name in its case ids, so only the core's files are resolved.
+        ours = file.suffix.lower() in (".py", ".toml", *SHAPE_SUFFIXES)
+        return replace(selection, what=scrub(str(file.resolve() if ours else file.absolute())))
     return selection
 
 

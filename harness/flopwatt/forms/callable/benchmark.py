@@ -7,13 +7,11 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from flopwatt.graph.tolerance import DEEP, FP32
-from flopwatt.graph.workload import Kernel, Parameter, parameters_of
-from flopwatt.schema.precision import parse_precision
+from flopwatt.graph.workload import Parameter, parameters_of
+from flopwatt.schema.precision import UNSTATED, parse_precision
 from flopwatt.schema.quantities import parse_fraction
 from flopwatt.schema.result import Work
 
-# In place of a precision, where the user declares none.
-UNSTATED = "unstated"
 # The backend whose CPU target stands for plain Python.
 _PLAIN = "numpy"
 
@@ -61,7 +59,6 @@ class Benchmark:
     precision: str
     tolerance: float
     threshold: float | None
-    kernels: tuple[Kernel, ...] = ()
 
 
 @overload

@@ -11,14 +11,36 @@ import numpy as np
 from msgspec.structs import replace
 
 from flopwatt.backends.base import Prepared
-from flopwatt.backends.calls import Site, arrays_in, prepared_call
+from flopwatt.backends.calls import Site, arrays_in, prepared_call, site_of
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
+from flopwatt.core.plan.records import Item
+from flopwatt.core.runner.setup import Ready
 from flopwatt.forms.callable.benchmark import Timed
+from flopwatt.forms.callable.form import form
 from flopwatt.graph.data import Array
 from flopwatt.graph.reference import Expected, Reference
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Ran, Status, Work
+
+
+def ready(item: Item, threads: int) -> Ready:
+    case, target = item.case, item.target
+    site = site_of(target.backend, target.device, threads)
+    # The file may draw data as it loads.
+    seed()
+    found, values = form.load(case)
+    code = getattr(found.definition, "__code__", None)
+    place = f" ({code.co_filename}, line {code.co_firstlineno})" if code else ""
+    own = OwnCall(partial(found.definition, site.native, **values), site, found.name + place)
+    proof = OwnProof(
+        device=site.slot,
+        precision=case.precision,
+        error=own.error,
+        tolerance=found.tolerance,
+        own=own,
+    )
+    return Ready(own.prepare, proof, file=case.file)
 
 
 def seed() -> None:

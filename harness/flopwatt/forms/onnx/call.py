@@ -7,14 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from flopwatt import plugins
-from flopwatt.backends.base import Prepared
-from flopwatt.backends.model_job import ModelBackend, ModelJob
+from flopwatt.backends.base import Backend, ModelBackend, ModelJob, Prepared, Unsupported
+from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.runner.setup import Ready
 from flopwatt.forms.onnx.inputs import empty, inputs_of
-from flopwatt.forms.onnx.records import ModelCase, digest_of
+from flopwatt.forms.onnx.records import ModelCase, digest_of, model_of
 from flopwatt.forms.onnx.reference import ModelReference, limits
 from flopwatt.graph.data import Array
 from flopwatt.schema.errors import UserError
@@ -33,11 +33,27 @@ class ModelProof(Proof):
         return replace(seen, relative_error=None, tolerance=None) if unchecked else seen
 
 
-def evaluate_model(case: Case, threads: int) -> bytes:
+def evaluate(case: Case, threads: int) -> bytes:
     return ModelReference.of(_unchanged(case), threads).to_bytes()
 
 
-def model_proof(item: Item, reference: bytes) -> ModelProof:
+def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: bool) -> Ready:
+    proof, peak = _proof(item, reference), HostPeak()
+    jobs = _jobs(item, threads, serve)
+    job = next(jobs)
+
+    def prepare() -> Iterator[Prepared]:
+        if not isinstance(backend, ModelBackend):
+            raise Unsupported(f"{item.target.backend} has no `prepare_model` method")
+        first = backend.prepare_model(job)
+        yield first
+        for _ in range(item.copies - 1):
+            yield first.replicate() if first.replicate else backend.prepare_model(next(jobs))
+
+    return Ready(prepare, proof, peak)
+
+
+def _proof(item: Item, reference: bytes) -> ModelProof:
     case, expected = item.case, ModelReference.from_bytes(reference)
     model = _unchanged(case)
     tolerance, floor = limits(case.precision)
@@ -51,10 +67,9 @@ def model_proof(item: Item, reference: bytes) -> ModelProof:
     )
 
 
-def model_jobs(item: Item, threads: int, *, serve: bool = False) -> Iterator[ModelJob]:
-    """Without end, each on data of its own."""
-    case, model = item.case, item.case.model
-    assert model is not None
+def _jobs(item: Item, threads: int, serve: bool) -> Iterator[ModelJob]:
+    """An endless supply of jobs, each with its own copy of the data."""
+    case, model = item.case, model_of(item.case)
     options = {key: restore(value) for key, value in item.options.items()}
     cold = options.pop("cache", None) == "cold"
     while True:
@@ -73,18 +88,8 @@ def model_jobs(item: Item, threads: int, *, serve: bool = False) -> Iterator[Mod
         )
 
 
-def model_calls(item: Item, job: ModelJob, more: Iterator[ModelJob]) -> Iterator[Prepared]:
-    """The call, then its replicas for cold caches."""
-    backend: ModelBackend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
-    first = backend.prepare_model(job)
-    yield first
-    for _ in range(item.copies - 1):
-        yield first.replicate() if first.replicate else backend.prepare_model(next(more))
-
-
 def _unchanged(case: Case) -> ModelCase:
-    model = case.model
-    assert model is not None
+    model = model_of(case)
     files = [file for file in (*model.files, model.given) if file]
     if not all(Path(file).is_file() for file in files) or digest_of(files) != case.file_digest:
         raise UserError(f"{case.workload} or its data changed during the run.", "Start a new run.")

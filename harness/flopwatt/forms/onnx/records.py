@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, json
 
-SUFFIX = ".onnx"
-# In the order in which they are asked for the reference.
-BACKENDS = ("onnxruntime", "openvino")
+from flopwatt.core.plan.records import Case
+from flopwatt.schema.errors import UserError
 
 
 class Port(Struct, frozen=True, kw_only=True):
@@ -36,6 +35,17 @@ class ModelCase(Struct, frozen=True, kw_only=True):
     arithmetic: str
     quantised: bool
     random: bool
+
+
+def model_of(case: Case) -> ModelCase:
+    return json.decode(case.details, type=ModelCase)
+
+
+def no_runtime() -> UserError:
+    return UserError(
+        "An ONNX model needs ONNX Runtime or OpenVINO, with the onnx package.",
+        "Run `pip install onnx`. If neither runtime is installed, add `onnxruntime` or `openvino`.",
+    )
 
 
 def digest_of(files: Iterable[str | None]) -> str:

@@ -10,12 +10,13 @@ from typing import Self
 import numpy as np
 
 from flopwatt import plugins
-from flopwatt.backends.base import Unsupported
-from flopwatt.backends.model_job import ModelBackend, PlainRun
+from flopwatt.backends.base import PlainRun, Unsupported
 from flopwatt.forms.onnx.inputs import inputs_of
-from flopwatt.forms.onnx.records import BACKENDS, ModelCase
+from flopwatt.forms.onnx.records import ModelCase, no_runtime
 from flopwatt.graph.data import Array
-from flopwatt.schema.errors import UserError
+
+# The backends that can give the reference, in the order in which they are tried.
+BACKENDS = ("onnxruntime", "openvino")
 
 # Each is a tolerance, and the root mean square below which an output counts as near zero.
 _LIMITS = {
@@ -41,20 +42,14 @@ def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
     refusals = []
     for name in BACKENDS:
         try:
-            backend: ModelBackend = plugins.registered(plugins.BACKENDS)[name].load()
-            return backend.load_plainly(file, opset, threads)
+            backend = plugins.registered(plugins.BACKENDS)[name].load()
+            plain: PlainRun = backend.load_plainly(file, opset, threads)
+            return plain
         except ImportError:
             continue
         except Unsupported as refusal:
             refusals.append(refusal)
     raise refusals[0] if refusals else no_runtime()
-
-
-def no_runtime() -> UserError:
-    return UserError(
-        "An ONNX model needs ONNX Runtime or OpenVINO, with the onnx package.",
-        "Run `pip install onnx`. If neither runtime is installed, add `onnxruntime` or `openvino`.",
-    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from flopwatt.forms.onnx.records import ModelCase, Port
 from flopwatt.forms.onnx.shapes import RANDOM, Shapes
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
-from flopwatt.graph.workload import Kernel, Parameter
+from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Work
 
@@ -30,15 +30,13 @@ class Described(NamedTuple):
 
 
 class Model:
-    kernels: tuple[Kernel, ...] = ()
-
-    def __init__(self, path: Path, given: Path | None) -> None:
+    def __init__(self, path: Path) -> None:
         self.name = path.name
         self._file = read_model(path)
         self.input_names = [port.name for port in self._file.inputs]
         self.precision = precision_of(self._file.proto.graph)
-        self._given = given
-        self.arrays = {} if given is None else self._arrays(given)
+        self._given: Path | None = None
+        self.arrays: Mapping[str, Array] = {}
         self._keys = dimensions.spellings(self._file.inputs)
         # A whole input's shape is a parameter too.
         self.parameters = (
@@ -48,14 +46,16 @@ class Model:
         # The integer inputs that were filled with ones for want of anything better.
         self.guessed: dict[str, None] = {}
 
-    def _arrays(self, file: Path) -> Mapping[str, Array]:
+    def use_inputs(self, file: Path) -> None:
+        """Take the values of some inputs from an `.npz` file."""
         arrays = by_input(read_arrays(file), self.input_names)
         types = {port.name: port.dtype for port in self._file.inputs}
         for name in arrays:
             if name not in types:
                 error = unknown(f"input of {self.name}:", name, types)
                 raise UserError(f"{file}: {error.cause}", error.remedy)
-        return {name: converted(name, array, types[name]) for name, array in arrays.items()}
+        self._given = file
+        self.arrays = {name: converted(name, array, types[name]) for name, array in arrays.items()}
 
     def resolve(self, values: Mapping[str, Param]) -> tuple[dict[str, Shape], dict[str, Param]]:
         """Every input's shape, and what the id shows."""

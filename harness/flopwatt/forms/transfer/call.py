@@ -1,20 +1,22 @@
 """Makes a case of `transfer` ready to measure. Only workers import this."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
-from flopwatt.backends.base import Prepared, Unsupported
-from flopwatt.backends.transfers import Carrier, TransferJob
+from flopwatt.backends.base import Backend, Prepared, TransferBackend, TransferJob, Unsupported
+from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Item
-from flopwatt.forms.transfer.workload import MIB, TO_DEVICE
+from flopwatt.core.runner.setup import Ready
+from flopwatt.forms.transfer.form import MIB, TO_DEVICE
 from flopwatt.graph.data import Array, aligned_empty
 
 
-def set_up(item: Item, backend: object) -> tuple[Callable[[], Iterator[Prepared]], Proof]:
+def ready(item: Item, backend: Backend) -> Ready:
     case, device = item.case, item.target.device
+    peak = HostPeak()
     job = TransferJob(
         data=_payload(int(case.params["mib"])),
         device=device,
@@ -23,12 +25,13 @@ def set_up(item: Item, backend: object) -> tuple[Callable[[], Iterator[Prepared]
     )
 
     def prepare() -> Iterator[Prepared]:
-        if not isinstance(backend, Carrier):
-            raise Unsupported(f"{item.target.backend} measures no transfers")
+        if not isinstance(backend, TransferBackend):
+            raise Unsupported(f"{item.target.backend} has no `transfer` method")
         yield backend.transfer(job)
 
     error = partial(_unchanged, job.data)
-    return prepare, Proof(device=device.slot, precision=case.precision, error=error, tolerance=0.0)
+    proof = Proof(device=device.slot, precision=case.precision, error=error, tolerance=0.0)
+    return Ready(prepare, proof, peak)
 
 
 def _unchanged(sent: Array, outputs: Sequence[Array]) -> float:

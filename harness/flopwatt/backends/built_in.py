@@ -1,0 +1,82 @@
+"""What the planner knows of the built-in backends without importing their runtimes.
+
+torch and JAX take seconds to import, so a run loads only the backends that it could use.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from flopwatt.backends.base import CPU, Device
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """The defaults describe a plugin, of which nothing is known until it is loaded."""
+
+    # The kinds of device that it has without a vendor's package. None where any is possible.
+    kinds: tuple[str, ...] | None = None
+    # The forms that its devices take. None where any is possible.
+    forms: tuple[str, ...] | None = None
+    # Whether it runs convolutional networks in int8.
+    quantizes: bool = False
+    # Why it lacks a precision, where that needs explaining.
+    lacks: Mapping[str, str] = field(default_factory=dict)
+
+    # The rest only feeds rough estimates of a run's length.
+    # How much slower than fp32 it is on a CPU with no instructions for a precision. The default is
+    # for scalar loops, as in PyTorch. A runtime that converts to fp32 loses far less.
+    emulation_slowdown: float = 40.0
+    # Seconds to lower and compile: a fixed part, and a part for each million weights.
+    compile_s: tuple[float, float] = (0.1, 0.15)
+    # It measures throughput in a separate window on a CPU too, with asynchronous requests.
+    pipelined: bool = False
+
+
+_WITH_ONNX = (*CPU.forms, "onnx")
+_WITH_TRAINING = (*CPU.forms, "training", "transfer")
+
+# In the order in which tables show them.
+TRAITS = {
+    "numpy": Traits(
+        kinds=("cpu",),
+        forms=CPU.forms,
+        lacks={"int8": "NumPy multiplies integers in a scalar loop, which says nothing of the CPU"},
+        emulation_slowdown=2.0,
+        compile_s=(0.0, 0.0),
+    ),
+    "torch": Traits(
+        kinds=("cpu", "cuda", "rocm", "mps", "xpu"), forms=_WITH_TRAINING, compile_s=(0.05, 0.05)
+    ),
+    "onnxruntime": Traits(forms=_WITH_ONNX, quantizes=True, emulation_slowdown=2.0),
+    "openvino": Traits(
+        kinds=("cpu", "gpu", "npu"),
+        forms=_WITH_ONNX,
+        quantizes=True,
+        emulation_slowdown=2.0,
+        pipelined=True,
+    ),
+    "jax": Traits(
+        kinds=("cpu", "cuda", "rocm", "tpu"),
+        forms=_WITH_TRAINING,
+        emulation_slowdown=3.0,
+        compile_s=(0.2, 0.5),
+    ),
+}
+_UNKNOWN = Traits()
+
+
+def traits_of(backend: str) -> Traits:
+    return TRAITS.get(backend, _UNKNOWN)
+
+
+def backends_taking(form: str) -> list[str]:
+    """The built-in backends whose devices take that form."""
+    return [name for name, traits in TRAITS.items() if form in (traits.forms or ())]
+
+
+def declared(backend: str, devices: Iterable[Device]) -> list[Device]:
+    """A built-in backend's devices, each declaring what that backend takes."""
+    traits = TRAITS[backend]
+    return [replace(device, forms=traits.forms, quantizes=traits.quantizes) for device in devices]

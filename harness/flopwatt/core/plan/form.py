@@ -1,0 +1,175 @@
+"""The form protocol. A form is a kind of work, such as a graph, an ONNX file or a callable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import TYPE_CHECKING, Any, Protocol
+
+from flopwatt.backends.built_in import traits_of
+from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.core.plan.values import show
+from flopwatt.core.plan.workloads import default_of, file_digest, load_family, with_defaults
+from flopwatt.graph.workload import Kernel, Parameter
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.precision import UNSTATED
+from flopwatt.schema.result import Param, Work, batch_among
+
+if TYPE_CHECKING:
+    from flopwatt.backends.base import Backend
+    from flopwatt.core.runner.setup import Ready
+
+DEFAULT_PRECISION = "fp32"
+
+
+class Form(Protocol):
+    """Found through the `flopwatt.forms` entry points. Subclass it to inherit the defaults.
+
+    `refusal` runs in the main process, so a form's module must import no runtime at the top. The
+    other methods run only in workers, and may import what they need.
+    """
+
+    def recognise(self, what: object) -> Family | None:
+        """Describe `what`, or return None if it belongs to another form.
+
+        It is the `Path` of a file that the user named, or an object from a `flopwatt.workloads`
+        entry point or from a user's `.py` file.
+        """
+        return None
+
+    def expand(self, sweep: Sweep) -> Iterator[Case]:
+        """Give each of the sweep's cases its fingerprint, its work and whatever else it needs."""
+        return iter(())
+
+    def refusal(self, item: Item) -> str | None:
+        """Why the item's target cannot run its case. The result is then `unsupported`."""
+        if item.case.form not in item.target.device.forms:
+            return f"{item.target.name} does not take {item.case.form} cases"
+        return missing_precision(item.case.precision, item.target)
+
+    def reference(self, case: Case, threads: int) -> bytes:
+        """What the outputs should be, in any encoding. It is computed once a run."""
+        return b""
+
+    def ready(
+        self, item: Item, backend: Backend, threads: int, reference: bytes, serve: bool
+    ) -> Ready:
+        """The call and its proof. `serve` asks for `Prepared.serve`."""
+
+    def load(self, case: Case) -> tuple[Any, dict[str, Param]]:
+        """In a worker: the case's Python object again, and the value of each of its parameters."""
+        family = load_family(case.workload, case.file)
+        if file_digest(case.file) != case.file_digest:
+            changed = case.file or case.workload
+            raise UserError(f"{changed} changed during the run.", "Start a new run.")
+        return family.workload, with_defaults(family, case.params)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family:
+    """A workload as its form describes it: one case for each choice of parameters."""
+
+    name: str
+    # The form's own object, which the core only hands back.
+    workload: Any
+    summary: str = ""
+    parameters: Sequence[Parameter] = ()
+    # Optional parameters that the form adds. They are not listed, nor given to the workload.
+    implied: Sequence[Parameter] = ()
+    kernels: Sequence[Kernel] = ()
+    # Set where its own code fixes the precision, so that the user cannot choose one.
+    precision: str | None = None
+    # The names that --shape can set, each a parameter too. None where --shape and --inputs do not
+    # apply.
+    inputs: Sequence[str] | None = None
+    # The entry point of the form that recognised it. The core fills this in.
+    form: str = ""
+
+
+@dataclass(kw_only=True)
+class Sweep:
+    """A family with every value that the user wants it to take."""
+
+    family: Family
+    # The user's `.py` file that defines it, if no plugin does.
+    file: str | None
+    # Only the parameters that were given, each in its own type.
+    values: Mapping[str, tuple[Param, ...]]
+    # The precisions that were asked for. Empty where none was.
+    precisions: tuple[str, ...]
+    # The file that --inputs names.
+    inputs: str | None
+    # What -k wants in a case's id, in lower case.
+    keyword: str
+    # A form adds sentences here for the user to read.
+    notes: list[str] = field(default_factory=list)
+    # For the error where -k matches nothing.
+    first_id: str | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.values.values())) * len(self._precisions)
+
+    def cases(self, precisions: Sequence[str] = ()) -> Iterator[tuple[Case, dict[str, Param]]]:
+        """Each case, still without fingerprint and work, and the values of all its parameters."""
+        family = self.family
+        for given in self.combinations():
+            values = with_defaults(family, given)
+            every = {**given, **values}
+            shown = {
+                p.name: every[p.name]
+                for p in (*family.parameters, *family.implied)
+                if p.name in every and not (p.optional and every[p.name] == default_of(p, values))
+            }
+            for precision in precisions or self._precisions:
+                if case := self.case(shown, precision, batch_among(values)):
+                    yield case, values
+
+    def combinations(self) -> Iterator[dict[str, Param]]:
+        for combination in product(*self.values.values()):
+            yield dict(zip(self.values, combination, strict=True))
+
+    def case(self, shown: dict[str, Param], precision: str, batch: int | None) -> Case | None:
+        """The case whose id shows those parameters, or None if -k leaves it out."""
+        listing = ",".join(f"{name}={show(value)}" for name, value in shown.items())
+        case_id = f"{self.family.name}({listing})"
+        if precision != UNSTATED:
+            case_id += f"/{precision}"
+        self.first_id = self.first_id or case_id
+        if self.keyword not in case_id.lower():
+            return None
+        return Case(
+            id=case_id,
+            workload=self.family.name,
+            params=shown,
+            batch=batch,
+            precision=precision,
+            fingerprint="",
+            work=Work(),
+            memory_bytes=0,
+            file=self.file,
+            file_digest=file_digest(self.file),
+            form=self.family.form,
+        )
+
+    @property
+    def _precisions(self) -> tuple[str, ...]:
+        fixed = self.family.precision
+        return (fixed,) if fixed else self.precisions or (DEFAULT_PRECISION,)
+
+
+def missing_precision(precision: str, target: Target) -> str | None:
+    """Why the target cannot compute in that precision, if it cannot."""
+    has = target.device.precisions
+    if precision == UNSTATED or precision in has:
+        return None
+    reason = f"{target.name} has no {precision}, only {', '.join(has)}"
+    if precision == "tf32":
+        reason += "; tf32 is a mode of some GPUs' matrix units"
+    return traits_of(target.backend).lacks.get(precision, reason)
+
+
+def options_text(item: Item) -> str:
+    return ", ".join(f"{key}={value}" for key, value in item.options.items())

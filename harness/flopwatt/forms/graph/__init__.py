@@ -1,0 +1,1 @@
+"""A workload written as a graph of ops, which every backend lowers."""

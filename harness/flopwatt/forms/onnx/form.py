@@ -1,0 +1,110 @@
+"""The cases of users' ONNX models."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec.structs import replace
+
+from flopwatt.core.plan.form import Family, Form, Sweep, missing_precision
+from flopwatt.core.plan.records import Case, Item
+from flopwatt.forms.onnx.records import digest_of, model_of, no_runtime
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import batch_among
+
+if TYPE_CHECKING:
+    from flopwatt.backends.base import Backend
+    from flopwatt.core.runner.setup import Ready
+    from flopwatt.forms.onnx.source import Model
+
+# What some runtimes turn an fp32 model into as they compile it.
+_CONVERTED = ("tf32", "fp16", "bf16")
+
+
+class OnnxForm(Form):
+    def recognise(self, what: object) -> Family | None:
+        if not isinstance(what, Path) or not what.name.lower().endswith(".onnx"):
+            return None
+        if find_spec("onnx") is None:
+            raise no_runtime()
+        from flopwatt.forms.onnx.source import Model
+
+        # Links are kept: in a hub's cache they lead to a nameless file, away from its weights.
+        model = Model(what.expanduser().absolute())
+        return Family(
+            name=model.name, workload=model, parameters=model.parameters, inputs=model.input_names
+        )
+
+    def expand(self, sweep: Sweep) -> Iterator[Case]:
+        model: Model = sweep.family.workload
+        if sweep.inputs is not None:
+            model.use_inputs(Path(sweep.inputs).expanduser().absolute())
+        precisions = _precisions(model, sweep.precisions)
+        # The arrays are hashed, not the `.npz` file, which holds the time at which it was saved.
+        given = sorted(
+            (n, hashlib.sha256(a.tobytes()).hexdigest()) for n, a in model.arrays.items()
+        )
+        for values in sweep.combinations():
+            shapes, shown = model.resolve(values)
+            cases = [c for p in precisions if (c := sweep.case(shown, p, batch_among(shown)))]
+            if not cases:
+                continue
+            found = model.describe(shapes, max(1, int(shown.get("batch", 1))))
+            recipe = ["model", digest_of(found.case.files), shapes, given]
+            for case in cases:
+                encoded = msgspec.json.encode([*recipe, case.precision])
+                yield replace(
+                    case,
+                    fingerprint=hashlib.sha256(encoded).hexdigest()[:16],
+                    work=found.work,
+                    memory_bytes=found.memory_bytes,
+                    file=found.case.files[0],
+                    file_digest=digest_of((*found.case.files, found.case.given)),
+                    source_bytes=found.source_bytes,
+                    is_model=True,
+                    saved_model=True,
+                    declared_only=True,
+                    details=msgspec.json.encode(found.case),
+                )
+        if model.guessed:
+            sweep.notes.append(
+                f"{model.name}: {', '.join(model.guessed)} will hold ones, since nothing shows "
+                "which values are valid. If they decide the work, give real ones with --inputs."
+            )
+
+    def refusal(self, item: Item) -> str | None:
+        # Devices do not list the likes of int4: what counts is the type that the model computes in.
+        model = model_of(item.case)
+        precision = model.arithmetic if model.quantised else item.case.precision
+        return missing_precision(precision, item.target)
+
+    def reference(self, case: Case, threads: int) -> bytes:
+        from flopwatt.forms.onnx import call
+
+        return call.evaluate(case, threads)
+
+    def ready(
+        self, item: Item, backend: Backend, threads: int, reference: bytes, serve: bool
+    ) -> Ready:
+        from flopwatt.forms.onnx import call
+
+        return call.ready(item, backend, threads, reference, serve)
+
+
+form = OnnxForm()
+
+
+def _precisions(model: Model, asked: tuple[str, ...]) -> tuple[str, ...]:
+    own = model.precision.label
+    for precision in asked:
+        if precision != own and not (own == "fp32" and precision in _CONVERTED):
+            raise UserError(
+                f"{model.name} is in {own}, and no runtime converts that to {precision}.",
+                f"Leave the precision out, or export the model in {precision}.",
+            )
+    return asked or (own,)

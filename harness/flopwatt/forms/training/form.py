@@ -1,0 +1,94 @@
+"""`step=train`: a parameter that every graph workload has without declaring it."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from flopwatt.backends.built_in import backends_taking
+from flopwatt.core.plan.form import Form
+from flopwatt.core.plan.records import Case, Item
+from flopwatt.graph import training
+from flopwatt.graph.ir import Graph
+from flopwatt.graph.work import ELEMENT_BYTES
+from flopwatt.graph.workload import Parameter
+
+if TYPE_CHECKING:
+    from flopwatt.backends.base import Backend
+    from flopwatt.core.runner.setup import Ready
+
+TRAINING, TRAIN = "training", "train"
+STEP = Parameter("step", str, "infer", optional=True, choices=("infer", TRAIN))
+
+# Unfused attention holds its scores, their softmax and the gradient of each.
+_SCORE_COPIES = 4
+
+
+class TrainingForm(Form):
+    """It recognises nothing itself: the graph form makes its cases, with `training_case`."""
+
+    def refusal(self, item: Item) -> str | None:
+        target, precision = item.target, item.case.precision
+        if TRAINING not in target.device.forms:
+            others = " and ".join(backends_taking(TRAINING))
+            return f"{target.backend} has no autograd; training runs on {others}"
+        if precision not in training.PRECISIONS:
+            return f"training runs in {', '.join(training.PRECISIONS)}, and not in {precision}"
+        return super().refusal(item)
+
+    def reference(self, case: Case, threads: int) -> bytes:
+        from flopwatt.forms.training import call
+
+        return call.evaluate(case, threads)
+
+    def ready(
+        self, item: Item, backend: Backend, threads: int, reference: bytes, serve: bool
+    ) -> Ready:
+        from flopwatt.forms.training import call
+
+        return call.ready(item, backend, threads, reference)
+
+
+form = TrainingForm()
+
+
+def training_case(case: Case, graph: Graph) -> Case:
+    """The forward and backward pass of a graph, given its case for inference."""
+    arriving = sum(source.tensor.size for source in training.cotangents(graph))
+    work = training.step_work(graph, case.precision)
+    return replace(
+        case,
+        form=TRAINING,
+        fingerprint=training.step_fingerprint(graph, case.precision),
+        work=work,
+        memory_bytes=training.step_memory(graph, case.precision),
+        reference_bytes=_reference_bytes(graph),
+        reference_flops=work.flops or 0,
+        source_bytes=case.source_bytes + arriving * ELEMENT_BYTES[case.precision],
+        # A custom kernel has no backward pass.
+        kernels=(),
+        not_served="a training step is no request to serve",
+        magnifies_rounding=True,
+        exact_work=False,
+    )
+
+
+def _reference_bytes(graph: Graph) -> int:
+    """The memory of a step in float64, plus the case's own data in fp32 at most."""
+    held = 3 * training.step_memory(graph, "fp32")
+    # A float64 convolution unfolds its whole batch.
+    unfolded = (
+        node.output.size // node.output.shape[1] * node.inputs[1].size // node.inputs[1].shape[0]
+        for node in graph.nodes
+        if node.op == "conv2d"
+    )
+    scores = sum(
+        node.output.size // node.output.shape[3] * node.inputs[1].shape[2]
+        for node in graph.nodes
+        if node.op == "attention"
+    )
+    # Only torch has a fused float64 attention.
+    copies = 0 if scores and find_spec("torch") else _SCORE_COPIES
+    return held + 8 * (max(unfolded, default=0) + copies * scores)
