@@ -22,7 +22,8 @@ def test_run_checks_a_plugins_form_against_its_reference(toy):
     # In fp32, the 1 is lost beside a billion.
     (toy.folder / "lossy.numbers").write_text("1000000000 1 -999999000")
     (toy.folder / "s.toml").write_text(
-        'case = [{ workload = "odd", precision = ["fp32", "fp16"] }, { workload = "lossy.numbers" }]'
+        '[[case]]\nworkload = "odd"\nprecision = ["fp32", "fp16"]\n'
+        '[[case]]\nworkload = "lossy.numbers"\n'
     )
     found = results(toy(f"run s.toml --rounds 1 {ON_NUMPY}", status=1))
     assert {case: result["status"] for case, result in found.items()} == {

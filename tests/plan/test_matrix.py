@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device
-from flopwatt.core.measure import device_time, sustain, trial
+from flopwatt.core.measure import device_time, sustain, timing
 from flopwatt.core.plan.estimate import item_seconds
 from flopwatt.core.plan.matrix import combine, digest
 from flopwatt.core.plan.memory import check_fits
@@ -82,5 +82,5 @@ def test_estimates_follow_the_work_and_the_hardware():
 def test_the_estimate_covers_an_accelerators_windows():
     cpu, gpu = (Item(case=case("a"), target=replace(GPU, device=d)) for d in (CPU, GPU.device))
     windows = sustain.RAMP_S + sustain.WINDOW_S + sustain.BURST_S + device_time.PROFILE_S
-    extra = windows + 2 * sustain.REST_S + trial.ACCELERATOR_SAMPLE_S - trial.CPU_SAMPLE_S
+    extra = windows + 2 * sustain.REST_S + timing.ACCELERATOR_SAMPLE_S - timing.CPU_SAMPLE_S
     assert item_seconds(gpu, 2) - item_seconds(cpu, 2) == pytest.approx(extra, rel=0.1)

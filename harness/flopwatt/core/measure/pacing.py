@@ -8,6 +8,11 @@ from contextlib import contextmanager
 
 from flopwatt.core.measure.timing import NANO, Timer
 
+# A model is also timed with rests between its calls: for this long, busy for this share of it.
+PACED_S, PACED_SHARE = 0.3, 0.5
+# A call too long for so many hardly notices a rest.
+FEWEST_PACED = 8
+
 _PR_SET_TIMERSLACK, _PR_GET_TIMERSLACK = 29, 30
 # A wake-up later than this is a stall, which no affordable spin would hide.
 MOST_SPIN_NS = 300_000

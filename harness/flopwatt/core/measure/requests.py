@@ -11,14 +11,11 @@ from msgspec.structs import replace
 from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, SEED, Policy, schedule
 from flopwatt.analysis.queueing.point import summarise
 from flopwatt.analysis.queueing.serving import Batches, serve
-from flopwatt.core.measure.pacing import Pacer, punctual_timers
+from flopwatt.core.measure.pacing import FEWEST_PACED, PACED_S, PACED_SHARE, Pacer, punctual_timers
 from flopwatt.core.measure.timing import NANO, Timer, collector_paused
 from flopwatt.schema.load import LoadPoint, Service
 
 KEPT_SAMPLES = 256
-PACED_S, _PACED_SHARE = 0.3, 0.5
-# A call too long for so many hardly notices a rest.
-_FEWEST_PACED = 8
 
 
 @dataclass(frozen=True)
@@ -105,8 +102,8 @@ def offer(
 
 def paced_seconds(call: Callable[[], object], median_s: float, timer: Timer) -> float | None:
     """The mean time of a call under a half load. Caches cool and clocks fall while it waits."""
-    rate = _PACED_SHARE / median_s
-    if (requests := int(rate * PACED_S)) < _FEWEST_PACED:
+    rate = PACED_SHARE / median_s
+    if (requests := int(rate * PACED_S)) < FEWEST_PACED:
         return None
     (service,) = offer({1: call}, rate, requests, Policy(), timer).service
     return service.mean_s

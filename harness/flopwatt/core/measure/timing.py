@@ -23,6 +23,11 @@ class Timer:
     sleep: Callable[[float], None] = time.sleep
 
 
+# More rounds sharpen a result; a longer round hardly does. An accelerator's calls vary less.
+CPU_SAMPLE_S = 0.5
+ACCELERATOR_SAMPLE_S = 0.25
+# The fewest calls whose median shrugs off two disturbed ones.
+MIN_CALLS = 5
 # Bounds the memory that the samples of a very short call take.
 MAX_CALLS = 500_000
 # Warm-up compares blocks of calls: long enough for a stable median, short enough to stop soon.

@@ -24,15 +24,20 @@ from flopwatt.core.measure.sustain import (
     sustain,
     sustain_for,
 )
-from flopwatt.core.measure.timing import NANO, Samples, Timer, call_once, sample, warm_up
+from flopwatt.core.measure.timing import (
+    ACCELERATOR_SAMPLE_S,
+    CPU_SAMPLE_S,
+    MIN_CALLS,
+    NANO,
+    Samples,
+    Timer,
+    call_once,
+    sample,
+    warm_up,
+)
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Memory, Ran, Round, Status
 
-# More rounds sharpen a result; a longer round hardly does. An accelerator's calls vary less.
-CPU_SAMPLE_S = 0.5
-ACCELERATOR_SAMPLE_S = 0.25
-# The fewest calls whose median shrugs off two disturbed ones.
-MIN_CALLS = 5
 KEPT_SAMPLES = 256
 # Long enough to see whether a pipeline beats calls in a row.
 TRIAL_S = 0.06

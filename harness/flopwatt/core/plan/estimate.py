@@ -1,18 +1,19 @@
 """Rough durations for --dry-run, the time left and skipping slow cases. None is ever reported."""
 
 from flopwatt.backends.built_in import traits_of
+from flopwatt.core.measure.device_time import PROFILE_S
+from flopwatt.core.measure.pacing import FEWEST_PACED, PACED_S, PACED_SHARE
+from flopwatt.core.measure.sustain import BURST_S, RAMP_S, REST_S, WINDOW_S
+from flopwatt.core.measure.timing import ACCELERATOR_SAMPLE_S, CPU_SAMPLE_S, MIN_CALLS
 from flopwatt.core.plan.records import Item
 
 _WARM_UP_S = 0.25
-_SAMPLING_S = 0.5
-_ACCELERATOR_SAMPLING_S = 0.25
-_MIN_SAMPLES = 5
 # The ramp and the window of the sustained rate, which are at least three calls.
-_SUSTAIN_S, _SUSTAIN_CALLS = 0.8, 3
+_SUSTAIN_S, _SUSTAIN_CALLS = RAMP_S + WINDOW_S, 3
 # The burst and the profile, each after a rest.
-_BURSTS_S, _BURST_CALLS = 0.445, 4
-# Calls with rests between them, unless they are too long for it.
-_PACED_S, _LONGEST_PACED_S = 0.3, 0.019
+_BURSTS_S, _BURST_CALLS = BURST_S + PROFILE_S + 2 * REST_S, 4
+# A longer call is not timed with rests, since too few would fit.
+_LONGEST_PACED_S = PACED_S * PACED_SHARE / FEWEST_PACED
 
 # What a server core or a modest accelerator sustains on a mix of workloads.
 _CORE_FLOPS = 30e9
@@ -68,10 +69,10 @@ def item_seconds(item: Item, threads: int, metered_s: float = 0.0) -> float:
     if item.options.get("mode") == "compile":
         prepare += _MODEL_CODEGEN_S if item.case.is_model else _CODEGEN_S
     replicas = (item.copies - 1) * (_REPLICA_S + (work.bytes or 0) / _CORE_BYTES_PER_S + call)
-    sampling = max(_SAMPLING_S if on_cpu else _ACCELERATOR_SAMPLING_S, _MIN_SAMPLES * call)
+    sampling = max(CPU_SAMPLE_S if on_cpu else ACCELERATOR_SAMPLE_S, MIN_CALLS * call)
     seconds = data + prepare + call + replicas + max(_WARM_UP_S, call) + sampling
     if item.paced and call < _LONGEST_PACED_S:
-        seconds += _PACED_S
+        seconds += PACED_S
     if metered_s or not on_cpu or (traits.pipelined and item.copies == 1):
         seconds += max(_SUSTAIN_S, metered_s, _SUSTAIN_CALLS * call)
     return seconds if on_cpu else seconds + _BURSTS_S + _BURST_CALLS * call

@@ -11,8 +11,8 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.rechecks import Checker
 from flopwatt.core.measure.requests import offer
-from flopwatt.core.measure.timing import Timer, call_once, sample, warm_up
-from flopwatt.core.measure.trial import MIN_CALLS, Lookout, round_of
+from flopwatt.core.measure.timing import MIN_CALLS, Timer, call_once, sample, warm_up
+from flopwatt.core.measure.trial import Lookout, round_of
 from flopwatt.features.load.whole_request import served
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.load import LoadPoint, Service
