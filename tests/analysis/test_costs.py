@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.features.advise.bills import IDLE_POWER, POWER, Figure, price
+from flopwatt.features.advise.bills import IDLE_POWER, POWER, BillFigure, price
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of, notes_on
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.costs import Costs, Entry
@@ -57,17 +57,22 @@ def test_an_entry_overrides_the_site_even_with_zero():
 
 def test_what_is_missing_is_named_and_never_assumed():
     no_pue = bill(site={"pue": None})
-    assert no_pue.energy_kwh_per_million == no_pue.carbon_g_per_million == Figure(needs=("pue",))
+    assert (
+        no_pue.energy_kwh_per_million == no_pue.carbon_g_per_million == BillFigure(needs=("pue",))
+    )
     assert no_pue.metered_kwh_per_million.value == pytest.approx(0.2 * HOURS)
     no_embodied = bill(entry={"embodied_kg": None})
-    assert no_embodied.carbon_g_per_million == Figure(needs=("embodied_kg",))
+    assert no_embodied.carbon_g_per_million == BillFigure(needs=("embodied_kg",))
     assert no_embodied.operational_g_per_million.value > 0
     unread = bill(watts=None, idle_watts=None, power_reason="no sensor")
-    assert unread.owned_per_million == unread.break_even == Figure(needs=(POWER,))
+    assert unread.owned_per_million == unread.break_even == BillFigure(needs=(POWER,))
     assert (unread.basis, unread.scope, unread.power_reason) == ("rented", None, "no sensor")
-    assert bill(idle_watts=None).break_even == Figure(needs=(IDLE_POWER,))
+    assert bill(idle_watts=None).break_even == BillFigure(needs=(IDLE_POWER,))
     nothing = price(Costs(), CARD, devices=1, rate_per_s=1, watts=5)
-    assert (nothing.entry, nothing.cost_per_million) == (None, Figure(needs=("price_per_hour",)))
+    assert (nothing.entry, nothing.cost_per_million) == (
+        None,
+        BillFigure(needs=("price_per_hour",)),
+    )
 
 
 def test_at_break_even_owning_with_its_idle_power_costs_what_renting_does():

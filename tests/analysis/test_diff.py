@@ -3,8 +3,10 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
+from flopwatt.analysis.differences import differences
+from flopwatt.analysis.gate import Gate
 from flopwatt.analysis.verdicts import Metric
-from flopwatt.features.diff.comparison import Gate, diff, differences
+from flopwatt.features.diff.comparison import diff
 from flopwatt.schema.accelerator import Accelerator, Link
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Energy, Memory, Ran, Round

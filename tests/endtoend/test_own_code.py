@@ -6,7 +6,7 @@ from pathlib import Path
 
 import flopwatt
 from flopwatt.features.export.csv import to_csv
-from flopwatt.output.labels import caveats
+from flopwatt.output.caveats import caveats
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/bench.py"

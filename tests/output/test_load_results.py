@@ -7,16 +7,17 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
+from flopwatt.analysis.gate import Gate
 from flopwatt.commands.sources import RunSource
 from flopwatt.features.compare.matrix import compare
 from flopwatt.features.diff.baselines import baselines
-from flopwatt.features.diff.comparison import Gate, diff
+from flopwatt.features.diff.comparison import diff
 from flopwatt.features.diff.sides import latest
 from flopwatt.features.export.csv import to_csv
 from flopwatt.features.load.view import LOAD_VIEW
 from flopwatt.features.outliers.verdict import find_outliers
 from flopwatt.features.report.answer import answers
-from flopwatt.features.report.model import View
+from flopwatt.features.report.model import ReportRuns
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.results import run_document
 from flopwatt.output.text import to_text
@@ -51,7 +52,7 @@ def shown(*results, **fields):
 
 
 def sections(*runs):
-    view = View(runs)
+    view = ReportRuns(runs)
     built = {section.name: section.build(view) for section in SECTIONS}
     return {n: c for n, c in built.items() if c.charts or any(table.rows for table in c.tables)}
 
@@ -150,7 +151,7 @@ def test_the_report_keeps_load_tests_out_of_its_rankings():
     found = sections(*runs)
     assert set(found) == {"load", "failures", "machines", "runs"}
     assert found["failures"].tables[0].rows[0].cells[-1] == "400/s: overloaded"
-    assert answers(View(runs)) == []
+    assert answers(ReportRuns(runs)) == []
 
 
 def test_each_scope_of_energy_has_its_own_chart():

@@ -4,7 +4,7 @@ import pytest
 
 from flopwatt.features.report import comparisons, curves, history, roofline
 from flopwatt.features.report.answer import answers
-from flopwatt.features.report.model import View
+from flopwatt.features.report.model import ReportRuns
 from flopwatt.schema.result import Ran, Throughput, Work
 from flopwatt.schema.run import Machine
 from support.metered import metered
@@ -17,7 +17,7 @@ def on(day, *results, **fields):
 
 
 def verdicts(*runs):
-    view = View(runs)
+    view = ReportRuns(runs)
     return [(view.names[v.target], v) for answer in answers(view) for v in answer.verdicts]
 
 
@@ -52,11 +52,11 @@ def test_a_target_does_not_win_by_running_only_the_small_case():
 def test_unlike_work_is_never_ranked_or_charted_together(unlike):
     run = run_of(timed("torch", 0.001, **unlike), timed("jax", 0.005))
     assert [verdict.clear for _, verdict in verdicts(run)] == [False, False]
-    assert len({chart.title for chart in comparisons.latency(View([run])).charts}) == 2
+    assert len({chart.title for chart in comparisons.latency(ReportRuns([run])).charts}) == 2
 
 
 def test_energy_scopes_are_ranked_apart():
-    view = View([run_of(metered("torch", watts=10), metered("jax", scope="system"))])
+    view = ReportRuns([run_of(metered("torch", watts=10), metered("jax", scope="system"))])
     [answer] = answers(view)
     assert [(v.heading, v.clear) for v in answer.verdicts[1:]] == [
         ("Most efficient, device energy", False),
@@ -85,7 +85,7 @@ def test_the_latest_result_of_each_hardware_counts_even_if_it_failed():
 
 def test_intervals_follow_the_figure_into_its_unit():
     result = metered(median=0.002, size=1000, watts=100)
-    view = View([run_of(result)])
+    view = ReportRuns([run_of(result)])
     [rate], [per_joule] = comparisons.throughput(view).charts, comparisons.efficiency(view).charts
     assert (rate.unit, rate.series[0].y) == ("TFLOP/s", [1.0])
     assert rate.series[0].low[0] == pytest.approx(result.throughput.calls_per_s_low / 500, 1e-4)
@@ -94,7 +94,7 @@ def test_intervals_follow_the_figure_into_its_unit():
 
 
 def test_parameters_that_grow_together_are_one_sweep():
-    [chart] = curves.scaling(View([run_of(metered(size=512), metered(size=64))])).charts
+    [chart] = curves.scaling(ReportRuns([run_of(metered(size=512), metered(size=64))])).charts
     assert (chart.x_title, chart.series[0].x) == ("m = n", [64, 512])
 
 
@@ -103,7 +103,7 @@ def test_history_marks_only_the_backend_whose_software_changed():
         on(day, timed("torch"), timed("jax"), software={"torch": version, "jax": "1"})
         for day, version in enumerate(["2.9", "2.9", "2.10"], 1)
     ]
-    torch, jax = history.history(View(runs)).charts[0].series
+    torch, jax = history.history(ReportRuns(runs)).charts[0].series
     assert (torch.marked, jax.marked) == ([False, False, True], [False] * 3)
     assert "torch 2.9 → 2.10" in torch.hints[2]
 
@@ -113,7 +113,7 @@ def test_history_marks_only_the_backend_whose_software_changed():
 )
 def test_the_fastest_line_comes_first_so_that_a_crowded_chart_keeps_it(build):
     results = [metered(b, t, size=s) for b, t in (("jax", 2), ("torch", 1)) for s in (64, 96)]
-    chart = build(View([on(1, *results), on(2, *results)])).charts[0]
+    chart = build(ReportRuns([on(1, *results), on(2, *results)])).charts[0]
     assert [line.target for line in chart.series] == [1, 0]
 
 
@@ -132,13 +132,13 @@ def test_throughput_is_charted_in_the_unit_of_the_work(work, unit, figure):
         items_per_s=100 * work.items,
     )
     sweep = [timed(case=f"c{n}", params={"n": n}, work=work, throughput=rate) for n in (64, 128)]
-    view = View([run_of(*sweep)])
+    view = ReportRuns([run_of(*sweep)])
     for section in (comparisons.throughput, curves.scaling):
         assert {(c.unit, c.series[0].y[0]) for c in section(view).charts} == {(unit, figure)}
 
 
 def test_a_chart_carries_the_name_from_a_shape_list():
-    [chart] = comparisons.latency(View([run_of(timed(label="mlp down"))])).charts
+    [chart] = comparisons.latency(ReportRuns([run_of(timed(label="mlp down"))])).charts
     assert chart.title.endswith(" [mlp down]")
 
 
@@ -150,11 +150,11 @@ def test_unlike_cards_in_one_slot_are_two_targets():
     [(name, verdict)] = verdicts(*runs)
     assert (name, verdict.figure) == ("torch:cuda:0 (device=H100)", "1.00 ms a call")
     assert "torch:cuda:0 (device=T4), takes 9.00×" in verdict.margin
-    assert not history.history(View(runs)).charts
+    assert not history.history(ReportRuns(runs)).charts
 
 
 def test_the_roofline_table_tells_cold_caches_from_warm():
     cold = did("gemm large", 10**10, 5 * 10**7, 0.2, options={"cache": "cold"})
     run = run_of(*placed(COPY, TRIAD, SMALL, DECODE, LARGE, cold))
-    table = roofline.roofline(View([run])).tables[0]
+    table = roofline.roofline(ReportRuns([run])).tables[0]
     assert [row.cells[0] for row in table.rows[-2:]] == ["gemm large", "gemm large, cold caches"]

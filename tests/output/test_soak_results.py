@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from flopwatt.features.report.model import View
+from flopwatt.features.report.model import ReportRuns
 from flopwatt.features.report.page import to_html
 from flopwatt.features.report.soak import soak
 from flopwatt.features.report.tables import failures
@@ -117,7 +117,7 @@ def test_a_drop_within_the_noise_is_marked_even_where_it_fails(flopwatt, tmp_pat
     result = soaked(trace, max_drop=0.01)
     said = shown(flopwatt, tmp_path, result)
     assert f"~{result.soak.fade.drop:.1%}" in said and "~: within the noise" in said
-    (row,) = failures(View([run_of(result)])).tables[0].rows
+    (row,) = failures(ReportRuns([run_of(result)])).tables[0].rows
     assert "does not stand out from the noise: soak for longer" in row.cells[-1]
 
 
@@ -132,7 +132,7 @@ def test_an_interrupted_soak_does_not_pass_its_gate(flopwatt, tmp_path, trace):
 @pytest.mark.parametrize(("limit", "fails"), [(0.2, True), (0.3, False), (None, False)])
 def test_the_run_and_the_reports_failures_follow_the_gate(limit, fails):
     run = run_of(soaked(HOT, max_drop=limit))
-    assert (run.failed, len(failures(View([run])).tables[0].rows)) == (fails, fails)
+    assert (run.failed, len(failures(ReportRuns([run])).tables[0].rows)) == (fails, fails)
 
 
 @pytest.mark.parametrize("command", ["diff", "compare"])
@@ -181,7 +181,7 @@ def test_the_report_tells_twin_nodes_apart_and_puts_the_worst_first():
         )
         for n in range(9)
     ]
-    content = soak(View(runs))
+    content = soak(ReportRuns(runs))
     charts, (table,) = content.charts, content.tables
     assert [chart.unit for chart in charts] == ["GFLOP/s", "W", "MHz", "°C"]
     assert (len(table.rows), table.rows[0].cells[0]) == (72, "node3 torch:cuda:5")

@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
+from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate
 from flopwatt.analysis.verdicts import Verdict
 from flopwatt.features.ab.paired import judge, pair_ratio
-from flopwatt.features.diff.comparison import DEFAULT_THRESHOLD, Gate, diff
+from flopwatt.features.diff.comparison import diff
 from flopwatt.schema.result import Round
 from support.records import bare, run_of
 

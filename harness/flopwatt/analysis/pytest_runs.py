@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.entries import grouped
 from flopwatt.analysis.summary import summarize
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.result import Identity, Result
+from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run, Settings
 
 # Begins the warning of a case that only some of the files have.
@@ -22,10 +23,7 @@ def pool(sessions: Sequence[Run], name: str) -> Run:
             f"{', '.join(hardware)}.",
             "A folder of them is one run: give each kind of machine its own.",
         )
-    found: dict[Identity, list[Result]] = {}
-    for run in sessions:
-        for result in run.results:
-            found.setdefault(result.identity, []).append(result)
+    found = grouped((result for run in sessions for result in run.results), lambda r: r.identity)
     results = tuple(_pooled(alike, len(sessions)) for alike in found.values())
     commits = dict.fromkeys(run.tags["commit"][:12] for run in sessions if "commit" in run.tags)
     return replace(

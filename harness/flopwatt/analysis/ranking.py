@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from flopwatt.analysis.entries import grouped
 from flopwatt.schema.result import Identity, Result
 
 BASELINE = "fp32"
@@ -9,10 +10,7 @@ BASELINE = "fp32"
 
 def by_case(results: Iterable[Result]) -> list[list[Result]]:
     """The results in groups that did the same work, in order of first appearance."""
-    groups: dict[tuple[str, str], list[Result]] = {}
-    for result in results:
-        groups.setdefault((result.case, result.kind), []).append(result)
-    return list(groups.values())
+    return list(grouped(results, lambda result: (result.case, result.kind)).values())
 
 
 def fastest(results: Iterable[Result]) -> Result | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from flopwatt.commands.options import Format
+from flopwatt.commands.output_file import save, unwritable
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
 
@@ -33,6 +34,7 @@ JunitOption = Annotated[
     Path | None,
     typer.Option("--junit", metavar="FILE", readable=False, help="Also write JUnit XML here."),
 ]
+_JUNIT_REMEDY = "Give --junit an .xml file in a folder you can write to."
 
 
 def parse_threshold(text: str) -> float:
@@ -62,17 +64,17 @@ def check_junit(path: Path | None) -> None:
         return
     try:
         if path.is_dir():
-            raise _unwritable(path, "it is a folder")
+            raise unwritable(path, "it is a folder", _JUNIT_REMEDY)
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if nearest != path and not nearest.is_dir():
-            raise _unwritable(path, f"{nearest} is not a folder")
+            raise unwritable(path, f"{nearest} is not a folder", _JUNIT_REMEDY)
         if not os.access(nearest, os.W_OK):
-            raise _unwritable(path, "permission denied")
+            raise unwritable(path, "permission denied", _JUNIT_REMEDY)
         if path.is_file() and path.suffix.lower() in (".json", ".py", ".toml", ".csv", ".onnx"):
             # `--junit base.json new.json`, with the report's name forgotten.
-            raise _unwritable(path, "it would replace a file that is not XML")
+            raise unwritable(path, "it would replace a file that is not XML", _JUNIT_REMEDY)
     except OSError as error:
-        raise _unwritable(path, error.strerror) from None
+        raise unwritable(path, error.strerror, _JUNIT_REMEDY) from None
 
 
 def conclude(comparison: "Comparison", form: Format, junit: Path | None) -> None:
@@ -80,7 +82,6 @@ def conclude(comparison: "Comparison", form: Format, junit: Path | None) -> None
     from flopwatt.output.changes import changes_document, changes_json, changes_markdown
     from flopwatt.output.junit import to_junit
     from flopwatt.output.streams import print_data, print_document, print_json
-    from flopwatt.schema.files import write_atomically
 
     if form is Format.JSON:
         print_json(changes_json(comparison))
@@ -89,19 +90,6 @@ def conclude(comparison: "Comparison", form: Format, junit: Path | None) -> None
     else:
         print_document(changes_document(comparison))
     if junit is not None:
-        try:
-            if junit.exists() and not junit.is_file():
-                junit.write_bytes(to_junit(comparison))  # a pipe or a device is never replaced
-            else:
-                junit.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(junit, to_junit(comparison))
-        except OSError as error:
-            raise _unwritable(junit, error.strerror) from None
+        save(junit, to_junit(comparison), _JUNIT_REMEDY)
     if comparison.verdict == "fail":
         raise typer.Exit(1)
-
-
-def _unwritable(path: Path, why: str | None) -> UserError:
-    return UserError(
-        f"Cannot write {path}: {why}.", "Give --junit an .xml file in a folder you can write to."
-    )

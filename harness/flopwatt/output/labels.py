@@ -1,18 +1,11 @@
 """Labels for results and machines, shared so that every view uses the same words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from flopwatt.output.cards import cards_summary
 from flopwatt.output.units import MEMORY, count, quantity
-from flopwatt.schema.accelerator import is_host
-from flopwatt.schema.result import Ran, Result
-from flopwatt.schema.run import Machine
-
-COPIES = "forced copies"
-BLOCKING = "blocking calls"
-UNPROVED = "placement not proved"
-INTEGERS_UNPROVED = "int8 not proved"
-UNCHECKED = "unchecked"
+from flopwatt.schema.result import Result
+from flopwatt.schema.run import Machine, Run
 
 
 def pairs(values: Mapping[str, str], between: str = "=") -> str:
@@ -32,29 +25,6 @@ def target_label(target: str, options: Mapping[str, str]) -> str:
     return f"{target} ({pairs(options)})" if options else target
 
 
-def caveats(result: Result) -> list[str]:
-    """What a reader must know beside any figure of this result."""
-    ran, rate, found = result.ran or Ran(), result.throughput, []
-    if result.emulated:
-        precision = ran.precision
-        found.append(
-            "emulated" if precision in (None, result.precision) else f"emulated: {precision}"
-        )
-    if ran.decomposed:
-        found.append(f"decomposed {' and '.join(ran.decomposed)}")
-    if ran.unchecked:
-        found.append(UNCHECKED)
-    if ran.copies:
-        found.append(COPIES)
-    if ran.placement_unproved:
-        found.append(UNPROVED)
-    if ran.integers_unproved:
-        found.append(INTEGERS_UNPROVED)
-    if rate and rate.method == BLOCKING and not is_host(result.device):
-        found.append(BLOCKING)
-    return found
-
-
 def outcome(result: Result) -> str:
     """The status with its reason."""
     return f"{result.status}: {result.reason}" if result.reason else result.status
@@ -69,3 +39,15 @@ def machine_summary(machine: Machine) -> str:
         *cards_summary(machine.accelerators),
     ]
     return f"{machine.host}: {', '.join(filter(None, parts))}"
+
+
+def abridged(names: Sequence[str], most: int) -> str:
+    """The first `most` names, and a count of the rest."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def incomplete_notes(runs: Iterable[Run]) -> list[str]:
+    """A sentence for each run that did not finish."""
+    unfinished = (run for run in runs if not run.complete)
+    return [f"Run {run.id} is incomplete: results or rounds are missing." for run in unfinished]

@@ -6,16 +6,11 @@ from dataclasses import dataclass
 
 from flopwatt.analysis.ranking import by_case, fastest, speedups
 from flopwatt.output import units
+from flopwatt.output.caveats import CAVEATS, caveats
 from flopwatt.output.document import Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.energy import energy_legend, energy_table
 from flopwatt.output.labels import (
-    BLOCKING,
-    COPIES,
-    INTEGERS_UNPROVED,
-    UNCHECKED,
-    UNPROVED,
     case_label,
-    caveats,
     machine_summary,
     named,
     outcome,
@@ -32,13 +27,6 @@ Column = Callable[[Sequence[Result]], list[str]]
 # A smaller gap between burst and sustained rates is noise.
 _BURST_SHOWN = 0.05
 _SPEEDUP = "vs fp32"
-_CAVEATS = {
-    UNCHECKED: "there is no repeatable reference to compare with, so the outputs may be wrong",
-    COPIES: "the runtime copies inputs or outputs inside the timed call",
-    UNPROVED: "the runtime may have used the CPU, and does not say",
-    INTEGERS_UNPROVED: "the device may have computed in floating point, and does not say",
-    BLOCKING: "the device idles between calls, so throughput is lower than with queued calls",
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -223,10 +211,7 @@ def _legend(results: Sequence[Result], steady: Sequence[Result]) -> list[str]:
         lines.append("burst: the rate just after a rest, above the sustained throughput.")
     if any(fastest(group) for group in by_case(results)):
         lines.append("fastest: marked only where its interval overlaps no other.")
-    if any(result.emulated for result in timed):
-        lines.append("emulated: not computed natively in the precision that was asked for.")
-    shown = {caveat for result in timed for caveat in caveats(result)}
-    lines += [f"{caveat}: {meaning}." for caveat, meaning in _CAVEATS.items() if caveat in shown]
+    lines += [f"{c.label}: {c.meaning}." for c in CAVEATS if any(map(c.applies, timed))]
     if any(result.latency_s and result.latency_s.low is None for result in timed):
         lines.append("One round gives no interval, and so no ranking.")
     return lines + roofline_legend([r for r in steady if r.ok]) + energy_legend(steady)

@@ -6,9 +6,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from flopwatt.features.advise.prices import Hardware as Hardware
-from flopwatt.features.advise.prices import entry_for
-from flopwatt.features.advise.prices import hardware_of as hardware_of
+from flopwatt.features.advise.prices import Hardware, entry_for
 from flopwatt.schema.costs import Costs, Entry
 
 HOURS_A_YEAR = 365 * 24
@@ -22,7 +20,7 @@ _OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
 }
 
 
-class Step(Struct, frozen=True, kw_only=True):
+class BillStep(Struct, frozen=True, kw_only=True):
     """`what` is `formula`, which is numbers and `+ - x / ( )` only, and comes to `value`."""
 
     what: str
@@ -33,7 +31,7 @@ class Step(Struct, frozen=True, kw_only=True):
     unit: str
 
 
-class Figure(Struct, frozen=True, kw_only=True):
+class BillFigure(Struct, frozen=True, kw_only=True):
     """A value, or what to supply for one: keys of the costs file, `POWER` or `IDLE_POWER`."""
 
     value: float | None = None
@@ -51,21 +49,21 @@ class Bill(Struct, frozen=True, kw_only=True):
     scope: str | None
     power_reason: str | None
     # The lower of `owned` and `rented`, of those that are known. `basis` says which.
-    cost_per_million: Figure
+    cost_per_million: BillFigure
     basis: str | None
-    owned_per_million: Figure
-    rented_per_million: Figure
+    owned_per_million: BillFigure
+    rented_per_million: BillFigure
     # What the devices draw, and that times PUE.
-    metered_kwh_per_million: Figure
-    energy_kwh_per_million: Figure
+    metered_kwh_per_million: BillFigure
+    energy_kwh_per_million: BillFigure
     # Grams of CO2e a million, which is micrograms an inference. `carbon` is the sum.
-    operational_g_per_million: Figure
-    embodied_g_per_million: Figure
-    carbon_g_per_million: Figure
+    operational_g_per_million: BillFigure
+    embodied_g_per_million: BillFigure
+    carbon_g_per_million: BillFigure
     # `above` the share of hours in `break_even`, `always` or `never`.
     owning_wins: str | None
-    break_even: Figure
-    steps: tuple[Step, ...]
+    break_even: BillFigure
+    steps: tuple[BillStep, ...]
 
 
 def price(
@@ -86,18 +84,18 @@ def price(
     number = entry_for(costs, hardware)
     entry = costs.hardware[number - 1] if number else Entry()
 
-    def given(key: str) -> Figure:
+    def given(key: str) -> BillFigure:
         own = getattr(entry, key)
         return _known(getattr(costs, key, None) if own is None else own, key)
 
-    sheet, money = _Sheet(), costs.currency or ""
-    count, each, pue = Figure(value=devices), _known(watts, POWER), given("pue")
+    calculator, money = _Calculator(), costs.currency or ""
+    count, each, pue = BillFigure(value=devices), _known(watts, POWER), given("pue")
     tariff, years = given("electricity_price_per_kwh"), given("lifetime_years")
-    step = sheet.step
+    step = calculator.step
 
-    rate = Figure(value=rate_per_s)
+    rate = BillFigure(value=rate_per_s)
     hours = step("Time for a million", "h", "1000000 / {rate} / 3600", rate=rate)
-    covered = Figure(value=entry.devices)
+    covered = BillFigure(value=entry.devices)
     share = step("Share", "", "{devices} / {devices_priced}", devices=count, devices_priced=covered)
     metered = step(
         "Metered energy",
@@ -136,7 +134,7 @@ def price(
         price_per_kWh=tariff,
     )
     wins, break_even = _break_even(
-        sheet,
+        calculator,
         money,
         purchase_an_hour=capital,
         price_per_hour=hourly,
@@ -149,7 +147,7 @@ def price(
 
     grid = given("grid_g_per_kwh")
     operational = step("Operational carbon", "g", "{energy} x {grid}", energy=energy, grid=grid)
-    wear = step(
+    embodied_hourly = step(
         "Embodied an hour",
         "g",
         f"{{embodied_kg}} x 1000 / ({{years}} x {HOURS_A_YEAR})",
@@ -160,7 +158,7 @@ def price(
         "Embodied carbon",
         "g",
         "{embodied_an_hour} x {hours} x {share}",
-        embodied_an_hour=wear,
+        embodied_an_hour=embodied_hourly,
         hours=hours,
         share=share,
     )
@@ -178,7 +176,7 @@ def price(
         currency=costs.currency,
         scope=scope if watts is not None else None,
         power_reason=power_reason if watts is None else None,
-        cost_per_million=Figure(value=known[basis]) if basis else wanted,
+        cost_per_million=BillFigure(value=known[basis]) if basis else wanted,
         basis=basis,
         owned_per_million=owned,
         rented_per_million=rented,
@@ -189,26 +187,26 @@ def price(
         carbon_g_per_million=carbon,
         owning_wins=wins,
         break_even=break_even,
-        steps=tuple(sheet.steps),
+        steps=tuple(calculator.steps),
     )
 
 
-class _Sheet:
+class _Calculator:
     """Works out the formula that it shows, so that the two cannot differ."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[BillStep] = []
 
-    def step(self, what: str, unit: str, formula: str, /, **terms: Figure) -> Figure:
+    def step(self, what: str, unit: str, formula: str, /, **terms: BillFigure) -> BillFigure:
         values = {name: term.value for name, term in terms.items() if term.value is not None}
         if len(values) < len(terms):
-            return Figure(needs=_needs(terms))
+            return BillFigure(needs=_needs(terms))
         code = formula.replace(" x ", " * ").format(**{name: name for name in values})
         value = _evaluate(ast.parse(code, mode="eval").body, values)
         words = formula.format(**{name: name.replace("_", " ") for name in values})
         shown = formula.format(**{name: _digits(number) for name, number in values.items()})
-        self.steps.append(Step(what=what, words=words, formula=shown, value=value, unit=unit))
-        return Figure(value=value)
+        self.steps.append(BillStep(what=what, words=words, formula=shown, value=value, unit=unit))
+        return BillFigure(value=value)
 
 
 def _digits(number: float) -> str:
@@ -222,24 +220,26 @@ def _evaluate(node: ast.expr, values: Mapping[str, float]) -> float:
     return float(values[node.id] if isinstance(node, ast.Name) else ast.literal_eval(node))
 
 
-def _break_even(sheet: _Sheet, money: str, **terms: Figure) -> tuple[str | None, Figure]:
+def _break_even(
+    calculator: _Calculator, money: str, **terms: BillFigure
+) -> tuple[str | None, BillFigure]:
     """A rented machine is paid for while in use. An owned one idles for the other hours."""
     if needs := _needs(terms):
-        return None, Figure(needs=needs)
+        return None, BillFigure(needs=needs)
     bill = "x {devices_priced} / 1000 x {PUE} x {price_per_kWh}"
-    idle = sheet.step(
+    idle = calculator.step(
         "Owned, an idle hour", money, "{purchase_an_hour} + {idle_watts} " + bill, **terms
     )
-    busy = sheet.step(
+    busy = calculator.step(
         "Owned, an hour in use", money, "{purchase_an_hour} + {watts} " + bill, **terms
     )
     rent = terms["price_per_hour"]
     assert idle.value is not None and busy.value is not None and rent.value is not None
     if busy.value >= rent.value:
-        return "never", Figure()
+        return "never", BillFigure()
     if idle.value == 0:
-        return "always", Figure(value=0.0)
-    return "above", sheet.step(
+        return "always", BillFigure(value=0.0)
+    return "above", calculator.step(
         "Break-even share of hours",
         "",
         "{idle_hour} / ({price_per_hour} - {hour_in_use} + {idle_hour})",
@@ -249,9 +249,9 @@ def _break_even(sheet: _Sheet, money: str, **terms: Figure) -> tuple[str | None,
     )
 
 
-def _known(value: float | None, name: str) -> Figure:
-    return Figure(needs=(name,)) if value is None else Figure(value=value)
+def _known(value: float | None, name: str) -> BillFigure:
+    return BillFigure(needs=(name,)) if value is None else BillFigure(value=value)
 
 
-def _needs(terms: Mapping[str, Figure]) -> tuple[str, ...]:
+def _needs(terms: Mapping[str, BillFigure]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(need for term in terms.values() for need in term.needs))

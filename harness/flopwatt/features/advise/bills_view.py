@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from flopwatt.features.advise.bills import IDLE_POWER, POWER, Bill, Figure
+from flopwatt.features.advise.bills import IDLE_POWER, POWER, Bill, BillFigure
 from flopwatt.features.advise.prices import describe, selector_lines
-from flopwatt.features.advise.records import Option
+from flopwatt.features.advise.records import HardwareOption
 from flopwatt.output.document import Block, Facts, Heading, Notes
 from flopwatt.output.units import significant
 from flopwatt.schema.costs import Costs, Site
@@ -22,7 +22,7 @@ _HINTS = {
 }
 
 
-class Gap(Struct, frozen=True, kw_only=True):
+class MissingInput(Struct, frozen=True, kw_only=True):
     """Something to supply."""
 
     text: str
@@ -30,19 +30,19 @@ class Gap(Struct, frozen=True, kw_only=True):
     lines: tuple[str, ...] = ()
 
 
-def gaps(options: Sequence[Option], costs: Costs) -> list[Gap]:
+def missing_inputs(options: Sequence[HardwareOption], costs: Costs) -> list[MissingInput]:
     bills = [(option, bill) for option in options if (bill := option.bill)]
     found = []
     if site := _wanted([bill for _, bill in bills], site=True):
-        found.append(Gap(text=f"At the top of the costs file: {site}."))
+        found.append(MissingInput(text=f"At the top of the costs file: {site}."))
     for _, bill in bills:
         if bill.entry is None:
             hints = (f"# {key} =".ljust(21) + f"# {hint}" for key, hint in _HINTS.items())
             text = f"Nothing prices {bill.hardware.label}. Add this, and fill in what you know:"
             lines = ("[[hardware]]", *selector_lines(bill.hardware), *hints)
-            found.append(Gap(text=text, lines=lines))
+            found.append(MissingInput(text=text, lines=lines))
         elif keys := _wanted([bill], site=False):
-            found.append(Gap(text=f"In {describe(costs, bill.entry)}: {keys}."))
+            found.append(MissingInput(text=f"In {describe(costs, bill.entry)}: {keys}."))
     unread: dict[tuple[str, str], list[str]] = {}
     for option, bill in bills:
         if POWER in bill.metered_kwh_per_million.needs:
@@ -54,10 +54,10 @@ def gaps(options: Sequence[Option], costs: Costs) -> list[Gap]:
             unread.setdefault((what, "none was recorded"), []).append(option.target)
     for (what, why), targets in unread.items():
         remedy = "" if "--meter" in why else " With no sensor, run again with --meter COMMAND."
-        found.append(Gap(text=f"{what} ({'; '.join(targets)}): {why}.{remedy}"))
+        found.append(MissingInput(text=f"{what} ({'; '.join(targets)}): {why}.{remedy}"))
     if found and costs == Costs():
         start = "A costs file, with --costs FILE. `flopwatt advise --example-costs` prints one."
-        found.insert(0, Gap(text=start))
+        found.insert(0, MissingInput(text=start))
     return list(dict.fromkeys(found))
 
 
@@ -85,7 +85,7 @@ def money(bill: Bill, value: float) -> str:
     return f"{significant(value)} {bill.currency or ''}".rstrip()
 
 
-def own_or_rent(options: Sequence[Option]) -> Iterator[Block]:
+def own_or_rent(options: Sequence[HardwareOption]) -> Iterator[Block]:
     pairs = []
     for option in options:
         bill = option.bill
@@ -105,7 +105,7 @@ def own_or_rent(options: Sequence[Option]) -> Iterator[Block]:
         yield from (Heading("Own or rent"), Facts(pairs))
 
 
-def arithmetic(option: Option, costs: Costs) -> Iterator[Block]:
+def arithmetic(option: HardwareOption, costs: Costs) -> Iterator[Block]:
     yield Heading(f"Arithmetic for {option.target}")
     lines = list(option.steps)
     bill = option.bill
@@ -127,7 +127,7 @@ def arithmetic(option: Option, costs: Costs) -> Iterator[Block]:
     yield Facts(pairs)
 
 
-def _in_milligrams(operational: Figure, embodied: Figure) -> str:
+def _in_milligrams(operational: BillFigure, embodied: BillFigure) -> str:
     if operational.value is None or embodied.value is None:
         return ""
     first, second = operational.value / 1000, embodied.value / 1000

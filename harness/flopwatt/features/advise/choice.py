@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from flopwatt.analysis.entries import ResultEntry
-from flopwatt.features.advise.bills import Bill, Figure
+from flopwatt.features.advise.bills import Bill, BillFigure
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
-from flopwatt.features.advise.power import draw
+from flopwatt.features.advise.power import estimate_power
 from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import (
     CARBON,
@@ -17,12 +17,12 @@ from flopwatt.features.advise.records import (
     ENERGY,
     MEASURED,
     Advice,
+    HardwareOption,
     Need,
-    Option,
-    Other,
+    RejectedTarget,
 )
 from flopwatt.features.advise.sizing import Sized, bill_for, devices_for, size
-from flopwatt.features.advise.targets import Target, targets
+from flopwatt.features.advise.targets import AdviceTarget, targets
 from flopwatt.features.advise.work import batch_of, like_work, with_precision, work_of
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.errors import UserError, unknown
@@ -62,15 +62,18 @@ def advise(runs: Sequence[Run], need: Need, costs: Costs | None = None) -> Advic
     if by == ENERGY and not need.by and not metered:
         by = DEVICES
 
-    def rank(option: Option) -> tuple[float, int, float]:
+    def rank(option: HardwareOption) -> tuple[float, int, float]:
         return _figure(option.bill, measure), option.devices or 0, -(option.highest_per_s or 0)
 
     options = sorted(fitting, key=rank)
     lacking = sum(_figure(option.bill, measure) == math.inf for option in options)
     misses = sorted((s for s in best if s and s.reason), key=lambda sized: sized.excess)
-    others = [Other(target=s.option.target, reason=s.reason or "", option=s.option) for s in misses]
+    others = [
+        RejectedTarget(target=s.option.target, reason=s.reason or "", option=s.option)
+        for s in misses
+    ]
     others += [
-        Other(target=target.name, reason=target.reason or "its results have no latency")
+        RejectedTarget(target=target.name, reason=target.reason or "its results have no latency")
         for target, sized in zip(fleet, best, strict=True)
         if sized is None
     ]
@@ -111,7 +114,7 @@ def _rank(figure: float, devices: int, measured: bool, highest: float) -> _Rank:
     return float(f"{figure:.3g}"), devices, not measured, -highest
 
 
-def _best(target: Target, need: Need, costs: Costs, by: str) -> Sized | None:
+def _best(target: AdviceTarget, need: Need, costs: Costs, by: str) -> Sized | None:
     """The best configuration that meets the need, or else the closest."""
     measure, transfer_s = _MEASURES[by], transfer_seconds(target)
     scopes: set[str | None] = set()
@@ -121,10 +124,10 @@ def _best(target: Target, need: Need, costs: Costs, by: str) -> Sized | None:
         figure, measured = _figure(option.bill, measure), option.basis == MEASURED
         return sized.excess, _rank(figure, option.devices or 0, measured, option.highest_per_s or 0)
 
-    def hope(each: Configuration, highest: float) -> _Rank:
+    def best_possible_rank(each: Configuration, highest: float) -> _Rank:
         """Its rank if it met the p99 right up to that rate."""
         devices = devices_for(need.rate_per_s, highest)
-        power = draw(each, need.rate_per_s / devices, devices).power
+        power = estimate_power(each, need.rate_per_s / devices, devices).power
         scopes.add(power.scope)
         bill = bill_for(each, need, costs, devices, power)
         return _rank(_figure(bill, measure), devices, False, highest)
@@ -136,17 +139,22 @@ def _best(target: Target, need: Need, costs: Costs, by: str) -> Sized | None:
         tested = [size(target.name, each, need, costs) for each in ways if each.measured]
         tried += tested
         fewest = min((s.option.devices or 0 for s in tested if not s.reason), default=math.inf)
-        waiting += [(hope(w, w.curve.capacity), fewest, w) for w in ways if not w.measured]
+        waiting += [
+            (best_possible_rank(w, w.curve.capacity), fewest, w) for w in ways if not w.measured
+        ]
     # A search takes many simulations, so it is made only for one that might win.
-    for hoped, fewest, each in sorted(waiting, key=lambda item: item[0]):
+    for possible, fewest, each in sorted(waiting, key=lambda item: item[0]):
         leader = min(tried, key=rank, default=None)
         if leader and not leader.reason:
-            if rank(leader) <= (0.0, hoped):
+            if rank(leader) <= (0.0, possible):
                 break
             ceiling = each.curve.ceiling(need.p99_s, leader.option.highest_per_s or 0.0)
-            if ceiling < each.curve.capacity and rank(leader) <= (0.0, hope(each, ceiling)):
+            if ceiling < each.curve.capacity and rank(leader) <= (
+                0.0,
+                best_possible_rank(each, ceiling),
+            ):
                 continue
-        if hoped[1] < fewest:
+        if possible[1] < fewest:
             sized = size(target.name, each, need, costs)
             # A model displaces a load test of the same variant only by needing fewer devices.
             if fewest == math.inf or (sized.option.devices or math.inf) < fewest:
@@ -155,11 +163,18 @@ def _best(target: Target, need: Need, costs: Costs, by: str) -> Sized | None:
     if best is None or best.reason or _figure(best.option.bill, measure) == math.inf:
         return best
     # One that lacks the figure ranks last, however few devices it takes.
-    blind = (each for hoped, _, each in waiting if hoped[0] == math.inf and hoped[1] < _count(best))
-    tried += (size(target.name, each, need, costs) for each in blind)
+    without_figure = (
+        each
+        for possible, _, each in waiting
+        if possible[0] == math.inf and possible[1] < _count(best)
+    )
+    tried += (size(target.name, each, need, costs) for each in without_figure)
     unranked = [s for s in tried if not s.reason and _figure(s.option.bill, measure) == math.inf]
     scopes.update(sized.option.power.scope for sized in tried)
-    cautions = (*best.option.cautions, *_rivals(best, unranked, sorted(filter(None, scopes)), by))
+    cautions = (
+        *best.option.cautions,
+        *_choice_cautions(best, unranked, sorted(filter(None, scopes)), by),
+    )
     return best._replace(option=replace(best.option, cautions=cautions))
 
 
@@ -167,11 +182,13 @@ def _count(sized: Sized) -> int:
     return sized.option.devices or 0
 
 
-def _rivals(best: Sized, unranked: Sequence[Sized], scopes: list[str], by: str) -> Iterator[str]:
+def _choice_cautions(
+    best: Sized, unranked: Sequence[Sized], scopes: list[str], by: str
+) -> Iterator[str]:
     """What makes the choice among one target's configurations unsure."""
-    rival = min(unranked, key=_count, default=None)
-    if rival and _count(rival) < _count(best):
-        other = rival.option
+    smallest = min(unranked, key=_count, default=None)
+    if smallest and _count(smallest) < _count(best):
+        other = smallest.option
         yield (
             f"It takes only {other.devices:,} in {other.precision} at a batch of up to "
             f"{other.max_batch}, which may be better but has no figure for {by}: "
@@ -194,7 +211,7 @@ def _order(by: str, words: str, lacking: int, count: int) -> str:
 
 
 def _notes(
-    found: Sequence[ResultEntry], need: Need, options: Sequence[Option], by: str
+    found: Sequence[ResultEntry], need: Need, options: Sequence[HardwareOption], by: str
 ) -> Iterator[str]:
     results = [entry.result for entry in found]
     if not any(batch_among(r.params) or batch_of(r) > 1 for r in results) and not any(
@@ -210,7 +227,7 @@ def _notes(
     if need.max_watts is not None:
         yield f"The limit of {need.max_watts:,.6g} W is on the mean draw of all devices together."
     for option in options if by == COST else ():
-        owned = option.bill.owned_per_million if option.bill and option.bill.basis else Figure()
+        owned = option.bill.owned_per_million if option.bill and option.bill.basis else BillFigure()
         if owned.needs and "purchase_price" not in owned.needs:
             yield (
                 f"{option.target} is ranked by its rent. It may be cheaper owned, a figure that "

@@ -91,7 +91,7 @@ def advise(
     from flopwatt.commands.sources import load_runs
     from flopwatt.features.advise.choice import advise as choose
     from flopwatt.features.advise.records import Need
-    from flopwatt.features.advise.view import Answer, advice_document, advice_json
+    from flopwatt.features.advise.view import PricedAdvice, advice_document, advice_json
     from flopwatt.output.streams import print_document, print_json
     from flopwatt.schema.costs import Costs
     from flopwatt.schema.costs_file import read_costs
@@ -112,7 +112,7 @@ def advise(
     )
     costs = Costs() if costs_file is None else read_costs(Path(_named("--costs", costs_file)))
     runs = load_runs(sources, Access(anonymous, instance_credentials))
-    answer = Answer(choose(runs, need, costs), costs)
+    answer = PricedAdvice(choose(runs, need, costs), costs)
     if form is Format.JSON:
         print_json(advice_json(answer))
     else:

@@ -5,9 +5,16 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from flopwatt.analysis.queueing import Policy
-from flopwatt.features.advise.curve import Correction, Curve
+from flopwatt.features.advise.curve import Correction, LatencyCurve
 from flopwatt.features.advise.records import ESTIMATED, INCLUDED, NONE_NEEDED, NOT_INCLUDED, Need
-from flopwatt.features.advise.targets import LoadPick, Pick, Target, Variant, on_host, wait_of
+from flopwatt.features.advise.targets import (
+    AdviceTarget,
+    TypicalLoadTest,
+    TypicalResult,
+    Variant,
+    on_host,
+    wait_of,
+)
 from flopwatt.features.advise.work import batch_allowed
 from flopwatt.schema.result import Round
 
@@ -16,7 +23,7 @@ from flopwatt.schema.result import Round
 class Timing:
     """How long batches of one size took."""
 
-    pick: Pick
+    typical: TypicalResult
     seconds: tuple[float, ...]
     # `seconds` are single calls, and not medians.
     has_tail: bool
@@ -31,34 +38,34 @@ class Configuration:
     policy: Policy
     timings: dict[int, Timing]
     # The load test of exactly this configuration.
-    measured: LoadPick | None
-    curve: Curve
+    measured: TypicalLoadTest | None
+    curve: LatencyCurve
 
     @property
-    def pick(self) -> Pick:
-        return self.measured or self.timings[max(self.timings)].pick
+    def typical(self) -> TypicalResult:
+        return self.measured or self.timings[max(self.timings)].typical
 
     def transfers(self, measured: bool) -> str:
-        if on_host(self.pick.entry.result):
+        if on_host(self.typical.entry.result):
             return NONE_NEEDED
         if measured and self.measured:
-            return _said(self.measured.load.transfers)
+            return _transfers_word(self.measured.load.transfers)
         found = {timing.transfers for timing in self.timings.values()}
         return next((worst for worst in (NOT_INCLUDED, ESTIMATED) if worst in found), INCLUDED)
 
 
-def transfer_seconds(target: Target) -> float | None:
+def transfer_seconds(target: AdviceTarget) -> float | None:
     """What an inference took longer in a load test than in a `run` that had no transfers.
 
     Without it, whatever has not been load tested would look better than what has.
     """
     found = []
     for variant in target.variants:
-        plain = {size: _of_bench(pick) for size, pick in variant.bench.items()}
-        for pick in variant.loads:
-            whole = _of_load(pick) if pick.load.transfers else {}
+        plain = {size: _of_bench(typical) for size, typical in variant.bench.items()}
+        for typical in variant.loads:
+            whole = _of_load(typical) if typical.load.transfers else {}
             both = [n for n in whole if n in plain and plain[n].transfers == NOT_INCLUDED]
-            if both and not on_host(pick.entry.result):
+            if both and not on_host(typical.entry.result):
                 # The largest batch has the least of a transfer's fixed cost in each inference.
                 size = max(both)
                 found.append((fmean(whole[size].seconds) - fmean(plain[size].seconds)) / size)
@@ -68,27 +75,29 @@ def transfer_seconds(target: Target) -> float | None:
 def configurations(variant: Variant, need: Need, transfer_s: float | None) -> list[Configuration]:
     """Those that were measured come first."""
     timings = {n: _with_transfers(_of_bench(p), n, transfer_s) for n, p in variant.bench.items()}
-    under_load = [pair for pick in variant.loads for pair in _of_load(pick).items()]
+    under_load = [pair for typical in variant.loads for pair in _of_load(typical).items()]
     timings |= dict(sorted(under_load, key=lambda pair: len(pair[1].seconds)))
     tested = [p for p in variant.loads if p.load.arrivals == need.arrivals and p.load.points]
-    found = [_measured(variant, pick, timings) for pick in tested]
-    prompt = [each for each in found if not each.policy.holds_back]
+    found = [_measured(variant, typical, timings) for typical in tested]
+    without_wait = [each for each in found if not each.policy.holds_back]
     # What a light load's tail has beyond its service times, it has with any limit on the batch.
-    correction = max((each.curve.correction for each in prompt), default=Correction(1.0, 1.0))
+    correction = max((each.curve.correction for each in without_wait), default=Correction(1.0, 1.0))
     sizes = [size for size in sorted(timings) if batch_allowed(need, size)]
     for size in sizes:
         # A batch that alone takes longer than the limit cannot help to meet it.
-        hopeless = size > sizes[0] and min(timings[size].seconds) > need.p99_s
-        if not hopeless and all(each.policy.max_batch != size for each in prompt):
+        too_slow = size > sizes[0] and min(timings[size].seconds) > need.p99_s
+        if not too_slow and all(each.policy.max_batch != size for each in without_wait):
             used = {each: timings[each] for each in sizes if each <= size}
             policy = Policy(need.arrivals, size)
-            curve = Curve(_seconds(used), policy, borrowed=correction)
+            curve = LatencyCurve(_seconds(used), policy, fallback=correction)
             found.append(Configuration(variant, policy, used, None, curve))
     return found
 
 
-def _measured(variant: Variant, pick: LoadPick, known: dict[int, Timing]) -> Configuration:
-    load, own = pick.load, _of_load(pick)
+def _measured(
+    variant: Variant, typical: TypicalLoadTest, known: dict[int, Timing]
+) -> Configuration:
+    load, own = typical.load, _of_load(typical)
     policy = Policy(load.arrivals, load.max_batch, wait_of(load))
     # A light load never fills its larger batches.
     used = own | {
@@ -96,17 +105,17 @@ def _measured(variant: Variant, pick: LoadPick, known: dict[int, Timing]) -> Con
         for size, timing in known.items()
         if max(own, default=0) < size <= load.max_batch
     }
-    return Configuration(variant, policy, used, pick, Curve(_seconds(used), policy, load))
+    return Configuration(variant, policy, used, typical, LatencyCurve(_seconds(used), policy, load))
 
 
 def _seconds(timings: dict[int, Timing]) -> dict[int, tuple[float, ...]]:
     return {size: timing.seconds for size, timing in timings.items()}
 
 
-def _of_bench(pick: Pick) -> Timing:
-    result = pick.entry.result
+def _of_bench(typical: TypicalResult) -> Timing:
+    result = typical.entry.result
     assert result.latency_s
-    copies, rounds = _said(bool(result.ran and result.ran.copies)), len(result.rounds)
+    copies, rounds = _transfers_word(bool(result.ran and result.ran.copies)), len(result.rounds)
     # All rounds, so that the spread between processes is in it.
     rested_s = _after_rests(result.rounds)
     samples = tuple(s + rested_s for each in result.rounds for s in each.samples_s if s > 0)
@@ -114,12 +123,12 @@ def _of_bench(pick: Pick) -> Timing:
         origin = f"{len(samples):,} calls in {rounds} round{'s' * (rounds != 1)}"
         if rested_s:
             origin += f", with the {rested_s * 1e3:.2g} ms that rests added to a call"
-        return Timing(pick, samples, True, copies, origin)
+        return Timing(typical, samples, True, copies, origin)
     medians = tuple(each.median_s for each in result.rounds if each.median_s > 0)
-    return Timing(pick, medians or (result.latency_s.median,), False, copies, "the median alone")
+    return Timing(typical, medians or (result.latency_s.median,), False, copies, "the median alone")
 
 
-def _said(included: bool) -> str:
+def _transfers_word(included: bool) -> str:
     return INCLUDED if included else NOT_INCLUDED
 
 
@@ -141,15 +150,15 @@ def _after_rests(rounds: Sequence[Round]) -> float:
     return max(0.0, median(added)) if added else 0.0
 
 
-def _of_load(pick: LoadPick) -> dict[int, Timing]:
+def _of_load(typical: TypicalLoadTest) -> dict[int, Timing]:
     return {
         each.batch: Timing(
-            pick,
+            typical,
             each.samples_s or (each.mean_s,),
             bool(each.samples_s),
-            _said(pick.load.transfers),
+            _transfers_word(typical.load.transfers),
             f"{len(each.samples_s):,} calls under load" if each.samples_s else "the mean alone",
         )
-        for each in pick.load.service
+        for each in typical.load.service
         if each.batch > 0 and each.mean_s > 0 and max(each.samples_s, default=1) > 0
     }

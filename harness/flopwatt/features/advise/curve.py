@@ -30,7 +30,7 @@ _MIX_REQUESTS, _MIX_BATCHES = 2000, 40
 _MIX_START = 4
 
 
-class Reach(NamedTuple):
+class HighestRate(NamedTuple):
     """The highest rate within a p99."""
 
     per_s: float | None
@@ -53,15 +53,15 @@ class Correction(NamedTuple):
 _NONE = Correction(1.0, 1.0)
 
 
-class Curve:
+class LatencyCurve:
     def __init__(
         self,
         service: Mapping[int, Sequence[float]],
         policy: Policy,
         load: Load | None = None,
-        borrowed: Correction = _NONE,
+        fallback: Correction = _NONE,
     ) -> None:
-        self.load, self._borrowed = load, borrowed
+        self.load, self._fallback = load, fallback
         self.points = load.points if load else ()
         self.holds_back = policy.holds_back
         # No batch is larger than the largest that was timed.
@@ -105,7 +105,7 @@ class Curve:
         Near capacity a slightly slower device explains a much longer tail, so that is tried first.
         """
         if not self._tails or not self.service:
-            return self._borrowed
+            return self._fallback
         rate, tail = self._tails[0].offered_per_s, self._tails[0].p99_s or 0.0
         enough = (k for k in _SLOWER if k * self._p99(k * rate) >= tail)
         slower = next(enough, _SLOWER[-1])
@@ -131,7 +131,7 @@ class Curve:
         calls /= max(counts.sum() / rate, busy_s)
         return {size: float(each) for size, each in zip(sizes, calls, strict=True) if each}
 
-    def reach(self, limit_s: float) -> Reach:
+    def highest_rate(self, limit_s: float) -> HighestRate:
         passed = [point for point in self.points if meets(point, limit_s)]
         # Below the lowest pass, a miss may be the wait for a batch to fill.
         floor = passed[0].offered_per_s if passed and self.holds_back else 0.0
@@ -141,7 +141,7 @@ class Curve:
         seen = passes[-1].offered_per_s if passes else 0.0
         bracketed = miss <= seen * _BRACKETED
         highest = seen if bracketed else max(seen, self._search(limit_s, seen, miss))
-        return Reach(highest or None, passes, miss if miss < math.inf else None)
+        return HighestRate(highest or None, passes, miss if miss < math.inf else None)
 
     def misses(self, point: LoadPoint, limit_s: float) -> bool:
         """A point of too few requests may neither meet a limit nor miss it."""

@@ -16,13 +16,13 @@ _SPIN = 0.05
 _LOAD_IT = "run `flopwatt load` at this rate"
 
 
-class Draw(NamedTuple):
+class PowerEstimate(NamedTuple):
     power: Power
     step: str | None = None
     cautions: tuple[str, ...] = ()
 
 
-class _Reading(NamedTuple):
+class _Watts(NamedTuple):
     watts: float
     basis: str
     energy: Energy
@@ -31,7 +31,7 @@ class _Reading(NamedTuple):
     spin_share: float = 0.0
 
 
-def draw(configuration: Configuration, rate: float, devices: int) -> Draw:
+def estimate_power(configuration: Configuration, rate: float, devices: int) -> PowerEstimate:
     """`rate` is each device's."""
     metered = [
         (point, point.energy)
@@ -46,7 +46,7 @@ def draw(configuration: Configuration, rate: float, devices: int) -> Draw:
     if isinstance(found, str):
         span = [f"{point.offered_per_s:,.4g}" for point, _ in metered[:1] + metered[1:][-1:]]
         beyond = f"power was read only at {' to '.join(span)} a second: {_LOAD_IT}"
-        return Draw(Power(reason=beyond if metered else found))
+        return PowerEstimate(Power(reason=beyond if metered else found))
     energy, total = found.energy, found.watts * devices
     source = next((s for s in found.entry.run.sources if s.name == energy.source), None)
     power = Power(
@@ -70,23 +70,23 @@ def draw(configuration: Configuration, rate: float, devices: int) -> Draw:
     if source and source.shared:
         cautions.append("The watts are those of a whole card, of which this device is a part.")
     step = f"Power of one: {found.how} = {found.watts:,.4g} W; x {devices:,} = {total:,.4g} W."
-    return Draw(power, step, tuple(cautions))
+    return PowerEstimate(power, step, tuple(cautions))
 
 
 _Metered = list[tuple[LoadPoint, Energy]]
 
 
-def _within(configuration: Configuration, metered: _Metered, rate: float) -> _Reading | None:
+def _within(configuration: Configuration, metered: _Metered, rate: float) -> _Watts | None:
     rates = [point.offered_per_s for point, _ in metered]
     if not rates or not rates[0] / ROUNDING <= rate <= rates[-1] * ROUNDING:
         return None
     watts = float(np.interp(rate, rates, [energy.watts or 0.0 for _, energy in metered]))
     spin = float(np.interp(rate, rates, [point.spin_share or 0.0 for point, _ in metered]))
     how = f"the load test's watts, interpolated at {rate:,.6g} a second"
-    return _Reading(watts, MEASURED, metered[0][1], configuration.pick.entry, how, spin)
+    return _Watts(watts, MEASURED, metered[0][1], configuration.typical.entry, how, spin)
 
 
-def _below(configuration: Configuration, metered: _Metered, rate: float) -> _Reading | None:
+def _below(configuration: Configuration, metered: _Metered, rate: float) -> _Watts | None:
     """Between no load and the lightest that was measured."""
     if not metered:
         return None
@@ -96,10 +96,10 @@ def _below(configuration: Configuration, metered: _Metered, rate: float) -> _Rea
         return None
     how = f"{idle:.4g} W idle + ({busy:.4g} - {idle:.4g}) W x {rate:,.6g} / {lightest:,.6g}"
     watts, spin = idle + (busy - idle) * rate / lightest, (point.spin_share or 0) * rate / lightest
-    return _Reading(watts, MODELLED, energy, configuration.pick.entry, how, spin)
+    return _Watts(watts, MODELLED, energy, configuration.typical.entry, how, spin)
 
 
-def _from_calls(configuration: Configuration, rate: float) -> _Reading | str:
+def _from_calls(configuration: Configuration, rate: float) -> _Watts | str:
     """Idle watts, and what each call adds to them. Text is why there is no figure."""
     bench, tests = configuration.variant.bench, configuration.variant.loads
     readings = {size: p.entry.result.energy or Energy() for size, p in bench.items()}
@@ -127,4 +127,4 @@ def _from_calls(configuration: Configuration, rate: float) -> _Reading | str:
     assert idle is not None
     energy = Energy(source=first.source, scope=first.scope, idle_watts=idle)
     how = " + ".join([f"{idle:.4g} W idle", *terms])
-    return _Reading(idle + added, MODELLED, energy, bench[min(calls)].entry, how)
+    return _Watts(idle + added, MODELLED, energy, bench[min(calls)].entry, how)

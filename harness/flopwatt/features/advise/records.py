@@ -43,7 +43,7 @@ class Power(Struct, frozen=True, kw_only=True):
     reason: str | None = None
 
 
-class Option(Struct, frozen=True, kw_only=True):
+class HardwareOption(Struct, frozen=True, kw_only=True):
     """A target in its best configuration."""
 
     # Unique in an `Advice`, such as `NVIDIA H200, torch`.
@@ -86,13 +86,13 @@ class Option(Struct, frozen=True, kw_only=True):
     steps: tuple[str, ...] = ()
 
 
-class Other(Struct, frozen=True, kw_only=True):
+class RejectedTarget(Struct, frozen=True, kw_only=True):
     """A target that was not shown to meet the need."""
 
     target: str
     reason: str
     # Its closest configuration, where it has figures.
-    option: Option | None = None
+    option: HardwareOption | None = None
 
 
 class Advice(Struct, frozen=True, kw_only=True):
@@ -103,10 +103,10 @@ class Advice(Struct, frozen=True, kw_only=True):
     by: str
     order: str
     # Those that meet the need, best first.
-    options: tuple[Option, ...] = ()
+    options: tuple[HardwareOption, ...] = ()
     # The first one's `target`. Null where it lacks the figure that is ranked by.
     winner: str | None = None
-    others: tuple[Other, ...] = ()
+    others: tuple[RejectedTarget, ...] = ()
     # The closest of `others`, where there are no `options`.
-    nearest: Other | None = None
+    nearest: RejectedTarget | None = None
     notes: tuple[str, ...] = ()

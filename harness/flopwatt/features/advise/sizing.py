@@ -8,24 +8,28 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from flopwatt.features.advise.bills import Bill, hardware_of, price
+from flopwatt.features.advise.bills import Bill, price
+from flopwatt.features.advise.cautions import cautions_for, results_of, shared_reading
 from flopwatt.features.advise.configurations import Configuration
-from flopwatt.features.advise.curve import ROUNDING, Reach
-from flopwatt.features.advise.doubts import doubts, results_of, shared_reading
-from flopwatt.features.advise.power import draw
-from flopwatt.features.advise.records import MEASURED, MODELLED, Need, Option, Power
+from flopwatt.features.advise.curve import ROUNDING, HighestRate
+from flopwatt.features.advise.power import estimate_power
+from flopwatt.features.advise.prices import hardware_of
+from flopwatt.features.advise.records import MEASURED, MODELLED, HardwareOption, Need, Power
+from flopwatt.output.caveats import BLOCKING, COPIES, caveats_of
 from flopwatt.schema.costs import Costs
-from flopwatt.schema.result import Ran, Result
+
+# `transfers` already reports copies, and sizing does not use the sustained throughput.
+_NOT_LABELLED = (COPIES, BLOCKING)
 
 
 class Sized(NamedTuple):
-    option: Option
+    option: HardwareOption
     # Why it does not meet the need, and its p99 or watts as a multiple of the limit.
     reason: str | None = None
     excess: float = 0.0
 
 
-class _Load(NamedTuple):
+class _OperatingPoint(NamedTuple):
     """One device at one rate."""
 
     rate: float | None
@@ -42,7 +46,7 @@ def devices_for(rate: float, each: float) -> int:
 def bill_for(
     configuration: Configuration, need: Need, costs: Costs, devices: int, power: Power
 ) -> Bill:
-    entry = configuration.pick.entry
+    entry = configuration.typical.entry
     return price(
         costs,
         hardware_of(entry.run, entry.result),
@@ -56,28 +60,28 @@ def bill_for(
 
 
 def size(name: str, configuration: Configuration, need: Need, costs: Costs) -> Sized:
-    reach = configuration.curve.reach(need.p99_s)
-    steps = [*_service_steps(configuration), _reach_step(reach, need)]
-    if reach.per_s is None:
+    highest = configuration.curve.highest_rate(need.p99_s)
+    steps = [*_service_steps(configuration), _highest_rate_step(highest, need)]
+    if highest.per_s is None:
         return _too_slow(name, configuration, need, _best_load(configuration), steps)
-    devices = devices_for(need.rate_per_s, reach.per_s)
+    devices = devices_for(need.rate_per_s, highest.per_s)
     share = need.rate_per_s / devices
-    load = _at(configuration, reach, share, need.p99_s)
+    load = _at(configuration, highest, share, need.p99_s)
     if load.p99_s is None or load.p99_s > need.p99_s:
         steps.append(f"At {_per_s(share)} a request waits too long for its batch to fill.")
         return _too_slow(name, configuration, need, load, steps)
     steps.append(
-        f"Devices: {need.rate_per_s:,.6g} / {reach.per_s:,.6g}, rounded up, is {devices:,}. "
+        f"Devices: {need.rate_per_s:,.6g} / {highest.per_s:,.6g}, rounded up, is {devices:,}. "
         f"Each takes {_per_s(share)}, with a p99 of {_ms(load.p99_s)}: {load.evidence}."
     )
-    power, step, cautions = draw(configuration, share, devices)
+    power, step, cautions = estimate_power(configuration, share, devices)
     option = _option(name, configuration, need, load, [*steps, *filter(None, [step])])
     bill = bill_for(configuration, need, costs, devices, power)
     option = replace(
         option,
         devices=devices,
-        highest_per_s=reach.per_s,
-        highest_basis=MEASURED if reach.measured else MODELLED,
+        highest_per_s=highest.per_s,
+        highest_basis=MEASURED if highest.measured else MODELLED,
         power=power,
         bill=bill,
         cautions=(*option.cautions, *cautions, *shared_reading(bill, costs)),
@@ -92,8 +96,10 @@ def size(name: str, configuration: Configuration, need: Need, costs: Costs) -> S
     return Sized(option)
 
 
-def _at(configuration: Configuration, reach: Reach, rate: float, limit_s: float) -> _Load:
-    curve, passes = configuration.curve, reach.passes
+def _at(
+    configuration: Configuration, highest: HighestRate, rate: float, limit_s: float
+) -> _OperatingPoint:
+    curve, passes = configuration.curve, highest.passes
     rates = [point.offered_per_s for point in passes]
     if passes and rates[0] / ROUNDING <= rate <= rates[-1] * ROUNDING:
         p99 = float(np.interp(rate, rates, [point.p99_s or 0.0 for point in passes]))
@@ -102,7 +108,7 @@ def _at(configuration: Configuration, reach: Reach, rate: float, limit_s: float)
         below = max((r for r in rates if r <= rate * ROUNDING), default=rates[0])
         above = min((r for r in rates if r * ROUNDING >= rate), default=rates[-1])
         where = "at" if below == above else f"between {below:,.4g} and"
-        return _Load(rate, p99, busy, True, f"measured {where} {_per_s(above)}")
+        return _OperatingPoint(rate, p99, busy, True, f"measured {where} {_per_s(above)}")
     if curve.holds_back:
         lighter = [p for p in curve.points if curve.misses(p, limit_s)] if passes else []
         # A lighter load fills its batches more slowly still.
@@ -110,7 +116,7 @@ def _at(configuration: Configuration, reach: Reach, rate: float, limit_s: float)
             if rate / ROUNDING <= point.offered_per_s < rates[0]:
                 where = f"measured at {_per_s(point.offered_per_s)}"
                 tail = point.p99_s if (point.p99_s or 0.0) > limit_s else None
-                return _Load(point.offered_per_s, tail, point.utilisation, True, where)
+                return _OperatingPoint(point.offered_per_s, tail, point.utilisation, True, where)
         return _simulated(configuration, rate)
     # With no wait for a batch, a lighter load's tail is at most a heavier one's.
     load = _simulated(configuration, rate)
@@ -118,34 +124,36 @@ def _at(configuration: Configuration, reach: Reach, rate: float, limit_s: float)
         p99 = min(load.p99_s or math.inf, passes[0].p99_s or math.inf)
         evidence = f"met when measured at {_per_s(rates[0])}, and simulated at this lighter load"
         return load._replace(p99_s=p99, measured=True, evidence=evidence)
-    assert reach.per_s is not None
-    return load._replace(p99_s=min(load.p99_s or math.inf, curve.p99(reach.per_s)))
+    assert highest.per_s is not None
+    return load._replace(p99_s=min(load.p99_s or math.inf, curve.p99(highest.per_s)))
 
 
-def _simulated(configuration: Configuration, rate: float) -> _Load:
+def _simulated(configuration: Configuration, rate: float) -> _OperatingPoint:
     curve, timings = configuration.curve, configuration.timings
     if not timings:
-        return _Load(rate, None, None, False, "the load test kept no service times")
+        return _OperatingPoint(rate, None, None, False, "the load test kept no service times")
     evidence = f"simulated from {timings[min(timings)].origin}"
     if len(timings) > 1:
         evidence += f", at {len(timings)} batch sizes"
     p99 = curve.p99(rate)
-    return _Load(rate, p99 if p99 < math.inf else None, curve.utilisation(rate), False, evidence)
+    return _OperatingPoint(
+        rate, p99 if p99 < math.inf else None, curve.utilisation(rate), False, evidence
+    )
 
 
-def _best_load(configuration: Configuration) -> _Load:
+def _best_load(configuration: Configuration) -> _OperatingPoint:
     curve = configuration.curve
     if tails := [point for point in curve.points if point.p99_s is not None]:
         best = min(tails, key=lambda point: point.p99_s or 0.0)
         # The lightest miss rules out a pass above it.
         best = best if curve.holds_back else tails[0]
         where = f"measured at {_per_s(best.offered_per_s)}"
-        return _Load(best.offered_per_s, best.p99_s, best.utilisation, True, where)
+        return _OperatingPoint(best.offered_per_s, best.p99_s, best.utilisation, True, where)
     return _simulated(configuration, curve.lightest_per_s)
 
 
 def _too_slow(
-    name: str, configuration: Configuration, need: Need, load: _Load, steps: list[str]
+    name: str, configuration: Configuration, need: Need, load: _OperatingPoint, steps: list[str]
 ) -> Sized:
     option, limit = _option(name, configuration, need, load, steps), _ms(need.p99_s)
     if load.p99_s is None or load.p99_s <= need.p99_s:
@@ -159,22 +167,22 @@ def _too_slow(
 
 
 def _option(
-    name: str, configuration: Configuration, need: Need, load: _Load, steps: list[str]
-) -> Option:
-    pick, variant = configuration.pick, configuration.variant
-    results = results_of(configuration)
-    return Option(
+    name: str, configuration: Configuration, need: Need, load: _OperatingPoint, steps: list[str]
+) -> HardwareOption:
+    typical, variant = configuration.typical, configuration.variant
+    caveats = [caveat for result in results_of(configuration) for caveat in caveats_of(result)]
+    return HardwareOption(
         target=name,
-        backend=pick.entry.result.backend,
-        device=pick.entry.result.device,
-        host=pick.entry.run.machine.host,
-        run=pick.entry.run.id,
-        twins=pick.twins,
+        backend=typical.entry.result.backend,
+        device=typical.entry.result.device,
+        host=typical.entry.run.machine.host,
+        run=typical.entry.run.id,
+        twins=typical.twins,
         precision=variant.precision,
         options=variant.options,
         max_batch=configuration.policy.max_batch,
         max_wait_s=configuration.policy.max_wait_s,
-        labels=tuple(dict.fromkeys(label for result in results for label in _labels(result))),
+        labels=tuple(dict.fromkeys(c.label for c in caveats if c not in _NOT_LABELLED)),
         devices=None,
         rate_per_device=load.rate or None,
         utilisation=load.utilisation,
@@ -182,28 +190,16 @@ def _option(
         basis=MEASURED if load.measured else MODELLED,
         evidence=load.evidence,
         transfers=configuration.transfers(load.measured),
-        cautions=tuple(doubts(configuration, need, load.measured)),
+        cautions=tuple(cautions_for(configuration, need, load.measured)),
         steps=tuple(steps),
     )
 
 
-def _labels(result: Result) -> list[str]:
-    ran = result.ran or Ran()
-    marks = {
-        "emulated": result.emulated,
-        "decomposed": bool(ran.decomposed),
-        "unchecked": ran.unchecked,
-        "placement not proved": ran.placement_unproved,
-        "int8 not proved": ran.integers_unproved,
-    }
-    return [label for label, marked in marks.items() if marked]
-
-
 def _service_steps(configuration: Configuration) -> Iterator[str]:
-    pick, curve = configuration.pick, configuration.curve
-    if pick.twins > 1:
-        where = f"{pick.entry.run.machine.host} {pick.entry.result.device}"
-        yield f"Of {pick.twins} like devices, {where} has the middle speed and stands for all."
+    typical, curve = configuration.typical, configuration.curve
+    if typical.twins > 1:
+        where = f"{typical.entry.run.machine.host} {typical.entry.result.device}"
+        yield f"Of {typical.twins} like devices, {where} has the middle speed and stands for all."
     if configuration.measured and (earlier := configuration.measured.earlier):
         yield f"Some points are from older load tests: {', '.join(e.run.id for e in earlier)}."
     for batch, timing in sorted(configuration.timings.items()):
@@ -217,15 +213,15 @@ def _service_steps(configuration: Configuration) -> Iterator[str]:
         )
 
 
-def _reach_step(reach: Reach, need: Need) -> str:
+def _highest_rate_step(highest: HighestRate, need: Need) -> str:
     limit = f"a p99 of {_ms(need.p99_s)} with {need.arrivals} arrivals"
-    seen = [f"met at {_per_s(point.offered_per_s)}" for point in reach.passes[-1:]]
-    seen += [f"missed at {_per_s(reach.miss_per_s)}"] if reach.miss_per_s else []
+    seen = [f"met at {_per_s(point.offered_per_s)}" for point in highest.passes[-1:]]
+    seen += [f"missed at {_per_s(highest.miss_per_s)}"] if highest.miss_per_s else []
     tested = f" In the load test it was {' and '.join(seen)}." if seen else ""
-    if reach.per_s is None:
+    if highest.per_s is None:
         return f"No rate meets {limit}.{tested}"
-    basis = MEASURED if reach.measured else MODELLED
-    return f"One device meets {limit} up to {_per_s(reach.per_s)}, {basis}.{tested}"
+    basis = MEASURED if highest.measured else MODELLED
+    return f"One device meets {limit} up to {_per_s(highest.per_s)}, {basis}.{tested}"
 
 
 def _ms(seconds: float) -> str:

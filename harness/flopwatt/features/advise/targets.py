@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 
 from flopwatt.analysis.entries import ResultEntry, grouped
-from flopwatt.features.advise.history import joined, outdated
+from flopwatt.features.advise.older_tests import joined, outdated
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
 from flopwatt.features.advise.records import Need
 from flopwatt.features.advise.work import batch_allowed, batch_of, precision_allowed
+from flopwatt.output.labels import outcome
 from flopwatt.schema.accelerator import is_host, is_placeholder
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import Load
@@ -18,7 +19,7 @@ from flopwatt.schema.result import Result, Status
 
 
 @dataclass(frozen=True)
-class Pick:
+class TypicalResult:
     """The measurement that stands for those of `twins` devices."""
 
     entry: ResultEntry
@@ -26,7 +27,7 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class LoadPick(Pick):
+class TypicalLoadTest(TypicalResult):
     load: Load
     # The older tests that some of its points are from.
     earlier: tuple[ResultEntry, ...] = ()
@@ -39,15 +40,15 @@ class Variant:
     precision: str
     options: dict[str, str]
     # By batch size.
-    bench: dict[int, Pick]
-    loads: tuple[LoadPick, ...]
+    bench: dict[int, TypicalResult]
+    loads: tuple[TypicalLoadTest, ...]
     failures: tuple[ResultEntry, ...]
     # Load tests that a newer run has overtaken.
     outdated: tuple[ResultEntry, ...]
 
 
 @dataclass(frozen=True)
-class Target:
+class AdviceTarget:
     name: str
     hardware: Hardware
     variants: tuple[Variant, ...]
@@ -64,7 +65,7 @@ def wait_of(load: Load) -> float:
     return load.max_wait_s if load.max_batch > 1 else 0.0
 
 
-def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[Target]:
+def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[AdviceTarget]:
     """`found` is oldest first."""
     priced = cache(lambda hardware: entry_for(costs, hardware))
 
@@ -76,22 +77,23 @@ def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[Targ
         return name, kind, hardware.machine, f"costs entry {priced(hardware) or 'none'}"
 
     groups = grouped(found, key)
-    namesakes = grouped(groups, lambda parts: parts[0])
+    same_name = grouped(groups, lambda parts: parts[0])
     made = []
     for parts, group in groups.items():
-        telling = [
-            part for i, part in enumerate(parts) if any(o[i] != part for o in namesakes[parts[0]])
+        differing = [
+            part for i, part in enumerate(parts) if any(o[i] != part for o in same_name[parts[0]])
         ]
-        name = f"{parts[0]} ({', '.join(telling)})" if telling else parts[0]
+        name = f"{parts[0]} ({', '.join(differing)})" if differing else parts[0]
         variants = tuple(_variants([e for e in group if _allowed(e.result, need)]))
         hardware = hardware_of(group[-1].run, group[-1].result)
-        made.append(Target(name, hardware, variants, None if variants else _why_none(group, need)))
+        made.append(
+            AdviceTarget(name, hardware, variants, None if variants else _why_none(group, need))
+        )
     return sorted(made, key=lambda target: target.name)
 
 
 def failure(entry: ResultEntry) -> str:
-    result = entry.result
-    return f"{result.case}: {result.status}" + (f": {result.reason}" if result.reason else "")
+    return f"{entry.result.case}: {outcome(entry.result)}"
 
 
 def _allowed(result: Result, need: Need) -> bool:
@@ -126,8 +128,8 @@ def _variants(group: Sequence[ResultEntry]) -> Iterator[Variant]:
         return entry.result.precision, tuple(sorted((entry.result.options | threads).items()))
 
     for (precision, options), alike in sorted(grouped(group, key).items()):
-        standing = [e for own in grouped(alike, _device).values() for e in _standing(own)]
-        good = [e for e in standing if e.result.ok]
+        counted = [e for own in grouped(alike, _device).values() for e in _current_results(own)]
+        good = [e for e in counted if e.result.ok]
         timed = (e for e in good if e.result.kind == "bench" and _median(e) > 0)
         bench = {
             batch: _typical_bench(same)
@@ -136,11 +138,11 @@ def _variants(group: Sequence[ResultEntry]) -> Iterator[Variant]:
         own = grouped(good, _device)
         stale = [e for e in good if e.result.load and outdated(e, own[_device(e)])]
         current = [e for e in good if not any(e is each for each in stale)]
-        loaded = [LoadPick(e, 1, e.result.load) for e in current if e.result.load]
+        loaded = [TypicalLoadTest(e, 1, e.result.load) for e in current if e.result.load]
         policies = grouped(loaded, lambda p: (p.load.arrivals, p.load.max_batch, wait_of(p.load)))
         loads = tuple(_typical_load(same) for _, same in sorted(policies.items()))
         if bench or loads:
-            failures = tuple(e for e in standing if e.result.failed)
+            failures = tuple(e for e in counted if e.result.failed)
             yield Variant(precision, dict(options), bench, loads, failures, tuple(stale))
 
 
@@ -152,7 +154,7 @@ def _device(entry: ResultEntry) -> tuple[str, str]:
     return entry.run.machine.host, identity or result.device
 
 
-def _standing(own: Sequence[ResultEntry]) -> list[ResultEntry]:
+def _current_results(own: Sequence[ResultEntry]) -> list[ResultEntry]:
     """One device's results that no later failure hides, and the failures not since mended."""
     kept: list[ResultEntry] = []
     for entry in own:
@@ -175,17 +177,17 @@ def _median(entry: ResultEntry) -> float:
     return entry.result.latency_s.median if entry.result.latency_s else 0.0
 
 
-def _typical_bench(same: Sequence[ResultEntry]) -> Pick:
+def _typical_bench(same: Sequence[ResultEntry]) -> TypicalResult:
     """Of two in the middle, the slower."""
     newest = sorted({_device(e): e for e in same}.values(), key=lambda e: (_median(e), _device(e)))
-    return Pick(newest[len(newest) // 2], len(newest))
+    return TypicalResult(newest[len(newest) // 2], len(newest))
 
 
-def _typical_load(same: Sequence[LoadPick]) -> LoadPick:
-    def slowness(tests: Sequence[LoadPick]) -> tuple[float, tuple[str, str]]:
+def _typical_load(same: Sequence[TypicalLoadTest]) -> TypicalLoadTest:
+    def slowness(tests: Sequence[TypicalLoadTest]) -> tuple[float, tuple[str, str]]:
         smallest = min(tests[-1].load.service, key=lambda each: each.batch, default=None)
         return smallest.mean_s if smallest else math.inf, _device(tests[-1].entry)
 
-    devices = sorted(grouped(same, lambda pick: _device(pick.entry)).values(), key=slowness)
-    tests = [pick.entry for pick in devices[len(devices) // 2]]
-    return LoadPick(tests[-1], len(devices), *joined(tests))
+    devices = sorted(grouped(same, lambda typical: _device(typical.entry)).values(), key=slowness)
+    tests = [typical.entry for typical in devices[len(devices) // 2]]
+    return TypicalLoadTest(tests[-1], len(devices), *joined(tests))

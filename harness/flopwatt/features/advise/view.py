@@ -6,7 +6,13 @@ from dataclasses import dataclass
 import msgspec
 
 from flopwatt.features.advise.bills import Bill
-from flopwatt.features.advise.bills_view import arithmetic, gaps, listed, money, own_or_rent
+from flopwatt.features.advise.bills_view import (
+    arithmetic,
+    listed,
+    missing_inputs,
+    money,
+    own_or_rent,
+)
 from flopwatt.features.advise.records import (
     CARBON,
     COST,
@@ -15,8 +21,8 @@ from flopwatt.features.advise.records import (
     INCLUDED,
     NONE_NEEDED,
     Advice,
+    HardwareOption,
     Need,
-    Option,
 )
 from flopwatt.output.document import (
     Block,
@@ -50,29 +56,29 @@ _SCOPES: dict[str, str] = {
 
 
 @dataclass(frozen=True)
-class Answer:
+class PricedAdvice:
     advice: Advice
     costs: Costs
 
     @property
-    def shown(self) -> Sequence[Option]:
+    def shown(self) -> Sequence[HardwareOption]:
         """Those that meet the need, or else the nearest."""
         nearest = self.advice.nearest
         return self.advice.options or ([nearest.option] if nearest and nearest.option else [])
 
 
-def advice_json(answer: Answer) -> dict[str, object]:
+def advice_json(answer: PricedAdvice) -> dict[str, object]:
     advice = answer.advice
     return {
         "answer": _verdict(advice),
         "met": bool(advice.options),
         "mixed_scopes": _mixed_scopes(advice),
         **msgspec.to_builtins(advice),
-        "supply": gaps(advice.options, answer.costs),
+        "supply": missing_inputs(advice.options, answer.costs),
     }
 
 
-def advice_document(answer: Answer, *, explain: bool = False) -> Document:
+def advice_document(answer: PricedAdvice, *, explain: bool = False) -> Document:
     advice = answer.advice
     blocks: list[Block] = [Notes([_verdict(advice)], "good" if advice.options else "bad")]
     if mixed := _mixed_scopes(advice):
@@ -85,7 +91,7 @@ def advice_document(answer: Answer, *, explain: bool = False) -> Document:
         blocks += [Heading("Why not the others" if advice.options else "Why not"), Facts(reasons)]
     if notes := [*_cautions(answer.shown), *advice.notes]:
         blocks += [Heading("Notes"), Notes(notes)]
-    if lacking := gaps(advice.options, answer.costs):
+    if lacking := missing_inputs(advice.options, answer.costs):
         blocks.append(Heading("What to supply"))
         blocks += [part for gap in lacking for part in (Notes([gap.text]), Verbatim(gap.lines))]
     if explain:
@@ -104,14 +110,14 @@ def _verdict(advice: Advice) -> str:
         if total == 1:
             return f"Only one target can serve {need}: {_setup(advice.options[0])}."
         return f"{total} targets can serve {need}, but there is too little to choose by."
-    figure = _decisive(advice.by, best.bill) if best.bill else ""
-    unranked = sum(not (o.bill and _decisive(advice.by, o.bill)) for o in advice.options)
+    figure = _ranked_figure(advice.by, best.bill) if best.bill else ""
+    unranked = sum(not (o.bill and _ranked_figure(advice.by, o.bill)) for o in advice.options)
     if figure and unranked:
         figure += f"; but {count(unranked, 'other')} with no figure for {advice.by} may be better"
     return f"For {need}, use {_setup(best)}{figure}."
 
 
-def _setup(option: Option) -> str:
+def _setup(option: HardwareOption) -> str:
     basis = option.basis + ", without transfers" * (option.transfers not in _TRANSFERS)
     return (
         f"{option.devices:,} × {option.target} in {option.precision} at a batch of "
@@ -126,7 +132,7 @@ def _limits(need: Need) -> str:
     return f"{need.rate_per_s:,.10g} a second with p99 under {p99}{watts}"
 
 
-def _decisive(by: str, bill: Bill) -> str:
+def _ranked_figure(by: str, bill: Bill) -> str:
     scope = f"with the power of {_scope(bill)}"
     if by == COST and (cost := bill.cost_per_million.value) is not None:
         return f": a million inferences cost {money(bill, cost)}, {bill.basis}"
@@ -159,7 +165,7 @@ def _mixed_scopes(advice: Advice) -> str | None:
     )
 
 
-def _ranking(answer: Answer) -> Iterator[Block]:
+def _ranking(answer: PricedAdvice) -> Iterator[Block]:
     advice = answer.advice
     billed = any(option.bill and _has_figures(option.bill) for option in answer.shown)
     groups = [
@@ -184,7 +190,7 @@ def _has_figures(bill: Bill) -> bool:
     return (bill.cost_per_million.value, bill.metered_kwh_per_million.value) != (None, None)
 
 
-def _row(option: Option, billed: bool) -> Row:
+def _row(option: HardwareOption, billed: bool) -> Row:
     bill = option.bill
     figures = [
         str(option.max_batch),
@@ -226,7 +232,7 @@ def _percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def _cautions(options: Sequence[Option]) -> list[str]:
+def _cautions(options: Sequence[HardwareOption]) -> list[str]:
     """Each caution once, with the targets that it is about."""
     targets: dict[str, list[str]] = {}
     for option in options:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.entries import ResultEntry, entries, grouped
 from flopwatt.features.advise.records import Need
+from flopwatt.output.labels import abridged
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result, batch_among
 from flopwatt.schema.run import Run
@@ -143,8 +144,7 @@ def _filtered(
 
 
 def _listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
+    return abridged(names, _LISTED)
 
 
 def _ambiguous(need: Need, results: Sequence[Result]) -> UserError:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from flopwatt.analysis.entries import grouped
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Result
@@ -16,7 +17,7 @@ from flopwatt.schema.run import Run
 Results = dict[tuple[str, str], list[Result]]
 
 
-class Column(Struct, frozen=True, kw_only=True):
+class TargetColumn(Struct, frozen=True, kw_only=True):
     letter: str
     label: str
     hardware: str
@@ -29,7 +30,7 @@ class Column(Struct, frozen=True, kw_only=True):
     runs: tuple[str, ...]
 
 
-class _Key(NamedTuple):
+class _ColumnKey(NamedTuple):
     """Runs that differ in any of these are not repeats of one another."""
 
     hardware: str
@@ -40,19 +41,17 @@ class _Key(NamedTuple):
     threads: str
 
 
-def gather(runs: Sequence[Run]) -> list[tuple[Column, Results]]:
-    found: dict[_Key, list[tuple[Run, Result]]] = defaultdict(list)
+def columns_of(runs: Sequence[Run]) -> list[tuple[TargetColumn, Results]]:
+    found: dict[_ColumnKey, list[tuple[Run, Result]]] = defaultdict(list)
     for run in runs:
         for result in run.results:
             found[_key(run, result)].append((run, result))
     columns = []
     for index, (key, entries) in enumerate(found.items()):
         entries.sort(key=lambda entry: started_utc(entry[0]))
-        results: Results = {}
-        for _, result in entries:
-            results.setdefault((result.case, result.kind), []).append(result)
+        results = grouped((result for _, result in entries), lambda r: (r.case, r.kind))
         first = entries[0][1]
-        column = Column(
+        column = TargetColumn(
             letter=_letter(index),
             label=_label(key, list(found)),
             hardware=key.hardware,
@@ -67,7 +66,7 @@ def gather(runs: Sequence[Run]) -> list[tuple[Column, Results]]:
     return columns
 
 
-def find(columns: Sequence[Column], name: str) -> int:
+def find_column(columns: Sequence[TargetColumn], name: str) -> int:
     """The one column that `name` stands for: its letter or label, or words that describe it."""
     words = set(name.split())
     matches = [c for c in columns if name in (c.letter, c.label)] or [
@@ -83,7 +82,7 @@ def find(columns: Sequence[Column], name: str) -> int:
     return columns.index(matches[0])
 
 
-def _names(column: Column) -> set[str]:
+def _names(column: TargetColumn) -> set[str]:
     devices = {column.device, column.device.partition(":")[0]}
     return {
         *(column.hardware, column.host, column.backend, *column.runs, *devices),
@@ -92,9 +91,9 @@ def _names(column: Column) -> set[str]:
     }
 
 
-def _key(run: Run, result: Result) -> _Key:
+def _key(run: Run, result: Result) -> _ColumnKey:
     version, threads = run.software.get(result.backend), run.settings.threads
-    return _Key(
+    return _ColumnKey(
         run.machine.hardware,
         result.target,
         tuple(sorted(result.options.items())),
@@ -104,7 +103,7 @@ def _key(run: Run, result: Result) -> _Key:
     )
 
 
-def _label(key: _Key, keys: Sequence[_Key]) -> str:
+def _label(key: _ColumnKey, keys: Sequence[_ColumnKey]) -> str:
     twins = [other for other in keys if other.hardware == key.hardware]
     repeats = [other for other in twins if other[:4] == key[:4]]
     details = [f"{name}={value}" for name, value in key.options]

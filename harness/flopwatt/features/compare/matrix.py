@@ -9,9 +9,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.analysis.verdicts import Metric
-from flopwatt.features.compare.columns import Column, find, gather
+from flopwatt.features.compare.columns import TargetColumn, columns_of, find_column
 from flopwatt.features.load.comparing import without_loads
 from flopwatt.features.soak.comparing import length_notes, metric_for
+from flopwatt.output.caveats import caveats_of
+from flopwatt.output.labels import incomplete_notes
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
@@ -20,7 +22,7 @@ MISSING = "missing"
 NO_FIGURE = "no figure"
 
 
-class Cell(Struct, frozen=True, kw_only=True):
+class MatrixCell(Struct, frozen=True, kw_only=True):
     # The latest result's status, or `missing`.
     status: str
     # In SI units, with its 95% interval. Of repeated runs: their median, and the widest bounds.
@@ -37,31 +39,31 @@ class Cell(Struct, frozen=True, kw_only=True):
     fingerprint: str | None = None
     # What the figure covers: an energy scope, a method of device time, or whose memory.
     basis: str | None = None
+    # One for each caveat that has a `field`.
     emulated: bool = False
     unchecked: bool = False
-    # The runtime forces copies into the timed call, or may have used the CPU.
     copies: bool = False
     placement_unproved: bool = False
     integers_unproved: bool = False
     decomposed: bool = False
 
 
-class Line(Struct, frozen=True, kw_only=True):
+class MatrixRow(Struct, frozen=True, kw_only=True):
     case: str
     kind: str
     workload: str
     # One for each column.
-    cells: tuple[Cell, ...]
+    cells: tuple[MatrixCell, ...]
     # Whether the case counts in the geometric mean.
     shared: bool = False
 
 
 class Matrix(Struct, frozen=True, kw_only=True):
     metric: Metric
-    columns: tuple[Column, ...]
+    columns: tuple[TargetColumn, ...]
     # An index into `columns`.
     baseline: int
-    rows: tuple[Line, ...]
+    rows: tuple[MatrixRow, ...]
     # Of each column's ratios over the shared cases. Null for a column with no ratio at all.
     geometric_means: tuple[float | None, ...]
     notes: tuple[str, ...]
@@ -76,7 +78,7 @@ class _Figure(NamedTuple):
 
 def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) -> Matrix:
     runs, left_out = without_loads(runs)
-    gathered = gather(runs)
+    gathered = columns_of(runs)
     if not gathered:
         raise UserError("These runs have no results.", "Name a run that measured something.")
     metric, notes = metric_for(runs, metric)
@@ -94,7 +96,7 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
     # A target with nothing to compare must not take the mean away from all the others.
     counted = [i for i in range(len(columns)) if any(cells[i].ratio for cells in pooled)]
     rows = tuple(
-        Line(
+        MatrixRow(
             case=case,
             kind=kind,
             workload=workload,
@@ -107,11 +109,7 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
         [ratio for row in rows if row.shared and (ratio := row.cells[i].ratio)]
         for i in range(len(columns))
     ]
-    notes += [
-        f"Run {run.id} is incomplete: results or rounds are missing."
-        for run in runs
-        if not run.complete
-    ]
+    notes += incomplete_notes(runs)
     return Matrix(
         metric=metric,
         columns=columns,
@@ -123,7 +121,10 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
 
 
 def _baseline(
-    columns: Sequence[Column], grid: Sequence[Sequence[Cell]], metric: Metric, name: str | None
+    columns: Sequence[TargetColumn],
+    grid: Sequence[Sequence[MatrixCell]],
+    metric: Metric,
+    name: str | None,
 ) -> int:
     figures = [sum(bool(cells[i].value) for cells in grid) for i in range(len(columns))]
     if not any(figures):
@@ -131,7 +132,7 @@ def _baseline(
             f"No result has a figure for {metric}.",
             "Choose another --metric; `flopwatt show` says what a run lacks, and why.",
         )
-    index = figures.index(max(figures)) if name is None else find(columns, name)
+    index = figures.index(max(figures)) if name is None else find_column(columns, name)
     if not figures[index]:
         raise UserError(
             f"The baseline {columns[index].label} has no figure for {metric}.",
@@ -159,16 +160,16 @@ def _figure(result: Result, metric: Metric) -> _Figure:
     return _Figure()
 
 
-def _cell(results: Sequence[Result], metric: Metric) -> Cell:
+def _cell(results: Sequence[Result], metric: Metric) -> MatrixCell:
     """The latest result decides what was measured; earlier ones count if they measured that."""
     if not results:
-        return Cell(status=MISSING, reason=MISSING)
+        return MatrixCell(status=MISSING, reason=MISSING)
     last = results[-1]
     if not last.ok:
-        return Cell(status=last.status, reason=last.status)
+        return MatrixCell(status=last.status, reason=last.status)
     newest = _figure(last, metric)
     if newest.value is None:
-        return Cell(status=last.status, reason=NO_FIGURE)
+        return MatrixCell(status=last.status, reason=NO_FIGURE)
     figures = [
         figure
         for result in results
@@ -180,7 +181,7 @@ def _cell(results: Sequence[Result], metric: Metric) -> Cell:
     lows = [figure.low for figure in figures if figure.low is not None]
     highs = [figure.high for figure in figures if figure.high is not None]
     bounded = len(lows) == len(highs) == len(figures)
-    return Cell(
+    cell = MatrixCell(
         status=last.status,
         value=statistics.median(figure.value or 0.0 for figure in figures),
         low=min(lows) if bounded else None,
@@ -188,16 +189,13 @@ def _cell(results: Sequence[Result], metric: Metric) -> Cell:
         runs=len(figures),
         fingerprint=last.fingerprint,
         basis=newest.basis,
-        emulated=last.emulated,
-        unchecked=last.relative_error is None or bool(last.ran and last.ran.unchecked),
-        copies=bool(last.ran and last.ran.copies),
-        placement_unproved=bool(last.ran and last.ran.placement_unproved),
-        integers_unproved=bool(last.ran and last.ran.integers_unproved),
-        decomposed=bool(last.ran and last.ran.decomposed),
+        unchecked=last.relative_error is None,
     )
+    flags = {caveat.field: True for caveat in caveats_of(last) if caveat.field}
+    return replace(cell, **flags)
 
 
-def _against(cell: Cell, base: Cell, metric: Metric) -> Cell:
+def _against(cell: MatrixCell, base: MatrixCell, metric: Metric) -> MatrixCell:
     if cell.value is not None and cell.value <= 0:
         return replace(cell, reason="a figure of zero")
     if cell.value is None or base.value is None or base.value <= 0:

@@ -1,25 +1,18 @@
 """`compare`'s table: cases down, targets across."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from flopwatt.analysis.verdicts import Metric
-from flopwatt.features.compare.matrix import MISSING, Cell, Line, Matrix
+from flopwatt.features.compare.matrix import MISSING, Matrix, MatrixCell, MatrixRow
 from flopwatt.output import metrics
+from flopwatt.output.caveats import CAVEATS, Caveat
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
 from flopwatt.output.markdown import fit_comment
 from flopwatt.output.text import WIDTH
 from flopwatt.output.units import count
 
-_MARKS: dict[str, tuple[Callable[[Cell], bool], str]] = {
-    "e": (lambda cell: cell.emulated, "emulated, not computed natively in this precision"),
-    "u": (lambda cell: cell.unchecked, "unchecked, its output was not compared with a reference"),
-    "c": (lambda cell: cell.copies, "the runtime copies inputs or outputs inside the timed call"),
-    "d": (lambda cell: cell.decomposed, "decomposed, a fused op ran as several simple ones"),
-    "p": (lambda cell: cell.placement_unproved, "the runtime may have used the CPU"),
-    "i": (lambda cell: cell.integers_unproved, "the device may have computed in floating point"),
-}
 # What the margin and the rows' labels leave, and what a column costs beyond its text.
 _ROOM, _GAP = WIDTH - len("  figure"), 2
 _MEAN = "geometric mean"
@@ -28,27 +21,27 @@ _MEAN = "geometric mean"
 def matrix_document(matrix: Matrix) -> Document:
     """For a terminal. Long labels give way to letters, and many columns to several tables."""
     groups = [
-        (_case(line), {"figure": _figures(line, matrix), "ratio": list(map(_ratio, line.cells))})
-        for line in matrix.rows
+        (_case(row), {"figure": _figures(row, matrix), "ratio": list(map(_ratio, row.cells))})
+        for row in matrix.rows
     ]
     groups.append((_mean_title(matrix), {"ratio": _means(matrix)}))
     texts = [cells for _, rows in groups for cells in rows.values()]
     sizes = [max(map(len, column)) for column in zip(*texts, strict=True)]
     names = [plain(column.label) for column in matrix.columns]
-    if len(list(_panels(names, sizes))) > 1:
+    if len(list(_column_ranges(names, sizes))) > 1:
         names = [column.letter for column in matrix.columns]
     tables = [
         Table(
             "case",
             "",
-            names[panel],
+            names[span],
             [
-                Group(title, [Row(k, cells[panel]) for k, cells in rows.items() if any(cells)])
+                Group(title, [Row(k, cells[span]) for k, cells in rows.items() if any(cells)])
                 for title, rows in groups
                 if any(map(any, rows.values()))
             ],
         )
-        for panel in _panels(names, sizes)
+        for span in _column_ranges(names, sizes)
     ]
     return [*_opening(matrix), *tables, *_closing(matrix, matrix.rows, names)]
 
@@ -59,8 +52,8 @@ def matrix_markdown(matrix: Matrix) -> str:
     def document(shown: int) -> Document:
         lines, rest = matrix.rows[:shown], len(matrix.rows) - shown
         groups = [
-            Group(workload, [Row(_case(line), _joined(line, matrix)) for line in alike])
-            for workload, alike in groupby(lines, lambda line: line.workload)
+            Group(workload, [Row(_case(row), _joined(row, matrix)) for row in alike])
+            for workload, alike in groupby(lines, lambda row: row.workload)
         ]
         groups.append(Group("", [Row(_mean_title(matrix), _means(matrix))]))
         return [
@@ -73,7 +66,7 @@ def matrix_markdown(matrix: Matrix) -> str:
     return fit_comment(document, len(matrix.rows))
 
 
-def _panels(names: Sequence[str], sizes: Sequence[int]) -> Iterator[slice]:
+def _column_ranges(names: Sequence[str], sizes: Sequence[int]) -> Iterator[slice]:
     start = used = 0
     for index, (name, size) in enumerate(zip(names, sizes, strict=True)):
         width = _GAP + max(len(name), size)
@@ -84,45 +77,50 @@ def _panels(names: Sequence[str], sizes: Sequence[int]) -> Iterator[slice]:
     yield slice(start, len(names))
 
 
-def _case(line: Line) -> str:
-    return line.case if line.kind == "bench" else f"{line.case} ({line.kind})"
+def _case(row: MatrixRow) -> str:
+    return row.case if row.kind == "bench" else f"{row.case} ({row.kind})"
 
 
-def _figures(line: Line, matrix: Matrix) -> list[str]:
-    shown = metrics.figures([cell.value for cell in line.cells], matrix.metric)
+def _figures(row: MatrixRow, matrix: Matrix) -> list[str]:
+    shown = metrics.figures([cell.value for cell in row.cells], matrix.metric)
     return [
         " ".join(filter(None, [text, _marks([cell])])) if text else _absence(cell)
-        for text, cell in zip(shown, line.cells, strict=True)
+        for text, cell in zip(shown, row.cells, strict=True)
     ]
 
 
-def _absence(cell: Cell) -> str:
+def _absence(cell: MatrixCell) -> str:
     return "-" if cell.reason == MISSING else plain(cell.reason or "-")
 
 
-def _marks(cells: Sequence[Cell]) -> str:
-    return "".join(mark for mark, (applies, _) in _MARKS.items() if any(map(applies, cells)))
+def _caveats(cells: Sequence[MatrixCell]) -> list[Caveat]:
+    found = [c for c in CAVEATS if c.field and any(getattr(cell, c.field) for cell in cells)]
+    return sorted(found, key=lambda caveat: MatrixCell.__struct_fields__.index(caveat.field))
 
 
-def _ratio(cell: Cell) -> str:
+def _marks(cells: Sequence[MatrixCell]) -> str:
+    return "".join(caveat.mark for caveat in _caveats(cells))
+
+
+def _ratio(cell: MatrixCell) -> str:
     if cell.ratio is None:
         return "" if cell.value is None else "no ratio"
     return f"{'~' if cell.distinct is False else ''}{metrics.ratio(cell.ratio)}×"
 
 
-def _joined(line: Line, matrix: Matrix) -> list[str]:
-    pairs = zip(_figures(line, matrix), map(_ratio, line.cells), strict=True)
+def _joined(row: MatrixRow, matrix: Matrix) -> list[str]:
+    pairs = zip(_figures(row, matrix), map(_ratio, row.cells), strict=True)
     return [f"{figure} ({ratio})" if ratio else figure for figure, ratio in pairs]
 
 
 def _mean_title(matrix: Matrix) -> str:
-    shared = sum(line.shared for line in matrix.rows)
+    shared = sum(row.shared for row in matrix.rows)
     return f"{_MEAN} of {shared:,} of {count(len(matrix.rows), 'case')}"
 
 
 def _means(matrix: Matrix) -> list[str]:
     """A mean carries the marks of the figures in it."""
-    shared = [line.cells for line in matrix.rows if line.shared]
+    shared = [row.cells for row in matrix.rows if row.shared]
     return [
         "-"
         if mean is None
@@ -134,7 +132,7 @@ def _means(matrix: Matrix) -> list[str]:
 def _opening(matrix: Matrix) -> list[Block]:
     key = []
     for index, column in enumerate(matrix.columns):
-        cells = [line.cells[index] for line in matrix.rows]
+        cells = [row.cells[index] for row in matrix.rows]
         bases = " and ".join(dict.fromkeys(cell.basis for cell in cells if cell.basis))
         what = "method" if matrix.metric is Metric.DEVICE_TIME else "scope"
         repeats = max(cell.runs for cell in cells)
@@ -151,13 +149,15 @@ def _opening(matrix: Matrix) -> list[Block]:
     return [Heading(f"{name} against {base}: a ratio above 1 is worse"), Facts(key)]
 
 
-def _closing(matrix: Matrix, lines: Sequence[Line], names: Sequence[str]) -> list[Block]:
-    idle = [i for i in range(len(names)) if not any(line.cells[i].ratio for line in matrix.rows)]
-    left_out = [(_case(line), _why(line, names, idle)) for line in lines if not line.shared]
+def _closing(matrix: Matrix, lines: Sequence[MatrixRow], names: Sequence[str]) -> list[Block]:
+    without_ratio = [
+        i for i in range(len(names)) if not any(row.cells[i].ratio for row in matrix.rows)
+    ]
+    left_out = [(_case(row), _why(row, names, without_ratio)) for row in lines if not row.shared]
     listing: Document = [Heading(f"Left out of the {_MEAN}"), Facts(left_out)]
     notes = []
-    for index in idle:
-        reasons = (line.cells[index].reason or "not in the baseline" for line in matrix.rows)
+    for index in without_ratio:
+        reasons = (row.cells[index].reason or "not in the baseline" for row in matrix.rows)
         notes.append(f"{names[index]} has no ratio or mean: {', '.join(dict.fromkeys(reasons))}.")
     return [
         *(listing if left_out else []),
@@ -166,17 +166,17 @@ def _closing(matrix: Matrix, lines: Sequence[Line], names: Sequence[str]) -> lis
     ]
 
 
-def _why(line: Line, names: Sequence[str], idle: Sequence[int]) -> str:
+def _why(row: MatrixRow, names: Sequence[str], without_ratio: Sequence[int]) -> str:
     where: dict[str, list[str]] = {}
-    for index, cell in enumerate(line.cells):
-        if cell.reason and index not in idle:
+    for index, cell in enumerate(row.cells):
+        if cell.reason and index not in without_ratio:
             where.setdefault(cell.reason, []).append(names[index])
     why = "; ".join(f"{reason} on {', '.join(targets)}" for reason, targets in where.items())
-    return why or ("a soak among benchmarks" if line.kind == "soak" else "")
+    return why or ("a soak among benchmarks" if row.kind == "soak" else "")
 
 
 def _legend(matrix: Matrix) -> list[str]:
-    cells = [cell for line in matrix.rows for cell in line.cells]
+    cells = [cell for row in matrix.rows for cell in row.cells]
     rates = matrix.metric is Metric.THROUGHPUT
     lines = [
         f"ratio: {'baseline / figure, in calls a second' if rates else 'figure / baseline'}. "
@@ -186,4 +186,4 @@ def _legend(matrix: Matrix) -> list[str]:
         lines.append("~: its 95% interval overlaps the baseline's, so the order is not shown.")
     if any(cell.value and cell.low is None for cell in cells):
         lines.append("Some figures have no interval, so small differences may be noise.")
-    return lines + [f"{mark}: {_MARKS[mark][1]}." for mark in _marks(cells)]
+    return lines + [f"{c.mark}: {c.label}, {c.meaning}." for c in _caveats(cells)]

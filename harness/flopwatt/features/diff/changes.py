@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.gate import GROSS_RATIO, Gate, new_row
 from flopwatt.analysis.verdicts import Change, Metric, Verdict
-from flopwatt.features.diff.ratios import Estimate, Noise, noise_of, typical
+from flopwatt.features.diff.ratios import Noise, RatioEstimate, noise_of, typical
 from flopwatt.features.diff.round_values import RoundValues, round_values, why_incomparable
 from flopwatt.schema.result import Result
 
@@ -18,26 +18,28 @@ _PAGE_BYTES = 4096
 _USEFUL_ROUNDS = 5
 
 
-class Measured(Struct, frozen=True):
+class PendingRow(Struct, frozen=True):
     """A row that awaits its interval, which depends on the rest of the suite."""
 
     row: Change
     noise: Noise
 
 
-def by_rounds(history: Sequence[Result], new: Result, gate: Gate) -> Change | Measured | None:
+def by_rounds(history: Sequence[Result], new: Result, gate: Gate) -> Change | PendingRow | None:
     """From `ok` results, BASE's latest first. None if neither side has the metric."""
     base, metric = history[0], gate.metric
     before, after = round_values(base, metric), round_values(new, metric)
     if not before.values and not after.values:
         return None
     why = why_incomparable(base, new, before, after)
-    if why := why or _flaw("BASE", before, metric) or _flaw("NEW", after, metric):
+    if why := why or _why_unusable("BASE", before, metric) or _why_unusable("NEW", after, metric):
         return new_row(base, new, gate, Verdict.INCOMPARABLE, why)
     runs = [before.values]
     for result in history[1:]:
         series = round_values(result, metric)
-        if not why_incomparable(result, base, series, before) and not _flaw("BASE", series, metric):
+        if not why_incomparable(result, base, series, before) and not _why_unusable(
+            "BASE", series, metric
+        ):
             runs.append(series.values)
     notes = _remarks(base, new, gate)
     if len(runs) < len(history):
@@ -45,10 +47,10 @@ def by_rounds(history: Sequence[Result], new: Result, gate: Gate) -> Change | Me
     row = new_row(base, new, gate, Verdict.INCONCLUSIVE, *notes)
     row = replace(row, base=typical(runs), new=typical([after.values]))
     noise = noise_of([_costs(run, metric) for run in runs], _costs(after.values, metric))
-    return Measured(row, noise)
+    return PendingRow(row, noise)
 
 
-def decided(row: Change, estimate: Estimate, gate: Gate) -> Change:
+def decided(row: Change, estimate: RatioEstimate, gate: Gate) -> Change:
     ratio, low, high = estimate.ratio, estimate.low, estimate.high
     most = 1 + row.threshold
     verdict, needed, notes = Verdict.INCONCLUSIVE, None, []
@@ -79,7 +81,7 @@ def decided(row: Change, estimate: Estimate, gate: Gate) -> Change:
     )
 
 
-def _flaw(side: str, series: RoundValues, metric: Metric) -> str | None:
+def _why_unusable(side: str, series: RoundValues, metric: Metric) -> str | None:
     name = metric.replace("-", " ")
     if not series.values:
         return f"{side} has no {name}" + (f": {series.reason}" if series.reason else "")

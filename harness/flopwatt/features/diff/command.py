@@ -54,14 +54,15 @@ def diff(
     """
     from msgspec.structs import replace
 
+    from flopwatt.analysis.gate import Gate
     from flopwatt.commands.sources import load
-    from flopwatt.features.diff import comparison as analysis
+    from flopwatt.features.diff.comparison import diff as compare_runs
     from flopwatt.features.diff.sides import choose_sides
     from flopwatt.features.diff.stored_sides import against_store, load_new
     from flopwatt.store.bucket import Access
     from flopwatt.store.listing import is_store
 
-    rules = analysis.Gate(
+    rules = Gate(
         metric=metric,
         threshold=None if threshold is None else gate.parse_threshold(threshold),
         strict=strict,
@@ -83,6 +84,6 @@ def diff(
             )
         judged, chosen = load_new(new, access)
         sides = choose_sides(earlier, judged)
-    comparison = analysis.diff(sides.base, sides.new, rules)
+    comparison = compare_runs(sides.base, sides.new, rules)
     notes = (*chosen, *sides.notes, *comparison.notes)
     gate.conclude(replace(comparison, notes=notes), form, junit)

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from flopwatt.analysis.differences import differences
-from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate, by_status, overall, worst_first
+from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.gate import Gate, by_status, overall, worst_first
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
 from flopwatt.features.diff.baselines import baselines, histories
-from flopwatt.features.diff.changes import Measured, by_rounds, decided
+from flopwatt.features.diff.changes import PendingRow, by_rounds, decided
 from flopwatt.features.diff.matching import Match, across_targets, by_identity
 from flopwatt.features.diff.ratios import estimates
 from flopwatt.features.diff.round_values import round_values
@@ -18,8 +19,6 @@ from flopwatt.features.soak.comparing import gate_notes, length_notes, metric_fo
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
-
-__all__ = ["DEFAULT_THRESHOLD", "Gate", "diff", "differences", "overall", "worst_first"]
 
 
 def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
@@ -43,17 +42,17 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
     }
     matches = _matches([results[0] for results in history.values()], new, gate)
     rows: list[Change] = []
-    measured: list[Measured] = []
+    measured: list[PendingRow] = []
     not_run = no_metric = 0
     for before, after in matches:
-        row: Change | Measured | None
+        row: Change | PendingRow | None
         if before and after and before.ok and after.ok:
             row = by_rounds(history[before.identity], after, gate)
             no_metric += row is None
         else:
             row = by_status(before, after, gate)
             not_run += row is None
-        if isinstance(row, Measured):
+        if isinstance(row, PendingRow):
             measured.append(row)
         elif row:
             rows.append(row if new.complete else _cut_short(row))
@@ -116,11 +115,8 @@ def _cut_short(row: Change) -> Change:
     return replace(row, fails=True, notes=("NEW is incomplete, and may have stopped before it",))
 
 
-def _decide(measured: Sequence[Measured], gate: Gate) -> Iterator[Change]:
-    by_target: dict[tuple[str, str], list[Measured]] = {}
-    for entry in measured:
-        by_target.setdefault((entry.row.backend, entry.row.device), []).append(entry)
-    for entries in by_target.values():
+def _decide(measured: Sequence[PendingRow], gate: Gate) -> Iterator[Change]:
+    for entries in grouped(measured, lambda entry: (entry.row.backend, entry.row.device)).values():
         noises = [entry.noise for entry in entries]
         found = estimates(noises, [entry.row.threshold for entry in entries], len(measured))
         for entry, estimate in zip(entries, found, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from flopwatt.analysis.entries import grouped
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Result
 
@@ -49,11 +50,7 @@ def _on_target(
 
 def _groups(results: Iterable[Result]) -> dict[tuple[str, str, str | None], list[Result]]:
     """A cold cache is another measurement on any target; other options belong to a backend."""
-    groups: dict[tuple[str, str, str | None], list[Result]] = {}
-    for result in results:
-        key = (result.case, result.kind, result.options.get("cache"))
-        groups.setdefault(key, []).append(result)
-    return groups
+    return grouped(results, lambda result: (result.case, result.kind, result.options.get("cache")))
 
 
 def _by_options(base: list[Result], new: list[Result]) -> Iterator[Match]:

@@ -17,7 +17,7 @@ MISSES = 0.05
 # Where processes fall into a fast and a slow mode, each side's few rounds may all land in one, and
 # look quiet. While that is likelier than this in a suite, a case is taken to have at least this
 # share of the typical case's variance, which widens its interval past the gap between the modes.
-_MODE_RISK, _BORROWED = 0.01, 0.5
+_MODE_RISK, _LEAST_VARIANCE_SHARE = 0.01, 0.5
 
 
 class Noise(Struct, frozen=True, kw_only=True):
@@ -36,7 +36,7 @@ class Noise(Struct, frozen=True, kw_only=True):
     drift: float
 
 
-class Estimate(Struct, frozen=True, kw_only=True):
+class RatioEstimate(Struct, frozen=True, kw_only=True):
     ratio: float
     low: float | None = None
     high: float | None = None
@@ -77,7 +77,9 @@ def typical(runs: Sequence[Sequence[float]]) -> float:
     return statistics.median(statistics.median(run) for run in runs)
 
 
-def estimates(noises: Sequence[Noise], thresholds: Sequence[float], cases: int) -> list[Estimate]:
+def estimates(
+    noises: Sequence[Noise], thresholds: Sequence[float], cases: int
+) -> list[RatioEstimate]:
     """For those of a suite's `cases` that share a target, and so tell of each other's noise."""
     variances = [statistics.fmean(known) for noise in noises if (known := _variances(noise))]
     drifts = [noise.drift for noise in noises if noise.runs > 1]
@@ -95,10 +97,10 @@ def _variances(noise: Noise) -> list[float]:
 
 def _estimate(
     noise: Noise, limit: float, cases: int, usual_variance: float, usual_drift: float
-) -> Estimate:
+) -> RatioEstimate:
     known = _variances(noise)
     if not known and noise.runs == 1:
-        return Estimate(ratio=ratio_of(noise.median))
+        return RatioEstimate(ratio=ratio_of(noise.median))
     drift = 0.0
     if noise.runs > 1:
         # A few baselines may agree on one case by luck, but not on most.
@@ -109,7 +111,7 @@ def _estimate(
         if not known:
             return drift
         risky = cases * 0.5 ** (base_rounds + new_rounds) > _MODE_RISK
-        least = _BORROWED * usual_variance if risky else 0.0
+        least = _LEAST_VARIANCE_SHARE * usual_variance if risky else 0.0
         base = max(known[0], least) / base_rounds
         new = max(known[-1], least) / new_rounds
         if base_degrees and new_rounds > 1:
@@ -118,20 +120,20 @@ def _estimate(
             degrees = base_degrees + new_rounds - 1
         return math.hypot(_bound(round(degrees, 1), cases) * math.sqrt(base + new), drift)
 
-    reach = half(noise.base_rounds, noise.new_rounds, noise.base_degrees)
-    room = abs(abs(noise.mean) - limit)
+    half_width = half(noise.base_rounds, noise.new_rounds, noise.base_degrees)
+    margin = abs(abs(noise.mean) - limit)
     needed = None
-    if known and drift < room:
+    if known and drift < margin:
         more = min(noise.base_rounds // noise.runs, noise.new_rounds) + 1
         needed = more
-        if reach >= room:
-            needed = fewest(lambda n: half(n * noise.runs, n, (n - 1) * noise.runs) < room, more)
-    return Estimate(
+        if half_width >= margin:
+            needed = fewest(lambda n: half(n * noise.runs, n, (n - 1) * noise.runs) < margin, more)
+    return RatioEstimate(
         ratio=ratio_of(noise.median),
-        low=ratio_of(min(noise.median, noise.mean - reach)),
-        high=ratio_of(max(noise.median, noise.mean + reach)),
+        low=ratio_of(min(noise.median, noise.mean - half_width)),
+        high=ratio_of(max(noise.median, noise.mean + half_width)),
         rounds_needed=needed,
-        drift_bound=drift > 0 and drift >= room,
+        drift_bound=drift > 0 and drift >= margin,
     )
 
 

@@ -1,11 +1,13 @@
 """`flopwatt export`."""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from flopwatt.commands.output_file import save
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 
@@ -39,6 +41,7 @@ def export(
     from flopwatt.commands.sources import load_runs
     from flopwatt.features.export.csv import to_csv
     from flopwatt.features.export.pytest_benchmark import exportable, to_pytest_benchmark
+    from flopwatt.output.labels import incomplete_notes
     from flopwatt.output.streams import print_data, say
     from flopwatt.output.units import count
     from flopwatt.store.bucket import Access
@@ -53,29 +56,11 @@ def export(
         if left_out:
             say(f"Left out {count(left_out, 'result')} with no time: the format has no status.")
         written -= left_out
-    for run in runs:
-        if not run.complete:
-            say(f"Run {run.id} is incomplete: results or rounds are missing.")
+    say(*incomplete_notes(runs))
     if output is None or output == Path("-"):
         print_data(data)
+    elif os.path.isfile(output) and not overwrite:  # noqa: PTH113 (it never raises)
+        raise UserError(f"{output} already exists.", "Choose another name, or add --overwrite.")
     else:
-        _save(output, data, overwrite)
+        save(output, data)
         say(f"Wrote {count(written, 'result')} to {output}")
-
-
-def _save(path: Path, data: bytes, overwrite: bool) -> None:
-    from flopwatt.schema.files import write_atomically
-
-    try:
-        if path.is_file() and not overwrite:
-            raise UserError(f"{path} already exists.", "Choose another name, or add --overwrite.")
-        if path.exists() and not path.is_file():
-            path.write_bytes(data)  # a pipe or a device is written to, never replaced
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, data)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}.",
-            "Give -o a file in a folder you can write to.",
-        ) from None

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import msgspec
 
 from flopwatt import __version__
+from flopwatt.output.caveats import caveats
 from flopwatt.output.escape import plain
-from flopwatt.output.labels import case_label, caveats, target_label
+from flopwatt.output.labels import case_label, target_label
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.pytest_benchmark import BACKEND, ORIGIN, Origin

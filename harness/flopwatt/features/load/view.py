@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
+from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Block, Facts, Group, Heading, Row, Table, Tone
 from flopwatt.output.energy import SCOPES, has_figure
-from flopwatt.output.labels import case_label, caveats, named, outcome, target_label
+from flopwatt.output.labels import case_label, named, outcome, target_label
 from flopwatt.output.results import KindView, footnotes
 from flopwatt.schema.load import FIXED, POISSON, Load, LoadPoint, Miss
 from flopwatt.schema.power import Energy

@@ -4,31 +4,38 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median_low
 
+from msgspec.structs import replace
+
 from flopwatt.features.outliers.digest import CPU
-from flopwatt.features.outliers.nodes import Node, Notes, Peers, same_card
+from flopwatt.features.outliers.nodes import (
+    NodeHistory,
+    Omissions,
+    PeerGroup,
+    natural_order,
+    same_card,
+)
 from flopwatt.features.outliers.records import Check, Finding, Kind
-from flopwatt.features.outliers.slots import with_slots
 from flopwatt.schema.accelerator import Accelerator
 
 # Nodes with fewer cards are a type of their own from this share of the nodes on.
 _TYPE_SHARE = 0.25
 # Nobody sells a node with seven cards.
-_NEVER_A_TYPE = 7
+_ALWAYS_INCOMPLETE = 7
 # Half of the cards are missed only where this many nodes show that they belong there.
-_WITNESSES = 4
+_LEAST_FULL_NODES = 4
 
 
-class Census:
+class CardCounts:
     """Which cards of each group's model the nodes list."""
 
-    def __init__(self, nodes: list[Node], groups: list[Peers], notes: Notes) -> None:
+    def __init__(self, nodes: list[NodeHistory], groups: list[PeerGroup], notes: Omissions) -> None:
         self._notes = notes
         self._nodes = {node.name: node for node in nodes}
         # By group and node.
         self._cards: dict[str, dict[str, list[Accelerator]]] = {}
-        self._bare: dict[str, list[Node]] = {}
-        self._reaches: dict[str | None, set[object]] = {}
-        owners: dict[tuple[str, str], Peers] = {}
+        self._without_cards: dict[str, list[NodeHistory]] = {}
+        self._selection_keys: dict[str | None, set[object]] = {}
+        owners: dict[tuple[str, str], PeerGroup] = {}
         # Whole cards first: a MIG card is counted with them, and alone with its slices.
         for peers in sorted(groups, key=lambda peers: peers.members[0][1].sliced):
             for card in (d.card for _, d in peers.members if d.card and not d.card.reason):
@@ -38,14 +45,14 @@ class Census:
                 owners.setdefault((peers.cpu, peers.model), peers)
                 owners.setdefault((peers.cpu, ""), peers)
         for node in nodes:
-            self._enter(node, owners)
+            self._add_node(node, owners)
 
-    def _enter(self, node: Node, owners: dict[tuple[str, str], Peers]) -> None:
+    def _add_node(self, node: NodeHistory, owners: dict[tuple[str, str], PeerGroup]) -> None:
         cpu, placed = node.newest.cpu, False
         for run in node.runs:
             for device in run.devices:
                 model = device.card.model if device.card else device.model
-                self._reaches.setdefault(model, set()).add(run.reach)
+                self._selection_keys.setdefault(model, set()).add(run.selection_key)
         listed = node.newest.machine.accelerators
         for card in listed:
             keys = (card.model, card.pci_id, card.name)
@@ -61,46 +68,51 @@ class Census:
             elif not any(d.card and same_card(d.card, card) for d in node.devices):
                 self._notes.add(card.name, card.reason or "no run measured it", node.name)
         used = [device for device in node.devices if device.model != CPU]
-        if not listed and node.newest.reach:
+        if not listed and node.newest.selection_key:
             # Where the bus is hidden, only the results tell of the cards.
             for d in (d for d in used if not d.sliced and d.model):
                 card = Accelerator(vendor="", name=d.name, model=d.model or "", pci=d.pci)
                 name = owners[cpu, card.model].name
                 self._cards.setdefault(name, {}).setdefault(node.name, []).append(card)
         if not placed and not used and (peers := owners.get((cpu, ""))):
-            self._bare.setdefault(peers.name, []).append(node)
+            self._without_cards.setdefault(peers.name, []).append(node)
 
-    def check(self, peers: Peers) -> Check:
-        count = len(self._cards.get(peers.name, ())) + len(self._bare.get(peers.name, ()))
+    def check(self, peers: PeerGroup) -> Check:
+        count = len(self._cards.get(peers.name, ())) + len(self._without_cards.get(peers.name, ()))
         reason = None if count > 1 else "no other node shows how many cards there should be"
         return Check(kind=Kind.ABSENT, judged=reason is None, peers=count, reason=reason)
 
-    def findings(self, peers: Peers) -> Iterator[Finding]:
+    def findings(self, peers: PeerGroup) -> Iterator[Finding]:
         if cards := self._cards.get(peers.name):
             found = [*self._unusable(peers, cards), *self._missing(peers, cards)]
-            yield from with_slots(found, peers)
+            yield from _with_slots(found, peers)
 
-    def _unusable(self, peers: Peers, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
+    def _unusable(self, peers: PeerGroup, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
         withheld = {name: sum(card.withheld for card in own) for name, own in cards.items()}
         usual = median_low(withheld.values())
         models = {card.model for own in cards.values() for card in own}
-        reaches = set().union(*(self._reaches.get(model, ()) for model in models)) - {None}
-        answers = any(not card.reason for own in cards.values() for card in own)
+        selection_keys = set().union(*(self._selection_keys.get(model, ()) for model in models)) - {
+            None
+        }
+        driver_responds = any(not card.reason for own in cards.values() for card in own)
         for name, own in cards.items():
             node = self._nodes[name]
             if not node.newest.machine.accelerators:
                 continue
             # The last run that should have used every card, and those after it.
-            due = max((i for i, run in enumerate(node.runs) if run.reach in reaches), default=None)
+            due = max(
+                (i for i, run in enumerate(node.runs) if run.selection_key in selection_keys),
+                default=None,
+            )
             used = [d for run in node.runs[due or 0 :] for d in run.devices if d.model != CPU]
             # Devices that match no card may be any of those without an address.
-            strays = len({device.place for device in used if device.card is None})
-            idle = [c for c in own if not any(d.card and same_card(d.card, c) for d in used)]
-            for card in idle if len(idle) > strays else ():
+            unmatched = len({device.place for device in used if device.card is None})
+            unused = [c for c in own if not any(d.card and same_card(d.card, c) for d in used)]
+            for card in unused if len(unused) > unmatched else ():
                 expected = due is not None and any(
                     same_card(card, listed) for listed in node.runs[due].machine.accelerators
                 )
-                if card.reason and answers and (expected or not strays):
+                if card.reason and driver_responds and (expected or not unmatched):
                     detail = f"listed, but its driver says nothing of it: {card.reason}"
                 elif card.withheld and withheld[name] > usual and expected:
                     detail = "on the bus, but its driver does not offer it"
@@ -112,11 +124,11 @@ class Census:
                     continue
                 yield _absent(peers, name, detail, len(cards), uuid=card.uuid, pci=card.pci)
 
-    def _missing(self, peers: Peers, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
-        by_count: dict[int, list[Node]] = {}
+    def _missing(self, peers: PeerGroup, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
+        by_count: dict[int, list[NodeHistory]] = {}
         for name, own in cards.items():
             by_count.setdefault(len(own), []).append(self._nodes[name])
-        if bare := self._bare.get(peers.name):
+        if bare := self._without_cards.get(peers.name):
             by_count[0] = bare
         models = {card.model for own in cards.values() for card in own}
         total = sum(map(len, by_count.values()))
@@ -129,16 +141,20 @@ class Census:
             hosts = {_host(node) for node in whole}
             for node in nodes:
                 own = cards.get(node.name, [])
-                once = max(
+                most_ever = max(
                     (
                         [c for c in run.machine.accelerators if c.model in models]
                         for run in node.runs
                     ),
                     key=len,
                 )
-                if len(once) > count:
-                    lost = [(c.uuid, c.pci) for c in once if not any(same_card(c, o) for o in own)]
-                    yield from _short(peers, node, count, len(once), "its earlier", lost, total)
+                if len(most_ever) > count:
+                    lost = [
+                        (c.uuid, c.pci) for c in most_ever if not any(same_card(c, o) for o in own)
+                    ]
+                    yield from _missing_cards(
+                        peers, node, count, len(most_ever), "its earlier", lost, total
+                    )
                 elif own_type or (2 * count <= full and _host(node) not in hosts):
                     if count < full:
                         why = f"taken for another type of node than those with {full}"
@@ -146,7 +162,7 @@ class Census:
                 else:
                     present = {card.pci for card in own}
                     lost = [(None, pci) for pci in sorted(agreed - present) if present <= agreed]
-                    yield from _short(peers, node, count, full, "its peers'", lost, total)
+                    yield from _missing_cards(peers, node, count, full, "its peers'", lost, total)
             if own_type and count:
                 full = count
 
@@ -158,21 +174,21 @@ def _is_a_type(count: int, nodes: int, full: int, full_nodes: int) -> bool:
         return nodes > 1 and nodes > _TYPE_SHARE * (nodes + full_nodes)
     if 2 * count <= full and full % count == 0:
         # One lost card is common, and two nodes that lost the same half are not.
-        return full_nodes < _WITNESSES or (common if full - count == 1 else nodes > 1)
+        return full_nodes < _LEAST_FULL_NODES or (common if full - count == 1 else nodes > 1)
     if count % 2:
-        return count != _NEVER_A_TYPE and nodes > full_nodes
+        return count != _ALWAYS_INCOMPLETE and nodes > full_nodes
     return common
 
 
-def _host(node: Node) -> tuple[int | None, int]:
+def _host(node: NodeHistory) -> tuple[int | None, int]:
     """A node with another host around its cards was built differently."""
     machine = node.newest.machine
     return machine.logical_cores, round((machine.memory_bytes or 0) / 2**35)
 
 
-def _short(
-    peers: Peers,
-    node: Node,
+def _missing_cards(
+    peers: PeerGroup,
+    node: NodeHistory,
     count: int,
     full: int,
     whose: str,
@@ -187,7 +203,7 @@ def _short(
 
 
 def _absent(
-    peers: Peers,
+    peers: PeerGroup,
     node: str,
     detail: str,
     nodes: int,
@@ -209,3 +225,28 @@ def _absent(
         peers=nodes,
         detail=detail,
     )
+
+
+def _with_slots(findings: list[Finding], peers: PeerGroup) -> Iterator[Finding]:
+    """The cards after a lost one take over its number, and that slot must not be blamed."""
+    held: dict[str, dict[str, str | None]] = {}
+    for node, device in peers.members:
+        if not device.sliced:
+            held.setdefault(node.name, {})[device.slot] = device.pci
+    most = max(map(len, held.values()), default=0)
+    full = [slots for slots in held.values() if len(slots) == most]
+    for finding in findings:
+        own = held.get(finding.node, {})
+        if finding.pci:
+            slots = {slot for each in full for slot, pci in each.items() if pci == finding.pci}
+        else:
+            # Without an address only a hole in the numbers tells.
+            last = max(map(natural_order, own), default=[])
+            slots = {slot for each in full for slot in each if slot not in own}
+            slots = slots if all(natural_order(slot) < last for slot in slots) else set()
+        if len(slots) != 1:
+            yield finding
+        elif (slot := slots.pop()) in own:
+            yield replace(finding, detail=f"{finding.detail} ({slot} on its peers)")
+        else:
+            yield replace(finding, device=slot)

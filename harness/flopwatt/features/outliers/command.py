@@ -25,7 +25,7 @@ def outliers(
     from flopwatt.features.load.comparing import no_single_figure
     from flopwatt.features.outliers.stream import RunStream, nodes_without_results
     from flopwatt.features.outliers.verdict import find_outliers
-    from flopwatt.features.outliers.view import Acceptance, outliers_document, outliers_json
+    from flopwatt.features.outliers.view import FleetOutcome, outliers_document, outliers_json
     from flopwatt.output.streams import print_document, print_json
     from flopwatt.schema.folders import json_files
     from flopwatt.store.bucket import Access
@@ -43,10 +43,10 @@ def outliers(
         first, *others = problems
         rest = f" Nor can {len(others)} more be used." if others else ""
         raise UserError(first.cause + rest, first.remedy)
-    acceptance = Acceptance(verdict, lacking, list(dict.fromkeys(p.cause for p in problems)))
+    outcome = FleetOutcome(verdict, lacking, list(dict.fromkeys(p.cause for p in problems)))
     if form is Format.JSON:
-        print_json(outliers_json(acceptance))
+        print_json(outliers_json(outcome))
     else:
         markdown = form is Format.MARKDOWN
-        print_document(outliers_document(acceptance), markdown=markdown)
-    raise typer.Exit(int(acceptance.failed))
+        print_document(outliers_document(outcome), markdown=markdown)
+    raise typer.Exit(int(outcome.failed))

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 
-from flopwatt.features.outliers.digest import Device
-from flopwatt.features.outliers.nodes import Node, Peers
+from flopwatt.features.outliers.digest import FleetDevice
+from flopwatt.features.outliers.nodes import NodeHistory, PeerGroup
 from flopwatt.features.outliers.records import Contrast
 
 # Healthy cards differ by less than this with their place in the airflow.
@@ -13,10 +13,10 @@ _HOTTER_C = 8
 _LOWER_CLOCK = 0.03
 
 
-class Norms:
+class UsualValues:
     """What is usual in a group."""
 
-    def __init__(self, peers: Peers) -> None:
+    def __init__(self, peers: PeerGroup) -> None:
         self._members = peers.members
         self._facts: dict[str, Counter[str]] = {}
         readings: dict[tuple[str, str], list[float]] = {}
@@ -35,17 +35,19 @@ class Norms:
             for usual, count in others.most_common(1):
                 if usual != value and 2 * count > others.total():
                     found.append(Contrast(name=name, value=value, peers=usual))
-        told: dict[str, Contrast] = {}
+        from_soaks: dict[str, Contrast] = {}
         for (name, case), own in _soak_readings(device):
             normal = self._medians[name, case]
             if name == "peak temperature" and own - normal >= _HOTTER_C:
-                told[name] = Contrast(name=name, value=f"{own:.0f} °C", peers=f"{normal:.0f} °C")
+                from_soaks[name] = Contrast(
+                    name=name, value=f"{own:.0f} °C", peers=f"{normal:.0f} °C"
+                )
             if name == "settled clock" and own <= normal * (1 - _LOWER_CLOCK):
-                told[name] = Contrast(name=name, value=_mhz(own), peers=_mhz(normal))
-        return (*found, *told.values())
+                from_soaks[name] = Contrast(name=name, value=_mhz(own), peers=_mhz(normal))
+        return (*found, *from_soaks.values())
 
 
-def _soak_readings(device: Device) -> Iterator[tuple[tuple[str, str], float]]:
+def _soak_readings(device: FleetDevice) -> Iterator[tuple[tuple[str, str], float]]:
     for task, reading in device.readings.items():
         if reading.fade and reading.fade.peak_temperature_c is not None:
             yield ("peak temperature", task.case), reading.fade.peak_temperature_c
@@ -53,7 +55,7 @@ def _soak_readings(device: Device) -> Iterator[tuple[tuple[str, str], float]]:
             yield ("settled clock", task.case), reading.fade.settled_clock_hz
 
 
-def _facts(node: Node, device: Device) -> dict[str, str]:
+def _facts(node: NodeHistory, device: FleetDevice) -> dict[str, str]:
     facts: dict[str, object] = {}
     if card := device.card:
         facts |= {

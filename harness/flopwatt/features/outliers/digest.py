@@ -20,7 +20,7 @@ LATENCY = "latency"
 _CARDS = re.compile(r"-\d+x-")
 
 
-class Task(NamedTuple):
+class DeviceTask(NamedTuple):
     """What was asked of a device."""
 
     case: str
@@ -29,7 +29,7 @@ class Task(NamedTuple):
     options: tuple[tuple[str, str], ...]
 
 
-class Manner(NamedTuple):
+class RunConditions(NamedTuple):
     """How a task ran. Figures are compared only where all of this is equal."""
 
     fingerprint: str | None
@@ -38,11 +38,11 @@ class Manner(NamedTuple):
     method: str | None
 
 
-class Reading(Struct, frozen=True, gc=False):
+class DeviceReading(Struct, frozen=True, gc=False):
     """A result's figures. Only an `ok` one has any."""
 
-    task: Task
-    manner: Manner
+    task: DeviceTask
+    conditions: RunConditions
     slot: str
     status: str
     reason: str | None = None
@@ -61,7 +61,7 @@ class Reading(Struct, frozen=True, gc=False):
         return self.status not in (Status.OK, Status.SKIPPED)
 
 
-class Device(Struct, kw_only=True):
+class FleetDevice(Struct, kw_only=True):
     """A card, a MIG slice or a node's CPUs, whichever backends ran on it."""
 
     slot: str
@@ -74,7 +74,7 @@ class Device(Struct, kw_only=True):
     sliced: bool = False
     # Those of the newest run that it was in.
     software: dict[str, str] = {}
-    readings: dict[Task, Reading] = {}
+    readings: dict[DeviceTask, DeviceReading] = {}
 
     @property
     def place(self) -> str:
@@ -82,7 +82,7 @@ class Device(Struct, kw_only=True):
         return (self.uuid if self.sliced else self.pci or self.uuid) or self.slot
 
 
-class Digest(Struct, frozen=True, kw_only=True):
+class RunDigest(Struct, frozen=True, kw_only=True):
     id: str
     started: datetime
     finished: datetime
@@ -94,15 +94,15 @@ class Digest(Struct, frozen=True, kw_only=True):
     cpu: str
     # Runs that are equal in this ran on the same kinds of device. Null where single ones were
     # picked, or the run is unfinished: a card without a result is then no surprise.
-    reach: tuple[object, ...] | None
-    devices: tuple[Device, ...]
+    selection_key: tuple[object, ...] | None
+    devices: tuple[FleetDevice, ...]
 
     @property
     def uuids(self) -> frozenset[str]:
         return frozenset(device.uuid for device in self.devices if device.uuid)
 
 
-def digest(run: Run, known: dict[object, object]) -> Digest:
+def digest(run: Run, known: dict[object, object]) -> RunDigest:
     """`known` holds one copy of each value that nodes repeat."""
     cards = tuple(with_unique_uuids(run.machine.accelerators))
     run = replace(run, machine=replace(run.machine, accelerators=cards))
@@ -111,7 +111,7 @@ def digest(run: Run, known: dict[object, object]) -> Digest:
     for r in run.results:
         uuid = r.device_uuid if r.device_uuid in unique else None
         by_target.setdefault((r.device, uuid, r.device_pci, r.device_name), []).append(r)
-    devices: dict[str, Device] = {}
+    devices: dict[str, FleetDevice] = {}
     # A backend that gives no address shares the device of one that does.
     for (slot, uuid, pci, name), results in sorted(
         by_target.items(), key=lambda entry: not (entry[0][1] or entry[0][2])
@@ -126,7 +126,7 @@ def digest(run: Run, known: dict[object, object]) -> Digest:
                 device.readings[reading.task] = reading
     selection = run.settings.selection or Selection()
     whole = run.complete and not any(":" in device for device in selection.devices)
-    return Digest(
+    return RunDigest(
         id=run.id,
         started=_aware(run.started),
         finished=_aware(run.finished or run.started),
@@ -135,7 +135,7 @@ def digest(run: Run, known: dict[object, object]) -> Digest:
         tag=run.tags.get(NODE_TAG) or None,
         machine=run.machine,
         cpu=_cpu_model(run.machine),
-        reach=(run.suite, selection.backends, selection.devices) if whole else None,
+        selection_key=(run.suite, selection.backends, selection.devices) if whole else None,
         devices=tuple(devices.values()),
     )
 
@@ -152,9 +152,11 @@ def _cpu_model(machine: Machine) -> str:
     return f"{machine.cpu} ({generation[1]})" if generation else machine.cpu
 
 
-def _device(run: Run, slot: str, uuid: str | None, pci: str | None, name: str | None) -> Device:
+def _device(
+    run: Run, slot: str, uuid: str | None, pci: str | None, name: str | None
+) -> FleetDevice:
     if slot == CPU:
-        return Device(slot=slot, name="CPU", model=CPU, software=run.software)
+        return FleetDevice(slot=slot, name="CPU", model=CPU, software=run.software)
     card = card_of(run.machine.accelerators, uuid, pci)
     part = next((s for s in card.slices if s.uuid == uuid), None) if card else None
     sliced = part is not None or (uuid or "").startswith("MIG-")
@@ -170,7 +172,7 @@ def _device(run: Run, slot: str, uuid: str | None, pci: str | None, name: str | 
         model = f"slice {name}"
     elif card:
         uuid, pci = card.uuid or uuid, card.pci or pci
-    return Device(
+    return FleetDevice(
         slot=slot,
         name=name,
         model=model,
@@ -182,22 +184,24 @@ def _device(run: Run, slot: str, uuid: str | None, pci: str | None, name: str | 
     )
 
 
-def _reading(run: Run, result: Result, known: dict[object, object]) -> Reading:
+def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceReading:
     rate, high, method = _rate(result) if result.ok else (None, None, None)
     threads = result.ran.threads if result.ran else None
     if result.device == CPU:
         threads = threads or run.settings.threads
-    task = Task(result.case, result.kind, result.backend, tuple(sorted(result.options.items())))
-    manner = Manner(result.fingerprint, threads, result.emulated, method)
-    task, manner = known.setdefault(task, task), known.setdefault(manner, manner)  # type: ignore[assignment]
+    task = DeviceTask(
+        result.case, result.kind, result.backend, tuple(sorted(result.options.items()))
+    )
+    conditions = RunConditions(result.fingerprint, threads, result.emulated, method)
+    task, conditions = known.setdefault(task, task), known.setdefault(conditions, conditions)  # type: ignore[assignment]
     if not result.ok:
-        return Reading(task, manner, result.device, result.status, result.reason)
+        return DeviceReading(task, conditions, result.device, result.status, result.reason)
     watts, sensor = _power(run, result)
     soak = result.soak
     latency = None if soak else result.latency_s
-    return Reading(
+    return DeviceReading(
         task,
-        manner,
+        conditions,
         result.device,
         Status.OK,
         calls_per_s=rate,

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from flopwatt.features.outliers.digest import Device, Reading, Task
-from flopwatt.features.outliers.nodes import Node, Notes, Peers
+from flopwatt.features.outliers.digest import DeviceReading, DeviceTask, FleetDevice
+from flopwatt.features.outliers.nodes import NodeHistory, Omissions, PeerGroup
 from flopwatt.features.outliers.records import LEAST_PEERS, Finding, Kind, SharedFailure
 from flopwatt.schema.result import Status
 
@@ -11,15 +11,15 @@ from flopwatt.schema.result import Status
 class Failures:
     """Every failed result of a group: a device's own, or one that it shares."""
 
-    def __init__(self, peers: Peers, notes: Notes) -> None:
+    def __init__(self, peers: PeerGroup, notes: Omissions) -> None:
         self._group = peers.name
-        self._seen: defaultdict[Task, Counter[str]] = defaultdict(Counter)
+        self._seen: defaultdict[DeviceTask, Counter[str]] = defaultdict(Counter)
         for _, device in peers.members:
             for task, reading in device.readings.items():
                 self._seen[task][reading.status] += 1
-        # One finding for each device, with its place in `Peers.members`.
+        # One finding for each device, with its place in `PeerGroup.members`.
         self.own: list[tuple[int, Finding]] = []
-        shared: dict[tuple[Task, str], list[tuple[str, Reading]]] = {}
+        shared: dict[tuple[DeviceTask, str], list[tuple[str, DeviceReading]]] = {}
         for row, (node, device) in enumerate(peers.members):
             own = []
             for task, reading in device.readings.items():
@@ -47,7 +47,7 @@ class Failures:
             for (task, status), failed in shared.items()
         ]
 
-    def _finding(self, node: Node, device: Device, own: list[Reading]) -> Finding:
+    def _finding(self, node: NodeHistory, device: FleetDevice, own: list[DeviceReading]) -> Finding:
         first = min(own, key=lambda reading: reading.status != Status.WRONG)
         seen = self._seen[first.task]
         detail = "wrong outputs" if first.status == Status.WRONG else f"status {first.status}"
@@ -69,7 +69,7 @@ class Failures:
         )
 
 
-def _is_its_own(reading: Reading, seen: Counter[str]) -> bool:
+def _is_its_own(reading: DeviceReading, seen: Counter[str]) -> bool:
     if reading.status == Status.WRONG:
         # Where enough devices all give wrong outputs, the software is at fault.
         return seen[Status.WRONG] < max(seen.total(), LEAST_PEERS)

@@ -8,13 +8,13 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flopwatt.features.outliers.digest import CPU, Device, Digest
+from flopwatt.features.outliers.digest import CPU, FleetDevice, RunDigest
 from flopwatt.features.outliers.records import Omission
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.result import Status
 
 
-class Notes:
+class Omissions:
     """What was left out. One line stands for all the nodes that it concerns."""
 
     def __init__(self) -> None:
@@ -30,35 +30,35 @@ class Notes:
         )
 
 
-class Node(Struct, kw_only=True):
+class NodeHistory(Struct, kw_only=True):
     name: str
     # The oldest first.
-    runs: list[Digest]
-    devices: list[Device]
+    runs: list[RunDigest]
+    devices: list[FleetDevice]
 
     @property
-    def newest(self) -> Digest:
+    def newest(self) -> RunDigest:
         return self.runs[-1]
 
 
-class Peers(Struct, kw_only=True):
+class PeerGroup(Struct, kw_only=True):
     """The devices of one model in nodes of one CPU model."""
 
     name: str
     model: str
     model_name: str
     cpu: str
-    members: list[tuple[Node, Device]]
+    members: list[tuple[NodeHistory, FleetDevice]]
 
 
-def natural(text: str) -> list[str | tuple[int, str]]:
+def natural_order(text: str) -> list[str | tuple[int, str]]:
     """A key that puts `node9` before `node10`."""
     parts = re.split(r"([0-9]+)", text)
     return [(len(part), part) if index % 2 else part for index, part in enumerate(parts)]
 
 
-def join(digests: Iterable[Digest], notes: Notes) -> list[Node]:
-    by_node: dict[tuple[str, str | None], list[Digest]] = {}
+def join_nodes(digests: Iterable[RunDigest], notes: Omissions) -> list[NodeHistory]:
+    by_node: dict[tuple[str, str | None], list[RunDigest]] = {}
     for run in digests:
         by_node.setdefault((run.host, run.tag), []).append(run)
     # A run made by hand belongs to the node of `fleet` that has its host, if only one has.
@@ -68,9 +68,11 @@ def join(digests: Iterable[Digest], notes: Notes) -> list[Node]:
             by_node[host, tag] += by_node.pop((host, None), [])
     uses = Counter(tag or host for host, tag in by_node)
     nodes = []
-    named: dict[str, list[Digest]] = {}
+    named: dict[str, list[RunDigest]] = {}
     for (host, tag), runs in by_node.items():
-        named |= _namesakes(f"{tag} ({host})" if tag and uses[tag] > 1 else tag or host, runs)
+        named |= _split_shared_name(
+            f"{tag} ({host})" if tag and uses[tag] > 1 else tag or host, runs
+        )
     for name, runs in named.items():
         runs.sort(key=lambda run: (run.started, run.id, run.complete))
         if any(run.cpu != runs[-1].cpu for run in runs):
@@ -78,23 +80,23 @@ def join(digests: Iterable[Digest], notes: Notes) -> list[Node]:
             runs = [run for run in runs if run.cpu == runs[-1].cpu]
         if not runs[-1].complete:
             notes.add("the rest of an unfinished run", "it was interrupted", name)
-        nodes.append(Node(name=name, runs=runs, devices=_devices(name, runs, notes)))
-    return sorted(nodes, key=lambda node: natural(node.name))
+        nodes.append(NodeHistory(name=name, runs=runs, devices=_devices(name, runs, notes)))
+    return sorted(nodes, key=lambda node: natural_order(node.name))
 
 
-def _namesakes(name: str, runs: list[Digest]) -> dict[str, list[Digest]]:
+def _split_shared_name(name: str, runs: list[RunDigest]) -> dict[str, list[RunDigest]]:
     """Containers share host names. Other cards in the same places at once are another node's."""
-    carded = sorted((run for run in runs if run.uuids), key=lambda run: run.started)
+    with_cards = sorted((run for run in runs if run.uuids), key=lambda run: run.started)
     if not any(
         b.started <= a.finished
         and a.uuids.isdisjoint(b.uuids)
         and {d.pci or d.slot for d in a.devices if d.uuid and not d.sliced}
         & {d.pci or d.slot for d in b.devices if d.uuid}
-        for a, b in pairwise(carded)
+        for a, b in pairwise(with_cards)
     ):
         return {name: runs}
     names: dict[str, str] = {}
-    nodes: dict[str, list[Digest]] = {}
+    nodes: dict[str, list[RunDigest]] = {}
     for run in runs:
         uuids = sorted(run.uuids)
         first = f"{name} ({uuids[0]})" if uuids else name
@@ -104,13 +106,13 @@ def _namesakes(name: str, runs: list[Digest]) -> dict[str, list[Digest]]:
     return nodes
 
 
-def same_card(a: Accelerator | Device, b: Accelerator | Device) -> bool:
+def same_card(a: Accelerator | FleetDevice, b: Accelerator | FleetDevice) -> bool:
     return a.uuid == b.uuid if a.uuid and b.uuid else a.pci == b.pci
 
 
-def _devices(node: str, runs: list[Digest], notes: Notes) -> list[Device]:
+def _devices(node: str, runs: list[RunDigest], notes: Omissions) -> list[FleetDevice]:
     """The newest result of each task, on the devices that are still there."""
-    devices: dict[str, Device] = {}
+    devices: dict[str, FleetDevice] = {}
     for run in reversed(runs):
         for device in run.devices:
             later = devices.get(device.place) or next(
@@ -123,18 +125,22 @@ def _devices(node: str, runs: list[Digest], notes: Notes) -> list[Device]:
                 devices[device.place] = device
             else:
                 _add_earlier(later, device, node, notes)
-    return sorted(devices.values(), key=lambda device: natural(device.slot))
+    return sorted(devices.values(), key=lambda device: natural_order(device.slot))
 
 
-def _has_left(device: Device, run: Digest, newest: Digest) -> bool:
+def _has_left(device: FleetDevice, run: RunDigest, newest: RunDigest) -> bool:
     if device.card:
         return not any(same_card(device.card, card) for card in newest.machine.accelerators)
     # With no list of cards, only a run that would have used it again can tell.
-    again = run is not newest and run.reach is not None and run.reach == newest.reach
+    again = (
+        run is not newest
+        and run.selection_key is not None
+        and run.selection_key == newest.selection_key
+    )
     return again and device.uuid is not None and device.uuid not in newest.uuids
 
 
-def _add_earlier(device: Device, earlier: Device, node: str, notes: Notes) -> None:
+def _add_earlier(device: FleetDevice, earlier: FleetDevice, node: str, notes: Omissions) -> None:
     for task, reading in earlier.readings.items():
         kept = device.readings.setdefault(task, reading)
         if reading.status == Status.WRONG and device.software == earlier.software:
@@ -149,13 +155,13 @@ def _add_earlier(device: Device, earlier: Device, node: str, notes: Notes) -> No
             device.readings[task] = reading
 
 
-def group(nodes: list[Node]) -> list[Peers]:
+def peer_groups(nodes: list[NodeHistory]) -> list[PeerGroup]:
     """Fills in the models that a driver did not tell, from cards of the same name."""
     models = {d.name: d.model for node in nodes for d in node.devices if d.model}
     for node in nodes:
         for device in (d for run in node.runs for d in run.devices):
             device.model = device.model or models.get(device.name, device.name)
-    groups: dict[tuple[str, str], Peers] = {}
+    groups: dict[tuple[str, str], PeerGroup] = {}
     names: set[str] = set()
     for node in nodes:
         cpu = node.newest.cpu
@@ -166,7 +172,7 @@ def group(nodes: list[Node]) -> list[Peers]:
                 name = f"{name} ({model})" if name in names else name
                 names.add(name)
                 shown = cpu if model == CPU else device.name
-                groups[model, cpu] = Peers(
+                groups[model, cpu] = PeerGroup(
                     name=name, model=model, model_name=shown, cpu=cpu, members=[]
                 )
             groups[model, cpu].members.append((node, device))

@@ -33,7 +33,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     device: str | None = None
     uuid: str | None = None
     pci: str | None = None
-    # The `Group.name`.
+    # The `GroupVerdict.name`.
     group: str
     # The case that shows it best, and its `backend:device`.
     case: str | None = None
@@ -61,7 +61,7 @@ class Check(Struct, frozen=True, kw_only=True):
     reason: str | None = None
 
 
-class Column(Struct, frozen=True, kw_only=True):
+class CaseColumn(Struct, frozen=True, kw_only=True):
     """A case as several devices ran it alike."""
 
     case: str
@@ -73,7 +73,7 @@ class Column(Struct, frozen=True, kw_only=True):
     median_calls_per_s: float
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class DeviceRow(Struct, frozen=True, kw_only=True):
     """A device's rates against its peers' medians."""
 
     node: str
@@ -81,7 +81,7 @@ class Row(Struct, frozen=True, kw_only=True):
     uuid: str | None = None
     # Of all its cases together.
     gap: float | None = None
-    # One for each of `Group.columns`; null where it has no figure.
+    # One for each of `GroupVerdict.columns`; null where it has no figure.
     gaps: tuple[float | None, ...] = ()
     # Under soak: 1 - settled / burst.
     drop: float | None = None
@@ -89,7 +89,7 @@ class Row(Struct, frozen=True, kw_only=True):
     kinds: tuple[Kind, ...] = ()
 
 
-class Group(Struct, frozen=True, kw_only=True):
+class GroupVerdict(Struct, frozen=True, kw_only=True):
     """The devices of one model, in nodes of one CPU model."""
 
     # Unique in the verdict.
@@ -99,8 +99,8 @@ class Group(Struct, frozen=True, kw_only=True):
     nodes: int
     devices: int
     checks: tuple[Check, ...] = ()
-    columns: tuple[Column, ...] = ()
-    rows: tuple[Row, ...] = ()
+    columns: tuple[CaseColumn, ...] = ()
+    rows: tuple[DeviceRow, ...] = ()
 
 
 class Omission(Struct, frozen=True, kw_only=True):
@@ -133,5 +133,5 @@ class FleetVerdict(Struct, frozen=True, kw_only=True):
     devices: int
     findings: tuple[Finding, ...] = ()
     shared_failures: tuple[SharedFailure, ...] = ()
-    groups: tuple[Group, ...] = ()
+    groups: tuple[GroupVerdict, ...] = ()
     left_out: tuple[Omission, ...] = ()

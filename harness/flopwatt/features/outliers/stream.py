@@ -10,7 +10,7 @@ import msgspec
 from flopwatt.analysis.pytest_runs import pool
 from flopwatt.commands.fleet_folder import nodes_without_result
 from flopwatt.commands.sources import check_named, no_runs, unusable
-from flopwatt.features.outliers.view import Lacking
+from flopwatt.features.outliers.view import NodeWithoutResult
 from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run_bytes
@@ -78,13 +78,15 @@ def _wrong_attempts(folder: Path) -> Iterator[Run]:
                 yield msgspec.structs.replace(run, results=wrong, complete=False)
 
 
-def nodes_without_results(texts: Sequence[str]) -> tuple[list[Lacking], list[UserError]]:
+def nodes_without_results(texts: Sequence[str]) -> tuple[list[NodeWithoutResult], list[UserError]]:
     """What the ledgers of the folders named say is lacking, and an error for each damaged one."""
     lacking, problems = [], []
     folders = {os.path.realpath(text): text for text in texts if os.path.isdir(text)}  # noqa: PTH112
     for text in folders.values():
         try:
-            lacking += [Lacking(*node, text) for node in nodes_without_result(Path(text)).items()]
+            lacking += [
+                NodeWithoutResult(*node, text) for node in nodes_without_result(Path(text)).items()
+            ]
         except UserError as error:
             problems.append(error)
     return lacking, problems

@@ -7,20 +7,20 @@ from statistics import median_high
 import numpy as np
 from msgspec import Struct
 
-from flopwatt.features.outliers.digest import Reading, Task
-from flopwatt.features.outliers.nodes import Notes, Peers
+from flopwatt.features.outliers.digest import DeviceReading, DeviceTask
+from flopwatt.features.outliers.low_values import Floats
+from flopwatt.features.outliers.nodes import Omissions, PeerGroup
 from flopwatt.features.outliers.records import LEAST_PEERS
-from flopwatt.features.outliers.screen import Floats
 
 # A soak this many times as long as another has had time to grow hotter.
 _LIKE_LENGTH = 1.5
 
 
-class Series(Struct, frozen=True, kw_only=True):
-    """One column. Its readings are keyed by the device's place in `Peers.members`."""
+class FigureColumn(Struct, frozen=True, kw_only=True):
+    """One column. Its readings are keyed by the device's place in `PeerGroup.members`."""
 
-    task: Task
-    readings: dict[int, Reading]
+    task: DeviceTask
+    readings: dict[int, DeviceReading]
     median: float
     # Each device's logarithm of its figure over the median, or NaN.
     logs: Floats
@@ -31,16 +31,16 @@ class Series(Struct, frozen=True, kw_only=True):
 
 
 def tabulate(
-    peers: Peers,
-    figure: Callable[[Reading], float | None],
-    manner: Callable[[Reading], Hashable] = lambda reading: reading.manner,
-) -> list[Series]:
+    peers: PeerGroup,
+    figure: Callable[[DeviceReading], float | None],
+    conditions: Callable[[DeviceReading], Hashable] = lambda reading: reading.conditions,
+) -> list[FigureColumn]:
     """`manner` is what must be equal within a column."""
-    alike: dict[tuple[Task, Hashable], dict[int, Reading]] = {}
+    alike: dict[tuple[DeviceTask, Hashable], dict[int, DeviceReading]] = {}
     for row, (_, device) in enumerate(peers.members):
         for task, reading in device.readings.items():
             if figure(reading):
-                alike.setdefault((task, manner(reading)), {})[row] = reading
+                alike.setdefault((task, conditions(reading)), {})[row] = reading
     table = []
     for (task, _), of_any_length in alike.items():
         for readings in _by_length(of_any_length):
@@ -48,11 +48,11 @@ def tabulate(
             median = float(np.median(values))
             logs = np.full(len(peers.members), np.nan)
             logs[list(readings)] = np.log(values) - np.log(median)
-            table.append(Series(task=task, readings=readings, median=median, logs=logs))
+            table.append(FigureColumn(task=task, readings=readings, median=median, logs=logs))
     return table
 
 
-def _by_length(readings: dict[int, Reading]) -> Iterator[dict[int, Reading]]:
+def _by_length(readings: dict[int, DeviceReading]) -> Iterator[dict[int, DeviceReading]]:
     while readings:
         usual = median_high(reading.soak_s or 0 for reading in readings.values())
         least, most = usual / _LIKE_LENGTH, usual * _LIKE_LENGTH
@@ -70,7 +70,7 @@ def pool(logs: Floats) -> tuple[Floats, Floats]:
     return np.nansum(logs * weights, axis=1) / np.where(totals > 0, totals, np.nan), totals
 
 
-def gaps(table: list[Series], devices: int) -> tuple[list[Series], Floats, Floats]:
+def gaps(table: list[FigureColumn], devices: int) -> tuple[list[FigureColumn], Floats, Floats]:
     """The columns in which a figure has another beside it, their logarithms, and those pooled."""
     table = [series for series in table if len(series.readings) > 1]
     if not table:
@@ -79,7 +79,7 @@ def gaps(table: list[Series], devices: int) -> tuple[list[Series], Floats, Float
     return table, logs, pool(logs)[0]
 
 
-def note_unjudged(peers: Peers, table: list[Series], notes: Notes) -> None:
+def note_unjudged(peers: PeerGroup, table: list[FigureColumn], notes: Omissions) -> None:
     """Tell of the rates that had too few like them, in a group that is large enough."""
     if len(peers.members) < LEAST_PEERS:
         return
@@ -99,10 +99,10 @@ def note_unjudged(peers: Peers, table: list[Series], notes: Notes) -> None:
             notes.add(f"the speed of {device.slot}", "none of its results has a rate", node.name)
 
 
-def _unlike(series: Series, usual: Series) -> str:
+def _unlike(series: FigureColumn, usual: FigureColumn) -> str:
     if series is usual:
         return f"fewer than {LEAST_PEERS} devices ran the case alike"
-    ours, theirs = (next(iter(s.readings.values())).manner for s in (series, usual))
+    ours, theirs = (next(iter(s.readings.values())).conditions for s in (series, usual))
     names = ("fingerprint", "thread count", "precision that ran", "timing method")
     unlike = [name for name, a, b in zip(names, ours, theirs, strict=True) if a != b]
     return f"unlike its peers in {' and '.join(unlike) or 'the length of the soak'}"

@@ -5,24 +5,30 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from flopwatt.features.outliers.absent import Census
-from flopwatt.features.outliers.contrasts import Norms
+from flopwatt.features.outliers.absent import CardCounts
+from flopwatt.features.outliers.contrasts import UsualValues
 from flopwatt.features.outliers.digest import CPU, digest
 from flopwatt.features.outliers.failures import Failures
-from flopwatt.features.outliers.figures import Figures
-from flopwatt.features.outliers.nodes import Notes, Peers, group, join, natural
+from flopwatt.features.outliers.nodes import (
+    Omissions,
+    PeerGroup,
+    join_nodes,
+    natural_order,
+    peer_groups,
+)
 from flopwatt.features.outliers.records import (
     LEAST_PEERS,
+    CaseColumn,
     Check,
-    Column,
+    DeviceRow,
     Finding,
     FleetVerdict,
-    Group,
+    GroupVerdict,
     Kind,
-    Row,
     SharedFailure,
 )
-from flopwatt.features.outliers.table import Series, gaps, note_unjudged
+from flopwatt.features.outliers.statistical_tests import StatisticalTests
+from flopwatt.features.outliers.table import FigureColumn, gaps, note_unjudged
 from flopwatt.schema.run import Run
 
 
@@ -31,29 +37,31 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
     known: dict[object, object] = {}
     # A load test has no rate to judge, and must not stand for a node's latest run.
     digests = [digest(run, known) for run in runs if run.kind != "load"]
-    notes = Notes()
-    nodes = join(digests, notes)
-    groups = group(nodes)
-    census = Census(nodes, groups, notes)
+    notes = Omissions()
+    nodes = join_nodes(digests, notes)
+    groups = peer_groups(nodes)
+    card_counts = CardCounts(nodes, groups, notes)
     judged = sum(len(peers.members) for peers in groups if len(peers.members) >= LEAST_PEERS)
     findings: list[Finding] = []
     shared: list[SharedFailure] = []
     summaries = []
     for peers in groups:
-        figures, failures = Figures(peers), Failures(peers, notes)
+        figures, failures = StatisticalTests(peers), Failures(peers, notes)
         shared += failures.shared
         note_unjudged(peers, figures.rates, notes)
         # Every device of the fleet has the same part of the error budget.
         found = [*failures.own, *figures.findings(len(peers.members) / max(judged, 1))]
         if found:
-            norms = Norms(peers)
-            findings += [replace(f, differences=norms.contrasts(row)) for row, f in found]
-        findings += census.findings(peers)
+            usual = UsualValues(peers)
+            findings += [replace(f, differences=usual.contrasts(row)) for row, f in found]
+        findings += card_counts.findings(peers)
         checks = [Check(kind=Kind.WRONG, judged=True, peers=len(peers.members))]
-        checks += [] if peers.model == CPU else [census.check(peers)]
+        checks += [] if peers.model == CPU else [card_counts.check(peers)]
         summaries.append(_summary(peers, figures, (*checks, *figures.checks()), found))
     kinds = list(Kind)
-    findings.sort(key=lambda f: (natural(f.node), natural(f.device or ""), kinds.index(f.kind)))
+    findings.sort(
+        key=lambda f: (natural_order(f.node), natural_order(f.device or ""), kinds.index(f.kind))
+    )
     return FleetVerdict(
         runs=len({(run.id, run.host, run.tag, run.uuids) for run in digests}),
         nodes=len(nodes),
@@ -66,8 +74,11 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
 
 
 def _summary(
-    peers: Peers, figures: Figures, checks: tuple[Check, ...], found: list[tuple[int, Finding]]
-) -> Group:
+    peers: PeerGroup,
+    figures: StatisticalTests,
+    checks: tuple[Check, ...],
+    found: list[tuple[int, Finding]],
+) -> GroupVerdict:
     count = len(peers.members)
     table, logs, pooled = gaps(figures.rates, count)
     kinds: dict[int, tuple[Kind, ...]] = {}
@@ -78,7 +89,7 @@ def _summary(
         fades = (reading.fade for reading in device.readings.values())
         drops = (fade.drop for fade in fades if fade and fade.drop is not None)
         rows.append(
-            Row(
+            DeviceRow(
                 node=node.name,
                 device=device.slot,
                 uuid=device.uuid,
@@ -88,7 +99,7 @@ def _summary(
                 kinds=kinds.get(row, ()),
             )
         )
-    return Group(
+    return GroupVerdict(
         name=peers.name,
         model=peers.model_name,
         cpu=peers.cpu,
@@ -104,8 +115,8 @@ def _gap(log: float) -> float | None:
     return None if math.isnan(log) else round(math.expm1(log), 5)
 
 
-def _column(series: Series) -> Column:
-    return Column(
+def _column(series: FigureColumn) -> CaseColumn:
+    return CaseColumn(
         case=series.task.case,
         kind=series.task.kind,
         backend=series.task.backend,

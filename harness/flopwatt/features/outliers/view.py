@@ -12,22 +12,23 @@ from flopwatt.features.outliers.records import (
     Check,
     Finding,
     FleetVerdict,
-    Group,
+    GroupVerdict,
     Kind,
     Omission,
     SharedFailure,
 )
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Tone
+from flopwatt.output.labels import abridged
 from flopwatt.output.units import count
 
 # More names than these would bury the reason. JSON has them all.
 _NAMED = 8
 # Untrue results and lost cards come before any difference of degree.
-_GRAVEST = {Kind.WRONG: 0, Kind.ABSENT: 1}
+_SEVERITY = {Kind.WRONG: 0, Kind.ABSENT: 1}
 SHARED = "Failed on too many devices to blame one"
 
 
-class Lacking(Struct, frozen=True):
+class NodeWithoutResult(Struct, frozen=True):
     """A node that a fleet's ledger lists, and whose run or soak is not in its folder."""
 
     node: str
@@ -35,9 +36,9 @@ class Lacking(Struct, frozen=True):
     folder: str
 
 
-class Acceptance(NamedTuple):
+class FleetOutcome(NamedTuple):
     verdict: FleetVerdict
-    lacking: Sequence[Lacking]
+    lacking: Sequence[NodeWithoutResult]
     # A sentence for each file that could not be used.
     unreadable: Sequence[str]
 
@@ -47,18 +48,18 @@ class Acceptance(NamedTuple):
         return bool(verdict.findings or verdict.shared_failures or self.lacking or self.unreadable)
 
 
-def outliers_json(acceptance: Acceptance) -> dict[str, object]:
+def outliers_json(outcome: FleetOutcome) -> dict[str, object]:
     return {
-        **msgspec.structs.asdict(acceptance.verdict),
-        "findings": worst_first(acceptance.verdict.findings),
-        "nodes_without_result": acceptance.lacking,
-        "unreadable": acceptance.unreadable,
+        **msgspec.structs.asdict(outcome.verdict),
+        "findings": worst_first(outcome.verdict.findings),
+        "nodes_without_result": outcome.lacking,
+        "unreadable": outcome.unreadable,
     }
 
 
-def outliers_document(acceptance: Acceptance) -> Document:
-    verdict, lacking, unreadable = acceptance
-    blocks: list[Block] = [Notes([headline(acceptance)], _tone(acceptance))]
+def outliers_document(outcome: FleetOutcome) -> Document:
+    verdict, lacking, unreadable = outcome
+    blocks: list[Block] = [Notes([headline(outcome)], _tone(outcome))]
     for finding in worst_first(verdict.findings):
         blocks += [Heading(f"{place(finding)}: {finding.kind}"), Facts(_facts(finding, verdict))]
     if verdict.shared_failures:
@@ -79,9 +80,9 @@ def outliers_document(acceptance: Acceptance) -> Document:
     return blocks
 
 
-def headline(acceptance: Acceptance) -> str:
+def headline(outcome: FleetOutcome) -> str:
     """Claims no more than was judged."""
-    verdict, lacking, unreadable = acceptance
+    verdict, lacking, unreadable = outcome
     total = f"{count(verdict.devices, 'device')} on {count(verdict.nodes, 'node')}"
     judged = _compared(verdict)
     if verdict.findings:
@@ -106,7 +107,7 @@ def headline(acceptance: Acceptance) -> str:
 
 
 def worst_first(findings: Sequence[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda f: (_GRAVEST.get(f.kind, 2), -abs(f.gap or 0)))
+    return sorted(findings, key=lambda f: (_SEVERITY.get(f.kind, 2), -abs(f.gap or 0)))
 
 
 def place(finding: Finding) -> str:
@@ -126,11 +127,11 @@ def contrasts(finding: Finding) -> str:
     return "; ".join(f"{c.name} {c.value} (peers: {c.peers})" for c in finding.differences)
 
 
-def group_title(group: Group) -> str:
+def group_title(group: GroupVerdict) -> str:
     return f"{group.name}: {count(group.devices, 'device')} on {count(group.nodes, 'node')}"
 
 
-def outcomes(group: Group, verdict: FleetVerdict) -> Iterator[tuple[str, str]]:
+def outcomes(group: GroupVerdict, verdict: FleetVerdict) -> Iterator[tuple[str, str]]:
     """What came of each check."""
     kinds = [finding.kind for finding in verdict.findings if finding.group == group.name]
     shared = {each.case for each in verdict.shared_failures if each.group == group.name}
@@ -159,8 +160,7 @@ def shared_failure(failure: SharedFailure) -> str:
 
 
 def _where(nodes: Sequence[str]) -> str:
-    rest = f" and {len(nodes) - _NAMED:,} more" if len(nodes) > _NAMED else ""
-    return f" ({', '.join(nodes[:_NAMED])}{rest})" if nodes else ""
+    return f" ({abridged(nodes, _NAMED)})" if nodes else ""
 
 
 def _why_not(check: Check) -> str:
@@ -174,10 +174,10 @@ def _compared(verdict: FleetVerdict) -> int:
     return sum(check.peers for check in checks if check.kind is Kind.SLOW and check.judged)
 
 
-def _tone(acceptance: Acceptance) -> Tone:
-    if acceptance.failed:
+def _tone(outcome: FleetOutcome) -> Tone:
+    if outcome.failed:
         return "bad"
-    return "good" if 0 < _compared(acceptance.verdict) == acceptance.verdict.devices else "warning"
+    return "good" if 0 < _compared(outcome.verdict) == outcome.verdict.devices else "warning"
 
 
 def _facts(finding: Finding, verdict: FleetVerdict) -> list[tuple[str, str]]:

@@ -5,15 +5,16 @@ from typing import NamedTuple
 
 from flopwatt.analysis.entries import Family, ResultEntry, TargetKey, grouped
 from flopwatt.features.report import figures
-from flopwatt.features.report.leaders import Contest, contests
-from flopwatt.features.report.model import View, marks, with_conditions
+from flopwatt.features.report.model import ReportRuns, marks, with_conditions
+from flopwatt.features.report.rankings import Ranking, rankings
+from flopwatt.output.labels import abridged
 from flopwatt.output.units import JOULES, SECONDS, Unit, quantity
 
 # More names than these would bury the answer.
 _NAMED = 3
 
 
-class Verdict(NamedTuple):
+class Winner(NamedTuple):
     heading: str
     target: TargetKey
     figure: str
@@ -24,32 +25,32 @@ class Verdict(NamedTuple):
     basis: str
 
 
-class Answer(NamedTuple):
+class WorkloadAnswer(NamedTuple):
     family: Family
     title: str
-    verdicts: list[Verdict]
+    verdicts: list[Winner]
     notes: list[str]
 
 
-def answers(view: View) -> list[Answer]:
+def answers(view: ReportRuns) -> list[WorkloadAnswer]:
     timed = (entry for entry in view.latest if entry.result.is_bench)
     families = grouped(timed, lambda entry: entry.family)
     return [_answer(view, family, found) for family, found in families.items()]
 
 
-def _answer(view: View, family: Family, found: Sequence[ResultEntry]) -> Answer:
+def _answer(view: ReportRuns, family: Family, found: Sequence[ResultEntry]) -> WorkloadAnswer:
     timed = [entry for entry in found if figures.latency(entry.result)]
     total = len({entry.work for entry in timed})
     verdicts = [
-        _verdict(view, "Fastest", contest, SECONDS, total)
-        for contest in contests(timed, figures.latency)
+        _verdict(view, "Fastest", ranking, SECONDS, total)
+        for ranking in rankings(timed, figures.latency)
     ]
     metered = [entry for entry in found if figures.joules(entry.result)]
     scopes = grouped(metered, lambda entry: figures.scope(entry.result))
     verdicts += [
-        _verdict(view, f"Most efficient, {scope} energy", contest, JOULES, total)
+        _verdict(view, f"Most efficient, {scope} energy", ranking, JOULES, total)
         for scope, group in scopes.items()
-        for contest in contests(group, figures.joules)
+        for ranking in rankings(group, figures.joules)
     ]
     notes = [] if timed else ["No target has a figure: see what failed."]
     if len(scopes) > 1:
@@ -60,20 +61,20 @@ def _answer(view: View, family: Family, found: Sequence[ResultEntry]) -> Answer:
         why = f": {reason}" if len(reasons) == 1 and (reason := reasons.pop()) else ""
         whose = f" for {_listed(view, [entry.target for entry in without])}" if metered else ""
         notes.append(f"No energy figure{whose}{why.rstrip('.')}.")
-    return Answer(family, with_conditions(family.workload, family), verdicts, notes)
+    return WorkloadAnswer(family, with_conditions(family.workload, family), verdicts, notes)
 
 
 def _verdict(
-    view: View, heading: str, contest: Contest, units: Sequence[Unit], total: int
-) -> Verdict:
-    first, *others = contest.standings
-    clear = bool(others) and contest.bounded and not contest.close
+    view: ReportRuns, heading: str, ranking: Ranking, units: Sequence[Unit], total: int
+) -> Winner:
+    first, *others = ranking.places
+    clear = bool(others) and ranking.bounded and not ranking.close
     if not others:
         margin = "The only target to compare."
-    elif contest.close:
-        close = _listed(view, [standing.target for standing in contest.close])
+    elif ranking.close:
+        close = _listed(view, [place.target for place in ranking.close])
         margin = f"Too close to call: its interval overlaps that of {close}."
-    elif not contest.bounded:
+    elif not ranking.bounded:
         margin = "Not established: a target has no interval, as with one round."
     else:
         second, cost = others[0], "time" if units is SECONDS else "energy"
@@ -85,14 +86,12 @@ def _verdict(
         basis = first.entries[0].result.case + (f", 1 of {total} cases." if total > 1 else "")
     else:
         basis = f"Geometric mean of {cases}{f' of {total}' if total > cases else ''} cases"
-        basis += f"; best in {contest.wins}." if others else "."
-    if contest.absent:
-        basis += f" Not ranked here, for lack of the same work: {_listed(view, contest.absent)}."
+        basis += f"; best in {ranking.wins}." if others else "."
+    if ranking.absent:
+        basis += f" Not ranked here, for lack of the same work: {_listed(view, ranking.absent)}."
     figure = f"{quantity(first.figure.value, units)} a call"
-    return Verdict(heading, first.target, figure, marks(first.entries), clear, margin, basis)
+    return Winner(heading, first.target, figure, marks(first.entries), clear, margin, basis)
 
 
-def _listed(view: View, targets: Sequence[TargetKey]) -> str:
-    names = [view.names[target] for target in dict.fromkeys(targets)]
-    rest = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + rest
+def _listed(view: ReportRuns, targets: Sequence[TargetKey]) -> str:
+    return abridged([view.names[target] for target in dict.fromkeys(targets)], _NAMED)

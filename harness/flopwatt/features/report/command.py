@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from flopwatt.commands.output_file import is_stream, save, unwritable
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 
@@ -35,6 +36,7 @@ def report(
     from flopwatt.commands.sources import load_leniently
     from flopwatt.features.outliers.stream import nodes_without_results
     from flopwatt.features.report.page import to_html
+    from flopwatt.output.labels import incomplete_notes
     from flopwatt.output.streams import print_data, say
     from flopwatt.output.units import count
     from flopwatt.store.bucket import Access
@@ -51,14 +53,12 @@ def report(
     say(*(f"Skipped: {problem}" for problem in problems))
     if not any(run.results for run in runs):
         raise UserError("There are no results to report.", "Name a run that measured something.")
-    for run in runs:
-        if not run.complete:
-            say(f"Run {run.id} is incomplete: results or rounds are missing.")
+    say(*incomplete_notes(runs))
     page = to_html(runs, problems)
     if to_stdout:
         print_data(page)
     else:
-        _save(output, page)
+        save(output, page)
         say(f"Wrote the report of {count(len(runs), 'run')} to {output}")
 
 
@@ -67,7 +67,7 @@ def _check(path: Path, overwrite: bool) -> None:
 
     try:
         if path.is_dir():
-            raise _unwritable(path, "it is a folder")
+            raise unwritable(path, "it is a folder")
         if path.is_file() and not overwrite:
             with path.open("rb") as file:
                 start = file.read(len(SIGNATURE))
@@ -76,30 +76,8 @@ def _check(path: Path, overwrite: bool) -> None:
                     f"{path} already exists and is not a flopwatt report.",
                     "Choose another -o, or replace it with --overwrite.",
                 )
-        if not _is_stream(path):
+        if not is_stream(path):
             folder = next(parent for parent in path.resolve().parents if parent.exists())
             tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise _unwritable(path, error.strerror) from None
-
-
-def _save(path: Path, page: bytes) -> None:
-    from flopwatt.schema.files import write_atomically
-
-    try:
-        if _is_stream(path):
-            path.write_bytes(page)
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, page)
-    except OSError as error:
-        raise _unwritable(path, error.strerror) from None
-
-
-def _is_stream(path: Path) -> bool:
-    """A pipe or a device is written to, never replaced."""
-    return path.exists() and not path.is_file()
-
-
-def _unwritable(path: Path, why: str | None) -> UserError:
-    return UserError(f"Cannot write {path}: {why}.", "Give -o a file in a folder you can write to.")
+        raise unwritable(path, error.strerror) from None

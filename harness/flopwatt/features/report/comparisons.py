@@ -5,47 +5,47 @@ from typing import NamedTuple
 
 from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report import figures
-from flopwatt.features.report.figures import Figure
-from flopwatt.features.report.model import Chart, Content, Series, View, marks
+from flopwatt.features.report.figures import BoundedFigure
+from flopwatt.features.report.model import Chart, ChartSeries, Content, ReportRuns, marks
 from flopwatt.output import units
 from flopwatt.output.escape import plain
 from flopwatt.output.units import Unit, common_unit
 from flopwatt.schema.result import Result
 
 
-class Measure(NamedTuple):
-    read: Callable[[Result], Figure | None]
+class ChartMeasure(NamedTuple):
+    read: Callable[[Result], BoundedFigure | None]
     units: Sequence[Unit]
     more_is_better: bool = True
 
 
-LATENCY = Measure(figures.latency, units.SECONDS, more_is_better=False)
-_FLOP_RATE = Measure(figures.flop_rate, units.FLOP_RATE)
-_BYTE_RATE = Measure(figures.byte_rate, units.BYTE_RATE)
-_ITEM_RATE = Measure(figures.item_rate, units.ITEM_RATE)
+LATENCY = ChartMeasure(figures.latency, units.SECONDS, more_is_better=False)
+_FLOP_RATE = ChartMeasure(figures.flop_rate, units.FLOP_RATE)
+_BYTE_RATE = ChartMeasure(figures.byte_rate, units.BYTE_RATE)
+_ITEM_RATE = ChartMeasure(figures.item_rate, units.ITEM_RATE)
 _PER_JOULE = (
-    Measure(figures.flops_per_joule, units.FLOPS_PER_JOULE),
-    Measure(figures.items_per_joule, units.ITEMS_PER_JOULE),
-    Measure(figures.joules, units.JOULES, more_is_better=False),
+    ChartMeasure(figures.flops_per_joule, units.FLOPS_PER_JOULE),
+    ChartMeasure(figures.items_per_joule, units.ITEMS_PER_JOULE),
+    ChartMeasure(figures.joules, units.JOULES, more_is_better=False),
 )
 
 
-def rates(result: Result) -> tuple[Measure, ...]:
+def rates(result: Result) -> tuple[ChartMeasure, ...]:
     """The measures of a case's work, in the order that a run's table prefers them."""
     if result.work.unit:
-        return (Measure(figures.item_rate, units.rate_of(plain(result.work.unit))),)
+        return (ChartMeasure(figures.item_rate, units.rate_of(plain(result.work.unit))),)
     return _FLOP_RATE, _BYTE_RATE
 
 
-def throughput(view: View) -> Content:
+def throughput(view: ReportRuns) -> Content:
     return _each_case(view, lambda result: (*rates(result), _ITEM_RATE))
 
 
-def latency(view: View) -> Content:
+def latency(view: ReportRuns) -> Content:
     return _each_case(view, lambda _: (LATENCY,))
 
 
-def efficiency(view: View) -> Content:
+def efficiency(view: ReportRuns) -> Content:
     return Content(
         [
             chart
@@ -61,7 +61,7 @@ def scaled(value: float | None, unit: Unit) -> float | None:
     return None if value is None else float(f"{value / unit.size:.5g}")
 
 
-def _each_case(view: View, measures: Callable[[Result], Sequence[Measure]]) -> Content:
+def _each_case(view: ReportRuns, measures: Callable[[Result], Sequence[ChartMeasure]]) -> Content:
     return Content(
         [
             chart
@@ -72,7 +72,7 @@ def _each_case(view: View, measures: Callable[[Result], Sequence[Measure]]) -> C
 
 
 def _bars(
-    view: View, title: str, found: Sequence[ResultEntry], measures: Sequence[Measure]
+    view: ReportRuns, title: str, found: Sequence[ResultEntry], measures: Sequence[ChartMeasure]
 ) -> Iterator[Chart]:
     """By the first of the measures that most targets have."""
     measure = max(measures, key=lambda m: sum(m.read(entry.result) is not None for entry in found))
@@ -83,7 +83,7 @@ def _bars(
     scale = units.for_precision(measure.units, found[0].result.precision)
     unit = common_unit((figure.value for _, figure in bars), scale)
     series = [
-        Series(
+        ChartSeries(
             target=view.index[entry.target],
             y=[scaled(figure.value, unit)],
             low=[scaled(figure.low, unit)],

@@ -1,15 +1,24 @@
 """Line charts of the latest results: scaling, latency distributions, power and clocks."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from flopwatt.analysis.entries import ResultEntry, grouped
+from flopwatt.analysis.entries import Family, ResultEntry, grouped
 from flopwatt.features.report.comparisons import LATENCY, rates, scaled
 from flopwatt.features.report.figures import scope
-from flopwatt.features.report.model import Chart, Content, Series, View, marks, with_conditions
-from flopwatt.features.report.sweeps import sweeps
+from flopwatt.features.report.model import (
+    Chart,
+    ChartSeries,
+    Content,
+    ReportRuns,
+    marks,
+    with_conditions,
+)
 from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precision
+from flopwatt.schema.result import Param
 
 _PERCENTS = [*range(0, 98, 2), 98, 99, 100]
 _MEGAHERTZ = Unit(1e6, "MHz")
@@ -17,16 +26,16 @@ _MEGAHERTZ = Unit(1e6, "MHz")
 _LOG_FROM = 20
 
 
-def scaling(view: View) -> Content:
+def scaling(view: ReportRuns) -> Content:
     charts = []
-    for sweep, points in sweeps([e for e in view.latest if LATENCY.read(e.result)]).items():
+    for sweep, points in _sweeps([e for e in view.latest if LATENCY.read(e.result)]).items():
         shared = (m for m in rates(points[0][1].result) if all(m.read(e.result) for _, e in points))
         measure = next(shared, LATENCY)
         drawn = [(x, e, figure) for x, e in points if (figure := measure.read(e.result))]
         values = [figure.value for _, _, figure in drawn]
         unit = common_unit(values, for_precision(measure.units, sweep.family.precision))
         series = [
-            Series(
+            ChartSeries(
                 target=view.index[target],
                 x=[x for x, _, _ in line],
                 y=[scaled(figure.value, unit) for _, _, figure in line],
@@ -54,7 +63,7 @@ def scaling(view: View) -> Content:
     return Content(charts)
 
 
-def distributions(view: View) -> Content:
+def distributions(view: ReportRuns) -> Content:
     charts = []
     for title, found in view.cases(view.latest):
         curves = [
@@ -67,7 +76,7 @@ def distributions(view: View) -> Content:
         times = [time for _, curve in curves for time in curve]
         unit = common_unit(times, SECONDS)
         series = [
-            Series(
+            ChartSeries(
                 target=view.index[entry.target],
                 x=[scaled(time, unit) or 0.0 for time in curve],
                 y=_PERCENTS,
@@ -89,7 +98,7 @@ def distributions(view: View) -> Content:
     return Content(charts)
 
 
-def traces(view: View) -> Content:
+def traces(view: ReportRuns) -> Content:
     charts: list[Chart] = []
     for title, found in view.cases(view.latest):
         for name, group in grouped(found, lambda entry: scope(entry.result)).items():
@@ -107,14 +116,14 @@ def _fastest_first(found: Sequence[ResultEntry]) -> list[ResultEntry]:
 
 
 def _trace(
-    view: View, title: str, found: Sequence[ResultEntry], column: str, unit: Unit
+    view: ReportRuns, title: str, found: Sequence[ResultEntry], column: str, unit: Unit
 ) -> Iterator[Chart]:
     series = []
     for entry in _fastest_first(found):
         kept = [r.trace for r in entry.result.rounds if r.trace and any(getattr(r.trace, column))]
         if kept:
             trace = kept[-1]
-            line = Series(
+            line = ChartSeries(
                 target=view.index[entry.target],
                 x=trace.time_s,
                 y=[scaled(value, unit) for value in getattr(trace, column)],
@@ -132,3 +141,38 @@ def _trace(
             unit=unit.name,
             x_title="seconds into the sustained window",
         )
+
+
+class Sweep(NamedTuple):
+    family: Family
+    # Several where they are equal and grow together, as a square matrix's sides do.
+    swept: tuple[str, ...]
+    fixed: tuple[tuple[str, Param], ...]
+
+
+def _sweeps(found: Sequence[ResultEntry]) -> dict[Sweep, list[tuple[float, ResultEntry]]]:
+    """Each sweep's points in rising order. A case counts as it was last defined."""
+    by_time = sorted(found, key=lambda entry: entry.run.started.timestamp())
+    current = {entry.work[:2]: entry.work for entry in by_time}
+    points: dict[Sweep, list[tuple[float, ResultEntry]]] = defaultdict(list)
+    for entry in found:
+        if current[entry.work[:2]] != entry.work:
+            continue
+        params = entry.result.params
+        for names, value in _axes(params):
+            fixed = tuple(sorted(pair for pair in params.items() if pair[0] not in names))
+            points[Sweep(entry.family, names, fixed)].append((value, entry))
+    return {
+        sweep: sorted(group, key=lambda point: point[0])
+        for sweep, group in points.items()
+        # Some target must have two points.
+        if len({(x, e.target) for x, e in group}) > len({e.target for _, e in group})
+    }
+
+
+def _axes(params: dict[str, Param]) -> Iterator[tuple[tuple[str, ...], float]]:
+    numbers = {name: v for name, v in params.items() if not isinstance(v, bool | str)}
+    for value in dict.fromkeys(numbers.values()):
+        names = tuple(name for name, other in numbers.items() if other == value)
+        for axis in dict.fromkeys([*((name,) for name in names), names]):
+            yield axis, value

@@ -5,18 +5,18 @@ from typing import NamedTuple
 from flopwatt.schema.result import Result
 
 
-class Figure(NamedTuple):
+class BoundedFigure(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
 
 
-def latency(result: Result) -> Figure | None:
+def latency(result: Result) -> BoundedFigure | None:
     time = result.latency_s
     return _figure(time.median, time.low, time.high) if result.ok and time else None
 
 
-def joules(result: Result) -> Figure | None:
+def joules(result: Result) -> BoundedFigure | None:
     energy = result.energy
     if not (result.ok and energy):
         return None
@@ -28,27 +28,27 @@ def scope(result: Result) -> str:
     return (result.energy and result.energy.scope) or "unknown"
 
 
-def flop_rate(result: Result) -> Figure | None:
+def flop_rate(result: Result) -> BoundedFigure | None:
     return _rate(result, result.throughput.flops_per_s if result.throughput else None)
 
 
-def byte_rate(result: Result) -> Figure | None:
+def byte_rate(result: Result) -> BoundedFigure | None:
     return _rate(result, result.throughput.bytes_per_s if result.throughput else None)
 
 
-def item_rate(result: Result) -> Figure | None:
+def item_rate(result: Result) -> BoundedFigure | None:
     return _rate(result, result.throughput.items_per_s if result.throughput else None)
 
 
-def flops_per_joule(result: Result) -> Figure | None:
+def flops_per_joule(result: Result) -> BoundedFigure | None:
     return _per_joule(result, result.energy.flops_per_joule if result.energy else None)
 
 
-def items_per_joule(result: Result) -> Figure | None:
+def items_per_joule(result: Result) -> BoundedFigure | None:
     return _per_joule(result, result.energy.items_per_joule if result.energy else None)
 
 
-def _rate(result: Result, value: float | None) -> Figure | None:
+def _rate(result: Result, value: float | None) -> BoundedFigure | None:
     rate = result.throughput
     if not (result.ok and rate and value):
         return None
@@ -58,7 +58,7 @@ def _rate(result: Result, value: float | None) -> Figure | None:
     return _figure(value, value * low / calls, value * high / calls)
 
 
-def _per_joule(result: Result, value: float | None) -> Figure | None:
+def _per_joule(result: Result, value: float | None) -> BoundedFigure | None:
     spent = joules(result)
     if not (spent and value):
         return None
@@ -69,7 +69,11 @@ def _per_joule(result: Result, value: float | None) -> Figure | None:
 
 def _figure(
     value: float | None, low: float | None = None, high: float | None = None
-) -> Figure | None:
+) -> BoundedFigure | None:
     if value is None or value <= 0:
         return None
-    return Figure(value, low, high) if low and high and min(low, high) > 0 else Figure(value)
+    return (
+        BoundedFigure(value, low, high)
+        if low and high and min(low, high) > 0
+        else BoundedFigure(value)
+    )

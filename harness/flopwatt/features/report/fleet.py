@@ -6,19 +6,25 @@ The map is plain HTML, since a browser lays out 8,000 cells at any width without
 from collections.abc import Sequence
 
 from flopwatt.analysis.entries import grouped
-from flopwatt.features.outliers import records
 from flopwatt.features.outliers import view as words
-from flopwatt.features.outliers.nodes import natural
-from flopwatt.features.outliers.records import Finding, FleetVerdict, Group, Kind
+from flopwatt.features.outliers.nodes import natural_order
+from flopwatt.features.outliers.records import DeviceRow, Finding, FleetVerdict, GroupVerdict, Kind
 from flopwatt.features.outliers.verdict import find_outliers
-from flopwatt.features.report.model import Cell, Content, HeatMap, Row, Table, View
+from flopwatt.features.report.model import (
+    Content,
+    HeatCell,
+    HeatMap,
+    ReportRow,
+    ReportRuns,
+    ReportTable,
+)
 from flopwatt.output.escape import plain
 from flopwatt.schema.run import NODE_TAG
 
 # The gaps, in percent, at which a cell takes its next shade. Most healthy cards are under 4.
 STEPS = (2, 4, 7, 10)
 # With more devices than this, cells are too small for their figures.
-_ROOMY = 256
+_MOST_WITH_FIGURES = 256
 SIGNS = {
     Kind.WRONG: "!",
     Kind.ABSENT: "×",
@@ -28,7 +34,7 @@ SIGNS = {
 }
 
 
-def fleet(view: View) -> Content:
+def fleet(view: ReportRuns) -> Content:
     if len({(run.tags.get(NODE_TAG), run.machine.host) for run in view.runs}) < 2:
         return Content()
     verdict = find_outliers(view.runs)
@@ -36,20 +42,20 @@ def fleet(view: View) -> Content:
         return Content()
     findings = [_finding(each) for each in words.worst_first(verdict.findings)]
     header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap there", "Differs in")
-    shared = [Row([words.shared_failure(each)]) for each in verdict.shared_failures]
-    left_out = [Row([words.omission(each)]) for each in verdict.left_out]
+    shared = [ReportRow([words.shared_failure(each)]) for each in verdict.shared_failures]
+    left_out = [ReportRow([words.omission(each)]) for each in verdict.left_out]
     return Content(
         tables=[
-            Table(findings, header, words.headline(words.Acceptance(verdict, (), ()))),
-            Table(shared, ("Case",), words.SHARED),
-            Table(left_out, ("Not judged",), "Left out", folded=True),
+            ReportTable(findings, header, words.headline(words.FleetOutcome(verdict, (), ()))),
+            ReportTable(shared, ("Case",), words.SHARED),
+            ReportTable(left_out, ("Not judged",), "Left out", folded=True),
         ],
         maps=[_map(group, verdict) for group in verdict.groups],
     )
 
 
-def _finding(finding: Finding) -> Row:
-    return Row(
+def _finding(finding: Finding) -> ReportRow:
+    return ReportRow(
         (
             words.place(finding),
             f"{finding.kind}: {finding.detail}",
@@ -61,19 +67,21 @@ def _finding(finding: Finding) -> Row:
     )
 
 
-def _map(group: Group, verdict: FleetVerdict) -> HeatMap:
+def _map(group: GroupVerdict, verdict: FleetVerdict) -> HeatMap:
     rows = grouped(group.rows, lambda row: row.node)
     lost = (f for f in verdict.findings if f.group == group.name and f.kind is Kind.ABSENT)
     absent = grouped(lost, lambda finding: finding.node)
     nodes = {}
-    for node in sorted(rows.keys() | absent.keys(), key=natural):
-        own = sorted(rows.get(node, []), key=lambda row: natural(row.device))
-        nodes[node] = [_cell(row, group) for row in own] + _holes(absent.get(node, []))
+    for node in sorted(rows.keys() | absent.keys(), key=natural_order):
+        own = sorted(rows.get(node, []), key=lambda row: natural_order(row.device))
+        nodes[node] = [_cell(row, group) for row in own] + _absent_cells(absent.get(node, []))
     checks = "; ".join(f"{kind}: {outcome}" for kind, outcome in words.outcomes(group, verdict))
-    return HeatMap(words.group_title(group), checks, nodes, dense=group.devices > _ROOMY)
+    return HeatMap(
+        words.group_title(group), checks, nodes, dense=group.devices > _MOST_WITH_FIGURES
+    )
 
 
-def _cell(row: records.Row, group: Group) -> Cell:
+def _cell(row: DeviceRow, group: GroupVerdict) -> HeatCell:
     lines = [f"{row.node} {row.device}", row.uuid, ", ".join(row.kinds)]
     if row.gap is None:
         lines.append("No figure to compare")
@@ -87,13 +95,13 @@ def _cell(row: records.Row, group: Group) -> Cell:
         lines.append(f"Drop under soak: {max(row.drop, 0):z.1%}")
     sign = next((sign for kind, sign in SIGNS.items() if kind in row.kinds), "")
     figure = "n/a" if row.gap is None else f"{100 * row.gap:+z.1f}"
-    return Cell(_shade(row.gap), figure, sign, [plain(line) for line in lines if line])
+    return HeatCell(_shade(row.gap), figure, sign, [plain(line) for line in lines if line])
 
 
-def _holes(findings: Sequence[Finding]) -> list[Cell]:
+def _absent_cells(findings: Sequence[Finding]) -> list[HeatCell]:
     """They come last in a node's line: the cards after a lost one take over its number."""
     cells = [
-        Cell("absent", "", SIGNS[Kind.ABSENT], [plain(line) for line in lines if line])
+        HeatCell("absent", "", SIGNS[Kind.ABSENT], [plain(line) for line in lines if line])
         for finding in findings
         for lines in [(finding.node, finding.uuid, finding.pci, f"absent: {finding.detail}")]
     ]

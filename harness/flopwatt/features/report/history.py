@@ -9,7 +9,15 @@ from flopwatt.analysis.verdicts import Difference
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.curves import is_wide
 from flopwatt.features.report.figures import latency
-from flopwatt.features.report.model import Chart, Content, Row, Series, Table, View, marks
+from flopwatt.features.report.model import (
+    Chart,
+    ChartSeries,
+    Content,
+    ReportRow,
+    ReportRuns,
+    ReportTable,
+    marks,
+)
 from flopwatt.output.escape import plain
 from flopwatt.output.units import SECONDS, common_unit
 from flopwatt.schema.folders import started_utc
@@ -40,12 +48,12 @@ class _Changes:
             [c for c in changes if c.name.startswith(own) or not c.name.startswith(others)]
         )
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ReportRow]:
         cells = {(when(run), run.machine.hardware, _words(c)) for run, c in self.found.values()}
-        return [Row(row) for row in sorted(cells, reverse=True) if row[2]]
+        return [ReportRow(row) for row in sorted(cells, reverse=True) if row[2]]
 
 
-def history(view: View) -> Content:
+def history(view: ReportRuns) -> Content:
     charts, changes = [], _Changes()
     for title, found in view.cases(_of_one_node(view.entries)):
         points = [(entry, figure) for entry in found if (figure := latency(entry.result))]
@@ -59,7 +67,7 @@ def history(view: View) -> Content:
             steps = [entry for entry, _ in line]
             changed = ["", *(changes.between(*pair) for pair in pairwise(steps))]
             series.append(
-                Series(
+                ChartSeries(
                     target=view.index[target],
                     x=[when(entry.run) for entry in steps],
                     y=[scaled(figure.value, unit) for _, figure in line],
@@ -87,7 +95,7 @@ def history(view: View) -> Content:
         )
         charts.append(chart)
     header = ("First seen (UTC)", "Hardware", "Change")
-    return Content(charts, [Table(changes.rows(), header, "What changed", folded=True)])
+    return Content(charts, [ReportTable(changes.rows(), header, "What changed", folded=True)])
 
 
 def _of_one_node(found: list[ResultEntry]) -> list[ResultEntry]:

@@ -7,7 +7,16 @@ from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.load.view import COLUMNS, facts, figures, per_second, remarks, seconds
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.curves import is_wide
-from flopwatt.features.report.model import Chart, Content, Guide, Row, Series, Table, View, marks
+from flopwatt.features.report.model import (
+    Chart,
+    ChartSeries,
+    Content,
+    Guide,
+    ReportRow,
+    ReportRuns,
+    ReportTable,
+    marks,
+)
 from flopwatt.output.escape import plain
 from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit
 from flopwatt.schema.load import Load, LoadPoint
@@ -15,16 +24,16 @@ from flopwatt.schema.load import Load, LoadPoint
 _RATE = Unit(1, "requests offered a second")
 
 
-class _Curve(NamedTuple):
+class _LoadTest(NamedTuple):
     entry: ResultEntry
     load: Load
 
 
-def load(view: View) -> Content:
+def load(view: ReportRuns) -> Content:
     charts: list[Chart] = []
     tables = []
     for title, found in view.cases(view.latest, "load"):
-        curves = [_Curve(entry, entry.result.load) for entry in found if entry.result.load]
+        curves = [_LoadTest(entry, entry.result.load) for entry in found if entry.result.load]
         curves.sort(key=lambda curve: -(curve.load.highest_per_s or 0))
         if drawn := [curve for curve in curves if curve.load.points]:
             charts += [_latency(view, title, drawn), *_energy(view, title, drawn)]
@@ -33,13 +42,13 @@ def load(view: View) -> Content:
         points = [row for curve in curves for row in _rows(view, curve)]
         columns = ("Target", "Offered", *(c if c[1].isdigit() else c.title() for c in COLUMNS))
         tables += [
-            Table(summary, header, title),
-            Table(points, (*columns, "Notes"), f"{title}: every rate", folded=True),
+            ReportTable(summary, header, title),
+            ReportTable(points, (*columns, "Notes"), f"{title}: every rate", folded=True),
         ]
     return Content(charts, tables)
 
 
-def _summary(view: View, curve: _Curve) -> Row:
+def _summary(view: ReportRuns, curve: _LoadTest) -> ReportRow:
     entry, load = curve
     said = dict(facts(entry.result, load))
     for name in ("highest", "target"):
@@ -47,14 +56,14 @@ def _summary(view: View, curve: _Curve) -> Row:
     highest = per_second(load.highest_per_s) if load.highest_per_s else ""
     limit = seconds(load.target_p99_s) if load.target_p99_s else ""
     notes = ". ".join(f"{name.capitalize()}: {text}" for name, text in said.items())
-    return Row((view.names[entry.target], limit, highest, notes), entry)
+    return ReportRow((view.names[entry.target], limit, highest, notes), entry)
 
 
-def _rows(view: View, curve: _Curve) -> Iterator[Row]:
+def _rows(view: ReportRuns, curve: _LoadTest) -> Iterator[ReportRow]:
     entry, load = curve
     for point, shown in zip(load.points, figures(load), strict=True):
         rate, notes = per_second(point.offered_per_s), "; ".join(remarks(load, point))
-        yield Row((view.names[entry.target], rate, *shown, notes), entry)
+        yield ReportRow((view.names[entry.target], rate, *shown, notes), entry)
 
 
 def _rate(point: LoadPoint) -> float:
@@ -62,11 +71,11 @@ def _rate(point: LoadPoint) -> float:
 
 
 def _series(
-    view: View, curve: _Curve, y: Sequence[float | None], median: Sequence[float | None]
-) -> Series:
+    view: ReportRuns, curve: _LoadTest, y: Sequence[float | None], median: Sequence[float | None]
+) -> ChartSeries:
     entry, load = curve
     caveats = [marks([entry]), "" if load.transfers else "no transfers"]
-    return Series(
+    return ChartSeries(
         target=view.index[entry.target],
         x=[_rate(point) for point in load.points],
         y=y,
@@ -80,8 +89,8 @@ def _series(
 
 def _chart(
     title: str,
-    curves: Sequence[_Curve],
-    series: Sequence[Series],
+    curves: Sequence[_LoadTest],
+    series: Sequence[ChartSeries],
     unit: str,
     guides: Sequence[Guide],
 ) -> Chart:
@@ -102,7 +111,7 @@ def _chart(
     )
 
 
-def _latency(view: View, title: str, curves: Sequence[_Curve]) -> Chart:
+def _latency(view: ReportRuns, title: str, curves: Sequence[_LoadTest]) -> Chart:
     points = [point for curve in curves for point in curve.load.points]
     limits = sorted({curve.load.target_p99_s for curve in curves if curve.load.target_p99_s})
     unit = common_unit([*limits, *(p.p99_s or p.median_s or 0 for p in points)], SECONDS)
@@ -133,7 +142,7 @@ def _joules(point: LoadPoint, scope: str | None) -> float | None:
     )
 
 
-def _energy(view: View, title: str, curves: Sequence[_Curve]) -> Iterator[Chart]:
+def _energy(view: ReportRuns, title: str, curves: Sequence[_LoadTest]) -> Iterator[Chart]:
     energies = (point.energy for curve in curves for point in curve.load.points if point.energy)
     for scope in grouped(energies, lambda energy: energy.scope):
         columns = [(curve, [_joules(p, scope) for p in curve.load.points]) for curve in curves]

@@ -6,13 +6,14 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from flopwatt.analysis.entries import Family, ResultEntry, TargetKey, entries, grouped, latest
+from flopwatt.output.caveats import UNCHECKED, caveats
 from flopwatt.output.escape import plain
-from flopwatt.output.labels import UNCHECKED, caveats, named, target_label
+from flopwatt.output.labels import named, target_label
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
 
 
-class Series(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One target's line, or its bar: one `y`, and no `x`."""
 
     # An index into the report's targets.
@@ -53,7 +54,7 @@ class Chart(Struct, frozen=True, kw_only=True):
     workload: str
     precision: str
     # Best first, since a crowded chart leaves out the last.
-    series: Sequence[Series]
+    series: Sequence[ChartSeries]
     # Of the figures, which lie along the bars and up the lines.
     unit: str
     x_title: str = ""
@@ -62,21 +63,21 @@ class Chart(Struct, frozen=True, kw_only=True):
     guides: Sequence[Guide] = ()
 
 
-class Row(NamedTuple):
+class ReportRow(NamedTuple):
     cells: Sequence[str]
     # What the filters go by. With none, the row always shows.
     entry: ResultEntry | None = None
 
 
-class Table(NamedTuple):
-    rows: Sequence[Row]
+class ReportTable(NamedTuple):
+    rows: Sequence[ReportRow]
     header: Sequence[str] = ()
     # A table with a title can be folded away.
     title: str = ""
     folded: bool = False
 
 
-class Cell(NamedTuple):
+class HeatCell(NamedTuple):
     # A class of page.css.
     shade: str
     figure: str
@@ -89,18 +90,18 @@ class Cell(NamedTuple):
 class HeatMap(NamedTuple):
     title: str
     note: str
-    nodes: dict[str, list[Cell]]
+    nodes: dict[str, list[HeatCell]]
     # Its cells have room for a sign, but no figure.
     dense: bool
 
 
 class Content(NamedTuple):
     charts: Sequence[Chart] = ()
-    tables: Sequence[Table] = ()
+    tables: Sequence[ReportTable] = ()
     maps: Sequence[HeatMap] = ()
 
 
-class View:
+class ReportRuns:
     """The runs as every section sees them."""
 
     def __init__(self, runs: Iterable[Run]) -> None:
@@ -131,7 +132,7 @@ class Section(NamedTuple):
     name: str
     title: str
     note: str
-    build: Callable[[View], Content]
+    build: Callable[[ReportRuns], Content]
 
 
 def with_conditions(text: str, family: Family) -> str:
@@ -144,7 +145,7 @@ def marks(found: Iterable[ResultEntry]) -> str:
     words = []
     for _, run, result in found:
         words += caveats(result)
-        words += [UNCHECKED] if result.relative_error is None else []
+        words += [UNCHECKED.label] if result.relative_error is None else []
         words += [] if run.complete else ["incomplete run"]
     return plain(", ".join(dict.fromkeys(words)))
 

@@ -14,7 +14,7 @@ from flopwatt import __version__
 from flopwatt.features.report import fleet
 from flopwatt.features.report.answer import answers
 from flopwatt.features.report.history import when
-from flopwatt.features.report.model import View
+from flopwatt.features.report.model import ReportRuns
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count
@@ -33,7 +33,7 @@ _GOLDEN_ANGLE = 0.381966
 
 def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
     """The report of at least one run. `problems` name what could not be read."""
-    view = View(runs)
+    view = ReportRuns(runs)
     sections = []
     for section in SECTIONS:
         content = section.build(view)
@@ -92,7 +92,7 @@ def _colour(number: int) -> str:
     return "#" + bytes(round(255 * part) for part in parts).hex()
 
 
-def _summary(view: View) -> str:
+def _summary(view: ReportRuns) -> str:
     hardware = list(dict.fromkeys(run.machine.hardware for run in view.runs))
     where = hardware[0] if len(hardware) == 1 else f"{len(hardware)} kinds of hardware"
     days = " to ".join(dict.fromkeys(when(view.runs[i])[:10] for i in (0, -1)))

@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from flopwatt.analysis.entries import ResultEntry, grouped
-from flopwatt.features.report.model import Chart, Content, Guide, Series, Table, View, marks
+from flopwatt.features.report.model import (
+    Chart,
+    ChartSeries,
+    Content,
+    Guide,
+    ReportRuns,
+    ReportTable,
+    marks,
+)
 from flopwatt.features.report.tables import row
 from flopwatt.output.escape import plain
 from flopwatt.output.roofline import compute_label, memory_label, roof_share
@@ -15,7 +23,7 @@ Point = tuple[ResultEntry, Roofline]
 _REACH = 4
 
 
-def roofline(view: View) -> Content:
+def roofline(view: ReportRuns) -> Content:
     latest = [entry for entry in view.latest if entry.result.is_bench]
     placed = [(entry, entry.result.roofline) for entry in latest if entry.result.roofline]
     # Runs that measured different roofs cannot share a chart.
@@ -38,8 +46,8 @@ def roofline(view: View) -> Content:
     return Content(
         charts,
         [
-            Table(rows, header, "Each result", folded=bool(charts)),
-            Table(absent, ("case", "target", "reason"), "Results with no roof", folded=True),
+            ReportTable(rows, header, "Each result", folded=bool(charts)),
+            ReportTable(absent, ("case", "target", "reason"), "Results with no roof", folded=True),
         ],
     )
 
@@ -63,14 +71,16 @@ def _hint(entry: ResultEntry, line: Roofline) -> str:
     return plain(f"{entry.result.case}{cold}; {roof_share(line)}")
 
 
-def _chart(view: View, title: str, compute: Roof, memory: Roof, points: Sequence[Point]) -> Chart:
+def _chart(
+    view: ReportRuns, title: str, compute: Roof, memory: Roof, points: Sequence[Point]
+) -> Chart:
     precision = points[0][1].precision
     unit = common_unit([compute.per_s], for_precision(FLOP_RATE, precision))
     ridge, top = compute.per_s / memory.per_s, compute.per_s / unit.size
     spread = [ridge, *(line.flops_per_byte for _, line in points)]
     left, right = min(spread) / _REACH, max(spread) * _REACH
     series = [
-        Series(
+        ChartSeries(
             target=view.index[target],
             x=[float(f"{line.flops_per_byte:.4g}") for _, line in found],
             y=[_flop_rate(entry) / unit.size for entry, _ in found],

@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from flopwatt.analysis.entries import ResultEntry, grouped
 from flopwatt.features.report.comparisons import scaled
-from flopwatt.features.report.model import Chart, Content, Row, Series, Table, View, marks
+from flopwatt.features.report.model import (
+    Chart,
+    ChartSeries,
+    Content,
+    ReportRow,
+    ReportRuns,
+    ReportTable,
+    marks,
+)
 from flopwatt.features.soak.trace import usable
 from flopwatt.features.soak.view import COLUMNS, figures, rate_unit, remarks
 from flopwatt.output.escape import plain
@@ -33,7 +41,7 @@ _TIMES = (Unit(3600, "hours"), Unit(60, "minutes"), Unit(1, "seconds"))
 _EARLY = 0.02
 
 
-def soak(view: View) -> Content:
+def soak(view: ReportRuns) -> Content:
     # Twin nodes are one target elsewhere in the report. Here each device is its own subject.
     soaks = (entry for entry in view.entries if entry.result.is_soak)
     latest = {(_node(e), e.target, e.family, e.result.case): e for e in soaks}.values()
@@ -48,7 +56,7 @@ def soak(view: View) -> Content:
         rows = [_row(view, entry, size, unit) for entry in found]
         header = ("Device", *map(str.capitalize, COLUMNS), "Notes")
         heading = f"{title}: {count(len(rows), 'device')}, worst first"
-        tables.append(Table(rows, header, heading, folded=len(rows) > _UNFOLDED))
+        tables.append(ReportTable(rows, header, heading, folded=len(rows) > _UNFOLDED))
     return Content(charts, tables)
 
 
@@ -60,7 +68,7 @@ def _model(entry: ResultEntry) -> str:
     return entry.result.device_name or entry.target.hardware
 
 
-def _name(view: View, entry: ResultEntry) -> str:
+def _name(view: ReportRuns, entry: ResultEntry) -> str:
     return plain(f"{_node(entry)} {view.names[entry.target]}")
 
 
@@ -78,13 +86,13 @@ def _badness(entry: ResultEntry) -> tuple[bool, bool, float]:
     return result.failed, bool(over_limit(result)), -(_fade(entry).settled_calls_per_s or 1e300)
 
 
-def _row(view: View, entry: ResultEntry, size: float, unit: Unit) -> Row:
+def _row(view: ReportRuns, entry: ResultEntry, size: float, unit: Unit) -> ReportRow:
     cells = figures(entry.result, size, unit) or [""] * len(COLUMNS)
-    return Row((_name(view, entry), *cells, "; ".join(remarks(entry.result))), entry)
+    return ReportRow((_name(view, entry), *cells, "; ".join(remarks(entry.result))), entry)
 
 
 def _charts(
-    view: View, title: str, found: Sequence[ResultEntry], size: float, unit: Unit
+    view: ReportRuns, title: str, found: Sequence[ResultEntry], size: float, unit: Unit
 ) -> Iterator[Chart]:
     traced = [entry for entry in found if usable(_trace(entry))]
     drawn = traced[:_MOST_LINES]
@@ -122,11 +130,11 @@ def _charts(
 
 
 def _series(
-    view: View, entry: ResultEntry, rank: int, values: Sequence[float | None], time: Unit
-) -> Series:
+    view: ReportRuns, entry: ResultEntry, rank: int, values: Sequence[float | None], time: Unit
+) -> ChartSeries:
     trace, began_s = _trace(entry), _fade(entry).drop_began_s
     coloured = rank < len(_COLOURS)
-    return Series(
+    return ChartSeries(
         target=view.index[entry.target],
         name=_name(view, entry),
         colour=_COLOURS[rank] if coloured else "",

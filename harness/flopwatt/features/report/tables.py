@@ -5,7 +5,13 @@ from collections.abc import Iterable
 from flopwatt.analysis.entries import ResultEntry, grouped, latest
 from flopwatt.features.load.view import verdict
 from flopwatt.features.report.history import when
-from flopwatt.features.report.model import Content, Row, Table, View, with_conditions
+from flopwatt.features.report.model import (
+    Content,
+    ReportRow,
+    ReportRuns,
+    ReportTable,
+    with_conditions,
+)
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
 from flopwatt.schema.result import over_limit
@@ -17,8 +23,8 @@ _UNFOLDED = 2
 _LISTED = 24
 
 
-def failures(view: View) -> Content:
-    def rows(found: Iterable[ResultEntry]) -> list[Row]:
+def failures(view: ReportRuns) -> Content:
+    def rows(found: Iterable[ResultEntry]) -> list[ReportRow]:
         return [row(view, e, e.result.status, e.result.reason or "") for e in found]
 
     header = ("Case", "Target", "Status", "Why")
@@ -31,53 +37,55 @@ def failures(view: View) -> Content:
     failed += [row(view, entry, "under load", verdict(load)) for entry, load in loads]
     passed_over = rows(e for e in view.latest if not (e.result.ok or e.result.failed))
     title = "Unsupported or skipped"
-    return Content(tables=[Table(failed, header), Table(passed_over, header, title, folded=True)])
+    return Content(
+        tables=[ReportTable(failed, header), ReportTable(passed_over, header, title, folded=True)]
+    )
 
 
-def warnings(view: View) -> Content:
+def warnings(view: ReportRuns) -> Content:
     rows = [row(view, entry, text) for entry in view.latest for text in entry.result.warnings]
     header = ("Case", "Target", "Warning")
-    return Content(tables=[Table(rows, header, "On the latest results", folded=True)])
+    return Content(tables=[ReportTable(rows, header, "On the latest results", folded=True)])
 
 
-def machines(view: View) -> Content:
+def machines(view: ReportRuns) -> Content:
     last = {(run.machine.hardware, run.machine.host): run for run in view.runs}
     crowded = len(last) > _LISTED
     shown = {run.machine.hardware: run for run in last.values()} if crowded else last
     tables = [
-        Table(_facts(run), title=machine_summary(run.machine), folded=len(last) > _UNFOLDED)
+        ReportTable(_facts(run), title=machine_summary(run.machine), folded=len(last) > _UNFOLDED)
         for run in shown.values()
     ]
     if crowded:
         header = ("Host", "Hardware", "Operating system", "Drivers", "Software")
         rows = [_line(run) for run in last.values()]
-        tables.append(Table(rows, header, f"All {len(last):,} machines", folded=True))
+        tables.append(ReportTable(rows, header, f"All {len(last):,} machines", folded=True))
     return Content(tables=tables)
 
 
-def runs(view: View) -> Content:
+def runs(view: ReportRuns) -> Content:
     rows = [
-        Row((when(run), run.id, run.suite, run.machine.host, pairs(run.tags)))
+        ReportRow((when(run), run.id, run.suite, run.machine.host, pairs(run.tags)))
         for run in reversed(view.runs)
     ]
     header = ("Started (UTC)", "Id", "Suite", "Host", "Tags")
-    return Content(tables=[Table(rows, header, "Newest first", folded=len(rows) > 10)])
+    return Content(tables=[ReportTable(rows, header, "Newest first", folded=len(rows) > 10)])
 
 
-def row(view: View, entry: ResultEntry, *cells: str) -> Row:
+def row(view: ReportRuns, entry: ResultEntry, *cells: str) -> ReportRow:
     case = with_conditions(entry.result.case, entry.family)
     target = filter(None, [entry.run.tags.get(NODE_TAG), view.names[entry.target]])
-    return Row((case, " ".join(target), *cells), entry)
+    return ReportRow((case, " ".join(target), *cells), entry)
 
 
-def _line(run: Run) -> Row:
+def _line(run: Run) -> ReportRow:
     machine = run.machine
     versions = dict.fromkeys(card.driver_version for card in machine.accelerators)
     drivers, software = ", ".join(filter(None, versions)), pairs(run.software, " ")
-    return Row((machine.host, machine.hardware, machine.os or "", drivers, software))
+    return ReportRow((machine.host, machine.hardware, machine.os or "", drivers, software))
 
 
-def _facts(run: Run) -> list[Row]:
+def _facts(run: Run) -> list[ReportRow]:
     machine = run.machine
     cores = {
         "physical": machine.physical_cores,
@@ -101,4 +109,4 @@ def _facts(run: Run) -> list[Row]:
         ("Software", pairs(run.software, " ")),
         ("Latest run", run.id),
     ]
-    return [Row((name, text)) for name, text in facts if text]
+    return [ReportRow((name, text)) for name, text in facts if text]

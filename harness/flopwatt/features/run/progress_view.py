@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from flopwatt.output.labels import caveats, outcome, target_label
+from flopwatt.output.caveats import caveats
+from flopwatt.output.labels import outcome, target_label
 from flopwatt.output.progress import displayable, live_display
 from flopwatt.output.streams import is_terminal, say
 from flopwatt.output.units import SECONDS, duration, quantity

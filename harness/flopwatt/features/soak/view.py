@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
+from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Group, Row, Table, Tone
-from flopwatt.output.labels import case_label, caveats, named, outcome, target_label
+from flopwatt.output.labels import case_label, named, outcome, target_label
 from flopwatt.output.results import KindView, footnotes
 from flopwatt.schema.result import Result, over_limit
 from flopwatt.schema.run import Run

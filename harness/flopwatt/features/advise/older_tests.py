@@ -35,7 +35,7 @@ def joined(tests: Sequence[ResultEntry]) -> tuple[Load, tuple[ResultEntry, ...]]
         before = older.result.load
         assert before
         if _same_software(older, newest) and not _slower(load, before):
-            kept = [point for point in before.points if not _settled(point, points)]
+            kept = [point for point in before.points if not _superseded(point, points)]
             points += kept
             used += [older] * bool(kept)
     points.sort(key=lambda point: point.offered_per_s)
@@ -53,7 +53,7 @@ def _slower(now: Load, before: Load) -> bool:
     return any(each.mean_s > _SLOWER * took.get(each.batch, each.mean_s) for each in now.service)
 
 
-def _settled(old: LoadPoint, newer: Sequence[LoadPoint]) -> bool:
+def _superseded(old: LoadPoint, newer: Sequence[LoadPoint]) -> bool:
     """Newer points lie on both sides of it, or one did no worse under a heavier load."""
     rate, tails = old.offered_per_s, [point for point in newer if point.p99_s is not None]
     heavier = [point.p99_s or 0.0 for point in tails if point.offered_per_s >= rate]

@@ -14,7 +14,7 @@ from flopwatt.schema.power import Scope
 from flopwatt.schema.result import Result
 
 # The warnings that make a latency or a power reading doubtful.
-_DOUBTS = (
+_RELEVANT = (
     Caution.UNSETTLED,
     Caution.SHARED_DEVICE,
     Caution.NOISY,
@@ -26,17 +26,20 @@ _DOUBTS = (
 
 
 def results_of(configuration: Configuration) -> list[Result]:
-    picks = [configuration.pick, *(timing.pick for timing in configuration.timings.values())]
+    typicals = [
+        configuration.typical,
+        *(timing.typical for timing in configuration.timings.values()),
+    ]
     earlier = configuration.measured.earlier if configuration.measured else ()
-    return [entry.result for entry in (*(pick.entry for pick in picks), *earlier)]
+    return [entry.result for entry in (*(typical.entry for typical in typicals), *earlier)]
 
 
-def doubts(configuration: Configuration, need: Need, measured: bool) -> Iterator[str]:
+def cautions_for(configuration: Configuration, need: Need, measured: bool) -> Iterator[str]:
     if not measured:
         yield from _weak_tail(configuration)
     yield from _contradiction(configuration, need.p99_s)
     marks = reworded(w for result in results_of(configuration) for w in result.warnings)
-    yield from (f"A result is marked {warning}." for warning in marks if warning in _DOUBTS)
+    yield from (f"A result is marked {warning}." for warning in marks if warning in _RELEVANT)
     variant = configuration.variant
     if variant.failures:
         count, last = len(variant.failures), variant.failures[-1]

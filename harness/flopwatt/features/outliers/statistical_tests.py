@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flopwatt.features.outliers.digest import LATENCY, Manner, Reading
-from flopwatt.features.outliers.nodes import Peers
+from flopwatt.features.outliers.digest import LATENCY, DeviceReading, RunConditions
+from flopwatt.features.outliers.low_values import Floats, Marks, too_low
+from flopwatt.features.outliers.nodes import PeerGroup
 from flopwatt.features.outliers.records import LEAST_PEERS, Check, Finding, Kind
-from flopwatt.features.outliers.screen import Floats, Marks, too_low
-from flopwatt.features.outliers.table import Series, gaps, pool, tabulate
+from flopwatt.features.outliers.table import FigureColumn, gaps, pool, tabulate
 
 # The chance of a false alarm in a whole fleet, by test. The sum leaves room under 1%.
 _POOLED, _ONE_CASE, _FADING, _POWER = 0.003, 0.0007, 0.001, 0.0007
@@ -23,22 +23,22 @@ _NODE_SPREAD, _WIDE_NODE_SPREAD = 0.025, 0.05
 _LEAST_COVERAGE = 0.75
 
 
-class Figures:
+class StatisticalTests:
     """One group's tables, and the tests on them. `share` is its part of the error budget."""
 
-    def __init__(self, peers: Peers) -> None:
+    def __init__(self, peers: PeerGroup) -> None:
         self._peers = peers
         labels: dict[str, int] = {}
         self._nodes = np.array([labels.setdefault(n.name, len(labels)) for n, _ in peers.members])
         self.rates = tabulate(peers, lambda reading: reading.calls_per_s)
         self.kept = tabulate(peers, _share_kept)
-        self.power = tabulate(peers, lambda r: r.watts, lambda r: (r.manner, r.sensor))
+        self.power = tabulate(peers, lambda r: r.watts, lambda r: (r.conditions, r.sensor))
         # A full queue hides a card that is slow to start or finish each call.
         latencies = tabulate(peers, lambda r: r.latency_s and 1 / r.latency_s, _however_sustained)
         self._latencies = [
             series
             for series in latencies
-            if any(reading.manner.method != LATENCY for reading in series.readings.values())
+            if any(reading.conditions.method != LATENCY for reading in series.readings.values())
         ]
 
     def checks(self) -> Iterator[Check]:
@@ -54,7 +54,7 @@ class Figures:
             yield Check(kind=kind, judged=bool(judged), peers=len(judged) or most, reason=reason)
 
     def findings(self, share: float) -> Iterator[tuple[int, Finding]]:
-        """Each with its device's place in `Peers.members`."""
+        """Each with its device's place in `PeerGroup.members`."""
         fades = dict(self._fading(share))
         by_latency = self._slow(self._latencies, share * _LATENCY_SHARE, set(), latency=True)
         yield from (dict(by_latency) | dict(self._slow(self.rates, share, set(fades)))).items()
@@ -71,7 +71,7 @@ class Figures:
 
     def _fading(self, share: float) -> Iterator[tuple[int, Finding]]:
         table = [series for series in self.kept if series.judged]
-        worst: dict[int, Series] = {}
+        worst: dict[int, FigureColumn] = {}
         for series in table:
             low = self._low(series.logs, share * _FADING / len(table), _LEAST_FADE, _NODE_SPREAD)
             for row in np.flatnonzero(low).tolist():
@@ -88,7 +88,7 @@ class Figures:
             yield row, self._finding(Kind.FADING, row, series, drop, usual, "drop", detail)
 
     def _slow(
-        self, whole: list[Series], share: float, fading: set[int], *, latency: bool = False
+        self, whole: list[FigureColumn], share: float, fading: set[int], *, latency: bool = False
     ) -> Iterator[tuple[int, Finding]]:
         table = [series for series in whole if series.judged]
         if not table:
@@ -164,7 +164,7 @@ class Figures:
         self,
         kind: Kind,
         row: int,
-        series: Series,
+        series: FigureColumn,
         value: float | None,
         usual: float,
         unit: str,
@@ -194,10 +194,10 @@ def _scores(logs: Floats) -> Floats:
     return np.where(weights >= _LEAST_COVERAGE * np.median(weights[weights > 0]), scores, np.nan)
 
 
-def _however_sustained(reading: Reading) -> Manner:
-    return reading.manner._replace(method=None)
+def _however_sustained(reading: DeviceReading) -> RunConditions:
+    return reading.conditions._replace(method=None)
 
 
-def _share_kept(reading: Reading) -> float | None:
+def _share_kept(reading: DeviceReading) -> float | None:
     drop = reading.fade.drop if reading.fade else None
     return 1 - drop if drop is not None and -math.inf < drop < 1 else None

@@ -5,21 +5,21 @@ from statistics import geometric_mean
 from typing import NamedTuple
 
 from flopwatt.analysis.entries import ResultEntry, TargetKey, grouped
-from flopwatt.features.report.figures import Figure
+from flopwatt.features.report.figures import BoundedFigure
 from flopwatt.schema.result import Result
 
 
-class Standing(NamedTuple):
+class RankedTarget(NamedTuple):
     target: TargetKey
     # The geometric mean over the cases. Its bounds are the means of theirs, which errs wide.
-    figure: Figure
+    figure: BoundedFigure
     # One for each case.
     entries: list[ResultEntry]
 
 
-class Contest(NamedTuple):
+class Ranking(NamedTuple):
     # Best first.
-    standings: list[Standing]
+    places: list[RankedTarget]
     # The targets that have a figure, but not for all of these cases.
     absent: list[TargetKey]
     # How many of the cases the first target has the best figure for.
@@ -28,49 +28,49 @@ class Contest(NamedTuple):
     @property
     def bounded(self) -> bool:
         """Whether every target has an interval. A single round gives none."""
-        return all(standing.figure.low is not None for standing in self.standings)
+        return all(place.figure.low is not None for place in self.places)
 
     @property
-    def close(self) -> list[Standing]:
+    def close(self) -> list[RankedTarget]:
         """The others whose interval reaches the first's."""
-        first, *others = self.standings
+        first, *others = self.places
         high = first.figure.high
         return [s for s in others if high and s.figure.low and s.figure.low <= high]
 
 
-def contests(
-    found: Sequence[ResultEntry], cost: Callable[[Result], Figure | None]
-) -> list[Contest]:
+def rankings(
+    found: Sequence[ResultEntry], cost: Callable[[Result], BoundedFigure | None]
+) -> list[Ranking]:
     """Of one family's latest entries, where less is better.
 
     The widest field comes first. Targets that it leaves out get further contests, on their cases.
     """
-    figured = [(entry, figure) for entry in found if (figure := cost(entry.result))]
+    measured = [(entry, figure) for entry in found if (figure := cost(entry.result))]
     cases = [
         {entry.target: (entry, figure) for entry, figure in group}
-        for group in grouped(figured, lambda pair: pair[0].work).values()
+        for group in grouped(measured, lambda pair: pair[0].work).values()
     ]
-    everyone = list(dict.fromkeys(entry.target for entry, _ in figured))
-    waiting, held = set(everyone), []
+    all_targets = list(dict.fromkeys(entry.target for entry, _ in measured))
+    waiting, made = set(all_targets), []
     while waiting:
-        field = max((case for case in cases if waiting & case.keys()), key=len)
-        shared = [case for case in cases if field.keys() <= case.keys()]
-        standings = [
-            Standing(t, _mean([case[t][1] for case in shared]), [case[t][0] for case in shared])
-            for t in field
+        ranked = max((case for case in cases if waiting & case.keys()), key=len)
+        shared = [case for case in cases if ranked.keys() <= case.keys()]
+        places = [
+            RankedTarget(t, _mean([case[t][1] for case in shared]), [case[t][0] for case in shared])
+            for t in ranked
         ]
-        standings.sort(key=lambda standing: standing.figure.value)
-        first = standings[0].target
-        wins = sum(case[first][1].value == min(case[t][1].value for t in field) for case in shared)
-        held.append(Contest(standings, [t for t in everyone if t not in field], wins))
-        waiting -= field.keys()
-    return held
+        places.sort(key=lambda place: place.figure.value)
+        first = places[0].target
+        wins = sum(case[first][1].value == min(case[t][1].value for t in ranked) for case in shared)
+        made.append(Ranking(places, [t for t in all_targets if t not in ranked], wins))
+        waiting -= ranked.keys()
+    return made
 
 
-def _mean(figures: Sequence[Figure]) -> Figure:
+def _mean(figures: Sequence[BoundedFigure]) -> BoundedFigure:
     value = geometric_mean(figure.value for figure in figures)
     bounds = [(figure.low, figure.high) for figure in figures if figure.low and figure.high]
     if len(bounds) < len(figures):
-        return Figure(value)
+        return BoundedFigure(value)
     lows, highs = zip(*bounds, strict=True)
-    return Figure(value, geometric_mean(lows), geometric_mean(highs))
+    return BoundedFigure(value, geometric_mean(lows), geometric_mean(highs))

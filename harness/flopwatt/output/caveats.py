@@ -1,0 +1,88 @@
+"""The caveats that a result can carry. Every view takes their words from this one table."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from flopwatt.schema.accelerator import is_host
+from flopwatt.schema.result import Ran, Result
+
+
+class Caveat(NamedTuple):
+    label: str
+    meaning: str
+    applies: Callable[[Result], bool]
+    # Its letter in the table of `compare` and its field in the JSON. Empty if not shown there.
+    mark: str = ""
+    field: str = ""
+
+
+def _ran(result: Result) -> Ran:
+    return result.ran or Ran()
+
+
+EMULATED = Caveat(
+    "emulated",
+    "not computed natively in the precision that was asked for",
+    lambda result: result.emulated,
+    "e",
+    "emulated",
+)
+DECOMPOSED = Caveat(
+    "decomposed",
+    "a fused op ran as several simple ones",
+    lambda result: bool(_ran(result).decomposed),
+    "d",
+    "decomposed",
+)
+UNCHECKED = Caveat(
+    "unchecked",
+    "there is no repeatable reference to compare with, so the outputs may be wrong",
+    lambda result: _ran(result).unchecked,
+    "u",
+    "unchecked",
+)
+COPIES = Caveat(
+    "forced copies",
+    "the runtime copies inputs or outputs inside the timed call",
+    lambda result: _ran(result).copies,
+    "c",
+    "copies",
+)
+PLACEMENT_UNPROVED = Caveat(
+    "placement not proved",
+    "the runtime may have used the CPU, and does not say",
+    lambda result: _ran(result).placement_unproved,
+    "p",
+    "placement_unproved",
+)
+INTEGERS_UNPROVED = Caveat(
+    "int8 not proved",
+    "the device may have computed in floating point, and does not say",
+    lambda result: _ran(result).integers_unproved,
+    "i",
+    "integers_unproved",
+)
+BLOCKING = Caveat(
+    "blocking calls",
+    "the device idles between calls, so throughput is lower than with queued calls",
+    lambda result: (
+        result.throughput is not None
+        and result.throughput.method == "blocking calls"
+        and not is_host(result.device)
+    ),
+)
+CAVEATS = (EMULATED, DECOMPOSED, UNCHECKED, COPIES, PLACEMENT_UNPROVED, INTEGERS_UNPROVED, BLOCKING)
+
+
+def caveats_of(result: Result) -> list[Caveat]:
+    return [caveat for caveat in CAVEATS if caveat.applies(result)]
+
+
+def caveats(result: Result) -> list[str]:
+    """The labels to show beside any figure of this result, with their details."""
+    ran = _ran(result)
+    details = {
+        EMULATED: "" if ran.precision in (None, result.precision) else f": {ran.precision}",
+        DECOMPOSED: f" {' and '.join(ran.decomposed)}",
+    }
+    return [caveat.label + details.get(caveat, "") for caveat in caveats_of(result)]
