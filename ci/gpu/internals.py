@@ -8,6 +8,7 @@ from polling_cost import core_share
 from flopwatt import Device, Prepared, Source, Unsupported
 from flopwatt.core.measure import sustain
 from flopwatt.core.measure.timing import Timer, call_once
+from flopwatt.core.measure.whole_request import has_transfers, served
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.plan.workloads import load_form
@@ -16,7 +17,6 @@ from flopwatt.core.runner import setup
 from flopwatt.core.runner.discovery import discover
 from flopwatt.core.runner.machine import usable_cores
 from flopwatt.core.workers.worker import environment
-from flopwatt.features.load.whole_request import served
 from flopwatt.forms.graph.form import build
 from flopwatt.graph.data import output_dtype, source_dtype
 from flopwatt.schema.run import Selection
@@ -85,7 +85,8 @@ def prepare(
     call = next(made.prepare())
     request, whole, link_bytes = None, True, (0, 0)
     if serve:
-        request, whole = served(call, on_cpu=device.kind == "cpu")
+        request = served(call, on_cpu=device.kind == "cpu")
+        whole = has_transfers(request, on_cpu=device.kind == "cpu")
         _, graph = build(case)
         link_bytes = (
             sum(s.tensor.size for s in graph.inputs) * source_dtype(graph, precision).itemsize,

@@ -17,10 +17,10 @@ from flopwatt.backends.openvino.adapter import OpenVinoBackend, ov
 from flopwatt.backends.torch import backend as torch_backend
 from flopwatt.backends.torch.settings import Settings
 from flopwatt.core.measure.timing import call_once
+from flopwatt.core.measure.whole_request import has_transfers, served
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.setup import evaluate, ready
-from flopwatt.features.load.whole_request import served
 from flopwatt.graph.data import generate
 from flopwatt.graph.quantize import calibrate
 from flopwatt.graph.reference import reference
@@ -56,7 +56,8 @@ def job_on(device, graph=FORKED, precision="fp32", **more):
 
 
 def request_of(backend, job):
-    request, whole = served(backend.prepare(job), on_cpu=job.device == CPU)
+    request = served(backend.prepare(job), on_cpu=job.device == CPU)
+    whole = has_transfers(request, on_cpu=job.device == CPU)
     assert whole
     return request
 
@@ -153,7 +154,7 @@ def test_a_case_made_ready_to_serve_is_judged_on_what_it_uploads(install):
     (case,) = expand(Selection(what="gemm", params=dict.fromkeys("mnk", (32,)))).cases[:1]
     item = Item(case=case, target=Target(backend="torch", device=torch_backend.devices()[1]))
     made = ready(item, 1, evaluate(case, 1), serve=True)
-    request, _ = served(next(made.prepare()), on_cpu=False)
+    request = served(next(made.prepare()), on_cpu=False)
     assert made.proof.check(request, request.run()).status == Status.OK
     card.pinned[0].zero_()
     assert made.proof.check(request, request.run()).status == Status.WRONG
@@ -172,7 +173,7 @@ def test_jax_sends_its_inputs_on_every_request(monkeypatch, graph, precision):
     job = replace(job, data={**job.data, tensor: moved})
     call = jax_backend.prepare(job)
     resident = call.fetch(call_once(call))[0].copy()
-    assert_follows(served(call, on_cpu=False)[0], job)
+    assert_follows(served(call, on_cpu=False), job)
     assert np.array_equal(call.fetch(call_once(call))[0], resident)
     assert all(type(output) is np.ndarray for output in call.serve())
 
@@ -195,7 +196,8 @@ def test_onnxruntime_sends_its_inputs_on_every_request(monkeypatch, device, allo
 def test_onnxruntime_says_when_it_cannot_send_again(monkeypatch):
     Runtime(monkeypatch, "CUDA").updates = False
     job = job_on(CUDA)
-    request, whole = served(ort_backend.prepare(job), on_cpu=False)
+    request = served(ort_backend.prepare(job), on_cpu=False)
+    whole = has_transfers(request, on_cpu=False)
     assert not whole
     assert_right(request, job)
 
@@ -211,7 +213,7 @@ def test_int8_is_decoded_outside_the_request(intel):
     job = job_on(intel.devices()[1], CONV)
     calibration = calibrate(CONV, job.data)
     call = intel.prepare(replace(job, precision="int8", ranges=calibration.ranges))
-    request, _ = served(call, on_cpu=False)
+    request = served(call, on_cpu=False)
     (codes,) = request.run()
     assert codes.itemsize == 1
     assert np.array_equal(request.fetch([codes])[0], call.fetch(call.run())[0])

@@ -9,12 +9,10 @@ from torch.nn.attention import SDPBackend
 from flopwatt.backends.base import Job, NoProfile, Unsupported
 from flopwatt.backends.torch import backend
 from flopwatt.backends.torch.settings import Settings
-from flopwatt.core.measure.device_time import Held
-from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.device_time import profile_call
 from flopwatt.core.measure.timing import Timer, call_once
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
-from flopwatt.schema.result import Round, Status
 from support.torch_devices import Accelerator, trace_of
 from support.vocabulary import GRAPHS
 
@@ -170,12 +168,9 @@ def test_a_held_call_runs_with_its_own_settings(install):
     install("cuda")
     seen = []
     call = prepare(precision="tf32", kernel=lambda a, b: seen.append(switches()) or a @ b)
-    held = Held()
-    measured = Round(count=1, median_s=0.01, calls_per_s=100)
-    held.keep(Outcome(status=Status.OK, round=measured), call)
     prepare()
     seen.clear()
-    held.profile_next(Timer(sleep=lambda _: None))
+    profile_call(call, 0.01, Timer(sleep=lambda _: None))
     assert seen
     assert all(each == {"tf32"} for each in seen)
 

@@ -9,11 +9,17 @@ from flopwatt import Device, Job, NoProfile, Profile
 from flopwatt.backends.numpy import backend
 from flopwatt.backends.spans import Span, profile_of
 from flopwatt.core.measure.cold import prepare_copies, rotating
-from flopwatt.core.measure.device_time import NO_PROFILER, NOT_REACHED, Held
+from flopwatt.core.measure.device_time import (
+    NO_PROFILER,
+    NOT_REACHED,
+    awaiting_profiler,
+    profile_call,
+)
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import Timer
 from flopwatt.core.measure.trial import measure
+from flopwatt.core.measure.verified import verify
 from flopwatt.graph.data import generate
 from flopwatt_kernels.gemm import gemm
 from support.clocks import FakeClock, FakeDevice
@@ -21,12 +27,12 @@ from support.clocks import FakeClock, FakeDevice
 
 def measured(clock, *calls):
     proof = Proof(device="cuda:0", precision="fp32", error=sum, tolerance=0.5)
-    return measure(lambda: iter(calls), proof, HostPeak(), Timer(clock, clock.pass_time))
+    return measure(verify(iter(calls), proof, Timer(clock, clock.pass_time)), HostPeak())
 
 
 def test_latency_waits_for_the_device_and_throughput_hides_the_launch():
     clock = FakeClock()
-    found, _ = measured(clock, FakeDevice(clock, busy_s=1e-3, launch_s=4e-4).call())
+    found = measured(clock, FakeDevice(clock, busy_s=1e-3, launch_s=4e-4).call())
     assert found.round.median_s == pytest.approx(1.4e-3)
     assert found.round.calls_per_s == pytest.approx(1000, rel=0.002)
     assert found.round.throughput_method == "queued calls"
@@ -35,7 +41,7 @@ def test_latency_waits_for_the_device_and_throughput_hides_the_launch():
 
 def test_burst_and_sustained_rates_are_kept_apart():
     clock = FakeClock()
-    found, _ = measured(clock, FakeDevice(clock, busy_s=1e-3, capped=1.25).call())
+    found = measured(clock, FakeDevice(clock, busy_s=1e-3, capped=1.25).call())
     assert (found.round.burst_calls_per_s, found.round.calls_per_s) == pytest.approx((1000, 800))
 
 
@@ -43,15 +49,15 @@ def test_a_pipeline_gives_the_throughput_and_is_checked_too():
     clock = FakeClock()
     lanes = FakeDevice(clock, busy_s=5e-4).call(depth=4)
     single = FakeDevice(clock, busy_s=1e-3)
-    found, _ = measured(clock, single.call(pipeline=lambda: lanes))
+    found = measured(clock, single.call(pipeline=lambda: lanes))
     assert (found.round.median_s, found.round.calls_per_s) == pytest.approx((1e-3, 2000))
     assert found.round.throughput_method == "asynchronous requests"
     slow = FakeDevice(clock, busy_s=2e-3).call(depth=4)
-    found, _ = measured(clock, single.call(pipeline=lambda: slow))
+    found = measured(clock, single.call(pipeline=lambda: slow))
     assert found.round.calls_per_s == pytest.approx(1000)
     assert found.round.throughput_method == "queued calls"
-    found, call = measured(clock, single.call(pipeline=lambda: replace(lanes, fetch=lambda _: [1])))
-    assert (found.status, found.round, call) == ("wrong", None, None)
+    found = measured(clock, single.call(pipeline=lambda: replace(lanes, fetch=lambda _: [1])))
+    assert (found.status, found.round) == ("wrong", None)
 
 
 def test_a_cold_run_shares_its_calls_among_the_copies_and_checks_them():
@@ -60,9 +66,9 @@ def test_a_cold_run_shares_its_calls_among_the_copies_and_checks_them():
     copies = [
         replace(device.call(), run=lambda i=i: (used.append(i), device.run())) for i in range(3)
     ]
-    assert measured(clock, *copies)[0].status == "ok"
+    assert measured(clock, *copies).status == "ok"
     assert used[3:12] == [0, 1, 2] * 3
-    found, _ = measured(clock, copies[0], replace(copies[1], fetch=lambda _: [1]))
+    found = measured(clock, copies[0], replace(copies[1], fetch=lambda _: [1]))
     assert (found.status, found.reason[:9]) == ("wrong", "on a copy")
 
 
@@ -89,13 +95,14 @@ def test_profiling_waits_until_it_is_asked_for():
     def refuse(run, calls):
         raise NoProfile("not permitted")
 
-    held, device = Held(), FakeDevice(clock, busy_s=1e-3)
-    for each in (profile, refuse):
-        found = held.keep(*measured(clock, device.call(profile=each)))
+    device = FakeDevice(clock, busy_s=1e-3)
+    calls = [device.call(profile=each) for each in (profile, refuse)]
+    for call in calls:
+        found = awaiting_profiler(measured(clock, call), call)
         assert (found.held, found.round.device_time_reason, asked) == (True, NOT_REACHED, [])
     timer = Timer(clock, clock.pass_time)
-    assert (held.profile_next(timer).seconds, asked) == (9e-4, [20])
-    assert held.profile_next(timer) == "not permitted"
+    assert (profile_call(calls[0], 1e-3, timer).seconds, asked) == (9e-4, [20])
+    assert profile_call(calls[1], 1e-3, timer) == "not permitted"
 
 
 def test_busy_time_counts_overlaps_once_and_gaps_not_at_all():

@@ -2,7 +2,7 @@ import numpy as np
 
 from flopwatt.backends.base import Prepared
 from flopwatt.core.measure.cold import rotating
-from flopwatt.features.load.whole_request import served
+from flopwatt.core.measure.whole_request import has_transfers, served
 from flopwatt.schema.result import Ran
 
 
@@ -22,7 +22,8 @@ def queued(log, **more):
 
 def test_on_a_cpu_a_request_waits_and_fetches_nothing():
     log = []
-    request, whole = served(queued(log), on_cpu=True)
+    request = served(queued(log), on_cpu=True)
+    whole = has_transfers(request, on_cpu=True)
     handle = request.run()
     assert (whole, request.wait, log) == (True, None, ["run", "wait 7"])
     request.fetch(handle)
@@ -31,7 +32,8 @@ def test_on_a_cpu_a_request_waits_and_fetches_nothing():
 
 def test_without_the_hook_an_accelerator_downloads_and_says_that_it_is_not_whole():
     log = []
-    request, whole = served(queued(log), on_cpu=False)
+    request = served(queued(log), on_cpu=False)
+    whole = has_transfers(request, on_cpu=False)
     assert request.fetch(request.run()) == [1]
     assert (whole, log) == (False, ["run", "wait 7", "fetch 7"])
 
@@ -39,7 +41,8 @@ def test_without_the_hook_an_accelerator_downloads_and_says_that_it_is_not_whole
 def test_the_hooks_own_outputs_are_judged_and_decoded_only_when_fetched():
     log, buffer = [], np.array([3.0])
     call = queued(log, serve=lambda: [buffer], decode=lambda out: log.append("decode") or out)
-    request, whole = served(call, on_cpu=False)
+    request = served(call, on_cpu=False)
+    whole = has_transfers(request, on_cpu=False)
     handle = request.run()
     assert (whole, log) == (True, [])
     kept = request.fetch(handle)
@@ -48,5 +51,5 @@ def test_the_hooks_own_outputs_are_judged_and_decoded_only_when_fetched():
 
 
 def test_cold_requests_go_through_every_copy():
-    request, _ = served(rotating([queued([], serve=lambda n=n: [n]) for n in range(2)]), False)
+    request = served(rotating([queued([], serve=lambda n=n: [n]) for n in range(2)]), False)
     assert [request.run() for _ in range(3)] == [[0], [1], [0]]

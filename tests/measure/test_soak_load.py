@@ -7,7 +7,8 @@ import pytest
 from flopwatt import Ran
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import Timer
-from flopwatt.features.soak.loop import Load
+from flopwatt.core.measure.verified import verify
+from flopwatt.features.soak.loop import SoakLoop
 from flopwatt.schema.cautions import Caution
 from support.clocks import FakeClock, FakeDevice, fake_call
 
@@ -30,7 +31,7 @@ def soak(duration_s, output=lambda _: RIGHT, call_s=0.002, fetch_s=0.0, capped=1
         clock.pass_time(fetch_s)
         return [output(clock.now / 1e9 - start_s)]
 
-    load = Load(iter([device.call(fetch=fetch)]), PROOF, Timer(clock, clock.pass_time))
+    load = SoakLoop(verify(iter([device.call(fetch=fetch)]), PROOF, Timer(clock, clock.pass_time)))
     assert load.entry.outcome.status == "ok"
     return load.steps(start_s, duration_s)
 
@@ -101,7 +102,7 @@ def test_the_checked_output_is_of_the_copy_that_ran_last_under_load():
 
         return fake_call(run, fetch=fetch, inspect=lambda: Ran(device="cuda:0", precision="fp32"))
 
-    load = Load(map(copy, range(7)), PROOF, Timer(clock, clock.pass_time))
+    load = SoakLoop(verify(map(copy, range(7)), PROOF, Timer(clock, clock.pass_time)))
     before = len(made)
     steps = list(load.steps(50, 5))
     assert len(fetched) > 20 and all(fetched)

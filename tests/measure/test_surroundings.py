@@ -11,6 +11,7 @@ from flopwatt.core.measure.surroundings import Usage, on_battery, others_loaded
 from flopwatt.core.measure.sustain import Lengths, sustain_for
 from flopwatt.core.measure.timing import Timer
 from flopwatt.core.measure.trial import measure
+from flopwatt.core.measure.verified import verify
 from support.clocks import FakeClock, fake_call
 
 
@@ -31,7 +32,7 @@ def test_a_cpu_takes_a_window_only_for_a_sensor():
         clock = FakeClock()
         proof = Proof(device="cpu", precision="fp32", error=sum, tolerance=0.5)
         calls = iter([fake_call(lambda: clock.pass_time(0.001))])
-        found, _ = measure(lambda: calls, proof, HostPeak(), Timer(clock, clock.pass_time), *more)
+        found = measure(verify(calls, proof, Timer(clock, clock.pass_time)), HostPeak(), *more)
         return found, clock.now / 1e9
 
     plain, plain_s = measured()

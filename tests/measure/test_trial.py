@@ -14,6 +14,7 @@ from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import Timer
 from flopwatt.core.measure.trial import measure
+from flopwatt.core.measure.verified import verify
 from flopwatt.core.plan.workloads import with_defaults
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
@@ -53,7 +54,7 @@ def outcome(workload, params, precision="fp32", *, kernel=None, data=None, **cha
         call = backend.prepare(job)
         yield replace(call, wait=lambda _: clock.pass_time(0.25), **changes)
 
-    return measure(prepare, proof, HostPeak(), Timer(clock, clock.pass_time))[0]
+    return measure(verify(prepare(), proof, Timer(clock, clock.pass_time)), HostPeak())
 
 
 def assert_wrong(found, reason):

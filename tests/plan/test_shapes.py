@@ -2,10 +2,11 @@ import csv
 import io
 
 import pytest
+from msgspec.structs import replace
 
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.cases import expand
-from flopwatt.core.runner.ledger import Ledger
+from flopwatt.core.runner.results import RoundResults
 from flopwatt.features.export.csv import to_csv
 from flopwatt.output.document import Table
 from flopwatt.output.results import run_document
@@ -98,9 +99,9 @@ def test_a_name_that_is_not_utf8_is_reported(read):
 def test_a_name_reaches_the_table_and_the_export(plan, tmp_path):
     (tmp_path / "s.csv").write_text("name,m,n,k\n=q,4,8,16\nv,4,8,16\n")
     made = plan(tmp_path / "s.csv", backends=("numpy",))
-    ledger = Ledger(made.run, made.items)
-    ledger.add(made.items[0], Outcome(status=Status.UNSUPPORTED))
-    run = ledger.run(complete=True)
+    results = RoundResults(made.run, made.items)
+    results.add(made.items[0], Outcome(status=Status.UNSUPPORTED))
+    run = replace(made.run, results=results.all())
     table = next(block for block in run_document(run) if isinstance(block, Table))
     assert table.groups[0].heading == "gemm(m=4,n=8,k=16)/fp32 [=q, v]"
     (row,) = csv.DictReader(io.StringIO(to_csv([run]).decode()))

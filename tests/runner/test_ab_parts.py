@@ -12,34 +12,35 @@ from flopwatt.backends.base import CPU, Device
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Case, Item, Target
-from flopwatt.core.workers.worker import HERE
+from flopwatt.core.runner.turns import turn_order
 from flopwatt.features.ab.checkout import Checkout
-from flopwatt.features.ab.contest import Contest
 from flopwatt.features.ab.matches import Match, match_items
 from flopwatt.features.ab.outputs import mismatch, sketch
-from flopwatt.features.ab.pair import Showing, turn_order
+from flopwatt.features.ab.pair import SideRound
+from flopwatt.features.ab.session import AbSession
 from flopwatt.features.ab.sides import Side, check_variables
 from flopwatt.features.ab.verdict import comparison_of
 from flopwatt.schema.result import Round, Status, Work
 from flopwatt.schema.run import Machine, Selection
+from support.plans import plan_of
 
 
 def item(name, **options):
     facts = {"params": {}, "precision": "fp32", "fingerprint": "f", "memory_bytes": 1}
-    case = Case(id=name, workload=name, work=Work(), own_code=True, **facts)
+    case = Case(id=name, workload=name, work=Work(), has_reference=False, own_code=True, **facts)
     return Item(case=case, target=Target(backend="numpy", device=CPU), options=options)
 
 
 def play(folder, base, new, alike=False):
     """Each side maps a case to its seconds in a given pair. A pair takes one tick of ten."""
 
-    def start(_, number):
+    def start(sides, runners, number):
         def show(n, item):
             seconds = (base, new)[n][item.case.id](number)
             if seconds is None:
-                return Showing(Outcome(status=Status.CRASHED, reason="it died"))
+                return SideRound(Outcome(status=Status.CRASHED, reason="it died"))
             outcome = Outcome(status=Status.OK, round=Round(count=1, median_s=seconds))
-            return Showing(outcome, (), [seconds])
+            return SideRound(outcome, (), [seconds])
 
         now.append(number)
         return SimpleNamespace(
@@ -52,11 +53,12 @@ def play(folder, base, new, alike=False):
     run = Run(
         id="r", started=datetime.now(UTC), complete=False, suite="s", machine=machine, results=()
     )
-    plan = SimpleNamespace(ratings=None, run=run, threads=1, timeout_s=1)
-    sides = [Side(name=name, label=name, plan=plan, launcher=HERE) for name in ("BASE", "NEW")]
-    contest = Contest(sides, match_items([*map(item, base)], [*map(item, new)], ()), Gate())
-    contest.play([folder / "a.json", folder / "b.json"], 10.5, print, lambda: now[-1], start)
-    return {row.case: row for row in comparison_of(contest, alike=alike).rows}
+    plan = plan_of(run=run)
+    sides = [Side(name=name, label=name, plan=plan) for name in ("BASE", "NEW")]
+    matches = match_items([*map(item, base)], [*map(item, new)], ())
+    session = AbSession(sides, matches, Gate(), [folder / "a.json", folder / "b.json"])
+    session.measure(10.5, print, lambda: now[-1], start)
+    return {row.case: row for row in comparison_of(session, alike=alike).rows}
 
 
 def steady(seconds):

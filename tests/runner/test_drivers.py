@@ -1,21 +1,21 @@
-from types import SimpleNamespace
 from unittest.mock import create_autospec
 
 import pytest
+from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Case, Item, Target
-from flopwatt.core.runner.drivers import Watch, survey_nvidia
-from flopwatt.core.runner.ledger import Ledger
-from flopwatt.core.runner.references import References
+from flopwatt.core.runner.drivers import DeviceWatch, survey_nvidia
+from flopwatt.core.runner.held import Prepare
 from flopwatt.core.workers.worker import Worker, WorkerFailed
-from flopwatt.features.run import bench
+from flopwatt.features.run.rounds import execute
 from flopwatt.hardware.pci import pci_cards
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Round, Status, Work
 from support.hardware import plug, write
+from support.plans import plan_of
 from support.records import run_of
 
 GPU = Device(slot="rocm:0", pci="0000:03:00.0")
@@ -37,7 +37,7 @@ def test_nvml_may_hang_or_crash(tmp_path, monkeypatch, source, timeout_s, reason
 def test_a_worker_tells_whether_a_card_is_in_use(tmp_path, monkeypatch):
     folder = plug(tmp_path, GPU.pci, "1002:744c", "amdgpu", files={"gpu_busy_percent": 0})
     monkeypatch.setenv("FLOPWATT_SYSFS", str(tmp_path / "sys"))
-    watch = Watch(pci_cards(tmp_path / "sys", tmp_path))
+    watch = DeviceWatch(pci_cards(tmp_path / "sys", tmp_path))
     try:
         assert not watch.in_use(GPU)
         write(folder, {"gpu_busy_percent": 90})
@@ -56,7 +56,7 @@ def test_a_cpu_costs_no_worker_and_a_hung_driver_one_wait():
 
     worker.ask.side_effect = hang
     card = Accelerator(vendor="AMD", name="a", model="a", pci=GPU.pci, driver="amdgpu")
-    watch = Watch([card], lambda: started.append(worker) or worker)
+    watch = DeviceWatch([card], lambda: started.append(worker) or worker)
     assert not watch.in_use(CPU) and not started
     assert not watch.in_use(GPU) and not watch.in_use(GPU)
     assert (len(started), worker.ask.call_count) == (1, 1)
@@ -71,6 +71,7 @@ def item(name):
         fingerprint="9b1c",
         work=Work(),
         memory_bytes=1,
+        has_reference=False,
     )
     return Item(case=case, target=Target(backend="torch", device=GPU))
 
@@ -88,12 +89,15 @@ def test_a_run_warns_of_use_before_or_after_its_worker(monkeypatch, names, looks
     workers, looks = [], list(looks)
 
     class Timing:
-        def __init__(self, variables):
+        def __init__(self, threads, variables):
             self.closed = False
             workers.append(self)
 
-        def ask(self, question, kind, timeout_s):
-            if question.item.case.id == "crash":
+        def send(self, task):
+            pass
+
+        def receive(self, task, *_):
+            if isinstance(task, Prepare) and task.item.case.id == "crash":
                 self.close()
                 raise WorkerFailed(Status.CRASHED, "it died")
             return Outcome(status=Status.OK, round=Round(count=1, median_s=1.0))
@@ -105,19 +109,9 @@ def test_a_run_warns_of_use_before_or_after_its_worker(monkeypatch, names, looks
         assert device == GPU and all(worker.closed for worker in workers)
         return looks.pop(0)
 
-    monkeypatch.setattr(bench, "Worker", Timing)
-    monkeypatch.setattr(bench, "References", create_autospec(References))
-    monkeypatch.setattr(Watch, "in_use", in_use)
-    items = [item(name) for name in names.split()]
-    plan = SimpleNamespace(
-        run=run_of(), threads=1, timeout_s=1, coverage={}, sensors=(), meter=None
-    )
-    ledger = Ledger(plan.run, items)
-    turn = bench.Bench(plan, ledger)
-    for each in items:
-        ledger.add(each, turn.measure(each)[0])
-    turn.end_turn()
-    results = ledger.run(complete=True).results
+    monkeypatch.setattr(DeviceWatch, "in_use", in_use)
+    plan = plan_of([*map(item, names.split())], Timing, run=replace(run_of(), complete=False))
+    results = execute(plan).results
     assert [r.case for r in results if Caution.SHARED_DEVICE in r.warnings] == warned.split()
     assert not looks
     assert {result.device_pci for result in results} == {GPU.pci}

@@ -7,15 +7,17 @@ from flopwatt.analysis.queueing import Policy
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import Timer
+from flopwatt.core.measure.verified import verify
+from flopwatt.core.measure.whole_request import served
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.power.coverage import Coverage
-from flopwatt.core.runner.ledger import blank
+from flopwatt.core.runner.results import blank
 from flopwatt.features.load.demand import Demand
 from flopwatt.features.load.power import PART_S, LoadPower
 from flopwatt.features.load.rate_search import RateSearch
 from flopwatt.features.load.record import Record
-from flopwatt.features.load.server import Admitted, Offered, Station
+from flopwatt.features.load.server import Admitted, BatchServer, Offered, OfferLoad
 from flopwatt.features.load.sizes import Sizes
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.errors import UserError
@@ -105,8 +107,8 @@ def record_of(item, *stretches, **demand):
     record = Record(item, Demand(**demand))
     record.admit(1, Admitted(OK, service(0.001)))
     for each, seconds in stretches:
-        served = (service(seconds, each.requests),)
-        record.add(Offered(point=each, service=served, start_s=0, end_s=1))
+        times = (service(seconds, each.requests),)
+        record.add(Offered(point=each, service=times, start_s=0, end_s=1))
     return record
 
 
@@ -200,14 +202,16 @@ def test_the_station_verifies_before_a_load_and_after_it():
         tolerance=1e-4,
     )
     call = FakeDevice(clock, 0.002).call(fetch=lambda _: [output.copy()])
-    station = Station(Timer(clock, clock.pass_time))
-    admitted = station.admit(1, call, proof)
+    timer = Timer(clock, clock.pass_time)
+    server = BatchServer(verify(iter([served(call, on_cpu=False)]), proof, timer))
+    admitted = server.calibrate(1)
+    stretch = OfferLoad(sizes=(1,), rate=100, requests=700, policy=Policy("fixed"))
     assert admitted.service.mean_s == pytest.approx(0.002) and not admitted.transfers
-    good = station.offer(100, 700, Policy("fixed"))
+    good = stretch.serve({1: server}, timer)
     assert good.point.p99_s == pytest.approx(0.002) and not good.verdicts
     output[0] = 2
-    assert station.offer(100, 700, Policy("fixed")).verdicts[1].status == "wrong"
-    refused = station.admit(2, call, proof)
+    assert stretch.serve({1: server}, timer).verdicts[1].status == "wrong"
+    refused = server.calibrate(1)
     assert (refused.outcome.status, refused.service) == ("wrong", None)
 
 
@@ -215,7 +219,12 @@ def test_the_station_verifies_before_a_load_and_after_it():
 def test_an_overload_of_few_and_ever_larger_batches_is_seen(rate, over):
     clock = FakeClock()
     proof = Proof(device="cuda:0", precision="fp32", error=lambda _: 0.0, tolerance=1e-4)
-    station = Station(Timer(clock, clock.pass_time))
+    timer, servers = Timer(clock, clock.pass_time), {}
     for batch in Demand(rates=(rate,), policy=Policy(max_batch=128)).sizes:
-        station.admit(batch, FakeDevice(clock, 0.02 * batch).call(), proof)
-    assert station.offer(rate, rate // 2, Policy("fixed", 128)).point.overloaded == over
+        call = served(FakeDevice(clock, 0.02 * batch).call(), on_cpu=False)
+        servers[batch] = BatchServer(verify(iter([call]), proof, timer))
+        servers[batch].calibrate(batch)
+    stretch = OfferLoad(
+        sizes=(*servers,), rate=rate, requests=rate // 2, policy=Policy("fixed", 128)
+    )
+    assert stretch.serve(servers, timer).point.overloaded == over

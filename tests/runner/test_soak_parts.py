@@ -1,9 +1,10 @@
 import pickle
+from itertools import count
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from flopwatt import Device, Ran, Reading, Source
 from flopwatt.core.measure.outcome import Outcome
@@ -12,9 +13,12 @@ from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.matrix import combine
 from flopwatt.core.plan.records import Target
 from flopwatt.core.power.coverage import Coverage
+from flopwatt.core.runner.held import Prepare
+from flopwatt.core.runner.runfile import RunFile
 from flopwatt.features.soak import session
-from flopwatt.features.soak.choice import group_by_device, seat
-from flopwatt.features.soak.loop import Entry, Step
+from flopwatt.features.soak.choice import Seat, group_by_device, seat
+from flopwatt.features.soak.loop import Entry, Step, WarmUpSoak
+from flopwatt.features.soak.planning import SoakPlan
 from flopwatt.features.soak.power import SoakPower, includes
 from flopwatt.features.soak.progress_view import SoakLog
 from flopwatt.features.soak.record import Record
@@ -25,7 +29,7 @@ from flopwatt.schema.result import Status
 from flopwatt.schema.run import Machine, Selection
 from flopwatt.schema.soak import Soak
 from flopwatt.sensors.poller import Readings, SourceSamples
-from support.records import run_of
+from support.plans import plan_of
 
 MACHINE = Machine(host="h", hardware="h", memory_bytes=2**40)
 NVML = Source(name="nvml", sensor="nvml", scope="device", covers="", counter=True, period_s=0.1)
@@ -145,9 +149,9 @@ def test_a_stretch_keeps_its_highest_temperature():
     assert record.result().soak.fade.peak_temperature_c == 90
 
 
-def test_a_refusal_under_load_is_a_failure():
+def test_a_failure_under_load_keeps_the_trace():
     record = metered()
-    record.fail(Outcome(status=Status.UNSUPPORTED, reason="no"))
+    record.fail(Outcome(status=Status.ERROR, reason="no"))
     result = record.result()
     assert result.failed and result.throughput is None and result.soak.trace.calls
 
@@ -166,13 +170,31 @@ def test_a_slow_disk_does_not_thin_out_the_saves(monkeypatch):
     clock, saved = SimpleNamespace(s=0.0), []
     monkeypatch.setattr(session, "now", lambda: clock.s)
     # After a slow write, a run file asks for a long rest.
-    file = SimpleNamespace(due=False, save=lambda _: saved.append(clock.s))
-    plan, lane = SimpleNamespace(run=run_of(), duration_s=1000), Mock()
-    soak = session._Session(plan, file, lambda _: setattr(clock, "s", clock.s + 5))
-    soak._records[lane] = record_of(Coverage())
-    for n in range(200):
-        soak._news.put((lane, Step(window=Window(9, 5 * n + 1, 5 * n + 6), last=n == 199)))
-    soak._load()
+    monkeypatch.setattr(RunFile, "due", False)
+    monkeypatch.setattr(RunFile, "save", lambda *_: saved.append(clock.s))
+    record = record_of(Coverage())
+
+    class Worker:
+        closed, steps = False, count()
+
+        def send(self, task):
+            pass
+
+        def receive(self, task, *_):
+            if isinstance(task, Prepare):
+                return record.outcome
+            if isinstance(task, WarmUpSoak):
+                return Entry(record.outcome)
+            n = next(self.steps)
+            return Step(window=Window(9, 5 * n + 1, 5 * n + 6), last=n == 199)
+
+        def close(self):
+            self.closed = True
+
+    item = replace(record.item, case=replace(record.item.case, has_reference=False))
+    base = plan_of([item], lambda *_: Worker())
+    plan = SoakPlan(base=base, seats=(Seat(candidates=(item,)),), duration_s=1000, max_drop=None)
+    assert session.execute(plan, lambda _: setattr(clock, "s", clock.s + 5)).complete
     assert max(b - a for a, b in zip([0, *saved], [*saved, 1000], strict=True)) == 60
 
 

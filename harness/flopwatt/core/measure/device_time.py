@@ -4,8 +4,6 @@ A profiler stays attached to its process, and may slow every launch that follows
 are held, and profiled together just before the worker ends.
 """
 
-from collections import deque
-
 from msgspec.structs import replace
 
 from flopwatt.backends.base import NoProfile, Prepared, Profile
@@ -22,31 +20,23 @@ NO_PROFILER = "the runtime has no profiler for this device"
 NOT_REACHED = "the worker ended before the profiler ran"
 
 
-class Held:
-    """The calls that await the profiler, oldest first."""
+def awaiting_profiler(outcome: Outcome, call: Prepared) -> Outcome:
+    """`outcome`, marked as `held` if its call can be profiled later."""
+    if call.profile is None or outcome.round is None:
+        return outcome
+    return replace(outcome, held=True, round=replace(outcome.round, device_time_reason=NOT_REACHED))
 
-    def __init__(self) -> None:
-        self._calls: deque[tuple[Prepared, float]] = deque()
 
-    def keep(self, outcome: Outcome, call: Prepared | None) -> Outcome:
-        """Hold `call` if it can be profiled, and say so in the outcome."""
-        measured = outcome.round
-        if call is None or call.profile is None or measured is None:
-            return outcome
-        self._calls.append((call, measured.median_s))
-        return replace(outcome, held=True, round=replace(measured, device_time_reason=NOT_REACHED))
-
-    def profile_next(self, timer: Timer) -> Profile | str:
-        """The profile, or why there is none."""
-        call, latency_s = self._calls.popleft()
-        assert call.profile is not None
-        calls = min(MAX_CALLS, calls_in(PROFILE_S, 1 / latency_s))
-        if call.resume is not None:
-            call.resume()
-        timer.sleep(REST_S)
-        # Other cases have had the caches since this one was timed.
-        queued(call, min(calls, 2), timer.clock)
-        try:
-            return call.profile(call.run, calls)
-        except NoProfile as absence:
-            return str(absence)
+def profile_call(call: Prepared, latency_s: float, timer: Timer) -> Profile | str:
+    """The profile, or why there is none."""
+    assert call.profile is not None
+    calls = min(MAX_CALLS, calls_in(PROFILE_S, 1 / latency_s))
+    if call.resume is not None:
+        call.resume()
+    timer.sleep(REST_S)
+    # Other cases have filled the caches since this one was timed.
+    queued(call, min(calls, 2), timer.clock)
+    try:
+        return call.profile(call.run, calls)
+    except NoProfile as absence:
+        return str(absence)

@@ -1,8 +1,9 @@
-"""What one round of one case came to."""
+"""The outcome of one round of one case."""
 
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.core.measure.sustain import Window
@@ -39,3 +40,9 @@ def from_exception(error: BaseException) -> Outcome:
     reason += "".join(getattr(error, "__notes__", ()))
     starved = isinstance(error, MemoryError) or _NO_MEMORY.search(reason)
     return Outcome(status=Status.OUT_OF_MEMORY if starved else Status.ERROR, reason=reason)
+
+
+def after_running(outcome: Outcome) -> Outcome:
+    """A case that has already run is supported, so a later refusal of it is an error."""
+    refused = outcome.status == Status.UNSUPPORTED
+    return replace(outcome, status=Status.ERROR) if refused else outcome

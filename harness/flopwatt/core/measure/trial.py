@@ -1,8 +1,7 @@
-"""One round of one case: prepare, verify, warm up, time, sustain, verify again."""
+"""One round of one case: warm up, time, keep the device full, and verify again."""
 
 import statistics
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -28,15 +27,15 @@ from flopwatt.core.measure.timing import (
     ACCELERATOR_SAMPLE_S,
     CPU_SAMPLE_S,
     MIN_CALLS,
-    NANO,
     Samples,
     Timer,
     call_once,
     sample,
     warm_up,
 )
+from flopwatt.core.measure.verified import VerifiedCall
 from flopwatt.schema.cautions import Caution
-from flopwatt.schema.result import Memory, Ran, Round, Status
+from flopwatt.schema.result import Memory, Round, Status
 
 KEPT_SAMPLES = 256
 # Long enough to see whether a pipeline beats calls in a row.
@@ -54,57 +53,38 @@ class _Failed(Exception):
 
 
 def measure(
-    prepare: Callable[[], Iterator[Prepared]],
-    proof: Proof,
+    verified: VerifiedCall,
     peak: HostPeak,
-    timer: Timer,
     lengths: Lengths | None = None,
     lookout: Lookout = lambda: tuple,
     paced: bool = False,
-) -> tuple[Outcome, Prepared | None]:
-    """Measure the call that `prepare` yields, in rotation with any replicas that follow it.
+) -> Outcome:
+    """Time the call, in rotation with its copies. Only an outcome that is `ok` has a round.
 
-    Only an outcome that is `ok` has a round, and comes with the call that was timed.
-    `lengths` is given where a power sensor is being read. `paced` adds what a queue model needs.
+    `lengths` is given where a power sensor is being read. `paced` also times calls with rests
+    between them, which a model of a queue needs.
     """
     try:
-        return _measure(prepare(), proof, peak, timer, lengths, lookout, paced)
+        _passed(verified.outcome)
+        return _measure(verified, peak, lengths, lookout, paced)
     except _Failed as failure:
-        return failure.outcome, None
+        return failure.outcome
 
 
 def _measure(
-    source: Iterator[Prepared],
-    proof: Proof,
-    peak: HostPeak,
-    timer: Timer,
-    lengths: Lengths | None,
-    lookout: Lookout,
-    paced: bool,
-) -> tuple[Outcome, Prepared]:
-    started, began = datetime.now(UTC), timer.clock()
-    first = next(source)
-    prepared = timer.clock()
-    handle = call_once(first)
-    first_done = timer.clock()
-    ran = _passed(proof.check(first, handle)).ran
-    assert ran is not None
-    del handle
-
-    calls = [first, *source]
-    for replica in calls[1:]:
-        call_once(replica)
+    verified: VerifiedCall, peak: HostPeak, lengths: Lengths | None, lookout: Lookout, paced: bool
+) -> Outcome:
+    calls, proof, timer = verified.calls, verified.proof, verified.timer
     call = rotating(calls)
-
     look_back = lookout()
     peak.restart()
     settled = warm_up(call, timer.clock)
     seconds = CPU_SAMPLE_S if proof.on_cpu else ACCELERATOR_SAMPLE_S
     measured = replace(
         round_of(sample(call, seconds, MIN_CALLS, timer.clock)),
-        started=started,
-        prepare_s=(prepared - began) * NANO,
-        first_call_s=(first_done - prepared) * NANO,
+        started=verified.started,
+        prepare_s=verified.prepare_s,
+        first_call_s=verified.first_call_s,
         # The copies of a cold run are ours, not the case's.
         memory=_memory(call, peak) if len(calls) == 1 else None,
     )
@@ -115,8 +95,8 @@ def _measure(
         measured = replace(measured, paced_s=paced_s)
     if not proof.on_cpu:
         measured = replace(measured, device_time_reason=NO_PROFILER)
-    last = _check_again(calls, proof, ran)
-    return replace(last, round=measured, window=window, warnings=warnings), call
+    last = _passed(verified.check_again())
+    return replace(last, round=measured, window=window, warnings=warnings)
 
 
 def _passed(outcome: Outcome, when: str = "") -> Outcome:
@@ -159,22 +139,15 @@ def fullest(call: Prepared, rate: float, timer: Timer) -> tuple[Prepared, float]
     """The call or its pipeline, with its rate. Handing a tiny call to a thread halves the rate."""
     if call.pipeline is None:
         return call, rate
-    lanes = call.pipeline()
-    queued(lanes, 1, timer.clock)
-    reached = ramp(lanes, rate, TRIAL_S, timer.clock)
-    return (lanes, reached) if reached > rate else (call, rate)
+    pipeline = call.pipeline()
+    queued(pipeline, 1, timer.clock)
+    reached = ramp(pipeline, rate, TRIAL_S, timer.clock)
+    return (pipeline, reached) if reached > rate else (call, rate)
 
 
 def method_of(call: Prepared, full: Prepared) -> str:
     """How the device is kept full by `full`, which `fullest` chose for `call`."""
     return PIPELINED if full is not call else BLOCKING if call.wait is None else QUEUED
-
-
-def _check_again(calls: Sequence[Prepared], proof: Proof, ran: Ran) -> Outcome:
-    """A call that overwrites its operands, or adds to its output, passes only the first check."""
-    if len(calls) > 1:
-        _passed(proof.check(calls[-1], call_once(calls[-1]), ran), "on a copy of the data, ")
-    return _passed(proof.check(calls[0], call_once(calls[0]), ran), "after repeated calls, ")
 
 
 def round_of(samples: Samples) -> Round:

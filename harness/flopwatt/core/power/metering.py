@@ -11,7 +11,7 @@ from flopwatt.core.power.aggregate import WindowPower, energy_of, mean_watts, ne
 from flopwatt.core.power.coverage import Coverage, distinct
 from flopwatt.core.power.polling import Polling, idle_watts
 from flopwatt.schema.power import Energy, Source
-from flopwatt.sensors.poller import Readings
+from flopwatt.sensors.poller import Readings, SourceSamples
 
 
 class Metering:
@@ -26,18 +26,23 @@ class Metering:
         # Each source's watts at rest, by its name.
         self.idle: dict[str, float] = {}
 
-    def begin(self, target: Target) -> Coverage:
-        """Start polling the sources that cover `target`, and return them.
-
-        The first call measures every source's idle power, so make it before starting a worker.
-        """
+    def measure_idle(self) -> None:
+        """Start polling and measure every source's idle power, once, before any worker starts."""
         awaited = distinct(each.awaited for each in self._coverage.values())
         if self._polling is None and awaited:
             self._polling = Polling(self._sensors, self._meter)
             self.idle = idle_watts(self._polling, awaited)
-        coverage = self._of(target)
+
+    def watch(self, targets: Sequence[Target]) -> None:
+        """Poll the sources of these targets, and no others. A failed poller is replaced."""
+        self.measure_idle()
         if self._polling is not None:
-            self._polling.watch(coverage.sources if coverage.lengths else ())
+            self._polling.watch(distinct(self._of(target).sources for target in targets))
+
+    def begin(self, target: Target) -> Coverage:
+        """Poll the sources of `target`, if any is worth waiting for, and return them."""
+        coverage = self._of(target)
+        self.watch([target] if coverage.lengths else [])
         return coverage
 
     def finish(self, target: Target, outcome: Outcome) -> Outcome:
@@ -53,7 +58,9 @@ class Metering:
 
     def take(self, sources: Sequence[Source], start_s: float, end_s: float) -> Readings:
         """The readings between two times. The sources must be ones that are being polled."""
-        assert self._polling is not None
+        if self._polling is None or not sources:
+            unread = SourceSamples(failure="it reports too seldom to be read")
+            return Readings(series={source.name: unread for source in sources})
         return self._polling.take(sources, start_s, end_s)
 
     def close(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from flopwatt.analysis.energy import watts_over, window_needed
-from flopwatt.core.workers.messages import CloseSensors, OpenSensors, Poll, TakeReadings
+from flopwatt.core.power.tasks import CloseSensors, OpenSensors, Poll, TakeReadings
 from flopwatt.core.workers.worker import Worker, WorkerFailed, environment
 from flopwatt.schema.power import Source
 from flopwatt.schema.result import Status
@@ -55,7 +55,7 @@ class Polling:
         """Waits for the sensors to open, and returns what each one found."""
         if self._reports is None:
             try:
-                self._reports = self._worker.receive(list[SensorReport], OPEN_TIMEOUT_S + _ANSWER_S)
+                self._reports = self._worker.receive(self._question, OPEN_TIMEOUT_S + _ANSWER_S)
             except WorkerFailed as failure:
                 self._fail(failure)
                 absence = Absence(reason=self._failure, remedy="Repair the driver or plugin.")
@@ -69,7 +69,7 @@ class Polling:
         self.reports()
         if not self._worker.closed:
             try:
-                self._worker.ask(Poll(_names(sources)), bool, _ANSWER_S)
+                self._worker.ask(Poll(_names(sources)), _ANSWER_S)
             except WorkerFailed as failure:
                 self._fail(failure)
 
@@ -86,7 +86,7 @@ class Polling:
         if not self._worker.closed:
             try:
                 question = TakeReadings(names, start_s, end_s, lead_s)
-                return self._worker.ask(question, Readings, _ANSWER_S)
+                return self._worker.ask(question, _ANSWER_S)
             except WorkerFailed as failure:
                 self._fail(failure)
         return Readings(series=dict.fromkeys(names, SourceSamples(failure=self._failure)))
@@ -94,7 +94,7 @@ class Polling:
     def close(self) -> None:
         try:
             if self._reports is not None and not self._worker.closed:
-                self._worker.ask(CloseSensors(), bool, _CLOSE_S)
+                self._worker.ask(CloseSensors(), _CLOSE_S)
         except WorkerFailed as failure:
             self._fail(failure)
         finally:

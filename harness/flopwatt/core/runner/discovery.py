@@ -1,17 +1,20 @@
 """Learns what is installed by asking workers: the parent imports no runtime and no user's code."""
 
 import time
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt import plugins
+from flopwatt.backends.base import Backend
 from flopwatt.core.plan.records import BackendReport, CaseSet, Catalogue
 from flopwatt.core.plan.targets import backends_to_probe
-from flopwatt.core.runner.packages import repair_advice
-from flopwatt.core.workers.messages import Expand, ListAll, Probe, Question
+from flopwatt.core.runner.packages import clash, install_advice, repair_advice
+from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.core.workers.worker import HERE, Launcher, Worker, WorkerFailed
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
@@ -21,6 +24,31 @@ T = TypeVar("T")
 
 # A first import from a network file system, with a driver to wake, can take minutes.
 DISCOVERY_TIMEOUT_S = 180.0
+
+
+class ListAll(Struct, frozen=True):
+    def perform(self) -> Catalogue:
+        from flopwatt.core.plan.catalogue import catalogue
+
+        return catalogue()
+
+
+class Expand(Struct, frozen=True):
+    selection: Selection
+
+    def perform(self) -> CaseSet:
+        from flopwatt.core.plan.cases import expand
+
+        return expand(self.selection)
+
+
+class Probe(Struct, frozen=True):
+    """Load a backend and list its devices."""
+
+    backend: str
+
+    def perform(self) -> BackendReport:
+        return _probe(self.backend)
 
 
 def discover(names: Sequence[str] | None = None, launcher: Launcher = HERE) -> list[BackendReport]:
@@ -47,7 +75,7 @@ def _probe_together(names: Sequence[str], launcher: Launcher) -> list[BackendRep
 
 def _report(name: str, worker: Worker) -> BackendReport:
     try:
-        return worker.receive(BackendReport, DISCOVERY_TIMEOUT_S)
+        return worker.receive(Probe(name), DISCOVERY_TIMEOUT_S)
     except UserError as error:
         return BackendReport(name=name, problem=error.cause, remedy=error.remedy)
     except WorkerFailed as failure:
@@ -60,17 +88,17 @@ def _report(name: str, worker: Worker) -> BackendReport:
 
 
 def list_catalogue() -> Catalogue:
-    return _ask_once(ListAll(), Catalogue, "the workloads")
+    return _ask_once(ListAll(), "the workloads")
 
 
 def expand_selection(selection: Selection, launcher: Launcher = HERE) -> CaseSet:
-    return _ask_once(Expand(selection), CaseSet, selection.what, launcher)
+    return _ask_once(Expand(selection), selection.what, launcher)
 
 
-def _ask_once(question: Question, kind: type[T], subject: str, launcher: Launcher = HERE) -> T:
+def _ask_once(task: WorkerTask[T], subject: str, launcher: Launcher = HERE) -> T:
     with launcher.start(1) as worker:
         try:
-            return worker.ask(question, kind, DISCOVERY_TIMEOUT_S)
+            return worker.ask(task, DISCOVERY_TIMEOUT_S)
         except WorkerFailed as failure:
             if failure.status == Status.ERROR:
                 raise  # our own bug: the worker's traceback goes with it
@@ -78,3 +106,34 @@ def _ask_once(question: Question, kind: type[T], subject: str, launcher: Launche
                 f"Loading {subject} failed: {failure.reason}.",
                 "Check what the workload's module does when it is imported.",
             ) from None
+
+
+def _load(name: str) -> Backend:
+    backend = plugins.registered(plugins.BACKENDS)[name].load()
+    if not isinstance(backend, Backend) or isinstance(backend, type):
+        raise TypeError("the entry point is not an object with devices, versions and prepare")
+    return backend
+
+
+def _probe(name: str) -> BackendReport:
+    point = plugins.registered(plugins.BACKENDS)[name]
+    try:
+        backend = _load(name)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("default", UserWarning)
+            devices = tuple(backend.devices())
+        versions = dict(backend.versions())
+    except ModuleNotFoundError as error:
+        missing = (error.name or name).partition(".")[0]
+        problem = f"{error.name or missing} is not installed"
+        return BackendReport(name=name, problem=problem, remedy=install_advice(point, missing))
+    if point.dist is not None and not plugins.is_built_in(point):
+        versions.setdefault(point.dist.name, point.dist.version)
+    notes = tuple(" ".join(str(warning.message).split()) for warning in caught)
+    if overwritten := clash(name):
+        notes += (overwritten,)
+    if not devices:
+        remedy = "Check that its device and driver are installed."
+        return BackendReport(name=name, problem="it found no device", remedy=remedy, notes=notes)
+    return BackendReport(name=name, devices=devices, versions=versions, notes=notes)

@@ -1,9 +1,11 @@
-"""Asks the cards' drivers through a worker, so that one which hangs or crashes costs no run."""
+"""Asks the cards' drivers through a worker, so that a driver that hangs cannot stop the run."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+
+from msgspec import Struct
 
 from flopwatt.backends.base import Device
-from flopwatt.core.workers.messages import CheckUse, SurveyNvidia
 from flopwatt.core.workers.worker import Worker, WorkerFailed, environment
 from flopwatt.schema.accelerator import Accelerator, card_of
 from flopwatt.schema.privacy import scrub
@@ -11,6 +13,34 @@ from flopwatt.schema.result import Status
 
 # Without persistence mode, NVML takes a second or two to wake each card.
 DRIVER_TIMEOUT_S = 30.0
+
+
+class SurveyNvidia(Struct, frozen=True):
+    def perform(self) -> list[Accelerator] | str:
+        import pynvml
+
+        from flopwatt.hardware.nvidia import survey
+
+        return survey(pynvml)
+
+
+class CheckUse(Struct, frozen=True):
+    """Tell whether any process is using the card, or that MIG slice of it."""
+
+    vendor: str
+    uuid: str | None
+    pci: str | None
+
+    def perform(self) -> bool:
+        from flopwatt.hardware.nvidia import Nvml
+        from flopwatt.hardware.sysfs import sysfs_root
+        from flopwatt.hardware.usage import amd_in_use, nvidia_in_use, stays_in_use
+
+        if self.vendor == "AMD":
+            return stays_in_use(partial(amd_in_use, sysfs_root(), self.pci or ""))
+        import pynvml
+
+        return stays_in_use(partial(nvidia_in_use, Nvml(pynvml), self.uuid, self.pci))
 
 
 def _start() -> Worker:
@@ -21,13 +51,13 @@ def survey_nvidia(timeout_s: float = DRIVER_TIMEOUT_S) -> list[Accelerator] | st
     """NVML's cards, or why it does not work."""
     with _start() as worker:
         try:
-            return worker.ask(SurveyNvidia(), list[Accelerator] | str, timeout_s)  # type: ignore[arg-type]
+            return worker.ask(SurveyNvidia(), timeout_s)
         except WorkerFailed as failure:
             hung = failure.status == Status.TIMEOUT
             return f"no answer within {timeout_s:g} s" if hung else scrub(failure.reason)
 
 
-class Watch:
+class DeviceWatch:
     """Tells whether a device is in use. Its worker opens no context, and so is not a user."""
 
     def __init__(self, cards: Sequence[Accelerator], start: Callable[[], Worker] = _start) -> None:
@@ -44,8 +74,8 @@ class Watch:
         if self._worker.closed:
             return False
         try:
-            question = CheckUse(card.vendor, device.uuid, card.pci)
-            return self._worker.ask(question, bool, DRIVER_TIMEOUT_S)
+            task = CheckUse(card.vendor, device.uuid, card.pci)
+            return self._worker.ask(task, DRIVER_TIMEOUT_S)
         except WorkerFailed:
             return False
 

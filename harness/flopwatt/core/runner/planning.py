@@ -50,6 +50,9 @@ class Plan:
     path: Path | None
     # Whether a file at `path` may be replaced.
     replace: bool
+    # Whether `--resume` can finish it. If not, a file with no result is never kept.
+    resumable: bool = True
+    launcher: Launcher = HERE
     rounds: int
     # For computing references. Each item has its own count, which starts as this one.
     threads: int
@@ -167,6 +170,8 @@ def make_plan(
         run=run,
         path=path,
         replace=request.overwrite or earlier is not None,
+        resumable=resumable,
+        launcher=launcher,
         rounds=rounds,
         threads=threads,
         timeout_s=timeout_s,

@@ -3,9 +3,20 @@
 import os
 import tempfile
 
+from msgspec import Struct
+
 from flopwatt.core.plan.records import Case
-from flopwatt.core.workers.messages import Evaluate
 from flopwatt.core.workers.worker import HERE, Launcher, Worker, WorkerFailed
+
+
+class Evaluate(Struct, frozen=True):
+    case: Case
+    threads: int
+
+    def perform(self) -> bytes:
+        from flopwatt.core.runner.setup import evaluate
+
+        return evaluate(self.case, self.threads)
 
 
 class References:
@@ -36,7 +47,7 @@ class References:
             asleep = {"OPENBLAS_THREAD_TIMEOUT": "4", "KMP_BLOCKTIME": "0"}
             self._worker = self._launcher.start(self._threads, asleep)
         try:
-            data = self._worker.ask(Evaluate(case, self._threads), bytes, self._timeout_s)
+            data = self._worker.ask(Evaluate(case, self._threads), self._timeout_s)
         except WorkerFailed as failure:
             reason = f"no reference to check against: {failure.reason}"
             return WorkerFailed(failure.status, reason)

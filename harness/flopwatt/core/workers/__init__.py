@@ -1,1 +1,1 @@
-"""Worker processes: the parent's handle, the child's loop, and their messages."""
+"""Worker processes, which perform any task that the parent sends them."""

@@ -1,4 +1,4 @@
-"""A worker's own side: `python -m flopwatt.core.workers.child`. It answers until its input ends."""
+"""The program that a worker process runs. It performs tasks until its input ends."""
 
 import faulthandler
 import os
@@ -15,17 +15,16 @@ import msgspec
 
 from flopwatt.backends.quiet import silence_telemetry
 from flopwatt.core.measure.outcome import from_exception
-from flopwatt.core.workers import tasks
-from flopwatt.core.workers.messages import GREETING, Answer, Question
+from flopwatt.core.workers.protocol import GREETING, WorkerReply, decode_task
 from flopwatt.schema.errors import UserError
 
 
 def _take_channel() -> tuple[BinaryIO, BinaryIO]:
-    """Move the pipes out of reach of anything that prints or prompts."""
-    questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    """Move the pipes off stdin and stdout, where code that prints or prompts would reach them."""
+    tasks, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    return questions, answers
+    return tasks, answers
 
 
 def _tie_to_parent(lifeline: int) -> None:
@@ -45,8 +44,8 @@ def _tie_to_parent(lifeline: int) -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _listen(questions: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> None:
-    for line in questions:
+def _listen(tasks: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> None:
+    for line in tasks:
         inbox.put(line)
     # The parent has gone, perhaps in the middle of a measurement.
     if sys.platform != "win32":
@@ -54,31 +53,31 @@ def _listen(questions: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> None:
     os._exit(1)
 
 
-def _answer(line: bytes) -> Answer:
+def _answer(line: bytes) -> WorkerReply:
     try:
-        value = tasks.perform(msgspec.json.decode(line, type=Question))
-        return Answer(value=msgspec.Raw(msgspec.json.encode(value)))
+        value = decode_task(line).perform()
+        return WorkerReply(value=msgspec.Raw(msgspec.json.encode(value)))
     except UserError as error:
-        return Answer(refusal=(_text(error.cause), _text(error.remedy)))
+        return WorkerReply(user_error=(_text(error.cause), _text(error.remedy)))
     except Exception as error:
         traceback.print_exc()
         outcome = from_exception(error)
-        return Answer(failure=(outcome.status, _text(outcome.reason or "")))
+        return WorkerReply(failure=(outcome.status, _text(outcome.reason or "")))
 
 
 def _text(message: str) -> str:
-    """JSON cannot carry the stand-ins that Python uses for undecodable bytes."""
+    """Replace the surrogates that Python uses for undecodable bytes: JSON cannot carry them."""
     return message.encode(errors="replace").decode()
 
 
 def main() -> None:
-    questions, answers = _take_channel()
+    tasks, answers = _take_channel()
     if len(sys.argv) > 1:
         _tie_to_parent(int(sys.argv.pop()))
     faulthandler.enable()
     silence_telemetry()
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(questions, inbox), daemon=True).start()
+    threading.Thread(target=_listen, args=(tasks, inbox), daemon=True).start()
     answers.write(GREETING)
     try:
         while True:

@@ -17,7 +17,13 @@ from typing import IO, Self, TypeVar
 import msgspec
 
 from flopwatt.backends import quiet
-from flopwatt.core.workers.messages import GREETING, Answer, Question
+from flopwatt.core.workers.protocol import (
+    GREETING,
+    WorkerReply,
+    WorkerTask,
+    decode_answer,
+    encode_task,
+)
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 
@@ -49,7 +55,7 @@ def environment(threads: int) -> dict[str, str]:
 
 
 class WorkerFailed(Exception):
-    """A question got no value: the worker raised, died or hung. `log` is what it last printed."""
+    """A task gave no answer: the worker raised, died or hung. `log` is what it last printed."""
 
     def __init__(self, status: Status, reason: str, log: str = "") -> None:
         super().__init__(f"{reason}\n{log}".strip())
@@ -66,7 +72,7 @@ def _oom_kills() -> int:
 
 
 class Worker:
-    """A spawned process, in a group of its own, that answers one question at a time."""
+    """A spawned process, in a group of its own, that performs one task at a time."""
 
     def __init__(
         self, variables: Mapping[str, str], python: str = sys.executable, folder: Path | None = None
@@ -93,7 +99,7 @@ class Worker:
             for descriptor in inherited:
                 os.close(descriptor)
         self.closed = False
-        self._questions: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._log: deque[bytes] = deque(maxlen=64)
         self._oom_kills = _oom_kills()
@@ -112,28 +118,28 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def ask(self, question: Question, kind: type[T], timeout_s: float) -> T:
-        self.send(question)
-        return self.receive(kind, timeout_s)
+    def ask(self, task: WorkerTask[T], timeout_s: float) -> T:
+        self.send(task)
+        return self.receive(task, timeout_s)
 
-    def send(self, question: Question) -> None:
-        self._questions.put(msgspec.json.encode(question) + b"\n")
+    def send(self, task: WorkerTask[object]) -> None:
+        self._tasks.put(encode_task(task))
 
     def receive(
-        self, kind: type[T], timeout_s: float, meanwhile: Callable[[], None] = lambda: None
+        self, task: WorkerTask[T], timeout_s: float, meanwhile: Callable[[], None] = lambda: None
     ) -> T:
-        """The answer's value. Raises `UserError` or `WorkerFailed`.
+        """The answer to `task`, the oldest one not yet answered.
 
-        Any failure but a refusal ends the worker, whose state can no more be trusted.
-        `meanwhile` is called about once a second until the answer comes.
+        Raises `UserError` or `WorkerFailed`. A `WorkerFailed` other than `unsupported` ends the
+        worker, whose state can no longer be trusted. `meanwhile` is called about once a second.
         """
         line = self._next_line(timeout_s, meanwhile)
         try:
-            answer = msgspec.json.decode(line, type=Answer)
-            if answer.refusal is not None:
-                raise UserError(*answer.refusal)
+            answer = msgspec.json.decode(line, type=WorkerReply)
+            if answer.user_error is not None:
+                raise UserError(*answer.user_error)
             if answer.failure is None:
-                return msgspec.json.decode(answer.value, type=kind)
+                return decode_answer(task, answer.value)
         except (msgspec.DecodeError, UnicodeError) as error:
             self.close()
             raise WorkerFailed(
@@ -154,7 +160,7 @@ class Worker:
                 self._process.kill()
             else:
                 os.killpg(self._process.pid, signal.SIGKILL)
-        self._questions.put(None)
+        self._tasks.put(None)
         if self._lifeline is not None:
             os.close(self._lifeline)
         # A process stuck inside a driver may never die; the run goes on without it.
@@ -214,7 +220,7 @@ class Worker:
         return thread
 
     def _write(self, pipe: IO[bytes]) -> None:
-        while (line := self._questions.get()) is not None:
+        while (line := self._tasks.get()) is not None:
             pipe.write(line)
             pipe.flush()
 

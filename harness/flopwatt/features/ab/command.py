@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from flopwatt.analysis.gate import Gate
     from flopwatt.analysis.verdicts import Comparison
     from flopwatt.core.runner.request import Request
-    from flopwatt.features.ab.sides import Wish
+    from flopwatt.features.ab.sides import SideOptions
 
 _Python = Annotated[str | None, Option(metavar="PATH", help="That side's interpreter.")]
 _Variables = Annotated[
@@ -98,16 +98,18 @@ def ab(
         tags=shared.parse_tags(tag),
         energy=False,
     )
-    base = _wish("base", what, base_python, base_env, base_option)
-    new = _wish("new", what if new_what is None else new_what, new_python, new_env, new_option)
+    base = _side_options("base", what, base_python, base_env, base_option)
+    new = _side_options(
+        "new", what if new_what is None else new_what, new_python, new_env, new_option
+    )
     gate = Gate(threshold=limit, strict=strict, allow_missing=allow_missing)
     gating.conclude(_compare(request, base, new, base_ref, gate, output, deadline), form, junit)
 
 
-def _wish(
+def _side_options(
     side: str, what: str, python: str | None, env: list[str] | None, option: list[str] | None
-) -> Wish:
-    from flopwatt.features.ab.sides import Wish
+) -> SideOptions:
+    from flopwatt.features.ab.sides import SideOptions
 
     variables = {}
     for text in env or ():
@@ -120,13 +122,13 @@ def _wish(
         if len(values) > 1:
             raise UserError(f"--{side}-option {key} has several values.", "Give each side one.")
     options = {key: values[0] for key, values in sweeps.items()}
-    return Wish(what=what, python=python, variables=variables, options=options)
+    return SideOptions(what=what, python=python, variables=variables, options=options)
 
 
 def _compare(
     request: Request,
-    base: Wish,
-    new: Wish,
+    base: SideOptions,
+    new: SideOptions,
     ref: str | None,
     gate: Gate,
     folder: Path,
@@ -136,8 +138,8 @@ def _compare(
 
     from flopwatt.core.runner.runfile import check_writable
     from flopwatt.core.runner.signals import stops_as_interrupts
-    from flopwatt.features.ab.contest import Contest
     from flopwatt.features.ab.matches import match_items
+    from flopwatt.features.ab.session import AbSession
     from flopwatt.features.ab.sides import plan_sides
     from flopwatt.features.ab.verdict import comparison_of
     from flopwatt.output.streams import say
@@ -148,7 +150,7 @@ def _compare(
         raise UserError(
             f"Cannot save the runs in {folder}.", "Give -o a folder that you can write to."
         ) from None
-    contest, paths = None, []
+    session, paths = None, []
     scratch = tempfile.TemporaryDirectory(prefix="flopwatt-ab-", ignore_cleanup_errors=True)
     try:
         with stops_as_interrupts(), scratch:
@@ -156,13 +158,13 @@ def _compare(
             say(*dict.fromkeys(note for side in sides for note in side.plan.notes))
             varied = {*base.options, *new.options}
             matches = match_items(sides[0].plan.items, sides[1].plan.items, varied)
-            contest = Contest(sides, matches, gate)
             paths = [folder / f"{s.plan.run.id}-{s.name.lower()}.json" for s in sides]
-            contest.play(paths, deadline, lambda n, left: say(f"Pair {n}: {left} undecided."))
+            session = AbSession(sides, matches, gate, paths)
+            session.measure(deadline, lambda n, left: say(f"Pair {n}: {left} undecided."))
     except KeyboardInterrupt:
         say("Interrupted.")
         raise typer.Exit(130) from None
     finally:
-        if contest is not None and contest.saved:
+        if session is not None and session.saved:
             say(f"Saved BASE to {paths[0]}", f"Saved NEW to {paths[1]}")
-    return comparison_of(contest, alike=base == new and ref is None)
+    return comparison_of(session, alike=base == new and ref is None)

@@ -1,4 +1,4 @@
-"""A small stand-in for a call's outputs, by which two processes' outputs can be compared."""
+"""Compares two processes' outputs by their sketches: 1,024 sums that summarise each array."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.timing import call_once
+from flopwatt.core.runner.held import held_call
 
 if TYPE_CHECKING:
     from flopwatt.graph.data import Array
@@ -25,11 +26,13 @@ class Sketch(Struct, frozen=True, kw_only=True):
     half: bool
 
 
-class Entered(Struct, frozen=True):
-    """The first call's verdict and outputs."""
+class SketchOutputs(Struct, frozen=True):
+    """Run the held call once more, and sketch what it returns."""
 
-    outcome: Outcome
-    sketches: tuple[Sketch, ...] = ()
+    def perform(self) -> tuple[Sketch, ...]:
+        with held_call() as held:
+            call = held.verified.calls[0]
+            return tuple(map(sketch, call.fetch(call_once(call))))
 
 
 def sketch(output: "Array") -> Sketch:

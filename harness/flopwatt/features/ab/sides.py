@@ -25,7 +25,7 @@ _CHOOSING = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
+class SideOptions:
     """What sets one side apart."""
 
     what: str
@@ -40,13 +40,12 @@ class Side:
     name: str
     label: str
     plan: Plan
-    launcher: Launcher
     # Given a worker's modules, says how many are this side's own, or raises `UserError`.
     prove: Callable[[Mapping[str, str]], int] | None = None
 
 
 def plan_sides(
-    request: Request, base: Wish, new: Wish, ref: str | None, scratch: Path
+    request: Request, base: SideOptions, new: SideOptions, ref: str | None, scratch: Path
 ) -> tuple[Side, Side]:
     """`scratch` must outlive the workers."""
     checkout, base_what, origin = None, base.what, ""
@@ -87,21 +86,21 @@ def _made_on(side: Side, git: Git | None) -> Side:
 def _prepare(
     name: str,
     request: Request,
-    wish: Wish,
+    asked: SideOptions,
     what: str,
     origin: str,
     checkout: Checkout | None,
     scratch: Path,
 ) -> Callable[[], Side]:
-    check_variables(name, wish.variables, ())
+    check_variables(name, asked.variables, ())
     launcher, software = Launcher(), {}
-    if wish.python is not None:
+    if asked.python is not None:
         flag = f"--{name.lower()}-python"
-        python, software["python"] = find_python(flag, wish.python, wish.variables)
+        python, software["python"] = find_python(flag, asked.python, asked.variables)
         launcher = Launcher(python=python)
     first: list[Path] = []
     prove = None
-    if wish.python is not None or checkout is not None:
+    if asked.python is not None or checkout is not None:
         first.append(lend_flopwatt(scratch / "lent"))
     if checkout is not None:
         tree = checkout.copy if name == "BASE" else checkout.working
@@ -110,19 +109,19 @@ def _prepare(
         if name == "BASE":
             launcher = replace(launcher, folder=checkout.twin(Path.cwd().resolve()))
             checkout.twin(Path.cwd().resolve()).mkdir(parents=True, exist_ok=True)
-    variables = dict(wish.variables)
+    variables = dict(asked.variables)
     if first:
         given = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
         variables["PYTHONPATH"] = os.pathsep.join(filter(None, [*map(str, first), given]))
     launcher = replace(launcher, variables=variables)
-    options = {**request.selection.options, **{k: (v,) for k, v in wish.options.items()}}
+    options = {**request.selection.options, **{k: (v,) for k, v in asked.options.items()}}
     selection = structs.replace(request.selection, what=what, options=options)
     if selection.inputs is not None:
         # BASE may run in another folder.
         data = Path(selection.inputs).expanduser().absolute()
         selection = structs.replace(selection, inputs=str(data))
     request = replace(request, selection=selection)
-    label = _label(wish, origin)
+    label = _label(asked, origin)
 
     def plan() -> Side:
         try:
@@ -130,13 +129,13 @@ def _prepare(
         except UserError as error:
             raise UserError(f"{name}: {error.cause}", error.remedy) from None
         except WorkerFailed as failure:
-            if wish.python is None:
+            if asked.python is None:
                 raise
             raise UserError(
-                f"{name}: flopwatt fails under {wish.python}: {failure.reason}.",
+                f"{name}: flopwatt fails under {asked.python}: {failure.reason}.",
                 "Install flopwatt there too, which brings the versions that it needs.",
             ) from None
-        check_variables(name, wish.variables, made.targets)
+        check_variables(name, asked.variables, made.targets)
         run = structs.replace(
             made.run,
             software={**made.run.software, **software},
@@ -145,7 +144,7 @@ def _prepare(
             settings=structs.replace(made.run.settings, selection=None, rounds=None),
         )
         made = replace(made, run=run)
-        return Side(name=name, label=label, plan=made, launcher=launcher, prove=prove)
+        return Side(name=name, label=label, plan=made, prove=prove)
 
     return plan
 
@@ -168,10 +167,10 @@ def check_variables(side: str, variables: Mapping[str, str], targets: Sequence[T
                 )
 
 
-def _label(wish: Wish, origin: str) -> str:
+def _label(asked: SideOptions, origin: str) -> str:
     """A variable's value may be a secret, so only its name is given."""
-    parts = [f"{wish.what} {origin}".strip()]
-    parts += [f"under {wish.python}"] if wish.python else []
-    parts += [f"{key}={value}" for key, value in wish.options.items()]
-    parts += [f"with {', '.join(wish.variables)} set"] if wish.variables else []
+    parts = [f"{asked.what} {origin}".strip()]
+    parts += [f"under {asked.python}"] if asked.python else []
+    parts += [f"{key}={value}" for key, value in asked.options.items()]
+    parts += [f"with {', '.join(asked.variables)} set"] if asked.variables else []
     return scrub(", ".join(parts)).encode(errors="replace").decode()

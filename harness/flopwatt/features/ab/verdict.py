@@ -1,4 +1,4 @@
-"""What a finished contest comes to."""
+"""Turns the pairs that were measured into the comparison that `ab` prints."""
 
 import math
 import statistics
@@ -8,25 +8,25 @@ from msgspec.structs import replace
 from flopwatt.analysis.differences import differences
 from flopwatt.analysis.gate import GROSS_RATIO, by_status, overall, worst_first
 from flopwatt.analysis.verdicts import Change, Comparison, Metric, Verdict
-from flopwatt.features.ab.contest import Contest
 from flopwatt.features.ab.matches import Match
 from flopwatt.features.ab.paired import FEWEST_PAIRS, detectable
+from flopwatt.features.ab.session import AbSession
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
 
 
-def comparison_of(contest: Contest, *, alike: bool) -> Comparison:
+def comparison_of(session: AbSession, *, alike: bool) -> Comparison:
     """`alike` says that no difference was given. Raises `UserError` if nothing was compared."""
     rows = []
-    for match in contest.matches:
-        if contest.timed(match):
-            rows.append(_timed_row(contest, match, alike))
-        elif row := by_status(*contest.results(match), contest.gate):
-            rows.append(_cut_short(row, contest, match))
-    if not any(map(contest.timed, contest.matches)) and all(
+    for match in session.matches:
+        if session.timed(match):
+            rows.append(_timed_row(session, match, alike))
+        elif row := by_status(*session.results(match), session.gate):
+            rows.append(_cut_short(row, session, match))
+    if not any(map(session.timed, session.matches)) and all(
         row.verdict != Verdict.BROKEN for row in rows
     ):
-        results = [result for match in contest.matches for result in contest.results(match)]
+        results = [result for match in session.matches for result in session.results(match)]
         why = next(
             (f": {r.case} is {r.status} ({r.reason})" for r in results if r and not r.ok), ""
         )
@@ -37,34 +37,34 @@ def comparison_of(contest: Contest, *, alike: bool) -> Comparison:
     notes = []
     if alike:
         notes.append("No difference was given, so this measures the machine's own noise.")
-    timed = [item for m in contest.matches if contest.timed(m) for item in m.runnable.values()]
+    timed = [item for m in session.matches if session.timed(m) for item in m.runnable.values()]
     if exclusive := dict.fromkeys(i.target.name for i in timed if i.target.device.exclusive):
         notes.append(
             f"Only one process at a time can use {', '.join(exclusive)}, so whole processes took "
             "turns there. That cancels less drift, and may need more pairs."
         )
-    if contest.sides[0].prove is not None:
-        notes.append(_proof(contest, rows))
-    if left_out := len(contest.matches) - len(rows):
+    if session.sides[0].prove is not None:
+        notes.append(_proof(session, rows))
+    if left_out := len(session.matches) - len(rows):
         notes.append(
-            f"Left out {left_out} of {len(contest.matches)} cases: unsupported or skipped."
+            f"Left out {left_out} of {len(session.matches)} cases: unsupported or skipped."
         )
     if any(row.verdict == Verdict.INCONCLUSIVE and row.new for row in rows):
-        notes.append(f"The budget ended in pair {contest.pairs}; a larger --budget decides more.")
+        notes.append(f"The budget ended in pair {session.pairs}; a larger --budget decides more.")
     return Comparison(
         verdict=overall(rows),
         metric=Metric.LATENCY,
         paired=True,
-        base=contest.sides[0].label,
-        new=contest.sides[1].label,
-        differences=differences(*contest.runs()),
+        base=session.sides[0].label,
+        new=session.sides[1].label,
+        differences=differences(*session.runs()),
         rows=worst_first(rows),
         notes=tuple(notes),
     )
 
 
-def _proof(contest: Contest, rows: list[Change]) -> str:
-    base, new = contest.proved
+def _proof(session: AbSession, rows: list[Change]) -> str:
+    base, new = session.proved
     if not (base and new) and all(row.verdict != Verdict.BROKEN for row in rows):
         raise UserError(
             "A side imported nothing from the repository, so the ref's code was not compared.",
@@ -73,16 +73,16 @@ def _proof(contest: Contest, rows: list[Change]) -> str:
     return f"Modules proved to come from the side's own tree: {base} in BASE, {new} in NEW."
 
 
-def _cut_short(row: Change, contest: Contest, match: Match) -> Change:
+def _cut_short(row: Change, session: AbSession, match: Match) -> Change:
     """A case that BASE ran before it failed is not new, and what its pairs showed still counts."""
     if row.verdict != Verdict.NEW or not match.ratios:
         return row
-    ratio = contest.judgement(match).ratio
+    ratio = session.judgement(match).ratio
     return replace(
         row,
         verdict=Verdict.INCONCLUSIVE,
         ratio=ratio,
-        fails=contest.gate.fails(Verdict.INCONCLUSIVE, ratio),
+        fails=session.gate.fails(Verdict.INCONCLUSIVE, ratio),
         notes=(*_gross(ratio), *row.notes),
     )
 
@@ -91,15 +91,15 @@ def _gross(ratio: float | None) -> list[str]:
     return ["fails because it looks more than twice as slow"] if (ratio or 0) > GROSS_RATIO else []
 
 
-def _timed_row(contest: Contest, match: Match, alike: bool) -> Change:
-    base, new = contest.results(match)
+def _timed_row(session: AbSession, match: Match, alike: bool) -> Change:
+    base, new = session.results(match)
     assert base and new and base.latency_s and new.latency_s
-    judged = contest.judgement(match)
+    judged = session.judgement(match)
     notes = [match.mismatch] if match.mismatch else []
     if judged.verdict == Verdict.INCONCLUSIVE:
         notes += _gross(judged.ratio)
     if alike:
-        notes.append(_noise(match.ratios, contest.cases))
+        notes.append(_noise(match.ratios, session.cases))
     return Change(
         case=new.case,
         backend=new.backend,
@@ -111,8 +111,8 @@ def _timed_row(contest: Contest, match: Match, alike: bool) -> Change:
         high=judged.high,
         base=base.latency_s.median,
         new=new.latency_s.median,
-        threshold=contest.gate.threshold_for(base, new),
-        fails=contest.gate.fails(judged.verdict, judged.ratio),
+        threshold=session.gate.threshold_for(base, new),
+        fails=session.gate.fails(judged.verdict, judged.ratio),
         rounds_needed=judged.pairs_needed,
         notes=(*notes, *_remarks(base, new)),
     )

@@ -1,5 +1,6 @@
 """From a request to what will be served, and about how long that takes."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,12 +24,15 @@ _QUICKEST_CALL_S = 1e-3
 
 @dataclass(frozen=True, kw_only=True)
 class LoadPlan:
-    # All that `run` would measure.
+    # Its items are the cases at batch 1, or as they were selected.
     base: Plan
-    run: Run
     demand: Demand
-    # For each result, its item at each of the demand's sizes. One that is skipped stands alone.
+    # For each result, its item at each of the demand's sizes. A skipped item has no larger sizes.
     trials: tuple[tuple[Item, ...], ...]
+
+    @property
+    def run(self) -> Run:
+        return self.base.run
 
     @property
     def measured(self) -> list[tuple[Item, ...]]:
@@ -49,7 +53,7 @@ class LoadPlan:
         return 0.0 if lengths is None else lengths.ramp_s + lengths.window_s
 
     def _seconds(self, trial: tuple[Item, ...]) -> float:
-        threads, first = self.base.threads, trial[0]
+        threads, first = trial[0].threads, trial[0]
         full_s = max(call_seconds(trial[-1], threads), _QUICKEST_CALL_S)
         return (
             self.base.startup_s.get(first.target.backend, 0.0)
@@ -66,9 +70,8 @@ def plan_load(request: Request, demand: Demand, *, folder: Path | None = None) -
     base = make_plan(request, folder=folder, resumable=False, vet=sizes.learn)
     trials = tuple(sizes.of(item, base.run.machine.memory_bytes) for item in base.items)
     settings = replace(base.run.settings, rounds=None, plan_digest=None)
-    plan = LoadPlan(
-        base=base, run=replace(base.run, settings=settings), demand=demand, trials=trials
-    )
+    base = dataclasses.replace(base, run=replace(base.run, settings=settings))
+    plan = LoadPlan(base=base, demand=demand, trials=trials)
     if not plan.measured:
         first = trials[0][0]
         raise UserError(

@@ -9,7 +9,7 @@ from flopwatt.analysis.queueing import meets
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.requests import KEPT_SAMPLES
 from flopwatt.core.plan.records import Item
-from flopwatt.core.runner.ledger import blank
+from flopwatt.core.runner.results import blank
 from flopwatt.features.load.demand import Demand
 from flopwatt.features.load.rate_search import RateSearch
 from flopwatt.features.load.server import Admitted, Offered

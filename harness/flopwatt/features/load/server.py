@@ -1,19 +1,21 @@
-"""One case at each batch size, verified before a load and after each stretch of it."""
+"""The worker's side of a load test. Outputs are verified before the load and after each stretch."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.analysis.queueing import Policy
-from flopwatt.backends.base import Prepared
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.rechecks import Checker
 from flopwatt.core.measure.requests import offer
-from flopwatt.core.measure.timing import MIN_CALLS, Timer, call_once, sample, warm_up
+from flopwatt.core.measure.surroundings import watch_surroundings
+from flopwatt.core.measure.timing import MIN_CALLS, Timer, sample, warm_up
 from flopwatt.core.measure.trial import Lookout, round_of
-from flopwatt.features.load.whole_request import served
+from flopwatt.core.measure.verified import VerifiedCall
+from flopwatt.core.measure.whole_request import has_transfers
+from flopwatt.core.runner.held import held_call
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.load import LoadPoint, Service
 from flopwatt.schema.result import Status
@@ -22,7 +24,7 @@ _CALIBRATION_S = 0.3
 
 
 class Admitted(Struct, frozen=True):
-    """The verdict on one batch size. Only one that is `ok` has times, of calls in a row."""
+    """The check of one batch size. If it is `ok`, `service` times its calls made in a row."""
 
     outcome: Outcome
     service: Service | None = None
@@ -36,64 +38,60 @@ class Offered(Struct, frozen=True, kw_only=True):
     service: tuple[Service, ...]
     start_s: float
     end_s: float
-    # By batch size, where the check of its last outputs has something to add.
+    # By batch size, only where checking its last outputs changed the outcome.
     verdicts: dict[int, Outcome] = {}
     warnings: tuple[str, ...] = ()
 
 
-class Station:
-    def __init__(self, timer: Timer) -> None:
-        self._timer = timer
-        self._sizes: dict[int, tuple[Prepared, Checker]] = {}
-        # The most that any size served, with its calls in a row.
-        self._capacity_per_s = 0.0
+class Calibrate(Struct, frozen=True):
+    """Warm up and time the call that is held with its batch size as its key."""
 
-    def admit(self, batch: int, prepared: Prepared, proof: Proof) -> Admitted:
-        """Verify the whole request, warm it up and time it, and verify it again."""
-        call, transfers = served(prepared, proof.on_cpu)
-        outcome = proof.check(call, call_once(call))
-        if outcome.status != Status.OK:
-            return Admitted(outcome)
-        settled = warm_up(call, self._timer.clock)
-        timed = round_of(sample(call, _CALIBRATION_S, MIN_CALLS, self._timer.clock))
-        checker = Checker(proof, outcome)
-        outcome = checker.learn(call)
-        if outcome.status != Status.OK:
-            return Admitted(outcome)
-        self._sizes[batch] = call, checker
-        assert timed.calls_per_s
-        self._capacity_per_s = max(self._capacity_per_s, batch * timed.calls_per_s)
-        service = Service(
-            batch=batch, count=timed.count, mean_s=1 / timed.calls_per_s, samples_s=timed.samples_s
-        )
-        warnings = () if settled else (Caution.UNSETTLED,)
-        return Admitted(replace(outcome, warnings=warnings), service, transfers)
+    batch: int
 
-    def offer(
-        self,
-        rate: float,
-        requests: int,
-        policy: Policy,
-        target_p99_s: float | None = None,
-        lookout: Lookout = lambda: tuple,
+    def perform(self) -> Admitted:
+        with held_call(self.batch) as held:
+            return held.state(BatchServer).calibrate(self.batch)
+
+
+class OfferLoad(Struct, frozen=True, kw_only=True):
+    """Serve one stretch of requests with the calls of these batch sizes."""
+
+    sizes: tuple[int, ...]
+    rate: float
+    requests: int
+    policy: Policy
+    # The stretch ends once this is certainly missed.
+    target_p99_s: float | None = None
+    # How many the work takes. None where a sensor counts the power of them all.
+    cores: int | None = None
+
+    def perform(self) -> Offered:
+        servers = {}
+        for size in self.sizes:
+            with held_call(size) as held:
+                servers[size] = held.state(BatchServer)
+        # All sizes come from one file, so any of them can add its line to an error.
+        with held.ready.located():
+            return self.serve(servers, Timer(), partial(watch_surroundings, self.cores))
+
+    def serve(
+        self, servers: Mapping[int, "BatchServer"], timer: Timer, lookout: Lookout = lambda: tuple
     ) -> Offered:
-        calls: dict[int, Callable[[], object]] = {n: c.run for n, (c, _) in self._sizes.items()}
         look_back = lookout()
         stretch = offer(
-            calls,
-            rate,
-            requests,
-            policy,
-            self._timer,
-            target_p99_s=target_p99_s,
-            capacity_per_s=self._capacity_per_s,
+            {size: server.call.run for size, server in servers.items()},
+            self.rate,
+            self.requests,
+            self.policy,
+            timer,
+            target_p99_s=self.target_p99_s,
+            capacity_per_s=max(size * server.calls_per_s for size, server in servers.items()),
         )
         warnings = tuple(look_back())
         verdicts = {}
-        for batch, handle in stretch.handles.items():
-            call, checker = self._sizes[batch]
-            if (news := checker.check(call, handle)) is not None:
-                verdicts[batch] = news
+        for size, handle in stretch.handles.items():
+            if (changed := servers[size].checker.check(servers[size].call, handle)) is not None:
+                verdicts[size] = changed
         return Offered(
             point=stretch.point,
             service=stretch.service,
@@ -102,3 +100,30 @@ class Station:
             verdicts=verdicts,
             warnings=warnings,
         )
+
+
+class BatchServer:
+    """The call that serves one batch size."""
+
+    def __init__(self, verified: VerifiedCall) -> None:
+        self._verified, self.call = verified, verified.calls[0]
+        self.checker = Checker(verified.proof, verified.outcome)
+        # With its calls made one after another.
+        self.calls_per_s = 0.0
+
+    def calibrate(self, batch: int) -> Admitted:
+        """Warm the call up, time it, and verify it again."""
+        call, clock = self.call, self._verified.timer.clock
+        settled = warm_up(call, clock)
+        timed = round_of(sample(call, _CALIBRATION_S, MIN_CALLS, clock))
+        outcome = self.checker.learn(call)
+        if outcome.status != Status.OK:
+            return Admitted(outcome)
+        assert timed.calls_per_s
+        self.calls_per_s = timed.calls_per_s
+        service = Service(
+            batch=batch, count=timed.count, mean_s=1 / timed.calls_per_s, samples_s=timed.samples_s
+        )
+        warnings = () if settled else (Caution.UNSETTLED,)
+        transfers = has_transfers(call, self._verified.proof.on_cpu)
+        return Admitted(replace(outcome, warnings=warnings), service, transfers)

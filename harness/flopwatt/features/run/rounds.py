@@ -1,26 +1,79 @@
-"""Carries out a plan: one worker at a time, a fresh one for each target and round."""
+"""Carries out a run: one worker at a time, and a fresh one for each target and round."""
 
+import time
 from collections.abc import Callable
-from contextlib import closing
+from functools import partial
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from flopwatt.backends.base import Profile
+from flopwatt.core.measure.device_time import awaiting_profiler, profile_call
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.sustain import Lengths
 from flopwatt.core.plan.records import Item
-from flopwatt.core.runner.ledger import Ledger
+from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
+from flopwatt.core.runner.held import free_call, free_host_data, held_call
 from flopwatt.core.runner.planning import Plan
-from flopwatt.core.runner.runfile import RunFile
-from flopwatt.core.runner.signals import stops_as_interrupts
-from flopwatt.features.run.bench import Bench
+from flopwatt.core.runner.results import RoundResults
+from flopwatt.core.runner.runner import Runner
 from flopwatt.features.run.forecast import Forecast, Progress, Turn, schedule
+from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
+
+# Calls that wait for the profiler keep their data, and must leave room for the next case.
+_HELD_CALLS = 32
+_HELD_SHARE = 0.1
+# For a device that shares the host's memory.
+_HELD_BYTES = 2**29
+
+
+class MeasureRound(Struct, frozen=True):
+    """Time a held call. It stays held only if it can be profiled."""
+
+    key: int
+    lengths: Lengths | None
+    # Whether a sensor counts the power of the host, and so that of other processes.
+    host_metered: bool
+
+    def perform(self) -> Outcome:
+        from flopwatt.core.measure.surroundings import watch_surroundings
+        from flopwatt.core.measure.trial import measure
+
+        with held_call(self.key) as held:
+            item, verified = held.item, held.verified
+            cores = item.threads if verified.proof.on_cpu else 1
+            lookout = partial(watch_surroundings, None if self.host_metered else cores)
+            outcome = measure(verified, held.ready.peak, self.lengths, lookout, item.paced)
+        if not verified.proof.on_cpu:
+            outcome = awaiting_profiler(outcome, verified.calls[0])
+        if outcome.held:
+            free_host_data(self.key)
+        else:
+            free_call(self.key)
+        return outcome
+
+
+class ProfileRound(Struct, frozen=True):
+    """Profile a held call, or say why that cannot be done, and free it."""
+
+    key: int
+    latency_s: float
+
+    def perform(self) -> Profile | str:
+        from flopwatt.core.measure.cold import rotating
+
+        with held_call(self.key) as held:
+            free_call(self.key)
+            return profile_call(rotating(held.verified.calls), self.latency_s, held.verified.timer)
 
 
 def execute(plan: Plan, on_progress: Callable[[Progress], None] = lambda _: None) -> Run:
     """The finished run. However this ends, the run file holds all that was measured."""
     if plan.run.complete:
         return plan.run
-    ledger = Ledger(plan.run, plan.items, plan.ratings)
-    turns = schedule(plan)
-    forecast = Forecast(plan)
+    results, forecast = RoundResults(plan.run, plan.items, plan.ratings), Forecast(plan)
 
     def report(turn: Turn, item: Item, result: Result | None) -> None:
         on_progress(
@@ -35,22 +88,93 @@ def execute(plan: Plan, on_progress: Callable[[Progress], None] = lambda _: None
             )
         )
 
-    complete = False
-    with stops_as_interrupts(), closing(Bench(plan, ledger)) as bench:
-        file = RunFile(plan.path, ledger.run(complete=False), replace=plan.replace)
+    with Runner(plan, results.all) as runner:
+        worker = _RoundWorker(runner, results)
+        for turn in schedule(plan):
+            for item in filter(results.is_open, turn.items):
+                report(turn, item, None)
+                outcome, seconds = worker.measure(item)
+                result = results.add(item, outcome)
+                forecast.finished(item, seconds, last=not result.ok)
+                runner.save_if_due()
+                report(turn, item, result)
+            runner.compute_references()
+            worker.finish()
+    return runner.run
+
+
+class _RoundWorker:
+    """The current worker. It is replaced when it fails, or when the next item needs a fresh one."""
+
+    def __init__(self, runner: Runner, results: RoundResults) -> None:
+        self._runner, self._results = runner, results
+        self._worker: CaseWorker | None = None
+        self._last: Item | None = None
+        # What the worker has timed, and the items among those that wait for the profiler.
+        self._timed: list[Item] = []
+        self._held: list[tuple[Item, ProfileRound]] = []
+
+    def measure(self, item: Item) -> tuple[Outcome, float]:
+        """The outcome, and the seconds that another round of it would take."""
+        if not self._fits(item):
+            self.finish()
+        coverage = self._runner.metering.begin(item.target)
+        worker = self._worker = self._worker or self._runner.open([item])[0]
+        self._last, key, lengths = item, len(self._held), coverage.lengths
         try:
-            for turn in turns:
-                for item in filter(ledger.is_open, turn.items):
-                    report(turn, item, None)
-                    outcome, seconds = bench.measure(item)
-                    result = ledger.add(item, outcome)
-                    forecast.finished(item, seconds, last=not result.ok)
-                    if file.due:
-                        file.save(ledger.run(complete=False))
-                    report(turn, item, result)
-                bench.end_turn()
-            complete = True
-        finally:
-            run = ledger.run(complete=complete)
-            file.save(run)
-    return run
+            preparation = worker.preparation(item, key)
+            began = time.monotonic()
+            worker.ask(preparation)
+            # The time that a slow sensor needs does not count towards the time-out.
+            sensor_s = lengths.ramp_s + lengths.window_s if lengths else 0
+            outcome = worker.ask(MeasureRound(key, lengths, coverage.counts_host), sensor_s)
+        except CaseFailed as failure:
+            return failure.outcome, 0.0
+        assert outcome.round is not None
+        self._timed.append(item)
+        if outcome.held:
+            self._held.append((item, ProfileRound(key, outcome.round.median_s)))
+        outcome = self._runner.metering.finish(item.target, outcome)
+        if worker.shared:
+            outcome = replace(outcome, warnings=(*outcome.warnings, Caution.SHARED_DEVICE))
+        return outcome, time.monotonic() - began
+
+    def finish(self) -> None:
+        """Profile the calls that the worker holds, and end it."""
+        worker = self._worker
+        if worker is None:
+            return
+        for item, task in self._held:
+            if not worker.alive:
+                break
+            try:
+                profile = worker.ask(task)
+            except CaseFailed as failure:
+                profile = f"the profiler failed: {failure.outcome.reason}"
+            self._results.add_profile(item, profile)
+        worker.close()
+        if self._timed and self._runner.was_shared(worker):
+            for item in self._timed:
+                self._results.add_caution(item, Caution.SHARED_DEVICE)
+        self._worker, self._timed, self._held = None, [], []
+
+    def _fits(self, item: Item) -> bool:
+        """Whether the current worker can measure `item` too."""
+        if not (self._worker and self._worker.alive and self._last):
+            return False
+        if _settings(item) != _settings(self._last):
+            return False
+        held = [each for each, _ in self._held]
+        # How much memory a call of the user's own code holds is not known.
+        if any(each.case.own_code for each in held):
+            return False
+        own = item.target.device.memory_bytes
+        room = _HELD_BYTES if own is None else own * _HELD_SHARE
+        needed = sum(each.case.memory_bytes * each.copies for each in (*held, item))
+        return not held or (len(held) < _HELD_CALLS and needed <= room)
+
+
+def _settings(item: Item) -> object:
+    """Equal for items that may share a process. The user's code may change a runtime's settings."""
+    case = item.case
+    return item.threads, (case.file, case.workload) if case.own_code else None

@@ -23,7 +23,10 @@ class Seat:
 
     # In the order of preference. One that is refused gives way to the next.
     candidates: tuple[Item, ...]
-    threads: int
+
+    @property
+    def threads(self) -> int:
+        return self.candidates[0].threads
 
     @property
     def on_host(self) -> bool:
@@ -55,7 +58,7 @@ def seat(
     for group in runnable:
         on_host = is_host(group[0].target.device.slot)
         share = left if on_host else max(1, cores // len(runnable))
-        seats.append(Seat(candidates=group, threads=threads or share))
+        seats.append(Seat(candidates=tuple(replace(i, threads=threads or share) for i in group)))
         if on_host and cards and threads is None:
             notes.append(
                 f"The CPU is loaded with {left} of its {cores} cores, so that the threads which "

@@ -6,59 +6,69 @@ from dataclasses import replace as altered
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flopwatt.backends.base import Prepared
 from flopwatt.core.measure.cold import rotating
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.rechecks import Checker
 from flopwatt.core.measure.sustain import BURST_S, Window, calls_in, queued
-from flopwatt.core.measure.timing import NANO, Timer, call_once, sample, warm_up
+from flopwatt.core.measure.timing import NANO, sample, warm_up
 from flopwatt.core.measure.trial import TRIAL_S, fullest, method_of
+from flopwatt.core.measure.verified import VerifiedCall
+from flopwatt.core.runner.held import held_call
 from flopwatt.schema.result import Status
 
-# A stretch is this share of the time so far, so that a fall is dated to within as much.
+# A stretch is this share of the time so far, so the time of a drop is known to within 10%.
 _GROWTH = 0.1
 # A short soak needs enough of them to tell a drop from noise.
 _FEWEST_STRETCHES = 60
 LONGEST_STRETCH_S = 1.0
 # The device idles while its output is fetched and compared, and must not cool for it.
 _CHECK_SHARE = 0.02
-# A pause lets a power cap go, which would blur the first fall.
+# A pause releases a power cap, which would hide when the first drop came.
 _FIRST_CHECK_S = 1.0
 # Makes it rare that a sliver of the duration is left over.
 _MARGIN = 1.03
 
 
 class Entry(Struct, frozen=True):
-    """The verdict on the calls before the load, and how the device will be kept full."""
+    """The check of the call after its warm-up, and how the device will be kept full."""
 
     outcome: Outcome
     method: str | None = None
 
 
 class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One stretch of load. Its check, if it had one, came after its window."""
+    """One stretch of load. If its output was checked, that happened after its window."""
 
     window: Window
-    # So far.
+    # How many outputs have been checked so far.
     checks: int = 0
-    # Where the check changed the verdict, or has something to add.
+    # Set only if the check changed the outcome.
     outcome: Outcome | None = None
     last: bool = False
 
 
-class Load:
-    def __init__(self, source: Iterator[Prepared], proof: Proof, timer: Timer) -> None:
-        """Prepares, verifies and warms up. Only one whose `entry` is `ok` may begin."""
-        self._timer = timer
-        first = next(source)
-        outcome = proof.check(first, call_once(first))
-        self.entry = Entry(outcome)
-        if outcome.status != Status.OK:
-            return
-        self._calls = [first, *source]
-        for replica in self._calls[1:]:
-            call_once(replica)
+class WarmUpSoak(Struct, frozen=True):
+    def perform(self) -> Entry:
+        with held_call() as held:
+            return held.state(SoakLoop).entry
+
+
+class NextStep(Struct, frozen=True):
+    """Run one more stretch of load. `start_s` is on the clock that all processes share."""
+
+    start_s: float
+    duration_s: float
+
+    def perform(self) -> Step | None:
+        with held_call() as held:
+            return held.state(SoakLoop).next_step(self.start_s, self.duration_s)
+
+
+class SoakLoop:
+    def __init__(self, verified: VerifiedCall) -> None:
+        """Warms up and verifies again. The load may begin only if `entry` is then `ok`."""
+        self._timer = timer = verified.timer
+        self._calls = verified.calls
         call = rotating(self._calls)
         warm_up(call, timer.clock)
         trial = sample(call, TRIAL_S, clock=timer.clock)
@@ -66,11 +76,17 @@ class Load:
         if full is not call:
             self._calls = [full]
         self._rate = queued(full, calls_in(BURST_S, rate), timer.clock).calls_per_s
-        self._checker = Checker(proof, outcome)
+        self._checker = Checker(verified.proof, verified.outcome)
         self.entry = Entry(self._checker.learn(self._calls[0]), method_of(call, full))
         # Afresh, so that the count of calls tells which copy of the data made the last.
         self._full, self._made = rotating(self._calls), 0
         self._handle: object = None
+        self._steps: Iterator[Step] | None = None
+
+    def next_step(self, start_s: float, duration_s: float) -> Step | None:
+        """None after the last."""
+        self._steps = self._steps or self.steps(start_s, duration_s)
+        return next(self._steps, None)
 
     def steps(self, start_s: float, duration_s: float) -> Iterator[Step]:
         """From `start_s` on the timer's clock, until the time is over or an output is wrong."""

@@ -1,5 +1,6 @@
 """From a request to what each device will run."""
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +18,16 @@ from flopwatt.schema.run import Run
 
 @dataclass(frozen=True, kw_only=True)
 class SoakPlan:
-    # All that `run` would measure.
+    # Its items are all the candidates, of which each device runs one.
     base: Plan
-    run: Run
     seats: tuple[Seat, ...]
     duration_s: float
     max_drop: float | None
     notes: tuple[str, ...] = ()
+
+    @property
+    def run(self) -> Run:
+        return self.base.run
 
     def coverage(self, item: Item) -> Coverage:
         return self.base.coverage.get(item.target.name, Coverage())
@@ -53,8 +57,7 @@ def plan_soak(
         base.run.settings, rounds=None, threads=threads, planned=len(seats), plan_digest=None
     )
     return SoakPlan(
-        base=base,
-        run=replace(base.run, settings=settings),
+        base=dataclasses.replace(base, run=replace(base.run, settings=settings)),
         seats=tuple(seats),
         duration_s=duration_s,
         max_drop=max_drop,

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from flopwatt.features.soak.lane import Refused
 from flopwatt.features.soak.plan_view import item_label
+from flopwatt.features.soak.worker import Refused
 from flopwatt.output.labels import outcome
 from flopwatt.output.progress import displayable, live_display
 from flopwatt.output.streams import is_terminal, say

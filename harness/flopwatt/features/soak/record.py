@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
-from flopwatt.core.runner.ledger import blank
+from flopwatt.core.runner.results import blank
 from flopwatt.features.soak.fade import fade_of
 from flopwatt.features.soak.loop import Entry, Step
 from flopwatt.features.soak.power import SoakPower
@@ -31,10 +31,8 @@ class Record:
 
     def fail(self, failure: Outcome) -> None:
         """For a worker that raised, died or hung under load."""
-        # It ran before, so this is a fault and must not pass as a refusal.
-        status = Status.ERROR if failure.status == Status.UNSUPPORTED else failure.status
         reason = f"after {self._soak.duration_s:,.1f} s of load, {failure.reason}"
-        self.outcome = replace(self.outcome, status=status, reason=reason)
+        self.outcome = replace(self.outcome, status=failure.status, reason=reason)
         self.ended = True
 
     def result(self) -> Result | None:

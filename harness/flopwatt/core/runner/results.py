@@ -1,31 +1,29 @@
-"""Folds each round's outcome into its result."""
+"""Makes results from outcomes, one round at a time."""
 
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
 from flopwatt.analysis.roofline import place
 from flopwatt.analysis.summary import summarize
 from flopwatt.backends.base import Profile
-from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.outcome import Outcome, after_running
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.sites import site_of
 from flopwatt.hardware.ratings import Ratings
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.privacy import scrub
-from flopwatt.schema.result import Energy, Result, Status
+from flopwatt.schema.result import Energy, Result
 from flopwatt.schema.run import Run
 
 # Some runtimes put a whole graph into their error.
 _REASON_LIMIT = 600
 
 
-class Ledger:
+class RoundResults:
     """The results so far, in the plan's order."""
 
     def __init__(self, run: Run, items: Sequence[Item], ratings: Ratings | None = None) -> None:
-        self._run = run
         ratings = ratings or Ratings()
         self._sites = {item.identity: site_of(item, run.machine, ratings) for item in items}
         self._results = {result.identity: result for result in run.results}
@@ -40,10 +38,7 @@ class Ledger:
 
     def add(self, item: Item, outcome: Outcome) -> Result:
         earlier = self._results.get(item.identity)
-        result = blank(item, outcome)
-        if earlier is not None and earlier.ok and outcome.status == Status.UNSUPPORTED:
-            # It ran before, so this is a fault and must not pass as a refusal.
-            result = replace(result, status=Status.ERROR.value)
+        result = blank(item, after_running(outcome) if earlier and earlier.ok else outcome)
         if outcome.round is not None:
             before = earlier or result
             errors = [e for e in (before.relative_error, result.relative_error) if e is not None]
@@ -83,14 +78,13 @@ class Ledger:
             warnings = reworded((*result.warnings, caution))
             self._results[item.identity] = replace(result, warnings=warnings)
 
-    def run(self, *, complete: bool) -> Run:
+    def of(self, item: Item) -> Result | None:
+        return self._results.get(item.identity)
+
+    def all(self) -> tuple[Result, ...]:
         keys = [key for key in self._sites if key in self._results]
-        # Here and not as each arrives, since a later result may raise a measured roof.
-        results = place([self._results[key] for key in keys], [self._sites[key] for key in keys])
-        finished = self._run.finished or datetime.now(UTC).replace(microsecond=0)
-        return replace(
-            self._run, results=results, complete=complete, finished=finished if complete else None
-        )
+        # Placed on the roofline only now, since a later result may raise a measured roof.
+        return place([self._results[key] for key in keys], [self._sites[key] for key in keys])
 
 
 def _tidy(reason: str) -> str:

@@ -10,8 +10,8 @@ from flopwatt.backends.base import Prepared
 from flopwatt.graph.data import Array
 
 
-def served(call: Prepared, on_cpu: bool) -> tuple[Prepared, bool]:
-    """A call whose `run` is one request, and whether upload and download are both in it.
+def served(call: Prepared, on_cpu: bool) -> Prepared:
+    """A call whose `run` is one request.
 
     It blocks, and its `fetch` gives what that request returned, so a proof judges what is timed.
     """
@@ -19,14 +19,19 @@ def served(call: Prepared, on_cpu: bool) -> tuple[Prepared, bool]:
     if call.serve is not None:
         decode = call.decode or _as_given
         # Copied, since the next request may write to the same memory.
-        return replace(alone, run=call.serve, fetch=lambda out: decode([*map(np.array, out)])), True
+        return replace(alone, run=call.serve, fetch=lambda out: decode([*map(np.array, out)]))
     finish = _blocking(call)
     if on_cpu:
         # The operands are in the host's memory already.
-        return replace(alone, run=finish), True
+        return replace(alone, run=finish)
     # The inputs stay on the device: only the backend could send them again.
     fetch = call.fetch
-    return replace(alone, run=lambda: fetch(finish()), fetch=_as_given), False
+    return replace(alone, run=lambda: fetch(finish()), fetch=_as_given)
+
+
+def has_transfers(call: Prepared, on_cpu: bool) -> bool:
+    """Whether a request made by `served` includes both the upload and the download."""
+    return on_cpu or call.serve is not None
 
 
 def _as_given(outputs: Sequence[Array]) -> Sequence[Array]:

@@ -1,4 +1,4 @@
-"""A worker that can be frozen, since an idle runtime's threads spin and take cores."""
+"""Stops and resumes a worker, since the threads of an idle runtime spin and take cores."""
 
 import os
 import signal
@@ -17,27 +17,27 @@ _STOPPING_S = 1.0
 _GUARD = 'read line; kill -s KILL -- "-$0"'
 
 
-class Player:
+class Freezer:
     def __init__(self, worker: Worker) -> None:
-        self.worker = worker
+        self._worker = worker
         self._frozen = False
         self._guard: subprocess.Popen[bytes] | None = None
-        if sys.platform != "win32":
+
+    def freeze(self) -> None:
+        """Returns once the worker has stopped."""
+        if self._frozen or self._worker.closed:
+            return
+        self._frozen = True
+        if sys.platform != "win32" and self._guard is None:
             self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD, str(worker.pid)],
+                ["/bin/sh", "-c", _GUARD, str(self._worker.pid)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
-
-    def freeze(self) -> None:
-        """Returns once the worker has stopped."""
-        if self._frozen or self.worker.closed:
-            return
-        self._frozen = True
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
-            process = psutil.Process(self.worker.pid)
+            process = psutil.Process(self._worker.pid)
             if sys.platform == "win32":
                 process.suspend()
             else:
@@ -48,17 +48,17 @@ class Player:
                 time.sleep(0.0002)
 
     def thaw(self) -> None:
-        if not self._frozen or self.worker.closed:
+        if not self._frozen or self._worker.closed:
             return
         self._frozen = False
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
             if sys.platform == "win32":
-                psutil.Process(self.worker.pid).resume()
+                psutil.Process(self._worker.pid).resume()
             else:
-                os.killpg(self.worker.pid, signal.SIGCONT)
+                os.killpg(self._worker.pid, signal.SIGCONT)
 
     def close(self) -> None:
-        self.worker.close()
+        """Call this once the worker has been closed."""
         if self._guard is not None:
             with self._guard as guard:
                 guard.kill()

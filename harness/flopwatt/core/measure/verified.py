@@ -1,0 +1,60 @@
+"""How every measurement begins: prepare a call, run it once, and check what it did."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from flopwatt.backends.base import Prepared
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import NANO, Timer, call_once
+from flopwatt.schema.result import Status
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifiedCall:
+    # The check of the first call. Nothing may be timed unless this is `ok`.
+    outcome: Outcome
+    # The call, then any copies of it for cold caches. Each has run once.
+    calls: list[Prepared]
+    proof: Proof
+    timer: Timer
+    started: datetime
+    prepare_s: float
+    first_call_s: float
+
+    def check_again(self) -> Outcome:
+        """Catches a call that overwrites its operands or adds to its output."""
+        checks = [(self.calls[0], "after repeated calls")]
+        if len(self.calls) > 1:
+            checks.insert(0, (self.calls[-1], "on a copy of the data"))
+        for call, when in checks:
+            outcome = self.proof.check(call, call_once(call), self.outcome.ran)
+            if outcome.status != Status.OK:
+                return replace(outcome, reason=f"{when}, {outcome.reason}")
+        return outcome
+
+
+def verify(source: Iterator[Prepared], proof: Proof, timer: Timer) -> VerifiedCall:
+    """`source` prepares the call, then its copies. Copies are made only if the call passes."""
+    started, began = datetime.now(UTC), timer.clock()
+    first = next(source)
+    prepared = timer.clock()
+    handle = call_once(first)
+    first_done = timer.clock()
+    outcome = proof.check(first, handle)
+    del handle
+    calls = [first, *source] if outcome.status == Status.OK else [first]
+    for copy in calls[1:]:
+        call_once(copy)
+    return VerifiedCall(
+        outcome=outcome,
+        calls=calls,
+        proof=proof,
+        timer=timer,
+        started=started,
+        prepare_s=(prepared - began) * NANO,
+        first_call_s=(first_done - prepared) * NANO,
+    )

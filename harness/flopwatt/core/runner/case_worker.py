@@ -1,0 +1,110 @@
+"""A worker that measures cases on one target, and the rule that turns a failure into an outcome."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from flopwatt.core.measure.outcome import Outcome, after_running
+from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.runner.held import Prepare
+from flopwatt.core.runner.planning import Plan
+from flopwatt.core.workers.freezer import Freezer
+from flopwatt.core.workers.protocol import WorkerTask
+from flopwatt.core.workers.worker import WorkerFailed
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Status
+
+T = TypeVar("T")
+
+
+class CaseFailed(Exception):
+    """The case has no figures. `outcome` says why."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.reason)
+        self.outcome = outcome
+
+
+@contextmanager
+def as_case_failure(*, ran_before: bool = False) -> Iterator[None]:
+    """Whatever goes wrong in a worker fails its case, and never the whole run."""
+    try:
+        yield
+    except WorkerFailed as failure:
+        outcome = Outcome(status=failure.status, reason=failure.reason)
+        raise CaseFailed(after_running(outcome) if ran_before else outcome) from None
+    except UserError as error:  # a workload's file was removed or broken after planning
+        raise CaseFailed(Outcome(status=Status.ERROR, reason=error.cause)) from None
+
+
+class CaseWorker:
+    """Made by `Runner.open`. When a task fails, its methods raise `CaseFailed`."""
+
+    def __init__(
+        self, plan: Plan, item: Item, reference: Callable[[Case], bytes], shared: bool
+    ) -> None:
+        self._plan, self._reference = plan, reference
+        # Whether another process was using the device before this one started.
+        self.shared = shared
+        self.closed = False
+        # One thread may close the worker while another restarts it.
+        self._lock = threading.Lock()
+        self._start(item)
+
+    @property
+    def alive(self) -> bool:
+        """False after `close`, a crash, a hang or an error. A refusal leaves it alive."""
+        return not self._process.closed
+
+    def preparation(self, item: Item, key: int = 0, *, serve: bool = False) -> Prepare:
+        """The task that prepares `item`. Its reference is computed now, if it is not yet known."""
+        with as_case_failure():
+            return Prepare(item, self._reference(item.case), key, serve)
+
+    def ask(self, task: WorkerTask[T], more_s: float = 0.0) -> T:
+        self.send(task)
+        return self.receive(task, more_s)
+
+    def send(self, task: WorkerTask[object]) -> None:
+        self._freezer.thaw()
+        self._process.send(task)
+
+    def receive(
+        self, task: WorkerTask[T], more_s: float = 0.0, meanwhile: Callable[[], None] = lambda: None
+    ) -> T:
+        """As `Worker.receive`, within the run's time-out plus `more_s`.
+
+        An answer that is an `Outcome` and is not `ok` is raised too.
+        """
+        with as_case_failure(ran_before=not isinstance(task, Prepare)):
+            answer = self._process.receive(task, self._plan.timeout_s + more_s, meanwhile)
+        if isinstance(answer, Outcome) and answer.status != Status.OK:
+            raise CaseFailed(answer)
+        return answer
+
+    def freeze(self) -> None:
+        """Stop the process until it is sent its next task."""
+        self._freezer.freeze()
+
+    def restart(self, item: Item) -> None:
+        """Replace the process by a fresh one for `item`, which is on the same physical device."""
+        with self._lock:
+            if self.closed:
+                raise CaseFailed(Outcome(status=Status.ERROR, reason="the run has ended"))
+            self._stop()
+            self._start(item)
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            self._stop()
+
+    def _start(self, item: Item) -> None:
+        self.device = item.target.device
+        self._process = self._plan.launcher.start(item.threads, self.device.environment)
+        self._freezer = Freezer(self._process)
+
+    def _stop(self) -> None:
+        self._process.close()
+        self._freezer.close()

@@ -1,0 +1,83 @@
+"""The task that prepares a case in a worker, and the calls that the worker then holds."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from msgspec import Struct
+
+from flopwatt.core.measure.memory import release
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.timing import Timer
+from flopwatt.core.plan.records import Item
+from flopwatt.schema.result import Status
+
+if TYPE_CHECKING:
+    from flopwatt.core.measure.verified import VerifiedCall
+    from flopwatt.core.runner.setup import Ready
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class HeldCall:
+    item: Item
+    ready: "Ready"
+    verified: "VerifiedCall"
+    _states: dict[object, object] = field(default_factory=dict)
+
+    def state(self, kind: "Callable[[VerifiedCall], S]") -> S:
+        """What a feature keeps with this call between tasks. It is made on first use."""
+        if kind not in self._states:
+            self._states[kind] = kind(self.verified)
+        return cast(S, self._states[kind])
+
+
+_HELD: dict[int, HeldCall] = {}
+
+
+class Prepare(Struct, frozen=True):
+    """Prepare an item and verify its first call. If it passes, hold it for later tasks."""
+
+    item: Item
+    reference: bytes
+    # Later tasks name the call by this. A call that already has this key is freed first.
+    key: int = 0
+    # Whether each call is a whole request, with inputs from the host and outputs back to it.
+    serve: bool = False
+
+    def perform(self) -> Outcome:
+        from flopwatt.core.measure.verified import verify
+        from flopwatt.core.measure.whole_request import served
+        from flopwatt.core.runner.setup import ready
+
+        if _HELD.pop(self.key, None):
+            release()
+        case = ready(self.item, self.item.threads, self.reference, serve=self.serve)
+        with case.located():
+            calls = case.prepare()
+            if self.serve:
+                calls = (served(call, case.proof.on_cpu) for call in calls)
+            verified = verify(calls, case.proof, Timer())
+        if verified.outcome.status == Status.OK:
+            _HELD[self.key] = HeldCall(self.item, case, verified)
+        return verified.outcome
+
+
+@contextmanager
+def held_call(key: int = 0) -> Iterator[HeldCall]:
+    """For a task's `perform`. An error raised inside gains the user's file and line."""
+    held = _HELD[key]
+    with held.ready.located():
+        yield held
+
+
+def free_call(key: int = 0) -> None:
+    del _HELD[key]
+
+
+def free_host_data(key: int) -> None:
+    """Keep the call, but not the data on the host that it was prepared from."""
+    held = _HELD[key]
+    _HELD[key] = replace(held, ready=replace(held.ready, prepare=lambda: iter(())))

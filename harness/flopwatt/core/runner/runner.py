@@ -1,0 +1,119 @@
+"""Everything that a measuring command needs besides its own way of measuring."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from datetime import UTC, datetime
+from typing import Self
+
+from msgspec.structs import replace
+
+from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.power.metering import Metering
+from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker, as_case_failure
+from flopwatt.core.runner.drivers import DeviceWatch
+from flopwatt.core.runner.planning import Plan
+from flopwatt.core.runner.references import References
+from flopwatt.core.runner.runfile import RunFile
+from flopwatt.core.runner.signals import stops_as_interrupts
+from flopwatt.core.workers.worker import WorkerFailed
+from flopwatt.schema.result import Result, Status
+
+
+class Runner:
+    """Owns a plan's run file, references, workers, power sensors and stop signals.
+
+    Use it in a `with` block. However that ends, the run is saved and every process is ended.
+    The run is `complete` if no exception left the block.
+    """
+
+    def __init__(self, plan: Plan, results: Callable[[], Iterable[Result]]) -> None:
+        """`results` gives the results so far, each time that the run is saved."""
+        self._plan, self._results = plan, results
+        # As last saved.
+        self.run = plan.run
+        self.metering = Metering(plan.coverage, plan.sensors, plan.meter)
+        self._watch = DeviceWatch(plan.run.machine.accelerators)
+        self._workers: list[CaseWorker] = []
+        self._reference_lock = threading.Lock()
+        self._ended = False
+
+    def __enter__(self) -> Self:
+        plan = self._plan
+        with ExitStack() as stack:
+            stack.enter_context(stops_as_interrupts())
+            stack.enter_context(closing(self.metering))
+            stack.enter_context(closing(self._watch))
+            self._references = References(plan.threads, plan.timeout_s, plan.launcher)
+            stack.enter_context(closing(self._references))
+            stack.callback(self._end_workers)
+            self._update(complete=False)
+            self._file = RunFile(
+                plan.path, self.run, replace=plan.replace, resumable=plan.resumable
+            )
+            stack.callback(self._file.remove_if_empty)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        with self._cleanup:
+            self._update(complete=error_type is None)
+            self._file.save(self.run)
+
+    def save(self) -> None:
+        self._update(complete=False)
+        self._file.save(self.run)
+
+    def save_if_due(self) -> None:
+        """Save, unless the last save was slow and is still recent."""
+        if self._file.due:
+            self.save()
+
+    def open(self, items: Sequence[Item], *, watch: bool = True) -> list[CaseWorker]:
+        """A fresh worker for each item's target, with that item's thread count.
+
+        Idle power is measured before the first worker starts. Turn `watch` off if another worker
+        of ours is alive on the device: in a container, process ids cannot tell it from a stranger.
+        """
+        self.metering.measure_idle()
+        shared = [watch and self._watch.in_use(item.target.device) for item in items]
+        self._workers = [worker for worker in self._workers if not worker.closed]
+        first = len(self._workers)
+        for item, in_use in zip(items, shared, strict=True):
+            self._workers.append(CaseWorker(self._plan, item, self._reference, in_use))
+        return self._workers[first:]
+
+    def was_shared(self, worker: CaseWorker) -> bool:
+        """Whether another process used the device before the worker started, or uses it now.
+
+        Close every worker on the device first.
+        """
+        assert worker.closed
+        return worker.shared or self._watch.in_use(worker.device)
+
+    def compute_references(self, items: Iterable[Item] = ()) -> None:
+        """Compute these now, then end the reference worker, so that it disturbs no timing.
+
+        A reference that cannot be computed fails its case when that is prepared.
+        """
+        for item in items:
+            with suppress(CaseFailed), as_case_failure():
+                self._reference(item.case)
+        self._references.rest()
+
+    def _reference(self, case: Case) -> bytes:
+        # Workers may be prepared from several threads.
+        with self._reference_lock:
+            if self._ended:
+                raise WorkerFailed(Status.ERROR, "the run has ended")
+            return self._references.get(case)
+
+    def _update(self, *, complete: bool) -> None:
+        finished = datetime.now(UTC).replace(microsecond=0) if complete else None
+        results = tuple(self._results())
+        self.run = replace(self.run, results=results, complete=complete, finished=finished)
+
+    def _end_workers(self) -> None:
+        self._ended = True
+        for worker in self._workers:
+            worker.close()

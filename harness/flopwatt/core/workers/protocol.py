@@ -1,0 +1,53 @@
+"""How a task goes to a worker and its answer comes back: one line each."""
+
+import pkgutil
+from functools import cache
+from typing import Any, Protocol, TypeVar, get_type_hints
+
+import msgspec
+from msgspec import Raw, Struct
+
+T_co = TypeVar("T_co", covariant=True)
+
+# A worker's first line on its channel. Whatever the interpreter printed before it is not ours.
+GREETING = b"flopwatt worker 1\n"
+
+
+class WorkerTask(Protocol[T_co]):
+    """A `msgspec.Struct`, defined at the top level of any module, whose fields are its arguments.
+
+    The worker imports that module and calls `perform`. The parent decodes the answer as the type
+    that `perform` is annotated to return. The parent imports the module too, so import whatever
+    is heavy inside `perform`.
+    """
+
+    def perform(self) -> T_co: ...
+
+
+class WorkerReply(Struct, frozen=True, kw_only=True):
+    """A value, or else a `UserError`'s cause and remedy, or else a status and its reason."""
+
+    value: Raw = Raw(b"null")
+    user_error: tuple[str, str] | None = None
+    failure: tuple[str, str] | None = None
+
+
+def encode_task(task: WorkerTask[object]) -> bytes:
+    path = f"{type(task).__module__}:{type(task).__qualname__}"
+    return b"%b %b\n" % (path.encode(), msgspec.json.encode(task))
+
+
+def decode_task(line: bytes) -> WorkerTask[object]:
+    path, _, fields = line.partition(b" ")
+    task: WorkerTask[object] = msgspec.json.decode(fields, type=pkgutil.resolve_name(path.decode()))
+    return task
+
+
+def decode_answer(task: WorkerTask[T_co], value: Raw) -> T_co:
+    answer: T_co = msgspec.json.decode(value, type=_return_type(type(task).perform))
+    return answer
+
+
+@cache
+def _return_type(perform: object) -> Any:
+    return get_type_hints(perform)["return"]
