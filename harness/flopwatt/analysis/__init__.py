@@ -1,1 +1,1 @@
-"""Pure functions of run records."""
+"""Calculations on run records that several features, or the core, share. No input or output."""

@@ -7,7 +7,7 @@ from flopwatt.analysis.verdicts import Difference
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.run import Run
 
-# Only what holds still: a host name, a UUID or an idle link's generation changes no figure.
+# Only facts that can change a figure. A host name, a UUID or an idle link's generation cannot.
 _CARD_FACTS: dict[str, Callable[[Accelerator], str | None]] = {
     "accelerators": lambda card: card.name,
     "driver": lambda card: card.driver_version,
@@ -65,5 +65,5 @@ def _scaled(value: float | None, size: float, unit: str) -> str | None:
 
 
 def _gib(size: int | None) -> str | None:
-    """Rounded, since what a kernel reserves varies from boot to boot."""
+    """Rounded, since the memory that the kernel reserves varies from boot to boot."""
     return _scaled(size, 2**30, "GiB")

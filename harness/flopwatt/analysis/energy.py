@@ -18,7 +18,8 @@ __all__ = [
     "window_needed",
 ]
 
-# A card touches its limit for a moment as a load starts. That does not hold the figure down.
+# A card briefly hits its limit as a load starts, so only throttling for longer than this share
+# counts.
 _THROTTLED_SHARE = 0.1
 _THROTTLES = {Throttle.POWER: Caution.POWER_CAPPED, Throttle.THERMAL: Caution.THERMAL}
 # The bus of a GPU or NPU that is built into an Intel CPU.
@@ -28,7 +29,7 @@ _BUILT_IN = "0000:00:"
 def sources_for(
     device_kind: str, uuid: str | None, pci: str | None, sources: Sequence[Source]
 ) -> tuple[Source | None, list[Source]]:
-    """The source nearest to a device, and those to show beside it: the host's and the system's."""
+    """The power source nearest to a device, and the host's and system's to show beside it."""
     unique = unique_uuids((each, source.pci) for source in sources for each in source.uuids)
 
     def is_own(source: Source) -> bool:

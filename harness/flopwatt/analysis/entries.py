@@ -1,4 +1,4 @@
-"""Results from many runs and machines, each with a name for its target, in groups of like work."""
+"""Results from many runs, each paired with its run and with a key for its target."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -13,13 +13,16 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class TargetKey(NamedTuple):
-    """Hosts of one make-up, and versions of one runtime, are the same target at other times."""
+    """Identifies a target across runs.
+
+    The host's name and the runtime's version are not part of it.
+    """
 
     hardware: str
     name: str
     options: tuple[tuple[str, str], ...]
     threads: int | None
-    # `cuda:0` is whichever card or slice the job was given.
+    # Needed because `cuda:0` is whichever card or slice the job was given.
     device_name: str | None
 
 
@@ -49,7 +52,7 @@ class ResultEntry(NamedTuple):
 
 
 def entries(runs: Iterable[Run]) -> list[ResultEntry]:
-    """Oldest first."""
+    """An entry for every result, oldest run first."""
     return [
         ResultEntry(_target(run, result), run, result)
         for run in sorted(runs, key=started_utc)
@@ -58,7 +61,7 @@ def entries(runs: Iterable[Run]) -> list[ResultEntry]:
 
 
 def latest(found: Sequence[ResultEntry]) -> list[ResultEntry]:
-    """Each target's last word on each case: a failure hides an earlier figure."""
+    """The latest result of each case on each target, even if that one failed."""
     return list({(e.target, e.family, e.result.case): e for e in found}.values())
 
 

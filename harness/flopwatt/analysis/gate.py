@@ -1,4 +1,4 @@
-"""What fails a comparison."""
+"""The rules that decide which rows fail a comparison."""
 
 import math
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _ORDER = {verdict: place for place, verdict in enumerate(Verdict)}
 
 class Gate(Struct, frozen=True):
     metric: Metric = Metric.LATENCY
-    # As a fraction. None leaves it to each case.
+    # As a fraction. With None, each case's own threshold applies.
     threshold: float | None = None
     strict: bool = False
     allow_missing: bool = False
@@ -26,7 +26,7 @@ class Gate(Struct, frozen=True):
     new_target: str | None = None
 
     def threshold_for(self, base: Result | None, new: Result | None) -> float:
-        """BASE has the say where it has the case, so that a change cannot loosen its own gate."""
+        """BASE's threshold wins over NEW's, so that a change cannot loosen its own gate."""
         if self.threshold is not None:
             return self.threshold
         before, after = _recorded(base), _recorded(new)
@@ -49,7 +49,7 @@ def worst_first(rows: Iterable[Change]) -> tuple[Change, ...]:
 
 
 def overall(rows: Iterable[Change]) -> str:
-    """A comparison's own verdict."""
+    """The verdict of a whole comparison: `fail`, `inconclusive` or `pass`."""
     seen = {"fail" if row.fails else str(row.verdict) for row in rows}
     return next((word for word in ("fail", "inconclusive") if word in seen), "pass")
 

@@ -15,7 +15,7 @@ PARTIAL = "partial"
 
 
 def pool(sessions: Sequence[Run], name: str) -> Run:
-    """The files, oldest first, under the newest one's id. `name` stands for them in errors."""
+    """Join the files, oldest first, under the newest one's id. Errors call them `name`."""
     hardware = dict.fromkeys(run.machine.hardware for run in sessions)
     if len(hardware) > 1:
         raise UserError(

@@ -1,4 +1,4 @@
-"""Which target is fastest, where the rounds can tell."""
+"""Which target is fastest, and how much faster each precision is than fp32."""
 
 from collections.abc import Iterable, Sequence
 
@@ -34,7 +34,7 @@ def fastest(results: Iterable[Result]) -> Result | None:
 
 
 def speedups(results: Sequence[Result]) -> dict[Identity, float]:
-    """The ratio of median latencies, for each result whose twin in fp32 is among `results`."""
+    """The fp32 latency divided by each result's, where `results` has the same case in fp32."""
     timed = [(r, r.latency_s.median) for r in results if r.ok and r.latency_s]
     base = {result.identity: seconds for result, seconds in timed if result.precision == BASELINE}
     return {

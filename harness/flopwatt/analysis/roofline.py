@@ -19,13 +19,14 @@ _REMEDY = "add `copy` and a large `gemm` to the suite"
 NO_BANDWIDTH = f"no bandwidth is known; {_REMEDY}"
 ONLY_ITSELF = f"only the case itself measures its roof; {_REMEDY}"
 
-# Other cases may raise the measured bandwidth, but only these are sure to come near it.
+# A bandwidth roof needs one of these workloads. Others may raise it, but may be far below it.
 _STREAMS = frozenset({"copy", "triad"})
-# Caches do not evict strictly the oldest line, so data a little larger is still partly served.
+# Data must be this many times the cache's size to measure memory. A little over is still partly
+# cached.
 _OVERFLOW = 2
-# More than any device's cache, for one whose runtime does not give the size.
+# Used where the runtime gives no cache size. It is larger than any device's cache.
 _ASSUMED_CACHE_BYTES = 512 * 2**20
-# Below either, a case's rate says more of memory or of the call's overhead than of arithmetic.
+# A case below either of these is limited by memory or call overhead, so it sets no compute roof.
 _DENSE_FLOPS = 1e8
 _DENSE_FLOPS_PER_BYTE = 32
 
@@ -39,13 +40,14 @@ class DeviceLimits(NamedTuple):
     # By precision.
     rated_compute: Mapping[str, Roof] = {}
     rated_memory: Roof | None = None
-    # The work was counted from a graph. A user's model may not read all the bytes that it holds.
+    # Whether the work was counted from a graph. A user's model may not read all the bytes that it
+    # holds.
     counted: bool = True
 
 
 class _Limit(NamedTuple):
     roof: Roof
-    # A measured roof's evidence: the best result, and every case that could have been it.
+    # For a measured roof: the result that set it, and all the cases that were considered.
     best: Result | None = None
     cases: frozenset[str] = frozenset()
 
@@ -79,7 +81,7 @@ def place(results: Sequence[Result], known: Sequence[DeviceLimits]) -> tuple[Res
 
 
 class _MeasuredRoofs:
-    """What one run measured on one device."""
+    """The roofs that one run measured on one device."""
 
     def __init__(self, found: Sequence[tuple[Result, DeviceLimits]]) -> None:
         self._launches = {_runtime(r): _rate(r) for r, _ in found if r.workload == "launch"}
@@ -124,7 +126,7 @@ class _MeasuredRoofs:
             precision=precision,
             compute=compute.roof if compute else None,
             memory=memory.roof,
-            # An assumed size shows only that the data may fit.
+            # With an unknown cache size, say "in cache" only if the result beat the memory roof.
             in_cache=_may_be_cached(result, limits) and (bool(limits.cache_bytes) or beats_memory),
             sets_roof=roof_used.best is result,
         )
@@ -145,7 +147,7 @@ def _rate(result: Result) -> float:
 
 
 def _runtime(result: Result) -> tuple[str, str | None]:
-    """Results that pay the same for a call."""
+    """Equal for results that have the same overhead for a call."""
     return result.target, result.options.get("mode")
 
 
@@ -153,7 +155,7 @@ def _precision(result: Result) -> str | None:
     ran = result.ran.precision if result.ran else None
     if not result.emulated or ran not in (None, result.precision):
         return ran or result.precision
-    # Floats that keep their type but have no hardware are widened to fp32; 8 bits may go anywhere.
+    # A float type with no hardware support is computed in fp32. For an 8-bit type we cannot tell.
     return "fp32" if result.precision in ("fp16", "bf16", "tf32") else None
 
 
@@ -168,7 +170,7 @@ def _may_be_cached(result: Result, limits: DeviceLimits) -> bool:
 
 
 def _may_set_roof(result: Result, limits: DeviceLimits) -> bool:
-    """Whether its rate may stand for the device's."""
+    """Whether the result is trusted enough to set a measured roof."""
     doubted = result.ran is not None and (result.ran.unchecked or result.ran.placement_unproved)
     return limits.counted and not doubted and result.workload != "transfer"
 
@@ -188,7 +190,7 @@ def _best(results: Sequence[Result], amount: str) -> _Limit:
 
 
 def _above_rated(result: Result, limits: DeviceLimits) -> bool:
-    """Judged roof by roof, since one may be known where the other is not."""
+    """Whether it beats either rated roof. One may be known where the other is not."""
     memory = None if _may_be_cached(result, limits) else limits.rated_memory
     compute = limits.rated_compute.get(_precision(result) or "")
     return any(

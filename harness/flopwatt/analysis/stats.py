@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 from flopwatt.schema.run import MAX_ROUNDS
 
-# MLPerf's early-stopping rule at 99% confidence: with fewer samples the figure is luck.
+# The samples that each percentile needs, by MLPerf's early-stopping rule at 99% confidence.
 SAMPLES_NEEDED = {90: 64, 99: 662}
-# Equal readings show a clock's resolution, not an absence of noise.
+# A floor on the variance: equal readings come from a coarse clock, and still have noise.
 _LEAST_VARIANCE = 1e-4**2
 # The exponential of anything larger overflows a float.
 _LARGEST_LOG = 700.0
@@ -48,13 +48,13 @@ def ratio_of(log: float) -> float:
 
 
 def mean_and_variance(values: Sequence[float]) -> tuple[float, float]:
-    """Of two values or more. The standard library's exact fractions are fifty times as slow."""
+    """Needs two values or more. The `statistics` module is exact, but fifty times as slow."""
     mean = sum(values) / len(values)
     variance = sum((value - mean) ** 2 for value in values) / (len(values) - 1)
     return mean, max(variance, _LEAST_VARIANCE)
 
 
 def fewest(enough: Callable[[int], bool], start: int) -> int | None:
-    """The first count from `start` on that is enough, or None if a run cannot hold it."""
+    """The fewest rounds from `start` that are enough, or None if over `MAX_ROUNDS`."""
     count = start + bisect_left(range(start, MAX_ROUNDS + 1), True, key=enough)
     return count if count <= MAX_ROUNDS else None

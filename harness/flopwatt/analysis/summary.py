@@ -10,7 +10,8 @@ from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.power import Energy, Scope
 from flopwatt.schema.result import DeviceTime, Latency, Memory, Result, Round, Throughput, Work
 
-# Processes on a shared machine differ by about a fifth; half as much again has another cause.
+# A result is noisy if its rounds differ by more than this factor. About 1.2 is normal on a shared
+# machine.
 NOISY_SPREAD = 1.5
 # The warnings that follow from the rounds, and so may come and go as rounds are added.
 _DERIVED = frozenset({Caution.NOISY, Caution.LAUNCH_BOUND})
@@ -46,7 +47,7 @@ def _cautions(rounds: Sequence[Round], device_time: DeviceTime | None) -> Iterat
 
 
 def _every(values: Iterable[float | None]) -> list[float]:
-    """All the values, or none if a round lacks one: part of the rounds is not the same sample."""
+    """All the values, or none if a round lacks one: every figure must cover the same rounds."""
     listed = list(values)
     present = [value for value in listed if value is not None]
     return present if len(present) == len(listed) else []
@@ -71,7 +72,7 @@ def _latency(rounds: Sequence[Round]) -> Latency:
 
 
 def _device_time(rounds: Sequence[Round]) -> DeviceTime | None:
-    """From the rounds that have one by the commonest method: methods differ, so they never mix."""
+    """The device time, from the rounds that used the commonest method. Methods are never mixed."""
     by_method: dict[str | None, list[float]] = {}
     for r in rounds:
         if r.device_time_s is not None:
@@ -112,7 +113,7 @@ def _memory(rounds: Sequence[Round]) -> Memory:
 
 
 def energies(result: Result) -> tuple[Energy | None, tuple[Energy, ...]]:
-    """The figure of the source nearest to the device, and those of the others."""
+    """The energy from the source nearest to the device, and from each other source."""
     rounds = result.rounds
     by_source = [
         {energy.source: energy for energy in (r.energy, *r.other_energy) if energy} for r in rounds
@@ -131,7 +132,9 @@ def energies(result: Result) -> tuple[Energy | None, tuple[Energy, ...]]:
 
 
 def _beside(energy: Energy) -> Energy:
-    """The host's joules did not do an accelerator's work, so their ratio would flatter it."""
+    """Drop the work per joule of a source that leaves out the device: it would be too high.
+    high.
+    """
     # RAPL's platform zone may leave out a card.
     if energy.scope == Scope.SYSTEM and energy.sensor != "rapl":
         return energy
@@ -139,7 +142,7 @@ def _beside(energy: Energy) -> Energy:
 
 
 def _across(first: Energy, rounds: Sequence[Energy | None], work: Work) -> Energy:
-    """Null if any round lacks a figure: part of the rounds is not the same sample."""
+    """One source's energy over all rounds. Null if any round lacks it."""
     named = Energy(source=first.source, sensor=first.sensor, scope=first.scope)
     read = [energy for energy in rounds if energy]
     joules = [energy.joules_per_call for energy in read if energy.joules_per_call]

@@ -11,7 +11,7 @@ from flopwatt.schema.power import Trace
 HostSample = tuple[float, float | None, int | None]
 
 POINTS = 48
-# Few sensors change faster, and a short window needs no more.
+# The shortest time between points. Few sensors update faster.
 _FINEST_S = 0.1
 
 
@@ -64,7 +64,7 @@ def trace_of(
 
 
 def _rates(samples: Sequence[Sample]) -> list[tuple[float, float]]:
-    """A counter's power from each of its steps to the next."""
+    """The power between successive changes of an energy counter."""
     counts = [(t, reading.joules) for t, reading in samples if reading.joules is not None]
     steps = [after for before, after in pairwise(counts) if after[1] != before[1]]
     return [

@@ -1,4 +1,4 @@
-"""What a comparison of two sides comes to. `diff` and `ab` both give these."""
+"""The records of a comparison between BASE and NEW, as `diff` and `ab` return them."""
 
 from enum import StrEnum
 

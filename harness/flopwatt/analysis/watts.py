@@ -10,25 +10,27 @@ from flopwatt.schema.power import Reading, Scope, Source
 Sample = tuple[float, Reading]
 _Point = tuple[float, float]
 
-# Through 15 of an H200's steps a line is within 1% nineteen times in twenty; through 10, 1.5%.
+# How many updates a window needs. On an H200, a line fitted to 15 counter updates is within 1% in
+# 95% of windows; with 10 it is within 1.5%.
 _COUNTER_PERIODS = 15
 _POWER_PERIODS = 4
 _SHORTEST_WINDOW_S = 0.5
-# A window ends with a call, and so a little off the time that was asked for.
+# A window ends when a call does, so it may be a little shorter than was asked for.
 _WINDOW_SLACK = 0.95
 # A poller on a busy machine is late by up to this much.
 _LATE_S = 0.15
-# Above any that is built, so that only a wrong unit or a counter that jumps exceeds them.
+# More than any real hardware draws. Only a wrong unit or a counter that jumps exceeds these.
 _MOST_WATTS: dict[str, float] = {Scope.DEVICE: 3e3, Scope.PACKAGE: 5e3, Scope.SYSTEM: 2e5}
 _LEAST_WATTS = 1e-3
-# A step of an H200's counter is up to twice its usual size. One far above that is a jump.
+# A counter step this many times the usual size is an error. An H200's vary by up to a factor of 2.
 _JUMP = 10
-# A step that comes this many periods late with under this share of its energy has lost the rest.
+# A counter has stalled and lost energy if a step is this many periods late and has under this share
+# of the energy expected.
 _STALL_PERIODS, _STALL_SHARE = 2.5, 0.5
 
 
 def window_needed(source: Source) -> tuple[float, float]:
-    """Seconds of load to let pass, and then to measure, for a figure from `source`."""
+    """How many seconds of load `source` needs to settle, and then how many to give a figure."""
     period_s = source.period_s
     # A card's power limit takes some tenths of a second to settle its clock.
     ramp_s = source.lag_s + max(2 * period_s, min(5 * period_s, 0.5), 0.1)
@@ -77,7 +79,7 @@ def watts_over(
 
 
 def _steps(points: Sequence[_Point], period_s: float) -> list[_Point]:
-    """Each new value of a counter, dated to the middle of the time in which it can have come."""
+    """Each new value of a counter, timed at the middle of the interval in which it changed."""
     return [
         (time_s - min(time_s - before_s, period_s) / 2, joules)
         for (before_s, before), (time_s, joules) in pairwise(points)

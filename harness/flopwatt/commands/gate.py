@@ -1,4 +1,4 @@
-"""What `diff` and `ab` share: a gate's options, and how its verdict is given."""
+"""What `diff` and `ab` share: the gate's options, and printing its verdict."""
 
 import math
 import os
@@ -38,7 +38,7 @@ _JUNIT_REMEDY = "Give --junit an .xml file in a folder you can write to."
 
 
 def parse_threshold(text: str) -> float:
-    """A fraction. Without a percent sign, 1 or more could mean either, and is refused."""
+    """The threshold as a fraction. A bare number of 1 or more is ambiguous, and is refused."""
     number = text.strip().removesuffix("%")
     try:
         value = float(number)
@@ -59,7 +59,7 @@ def parse_threshold(text: str) -> float:
 
 
 def check_junit(path: Path | None) -> None:
-    """Refuse a place that cannot be written before any time is spent. Creates nothing."""
+    """Fail early if the JUnit report cannot be written. Creates nothing."""
     if path is None:
         return
     try:
@@ -71,7 +71,7 @@ def check_junit(path: Path | None) -> None:
         if not os.access(nearest, os.W_OK):
             raise unwritable(path, "permission denied", _JUNIT_REMEDY)
         if path.is_file() and path.suffix.lower() in (".json", ".py", ".toml", ".csv", ".onnx"):
-            # `--junit base.json new.json`, with the report's name forgotten.
+            # Catches `--junit base.json new.json`, where the report's name was forgotten.
             raise unwritable(path, "it would replace a file that is not XML", _JUNIT_REMEDY)
     except OSError as error:
         raise unwritable(path, error.strerror, _JUNIT_REMEDY) from None

@@ -25,7 +25,8 @@ from flopwatt.store.bucket import Access
 from flopwatt.store.listing import Problem, is_object, is_store, open_run_store, read_object
 
 _DEFAULT = Access()
-# A fleet's samples run to gigabytes, and the report draws those of one node.
+# A folder with more files than this is read without samples. A fleet's samples take gigabytes, and
+# the report draws only one node's.
 _MOST_WHOLE = 32
 
 
@@ -35,7 +36,7 @@ class RunSource:
     # One for each file, oldest first. Never empty.
     files: list[Run]
     is_collection: bool
-    # pytest-benchmark's files are the rounds of one run.
+    # Whether the files are pytest-benchmark's, which count as the rounds of one run.
     are_rounds: bool = False
 
     def runs(self) -> list[Run]:
@@ -60,10 +61,10 @@ def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
 
 
 def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[list[Run], list[str]]:
-    """As `load_runs`, with a sentence in place of each object or file that is not a usable run.
+    """Like `load_runs`, but an unusable file or object gives a sentence instead of an error.
 
-    There may be no runs. A name that leads nowhere, and a store that fails, are still raised.
-    In a large folder, only soaks and the runs with a latest result keep samples and traces.
+    There may be no runs at all. A path that does not exist, or a store that fails, still raises. In
+    a large folder, only soaks and runs that hold a latest result keep their samples and traces.
     """
     runs: list[Run] = []
     problems: list[str] = []
@@ -78,7 +79,7 @@ def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[lis
 
 
 def _fill_in(runs: list[Run], slim: dict[int, Path]) -> list[Run]:
-    """Reads again, whole, those whose samples are drawn. `slim` has each file by `id(run)`."""
+    """Reread, with samples, the runs that are drawn. `slim` maps `id(run)` to its file."""
 
     def with_whole(runs: list[Run], wanted: Iterable[Run]) -> list[Run]:
         names = {(run.id, run.machine.host) for run in wanted}
@@ -87,7 +88,8 @@ def _fill_in(runs: list[Run], slim: dict[int, Path]) -> list[Run]:
             for r in runs
         ]
 
-    # First, so that a copy of a run that is whole already stays equal to it.
+    # Do this before removing duplicates, so that a run still equals its copy that was read with
+    # samples.
     kept = distinct(with_whole(runs, [r for r in runs if r.is_soak or id(r) not in slim]))
     return with_whole(kept, [e.run for e in latest(entries_of(sorted(kept, key=started_utc)))])
 

@@ -12,21 +12,25 @@ from flopwatt.schema.load import FIXED, POISSON
 
 Times = NDArray[np.float64]
 
-# Bounds the memory of one stretch, whatever its rate and duration.
+# Limits the memory used at one rate, whatever the rate and duration.
 MAX_REQUESTS = 2_000_000
-# The most typical traffic of 400 seeds. With 662 to 20,000 requests at 30 to 90% load, its p99 is
-# about 4% from that of an endless stream, where the median seed is 10% away.
+# Of 400 seeds, this one gives the most typical traffic. With 662 to 20,000 requests at 30 to 90%
+# load, its p99 is about 4% from that of an endless stream. The median seed is 10% away.
 SEED = 369
-# A queue forgets its past in about 1 / (1 - load)^2 requests. This many such spans make a p99.
+# Latencies are correlated over about 1 / (1 - load)^2 requests. A p99 needs this many such spans.
 _SPANS = 400
-# With this many, 3% too much load leaves a backlog of several batches.
+# With this many batches, a load 3% over capacity leaves a visible backlog of several batches.
 _BATCHES = 100
 LEAST_S, MOST_S = 2.0, 20.0
 
 
 @dataclass(frozen=True)
 class Policy:
-    """A batch starts once the device is free, and it is full or its oldest has waited enough."""
+    """How requests arrive and are batched.
+
+    A batch starts when the device is free and the batch is either full or its oldest request has
+    waited `max_wait_s`.
+    """
 
     arrivals: str = POISSON
     max_batch: int = 1
@@ -38,7 +42,7 @@ class Policy:
 
     @property
     def holds_back(self) -> bool:
-        """Whether a request may wait beside an idle device. Latency can then fall as load rises."""
+        """Whether a request may wait on an idle device. Latency can then fall as load rises."""
         return self.max_batch > 1 and self.max_wait_s > 0
 
     def sizes(self, prepared: Iterable[int]) -> list[int]:
@@ -76,9 +80,9 @@ def requests_needed(
     least_s: float = LEAST_S,
     most_s: float = MOST_S,
 ) -> int:
-    """How many requests to offer: more near capacity, where neighbours' latencies are alike.
+    """How many requests to send. Near capacity it takes more, as their latencies are correlated.
 
-    `most_s` yields to `least_s`, and to the count that a p99 needs.
+    The test lasts at most `most_s`, unless `least_s` or the count that a p99 needs asks for more.
     """
     load = 0.8 if capacity_per_s is None else min(rate / capacity_per_s, 0.95)
     # Evenly spaced arrivals build no queue below capacity.

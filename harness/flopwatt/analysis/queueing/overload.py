@@ -10,14 +10,15 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-# How long a device must fall behind before the stretch is abandoned.
+# How long a device must fall behind before the test of that rate is abandoned.
 PATIENCE_S = 3.0
-# The same for one that has kept up for longer than that: a busy neighbour may soon be gone.
+# The limit for a device that has already kept up for a long time: the cause may be another process
+# that will soon end.
 _PROVEN_PATIENCE_S = 10.0
 _FEWEST_BATCHES = 3
-# The share of a stretch that can speak for all of it.
+# A finding must cover at least this share of a rate's test to count for all of it.
 TELLING_SHARE = 0.25
-# Where batches are not full yet, their size follows the rate, and matches it only this closely.
+# The size of batches that are not full follows the rate, but only to within this factor.
 _UNFILLED_MARGIN = 1.02
 _UNFILLED_BATCHES = 20
 _ROUNDING = 1 + 1e-6
@@ -51,7 +52,8 @@ class QueueBacklog:
             return False
         mean = self.seconds / count
         error = math.sqrt(max(0.0, self.squares / count - mean * mean) / (count - 1))
-        # Wide, since it is asked after every batch, and slow batches are what starts a backlog.
+        # The margin is wide because this test runs after every batch, and a backlog tends to start
+        # with slow batches.
         return mean - (4 + 16 / math.sqrt(count)) * error > self.arrival_s * _ROUNDING
 
     def is_hopeless(self, elapsed_s: float) -> bool:
@@ -69,10 +71,11 @@ def beyond_capacity(
     sizes: list[int],
     capacity_per_s: float,
 ) -> bool:
-    """Whether a finished stretch had more load than the device can take, however slightly.
+    """Whether the tested rate was more than the device can take, however slightly.
 
-    `sizes` are those to which a batch is padded, and the last is that of a full one.
-    `capacity_per_s`, of calls in a row, decides where the stretch has too few batches to.
+    `sizes` are the sizes that batches are padded to, and the last is a full batch. If there were
+    too few batches to tell, `rate` is compared with `capacity_per_s`, the rate of back-to-back
+    calls.
     """
     most = sizes[-1]
     full = seconds[counts == most]

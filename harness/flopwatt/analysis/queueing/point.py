@@ -1,4 +1,4 @@
-"""The figures of one stretch."""
+"""The latencies and other figures of a load test at one rate."""
 
 import math
 from typing import cast
@@ -19,7 +19,8 @@ def _overloaded(
     backlog = batches.backlog
     # A device that slowed down part of the way through may still look fast enough on average.
     slowed = backlog.seconds > TELLING_SHARE * batches.ends[-1] and backlog.is_growing()
-    # From when a batch was allowed to start: the harness's own time uses up capacity too.
+    # Counted from when a batch was allowed to start, since the harness's own time uses capacity
+    # too.
     seconds = batches.ends - batches.allowed
     return (
         batches.gave_up_overloaded

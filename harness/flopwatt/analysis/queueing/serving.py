@@ -13,7 +13,7 @@ from flopwatt.analysis.queueing.arrivals import Policy, Times
 from flopwatt.analysis.queueing.overload import PATIENCE_S, QueueBacklog
 from flopwatt.analysis.stats import SAMPLES_NEEDED
 
-# Twice the share that a p99 allows: whatever follows, the target is missed.
+# Once this share of requests is late, the target is certainly missed. A p99 allows half of it.
 _CERTAIN_MISS = 0.02
 
 
@@ -24,7 +24,7 @@ class Server(Protocol):
         """Wait until `due`, unless it has passed. Returns the time."""
 
     def run(self, count: int) -> float:
-        """Serve so many requests as one batch. Returns the time at which they are done."""
+        """Serve `count` requests as one batch. Returns the time at which they are done."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Batches:
 
     arrivals: Times
     counts: NDArray[np.int64]
-    # When the rule let each start, and when it did.
+    # When each batch was allowed to start, and when it started.
     allowed: Times
     starts: Times
     ends: Times

@@ -21,7 +21,7 @@ _OPERATORS: dict[type[ast.operator], Callable[[float, float], float]] = {
 
 
 class BillStep(Struct, frozen=True, kw_only=True):
-    """`what` is `formula`, which is numbers and `+ - x / ( )` only, and comes to `value`."""
+    """One step of arithmetic. `formula` has only numbers and `+ - x / ( )`, and gives `value`."""
 
     what: str
     # The formula in words.
@@ -32,14 +32,14 @@ class BillStep(Struct, frozen=True, kw_only=True):
 
 
 class BillFigure(Struct, frozen=True, kw_only=True):
-    """A value, or what to supply for one: keys of the costs file, `POWER` or `IDLE_POWER`."""
+    """A value, or the inputs that it lacks: keys of the costs file, `POWER` or `IDLE_POWER`."""
 
     value: float | None = None
     needs: tuple[str, ...] = ()
 
 
 class Bill(Struct, frozen=True, kw_only=True):
-    """Serving one rate around the clock. Devices are paid for whole, idle time included."""
+    """The cost of serving one rate around the clock. Devices are paid for even while idle."""
 
     hardware: Hardware
     # The number of the costs file's entry, from 1.
@@ -60,7 +60,7 @@ class Bill(Struct, frozen=True, kw_only=True):
     operational_g_per_million: BillFigure
     embodied_g_per_million: BillFigure
     carbon_g_per_million: BillFigure
-    # `above` the share of hours in `break_even`, `always` or `never`.
+    # When owning is cheaper: `always`, `never`, or `above` the share of hours in `break_even`.
     owning_wins: str | None
     break_even: BillFigure
     steps: tuple[BillStep, ...]
@@ -168,7 +168,7 @@ def price(
 
     known = {n: f.value for n, f in (("rented", rented), ("owned", owned)) if f.value is not None}
     basis = min(known, key=known.__getitem__, default=None)
-    # With neither, ask for the rest of the way that the user has begun.
+    # If neither cost is known, ask for the inputs of the one that the user has started to fill in.
     wanted = owned if entry.purchase_price is not None else rented
     return Bill(
         hardware=hardware,
@@ -192,7 +192,7 @@ def price(
 
 
 class _Calculator:
-    """Works out the formula that it shows, so that the two cannot differ."""
+    """Evaluates the formula that it records, so what is shown cannot differ from the result."""
 
     def __init__(self) -> None:
         self.steps: list[BillStep] = []

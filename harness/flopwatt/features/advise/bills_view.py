@@ -23,10 +23,10 @@ _HINTS = {
 
 
 class MissingInput(Struct, frozen=True, kw_only=True):
-    """Something to supply."""
+    """An input that the user should supply."""
 
     text: str
-    # For the costs file.
+    # Lines to paste into the costs file.
     lines: tuple[str, ...] = ()
 
 
@@ -38,7 +38,7 @@ def missing_inputs(options: Sequence[HardwareOption], costs: Costs) -> list[Miss
     for _, bill in bills:
         if bill.entry is None:
             hints = (f"# {key} =".ljust(21) + f"# {hint}" for key, hint in _HINTS.items())
-            text = f"Nothing prices {bill.hardware.label}. Add this, and fill in what you know:"
+            text = f"No price for {bill.hardware.label}. Add this, and fill in what you know:"
             lines = ("[[hardware]]", *selector_lines(bill.hardware), *hints)
             found.append(MissingInput(text=text, lines=lines))
         elif keys := _wanted([bill], site=False):
@@ -62,7 +62,7 @@ def missing_inputs(options: Sequence[HardwareOption], costs: Costs) -> list[Miss
 
 
 def _wanted(bills: Sequence[Bill], *, site: bool) -> str:
-    """Keys of the costs file, each with the figures that wait for it."""
+    """The missing keys of the costs file, each with the figures that need it."""
     uses: dict[str, dict[str, None]] = {}
     for bill in bills:
         for name, figure in (

@@ -1,4 +1,4 @@
-"""What weakens a configuration's figures. Each is a sentence."""
+"""Sentences that warn why a configuration's figures may be unreliable."""
 
 from collections.abc import Iterator
 
@@ -56,9 +56,9 @@ def shared_reading(bill: Bill, costs: Costs) -> Iterator[str]:
     devices = costs.hardware[bill.entry - 1].devices if bill.entry else 1
     if devices > 1 and bill.scope in (Scope.PACKAGE, Scope.SYSTEM):
         yield (
-            f"A {bill.scope} reading is of a machine, and is counted for each of the {devices:,} "
-            "devices of the costs entry. If they share one, energy, carbon, the cost of owning "
-            "and the break-even read high."
+            f"A {bill.scope} reading covers a machine, but is counted for each of the {devices:,} "
+            "devices of the costs entry. If they share a machine, then energy, carbon, the cost "
+            "of owning and the break-even are too high."
         )
 
 
@@ -69,8 +69,8 @@ def _contradiction(configuration: Configuration, limit_s: float) -> Iterator[str
     if missed and met and min(missed) < max(met) and not curve.holds_back:
         yield (
             f"The load test met this p99 at {max(met):,.4g} a second but missed it at "
-            f"{min(missed):,.4g}, which counts. A stall may be the cause: repeat `load` with "
-            "this --p99."
+            f"{min(missed):,.4g}, so only lower rates are trusted. A stall may be the cause: "
+            "repeat `load` with this --p99."
         )
 
 

@@ -37,10 +37,11 @@ _MEASURES: dict[str, _Measure] = {
     CARBON: lambda bill: bill.carbon_g_per_million.value,
     DEVICES: lambda bill: None,
 }
-# The figure, devices, whether it is only modelled, and less than nothing by its highest rate.
+# Sorted by: the figure, the device count, measured before modelled, then the highest rate
+# (negated).
 _Rank = tuple[float, int, bool, float]
 _BY_DEVICES = "fewest devices, then most headroom"
-# Beyond these, the arithmetic overflows before it stops making sense.
+# Rates outside these limits would overflow the arithmetic.
 _LEAST_RATE, _MOST_RATE = 1e-12, 1e18
 
 
@@ -142,7 +143,7 @@ def _best(target: AdviceTarget, need: Need, costs: Costs, by: str) -> Sized | No
         waiting += [
             (best_possible_rank(w, w.curve.capacity), fewest, w) for w in ways if not w.measured
         ]
-    # A search takes many simulations, so it is made only for one that might win.
+    # Sizing takes many simulations, so skip the configurations that cannot win.
     for possible, fewest, each in sorted(waiting, key=lambda item: item[0]):
         leader = min(tried, key=rank, default=None)
         if leader and not leader.reason:
@@ -156,13 +157,15 @@ def _best(target: AdviceTarget, need: Need, costs: Costs, by: str) -> Sized | No
                 continue
         if possible[1] < fewest:
             sized = size(target.name, each, need, costs)
-            # A model displaces a load test of the same variant only by needing fewer devices.
+            # A simulated configuration replaces a load test of the same variant only if it needs
+            # fewer devices.
             if fewest == math.inf or (sized.option.devices or math.inf) < fewest:
                 tried.append(sized)
     best = min(tried, key=rank, default=None)
     if best is None or best.reason or _figure(best.option.bill, measure) == math.inf:
         return best
-    # One that lacks the figure ranks last, however few devices it takes.
+    # A configuration without the figure ranks last. Size those that may need fewer devices, to warn
+    # of them.
     without_figure = (
         each
         for possible, _, each in waiting
@@ -185,7 +188,7 @@ def _count(sized: Sized) -> int:
 def _choice_cautions(
     best: Sized, unranked: Sequence[Sized], scopes: list[str], by: str
 ) -> Iterator[str]:
-    """What makes the choice among one target's configurations unsure."""
+    """Warnings that the configuration chosen for a target may not be its best."""
     smallest = min(unranked, key=_count, default=None)
     if smallest and _count(smallest) < _count(best):
         other = smallest.option
@@ -230,10 +233,10 @@ def _notes(
         owned = option.bill.owned_per_million if option.bill and option.bill.basis else BillFigure()
         if owned.needs and "purchase_price" not in owned.needs:
             yield (
-                f"{option.target} is ranked by its rent. It may be cheaper owned, a figure that "
+                f"{option.target} is ranked by its rent. It may be cheaper owned, but that figure "
                 f"lacks: {', '.join(owned.needs)}."
             )
     if any(r.load and r.load.arrivals != need.arrivals for r in results):
-        yield f"Load tests without {need.arrivals} arrivals gave only their service times."
+        yield f"Load tests without {need.arrivals} arrivals were used only for their service times."
     if any(r.kind == "load" and batch_of(r) > 1 for r in results):
         yield "Load tests with several inferences in a request were not used."

@@ -1,4 +1,4 @@
-"""The ways to run a variant, each with the service times and measurements that speak for it."""
+"""The batching policies that a variant can run with, each with its service times and load test."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Timing:
 
     typical: TypicalResult
     seconds: tuple[float, ...]
-    # `seconds` are single calls, and not medians.
+    # Whether `seconds` are single calls and not medians.
     has_tail: bool
     # `included`, `estimated` or `not included`.
     transfers: str
@@ -55,9 +55,10 @@ class Configuration:
 
 
 def transfer_seconds(target: AdviceTarget) -> float | None:
-    """What an inference took longer in a load test than in a `run` that had no transfers.
+    """The transfer time of an inference: how much longer it took in a load test than in `run`.
 
-    Without it, whatever has not been load tested would look better than what has.
+    It is added to times that have no transfers. Otherwise they would look better than load-tested
+    ones.
     """
     found = []
     for variant in target.variants:
@@ -66,21 +67,22 @@ def transfer_seconds(target: AdviceTarget) -> float | None:
             whole = _of_load(typical) if typical.load.transfers else {}
             both = [n for n in whole if n in plain and plain[n].transfers == NOT_INCLUDED]
             if both and not on_host(typical.entry.result):
-                # The largest batch has the least of a transfer's fixed cost in each inference.
+                # Use the largest batch, where a transfer's fixed cost adds least to each inference.
                 size = max(both)
                 found.append((fmean(whole[size].seconds) - fmean(plain[size].seconds)) / size)
     return max(0.0, *found) if found else None
 
 
 def configurations(variant: Variant, need: Need, transfer_s: float | None) -> list[Configuration]:
-    """Those that were measured come first."""
+    """The variant's configurations, the load-tested ones first."""
     timings = {n: _with_transfers(_of_bench(p), n, transfer_s) for n, p in variant.bench.items()}
     under_load = [pair for typical in variant.loads for pair in _of_load(typical).items()]
     timings |= dict(sorted(under_load, key=lambda pair: len(pair[1].seconds)))
     tested = [p for p in variant.loads if p.load.arrivals == need.arrivals and p.load.points]
     found = [_measured(variant, typical, timings) for typical in tested]
     without_wait = [each for each in found if not each.policy.holds_back]
-    # What a light load's tail has beyond its service times, it has with any limit on the batch.
+    # A light load's tail exceeds its service times whatever the batch limit, so apply the same
+    # correction to untested limits.
     correction = max((each.curve.correction for each in without_wait), default=Correction(1.0, 1.0))
     sizes = [size for size in sorted(timings) if batch_allowed(need, size)]
     for size in sizes:
@@ -99,7 +101,7 @@ def _measured(
 ) -> Configuration:
     load, own = typical.load, _of_load(typical)
     policy = Policy(load.arrivals, load.max_batch, wait_of(load))
-    # A light load never fills its larger batches.
+    # A light load never fills its larger batches, so take their times from other results.
     used = own | {
         size: timing
         for size, timing in known.items()
@@ -116,7 +118,7 @@ def _of_bench(typical: TypicalResult) -> Timing:
     result = typical.entry.result
     assert result.latency_s
     copies, rounds = _transfers_word(bool(result.ran and result.ran.copies)), len(result.rounds)
-    # All rounds, so that the spread between processes is in it.
+    # Use the calls of all rounds, to include the spread between processes.
     rested_s = _after_rests(result.rounds)
     samples = tuple(s + rested_s for each in result.rounds for s in each.samples_s if s > 0)
     if samples:
@@ -145,7 +147,7 @@ def _with_transfers(timing: Timing, size: int, transfer_s: float | None) -> Timi
 
 
 def _after_rests(rounds: Sequence[Round]) -> float:
-    """How much longer a call takes under a half load than in a row."""
+    """How much longer a call takes at half load than when calls run back to back."""
     added = [r.paced_s - fmean(r.samples_s) for r in rounds if r.paced_s and r.samples_s]
     return max(0.0, median(added)) if added else 0.0
 

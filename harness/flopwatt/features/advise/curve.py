@@ -14,19 +14,21 @@ from flopwatt.analysis.queueing import Policy, meets
 from flopwatt.features.advise.simulation import capacity, simulate, simulated_batches
 from flopwatt.schema.load import FIXED, Load, LoadPoint
 
-# Shares of capacity, 1% apart near the top. Every limit searches the same ones in the same order,
-# so that a looser limit cannot find a lower rate.
+# The shares of capacity to search, 1% apart near the top. Every p99 limit searches the same ones in
+# the same order, so that a looser limit cannot give a lower rate.
 _SHARES = tuple((step / 256) ** 2 for step in range(8, 256))
-# Nothing queues below this share, and the clock of a simulation would lose its digits.
+# Lighter loads are simulated at this share. Nothing queues there, and lower rates would lose
+# precision.
 _IDLE_SHARE = 1e-5
-# A miss this close above a pass leaves nothing to model.
+# If a miss was measured within this factor above a pass, nothing is simulated between them.
 _BRACKETED = 1.05
-# Processes on a shared machine differ by about a fifth.
+# The slowdowns to try when matching a load test. Processes on a shared machine differ by about a
+# fifth.
 _SLOWER = (1.0, 1.02, 1.05, 1.1, 1.2)
 ROUNDING = 1 + 1e-9
-# A mean needs fewer requests than a tail.
+# How much to simulate for the mix of batch sizes. A mean needs fewer requests than a p99.
 _MIX_REQUESTS, _MIX_BATCHES = 2000, 40
-# The first batches find the queue empty.
+# The first batches are left out of the mix, since they find the queue empty.
 _MIX_START = 4
 
 
@@ -34,7 +36,7 @@ class HighestRate(NamedTuple):
     """The highest rate within a p99."""
 
     per_s: float | None
-    # The measured points that met it, with no miss between them, and the miss above those.
+    # The measured points that met the p99 with no miss between them, and the lowest miss above.
     passes: tuple[LoadPoint, ...]
     miss_per_s: float | None
 
@@ -69,7 +71,8 @@ class LatencyCurve:
         self.capacity = capacity(service, self.policy) if service else 0.0
         most = max((point.achieved_per_s for point in self.points), default=0.0)
         if any(point.overloaded for point in self.points) and 0 < most < self.capacity:
-            # The time between batches is in no service time, but the overload shows it.
+            # The overload shows a lower capacity than the service times do, as they omit the time
+            # between batches.
             scale, self.capacity = self.capacity / most, most
             service = {size: [s * scale for s in times] for size, times in service.items()}
         self.service = service
@@ -81,12 +84,13 @@ class LatencyCurve:
         return self.capacity * _SHARES[0]
 
     def p99(self, rate: float) -> float:
-        """Simulated, and raised to agree with the measured points on either side."""
+        """The simulated p99, raised to agree with the measured points on either side."""
         above = bisect_left(self._tails, rate, key=lambda point: point.offered_per_s)
         if above == 0:
             return self.correction.p99 * self._p99(self.correction.load * rate)
         if above == len(self._tails):
-            # What a light load adds to a request does not grow with the queue.
+            # Above the measured points, add the last one's excess over the simulation. It does not
+            # scale with the queue.
             top, own = self._tails[-1], self._p99(rate)
             return own + max(0.0, (top.p99_s or 0.0) - min(own, self._p99(top.offered_per_s)))
         near = self._tails[above - 1 : above + 1]
@@ -118,7 +122,7 @@ class LatencyCurve:
         return probe if rate < self.capacity and self.p99(probe) > limit_s else self.capacity
 
     def calls_per_s(self, rate: float) -> dict[int, float]:
-        """Of each size to which batches are padded."""
+        """The calls a second at each padded batch size."""
         sizes = self.policy.sizes(self.service)
         if self.policy.max_batch == 1:
             return {sizes[0]: rate}
@@ -127,7 +131,7 @@ class LatencyCurve:
         counts = counts[_MIX_START:]
         calls = np.bincount(np.searchsorted(sizes, counts), minlength=len(sizes)) * 1.0
         busy_s = float(calls @ [fmean(self.service[size]) for size in sizes])
-        # Near capacity a short stretch may fall behind, and no device is busier than always.
+        # A short simulation may fall behind near capacity, so cap the busy time at 100%.
         calls /= max(counts.sum() / rate, busy_s)
         return {size: float(each) for size, each in zip(sizes, calls, strict=True) if each}
 
@@ -144,7 +148,10 @@ class LatencyCurve:
         return HighestRate(highest or None, passes, miss if miss < math.inf else None)
 
     def misses(self, point: LoadPoint, limit_s: float) -> bool:
-        """A point of too few requests may neither meet a limit nor miss it."""
+        """Whether the point shows a miss.
+
+        With too few requests, it may show neither a pass nor a miss.
+        """
         tail = point.p99_s or point.p90_s or point.median_s or 0.0
         return point.overloaded or tail > limit_s
 
@@ -173,7 +180,7 @@ class LatencyCurve:
         return max(self._simulate(rate).p99_s or math.inf, self._heavy_traffic_p99(rate))
 
     def _heavy_traffic_p99(self, rate: float) -> float:
-        """Kingman's limit for steady service. Near capacity, queues outlast a simulation."""
+        """Kingman's p99 for steady service. Near capacity, a simulation is too short."""
         share = rate / self.capacity
         if self.policy.arrivals == FIXED:
             return 0.0

@@ -1,4 +1,4 @@
-"""What one device's older load tests still say, beside its newer results."""
+"""Decides which of a device's older load tests still apply, and merges them with the newest."""
 
 from collections.abc import Sequence
 
@@ -8,12 +8,13 @@ from flopwatt.analysis.entries import ResultEntry
 from flopwatt.features.advise.work import batch_of
 from flopwatt.schema.load import Load, LoadPoint
 
-# Between two load tests, and between a load test and calls in a row, which should be the quicker.
+# An old load test is dropped if a newer one is slower by the first factor, or a newer `run` by the
+# second. The calls of `run` are back to back, so they should be faster.
 _SLOWER, _MUCH_SLOWER = 1.2, 1.5
 
 
 def outdated(test: ResultEntry, own: Sequence[ResultEntry]) -> bool:
-    """Whether a later `run` of the device shows that it is no longer what was load tested."""
+    """Whether a later `run` of the device has other software, or is much slower."""
     assert test.result.load
     took = {each.batch: each.mean_s for each in test.result.load.service}
     for entry in own:
@@ -26,7 +27,10 @@ def outdated(test: ResultEntry, own: Sequence[ResultEntry]) -> bool:
 
 
 def joined(tests: Sequence[ResultEntry]) -> tuple[Load, tuple[ResultEntry, ...]]:
-    """The newest, with older tests' points at rates of which it says nothing; and those tests."""
+    """The newest load test, with older tests filling in the rates that it did not test.
+
+    Also returns the older tests that were used.
+    """
     *earlier, newest = tests
     load = newest.result.load
     assert load
@@ -43,7 +47,7 @@ def joined(tests: Sequence[ResultEntry]) -> tuple[Load, tuple[ResultEntry, ...]]
 
 
 def _same_software(one: ResultEntry, other: ResultEntry) -> bool:
-    """A run lists only the runtimes that it used."""
+    """Whether the packages that both runs list have equal versions. A run lists those it used."""
     theirs = other.run.software
     return all(theirs.get(name, version) == version for name, version in one.run.software.items())
 
@@ -54,7 +58,7 @@ def _slower(now: Load, before: Load) -> bool:
 
 
 def _superseded(old: LoadPoint, newer: Sequence[LoadPoint]) -> bool:
-    """Newer points lie on both sides of it, or one did no worse under a heavier load."""
+    """Whether newer points lie on both sides of `old`, or one did as well at a higher rate."""
     rate, tails = old.offered_per_s, [point for point in newer if point.p99_s is not None]
     heavier = [point.p99_s or 0.0 for point in tails if point.offered_per_s >= rate]
     if heavier and (old.p99_s is None or min(heavier) <= old.p99_s):

@@ -11,7 +11,7 @@ from flopwatt.features.advise.records import MEASURED, MODELLED, Power
 from flopwatt.schema.load import LoadPoint
 from flopwatt.schema.power import Energy, Scope
 
-# Above this share of a core, the harness's waiting shows in a CPU's watts.
+# If the harness spins for more than this share of a core, it shows in the CPU's watts.
 _SPIN = 0.05
 _LOAD_IT = "run `flopwatt load` at this rate"
 
@@ -32,7 +32,7 @@ class _Watts(NamedTuple):
 
 
 def estimate_power(configuration: Configuration, rate: float, devices: int) -> PowerEstimate:
-    """`rate` is each device's."""
+    """The power of `devices` devices that each serve `rate` a second."""
     metered = [
         (point, point.energy)
         for point in configuration.curve.points
@@ -60,7 +60,7 @@ def estimate_power(configuration: Configuration, rate: float, devices: int) -> P
     cautions = []
     if energy.scope in (Scope.PACKAGE, Scope.SYSTEM) and devices > 1:
         cautions.append(
-            f"A {energy.scope} reading is of a machine, so the total is that of {devices:,} "
+            f"A {energy.scope} reading covers a machine, so the total is for {devices:,} "
             "machines with one device each. Devices that share a machine would draw less."
         )
     if energy.scope != Scope.DEVICE and found.spin_share > _SPIN:
@@ -87,7 +87,7 @@ def _within(configuration: Configuration, metered: _Metered, rate: float) -> _Wa
 
 
 def _below(configuration: Configuration, metered: _Metered, rate: float) -> _Watts | None:
-    """Between no load and the lightest that was measured."""
+    """Interpolate between idle power and the lightest load that was measured."""
     if not metered:
         return None
     point, energy = metered[0]
@@ -100,13 +100,13 @@ def _below(configuration: Configuration, metered: _Metered, rate: float) -> _Wat
 
 
 def _from_calls(configuration: Configuration, rate: float) -> _Watts | str:
-    """Idle watts, and what each call adds to them. Text is why there is no figure."""
+    """Idle watts plus what each call adds, or else the reason why there is no figure."""
     bench, tests = configuration.variant.bench, configuration.variant.loads
     readings = {size: p.entry.result.energy or Energy() for size, p in bench.items()}
     if not configuration.timings or not any(e.joules_per_call for e in readings.values()):
         every = [*readings.values(), *(p.energy for p in configuration.curve.points if p.energy)]
         if any(p.energy and p.energy.watts for t in tests for p in t.load.points):
-            return f"power was read only with other arrivals or batches: {_LOAD_IT}, with these"
+            return f"power was read only with other arrivals or batches: {_LOAD_IT} and settings"
         why = next((energy.reason for energy in every if energy.reason), "none was taken")
         return f"no power reading ({why}): run where a sensor covers this device, or with --meter"
     calls = configuration.curve.calls_per_s(rate)
@@ -120,7 +120,8 @@ def _from_calls(configuration: Configuration, rate: float) -> _Watts | str:
             return f"no power reading at batch {size}: run that batch size, or {_LOAD_IT}"
         if idle is None:
             return f"no reading of idle power: run again with the device at rest, or {_LOAD_IT}"
-        # The time that those joules were drawn over. Queued calls take less than a latency each.
+        # Use the time over which the joules were drawn. For queued calls it is less than the
+        # latency.
         joules, seconds = energy.joules_per_call, energy.joules_per_call / energy.watts
         added += per_s * max(0.0, joules - idle * seconds)
         terms.append(f"{per_s:,.4g} calls/s x ({joules:.4g} J - {idle:.4g} W x {seconds:.4g} s)")

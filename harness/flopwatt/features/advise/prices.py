@@ -14,7 +14,7 @@ from flopwatt.schema.run import Run
 
 
 class Hardware(Struct, frozen=True, kw_only=True):
-    """What an entry can tell a device by."""
+    """The facts about a device that an entry of the costs file can match."""
 
     # The runtime's name for the device first, then its card's or its CPU's.
     names: tuple[str, ...] = ()
@@ -32,7 +32,7 @@ class Hardware(Struct, frozen=True, kw_only=True):
 def hardware_of(run: Run, result: Result) -> Hardware:
     machine = run.machine
     card = card_of(machine.accelerators, result.device_uuid, result.device_pci)
-    # The host's CPU is no name for a card, or the card would be had at the CPU's price.
+    # Only work on the CPU gets the CPU's name. Otherwise a card would match the CPU's price.
     on_cpu = result.device.partition(":")[0] == "cpu"
     names = (result.device_name, card and card.name, machine.cpu if on_cpu else None)
     return Hardware(
@@ -89,13 +89,13 @@ def selector_lines(hardware: Hardware) -> list[str]:
 
 
 def _line(key: str, value: str) -> str:
-    # JSON's strings are TOML's.
+    # A JSON string is also a valid TOML string.
     return f"{key} = {json.dumps(value, ensure_ascii=False)}"
 
 
 def _matches(costs: Costs, hardware: Hardware) -> list[int]:
     found = {n: entry for n, entry in enumerate(costs.hardware, 1) if _fits(entry, hardware)}
-    # Every word of `RTX 4070` is in `RTX 4070 Ti`, so a name in full beats a part of it.
+    # `RTX 4070` also matches `RTX 4070 Ti`, so an entry with the full name wins over a partial one.
     full = [_words(name) for name in hardware.names]
     if any(entry.name and _words(entry.name) in full for entry in found.values()):
         found = {n: e for n, e in found.items() if not e.name or _words(e.name) in full}
@@ -116,6 +116,6 @@ def _fits(entry: Entry, hardware: Hardware) -> bool:
 
 
 def _words(name: str) -> str:
-    """Words between spaces, so that `in` finds whole ones: an A10 is no A100."""
+    """The name's words with spaces around them, so that `in` does not find A10 in A100."""
     words = re.findall(r"[^\W_]+", re.sub(r"\((r|tm)\)", " ", name.casefold()))
     return f" {' '.join(words)} " if words else ""

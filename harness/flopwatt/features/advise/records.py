@@ -1,4 +1,4 @@
-"""What is asked of `advise`, and what it answers. Every record is fit for JSON."""
+"""The question that `advise` is asked, and its answer. Every record can be written as JSON."""
 
 from msgspec import Struct
 
@@ -21,7 +21,7 @@ class Need(Struct, frozen=True, kw_only=True):
     params: dict[str, tuple[str, ...]] = {}
     # Of all devices together.
     max_watts: float | None = None
-    # Canonical names. With none, any will do.
+    # Canonical names. If empty, any precision is allowed.
     precisions: tuple[str, ...] = ()
     arrivals: str = POISSON
     # `cost`, `energy` or `carbon`. With null, the first of cost and energy that is known.
@@ -49,7 +49,7 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     # Unique in an `Advice`, such as `NVIDIA H200, torch`.
     target: str
     backend: str
-    # The slot, host and run of the result that stands for the target.
+    # The slot, host and run of the typical result, which the figures come from.
     device: str
     host: str
     run: str
@@ -59,18 +59,18 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     options: dict[str, str] = {}
     max_batch: int = 1
     max_wait_s: float = 0.0
-    # Of `emulated`, `decomposed`, `unchecked`, `placement not proved` and `int8 not proved`.
+    # The labels of its results' caveats, such as `emulated`.
     labels: tuple[str, ...] = ()
     # Null where no number of devices meets the p99.
     devices: int | None
-    # Each device's share of the rate, and its utilisation and p99 under it. With no `devices`,
-    # these are of the load with the lowest p99.
+    # Each device's share of the rate, and its utilisation and p99 at that rate. If `devices` is
+    # null, these describe the load with the lowest p99.
     rate_per_device: float | None = None
     utilisation: float | None = None
     p99_s: float | None = None
-    # `measured` or `modelled`: of the claim that this load meets the p99.
+    # `measured` or `modelled`: how we know that this load meets the p99.
     basis: str
-    # That in words, such as `simulated from 768 calls in 3 rounds`.
+    # The same in words, such as `simulated from 768 calls in 3 rounds`.
     evidence: str
     # `included`, `none needed`, `not included`, or `estimated` from a load test of the target.
     transfers: str
@@ -78,9 +78,9 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     highest_per_s: float | None = None
     highest_basis: str | None = None
     power: Power = Power()
-    # Null with no `devices`.
+    # Null if `devices` is null.
     bill: Bill | None = None
-    # What weakens these figures. Each is a sentence.
+    # Sentences on why these figures may be unreliable.
     cautions: tuple[str, ...] = ()
     # How it was sized. Each is a sentence.
     steps: tuple[str, ...] = ()
@@ -99,7 +99,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     need: Need
     # What was compared, such as `yolo(size=640)`.
     work: str
-    # `cost`, `energy`, `carbon` or `devices`, and that as a sentence.
+    # What is ranked by (`cost`, `energy`, `carbon` or `devices`), and a sentence that says so.
     by: str
     order: str
     # Those that meet the need, best first.

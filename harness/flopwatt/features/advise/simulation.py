@@ -13,17 +13,18 @@ from flopwatt.analysis.queueing.serving import Batches, serve
 from flopwatt.schema.load import LoadPoint
 
 REQUESTS = 20_000
-# Large batches need more requests to show a tail, and cost no more time to simulate when full.
+# Simulate at least this many batches. Large ones need more requests to show a tail, and a full
+# batch is as quick to simulate as one request.
 _BATCHES = 200
 
 
 def _replayed(samples: Sequence[float], most: int) -> list[float]:
-    """In the order taken: slow calls come in spells, which a shuffle would hide from the queue."""
+    """The samples in measured order. Slow calls come in bursts, which a shuffle would hide."""
     if len(samples) == 0:
         raise ValueError("a batch size has no service times")
     times = np.asarray(samples, dtype=np.float64)
     if len(times) > most:
-        # A short simulation must still meet every round, and have the measured capacity.
+        # Take samples evenly from all rounds, and scale them to keep the measured capacity.
         kept = times[np.arange(most) * len(times) // most]
         times = kept * (times.mean() / kept.mean())
     replayed: list[float] = times.tolist()
@@ -58,7 +59,7 @@ def simulate(
     requests: int | None = None,
     seed: int = SEED,
 ) -> LoadPoint:
-    """`service` has the seconds that batches of each size took. The same input, the same point."""
+    """Simulate one rate, repeatably. `service` has the measured seconds for each batch size."""
     batches = simulated_batches(service, rate, policy, requests, seed)
     return summarise(batches, rate, policy, policy.sizes(service))
 

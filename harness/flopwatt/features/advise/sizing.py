@@ -118,7 +118,7 @@ def _at(
                 tail = point.p99_s if (point.p99_s or 0.0) > limit_s else None
                 return _OperatingPoint(point.offered_per_s, tail, point.utilisation, True, where)
         return _simulated(configuration, rate)
-    # With no wait for a batch, a lighter load's tail is at most a heavier one's.
+    # If batches do not wait to fill, a lighter load's p99 is at most a heavier one's.
     load = _simulated(configuration, rate)
     if passes and rate < rates[0]:
         p99 = min(load.p99_s or math.inf, passes[0].p99_s or math.inf)
@@ -145,7 +145,7 @@ def _best_load(configuration: Configuration) -> _OperatingPoint:
     curve = configuration.curve
     if tails := [point for point in curve.points if point.p99_s is not None]:
         best = min(tails, key=lambda point: point.p99_s or 0.0)
-        # The lightest miss rules out a pass above it.
+        # Use the lightest point, since a miss there cancels any pass at a higher rate.
         best = best if curve.holds_back else tails[0]
         where = f"measured at {_per_s(best.offered_per_s)}"
         return _OperatingPoint(best.offered_per_s, best.p99_s, best.utilisation, True, where)
@@ -199,7 +199,7 @@ def _service_steps(configuration: Configuration) -> Iterator[str]:
     typical, curve = configuration.typical, configuration.curve
     if typical.twins > 1:
         where = f"{typical.entry.run.machine.host} {typical.entry.result.device}"
-        yield f"Of {typical.twins} like devices, {where} has the middle speed and stands for all."
+        yield f"Of {typical.twins} identical devices, {where} has the median speed and is used."
     if configuration.measured and (earlier := configuration.measured.earlier):
         yield f"Some points are from older load tests: {', '.join(e.run.id for e in earlier)}."
     for batch, timing in sorted(configuration.timings.items()):

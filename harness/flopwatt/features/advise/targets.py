@@ -1,4 +1,4 @@
-"""Twin devices as one target, and the typical measurements of each of its variants."""
+"""Groups identical devices into one target, and picks typical results for each of its variants."""
 
 import math
 from collections import Counter
@@ -20,7 +20,7 @@ from flopwatt.schema.result import Result, Status
 
 @dataclass(frozen=True)
 class TypicalResult:
-    """The measurement that stands for those of `twins` devices."""
+    """The result of middle speed among `twins` identical devices."""
 
     entry: ResultEntry
     twins: int
@@ -43,7 +43,7 @@ class Variant:
     bench: dict[int, TypicalResult]
     loads: tuple[TypicalLoadTest, ...]
     failures: tuple[ResultEntry, ...]
-    # Load tests that a newer run has overtaken.
+    # Load tests that a newer run has made obsolete.
     outdated: tuple[ResultEntry, ...]
 
 
@@ -61,7 +61,7 @@ def on_host(result: Result) -> bool:
 
 
 def wait_of(load: Load) -> float:
-    """A batch of one is full at once."""
+    """The longest wait for a batch to fill. A batch of one never waits."""
     return load.max_wait_s if load.max_batch > 1 else 0.0
 
 
@@ -70,7 +70,10 @@ def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[Advi
     priced = cache(lambda hardware: entry_for(costs, hardware))
 
     def key(entry: ResultEntry) -> tuple[str, ...]:
-        """The parts of a name, from the plainest. Twins at different prices are two choices."""
+        """The parts of a target's name, simplest first.
+
+        Identical devices at two prices are two targets.
+        """
         hardware = hardware_of(entry.run, entry.result)
         kind = hardware.device.partition(":")[0] if hardware.names else hardware.device
         name = f"{hardware.label}, {entry.result.backend}"
@@ -98,7 +101,7 @@ def failure(entry: ResultEntry) -> str:
 
 def _allowed(result: Result, need: Need) -> bool:
     batch = result.load.max_batch if result.load else batch_of(result)
-    # A request of such a load is several inferences, which arrive together.
+    # A load test with `-p batch` sends several inferences in one request, so it cannot be used.
     grouped_requests = result.kind == "load" and batch_of(result) > 1
     return precision_allowed(need, result) and batch_allowed(need, batch) and not grouped_requests
 
@@ -147,7 +150,10 @@ def _variants(group: Sequence[ResultEntry]) -> Iterator[Variant]:
 
 
 def _device(entry: ResultEntry) -> tuple[str, str]:
-    """By both UUID and address, since cards may share the one and slices the other."""
+    """A device's key has both UUID and address: cards may share a UUID, and slices an address.
+
+    It takes both UUID and address: cards may share a UUID, and slices an address.
+    """
     result = entry.result
     uuid = None if is_placeholder(result.device_uuid) else result.device_uuid
     identity = " ".join(filter(None, (uuid, result.device_pci)))
@@ -155,11 +161,11 @@ def _device(entry: ResultEntry) -> tuple[str, str]:
 
 
 def _current_results(own: Sequence[ResultEntry]) -> list[ResultEntry]:
-    """One device's results that no later failure hides, and the failures not since mended."""
+    """One device's results with no later failure, and its failures with no later success."""
     kept: list[ResultEntry] = []
     for entry in own:
         result = entry.result
-        # Wrong outputs are wrong however they are timed.
+        # A wrong or misplaced result cancels earlier results of both `run` and `load`.
         any_kind = result.status in (Status.WRONG, Status.MISPLACED)
         if result.ok or result.failed:
             kept = [
@@ -178,7 +184,7 @@ def _median(entry: ResultEntry) -> float:
 
 
 def _typical_bench(same: Sequence[ResultEntry]) -> TypicalResult:
-    """Of two in the middle, the slower."""
+    """The newest result of the device with the median latency. Of two in the middle, the slower."""
     newest = sorted({_device(e): e for e in same}.values(), key=lambda e: (_median(e), _device(e)))
     return TypicalResult(newest[len(newest) // 2], len(newest))
 

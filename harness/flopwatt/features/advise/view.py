@@ -109,7 +109,7 @@ def _verdict(advice: Advice) -> str:
         total = len(advice.options)
         if total == 1:
             return f"Only one target can serve {need}: {_setup(advice.options[0])}."
-        return f"{total} targets can serve {need}, but there is too little to choose by."
+        return f"{total} targets can serve {need}, but none has the figure to rank by."
     figure = _ranked_figure(advice.by, best.bill) if best.bill else ""
     unranked = sum(not (o.bill and _ranked_figure(advice.by, o.bill)) for o in advice.options)
     if figure and unranked:
@@ -150,7 +150,7 @@ def _scope(bill: Bill) -> str:
 
 
 def _mixed_scopes(advice: Advice) -> str | None:
-    # Only those that failed on watts have a bill.
+    # Among the rejected targets, only those over the watt limit have a bill.
     options = [*advice.options, *(other.option for other in advice.others if other.option)]
     targets: dict[str, list[str]] = {}
     for option in options:
@@ -215,7 +215,7 @@ def _row(option: HardwareOption, billed: bool) -> Row:
 
 
 def _parts(bill: Bill) -> Iterator[str]:
-    """Which cost is shown, and the part that is known of a figure that is not."""
+    """Notes on which cost is shown, and on the known part of any incomplete figure."""
     if bill.basis:
         yield bill.basis
     metered, operational = bill.metered_kwh_per_million.value, bill.operational_g_per_million.value

@@ -61,7 +61,7 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
         )
     for name, values in need.params.items():
         named = _filtered(named, name.strip().lower(), values, need)
-    # A size that ran nowhere is no rival to one that did.
+    # Ignore sizes that failed everywhere, unless all did.
     works = grouped([e for e in named if e.result.ok] or named, lambda e: work_of(e.result))
     if len(works) > 1:
         raise _ambiguous(need, [group[0].result for group in works.values()])
@@ -78,7 +78,7 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
 
 
 def with_precision(need: Need, found: Sequence[ResultEntry]) -> Need:
-    """A whole case's id names a precision, which holds unless others are given."""
+    """If the workload is given as a case's id, use its precision unless --precision was given."""
     wanted = need.workload.strip().casefold()
     named = {e.result.precision for e in found if e.result.case.casefold() == wanted}
     return need if need.precisions else replace(need, precisions=tuple(named))
@@ -125,7 +125,8 @@ def _filtered(
     if all(value is None for value in seen):
         known = sorted({key.lower() for e in found for key in e.result.params} | {BATCH})
         raise unknown(f"{need.workload} parameter", name, known)
-    # An id leaves out an option at its default, which for a switch is the value that none shows.
+    # An id omits a parameter at its default. For a switch, the default is the value that no id
+    # shows.
     switches = {value for value in seen if isinstance(value, bool)}
     if len(switches) == 1:
         seen = [(True not in switches) if value is None else value for value in seen]

@@ -1,1 +1,1 @@
-"""`compare`: cases by targets, across runs."""
+"""`compare`: a table of cases and targets from several runs."""

@@ -1,4 +1,4 @@
-"""The columns of a comparison: each target of each machine, named just enough to tell apart."""
+"""The columns of a comparison: one for each target of each machine, with a short, unique label."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class TargetColumn(Struct, frozen=True, kw_only=True):
     device: str
     device_name: str | None
     options: dict[str, str]
-    # The ids of the runs that it draws on.
+    # The ids of the runs that its results come from.
     runs: tuple[str, ...]
 
 
@@ -67,7 +67,7 @@ def columns_of(runs: Sequence[Run]) -> list[tuple[TargetColumn, Results]]:
 
 
 def find_column(columns: Sequence[TargetColumn], name: str) -> int:
-    """The one column that `name` stands for: its letter or label, or words that describe it."""
+    """The index of the one column that `name` selects, by letter, label or descriptive words."""
     words = set(name.split())
     matches = [c for c in columns if name in (c.letter, c.label)] or [
         c for c in columns if words and words <= _names(c)

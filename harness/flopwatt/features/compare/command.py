@@ -18,7 +18,7 @@ def compare(
         str | None,
         typer.Option(
             metavar="TARGET",
-            help="What ratios are to: a target, backend, hardware, host, column letter or one "
+            help="The column to compare with: a target, backend, hardware, host, letter or one "
             "RUN. Default: the target with the most figures.",
         ),
     ] = None,
@@ -27,7 +27,7 @@ def compare(
     anonymous: AnonymousOption = False,
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
-    """Set hardware and runtimes side by side: cases down, targets across."""
+    """Compare hardware and runtimes in a table of cases and targets."""
     from flopwatt.commands.sources import load_runs
     from flopwatt.features.compare.matrix import compare as tabulate
     from flopwatt.features.compare.view import matrix_document, matrix_markdown

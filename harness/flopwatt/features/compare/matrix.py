@@ -1,4 +1,4 @@
-"""Cases by targets: each figure, its ratio to a baseline, and a mean over the shared cases."""
+"""The table of `compare`: each figure, its ratio to a baseline, and a mean of the ratios."""
 
 import math
 import statistics
@@ -25,16 +25,16 @@ NO_FIGURE = "no figure"
 class MatrixCell(Struct, frozen=True, kw_only=True):
     # The latest result's status, or `missing`.
     status: str
-    # In SI units, with its 95% interval. Of repeated runs: their median, and the widest bounds.
+    # In SI units, with its 95% interval. For repeated runs, their median and the widest bounds.
     value: float | None = None
     low: float | None = None
     high: float | None = None
     runs: int = 0
     # Above 1 is worse than the baseline, whatever the metric.
     ratio: float | None = None
-    # Whether the interval parts from the baseline's. Null where either has none.
+    # Whether the interval does not overlap the baseline's. Null if either has none.
     distinct: bool | None = None
-    # Why this cell has no ratio, unless that is the baseline's doing.
+    # Why this cell has no ratio. Null if the cause is in the baseline's cell.
     reason: str | None = None
     fingerprint: str | None = None
     # What the figure covers: an energy scope, a method of device time, or whose memory.
@@ -64,7 +64,8 @@ class Matrix(Struct, frozen=True, kw_only=True):
     # An index into `columns`.
     baseline: int
     rows: tuple[MatrixRow, ...]
-    # Of each column's ratios over the shared cases. Null for a column with no ratio at all.
+    # The mean of each column's ratios over the shared cases. Null for a column with no ratio at
+    # all.
     geometric_means: tuple[float | None, ...]
     notes: tuple[str, ...]
 
@@ -88,12 +89,12 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
     grid = [[_cell(results.get(case, []), metric) for _, results in gathered] for case in cases]
     base = _baseline(columns, grid, metric, baseline)
     grid = [[_against(cell, cells[base], metric) for cell in cells] for cells in grid]
-    # A soak repeats a case under other conditions, so the mean is of one kind or the other.
+    # A soak repeats a case under other conditions, so soaks and benchmarks never share a mean.
     kinds = [kind for _, kind in cases]
     figured = {kind for kind, cells in zip(kinds, grid, strict=True) if cells[base].ratio}
     apart = {"soak"} if figured > {"soak"} else set()
     pooled = [cells for kind, cells in zip(kinds, grid, strict=True) if kind not in apart]
-    # A target with nothing to compare must not take the mean away from all the others.
+    # Ignore targets with no ratio at all, or no case would count as shared.
     counted = [i for i in range(len(columns)) if any(cells[i].ratio for cells in pooled)]
     rows = tuple(
         MatrixRow(
@@ -161,7 +162,7 @@ def _figure(result: Result, metric: Metric) -> _Figure:
 
 
 def _cell(results: Sequence[Result], metric: Metric) -> MatrixCell:
-    """The latest result decides what was measured; earlier ones count if they measured that."""
+    """The median of the latest result and of the earlier ones that measured the same thing."""
     if not results:
         return MatrixCell(status=MISSING, reason=MISSING)
     last = results[-1]
@@ -202,7 +203,8 @@ def _against(cell: MatrixCell, base: MatrixCell, metric: Metric) -> MatrixCell:
         return cell
     if cell.fingerprint != base.fingerprint:
         return replace(cell, reason="another fingerprint")
-    # Runtimes have profilers of their own, but each measures the time that the device is busy.
+    # Device times from different profilers are comparable: each is the time that the device is
+    # busy.
     if cell.basis != base.basis and metric is not Metric.DEVICE_TIME:
         return replace(cell, reason=f"another {metric} scope")
     ratio = base.value / cell.value if metric is Metric.THROUGHPUT else cell.value / base.value

@@ -13,13 +13,13 @@ from flopwatt.output.markdown import fit_comment
 from flopwatt.output.text import WIDTH
 from flopwatt.output.units import count
 
-# What the margin and the rows' labels leave, and what a column costs beyond its text.
+# The width left for the columns, and the gap between two of them.
 _ROOM, _GAP = WIDTH - len("  figure"), 2
 _MEAN = "geometric mean"
 
 
 def matrix_document(matrix: Matrix) -> Document:
-    """For a terminal. Long labels give way to letters, and many columns to several tables."""
+    """For a terminal. If it is too wide, columns get letters and are split over tables."""
     groups = [
         (_case(row), {"figure": _figures(row, matrix), "ratio": list(map(_ratio, row.cells))})
         for row in matrix.rows
@@ -119,7 +119,7 @@ def _mean_title(matrix: Matrix) -> str:
 
 
 def _means(matrix: Matrix) -> list[str]:
-    """A mean carries the marks of the figures in it."""
+    """Each column's mean, with the marks of the figures that went into it."""
     shared = [row.cells for row in matrix.rows if row.shared]
     return [
         "-"
@@ -183,7 +183,7 @@ def _legend(matrix: Matrix) -> list[str]:
         "0.500× is twice as good as the baseline."
     ]
     if any(cell.distinct is False for cell in cells):
-        lines.append("~: its 95% interval overlaps the baseline's, so the order is not shown.")
+        lines.append("~: its 95% interval overlaps the baseline's, so either may be better.")
     if any(cell.value and cell.low is None for cell in cells):
         lines.append("Some figures have no interval, so small differences may be noise.")
     return lines + [f"{c.mark}: {c.label}, {c.meaning}." for c in _caveats(cells)]

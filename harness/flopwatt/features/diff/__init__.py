@@ -1,1 +1,1 @@
-"""`diff`: stored runs as a gate."""
+"""`diff`: compares a saved run with a baseline, and fails if it is worse."""

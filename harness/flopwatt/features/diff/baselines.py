@@ -1,4 +1,4 @@
-"""Which earlier runs stand for BASE."""
+"""Chooses the earlier runs that make up BASE."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,15 +9,15 @@ from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Identity, Result
 from flopwatt.schema.run import Run
 
-# These change with routine updates. Whatever they do to a figure is drift, and counts as noise.
+# Baselines may differ in these, which change with routine updates. Their effect counts as noise.
 _ROUTINE = frozenset({"flopwatt", "operating system", "memory"})
 
 
 def baselines(runs: Sequence[Run], new: Run) -> tuple[list[Run], list[str]]:
     """The latest run and those comparable with it, latest first, and notes on the rest.
 
-    Runs of NEW's hardware, and then of its suite, come before any others. Runs of different
-    kinds never stand for each other while there is a choice.
+    Runs on NEW's hardware are preferred, and among them runs of its suite. A run of another kind (a
+    soak, say) is used only if there is none of NEW's kind.
     """
     if not runs:
         raise UserError("There is no baseline.", "Make one with `flopwatt run`.")
@@ -40,7 +40,7 @@ def baselines(runs: Sequence[Run], new: Run) -> tuple[list[Run], list[str]]:
     if left_out:
         notes.append(
             f"Left out {left_out} of {len(earlier) + 1} baselines, "
-            f"for differing from the latest in: {', '.join(reasons)}."
+            f"which differ from the latest in: {', '.join(reasons)}."
         )
     if len(kept) == 1:
         notes.append(
@@ -70,6 +70,6 @@ def _fit(run: Run, new: Run) -> tuple[bool, bool, datetime]:
 
 
 def _unlike(run: Run, latest: Run) -> list[str]:
-    """A fact that only one of them records, such as an unused runtime's version, is no obstacle."""
+    """The facts in which two runs differ. One that only one of them records does not count."""
     found = differences(run, latest)
     return [fact.name for fact in found if fact.base and fact.new and fact.name not in _ROUTINE]

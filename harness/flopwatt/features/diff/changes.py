@@ -1,4 +1,4 @@
-"""One row of a diff: from the two results' statuses, or else from their rounds."""
+"""One row of a diff, from the rounds of results that are `ok` on both sides."""
 
 import math
 from collections.abc import Sequence
@@ -12,21 +12,21 @@ from flopwatt.features.diff.ratios import Noise, RatioEstimate, noise_of, typica
 from flopwatt.features.diff.round_values import RoundValues, round_values, why_incomparable
 from flopwatt.schema.result import Result
 
-# A case may add no memory at all, and nothing has a ratio to zero. Less than a page counts as one.
+# Less memory than one page counts as one page, since a ratio to zero is undefined.
 _PAGE_BYTES = 4096
 # The fewest rounds whose interval is narrow enough to be of use.
 _USEFUL_ROUNDS = 5
 
 
 class PendingRow(Struct, frozen=True):
-    """A row that awaits its interval, which depends on the rest of the suite."""
+    """A row that has no interval yet, because intervals depend on the rest of the suite."""
 
     row: Change
     noise: Noise
 
 
 def by_rounds(history: Sequence[Result], new: Result, gate: Gate) -> Change | PendingRow | None:
-    """From `ok` results, BASE's latest first. None if neither side has the metric."""
+    """Compare `ok` results. `history` is BASE's, latest first. None if both lack the metric."""
     base, metric = history[0], gate.metric
     before, after = round_values(base, metric), round_values(new, metric)
     if not before.values and not after.values:
@@ -56,7 +56,7 @@ def decided(row: Change, estimate: RatioEstimate, gate: Gate) -> Change:
     verdict, needed, notes = Verdict.INCONCLUSIVE, None, []
     if low is None or high is None:
         needed = _USEFUL_ROUNDS
-        notes.append("one round a side says nothing of the noise")
+        notes.append("one round on each side cannot show the noise")
     elif low > most:
         verdict = Verdict.SLOWER
     elif high < 1 / most:
@@ -86,14 +86,14 @@ def _why_unusable(side: str, series: RoundValues, metric: Metric) -> str | None:
     if not series.values:
         return f"{side} has no {name}" + (f": {series.reason}" if series.reason else "")
     for value in series.values:
-        # Far outside any real reading, and close enough to 1 to be added and inverted.
+        # These limits are far outside any real reading, and keep sums and reciprocals finite.
         if not (1e-100 < value < 1e100 or (value == 0 and metric == Metric.MEMORY)):
-            return f"{side} recorded {value:g} as its {name}, which is no measurement"
+            return f"{side} recorded {value:g} as its {name}, which is not a valid measurement"
     return None
 
 
 def _costs(values: Sequence[float], metric: Metric) -> Sequence[float]:
-    """Positive, and higher for worse."""
+    """The values as positive numbers in which higher is worse."""
     if metric == Metric.THROUGHPUT:
         return [1 / value for value in values]
     if metric == Metric.MEMORY:

@@ -30,7 +30,7 @@ def diff(
     ] = None,
     new_target: Annotated[
         str | None,
-        typer.Option(metavar="TARGET", help="The target of NEW to set against it."),
+        typer.Option(metavar="TARGET", help="The target of NEW to compare with it."),
     ] = None,
     base_tag: Annotated[
         list[str] | None,
@@ -79,7 +79,7 @@ def diff(
         earlier = load(base, access)
         if tags or base_runs:
             raise UserError(
-                f"--base-tag and --base-runs choose among a store's runs, and {base} is no store.",
+                f"--base-tag and --base-runs choose among a store's runs, and {base} is not one.",
                 "Leave them out, or name a store that `flopwatt publish` has written to.",
             )
         judged, chosen = load_new(new, access)

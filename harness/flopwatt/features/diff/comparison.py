@@ -1,4 +1,4 @@
-"""Stored runs against each other, with the error rate held over the whole suite."""
+"""Compares saved runs, with intervals that hold for the whole suite at once."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
     gate = replace(gate, metric=metric)
     notes += [*swapped, *length_notes([*runs[:1], new]), *gate_notes(new)]
     history = {
-        # One bad night does not erase a case's baseline.
+        # A case that failed in the latest baseline is still compared with its earlier `ok` results.
         identity: [result for result in results if result.ok] or results[:1]
         for identity, results in histories(runs).items()
     }
@@ -102,14 +102,14 @@ def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
     remedy = "Name two runs of the same suite, with the same options."
     if {result.target for result in base}.isdisjoint(result.target for result in new.results):
         remedy += (
-            " To set one target against another, add "
+            " To compare one target with another, add "
             f"--base-target {base[0].target} --new-target {new.results[0].target}."
         )
     raise UserError("BASE and NEW have nothing in common.", remedy)
 
 
 def _cut_short(row: Change) -> Change:
-    """Allowing missing cases is for a suite that changed, not for a run that died."""
+    """Fail a case that an incomplete NEW lacks. `--allow-missing` is only for a changed suite."""
     if row.verdict != Verdict.MISSING:
         return row
     return replace(row, fails=True, notes=("NEW is incomplete, and may have stopped before it",))

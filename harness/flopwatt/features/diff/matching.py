@@ -1,4 +1,4 @@
-"""Which result of NEW stands against which of BASE."""
+"""Pairs each result of NEW with the result of BASE to compare it with."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -18,7 +18,10 @@ def by_identity(base: Iterable[Result], new: Iterable[Result]) -> list[Match]:
 def across_targets(
     base: Sequence[Result], new: Sequence[Result], base_target: str | None, new_target: str | None
 ) -> list[Match]:
-    """One target of each side. A side that names none has only one, or the other side's."""
+    """Pair the results of one target on each side.
+
+    A side that names no target uses its only one, or else the one that the other side names.
+    """
     before = _groups(_on_target(base, base_target, new_target, "base"))
     after = _groups(_on_target(new, new_target, base_target, "new"))
     return [
@@ -49,12 +52,12 @@ def _on_target(
 
 
 def _groups(results: Iterable[Result]) -> dict[tuple[str, str, str | None], list[Result]]:
-    """A cold cache is another measurement on any target; other options belong to a backend."""
+    """Group by case, kind and cache. Other options belong to a backend, and may differ."""
     return grouped(results, lambda result: (result.case, result.kind, result.options.get("cache")))
 
 
 def _by_options(base: list[Result], new: list[Result]) -> Iterator[Match]:
-    """A side's only variant meets each of the other's. Among several, equal options meet."""
+    """Pair the results by equal options. A side's only result is paired with all of the other's."""
     if base and new and 1 in (len(base), len(new)):
         yield from ((before, after) for before in base for after in new)
         return

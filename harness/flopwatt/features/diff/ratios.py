@@ -14,9 +14,10 @@ from flopwatt.analysis.stats import fewest, mean_and_variance, ratio_of, t_quant
 
 # The share of suites in which any interval may miss its true ratio, on either side.
 MISSES = 0.05
-# Where processes fall into a fast and a slow mode, each side's few rounds may all land in one, and
-# look quiet. While that is likelier than this in a suite, a case is taken to have at least this
-# share of the typical case's variance, which widens its interval past the gap between the modes.
+# Processes may run in a fast or a slow mode. With few rounds, each side's may all land in one mode
+# and seem to have little noise. If that is likelier than `_MODE_RISK` in a suite, each case is
+# given at least this share of the typical case's variance. That widens its interval past the gap
+# between the modes.
 _MODE_RISK, _LEAST_VARIANCE_SHARE = 0.01, 0.5
 
 
@@ -40,14 +41,15 @@ class RatioEstimate(Struct, frozen=True, kw_only=True):
     ratio: float
     low: float | None = None
     high: float | None = None
-    # Rounds a side that would tell the ratio from the threshold; None if no run can have as many.
+    # How many rounds on each side would decide the verdict. None if that is more than a run can
+    # have.
     rounds_needed: int | None = None
-    # The spread between baselines is by itself too wide for that.
+    # Whether the baselines differ too much for any number of rounds to decide it.
     drift_bound: bool = False
 
 
 def noise_of(base: Sequence[Sequence[float]], new: Sequence[float]) -> Noise:
-    """From the positive values of each baseline's rounds, and of the other side's."""
+    """`base` has each baseline's values by round, and `new` has NEW's. All are positive."""
     runs = [[math.log(value) for value in run] for run in base]
     logs = [math.log(value) for value in new]
     means = [sum(run) / len(run) for run in runs]
@@ -80,7 +82,10 @@ def typical(runs: Sequence[Sequence[float]]) -> float:
 def estimates(
     noises: Sequence[Noise], thresholds: Sequence[float], cases: int
 ) -> list[RatioEstimate]:
-    """For those of a suite's `cases` that share a target, and so tell of each other's noise."""
+    """The intervals of one target's cases, which share noise estimates.
+
+    The suite has `cases` in all.
+    """
     variances = [statistics.fmean(known) for noise in noises if (known := _variances(noise))]
     drifts = [noise.drift for noise in noises if noise.runs > 1]
     variance = statistics.median_low(variances or [0.0])
@@ -103,7 +108,7 @@ def _estimate(
         return RatioEstimate(ratio=ratio_of(noise.median))
     drift = 0.0
     if noise.runs > 1:
-        # A few baselines may agree on one case by luck, but not on most.
+        # A few baselines may agree on one case by luck, so the typical case's drift is a floor.
         spread = max(noise.drift, usual_drift) * (1 + 1 / noise.runs)
         drift = _bound(noise.runs - 1, cases) * math.sqrt(spread)
 

@@ -12,14 +12,14 @@ class RoundValues(Struct, frozen=True):
     """One value a round, in SI units; none if the result lacks the metric."""
 
     values: tuple[float, ...] = ()
-    # What the values cover or how they were read. Values on different bases are never compared.
+    # What the values cover or how they were read. Values that differ in this are never compared.
     basis: str | None = None
     # Why there are none.
     reason: str | None = None
 
 
 def round_values(result: Result, metric: Metric) -> RoundValues:
-    """Of an `ok` result. Where its rounds lack the metric, its summary counts as one round."""
+    """The values of an `ok` result. If its rounds lack them, its summary counts as one round."""
     rounds = result.rounds
     match metric:
         case Metric.LATENCY:
@@ -43,7 +43,7 @@ def why_incomparable(
 ) -> str | None:
     """Why two `ok` results did not measure the same thing, if they did not."""
     if base.fingerprint and new.fingerprint and base.fingerprint != new.fingerprint:
-        return "the fingerprints differ, so the same name stands for other work"
+        return "the fingerprints differ, so the two cases share a name but not their work"
     if _computed_in(base) != _computed_in(new):
         return f"BASE ran {_computed_in(base)} and NEW ran {_computed_in(new)}"
     if before.values and after.values and before.basis != after.basis:
@@ -59,7 +59,7 @@ def _computed_in(result: Result) -> str:
 
 
 def _whole(rounds: Sequence[float | None], summary: float | None) -> tuple[float, ...]:
-    """Every round's value or none of them: part of the rounds is not the same sample."""
+    """The value of every round. If any round lacks one, the summary alone is used."""
     values = tuple(value for value in rounds if value is not None)
     if values and len(values) == len(rounds):
         return values

@@ -1,4 +1,4 @@
-"""Which runs the BASE and NEW of `diff` stand for."""
+"""Turns the BASE and NEW arguments of `diff` into runs."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
 
-OTHERS_PASSED = "Soaks and load tests were passed over as NEW. To compare a soak, name it."
+OTHERS_PASSED = "Soaks and load tests were not considered for NEW. To compare a soak, name it."
 
 
 class Sides(NamedTuple):
@@ -21,7 +21,7 @@ class Sides(NamedTuple):
 
 
 def latest(new: RunSource) -> tuple[RunSource, list[str]]:
-    """The one run that NEW stands for, and a note if it had several."""
+    """The one run to use as NEW, and a note if there were several to choose from."""
     if len(new.files) == 1 or new.are_rounds:
         return new, []
     files = [run for run in new.files if run.is_bench] or new.files
@@ -46,7 +46,7 @@ def choose_sides(base: RunSource, new: RunSource) -> Sides:
             kept = count(len(base.files), "earlier file")
             notes.append(f"BASE is the {kept} in {base.name}, without NEW or any later one.")
         else:
-            notes.append("BASE is also NEW, or a part of it, so this shows nothing of a change.")
+            notes.append("BASE is also NEW, or a part of it, so this cannot show a change.")
     runs, (run,) = base.runs(), new.runs()
     for side, source, pooled in (("BASE", base, runs[-1]), ("NEW", new, run)):
         if source.are_rounds:
@@ -55,12 +55,12 @@ def choose_sides(base: RunSource, new: RunSource) -> Sides:
 
 
 def _same(run: Run, other: Run) -> bool:
-    """Copies are the same run, and so is one saved before it was finished."""
+    """Whether one is a copy of the other, or the same run saved before it finished."""
     return run.id == other.id and (run.complete != other.complete or run == other)
 
 
 def _earlier(base: RunSource, others: list[Run], new: RunSource) -> RunSource:
-    """In a history that holds NEW, what came after it may hold the same change."""
+    """Keep only the runs from before NEW, since later ones may contain the same change."""
     earlier = [run for run in others if started_utc(run) <= started_utc(new.files[0])]
     if not earlier:
         raise UserError(
@@ -76,7 +76,7 @@ def _pooling(side: str, source: RunSource, run: Run) -> list[str]:
     notes = []
     commits = {file.tags.get("commit") for file in source.files}
     if len(commits) > 1:
-        notes.append(f"{side}'s files are of {len(commits)} commits, and count as one run.")
+        notes.append(f"{side}'s files come from {len(commits)} commits, but count as one run.")
     partial = [r.case for r in run.results if any(w.startswith(PARTIAL) for w in r.warnings)]
     if partial:
         notes.append(

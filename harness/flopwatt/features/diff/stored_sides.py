@@ -1,4 +1,4 @@
-"""The BASE and NEW of `diff`, where either is a store. Only the runs that count are downloaded."""
+"""Chooses BASE and NEW when either is a store, downloading only the runs that are needed."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +16,7 @@ from flopwatt.store.bucket import Access
 from flopwatt.store.keys import ROOT
 from flopwatt.store.listing import is_store, open_run_store
 
-# The notes end up in a pull request's comment; stderr names every object.
+# How many skipped objects the notes name, since they go into a pull request. stderr names all.
 _MOST_NAMED = 10
 
 
@@ -64,7 +64,7 @@ def against_store(
 
 
 def _unpublished(store: str, new: str) -> list[Path]:
-    """One `publish` makes a folder of results a store, and its own files then stop counting."""
+    """Run files that lie beside a folder store's `runs/`. They are not used as baselines."""
     place = parse_store(store)
     if not isinstance(place, Path) or not (place / ROOT).is_dir():
         return []

@@ -1,4 +1,4 @@
-"""Runs as CSV: one row a result or a load test's rate, in SI units, with an empty cell for null."""
+"""Runs as CSV in SI units: a row for each result or load-test rate. Null is an empty cell."""
 
 import csv
 import io
@@ -79,7 +79,7 @@ _MEASURED = {
 }
 # Columns only where there is a soak.
 _SOAK = ("planned_s", "duration_s", "checks", "max_drop")
-# And only where there is a load test: of the whole, and of each rate's energy.
+# Columns only where there is a load test: for the whole test, and for the energy at each rate.
 _LOAD = (
     "arrivals",
     "max_batch",
@@ -90,7 +90,7 @@ _LOAD = (
     "reason",
 )
 _POINT_ENERGY = ("joules_per_call", "watts", "idle_watts", "sensor", "scope", "reason")
-# Of each source that stands beside the device's own.
+# Columns for each power source other than the device's own.
 _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
 # Last, so that the columns before them keep their places.
 _EXPORT = {"opset": "ran.opset", "decomposed": "ran.decomposed"}
@@ -106,7 +106,7 @@ COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPO
 
 
 def to_csv(runs: Sequence[Run]) -> bytes:
-    """The fixed columns, then those with a dot, by name. UTF-8."""
+    """UTF-8. The fixed columns come first, then the optional ones (with a dot), sorted by name."""
     rows = [
         _row(run, result) | point
         for run in runs
@@ -139,7 +139,7 @@ def _row(run: Run, result: Result) -> dict[str, Param | None]:
 
 
 def _points(result: Result) -> list[dict[str, Param | None]]:
-    """What each of the result's rows adds. Only a load test has several: one for each rate."""
+    """The extra columns of each of the result's rows. A load test has a row for each rate."""
     load = result.load
     if load is None or not result.ok:
         return [{}]

@@ -39,7 +39,7 @@ def to_pytest_benchmark(runs: Sequence[Run]) -> bytes:
     ]
     if not benchmarks:
         if run.kind != "bench":
-            cause = f"Run {run.id} is of `flopwatt {run.kind}`, which this format has no place for."
+            cause = f"Run {run.id} is from `flopwatt {run.kind}`, which this format cannot hold."
             raise UserError(cause, "Export it with --format csv.")
         raise UserError(f"Run {run.id} has no times to export.", "See why with `flopwatt show`.")
     content = {

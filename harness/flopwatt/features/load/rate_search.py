@@ -14,7 +14,8 @@ MAX_PROBES = 20
 _FIRST = 0.7
 _HEAVIER = (0.82, 0.92)
 _LIGHTER = (0.45, 0.25, 0.1, 0.03)
-# A p99 that leaps by this between two neighbouring rates may be a stall's, and not the queue's.
+# If the p99 rises by this factor between neighbouring rates, a stall may be the cause, so the rate
+# is tested again.
 _LEAP = 1.3
 # Shares of the highest rate near which the curve should have a point.
 _CURVE = (0.6, 0.3)
@@ -23,7 +24,7 @@ _NEAR = 1.25
 
 @dataclass(frozen=True)
 class RateSearch:
-    # By offered rate, lowest first. Of a rate that was probed twice, the second.
+    # By offered rate, lowest first. If a rate was probed twice, the second result is kept.
     points: tuple[LoadPoint, ...]
     highest_per_s: float | None
     # Why there is no highest rate, or what limits its meaning.
@@ -97,7 +98,7 @@ def _find_a_pass(curve: _Probes, capacity: float, holds_back: bool) -> float:
 
 
 def _bracket(curve: _Probes, holds_back: bool) -> tuple[float | None, float | None]:
-    """The highest pass that no failure below it contradicts, and the next failure above."""
+    """The highest passing rate with no failure below it, and the next failing rate above."""
     passed, failed = curve.passed(), curve.failed()
     if not passed:
         return None, None

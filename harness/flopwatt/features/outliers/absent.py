@@ -17,11 +17,11 @@ from flopwatt.features.outliers.nodes import (
 from flopwatt.features.outliers.records import Check, Finding, Kind
 from flopwatt.schema.accelerator import Accelerator
 
-# Nodes with fewer cards are a type of their own from this share of the nodes on.
+# Nodes with fewer cards count as another type of node once they are this share of the nodes.
 _TYPE_SHARE = 0.25
-# Nobody sells a node with seven cards.
+# Nobody sells a node with seven cards, so such a node is always missing one.
 _ALWAYS_INCOMPLETE = 7
-# Half of the cards are missed only where this many nodes show that they belong there.
+# A node with half the cards is reported only if at least this many nodes have the full count.
 _LEAST_FULL_NODES = 4
 
 
@@ -36,7 +36,8 @@ class CardCounts:
         self._without_cards: dict[str, list[NodeHistory]] = {}
         self._selection_keys: dict[str | None, set[object]] = {}
         owners: dict[tuple[str, str], PeerGroup] = {}
-        # Whole cards first: a MIG card is counted with them, and alone with its slices.
+        # Whole cards come first. A MIG card is counted in their group, or else in that of its
+        # slices.
         for peers in sorted(groups, key=lambda peers: peers.members[0][1].sliced):
             for card in (d.card for _, d in peers.members if d.card and not d.card.reason):
                 for key in filter(None, (card.model, card.pci_id, card.vendor)):
@@ -58,7 +59,7 @@ class CardCounts:
             keys = (card.model, card.pci_id, card.name)
             peers = next((owners[cpu, key] for key in keys if key and (cpu, key) in owners), None)
             if peers is None and card.reason:
-                # Its driver did not even tell its name.
+                # The driver gave no name for this card, so put it with its vendor's other cards.
                 siblings = (c for c in listed if c.vendor == card.vendor and not c.reason)
                 peers = next(filter(None, (owners.get((cpu, c.model)) for c in siblings)), None)
                 peers = peers or owners.get((cpu, card.vendor))
@@ -69,7 +70,7 @@ class CardCounts:
                 self._notes.add(card.name, card.reason or "no run measured it", node.name)
         used = [device for device in node.devices if device.model != CPU]
         if not listed and node.newest.selection_key:
-            # Where the bus is hidden, only the results tell of the cards.
+            # The node lists no cards (its PCI bus is hidden), so infer them from the results.
             for d in (d for d in used if not d.sliced and d.model):
                 card = Accelerator(vendor="", name=d.name, model=d.model or "", pci=d.pci)
                 name = owners[cpu, card.model].name
@@ -105,7 +106,7 @@ class CardCounts:
                 default=None,
             )
             used = [d for run in node.runs[due or 0 :] for d in run.devices if d.model != CPU]
-            # Devices that match no card may be any of those without an address.
+            # A device that matches no listed card could be any of the cards that seem unused.
             unmatched = len({device.place for device in used if device.card is None})
             unused = [c for c in own if not any(d.card and same_card(d.card, c) for d in used)]
             for card in unused if len(unused) > unmatched else ():
@@ -157,7 +158,7 @@ class CardCounts:
                     )
                 elif own_type or (2 * count <= full and _host(node) not in hosts):
                     if count < full:
-                        why = f"taken for another type of node than those with {full}"
+                        why = f"treated as a different type of node from those with {full}"
                         self._notes.add(f"having {count} × {peers.model_name}", why, node.name)
                 else:
                     present = {card.pci for card in own}
@@ -173,7 +174,7 @@ def _is_a_type(count: int, nodes: int, full: int, full_nodes: int) -> bool:
     if count == 0:
         return nodes > 1 and nodes > _TYPE_SHARE * (nodes + full_nodes)
     if 2 * count <= full and full % count == 0:
-        # One lost card is common, and two nodes that lost the same half are not.
+        # Losing one card is common. Two nodes are unlikely to have both lost half of theirs.
         return full_nodes < _LEAST_FULL_NODES or (common if full - count == 1 else nodes > 1)
     if count % 2:
         return count != _ALWAYS_INCOMPLETE and nodes > full_nodes
@@ -181,7 +182,7 @@ def _is_a_type(count: int, nodes: int, full: int, full_nodes: int) -> bool:
 
 
 def _host(node: NodeHistory) -> tuple[int | None, int]:
-    """A node with another host around its cards was built differently."""
+    """The host's cores and memory. A node that differs in these was built to another design."""
     machine = node.newest.machine
     return machine.logical_cores, round((machine.memory_bytes or 0) / 2**35)
 
@@ -228,7 +229,11 @@ def _absent(
 
 
 def _with_slots(findings: list[Finding], peers: PeerGroup) -> Iterator[Finding]:
-    """The cards after a lost one take over its number, and that slot must not be blamed."""
+    """Add the slot that each absent card has on its peers, where that is known.
+
+    The cards after a lost one are renumbered. If a working card now has that slot, the slot is only
+    mentioned in the detail.
+    """
     held: dict[str, dict[str, str | None]] = {}
     for node, device in peers.members:
         if not device.sliced:
@@ -240,7 +245,7 @@ def _with_slots(findings: list[Finding], peers: PeerGroup) -> Iterator[Finding]:
         if finding.pci:
             slots = {slot for each in full for slot, pci in each.items() if pci == finding.pci}
         else:
-            # Without an address only a hole in the numbers tells.
+            # Without a PCI address, only a gap in the slot numbers shows which card is absent.
             last = max(map(natural_order, own), default=[])
             slots = {slot for each in full for slot in each if slot not in own}
             slots = slots if all(natural_order(slot) < last for slot in slots) else set()

@@ -31,7 +31,7 @@ def outliers(
     from flopwatt.store.bucket import Access
 
     lacking, problems = nodes_without_results(sources)
-    # Its ledger tells why such a folder is empty.
+    # A `fleet` folder with no runs is not an error: its nodes are reported as having no result.
     bare = {name for name in {each.folder for each in lacking} if not json_files(Path(name))}
     named = [source for source in sources if source not in bare]
     runs = RunStream(named, Access(anonymous, instance_credentials))
@@ -41,7 +41,7 @@ def outliers(
         if not problems:
             raise no_single_figure("Each of these runs is a load test")
         first, *others = problems
-        rest = f" Nor can {len(others)} more be used." if others else ""
+        rest = f" {len(others)} more cannot be used either." if others else ""
         raise UserError(first.cause + rest, first.remedy)
     outcome = FleetOutcome(verdict, lacking, list(dict.fromkeys(p.cause for p in problems)))
     if form is Format.JSON:

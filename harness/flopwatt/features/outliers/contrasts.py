@@ -8,7 +8,7 @@ from flopwatt.features.outliers.digest import FleetDevice
 from flopwatt.features.outliers.nodes import NodeHistory, PeerGroup
 from flopwatt.features.outliers.records import Contrast
 
-# Healthy cards differ by less than this with their place in the airflow.
+# Healthy cards differ by less than this, depending on their place in the airflow.
 _HOTTER_C = 8
 _LOWER_CLOCK = 0.03
 
@@ -62,7 +62,7 @@ def _facts(node: NodeHistory, device: FleetDevice) -> dict[str, str]:
             "driver": card.driver_version,
             "power limit": card.power_limit_watts and f"{card.power_limit_watts:.0f} W",
             "PCIe width": card.pcie and card.pcie.width and f"x{card.pcie.width}",
-            # The present generation falls whenever the card is idle.
+            # The highest generation, since the current one drops whenever the card is idle.
             "PCIe generation": card.pcie and card.pcie.max_generation,
             "memory": card.memory_bytes and _gib(card.memory_bytes),
             "ECC": None if card.ecc is None else "on" if card.ecc else "off",

@@ -1,4 +1,4 @@
-"""The little that is kept of a run, so that a thousand of them fit in memory."""
+"""A small summary of each run, so that a thousand runs fit in memory."""
 
 import math
 import re
@@ -48,7 +48,7 @@ class DeviceReading(Struct, frozen=True, gc=False):
     reason: str | None = None
     calls_per_s: float | None = None
     calls_per_s_high: float | None = None
-    # Of one call at a time, and its lower bound.
+    # The latency of a single call, and its lower bound.
     latency_s: float | None = None
     latency_low_s: float | None = None
     watts: float | None = None
@@ -72,13 +72,13 @@ class FleetDevice(Struct, kw_only=True):
     pci: str | None = None
     card: Accelerator | None = None
     sliced: bool = False
-    # Those of the newest run that it was in.
+    # The software versions of the newest run that used this device.
     software: dict[str, str] = {}
     readings: dict[DeviceTask, DeviceReading] = {}
 
     @property
     def place(self) -> str:
-        """What stays the same when the card is replaced."""
+        """A key for the device's position in its node, which survives replacing the card."""
         return (self.uuid if self.sliced else self.pci or self.uuid) or self.slot
 
 
@@ -92,8 +92,8 @@ class RunDigest(Struct, frozen=True, kw_only=True):
     machine: Machine
     # The CPU's model.
     cpu: str
-    # Runs that are equal in this ran on the same kinds of device. Null where single ones were
-    # picked, or the run is unfinished: a card without a result is then no surprise.
+    # Equal for runs that selected the same kinds of device. Null if the run named single devices or
+    # did not finish, since cards without a result are then expected.
     selection_key: tuple[object, ...] | None
     devices: tuple[FleetDevice, ...]
 
@@ -103,7 +103,7 @@ class RunDigest(Struct, frozen=True, kw_only=True):
 
 
 def digest(run: Run, known: dict[object, object]) -> RunDigest:
-    """`known` holds one copy of each value that nodes repeat."""
+    """Summarise a run. `known` caches the values that many nodes repeat, to save memory."""
     cards = tuple(with_unique_uuids(run.machine.accelerators))
     run = replace(run, machine=replace(run.machine, accelerators=cards))
     unique = unique_uuids((r.device_uuid, r.device_pci) for r in run.results)
@@ -112,7 +112,8 @@ def digest(run: Run, known: dict[object, object]) -> RunDigest:
         uuid = r.device_uuid if r.device_uuid in unique else None
         by_target.setdefault((r.device, uuid, r.device_pci, r.device_name), []).append(r)
     devices: dict[str, FleetDevice] = {}
-    # A backend that gives no address shares the device of one that does.
+    # Results with no UUID or PCI address join the device that another backend found in the same
+    # slot.
     for (slot, uuid, pci, name), results in sorted(
         by_target.items(), key=lambda entry: not (entry[0][1] or entry[0][2])
     ):
@@ -160,7 +161,7 @@ def _device(
     card = card_of(run.machine.accelerators, uuid, pci)
     part = next((s for s in card.slices if s.uuid == uuid), None) if card else None
     sliced = part is not None or (uuid or "").startswith("MIG-")
-    # Where nothing else names the card, the machine's make-up keeps two models apart.
+    # If the card has no name, use the machine's hardware key, so that two models stay apart.
     make_up = " and ".join(_CARDS.split(run.machine.hardware)[1:])
     name = name or (card.name if card else f"{make_up} {slot.partition(':')[0]}".strip())
     model = card.model if card and not card.reason else None
@@ -216,7 +217,10 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceRea
 
 
 def _rate(result: Result) -> tuple[float | None, float | None, str | None]:
-    """Calls a second, their upper bound, and the method. A sustained rate shows a hot card."""
+    """Calls a second, their upper bound, and the method.
+
+    A sustained rate is preferred, since it reveals a card that overheats.
+    """
     if result.soak and result.soak.fade:
         return _positive(result.soak.fade.settled_calls_per_s), None, "soak"
     if sustained := result.throughput:
@@ -230,7 +234,7 @@ def _rate(result: Result) -> tuple[float | None, float | None, str | None]:
 
 
 def _power(run: Run, result: Result) -> tuple[float | None, str | None]:
-    """Only from a source that covers this device and nothing else."""
+    """The watts and their sensor, if the source covers this device and nothing else."""
     energy = result.energy
     if energy is None or energy.scope != (Scope.PACKAGE if result.device == CPU else Scope.DEVICE):
         return None, None

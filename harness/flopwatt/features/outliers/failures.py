@@ -9,7 +9,7 @@ from flopwatt.schema.result import Status
 
 
 class Failures:
-    """Every failed result of a group: a device's own, or one that it shares."""
+    """A group's failed results, split into those of single devices and those that many share."""
 
     def __init__(self, peers: PeerGroup, notes: Omissions) -> None:
         self._group = peers.name
@@ -74,6 +74,7 @@ def _is_its_own(reading: DeviceReading, seen: Counter[str]) -> bool:
         # Where enough devices all give wrong outputs, the software is at fault.
         return seen[Status.WRONG] < max(seen.total(), LEAST_PEERS)
     if reading.status == Status.SKIPPED:
-        # Too slow or too full to run it. Near the limit, healthy devices fall on both sides.
+        # A skip counts only if it is rare. Near a time or memory limit, some healthy devices skip
+        # too.
         return LEAST_PEERS * (seen.total() - seen[Status.OK]) <= seen.total()
     return 2 * seen[Status.OK] >= seen.total()

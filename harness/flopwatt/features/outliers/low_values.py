@@ -13,11 +13,12 @@ Floats = NDArray[np.float64]
 Marks = NDArray[np.bool_]
 Labels = NDArray[np.intp]
 
-# Single cards fail more often than whole nodes.
+# The share of `alpha` for the test within nodes. Single cards fail more often than whole nodes.
 _WITHIN_SHARE = 0.7
-# A test that sets several values aside has many more ways to be fooled than one that sets one.
+# Steps after the first get this share of the limit, since removing several values gives many more
+# chances of a false alarm.
 _LATER_STEPS = 0.05
-# Fewer nodes show too little of how healthy nodes differ, so a spread is assumed.
+# With fewer nodes than this, the spread between healthy nodes is assumed and not measured.
 _LEAST_NODES = 5
 _LEAST_CONTRASTS = 3
 _LEAST_SPREAD = 1e-6
@@ -43,10 +44,10 @@ def too_low(values: Floats, nodes: Labels, alpha: float, floor: float, assumed: 
     low = apart & (values - means[nodes] <= -floor)
     if count > 1:
         gaps = _low_nodes(means, within / sizes, alpha * (1 - share), assumed)[nodes]
-        # A healthy card of a bad node is not named.
+        # Do not report a healthy card just because its node is low.
         low |= (gaps <= -floor) & (values - means[nodes] <= -gaps / 2)
         if count < _LEAST_NODES:
-            # The bad node may hold half of the cards, and the median with them.
+            # With few nodes, the low one may hold half of the cards and so set the median.
             values = np.where(gaps < 0, values - means[nodes] + gaps, values)
     return low & (values <= -floor)
 
@@ -79,7 +80,7 @@ def _apart(values: Floats, blocks: Labels, alpha: float) -> Marks:
     apart = np.zeros(len(values), dtype=bool)
     distance = np.abs(values - np.median(values))
     left = np.lexsort((-distance, blocks))
-    # Outliers are a minority, or there is nothing normal to set them against.
+    # Stop before half are removed: outliers must be a minority.
     while alpha and (found := _farthest(values[left], blocks[left], alpha)).any():
         if apart.any() and 2 * (apart.sum() + found.sum()) > len(values):
             break
@@ -116,7 +117,7 @@ def _farthest(values: Floats, blocks: Labels, alpha: float) -> Marks:
     limits = alpha / candidates * np.where(steps, _LATER_STEPS, 1)
     significant = np.flatnonzero(stdtr(degrees, -t) < limits)
     if len(significant):
-        # With each goes whatever lies farther out in its block.
+        # Also mark the values of the same block that lie farther out.
         last = np.full(int(blocks.max()) + 1, -1)
         chosen = tested[order[: significant[-1] + 1]]
         np.maximum.at(last, blocks[chosen], chosen)

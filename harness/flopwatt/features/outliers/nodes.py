@@ -61,7 +61,7 @@ def join_nodes(digests: Iterable[RunDigest], notes: Omissions) -> list[NodeHisto
     by_node: dict[tuple[str, str | None], list[RunDigest]] = {}
     for run in digests:
         by_node.setdefault((run.host, run.tag), []).append(run)
-    # A run made by hand belongs to the node of `fleet` that has its host, if only one has.
+    # An untagged run joins the `fleet` node with the same host name, if there is exactly one.
     tagged = Counter(host for host, tag in by_node if tag)
     for host, tag in list(by_node):
         if tag and tagged[host] == 1:
@@ -85,7 +85,11 @@ def join_nodes(digests: Iterable[RunDigest], notes: Omissions) -> list[NodeHisto
 
 
 def _split_shared_name(name: str, runs: list[RunDigest]) -> dict[str, list[RunDigest]]:
-    """Containers share host names. Other cards in the same places at once are another node's."""
+    """Split the runs of nodes that share a host name, as containers may.
+
+    Two runs are from different nodes if they overlap in time with different cards in the same
+    slots.
+    """
     with_cards = sorted((run for run in runs if run.uuids), key=lambda run: run.started)
     if not any(
         b.started <= a.finished
@@ -131,7 +135,8 @@ def _devices(node: str, runs: list[RunDigest], notes: Omissions) -> list[FleetDe
 def _has_left(device: FleetDevice, run: RunDigest, newest: RunDigest) -> bool:
     if device.card:
         return not any(same_card(device.card, card) for card in newest.machine.accelerators)
-    # With no list of cards, only a run that would have used it again can tell.
+    # Without a list of cards, a card has left only if a later run of the same selection did not use
+    # it.
     again = (
         run is not newest
         and run.selection_key is not None
@@ -144,7 +149,7 @@ def _add_earlier(device: FleetDevice, earlier: FleetDevice, node: str, notes: Om
     for task, reading in earlier.readings.items():
         kept = device.readings.setdefault(task, reading)
         if reading.status == Status.WRONG and device.software == earlier.software:
-            # Corruption comes and goes: one good run does not clear a card.
+            # Corruption is intermittent, so a later good run does not cancel a wrong output.
             if kept.status != Status.WRONG:
                 reason = f"{reading.reason or 'no reason recorded'} (in an earlier run)"
                 device.readings[task] = replace(reading, reason=reason)
@@ -156,7 +161,7 @@ def _add_earlier(device: FleetDevice, earlier: FleetDevice, node: str, notes: Om
 
 
 def peer_groups(nodes: list[NodeHistory]) -> list[PeerGroup]:
-    """Fills in the models that a driver did not tell, from cards of the same name."""
+    """Group the devices by model and CPU. A missing model is taken from a card of the same name."""
     models = {d.name: d.model for node in nodes for d in node.devices if d.model}
     for node in nodes:
         for device in (d for run in node.runs for d in run.devices):

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-# Counting the device itself. Fewer show too little of what is normal.
+# The smallest group that can show what is normal, counting the device itself.
 LEAST_PEERS = 5
 
 
@@ -25,7 +25,7 @@ class Contrast(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """One thing that is amiss with one device."""
+    """One problem with one device."""
 
     kind: Kind
     node: str
@@ -38,11 +38,11 @@ class Finding(Struct, frozen=True, kw_only=True):
     # The case that shows it best, and its `backend:device`.
     case: str | None = None
     target: str | None = None
-    # In that case. For `fading`, of the share of the burst rate that is kept.
+    # The gap in that case. For `fading`, it compares the share of the burst rate that is kept.
     gap: float | None = None
     value: float | None = None
     peers_value: float | None = None
-    # Of the two values: `calls/s`, `W`, `drop` (a fraction) or `cards`.
+    # The unit of the two values: `calls/s`, `W`, `drop` (a fraction) or `cards`.
     unit: str | None = None
     # How many devices were compared, with this one. For `absent`, how many nodes.
     peers: int = 0
@@ -62,7 +62,7 @@ class Check(Struct, frozen=True, kw_only=True):
 
 
 class CaseColumn(Struct, frozen=True, kw_only=True):
-    """A case as several devices ran it alike."""
+    """A case that several devices ran under the same conditions."""
 
     case: str
     # `bench` or `soak`.
@@ -79,7 +79,7 @@ class DeviceRow(Struct, frozen=True, kw_only=True):
     node: str
     device: str
     uuid: str | None = None
-    # Of all its cases together.
+    # The gap over all its cases together.
     gap: float | None = None
     # One for each of `GroupVerdict.columns`; null where it has no figure.
     gaps: tuple[float | None, ...] = ()
@@ -104,7 +104,7 @@ class GroupVerdict(Struct, frozen=True, kw_only=True):
 
 
 class Omission(Struct, frozen=True, kw_only=True):
-    """Something that was not judged, and why. It is no finding."""
+    """Something that was not judged, and why. It does not count as a finding."""
 
     what: str
     reason: str
@@ -119,7 +119,7 @@ class SharedFailure(Struct, frozen=True, kw_only=True):
     case: str
     backend: str
     status: str
-    # That of the first device.
+    # The reason that the first device gave.
     reason: str | None = None
     devices: int
     # How many ran the case.

@@ -13,18 +13,19 @@ from flopwatt.features.outliers.table import FigureColumn, gaps, pool, tabulate
 
 # The chance of a false alarm in a whole fleet, by test. The sum leaves room under 1%.
 _POOLED, _ONE_CASE, _FADING, _POWER = 0.003, 0.0007, 0.001, 0.0007
-# Latency is a second look at the same cards, and gets this part of what the rates get.
+# The false-alarm budget of the latency tests, as a share of that of the rate tests.
 _LATENCY_SHARE = 0.4
-# Smaller gaps are not worth a technician's time, however tight the fleet.
+# Smaller gaps are not worth a technician's time, however uniform the fleet.
 _LEAST_GAP, _LEAST_GAP_IN_ONE_CASE, _LEAST_FADE, _LEAST_POWER = 0.03, 0.05, 0.03, 0.05
-# How far healthy nodes are taken to differ, where they are too few to show it.
+# The assumed spread between healthy nodes, where there are too few nodes to measure it.
 _NODE_SPREAD, _WIDE_NODE_SPREAD = 0.025, 0.05
-# A score from fewer of the cases is noisier than the others, and is judged case by case.
+# A device that ran less than this share of the cases has a noisy score, so it is judged case by
+# case.
 _LEAST_COVERAGE = 0.75
 
 
 class StatisticalTests:
-    """One group's tables, and the tests on them. `share` is its part of the error budget."""
+    """The tests on one group. `share` is the group's part of the fleet's false-alarm budget."""
 
     def __init__(self, peers: PeerGroup) -> None:
         self._peers = peers
@@ -33,7 +34,8 @@ class StatisticalTests:
         self.rates = tabulate(peers, lambda reading: reading.calls_per_s)
         self.kept = tabulate(peers, _share_kept)
         self.power = tabulate(peers, lambda r: r.watts, lambda r: (r.conditions, r.sensor))
-        # A full queue hides a card that is slow to start or finish each call.
+        # Latency is tested too, since queued calls hide a card that is slow to start or finish each
+        # one.
         latencies = tabulate(peers, lambda r: r.latency_s and 1 / r.latency_s, _however_sustained)
         self._latencies = [
             series
@@ -54,7 +56,7 @@ class StatisticalTests:
             yield Check(kind=kind, judged=bool(judged), peers=len(judged) or most, reason=reason)
 
     def findings(self, share: float) -> Iterator[tuple[int, Finding]]:
-        """Each with its device's place in `PeerGroup.members`."""
+        """The findings, each with its device's index in `PeerGroup.members`."""
         fades = dict(self._fading(share))
         by_latency = self._slow(self._latencies, share * _LATENCY_SHARE, set(), latency=True)
         yield from (dict(by_latency) | dict(self._slow(self.rates, share, set(fades)))).items()
@@ -94,14 +96,14 @@ class StatisticalTests:
         if not table:
             return
         logs = np.column_stack([series.logs for series in table])
-        # A fading card's settled rate tells of the same fault again: its burst rate stands in.
+        # Use a fading card's burst rate, so that the same fault is not also reported as slowness.
         for column, series in enumerate(table):
             for kept in (k for k in self.kept if k.task == series.task):
                 rows = [row for row in fading if row in kept.readings]
                 logs[rows, column] -= kept.logs[rows]
         scores = _scores(logs)
         alpha = share * (_POOLED if len(table) > 1 else _POOLED + _ONE_CASE)
-        # The host has its part in a latency, so only a larger gap tells of the card.
+        # Latency depends on the host too, so it takes a larger gap to blame the card.
         least = 2 if latency else 1
         overall = self._low(scores, alpha, least * _LEAST_GAP, _NODE_SPREAD)
         alone = np.zeros(logs.shape, dtype=bool)
@@ -110,7 +112,7 @@ class StatisticalTests:
             gap = least * _LEAST_GAP_IN_ONE_CASE
             low = self._low(logs[:, column], alpha, gap, _WIDE_NODE_SPREAD)
             for row in np.flatnonzero(low).tolist():
-                # Rounds that disagree so much show a disturbance, not a slow card.
+                # If the interval reaches the peers' median, the cause is noise and not a slow card.
                 reading = series.readings[row]
                 if latency:
                     low_s = reading.latency_low_s
@@ -118,7 +120,7 @@ class StatisticalTests:
                 else:
                     high = reading.calls_per_s_high
                     alone[row, column] = high is None or high < series.median
-        # The figures that are told are those of the heat map.
+        # Report the same figures as the heat map shows.
         _, shown, pooled = gaps(whole, len(scores))
         for row in np.flatnonzero(overall | alone.any(axis=1)).tolist():
             own = logs[row] if overall[row] else np.where(alone[row], logs[row], np.nan)
@@ -136,7 +138,9 @@ class StatisticalTests:
             yield row, self._finding(Kind.SLOW, row, series, rate, series.median, "calls/s", detail)
 
     def _hungry(self, share: float) -> Iterator[tuple[int, Finding]]:
-        """By watts: a slow card takes more energy for each call without any further fault."""
+        """Judged by watts, since a card that is merely slow also uses more joules a call.
+        call.
+        """
         table = [series for series in self.power if series.judged]
         if not table:
             return
@@ -146,7 +150,7 @@ class StatisticalTests:
         for row in np.flatnonzero(high).tolist():
             tasks = {series.task for series in table if row in series.readings}
             speeds = [s.logs[row] for s in self.rates if s.task in tasks and row in s.readings]
-            # A card that does more work for its power is not hungry.
+            # Extra power is no fault if the card does as much extra work.
             if speeds and scores[row] - np.mean(speeds) < math.log1p(_LEAST_POWER):
                 continue
             series = table[int(np.nanargmax(logs[row]))]

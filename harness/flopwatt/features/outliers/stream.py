@@ -1,4 +1,4 @@
-"""The runs that RUN arguments name, one at a time and slim, for more of them than memory holds."""
+"""Reads runs one at a time and without samples, so that a whole fleet's fit in memory."""
 
 import hashlib
 import os
@@ -24,10 +24,10 @@ from flopwatt.store.listing import Problem, is_object, is_store, open_run_store,
 
 
 class RunStream:
-    """Gives copies of a run only once, and keeps an error for each file that it cannot use."""
+    """Yields each distinct run once, and collects an error for each file that it cannot use."""
 
     def __init__(self, texts: Sequence[str], access: Access) -> None:
-        # A mistyped last name must not wait for the gigabytes before it.
+        # Check every name first, so that a typo is reported before gigabytes are read.
         for text in texts:
             check_named(text)
             if not is_url(text) and not os.path.exists(text):  # noqa: PTH110
@@ -69,7 +69,10 @@ class RunStream:
 
 
 def _wrong_attempts(folder: Path) -> Iterator[Run]:
-    """The wrong outputs in runs that `fleet --resume` set aside: a good retry clears no card."""
+    """The wrong outputs in runs that `fleet --resume` replaced.
+
+    They count even if the retry passed.
+    """
     for file in sorted(folder.glob("*.json.attempt*")):
         for run in each_run(file, SlimRun) if file.is_file() else ():
             if isinstance(run, Run) and (
@@ -79,7 +82,9 @@ def _wrong_attempts(folder: Path) -> Iterator[Run]:
 
 
 def nodes_without_results(texts: Sequence[str]) -> tuple[list[NodeWithoutResult], list[UserError]]:
-    """What the ledgers of the folders named say is lacking, and an error for each damaged one."""
+    """The nodes that `fleet` folders list without a result, and an error for each bad list.
+    list.
+    """
     lacking, problems = [], []
     folders = {os.path.realpath(text): text for text in texts if os.path.isdir(text)}  # noqa: PTH112
     for text in folders.values():

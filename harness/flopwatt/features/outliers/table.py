@@ -1,4 +1,4 @@
-"""A group's figures as a table of devices by cases, with only like figures in a column."""
+"""A group's figures as a table of devices by cases. A column holds only comparable figures."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -12,7 +12,7 @@ from flopwatt.features.outliers.low_values import Floats
 from flopwatt.features.outliers.nodes import Omissions, PeerGroup
 from flopwatt.features.outliers.records import LEAST_PEERS
 
-# A soak this many times as long as another has had time to grow hotter.
+# Soaks are comparable only if their lengths are within this factor. A longer one gets hotter.
 _LIKE_LENGTH = 1.5
 
 
@@ -35,7 +35,7 @@ def tabulate(
     figure: Callable[[DeviceReading], float | None],
     conditions: Callable[[DeviceReading], Hashable] = lambda reading: reading.conditions,
 ) -> list[FigureColumn]:
-    """`manner` is what must be equal within a column."""
+    """Build the columns. `conditions` gives what must be equal within a column."""
     alike: dict[tuple[DeviceTask, Hashable], dict[int, DeviceReading]] = {}
     for row, (_, device) in enumerate(peers.members):
         for task, reading in device.readings.items():
@@ -64,14 +64,14 @@ def _by_length(readings: dict[int, DeviceReading]) -> Iterator[dict[int, DeviceR
 def pool(logs: Floats) -> tuple[Floats, Floats]:
     """Each device's mean over the columns, and the weight behind it. Noisy columns count less."""
     spreads = np.sqrt(np.nanmean(logs**2, axis=0))
-    # No column counts more than a typical one: a small spread is often luck.
+    # Cap each weight at that of a typical column, since a small spread is often luck.
     weights = ~np.isnan(logs) / np.maximum(spreads, max(float(np.median(spreads)), 1e-6)) ** 2
     totals = weights.sum(axis=1)
     return np.nansum(logs * weights, axis=1) / np.where(totals > 0, totals, np.nan), totals
 
 
 def gaps(table: list[FigureColumn], devices: int) -> tuple[list[FigureColumn], Floats, Floats]:
-    """The columns in which a figure has another beside it, their logarithms, and those pooled."""
+    """The columns with two figures or more, their logarithms, and each device's pooled one."""
     table = [series for series in table if len(series.readings) > 1]
     if not table:
         return table, np.empty((devices, 0)), np.full(devices, np.nan)
@@ -80,7 +80,7 @@ def gaps(table: list[FigureColumn], devices: int) -> tuple[list[FigureColumn], F
 
 
 def note_unjudged(peers: PeerGroup, table: list[FigureColumn], notes: Omissions) -> None:
-    """Tell of the rates that had too few like them, in a group that is large enough."""
+    """In a group large enough to judge, note the rates that had too few comparable ones."""
     if len(peers.members) < LEAST_PEERS:
         return
     usual = {s.task: s for s in sorted(table, key=lambda series: len(series.readings))}
@@ -101,7 +101,7 @@ def note_unjudged(peers: PeerGroup, table: list[FigureColumn], notes: Omissions)
 
 def _unlike(series: FigureColumn, usual: FigureColumn) -> str:
     if series is usual:
-        return f"fewer than {LEAST_PEERS} devices ran the case alike"
+        return f"fewer than {LEAST_PEERS} devices ran the case under the same conditions"
     ours, theirs = (next(iter(s.readings.values())).conditions for s in (series, usual))
     names = ("fingerprint", "thread count", "precision that ran", "timing method")
     unlike = [name for name, a, b in zip(names, ours, theirs, strict=True) if a != b]

@@ -49,7 +49,7 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
         figures, failures = StatisticalTests(peers), Failures(peers, notes)
         shared += failures.shared
         note_unjudged(peers, figures.rates, notes)
-        # Every device of the fleet has the same part of the error budget.
+        # Every device of the fleet gets an equal part of the false-alarm budget.
         found = [*failures.own, *figures.findings(len(peers.members) / max(judged, 1))]
         if found:
             usual = UsualValues(peers)

@@ -21,9 +21,9 @@ from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Ton
 from flopwatt.output.labels import abridged
 from flopwatt.output.units import count
 
-# More names than these would bury the reason. JSON has them all.
+# How many nodes to name in text. JSON has them all.
 _NAMED = 8
-# Untrue results and lost cards come before any difference of degree.
+# Wrong outputs and absent cards are listed before all other findings.
 _SEVERITY = {Kind.WRONG: 0, Kind.ABSENT: 1}
 SHARED = "Failed on too many devices to blame one"
 
@@ -81,7 +81,7 @@ def outliers_document(outcome: FleetOutcome) -> Document:
 
 
 def headline(outcome: FleetOutcome) -> str:
-    """Claims no more than was judged."""
+    """The first line. It says how many devices could not be judged."""
     verdict, lacking, unreadable = outcome
     total = f"{count(verdict.devices, 'device')} on {count(verdict.nodes, 'node')}"
     judged = _compared(verdict)
@@ -119,7 +119,7 @@ def percent(gap: float) -> str:
 
 
 def gap_of(finding: Finding) -> str:
-    """A lost card's share of its node would read as a slowdown."""
+    """The gap as a percentage. Empty for an absent card, where it would read as a slowdown."""
     return "" if finding.gap is None or finding.kind is Kind.ABSENT else percent(finding.gap)
 
 
@@ -132,7 +132,7 @@ def group_title(group: GroupVerdict) -> str:
 
 
 def outcomes(group: GroupVerdict, verdict: FleetVerdict) -> Iterator[tuple[str, str]]:
-    """What came of each check."""
+    """The outcome of each check, in words."""
     kinds = [finding.kind for finding in verdict.findings if finding.group == group.name]
     shared = {each.case for each in verdict.shared_failures if each.group == group.name}
     for check in group.checks:
@@ -169,7 +169,7 @@ def _why_not(check: Check) -> str:
 
 
 def _compared(verdict: FleetVerdict) -> int:
-    """How many devices had their speed set against enough peers'."""
+    """How many devices had enough peers for their speed to be judged."""
     checks = (check for group in verdict.groups for check in group.checks)
     return sum(check.peers for check in checks if check.kind is Kind.SLOW and check.judged)
 

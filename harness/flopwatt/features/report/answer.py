@@ -10,7 +10,7 @@ from flopwatt.features.report.rankings import Ranking, rankings
 from flopwatt.output.labels import abridged
 from flopwatt.output.units import JOULES, SECONDS, Unit, quantity
 
-# More names than these would bury the answer.
+# How many targets to name in one sentence.
 _NAMED = 3
 
 
@@ -19,7 +19,7 @@ class Winner(NamedTuple):
     target: TargetKey
     figure: str
     caveats: str
-    # Whether the first target's interval parts from all the others'.
+    # Whether the first target's interval overlaps none of the others'.
     clear: bool
     margin: str
     basis: str
@@ -88,7 +88,7 @@ def _verdict(
         basis = f"Geometric mean of {cases}{f' of {total}' if total > cases else ''} cases"
         basis += f"; best in {ranking.wins}." if others else "."
     if ranking.absent:
-        basis += f" Not ranked here, for lack of the same work: {_listed(view, ranking.absent)}."
+        basis += f" Not ranked here, as they lack these cases: {_listed(view, ranking.absent)}."
     figure = f"{quantity(first.figure.value, units)} a call"
     return Winner(heading, first.target, figure, marks(first.entries), clear, margin, basis)
 

@@ -43,7 +43,7 @@ def report(
 
     to_stdout = output == Path("-")
     if not to_stdout:
-        # Before a store is downloaded.
+        # Fail early, before a store is downloaded.
         _check(output, overwrite)
     access = Access(anonymous=anonymous, instance_credentials=instance_credentials)
     runs, problems = load_leniently(sources, access)

@@ -74,7 +74,7 @@ def _each_case(view: ReportRuns, measures: Callable[[Result], Sequence[ChartMeas
 def _bars(
     view: ReportRuns, title: str, found: Sequence[ResultEntry], measures: Sequence[ChartMeasure]
 ) -> Iterator[Chart]:
-    """By the first of the measures that most targets have."""
+    """A bar chart of the measure that most targets have. The earlier measure wins a tie."""
     measure = max(measures, key=lambda m: sum(m.read(entry.result) is not None for entry in found))
     bars = [(entry, figure) for entry in found if (figure := measure.read(entry.result))]
     if not bars:

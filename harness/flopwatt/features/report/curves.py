@@ -145,13 +145,17 @@ def _trace(
 
 class Sweep(NamedTuple):
     family: Family
-    # Several where they are equal and grow together, as a square matrix's sides do.
+    # The swept parameters. There are several if they are equal and grow together, as in `m = n =
+    # k`.
     swept: tuple[str, ...]
     fixed: tuple[tuple[str, Param], ...]
 
 
 def _sweeps(found: Sequence[ResultEntry]) -> dict[Sweep, list[tuple[float, ResultEntry]]]:
-    """Each sweep's points in rising order. A case counts as it was last defined."""
+    """The cases that differ in one numeric parameter, in rising order.
+
+    If a case has had several fingerprints, only the latest counts.
+    """
     by_time = sorted(found, key=lambda entry: entry.run.started.timestamp())
     current = {entry.work[:2]: entry.work for entry in by_time}
     points: dict[Sweep, list[tuple[float, ResultEntry]]] = defaultdict(list)

@@ -99,7 +99,7 @@ def _cell(row: DeviceRow, group: GroupVerdict) -> HeatCell:
 
 
 def _absent_cells(findings: Sequence[Finding]) -> list[HeatCell]:
-    """They come last in a node's line: the cards after a lost one take over its number."""
+    """Cells for absent cards. They go last, since the node's other cards were renumbered."""
     cells = [
         HeatCell("absent", "", SIGNS[Kind.ABSENT], [plain(line) for line in lines if line])
         for finding in findings

@@ -29,13 +29,13 @@ def when(run: Run) -> str:
 
 
 class _Changes:
-    """Keeps what it has found, since every case asks about the same pairs of runs."""
+    """The differences between runs. Cached, since every case asks about the same pairs of runs."""
 
     def __init__(self) -> None:
         self.found: dict[tuple[int, int], tuple[Run, tuple[Difference, ...]]] = {}
 
     def between(self, before: ResultEntry, after: ResultEntry) -> str:
-        """In words, without the packages of other backends."""
+        """What changed between two runs, in words, leaving out the packages of other backends."""
         key = id(before.run), id(after.run)
         if key not in self.found:
             self.found[key] = after.run, differences(before.run, after.run)
@@ -99,7 +99,10 @@ def history(view: ReportRuns) -> Content:
 
 
 def _of_one_node(found: list[ResultEntry]) -> list[ResultEntry]:
-    """A fleet's nodes run side by side, which is no history: each target keeps its latest's."""
+    """Keep only each target's latest node.
+
+    A fleet's nodes run at the same time, so they are not a history.
+    """
     nodes = [entry.run.tags.get(NODE_TAG) for entry in found]
     last = {entry.target: node for entry, node in zip(found, nodes, strict=True) if node}
     return [e for e, node in zip(found, nodes, strict=True) if not node or node == last[e.target]]

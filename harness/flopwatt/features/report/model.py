@@ -29,7 +29,7 @@ class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # For each point: what its hover adds, and whether it is marked.
     hints: Sequence[str] = ()
     marked: Sequence[bool] = ()
-    # In place of the target's, where a target has several lines.
+    # Override the target's name and colour, where a target has several lines.
     name: str = ""
     colour: str = ""
     # Drawn in grey behind the others, and left out of the legend.
@@ -55,7 +55,7 @@ class Chart(Struct, frozen=True, kw_only=True):
     precision: str
     # Best first, since a crowded chart leaves out the last.
     series: Sequence[ChartSeries]
-    # Of the figures, which lie along the bars and up the lines.
+    # The unit of the figures: the length of a bar, or the height of a line.
     unit: str
     x_title: str = ""
     x_scale: Literal["linear", "log", "date"] = "linear"
@@ -65,7 +65,7 @@ class Chart(Struct, frozen=True, kw_only=True):
 
 class ReportRow(NamedTuple):
     cells: Sequence[str]
-    # What the filters go by. With none, the row always shows.
+    # The entry that the page's filters test. With none, the row always shows.
     entry: ResultEntry | None = None
 
 
@@ -81,7 +81,7 @@ class HeatCell(NamedTuple):
     # A class of page.css.
     shade: str
     figure: str
-    # Marks a finding by more than colour.
+    # A letter for the finding, so that colour is not its only sign.
     sign: str
     # The lines of its hover.
     hints: Sequence[str]
@@ -91,7 +91,7 @@ class HeatMap(NamedTuple):
     title: str
     note: str
     nodes: dict[str, list[HeatCell]]
-    # Its cells have room for a sign, but no figure.
+    # Whether the cells are so small that they show only the sign, and no figure.
     dense: bool
 
 
@@ -141,7 +141,7 @@ def with_conditions(text: str, family: Family) -> str:
 
 
 def marks(found: Iterable[ResultEntry]) -> str:
-    """What a reader must know beside a figure that draws on these entries."""
+    """The caveats to show beside a figure that comes from these entries."""
     words = []
     for _, run, result in found:
         words += caveats(result)
@@ -151,7 +151,7 @@ def marks(found: Iterable[ResultEntry]) -> str:
 
 
 def _names(targets: Sequence[TargetKey]) -> dict[TargetKey, str]:
-    """Named just enough to tell apart."""
+    """A name for each target, with only as much detail as makes it unique."""
     several = len({target.hardware for target in targets}) > 1
     alike = grouped(targets, lambda target: target[:3])
     names = {}

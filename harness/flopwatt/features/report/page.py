@@ -20,14 +20,14 @@ from flopwatt.output.escape import plain
 from flopwatt.output.units import count
 from flopwatt.schema.run import Run
 
-# Every report begins so, which tells it from a file that must not be replaced.
+# Every report starts with this, so that `report` can tell an earlier report from a file to keep.
 SIGNATURE = "<!doctype html>\n<!-- flopwatt report -->"
 # Mid tones, which show on a light page and on a dark one.
 _COLOURS = (
     *("#3b82f6", "#f08a24", "#14a085", "#d9569b", "#8b6fe0"),
     *("#b8a11c", "#e0524d", "#38b2d8", "#7cab3c", "#9a7b68"),
 )
-# As a share of the colour wheel: it keeps any number of neighbours apart.
+# The step in hue between further colours. It keeps neighbours apart however many there are.
 _GOLDEN_ANGLE = 0.381966
 
 

@@ -1,4 +1,4 @@
-"""Which target leads on a workload, judged only on cases that every contestant ran."""
+"""Ranks the targets of a workload, using only the cases that all ranked targets ran."""
 
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
@@ -11,7 +11,8 @@ from flopwatt.schema.result import Result
 
 class RankedTarget(NamedTuple):
     target: TargetKey
-    # The geometric mean over the cases. Its bounds are the means of theirs, which errs wide.
+    # The geometric mean over the cases. Its bounds are the means of the cases' bounds, so they are
+    # on the wide side.
     figure: BoundedFigure
     # One for each case.
     entries: list[ResultEntry]
@@ -32,7 +33,7 @@ class Ranking(NamedTuple):
 
     @property
     def close(self) -> list[RankedTarget]:
-        """The others whose interval reaches the first's."""
+        """The other targets whose interval overlaps the first's."""
         first, *others = self.places
         high = first.figure.high
         return [s for s in others if high and s.figure.low and s.figure.low <= high]
@@ -41,9 +42,10 @@ class Ranking(NamedTuple):
 def rankings(
     found: Sequence[ResultEntry], cost: Callable[[Result], BoundedFigure | None]
 ) -> list[Ranking]:
-    """Of one family's latest entries, where less is better.
+    """Rank one family's latest entries by `cost`, lowest first.
 
-    The widest field comes first. Targets that it leaves out get further contests, on their cases.
+    The first ranking has as many targets as possible. Targets that it leaves out get further
+    rankings, on the cases that they ran.
     """
     measured = [(entry, figure) for entry in found if (figure := cost(entry.result))]
     cases = [

@@ -33,7 +33,7 @@ def roofline(view: ReportRuns) -> Content:
     charts = [
         _chart(view, f"{device}, {precision}", compute, memory, points)
         for (device, precision, compute, memory), points in groups
-        # Work with no FLOPs has no place on a logarithmic axis of them.
+        # Work with zero FLOPs cannot be drawn on a logarithmic axis.
         if compute is not None
     ]
     rows = [row(view, e, roof_share(line), _intensity(line), marks([e])) for e, line in placed]

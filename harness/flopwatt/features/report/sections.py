@@ -17,7 +17,7 @@ SECTIONS = (
         "fleet",
         "Fleet",
         "Each device's speed against the median of its peers, over all its cases. Elsewhere on "
-        "this page, like nodes count as one machine, and the latest result stands for them all.",
+        "this page, identical nodes count as one machine, and only the latest result is shown.",
         fleet.fleet,
     ),
     Section(
@@ -51,23 +51,23 @@ SECTIONS = (
     Section(
         "roofline",
         "Roofline",
-        "Under the slope, memory limits a case; under the flat, arithmetic. A rated roof is the "
-        "maker's dense peak, and a measured one is the best that the run reached on that device. "
-        "Warm data in the cache may lie above the slope.",
+        "A case under the sloping line is limited by memory, and one under the flat line by "
+        "arithmetic. A rated roof is the maker's dense peak, and a measured one is the best that "
+        "the run reached on that device. A case with cached data may lie above the slope.",
         roofline.roofline,
     ),
-    Section("scaling", "Scaling", "One parameter swept, the others held.", curves.scaling),
+    Section("scaling", "Scaling", "One parameter varies; the others are fixed.", curves.scaling),
     Section(
         "distributions",
         "Latency distributions",
         "The share of calls that finished within each time, from the samples kept of all rounds. "
-        "A steep curve is a steady target.",
+        "The steeper the curve, the steadier the target.",
         curves.distributions,
     ),
     Section(
         "traces",
         "Power and clocks",
-        "The last round that has readings. Times below zero are the ramp.",
+        "The last round that has readings. Times below zero are before measuring began.",
         curves.traces,
     ),
     Section(
@@ -89,7 +89,7 @@ SECTIONS = (
         "Cases whose latest result has no figure, and why.",
         tables.failures,
     ),
-    Section("warnings", "Warnings", "What may have moved a figure.", tables.warnings),
-    Section("machines", "Machines", "Each as its latest run found it.", tables.machines),
-    Section("runs", "Runs", "All that this report draws on.", tables.runs),
+    Section("warnings", "Warnings", "What may have affected a figure.", tables.warnings),
+    Section("machines", "Machines", "Each machine, as of its latest run.", tables.machines),
+    Section("runs", "Runs", "The runs that this report was made from.", tables.runs),
 )

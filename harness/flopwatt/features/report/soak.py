@@ -42,7 +42,7 @@ _EARLY = 0.02
 
 
 def soak(view: ReportRuns) -> Content:
-    # Twin nodes are one target elsewhere in the report. Here each device is its own subject.
+    # Elsewhere in the report, identical nodes are one target. Here each device is shown separately.
     soaks = (entry for entry in view.entries if entry.result.is_soak)
     latest = {(_node(e), e.target, e.family, e.result.case): e for e in soaks}.values()
     charts: list[Chart] = []
@@ -81,7 +81,7 @@ def _trace(entry: ResultEntry) -> SoakTrace:
 
 
 def _badness(entry: ResultEntry) -> tuple[bool, bool, float]:
-    """By the settled rate last, which is low whether a device faded or was slow throughout."""
+    """A sort key: failed, then over the drop limit, then the lowest settled rate."""
     result = entry.result
     return result.failed, bool(over_limit(result)), -(_fade(entry).settled_calls_per_s or 1e300)
 

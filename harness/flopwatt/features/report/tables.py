@@ -1,4 +1,4 @@
-"""The sections that are words: what failed, the machines and the runs."""
+"""The sections that have only tables: what failed, warnings, the machines and the runs."""
 
 from collections.abc import Iterable
 
@@ -28,7 +28,8 @@ def failures(view: ReportRuns) -> Content:
         return [row(view, e, e.result.status, e.result.reason or "") for e in found]
 
     header = ("Case", "Target", "Status", "Why")
-    # One node's figure must not hide its twin's failure.
+    # Take the latest results node by node, so that one node's success does not hide another's
+    # failure.
     nodes = grouped(view.entries, lambda entry: entry.run.tags.get(NODE_TAG))
     newest = [entry for own in nodes.values() for entry in latest(own)]
     failed = rows(entry for entry in newest if entry.result.failed)
