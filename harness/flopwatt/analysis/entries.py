@@ -26,7 +26,7 @@ class TargetKey(NamedTuple):
     device_name: str | None
 
 
-class Family(NamedTuple):
+class CaseFamily(NamedTuple):
     """A workload under conditions that make its cases comparable."""
 
     workload: str
@@ -41,12 +41,14 @@ class ResultEntry(NamedTuple):
     result: Result
 
     @property
-    def family(self) -> Family:
+    def family(self) -> CaseFamily:
         result = self.result
-        return Family(result.workload, result.precision, result.kind, result.options.get("cache"))
+        return CaseFamily(
+            result.workload, result.precision, result.kind, result.options.get("cache")
+        )
 
     @property
-    def work(self) -> tuple[Family, str, str | None]:
+    def work(self) -> tuple[CaseFamily, str, str | None]:
         """Equal where two results did the same work."""
         return self.family, self.result.case, self.result.fingerprint
 

@@ -23,7 +23,7 @@ def outliers(
     Exits 1 on a finding, a failed case, a damaged file, or a `fleet` node without a result.
     """
     from flopwatt.features.load.comparing import no_single_figure
-    from flopwatt.features.outliers.stream import RunStream, nodes_without_results
+    from flopwatt.features.outliers.stream import Stream, nodes_without_results
     from flopwatt.features.outliers.verdict import find_outliers
     from flopwatt.features.outliers.view import FleetOutcome, outliers_document, outliers_json
     from flopwatt.output.streams import print_document, print_json
@@ -34,7 +34,7 @@ def outliers(
     # A `fleet` folder with no runs is not an error: its nodes are reported as having no result.
     bare = {name for name in {each.folder for each in lacking} if not json_files(Path(name))}
     named = [source for source in sources if source not in bare]
-    runs = RunStream(named, Access(anonymous, instance_credentials))
+    runs = Stream(named, Access(anonymous, instance_credentials))
     verdict = find_outliers(runs)
     problems += runs.problems
     if not (verdict.runs or lacking):

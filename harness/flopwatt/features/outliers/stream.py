@@ -23,7 +23,7 @@ from flopwatt.store.bucket import Access
 from flopwatt.store.listing import Problem, is_object, is_store, open_run_store, read_object
 
 
-class RunStream:
+class Stream:
     """Yields each distinct run once, and collects an error for each file that it cannot use."""
 
     def __init__(self, texts: Sequence[str], access: Access) -> None:

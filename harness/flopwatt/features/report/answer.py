@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import Family, ResultEntry, TargetKey, grouped
+from flopwatt.analysis.entries import CaseFamily, ResultEntry, TargetKey, grouped
 from flopwatt.features.report import figures
 from flopwatt.features.report.model import ReportRuns, marks, with_conditions
 from flopwatt.features.report.rankings import Ranking, rankings
@@ -26,7 +26,7 @@ class Winner(NamedTuple):
 
 
 class WorkloadAnswer(NamedTuple):
-    family: Family
+    family: CaseFamily
     title: str
     verdicts: list[Winner]
     notes: list[str]
@@ -38,7 +38,7 @@ def answers(view: ReportRuns) -> list[WorkloadAnswer]:
     return [_answer(view, family, found) for family, found in families.items()]
 
 
-def _answer(view: ReportRuns, family: Family, found: Sequence[ResultEntry]) -> WorkloadAnswer:
+def _answer(view: ReportRuns, family: CaseFamily, found: Sequence[ResultEntry]) -> WorkloadAnswer:
     timed = [entry for entry in found if figures.latency(entry.result)]
     total = len({entry.work for entry in timed})
     verdicts = [

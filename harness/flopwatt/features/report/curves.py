@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flopwatt.analysis.entries import Family, ResultEntry, grouped
+from flopwatt.analysis.entries import CaseFamily, ResultEntry, grouped
 from flopwatt.features.report.comparisons import LATENCY, rates, scaled
 from flopwatt.features.report.figures import scope
 from flopwatt.features.report.model import (
@@ -143,29 +143,29 @@ def _trace(
         )
 
 
-class Sweep(NamedTuple):
-    family: Family
+class ScalingSweep(NamedTuple):
+    family: CaseFamily
     # The swept parameters. There are several if they are equal and grow together, as in `m = n =
     # k`.
     swept: tuple[str, ...]
     fixed: tuple[tuple[str, Param], ...]
 
 
-def _sweeps(found: Sequence[ResultEntry]) -> dict[Sweep, list[tuple[float, ResultEntry]]]:
+def _sweeps(found: Sequence[ResultEntry]) -> dict[ScalingSweep, list[tuple[float, ResultEntry]]]:
     """The cases that differ in one numeric parameter, in rising order.
 
     If a case has had several fingerprints, only the latest counts.
     """
     by_time = sorted(found, key=lambda entry: entry.run.started.timestamp())
     current = {entry.work[:2]: entry.work for entry in by_time}
-    points: dict[Sweep, list[tuple[float, ResultEntry]]] = defaultdict(list)
+    points: dict[ScalingSweep, list[tuple[float, ResultEntry]]] = defaultdict(list)
     for entry in found:
         if current[entry.work[:2]] != entry.work:
             continue
         params = entry.result.params
         for names, value in _axes(params):
             fixed = tuple(sorted(pair for pair in params.items() if pair[0] not in names))
-            points[Sweep(entry.family, names, fixed)].append((value, entry))
+            points[ScalingSweep(entry.family, names, fixed)].append((value, entry))
     return {
         sweep: sorted(group, key=lambda point: point[0])
         for sweep, group in points.items()

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from flopwatt.analysis.entries import Family, ResultEntry, TargetKey, entries, grouped, latest
+from flopwatt.analysis.entries import CaseFamily, ResultEntry, TargetKey, entries, grouped, latest
 from flopwatt.output.caveats import UNCHECKED, caveats
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named, target_label
@@ -135,7 +135,7 @@ class Section(NamedTuple):
     build: Callable[[ReportRuns], Content]
 
 
-def with_conditions(text: str, family: Family) -> str:
+def with_conditions(text: str, family: CaseFamily) -> str:
     kind = "" if family.kind == "bench" else f" ({family.kind})"
     return text + kind + (f", {family.cache} caches" if family.cache else "")
 
