@@ -22,7 +22,15 @@ from flopwatt.schema.folders import (
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
 from flopwatt.store.bucket import Access
-from flopwatt.store.listing import Problem, is_object, is_store, open_run_store, read_object
+from flopwatt.store.listing import (
+    Problem,
+    RunStore,
+    StoredObject,
+    is_object,
+    is_store,
+    open_run_store,
+    read_object,
+)
 
 _DEFAULT = Access()
 # A folder with more files than this is read without samples. A fleet's samples take gigabytes, and
@@ -122,11 +130,16 @@ def check_named(text: str) -> None:
         raise UserError("A run's name is empty.", "Name a run file, or a folder of them.")
 
 
-def _published(text: str, access: Access) -> list[Run]:
-    run_store = open_run_store(text, access)
+def listed_runs(run_store: RunStore) -> list[StoredObject]:
+    """The store's runs, newest first. Any other object is skipped, and named on stderr."""
     entries = run_store.entries()
     say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
-    runs = [usable(run) for _, run in run_store.read_all([entry for entry in entries if entry.key])]
+    return [entry for entry in entries if entry.key]
+
+
+def _published(text: str, access: Access) -> list[Run]:
+    run_store = open_run_store(text, access)
+    runs = [usable(run) for _, run in run_store.read_all(listed_runs(run_store))]
     if not runs:
         raise no_runs(text)
     return runs[::-1]

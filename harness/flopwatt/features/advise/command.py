@@ -10,6 +10,7 @@ import typer
 
 from flopwatt.commands.options import Format, FormatOption, parse_names, parse_params
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.features.load.command import ArrivalPattern
 from flopwatt.schema.errors import UserError
 
 
@@ -17,11 +18,6 @@ class By(StrEnum):
     COST = "cost"
     ENERGY = "energy"
     CARBON = "carbon"
-
-
-class Arrivals(StrEnum):
-    POISSON = "poisson"
-    FIXED = "fixed"
 
 
 def _print_example(wanted: bool) -> None:
@@ -67,9 +63,9 @@ def advise(
         typer.Option("-p", "--param", metavar="NAME=VALUE", help="Only cases with this value."),
     ] = None,
     arrivals: Annotated[
-        Arrivals,
+        ArrivalPattern,
         typer.Option(case_sensitive=False, help="At random, or evenly spaced as from a camera."),
-    ] = Arrivals.POISSON,
+    ] = ArrivalPattern.POISSON,
     explain: Annotated[bool, typer.Option("--explain", help="Show the arithmetic.")] = False,
     form: FormatOption = Format.TEXT,
     example: Annotated[

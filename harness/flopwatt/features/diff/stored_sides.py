@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from flopwatt.commands.sources import RunSource, load, no_runs, usable
+from flopwatt.commands.sources import RunSource, listed_runs, load, no_runs, usable
 from flopwatt.features.diff.sides import OTHERS_PASSED, Sides, choose_sides, latest, several_kinds
 from flopwatt.output.streams import say
 from flopwatt.output.units import count
@@ -25,8 +25,7 @@ def load_new(text: str, access: Access) -> tuple[RunSource, list[str]]:
     if not is_store(text):
         return latest(load(text, access))
     run_store = open_run_store(text, access)
-    entries = run_store.entries()
-    say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
+    entries = listed_runs(run_store)
     keys = [entry.key for entry in entries if entry.key]
     if not keys:
         raise no_runs(text)
@@ -34,7 +33,7 @@ def load_new(text: str, access: Access) -> tuple[RunSource, list[str]]:
         raise several_kinds(text)
     run = newest = usable(run_store.read(entries[0]))
     if not newest.is_bench:
-        earlier = (usable(run_store.read(entry)) for entry in entries[1:] if entry.key)
+        earlier = (usable(run_store.read(entry)) for entry in entries[1:])
         run = next((each for each in earlier if each.is_bench), newest)
     notes = [f"NEW is the latest of the {count(len(keys), 'run')} in {text}."]
     return RunSource(text, [run], True), notes + ([] if run is newest else [OTHERS_PASSED])

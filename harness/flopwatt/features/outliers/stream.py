@@ -9,9 +9,8 @@ import msgspec
 
 from flopwatt.analysis.pytest_runs import pool
 from flopwatt.commands.fleet_folder import nodes_without_result
-from flopwatt.commands.sources import check_named, no_runs, unusable
+from flopwatt.commands.sources import check_named, listed_runs, no_runs, unusable
 from flopwatt.features.outliers.view import NodeWithoutResult
-from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run_bytes
 from flopwatt.schema.folders import each_run, read_sessions
@@ -60,9 +59,7 @@ class Stream:
 
     def _published(self, text: str) -> Iterator[Run | Problem | UserError]:
         run_store = open_run_store(text, self._access)
-        entries = run_store.entries()
-        say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
-        oldest_first = [entry for entry in reversed(entries) if entry.key]
+        oldest_first = listed_runs(run_store)[::-1]
         if not oldest_first:
             yield no_runs(text)
         yield from (run for _, run in run_store.read_all(oldest_first, SlimRun))
