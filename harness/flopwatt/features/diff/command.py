@@ -79,7 +79,7 @@ def diff(
         earlier = load(base, access)
         if tags or base_runs:
             raise UserError(
-                f"--base-tag and --base-runs need a store as BASE, but there is no store at {base}.",
+                f"--base-tag and --base-runs need a store as BASE. There is no store at {base}.",
                 "Leave them out, or name a store that `flopwatt publish` has written to.",
             )
         judged, chosen = load_new(new, access)
