@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from flopwatt.backends.base import TransferJob as TransferJob
     from flopwatt.backends.base import Unsupported as Unsupported
     from flopwatt.core.measure.proof import Proof as Proof
-    from flopwatt.core.plan.form import Family as Family
     from flopwatt.core.plan.form import Form as Form
+    from flopwatt.core.plan.form import WorkloadSpec as WorkloadSpec
     from flopwatt.core.runner.setup import Ready as Ready
     from flopwatt.forms.callable.benchmark import Timed as Timed
     from flopwatt.forms.callable.benchmark import benchmark as benchmark
@@ -63,7 +63,7 @@ _EXPORTS = {
         "Unsupported",
     ),
     "core.measure.proof": ("Proof",),
-    "core.plan.form": ("Family", "Form"),
+    "core.plan.form": ("WorkloadSpec", "Form"),
     "core.runner.setup": ("Ready",),
     "forms.callable.benchmark": ("Timed", "benchmark"),
     "graph.builder": ("Builder",),

@@ -181,7 +181,9 @@ def test_two_products_of_bytes_fit_in_16_bits():
 
 def test_tensorrt_gets_signed_values_centred_on_zero():
     job, _ = case("yolo")
-    exported = onnx_int8.export_int8(job.graph, job.data, job.ranges, onnx_int8.Layout(signed=True))
+    exported = onnx_int8.export_int8(
+        job.graph, job.data, job.ranges, onnx_int8.Int8Style(signed=True)
+    )
     model = onnx.load_model_from_string(exported.model)
     onnx.checker.check_model(model, full_check=True)
     constants = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}

@@ -9,7 +9,7 @@ import pytest
 
 from flopwatt.backends.base import CPU, Device, NoProfile, Unsupported
 from flopwatt.backends.jax import calls, hlo, readback, trace
-from flopwatt.backends.jax.devices import Place
+from flopwatt.backends.jax.devices import JaxDevice
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import FP32
 from support.jax_standins import HOPPER, TURING, pose_as, prepare, xspace
@@ -119,7 +119,7 @@ ENTRY %main (a: {0}[8,8]) -> f32[8,8] {{
 """
 LIBRARY = '(f32[8,8]{1,0}, s8[64]{0}) custom-call(%a.1, %a.1, %wide), custom_call_target="'
 DOT = "f32[8,8]{1,0} dot(%a.1, %a.1), lhs_contracting_dims={1}"
-PLACE = Place(kind="cuda", handle=None, capability=(9, 0), names={})
+PLACE = JaxDevice(kind="cuda", handle=None, capability=(9, 0), names={})
 TARGETS = ["__cublas$lt$matmul", "__cublas$gemm", "__cudnn$convForward", "__cudnn$fmhaSoftmax"]
 
 
@@ -183,7 +183,7 @@ def test_device_bytes_count_operands_and_outputs(h100):
 
 
 def test_large_outputs_bound_the_queue():
-    backlog = calls.Backlog(calls.waiter(several=False), output_bytes=10, memory_bytes=120)
+    backlog = calls.QueueLimit(calls.waiter(several=False), output_bytes=10, memory_bytes=120)
     run = backlog.limit(lambda: Mock(spec=["block_until_ready"]))
     outputs = [run() for _ in range(5)]
     assert [o.block_until_ready.called for o in outputs] == [True, True, False, False, False]

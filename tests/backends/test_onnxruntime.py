@@ -77,7 +77,7 @@ def test_the_runtime_does_not_fuse_again_what_a_provider_lacks():
 
     def placed(decomposed):
         setup = session.Setup(provider=providers.of_kind("xnnpack", []), decomposed=decomposed)
-        native = session.Session(session.Model(model.SerializeToString()), setup).native
+        native = session.Session(session.SerialisedModel(model.SerializeToString()), setup).native
         parts = native.get_provider_graph_assignment_info()
         return {node.op_type for part in parts for node in part.get_nodes()}
 

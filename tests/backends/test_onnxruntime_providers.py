@@ -9,7 +9,7 @@ from flopwatt.backends.base import ANY_KEY, Device, Job, NoProfile, Unsupported
 from flopwatt.backends.cards import Card, in_slots
 from flopwatt.backends.onnxruntime import calls, profiling, providers, session
 from flopwatt.backends.onnxruntime.adapter import OnnxRuntimeBackend
-from flopwatt.backends.onnxruntime.session import Model
+from flopwatt.backends.onnxruntime.session import SerialisedModel
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import call_once
 from flopwatt.graph.data import generate
@@ -58,7 +58,7 @@ def as_users_model(job):
     """The job's graph as a model that flopwatt did not write, and so cannot change."""
     inputs = {name_of(s.tensor): job.data[s.tensor] for s in job.graph.inputs}
     outputs = {name_of(t): np.empty(t.shape, "f") for t in job.graph.outputs}
-    model = Model(export(job.graph, job.data, "fp32").model)
+    model = SerialisedModel(export(job.graph, job.data, "fp32").model)
     setup, slot = backend.setup(job.device, "fp32", 1, {}), job.device.slot
     return calls.Calls(model, inputs, outputs, setup, slot=slot, precision="fp32").first()
 
@@ -208,7 +208,9 @@ def test_a_model_file_may_compute_its_shapes_on_the_cpu(runtime, tmp_path):
     data = np.arange(6, dtype="f").reshape(2, 3)
     arrays = {"x": data}, {"y": np.empty((3, 2), "f")}
     setup = backend.setup(CUDA, "fp32", 1, {})
-    call = calls.Calls(Model(path), *arrays, setup, slot="cuda:0", precision="fp32").first()
+    call = calls.Calls(
+        SerialisedModel(path), *arrays, setup, slot="cuda:0", precision="fp32"
+    ).first()
     np.testing.assert_array_equal(call.fetch(call.run())[0], 2 * data.reshape(3, 2))
     runtime.handed = {"Shape": ON_CPU, "Gather": ON_CPU}
     ran = call.inspect()

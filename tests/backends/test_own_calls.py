@@ -8,7 +8,7 @@ import jax
 import pytest
 import torch
 
-from flopwatt.backends.calls import Site, prepared_call
+from flopwatt.backends.calls import CallDevice, prepared_call
 
 
 @dataclass
@@ -77,7 +77,7 @@ def test_a_card_is_waited_for_and_placement_claims_only_what_is_shown(
     waited = []
     monkeypatch.setattr(torch.cuda, "synchronize", waited.append)
     monkeypatch.setattr(torch.cuda, "max_memory_allocated", lambda index: allocated)
-    site = Site(backend="torch", slot="cuda:1", native=torch.device("cuda", 1))
+    site = CallDevice(backend="torch", slot="cuda:1", native=torch.device("cuda", 1))
     call = prepared_call(lambda: output, site)
     call.wait(call.run())
     assert waited == [1, 1]

@@ -15,7 +15,7 @@ from flopwatt.backends.jax import backend as jax_backend
 from flopwatt.backends.onnxruntime.adapter import OnnxRuntimeBackend
 from flopwatt.backends.openvino.adapter import OpenVinoBackend, ov
 from flopwatt.backends.torch import backend as torch_backend
-from flopwatt.backends.torch.settings import Settings
+from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.core.measure.timing import call_once
 from flopwatt.core.measure.whole_request import has_transfers, served
 from flopwatt.core.plan.cases import expand
@@ -82,7 +82,7 @@ def install(monkeypatch):
     threads = torch.get_num_threads()
     with ExitStack() as stack:
         yield lambda kind: stack.enter_context(Accelerator(kind, monkeypatch))
-    Settings(kind="cuda", threads=threads, tf32=False, attention=None).apply()
+    TorchSwitches(kind="cuda", threads=threads, tf32=False, attention=None).apply()
     torch.set_grad_enabled(True)
 
 

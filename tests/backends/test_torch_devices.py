@@ -8,7 +8,7 @@ from torch.nn.attention import SDPBackend
 
 from flopwatt.backends.base import Job, NoProfile, Unsupported
 from flopwatt.backends.torch import backend
-from flopwatt.backends.torch.settings import Settings
+from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.core.measure.device_time import profile_call
 from flopwatt.core.measure.timing import Timer, call_once
 from flopwatt.graph.data import generate
@@ -29,7 +29,7 @@ def install(monkeypatch):
     threads = torch.get_num_threads()
     with ExitStack() as stack:
         yield lambda kind: stack.enter_context(Accelerator(kind, monkeypatch))
-    Settings(kind="cuda", threads=threads, tf32=False, attention=None).apply()
+    TorchSwitches(kind="cuda", threads=threads, tf32=False, attention=None).apply()
     torch.set_grad_enabled(True)
 
 

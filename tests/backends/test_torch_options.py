@@ -4,7 +4,7 @@ import torch
 from flopwatt import Builder
 from flopwatt.backends.base import CPU, Job, Unsupported
 from flopwatt.backends.torch import backend
-from flopwatt.backends.torch.settings import Settings
+from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.graph.data import generate
 from flopwatt.graph.reference import reference
 from support.vocabulary import GRAPHS
@@ -14,7 +14,7 @@ from support.vocabulary import GRAPHS
 def restore_settings():
     threads = torch.get_num_threads()
     yield
-    Settings(kind="cpu", threads=threads, tf32=False, attention=None).apply()
+    TorchSwitches(kind="cpu", threads=threads, tf32=False, attention=None).apply()
     torch.set_grad_enabled(True)
 
 

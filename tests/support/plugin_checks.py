@@ -7,7 +7,7 @@ import warnings
 import pytest
 
 from flopwatt.backends.base import Job
-from flopwatt.backends.calls import prepared_call, site_of
+from flopwatt.backends.calls import call_device, prepared_call
 from flopwatt.backends.whereabouts import device_of
 from flopwatt.core.measure.timing import call_once
 from flopwatt.graph.data import generate
@@ -52,7 +52,7 @@ def check_torch():
     _, b, arriving = (data[source.tensor] for source in with_cotangents(MATMUL).sources)
     assert step.fetch(call_once(step))[1] == pytest.approx(arriving @ b.T, abs=1e-4)
 
-    site = site_of("torch", second, 1)
+    site = call_device("torch", second, 1)
     x = torch.empty(2, device=site.native).fill_(1)
     for function in (lambda: x + x, lambda: (x + x, None)[1]):
         for call in (prepared_call(function, site), prepared_call(function)):

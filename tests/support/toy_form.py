@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
-from flopwatt import Family, Form, Parameter, Prepared, Proof, Ran, Ready, Work
+from flopwatt import Form, Parameter, Prepared, Proof, Ran, Ready, Work, WorkloadSpec
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ odd = Series(step=2)
 class Sums(Form):
     def recognise(self, what):
         if isinstance(what, Series):
-            return Family(name="odd", workload=what, parameters=[Parameter("n", int, 5000)])
+            return WorkloadSpec(name="odd", workload=what, parameters=[Parameter("n", int, 5000)])
         if isinstance(what, Path) and what.suffix == ".numbers":
-            return Family(name=what.name, workload=what)
+            return WorkloadSpec(name=what.name, workload=what)
         return None
 
     def expand(self, sweep):
-        found = sweep.family.workload
+        found = sweep.spec.workload
         for case, values in sweep.cases():
             if isinstance(found, Path):
                 numbers = [int(word) for word in found.read_text().split()]

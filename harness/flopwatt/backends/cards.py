@@ -34,7 +34,7 @@ class Card:
     capability: tuple[int, int] | None = None
 
     def is_device(self, device: Device) -> bool:
-        """All that both know must agree: slices share an address, and cards may share a UUID."""
+        """Compares both UUID and address: slices share an address, and cards may share a UUID."""
         agree = []
         if not (is_placeholder(self.uuid) or is_placeholder(device.uuid)):
             agree.append(self.uuid == device.uuid)
@@ -60,7 +60,7 @@ def nvidia_uuid(bare: str, name: str) -> str:
 def in_slots(kind: str, cards: Iterable[Card]) -> list[tuple[Card, Device]]:
     """Each card with its device, numbered in PCI order so that twin machines match.
 
-    A card that nothing tells from the others is left out, with a `UserWarning`.
+    A card that cannot be told apart from the others is left out, with a `UserWarning`.
     """
     seen, known = _with_unique_uuids(list(cards)), []
     addresses = [card.pci for card in seen]

@@ -1,6 +1,20 @@
-"""A runtime's error as a reason."""
+"""Reads a runtime's error: its reason, and whether it is a refusal or a failure."""
+
+import re
+
+_WORDS = re.compile(
+    r"un(?:implemented|supported)"
+    r"|not[ _](?:yet |currently )?(?:implemented|supported)"
+    r"|(?:not|n't|only) (?:currently )?support",
+    re.IGNORECASE,
+)
+
+
+def is_refusal(error: Exception, reason: str) -> bool:
+    """For runtimes with no error type for refusals. `reason` is as `first_line` gives it."""
+    return isinstance(error, NotImplementedError) or bool(_WORDS.search(reason))
 
 
 def first_line(error: Exception) -> str:
-    """What follows it is advice and traces."""
+    """The error's reason, without the advice and traces that follow it."""
     return str(error).strip().partition("\n")[0]

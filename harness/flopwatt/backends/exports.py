@@ -1,4 +1,4 @@
-"""Finds the form of a graph's ONNX export that a device can run, and records it in the result."""
+"""Finds a version of a graph's ONNX export that a device can run, and records which it was."""
 
 import re
 from collections.abc import Callable, Collection
@@ -37,6 +37,6 @@ def _suspects(fused: set[str], reason: str) -> set[str]:
 
 
 def with_form(call: Prepared, opset: int, decomposed: Collection[str] = ()) -> Prepared:
-    """`call`, reading back the form of its model too."""
+    """`call`, with an `inspect` that also says how its model was exported."""
     inspect, ops = call.inspect, tuple(sorted(decomposed))
     return replace(call, inspect=lambda: structs.replace(inspect(), opset=opset, decomposed=ops))

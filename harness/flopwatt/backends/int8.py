@@ -7,13 +7,15 @@ import numpy as np
 
 from flopwatt.backends.base import Job, Prepared, Unsupported
 from flopwatt.graph.data import Array
-from flopwatt.graph.ir import Graph, Node, Source, Tensor
-from flopwatt.graph.onnx_int8 import Int8Export, Layout, export_int8
+from flopwatt.graph.ir import Graph, GraphSource, Node, Tensor
+from flopwatt.graph.onnx_int8 import Int8Export, Int8Style, export_int8
 
 _PROBE_SIDE = 64
 
 
-def prepare_int8(job: Job, layout: Layout, prepare: Callable[[Int8Export], Prepared]) -> Prepared:
+def prepare_int8(
+    job: Job, layout: Int8Style, prepare: Callable[[Int8Export], Prepared]
+) -> Prepared:
     """`prepare` makes the runtime's call of a model. Outputs are decoded as they are fetched."""
     if job.ranges is None and not job.graph.is_product:
         raise Unsupported(
@@ -26,10 +28,10 @@ def prepare_int8(job: Job, layout: Layout, prepare: Callable[[Int8Export], Prepa
     return _decoding(prepare(exported), exported.decode)
 
 
-def _saturates(layout: Layout, prepare: Callable[[Int8Export], Prepared]) -> bool:
+def _saturates(layout: Int8Style, prepare: Callable[[Int8Export], Prepared]) -> bool:
     """Whether products of whole bytes overflow, as in x86 kernels without VNNI."""
     a, b, product = (Tensor(index, (_PROBE_SIDE, _PROBE_SIDE)) for index in range(3))
-    sources = tuple(Source(tensor, "", weight=False, mean=0, std=1) for tensor in (a, b))
+    sources = tuple(GraphSource(tensor, "", weight=False, mean=0, std=1) for tensor in (a, b))
     graph = Graph(sources, (Node("matmul", (a, b), product, {}),), (product,), items=1)
     data = dict.fromkeys((a, b), np.full(a.shape, 127, np.int8))
     call = prepare(export_int8(graph, data, None, layout))

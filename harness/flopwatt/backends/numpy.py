@@ -114,7 +114,7 @@ def _lower(graph: Graph, scratch: Scratch, dtype: np.dtype[Any]) -> Step:
         view = partial(VIEWS[node.op], **node.attrs)
         if node.output not in buffers:
             return view
-        # The bytes of an output are counted as written, so they must be.
+        # An output's bytes count as written, so they must really be written.
         out = buffers[node.output]
 
         def copy(x: Array) -> Array:

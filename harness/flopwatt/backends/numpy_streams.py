@@ -26,7 +26,7 @@ def _pool(helpers: int) -> ThreadPoolExecutor:
 
 
 def _shared(work: Callable[..., object], out: Array, threads: int) -> Step:
-    """A step that calls `work(out, *operands)` on equal stretches, one for each thread."""
+    """A step that calls `work(out, *operands)` on equal slices, one for each thread."""
     count = max(1, min(threads, out.size // _MIN_SHARE))
     first, *others = (
         slice(*ends) for ends in pairwise(np.linspace(0, out.size, count + 1, dtype=int))

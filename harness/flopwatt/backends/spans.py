@@ -8,7 +8,7 @@ from flopwatt.backends.base import NoProfile, Profile
 MAX_KERNELS = 32
 # C++ templates make names of thousands of characters.
 _NAME_LIMIT = 120
-# A time that was cut to whole microseconds is this much longer, give or take it.
+# A time rounded down to whole microseconds was on average this much longer.
 HALF_TICK_NS = 500
 _MAX_ROUNDING = 0.05
 

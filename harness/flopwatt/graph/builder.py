@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
-from flopwatt.graph.ir import Graph, Node, Shape, Source, Tensor
+from flopwatt.graph.ir import Graph, GraphSource, Node, Shape, Tensor
 
 
 def _need(condition: bool, message: str) -> None:
@@ -40,7 +40,7 @@ class Builder:
     def __init__(self) -> None:
         self.items = 1
         self.unit: str | None = None
-        self._sources: list[Source] = []
+        self._sources: list[GraphSource] = []
         self._nodes: list[Node] = []
 
     def input(
@@ -226,7 +226,7 @@ class Builder:
     ) -> Tensor:
         _need(std > 0, f"{name!r} needs a std above 0: constant data flatters hardware")
         tensor = self._tensor(repr(name), shape)
-        self._sources.append(Source(tensor, name, weight, float(mean), float(std)))
+        self._sources.append(GraphSource(tensor, name, weight, float(mean), float(std)))
         return tensor
 
     def _node(

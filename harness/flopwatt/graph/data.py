@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flopwatt.graph.ir import Graph, Source, Tensor
+from flopwatt.graph.ir import Graph, GraphSource, Tensor
 
 Array = NDArray[Any]
 
@@ -36,7 +36,7 @@ _FP8_MAX = 448.0
 
 # Runtimes take their fastest path, and share memory without a copy, only at this alignment.
 ALIGNMENT = 64
-# Each chunk has a stream of its own, so that threads can fill a tensor in any order.
+# Each chunk has its own random stream, so that threads can fill a tensor in any order.
 _CHUNK = 2**20
 
 
@@ -68,7 +68,7 @@ def generate(graph: Graph, precision: str, threads: int = 1) -> dict[Tensor, Arr
     dtype = source_dtype(graph, precision)
     data = {s.tensor: aligned_empty(s.tensor.shape, dtype) for s in graph.sources}
 
-    def fill(source: Source, start: int) -> None:
+    def fill(source: GraphSource, start: int) -> None:
         part = data[source.tensor].reshape(-1)[start : start + _CHUNK]
         random = np.random.default_rng([source.tensor.id, start])
         if dtype == np.int8:

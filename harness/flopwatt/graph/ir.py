@@ -23,7 +23,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Source:
+class GraphSource:
     """Seeded normal data. A weight is a constant that a runtime may pre-pack; an input is not."""
 
     tensor: Tensor
@@ -47,20 +47,20 @@ class Node:
 class Graph:
     """Nodes in an order in which they can run. Every source and node feeds an output."""
 
-    sources: tuple[Source, ...]
+    sources: tuple[GraphSource, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Tensor, ...]
     # What one call completes: images, sequences, matrix products.
     items: int
-    # What they are, in the plural, where tables should show their rate.
+    # The plural name of those items, set if tables should show their rate.
     unit: str | None = None
 
     @property
-    def inputs(self) -> tuple[Source, ...]:
+    def inputs(self) -> tuple[GraphSource, ...]:
         return tuple(source for source in self.sources if not source.weight)
 
     @property
-    def weights(self) -> tuple[Source, ...]:
+    def weights(self) -> tuple[GraphSource, ...]:
         return tuple(source for source in self.sources if source.weight)
 
     @property
@@ -69,7 +69,7 @@ class Graph:
         return [node.op for node in self.nodes] == ["matmul"]
 
     def fingerprint(self, precision: str) -> str:
-        """A digest of the work. Released fingerprints never change, so neither may this recipe."""
+        """A digest of the work. Do not change how it is computed: old runs hold these values."""
         recipe = [
             precision,
             # Six digits, so that a last-bit difference between maths libraries changes nothing.

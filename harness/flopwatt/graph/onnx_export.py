@@ -11,7 +11,7 @@ from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Graph, Node, Tensor
 from flopwatt.graph.onnx_decomposed import FUSED, visible_keys
 
-# From the first in which ReduceMean takes its axes as an input, to the first with Attention.
+# The opsets: from the first where ReduceMean takes axes as an input, to the first with Attention.
 OPSETS = range(18, 24)
 # Protobuf cannot write 2 GiB; this leaves room for the nodes.
 EMBED_LIMIT = 2**31 - 2**26
@@ -37,7 +37,7 @@ class Export:
 
 
 def name_of(tensor: Tensor) -> str:
-    """A tensor's name in the model. Users' names need not be unique, so they stay out."""
+    """A tensor's name in the model. Users' names are not used, since they may repeat."""
     return f"t{tensor.id}"
 
 
@@ -84,7 +84,7 @@ def export(
             writer.initializers.append(external)
     outputs = [writer.declare(tensor) for tensor in graph.outputs]
     opset = opset or _lowest_opset({node.op_type for node in writer.nodes}, writer.element_type)
-    # With the opset's own IR version. Runtimes refuse onnx's newest until they catch up.
+    # Use the opset's own IR version, since runtimes may not yet accept the newest.
     model = helper.make_model_gen_version(
         helper.make_graph(writer.nodes, "flopwatt", inputs, outputs),
         opset_imports=[helper.make_opsetid("", opset)],

@@ -16,14 +16,14 @@ from flopwatt.graph.data import Array, aligned_empty
 from flopwatt.graph.ir import Graph, Node, Tensor
 from flopwatt.graph.onnx_export import OPS, Writer, name_of
 from flopwatt.graph.quantizable import PRODUCTS
-from flopwatt.graph.quantize import Coded, Grid, Ranges, constants_of, grids_of
+from flopwatt.graph.quantize import Grid, QuantizedConstant, Ranges, constants_of, grids_of
 
-# The last whose QuantizeLinear every provider's fusions know.
+# The newest opset whose QuantizeLinear every provider can fuse.
 OPSET = 17
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class Int8Style:
     """What a runtime needs in order to fuse. The weights and the calibration are the same."""
 
     # Activations are signed and centred on zero, and biases are floats, as TensorRT demands.
@@ -52,7 +52,7 @@ class Int8Export:
 
 
 def export_int8(
-    graph: Graph, data: Mapping[Tensor, Array], ranges: Ranges | None, layout: Layout
+    graph: Graph, data: Mapping[Tensor, Array], ranges: Ranges | None, layout: Int8Style
 ) -> Int8Export:
     """With `ranges`, `data` is fp32. Without, the graph is one product of two int8 matrices."""
     if ranges is None:
@@ -75,7 +75,7 @@ def export_int8(
     return Int8Export(w.finish(inputs, outputs), inputs, outputs, [grids[t] for t in graph.outputs])
 
 
-def _fused(graph: Graph, layout: Layout) -> set[Tensor]:
+def _fused(graph: Graph, layout: Int8Style) -> set[Tensor]:
     """The sums that go straight into an activation, within one kernel."""
     readers = Counter([*graph.outputs, *(t for node in graph.nodes for t in node.inputs)])
     sums = {node.output for node in graph.nodes if node.op in PRODUCTS or node.op == "add"}
@@ -84,7 +84,7 @@ def _fused(graph: Graph, layout: Layout) -> set[Tensor]:
     return {tensor for tensor in activated if tensor in sums and readers[tensor] == 1}
 
 
-def _matmul(graph: Graph, data: Mapping[Tensor, Array], layout: Layout) -> Int8Export:
+def _matmul(graph: Graph, data: Mapping[Tensor, Array], layout: Int8Style) -> Int8Export:
     (node,) = graph.nodes
     w = _QdqWriter(layout)
     a, b = (data[tensor] for tensor in node.inputs)
@@ -113,7 +113,7 @@ def _unsigned(codes: Array) -> Array:
 
 
 class _QdqWriter(Writer):
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Int8Style) -> None:
         super().__init__("fp32", fold_groups=False)
         self.layout = layout
 
@@ -129,7 +129,7 @@ class _QdqWriter(Writer):
     def pair(self, value: str, grid: Grid) -> str:
         return self.dequantize(self.quantize(value, grid), grid)
 
-    def coded(self, constant: Coded) -> str:
+    def coded(self, constant: QuantizedConstant) -> str:
         codes, scales = constant
         if self.layout.signed and codes.dtype == np.int32:
             return self._array(constant.decode().astype(np.float32))

@@ -1,4 +1,4 @@
-"""Turns a graph into one straight-line Python function, so that a call walks nothing."""
+"""Turns a graph into one straight-line Python function, so no call traverses the graph."""
 
 from collections.abc import Callable
 from typing import Any
@@ -33,7 +33,7 @@ def straight_line(graph: Graph, lower: Callable[[Node], Step]) -> Step:
             lines.append(f"    del {names(tuple(done))}")
     lines += [f"    return {names(graph.outputs)}", "  return program"]
     scope: dict[str, Any] = {}
-    # The text holds only numbers of our own making, never a name that a user chose.
+    # The generated code holds only our own numbers, never a name that a user chose.
     exec(compile("\n".join(lines), "<flopwatt graph>", "exec"), scope)
     program: Step = scope["bind"](*steps)
     return program

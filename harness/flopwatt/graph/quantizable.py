@@ -1,4 +1,4 @@
-"""Which graphs can be quantised statically. Planning asks, so nothing here needs data."""
+"""Which graphs can be quantised statically. It needs no data, so planning can use it."""
 
 from flopwatt.graph.ir import Graph
 

@@ -50,7 +50,7 @@ class Grid(NamedTuple):
         return (codes.astype(np.float32) - self.zero) * np.float32(self.scale)
 
 
-class Coded(NamedTuple):
+class QuantizedConstant(NamedTuple):
     """A constant as integers, with a scale for each output channel."""
 
     codes: Array
@@ -99,7 +99,7 @@ def calibrate(graph: Graph, data: Mapping[Tensor, Array]) -> Calibration:
 
 
 def grids_of(graph: Graph, ranges: Ranges, *, signed: bool = False) -> dict[Tensor, Grid]:
-    """An op that only moves values keeps its input's grid, and so runs on the codes."""
+    """Each tensor's grid. An op that only moves values keeps its input's grid."""
     grids = {s.tensor: Grid.over(*ranges[s.tensor.id], signed=signed) for s in graph.inputs}
     for node in graph.nodes:
         own = Grid.over(*ranges[node.output.id], signed=signed)
@@ -107,17 +107,19 @@ def grids_of(graph: Graph, ranges: Ranges, *, signed: bool = False) -> dict[Tens
     return grids
 
 
-def constants_of(node: Node, data: Mapping[Tensor, Array], grid: Grid) -> list[Coded]:
+def constants_of(node: Node, data: Mapping[Tensor, Array], grid: Grid) -> list[QuantizedConstant]:
     """A product's int8 weight, and any int32 bias. `grid` is that of its input."""
     weight, *biases = (data[tensor] for tensor in node.inputs[1:])
     peaks = np.abs(weight).reshape(len(weight), -1).max(1)
     scales = (np.where(peaks > 0, peaks, 1) / WEIGHT_LIMIT).astype(np.float32)
-    coded = [Coded(np.rint(weight / _by_channel(scales, weight)).astype(np.int8), scales)]
+    coded = [
+        QuantizedConstant(np.rint(weight / _by_channel(scales, weight)).astype(np.int8), scales)
+    ]
     # The bias joins the sum of products, so it must have their scale.
     scales, limits = scales * np.float32(grid.scale), np.iinfo(np.int32)
     for bias in biases:
         steps = np.rint(bias.astype(np.float64) / scales).clip(limits.min, limits.max)
-        coded.append(Coded(steps.astype(np.int32), scales))
+        coded.append(QuantizedConstant(steps.astype(np.int32), scales))
     return coded
 
 
@@ -129,14 +131,14 @@ def _on_codes(
     rounded = {t: grids[t].decode(grids[t].encode(data[t])) for t in node.inputs if t in grids}
     if node.op in PRODUCTS:
         constants = constants_of(node, data, grids[node.inputs[0]])
-        rounded.update(zip(node.inputs[1:], map(Coded.decode, constants), strict=True))
+        rounded.update(zip(node.inputs[1:], map(QuantizedConstant.decode, constants), strict=True))
     (exact,), grid = reference(graph, rounded).outputs, grids[node.output]
     values = grid.decode(grid.encode(exact.values)).astype(np.float64)
     return Reference((replace(exact, values=values),))
 
 
 def _single(scale: float) -> float:
-    """As the model stores it. A tensor of zeros may have any scale but zero."""
+    """The scale as the model stores it. A tensor of zeros still needs a scale above zero."""
     return float(np.float32(scale or 1))
 
 

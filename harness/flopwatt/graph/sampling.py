@@ -14,9 +14,9 @@ MAX_COST = 10**10
 MAX_VALUES = 2**19
 # Gathering, converting or exponentiating an element takes about as long as this many FLOPs.
 _ELEMENT_COST = 200
-# An axis is thinned to save time only if it could bring the cost down to this share.
+# An axis is sampled to save time only if that could cut the cost to this share.
 _WORTHWHILE = 0.6
-# The first index and the last, where tiles are ragged and masks begin and end.
+# Always keep the first and last index, where tiles are partial and masks begin and end.
 _FEWEST = 2
 
 

@@ -1,4 +1,4 @@
-"""Carries a selection of each output's elements backwards, to find what it depends on."""
+"""Finds which elements of each tensor are needed to compute a sample of the outputs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ def selected_shape(tensor: Tensor, selection: Selection) -> Shape:
 
 
 def take(value: Array, wanted: Selection, held: Selection | None = None) -> Array:
-    """The `wanted` elements of a tensor, of which `value` has those that are `held`."""
+    """The `wanted` elements of a tensor. `value` contains only its `held` elements."""
     for axis, kept in enumerate(wanted):
         if kept is not None and len(kept) < value.shape[axis]:
             present = None if held is None else held[axis]

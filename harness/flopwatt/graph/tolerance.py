@@ -1,6 +1,7 @@
 """The relative L2 error above which a result is wrong.
 
-Each default lies between a measured honest error and that of a planted fault.
+Each default lies between two measured errors: that of correct runs ("honest" below), and that of
+a fault added on purpose.
 """
 
 import math
@@ -58,7 +59,7 @@ def tolerance(workload: Workload, graph: Graph, precision: str) -> float:
 
 
 def default_tolerance(graph: Graph, precision: str) -> float:
-    """Independent roundings add up as the root of their number, up to the deep limit."""
+    """Rounding error grows as the square root of the depth, up to the limit in `DEEP`."""
     quantized = is_quantized(graph, precision)
     if quantized and is_single_op(graph):
         return QUANTIZED_OP

@@ -10,21 +10,21 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from flopwatt.graph.ir import Graph, Node, Source, Tensor
+from flopwatt.graph.ir import Graph, GraphSource, Node, Tensor
 from flopwatt.graph.work import ELEMENT_BYTES, count, flops, memory_needed
 from flopwatt.schema.result import Work
 
-# The others are defined for a forward pass alone.
+# Other precisions are defined only for a forward pass.
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
-# By what their backward pass reads. Any other op's reads its operands.
+# Ops grouped by what their backward pass reads. For any other op, it reads the operands.
 _READ_THE_OTHER_OPERAND = frozenset({"matmul", "linear", "conv2d", "mul"})
 _READ_THEIR_RESULT = frozenset({"relu", "sigmoid", "softmax"})
 _VIEWS = frozenset({"reshape", "transpose"})
 _READ_NOTHING = _VIEWS | {"add", "concat", "slice", "upsample", "global_avg_pool", "copy"}
 
 
-def trained(graph: Graph) -> tuple[Source, ...]:
+def trained(graph: Graph) -> tuple[GraphSource, ...]:
     """The sources whose gradients a step computes."""
     return graph.weights or graph.inputs
 
@@ -35,11 +35,11 @@ def seeded(graph: Graph) -> tuple[Tensor, ...]:
     return tuple(tensor for tensor in graph.outputs if tensor in needing)
 
 
-def cotangents(graph: Graph) -> tuple[Source, ...]:
+def cotangents(graph: Graph) -> tuple[GraphSource, ...]:
     """The gradient that arrives at each of `seeded`, as from a loss."""
     first = len(graph.sources) + len(graph.nodes)
     return tuple(
-        Source(Tensor(first + index, output.shape), f"cotangent {index}", False, 0.0, 1.0)
+        GraphSource(Tensor(first + index, output.shape), f"cotangent {index}", False, 0.0, 1.0)
         for index, output in enumerate(seeded(graph))
     )
 
@@ -59,7 +59,7 @@ def step_fingerprint(graph: Graph, precision: str) -> str:
 
 
 def step_work(graph: Graph, precision: str) -> Work:
-    """Bytes add each cotangent read, each gradient written, and each saved value both."""
+    """Adds to the bytes each cotangent, each gradient, and each saved value twice."""
     forward, needing = count(graph, precision), _needing_gradients(graph)
     moved = _ends(graph) + 2 * _saved(graph)
     return structs.replace(
@@ -70,7 +70,7 @@ def step_work(graph: Graph, precision: str) -> Work:
 
 
 def step_memory(graph: Graph, precision: str) -> int:
-    """Inference's, with the gradients, the saved values and one op's gradients on their way."""
+    """The memory of inference, plus gradients, saved values and one op's working space."""
     inner = {node.output for node in graph.nodes} - set(graph.outputs)
     passing = max(sum(t.size for t in {*n.inputs, n.output} & inner) for n in graph.nodes)
     added = _ends(graph) + _saved(graph) + passing

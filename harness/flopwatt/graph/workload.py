@@ -126,7 +126,7 @@ _TYPES: dict[str, type[Param]] = {"bool": bool, "int": int, "float": float, "str
 
 
 def parameters_of(function: Callable[..., object]) -> tuple[Parameter, ...]:
-    """Those after the first argument, which flopwatt supplies."""
+    """A function's parameters, apart from the first, which flopwatt supplies."""
     _, *arguments = inspect.signature(function).parameters.values()
     parameters: dict[str, Parameter] = {}
     for argument in arguments:

@@ -2,6 +2,6 @@
 
 from flopwatt.backends.calls.outputs import arrays_in
 from flopwatt.backends.calls.prepare import prepared_call
-from flopwatt.backends.calls.sites import Site, site_of
+from flopwatt.backends.calls.sites import CallDevice, call_device
 
-__all__ = ["Site", "arrays_in", "prepared_call", "site_of"]
+__all__ = ["CallDevice", "arrays_in", "call_device", "prepared_call"]

@@ -39,7 +39,7 @@ def jax_leaves(value: object) -> list[Any]:
 
     def again(part: object) -> bool:
         known = id(part) in seen
-        seen[id(part)] = part  # kept, so that no other takes its id
+        seen[id(part)] = part  # kept, so that its id is not reused
         return known
 
     return list(sys.modules["jax"].tree.leaves(value, again))

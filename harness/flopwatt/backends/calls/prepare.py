@@ -12,7 +12,7 @@ from typing import Any
 from flopwatt.backends import self_registered
 from flopwatt.backends.base import Device, Prepared, Profile
 from flopwatt.backends.calls.outputs import arrays_in, is_jax, is_torch, jax_leaves, leaves
-from flopwatt.backends.calls.sites import Site
+from flopwatt.backends.calls.sites import CallDevice
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Ran
 
@@ -20,7 +20,7 @@ Wait = Callable[[Any], object]
 Profiler = Callable[[Callable[[], Any], int], Profile]
 
 
-def prepared_call(call: Callable[[], object], site: Site | None = None) -> Prepared:
+def prepared_call(call: Callable[[], object], site: CallDevice | None = None) -> Prepared:
     """Makes one call. With no `site`, `Ran.device` is in the runtime's own numbering."""
     before = weakref.WeakValueDictionary({id(array): array for array in _live_arrays()})
     first = call()
@@ -52,7 +52,7 @@ def _refuse_lazy(value: object) -> None:
         )
 
 
-def _torch_devices(outputs: Sequence[Any], site: Site | None) -> list[Any]:
+def _torch_devices(outputs: Sequence[Any], site: CallDevice | None) -> list[Any]:
     """The accelerators on which PyTorch may have queued work, whatever the call returns."""
     torch = sys.modules.get("torch")
     if torch is None:
@@ -84,7 +84,7 @@ def _torch_wait(device: Any) -> Wait:
 
 
 def _live_arrays() -> list[Any]:
-    """JAX's. Asking before it has a backend would start one."""
+    """JAX's live arrays. Asking before it has a backend would start one."""
     bridge = sys.modules.get("jax._src.xla_bridge")
     started = bridge is not None and bridge.backends_are_initialized()
     return list(sys.modules["jax"].live_arrays()) if started else []
@@ -104,7 +104,7 @@ def _jax_wait(first: object, outputs: Sequence[Any], uses_jax: bool) -> Wait | N
         # JAX does not look inside a dataclass that is not registered with it.
         return lambda value: jax.block_until_ready(list(leaves(value)))
     if uses_jax:
-        # JAX waits only for arrays, and the call has kept its own out of sight.
+        # JAX can wait only for arrays, and the call returned none.
         return lambda _: jax.block_until_ready(jax.live_arrays())
     return None
 
@@ -119,7 +119,7 @@ def _jax_devices(outputs: Sequence[Any]) -> set[Any]:
     return {device for leaf in outputs if is_jax(leaf) for device in leaf.devices()}
 
 
-def _ran(outputs: Sequence[Any], busy: Sequence[Any], site: Site | None) -> Ran:
+def _ran(outputs: Sequence[Any], busy: Sequence[Any], site: CallDevice | None) -> Ran:
     holders = {("torch", leaf.device) for leaf in outputs if is_torch(leaf)}
     holders |= {("jax", device) for device in _jax_devices(outputs)}
     names = {
@@ -157,7 +157,7 @@ def _name(runtime: str, device: Any) -> str:
     return "cpu" if device.platform == "cpu" else str(device).lower().partition("(")[0]
 
 
-def _untouched(site: Site) -> bool:
+def _untouched(site: CallDevice) -> bool:
     """Whether PyTorch has never put a byte on the device."""
     if site.backend != "torch" or site.native.type not in ("cuda", "xpu"):
         return False
@@ -166,7 +166,7 @@ def _untouched(site: Site) -> bool:
 
 
 def _profiler(
-    outputs: Sequence[Any], busy: Sequence[Any], wait: Wait | None, site: Site | None
+    outputs: Sequence[Any], busy: Sequence[Any], wait: Wait | None, site: CallDevice | None
 ) -> Profiler | None:
     """Only for work on one device: the times of several do not add up to a call's."""
     handles = {device for device in _jax_devices(outputs) if device.platform != "cpu"}
@@ -181,11 +181,11 @@ def _profiler(
 
 
 def _torch_profile(device: Any, run: Callable[[], Any], calls: int) -> Profile:
-    from flopwatt.backends.torch.place import Place
+    from flopwatt.backends.torch.place import TorchDevice
     from flopwatt.backends.torch.profiling import profile
 
     with getattr(sys.modules["torch"], device.type).device(device.index):
-        return profile(Place(Device(slot=str(device)), device), run, calls)
+        return profile(TorchDevice(Device(slot=str(device)), device), run, calls)
 
 
 def _jax_profile(device: Any, wait: Wait, run: Callable[[], Any], calls: int) -> Profile:

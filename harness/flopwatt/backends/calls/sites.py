@@ -8,7 +8,7 @@ from flopwatt.backends.base import Device
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class CallDevice:
     backend: str
     slot: str
     # The runtime's own object for the device, or else the slot.
@@ -18,14 +18,14 @@ class Site:
     threads: Callable[[], int | None] = lambda: None
 
 
-def site_of(backend: str, device: Device, threads: int) -> Site:
+def call_device(backend: str, device: Device, threads: int) -> CallDevice:
     """Makes `device` the runtime's current one. The backend must have been loaded."""
     if backend in _RUNTIMES:
         return _RUNTIMES[backend](device, threads)
-    return Site(backend=backend, slot=device.slot, native=device.slot)
+    return CallDevice(backend=backend, slot=device.slot, native=device.slot)
 
 
-def _torch(device: Device, threads: int) -> Site:
+def _torch(device: Device, threads: int) -> CallDevice:
     import torch
 
     from flopwatt.backends.torch import cpu
@@ -33,7 +33,7 @@ def _torch(device: Device, threads: int) -> Site:
 
     place = select(device)
     cpu.configure(threads)
-    return Site(
+    return CallDevice(
         backend="torch",
         slot=device.slot,
         native=place.native,
@@ -42,14 +42,14 @@ def _torch(device: Device, threads: int) -> Site:
     )
 
 
-def _jax(device: Device, threads: int) -> Site:
+def _jax(device: Device, threads: int) -> CallDevice:
     import jax
 
     from flopwatt.backends.jax import cpu, devices
 
     place = devices.locate(device)
     jax.config.update("jax_default_device", place.handle)  # type: ignore[no-untyped-call]
-    return Site(
+    return CallDevice(
         backend="jax",
         slot=device.slot,
         native=place.handle,

@@ -61,7 +61,7 @@ class _Executable:
         self._served = job.graph.sources if job.serve and not self._on_cpu else None
         shapes = self.program.compiled.out_info
         self._shapes = as_outputs(shapes)
-        self._backlog = calls.Backlog(
+        self._backlog = calls.QueueLimit(
             calls.waiter(several=isinstance(shapes, tuple | list)),
             sum(shape.size * shape.dtype.itemsize for shape in self._shapes),
             job.device.memory_bytes,
@@ -137,7 +137,7 @@ class _Executable:
             placement_unproved=self.place.is_plugin,
         )
 
-    def _reading(self) -> readback.Reading:
+    def _reading(self) -> readback.ComputedPrecision:
         stored = {_PRECISIONS.get(shape.dtype.name, shape.dtype.name) for shape in self._shapes}
         if self._on_cpu:
             return readback.on_cpu(self._asked, stored, self._text())

@@ -46,7 +46,7 @@ def recycling(compiled: Callable[..., list[Any]], operands: Sequence[Any]) -> Ru
     return call
 
 
-class Backlog:
+class QueueLimit:
     """Lets only as many calls be queued as there is memory for their outputs."""
 
     def __init__(self, wait: Wait, output_bytes: int, memory_bytes: int | None) -> None:

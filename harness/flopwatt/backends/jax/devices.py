@@ -28,7 +28,7 @@ _LIBRARIES = re.compile(r"libtpu|jax-(cuda|rocm)\d+-plugin|nvidia-(cublas|cudnn)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Place:
+class JaxDevice:
     """A device, as this process's JAX knows it."""
 
     kind: str
@@ -101,7 +101,7 @@ def _options(device: Device) -> dict[str, Option]:
 
 
 def installed_platforms() -> list[str]:
-    """Those that flopwatt has code for. Read from the names of packages, which loads none."""
+    """The installed platforms that flopwatt has code for. No package is loaded to find them."""
     plugins = set(map(self_registered.jax_gpu_platform, self_registered.jax_plugins()))
     platforms = [kind for kind in CARDS if kind in plugins]
     if find_spec("libtpu") or os.environ.get("TPU_LIBRARY_PATH"):
@@ -110,7 +110,7 @@ def installed_platforms() -> list[str]:
 
 
 def library_versions() -> dict[str, str]:
-    """Those of the plugins and libraries that decide an accelerator's speed."""
+    """The versions of the plugins and libraries that decide an accelerator's speed."""
     plugins = self_registered.versions(self_registered.JAX_GROUP)
     if not installed_platforms():
         return plugins
@@ -118,7 +118,7 @@ def library_versions() -> dict[str, str]:
     return plugins | {name: d.version for name, d in named if _LIBRARIES.fullmatch(name)}
 
 
-def locate(device: Device) -> Place:
+def locate(device: Device) -> JaxDevice:
     """Raises where JAX does not have that very device: no other may stand in for it."""
     kind = device.kind
     platform, _, number = (device.locator or "").rpartition(":")
@@ -139,7 +139,7 @@ def locate(device: Device) -> Place:
         names = {h: device.slot if h == handle else f"{kind} number {h.id}" for h in handles}
     if handle is None:
         raise RuntimeError(f"{device.slot} is not among JAX's devices")
-    return Place(kind=kind, handle=handle, capability=capability or (0, 0), names=names)
+    return JaxDevice(kind=kind, handle=handle, capability=capability or (0, 0), names=names)
 
 
 def _devices_of(platform: str) -> list[Device]:
@@ -205,7 +205,7 @@ def tpu_chips() -> int:
 
 @contextmanager
 def _only(platform: str) -> Iterator[None]:
-    """One platform at a time, since one that fails takes all those named with it down."""
+    """One platform at a time, since one that fails makes all those named with it fail."""
     from jax.extend.backend import clear_backends
 
     def choose(platforms: str | None) -> None:

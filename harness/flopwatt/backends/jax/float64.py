@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import numpy as jnp
 
-from flopwatt.backends.jax.layout import PLAIN, Layout, rearranged
+from flopwatt.backends.jax.layout import PLAIN, AxisOrders, rearranged
 from flopwatt.backends.jax.ops import XLA_NHWC, Ops, accelerator_ops
 from flopwatt.backends.jax.training import differentiated, with_cotangent_orders
 from flopwatt.graph import training
@@ -47,7 +47,7 @@ def step(graph: Graph, data: Mapping[Tensor, Array], threads: int) -> list[Array
     """XLA takes its thread count from the worker's environment."""
     # Otherwise JAX would open every accelerator, and take most of its memory.
     jax.config.update("jax_platforms", "cpu")  # type: ignore[no-untyped-call]
-    layout = Layout(graph, _OPS, XLA_NHWC)
+    layout = AxisOrders(graph, _OPS, XLA_NHWC)
     orders = with_cotangent_orders(graph, layout.orders)
     tensors = [source.tensor for source in training.with_cotangents(graph).sources]
     operands = [rearranged(data[t].astype(np.float64), PLAIN, orders[t]) for t in tensors]

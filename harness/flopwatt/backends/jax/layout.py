@@ -37,7 +37,7 @@ def rearranged(array: Any, held: Order, wanted: Order) -> Any:
     return array
 
 
-class Layout:
+class AxisOrders:
     """The order of every tensor in a graph, and the calls that go with it."""
 
     def __init__(self, graph: Graph, ops: Ops, axes: Axes) -> None:

@@ -12,7 +12,7 @@ from flopwatt.backends.jax import devices
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Ran
 
-# With one copy queued behind another, the link never rests.
+# With one copy queued behind another, the link is never idle.
 _IN_FLIGHT = 2
 
 

@@ -10,10 +10,10 @@ import jax
 from jax.sharding import SingleDeviceSharding
 
 from flopwatt.backends.base import Job, Unsupported
-from flopwatt.backends.errors import first_line
+from flopwatt.backends.errors import first_line, is_refusal
 from flopwatt.backends.jax import products
-from flopwatt.backends.jax.devices import HOPPER, Place
-from flopwatt.backends.jax.layout import PLAIN, Layout, Order, rearranged
+from flopwatt.backends.jax.devices import HOPPER, JaxDevice
+from flopwatt.backends.jax.layout import PLAIN, AxisOrders, Order, rearranged
 from flopwatt.backends.jax.ops import (
     CUDNN_NCHW,
     CUDNN_NHWC,
@@ -23,12 +23,11 @@ from flopwatt.backends.jax.ops import (
     attention_in_fp32,
 )
 from flopwatt.backends.jax.training import differentiated, with_cotangent_orders
-from flopwatt.backends.refusal_words import is_refusal
 from flopwatt.graph.ir import Tensor
 from flopwatt.graph.program import straight_line
 from flopwatt.graph.training import with_cotangents
 
-# JAX has no one type for these failures, only words.
+# JAX has no error type for these failures, so their messages are matched.
 _OUT_OF_MEMORY = ("resource_exhausted", "out of memory")
 _NO_KERNEL = ("no supported config", "no valid config", "no algorithm worked")
 # These measure memory bandwidth. The result has the shape of each operand.
@@ -45,7 +44,7 @@ class Program:
     recycles: bool = False
 
 
-def build(job: Job, place: Place) -> Program:
+def build(job: Job, place: JaxDevice) -> Program:
     """With no attention kernel chosen: cuDNN's where it takes the case, else XLA's."""
     attends = any(node.op == "attention" for node in job.graph.nodes)
     chosen = job.options.get("attention") if attends else None
@@ -61,17 +60,17 @@ def build(job: Job, place: Place) -> Program:
     return _from_graph(job, place, "xla")
 
 
-def _with_cudnn(job: Job, place: Place) -> Program:
+def _with_cudnn(job: Job, place: JaxDevice) -> Program:
     if place.kind != "cuda":
         raise Unsupported("cuDNN attention needs a CUDA device")
     try:
         return _from_graph(job, place, "cudnn")
-    # cuDNN refuses in many words, some of them only while XLA compiles.
+    # cuDNN refuses with many different messages, some only while XLA compiles.
     except (Unsupported, RuntimeError, ValueError) as error:
         raise Unsupported(f"cuDNN attention: {first_line(error)}") from error
 
 
-def _from_graph(job: Job, place: Place, attention: str) -> Program:
+def _from_graph(job: Job, place: JaxDevice, attention: str) -> Program:
     if place.kind not in ("cuda", "rocm"):
         axes = XLA_NHWC
     else:
@@ -85,7 +84,7 @@ def _from_graph(job: Job, place: Place, attention: str) -> Program:
         ops = accelerator_ops(axes, attention)
     if (place.kind, job.precision) == ("tpu", "fp16"):
         ops = ops | {"attention": attention_in_fp32}
-    layout = Layout(job.graph, ops, axes)
+    layout = AxisOrders(job.graph, ops, axes)
     forward = straight_line(job.graph, layout.step)
     if job.train:
         orders = with_cotangent_orders(job.graph, layout.orders)
@@ -96,7 +95,7 @@ def _from_graph(job: Job, place: Place, attention: str) -> Program:
 
 
 def _recycling(
-    job: Job, place: Place, function: Callable[..., Any], orders: Mapping[Tensor, Order]
+    job: Job, place: JaxDevice, function: Callable[..., Any], orders: Mapping[Tensor, Order]
 ) -> Program:
     """A large output that the CPU allocates afresh can cost more in page faults than to write."""
     like, there = host_operands(job, orders), SingleDeviceSharding(place.handle)
@@ -111,7 +110,7 @@ def _recycling(
 
 
 def _compile(
-    job: Job, place: Place, function: Callable[..., Any], orders: Mapping[Tensor, Order]
+    job: Job, place: JaxDevice, function: Callable[..., Any], orders: Mapping[Tensor, Order]
 ) -> Program:
     # As arguments, since XLA may fold constants away.
     there = SingleDeviceSharding(place.handle)
@@ -134,7 +133,7 @@ def host_operands(job: Job, orders: Mapping[Tensor, Order]) -> list[Any]:
 
 
 def width(precision: str) -> AbstractContextManager[object]:
-    """Outside it, JAX turns fp64 into fp32 without a word."""
+    """Outside it, JAX turns fp64 into fp32 with no warning."""
     if precision != "fp64":
         return nullcontext()
     home = jax if hasattr(jax, "enable_x64") else import_module("jax.experimental")

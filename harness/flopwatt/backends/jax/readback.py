@@ -3,27 +3,29 @@
 from typing import NamedTuple
 
 from flopwatt.backends.jax import cpu
-from flopwatt.backends.jax.devices import AMPERE, Place
+from flopwatt.backends.jax.devices import AMPERE, JaxDevice
 from flopwatt.backends.jax.hlo import fp32_roundings, product_precisions
 from flopwatt.schema.precision import is_coarser
 
 
-class Reading(NamedTuple):
+class ComputedPrecision(NamedTuple):
     precision: str
     emulated: bool
 
 
-def on_cpu(asked: str, stored: set[str], compiled: str) -> Reading:
+def on_cpu(asked: str, stored: set[str], compiled: str) -> ComputedPrecision:
     used = product_precisions(compiled) or stored
     computed = {p if cpu.computes_in(p) else "fp32" for p in used}
     # Emulated also where only some of the products were widened.
     return _reading(asked, used | stored, computed, emulated=computed != {asked})
 
 
-def on_gpu(asked: str, stored: set[str], lowered: str, compiled: str, place: Place) -> Reading:
-    """Types come from the compiled program, and leave to round fp32 from the lowered one.
+def on_gpu(
+    asked: str, stored: set[str], lowered: str, compiled: str, place: JaxDevice
+) -> ComputedPrecision:
+    """Types come from the compiled program; permission to round fp32, from the lowered one.
 
-    Each library spells that leave differently, and a spelling that was missed would read as TF32.
+    Libraries spell that permission differently, and a missed spelling would read as TF32.
     """
     used = product_precisions(compiled) or stored
     if "fp32" in product_precisions(compiled):
@@ -33,7 +35,7 @@ def on_gpu(asked: str, stored: set[str], lowered: str, compiled: str, place: Pla
     return _reading(asked, used | stored, used, emulated=asked not in used)
 
 
-def on_tpu(asked: str, stored: set[str], lowered: str) -> Reading:
+def on_tpu(asked: str, stored: set[str], lowered: str) -> ComputedPrecision:
     """A TPU multiplies only bf16. It makes the others from three passes of that, or from six."""
     fed = product_precisions(lowered)
     used = fed - {"fp32"} | fp32_roundings(lowered, default="bf16", high="tf32") or stored
@@ -42,7 +44,9 @@ def on_tpu(asked: str, stored: set[str], lowered: str) -> Reading:
     return _reading(asked, used | stored, computed, emulated=not native)
 
 
-def _reading(asked: str, seen: set[str], computed: set[str], *, emulated: bool) -> Reading:
+def _reading(
+    asked: str, seen: set[str], computed: set[str], *, emulated: bool
+) -> ComputedPrecision:
     if lower := sorted(p for p in seen if p != asked and is_coarser(p, asked)):
-        return Reading(lower[0], emulated=False)
-    return Reading(asked if asked in computed else min(computed), emulated)
+        return ComputedPrecision(lower[0], emulated=False)
+    return ComputedPrecision(asked if asked in computed else min(computed), emulated)

@@ -14,7 +14,7 @@ from flopwatt.backends.onnxruntime import models, plugins
 from flopwatt.backends.onnxruntime.calls import Calls
 from flopwatt.backends.onnxruntime.discovery import Drivers, discover
 from flopwatt.backends.onnxruntime.providers import configured, of_kind
-from flopwatt.backends.onnxruntime.session import Model, Setup
+from flopwatt.backends.onnxruntime.session import SerialisedModel, Setup
 from flopwatt.graph.data import Array, aligned_empty, output_dtype
 
 
@@ -75,7 +75,7 @@ def _prepare_floats(job: Job, setup: Setup, decompose: Collection[str]) -> Prepa
     call = _placed_call(
         job,
         replace(setup, decomposed=tuple(decompose)),
-        Model(exported.model, exported.detached),
+        SerialisedModel(exported.model, exported.detached),
         {name_of(source.tensor): job.data[source.tensor] for source in graph.inputs},
         {name_of(t): aligned_empty(t.shape, dtype) for t in graph.outputs},
     )
@@ -85,13 +85,15 @@ def _prepare_floats(job: Job, setup: Setup, decompose: Collection[str]) -> Prepa
 def _prepare_int8(job: Job, setup: Setup) -> Prepared:
     from flopwatt.backends.exports import with_form
     from flopwatt.backends.int8 import prepare_int8
-    from flopwatt.graph.onnx_int8 import OPSET, Int8Export, Layout
+    from flopwatt.graph.onnx_int8 import OPSET, Int8Export, Int8Style
 
     def prepare(exported: Int8Export) -> Prepared:
-        return _placed_call(job, setup, Model(exported.model), exported.inputs, exported.outputs)
+        return _placed_call(
+            job, setup, SerialisedModel(exported.model), exported.inputs, exported.outputs
+        )
 
     kind = setup.provider.kind
-    layout = Layout(
+    layout = Int8Style(
         signed=kind == "tensorrt",
         fuses_silu=setup.provider.short in ("Tensorrt", "OpenVINO"),
         integer_matmul=kind == "cpu",
@@ -100,7 +102,11 @@ def _prepare_int8(job: Job, setup: Setup) -> Prepared:
 
 
 def _placed_call(
-    job: Job, setup: Setup, model: Model, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+    job: Job,
+    setup: Setup,
+    model: SerialisedModel,
+    inputs: Mapping[str, Array],
+    outputs: Mapping[str, Array],
 ) -> Prepared:
     """The call of a model that flopwatt wrote, if the provider takes all of its work."""
     calls = Calls(

@@ -9,7 +9,7 @@ from flopwatt.backends.base import NoProfile, Prepared, Profile, Unsupported
 from flopwatt.backends.onnxruntime.binding import Operands
 from flopwatt.backends.onnxruntime.profiling import WARM_CALLS, device_time, record
 from flopwatt.backends.onnxruntime.readback import declined, read_back
-from flopwatt.backends.onnxruntime.session import Model, Session, Setup
+from flopwatt.backends.onnxruntime.session import SerialisedModel, Session, Setup
 from flopwatt.graph.data import Array, aligned_copy, aligned_empty
 
 # Off the CPU, each session compiles the model again and holds library handles of its own.
@@ -23,7 +23,7 @@ class Calls:
 
     def __init__(
         self,
-        model: Model,
+        model: SerialisedModel,
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
         setup: Setup,
@@ -36,7 +36,7 @@ class Calls:
     ) -> None:
         self._slot, self._precision = slot, precision
         self._serves = serve and slot != "cpu"
-        # A session packs its weights into memory of its own, so only another has other weights.
+        # A session packs its weights into memory of its own, so a replica needs a new session.
         self._one_session = not has_weights and not any(map(_CAPTURES.search, setup.chosen))
         self._session = Session(model, replace(setup, pooled=cold and not self._one_session))
         self._operands = [Operands(self._session, inputs, outputs)]
@@ -74,7 +74,7 @@ class Calls:
         return self._prepared(session, self._operands[-1])
 
     def _profile(self, _run: Callable[[], Any], calls: int) -> Profile:
-        """`_run` belongs to the timed session, so a twin goes through the same buffers."""
+        """`_run` belongs to the timed session, so a second session uses the same buffers."""
         if self._session.setup.provider.cards is None:
             raise NoProfile("ONNX Runtime's profile has no device kernels for this provider")
         if len(self._operands) > 1 and not self._one_session:

@@ -15,7 +15,7 @@ from flopwatt.backends.cards import Card, in_slots
 from flopwatt.backends.onnxruntime import plugins
 from flopwatt.backends.onnxruntime.errors import reason_of
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER, Provider, configured, named
-from flopwatt.backends.onnxruntime.session import Model, Session, Setup
+from flopwatt.backends.onnxruntime.session import SerialisedModel, Session, Setup
 
 # By `Provider.cards`.
 Drivers = Mapping[str, Callable[[], Sequence[Card]]]
@@ -43,7 +43,7 @@ def discover(drivers: Drivers) -> list[Device]:
 
 @contextmanager
 def _noted(what: str) -> Iterator[None]:
-    """A provider's library may fail in any way, and must not take the others with it."""
+    """A provider's library may fail in any way, and must not stop the others."""
     try:
         yield
     except Exception as error:
@@ -80,6 +80,6 @@ def _try(provider: Provider, ordinal: int) -> None:
     ready = configured(provider, provider.precisions[0], ordinal, 1, {})
     # Only whether it loads: where this model's node runs says nothing of others.
     ready = dataclasses.replace(ready, session_config={})
-    model = Model(Path(get_example("sigmoid.onnx")))
+    model = SerialisedModel(Path(get_example("sigmoid.onnx")))
     if not Session(model, Setup(provider=ready, ordinal=ordinal)).has_provider:
         raise Unsupported(f"{provider.name} did not load; its device or a library is missing")

@@ -17,7 +17,7 @@ from flopwatt.backends.onnxruntime.calls import Calls
 from flopwatt.backends.onnxruntime.errors import reason_of, translated
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER
 from flopwatt.backends.onnxruntime.readback import read_back
-from flopwatt.backends.onnxruntime.session import Model, Session, Setup, share
+from flopwatt.backends.onnxruntime.session import SerialisedModel, Session, Setup, share
 from flopwatt.graph.data import Array
 from flopwatt.schema.result import Ran
 
@@ -49,7 +49,7 @@ def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup])
             f"{setup.provider.name} does not convert an {job.own_precision} model; "
             f"export it in {job.precision}"
         )
-    model, slot = Model(_source(job.file, job.opset)), job.device.slot
+    model, slot = SerialisedModel(_source(job.file, job.opset)), job.device.slot
     try:
         if job.outputs is not None:
             return Calls(
@@ -108,7 +108,7 @@ class _FreeOutputs(Operands):
 
     def runner(self, session: Session) -> Callable[[], None]:
         call, binding = super().runner(session), self._latest
-        # Later ones are the profiler's twins.
+        # Later sessions are for the profiler.
         if self._timed is None:
             self._timed = binding
         names = [output.name for output in session.native.get_outputs()]

@@ -1,11 +1,11 @@
-"""Judges where a model's nodes ran, telling work from the bookkeeping of shapes."""
+"""Judges where a model's nodes ran, ignoring those that only compute shapes."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER, named
-from flopwatt.backends.onnxruntime.session import Model
+from flopwatt.backends.onnxruntime.session import SerialisedModel
 
 _MEASURES = frozenset({"Shape", "Size"})
 # These touch no element. Transpose, Concat and Slice do, and on data they count as work.
@@ -65,7 +65,7 @@ def _listed(nodes: Sequence[Placed]) -> str:
     return " and ".join(f"{kind} ({', '.join(sorted(ops[kind]))})" for kind in sorted(ops))
 
 
-def shape_nodes(model: Model) -> set[str]:
+def shape_nodes(model: SerialisedModel) -> set[str]:
     """The names of the nodes that read nothing but shapes and small constants."""
     import onnx
 

@@ -22,7 +22,7 @@ _PACKAGE = re.compile(r"onnxruntime_(ep_\w+|qnn)")
 registered: set[str] = set()
 
 
-class Offer(NamedTuple):
+class PluginDevice(NamedTuple):
     """A device that a plugin can use, and the provider set up for it."""
 
     device: Device
@@ -40,7 +40,7 @@ def versions() -> dict[str, str]:
     return {name: version(name) for package in packages for name in owners.get(package, ())}
 
 
-def offers(package: str) -> list[Offer]:
+def offers(package: str) -> list[PluginDevice]:
     """Slots are named for the provider and the type of device, such as `openvino-gpu`."""
     name = _register(package)
     handles = [handle for handle in ort.get_ep_devices() if handle.ep_name == name]
@@ -77,7 +77,7 @@ def _register(package: str) -> str:
     return name
 
 
-def _offers(package: str, handles: list[Any]) -> Iterator[Offer]:
+def _offers(package: str, handles: list[Any]) -> Iterator[PluginDevice]:
     """For devices of one type. Several are numbered in PCI order."""
     provider = _provider(handles[0].ep_name, handles[0].device.type.name)
     title = provider.title or f"{provider.short}, on the {handles[0].device.type.name}"
@@ -87,7 +87,7 @@ def _offers(package: str, handles: list[Any]) -> Iterator[Offer]:
     for index, handle in enumerate(handles):
         slot = f"{provider.kind}:{index}" if len(handles) > 1 else provider.kind
         device = Device(slot=slot, name=title, pci=None if picks else _pci(handle), locator=package)
-        yield Offer(device, replace(provider, plugin_device=handle, hides_placement=picks))
+        yield PluginDevice(device, replace(provider, plugin_device=handle, hides_placement=picks))
 
 
 def _pci(handle: Any) -> str | None:

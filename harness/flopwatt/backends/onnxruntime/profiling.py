@@ -23,7 +23,7 @@ NO_KERNELS = (
 
 
 def record(timed: Session, operands: Sequence[Operands], calls: int) -> list[Event]:
-    """Profile calls of a twin on each of `operands` in turn. A profiled session is slower."""
+    """Profile a second session on each of `operands` in turn, since profiling slows one."""
     with TemporaryDirectory(prefix="flopwatt-") as folder:
         twin = Session(timed.model, timed.setup, profile_in=Path(folder))
         try:

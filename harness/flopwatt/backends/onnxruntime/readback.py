@@ -52,7 +52,7 @@ def read_back(session: Session, operands: Operands, slot: str, asked: str) -> Ra
 
 
 def declined(session: Session) -> tuple[str, ...]:
-    """The ops whose work a provider that did load leaves to another, as far as it tells unrun."""
+    """The ops that a loaded provider leaves to another, as far as is known before a run."""
     provider = session.setup.provider
     if provider.name == CPU_PROVIDER or not session.has_provider:
         return ()
@@ -69,7 +69,7 @@ def _assigned(session: Session) -> list[Placed] | None:
 
 
 def _placed(session: Session, operands: Operands) -> list[Placed]:
-    """From the timed session if it can tell: a twin is compiled again, and attaches a profiler."""
+    """From the timed session if it can tell: a second one must compile and be profiled."""
     if (assigned := _assigned(session)) is not None:
         return assigned
     return [

@@ -22,7 +22,7 @@ _FUSIONS = {"layernorm": "LayerNormFusionL1", "gelu": "GeluFusionL1"}
 
 
 @dataclass(frozen=True)
-class Model:
+class SerialisedModel:
     """A serialised model or its file, and any external weights that are in memory, by name."""
 
     source: bytes | Path
@@ -68,7 +68,9 @@ _POOL = _Pool()
 class Session:
     """A model, loaded. Threads of its own end with it."""
 
-    def __init__(self, model: Model, setup: Setup, profile_in: Path | None = None) -> None:
+    def __init__(
+        self, model: SerialisedModel, setup: Setup, profile_in: Path | None = None
+    ) -> None:
         self.model, self.setup = model, setup
         options = _options(setup)
         # The runtime borrows these and does not keep them alive.

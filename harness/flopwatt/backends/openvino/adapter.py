@@ -65,7 +65,7 @@ def _prepare_floats(core: Any, job: Job, decompose: Collection[str]) -> Prepared
 def _prepare_int8(core: Any, job: Job) -> Prepared:
     from flopwatt.backends.exports import with_form
     from flopwatt.backends.int8 import prepare_int8
-    from flopwatt.graph.onnx_int8 import OPSET, Int8Export, Layout
+    from flopwatt.graph.onnx_int8 import OPSET, Int8Export, Int8Style
 
     @translated()
     def prepare(exported: Int8Export) -> Prepared:
@@ -80,7 +80,7 @@ def _prepare_int8(core: Any, job: Job) -> Prepared:
             has_weights=bool(job.graph.weights),
         )
 
-    return with_form(prepare_int8(job, Layout(fuses_silu=True), prepare), OPSET)
+    return with_form(prepare_int8(job, Int8Style(fuses_silu=True), prepare), OPSET)
 
 
 @translated()

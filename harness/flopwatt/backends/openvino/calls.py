@@ -11,7 +11,7 @@ import openvino as ov
 
 from flopwatt.backends.base import NoProfile, Prepared, Profile, Unsupported
 from flopwatt.backends.openvino import properties
-from flopwatt.backends.openvino.devices import Site, optional
+from flopwatt.backends.openvino.devices import OpenVinoDevice, optional
 from flopwatt.backends.openvino.errors import cause, raise_if_no_memory, translate, translated
 from flopwatt.backends.openvino.profiler import profile_layers
 from flopwatt.backends.openvino.readback import read_back
@@ -21,7 +21,7 @@ from flopwatt.graph.data import Array, aligned_copy
 
 @dataclass(frozen=True, kw_only=True)
 class _Work:
-    site: Site
+    site: OpenVinoDevice
     model: Any
     # In the model's order.
     inputs: Sequence[Array]
@@ -35,7 +35,7 @@ class _Work:
 
 
 def prepare_model(
-    site: Site,
+    site: OpenVinoDevice,
     model: Any | Path,
     inputs: Mapping[str, Array],
     *,
@@ -104,7 +104,7 @@ def _compile(work: _Work, config: Mapping[str, Any]) -> Any:
         raise
 
 
-def _accepts(site: Site, config: Mapping[str, Any]) -> bool:
+def _accepts(site: OpenVinoDevice, config: Mapping[str, Any]) -> bool:
     x = ov.op.Parameter(ov.Type.f16, ov.Shape([1, 16]))
     try:
         site.core.compile_model(ov.Model([ov.opset13.relu(x)], [x]), site.name, dict(config))
@@ -185,7 +185,7 @@ def _profile(work: _Work, timed: object, run: object, calls: int) -> Profile:
         raise NoProfile(f"OpenVINO cannot profile this model: {cause(error)}") from error
 
 
-def _memory_meter(site: Site) -> Callable[[], int | None] | None:
+def _memory_meter(site: OpenVinoDevice) -> Callable[[], int | None] | None:
     """What the GPU plugin allocates from now on, which for static shapes it then keeps."""
     if site.kind != "gpu":
         return None

@@ -20,7 +20,7 @@ _INTEL = 0x8086
 
 
 @dataclass(frozen=True, kw_only=True)
-class Site:
+class OpenVinoDevice:
     """A device in this process's runtime."""
 
     core: Any
@@ -61,15 +61,15 @@ def discover(core: Any) -> list[Device]:
     return devices
 
 
-def locate(core: Any, device: Device) -> Site:
-    """By identity: the locator is the numbering of the process that discovered it."""
+def locate(core: Any, device: Device) -> OpenVinoDevice:
+    """Finds the device by UUID or address, since another process may number it differently."""
     if device.kind == "cpu":
-        return Site(core=core, device=device, name="CPU")
+        return OpenVinoDevice(core=core, device=device, name="CPU")
     if device.kind not in _ACCELERATORS:
         raise Unsupported(f"no OpenVINO device is known for {device.slot}")
     found = _cards(core, device.kind)
     name = _name_of(find(list(found.values()), device), found)
-    return Site(core=core, device=device, name=name, alone=len(found) == 1)
+    return OpenVinoDevice(core=core, device=device, name=name, alone=len(found) == 1)
 
 
 def native_precisions(core: Any, name: str) -> frozenset[str]:

@@ -37,7 +37,7 @@ def translate(error: Exception) -> None:
 
 @contextmanager
 def translated() -> Iterator[None]:
-    """Too slow for a timed call."""
+    """Translate errors raised inside. It is too slow to wrap a timed call."""
     try:
         yield
     except (Unsupported, MemoryError):

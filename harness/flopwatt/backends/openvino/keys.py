@@ -2,7 +2,7 @@
 
 from typing import Any
 
-# By a part of their names, the properties that would make a result's label untrue.
+# Parts of the names of properties that would make a result's label untrue.
 _RESERVED = {
     "DEVICE_ID": "choose the device with --device",
     "NPUW": "it can move work to another device",

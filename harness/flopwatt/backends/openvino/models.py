@@ -1,4 +1,4 @@
-"""A user's ONNX file: its timed call, and its most literal run."""
+"""A user's ONNX file: its timed call, and its unoptimised run."""
 
 from collections.abc import Mapping
 from pathlib import Path

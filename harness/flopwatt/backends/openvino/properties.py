@@ -8,7 +8,7 @@ import openvino as ov
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.openvino import keys
-from flopwatt.backends.openvino.devices import Site, native_precisions
+from flopwatt.backends.openvino.devices import OpenVinoDevice, native_precisions
 
 _TYPES = {"fp32": ov.Type.f32, "fp16": ov.Type.f16, "bf16": ov.Type.bf16}
 
@@ -17,7 +17,7 @@ _SWITCHES = {"TRUE": "YES", "FALSE": "NO"}
 _FREE_TEXT = ("_DIR", "_PATH", "_FILE", "_PARAMS")
 
 
-def chosen(site: Site, options: Mapping[str, str]) -> dict[str, str]:
+def chosen(site: OpenVinoDevice, options: Mapping[str, str]) -> dict[str, str]:
     """The user's options in the runtime's spelling. Raises `Unsupported`."""
     properties: dict[str, str] = {}
     for given, value in options.items():
@@ -37,7 +37,7 @@ def chosen(site: Site, options: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_latency(
-    site: Site, precision: str, threads: int, user: Mapping[str, str]
+    site: OpenVinoDevice, precision: str, threads: int, user: Mapping[str, str]
 ) -> dict[str, Any]:
     properties = _common(site, precision, threads) | {"PERFORMANCE_HINT": "LATENCY", **user}
     # A stream count overrides a hint, so ours must not stand beside the user's hint.
@@ -47,7 +47,7 @@ def for_latency(
 
 
 def for_throughput(
-    site: Site, precision: str, threads: int, user: Mapping[str, str]
+    site: OpenVinoDevice, precision: str, threads: int, user: Mapping[str, str]
 ) -> dict[str, Any]:
     return _common(site, precision, threads) | {"PERFORMANCE_HINT": "THROUGHPUT", **user}
 
@@ -62,7 +62,7 @@ def has_one_stream(threads: int, user: Mapping[str, str]) -> bool:
     return one_request or user.get("PERFORMANCE_HINT") == "LATENCY"
 
 
-def _common(site: Site, precision: str, threads: int) -> dict[str, Any]:
+def _common(site: OpenVinoDevice, precision: str, threads: int) -> dict[str, Any]:
     if precision == "int8":
         # The model says what is integer. This is for whatever lies between its integer kernels.
         precision = "fp16" if site.kind == "npu" else "fp32"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from flopwatt.backends.openvino.devices import Site, native_precisions, optional
+from flopwatt.backends.openvino.devices import OpenVinoDevice, native_precisions, optional
 from flopwatt.backends.spans import MAX_KERNELS
 from flopwatt.schema.precision import is_coarser
 from flopwatt.schema.result import Ran
@@ -37,7 +37,7 @@ class Layer(NamedTuple):
 
 
 def read_back(
-    site: Site, compiled: Any, asked: str, *, copies: bool, all_streams: bool = False
+    site: OpenVinoDevice, compiled: Any, asked: str, *, copies: bool, all_streams: bool = False
 ) -> Ran:
     native = native_precisions(site.core, site.name)
     layers = _layers(compiled)
@@ -61,7 +61,7 @@ def read_back(
     )
 
 
-def _where(site: Site, compiled: Any) -> str | None:
+def _where(site: OpenVinoDevice, compiled: Any) -> str | None:
     names = optional(compiled, "EXECUTION_DEVICES") or []
     # Some versions of the NPU plugin give one name and no list.
     where = names if isinstance(names, str) else "+".join(names)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from flopwatt.backends.openvino.devices import Site
+from flopwatt.backends.openvino.devices import OpenVinoDevice
 from flopwatt.backends.openvino.errors import raise_if_no_memory, translate
 from flopwatt.graph.data import DTYPES, Array, aligned_empty
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bound:
+class BoundRequest:
     """A request that needs no arguments. It borrows arrays, which live as long as this does."""
 
     request: Any
@@ -23,7 +23,9 @@ class Bound:
     copies: Callable[[], bool]
 
 
-def bind(site: Site, compiled: Any, request: Any, inputs: Sequence[Array]) -> Bound:
+def bind(
+    site: OpenVinoDevice, compiled: Any, request: Any, inputs: Sequence[Array]
+) -> BoundRequest:
     """Give `request` the inputs, in the model's order, and outputs of its own."""
     if site.kind == "cpu":
         return _in_place(compiled, request, inputs)
@@ -32,7 +34,9 @@ def bind(site: Site, compiled: Any, request: Any, inputs: Sequence[Array]) -> Bo
     return _in_own_tensors(site, request, inputs)
 
 
-def server(site: Site, compiled: Any, inputs: Sequence[Array]) -> Callable[[], Sequence[Array]]:
+def server(
+    site: OpenVinoDevice, compiled: Any, inputs: Sequence[Array]
+) -> Callable[[], Sequence[Array]]:
     """One whole request, on the host tensors that the plugin makes: its device reaches them best.
 
     Each call moves them both ways, unless the device works on the host's memory.
@@ -49,14 +53,16 @@ def server(site: Site, compiled: Any, inputs: Sequence[Array]) -> Callable[[], S
     return serve
 
 
-def _in_own_tensors(site: Site, request: Any, inputs: Sequence[Array]) -> Bound:
+def _in_own_tensors(site: OpenVinoDevice, request: Any, inputs: Sequence[Array]) -> BoundRequest:
     for tensor, array in zip(request.input_tensors, inputs, strict=True):
         share(array, tensor.element_type).copy_to(tensor)
     # An NPU works directly on the tensors that its driver made for the request.
-    return Bound(request=request, fetch=lambda: _read(request), copies=lambda: site.kind != "npu")
+    return BoundRequest(
+        request=request, fetch=lambda: _read(request), copies=lambda: site.kind != "npu"
+    )
 
 
-def blocking(site: Site, bound: Bound) -> Callable[[], None]:
+def blocking(site: OpenVinoDevice, bound: BoundRequest) -> Callable[[], None]:
     """A call that returns when the device has finished."""
     request = bound.request
     # Below the Python wrapper, which sorts through its arguments on every call.
@@ -105,7 +111,7 @@ def _read(request: Any) -> list[Array]:
     return [view.copy() for view in _views(request)]
 
 
-def _in_place(compiled: Any, request: Any, inputs: Sequence[Array]) -> Bound:
+def _in_place(compiled: Any, request: Any, inputs: Sequence[Array]) -> BoundRequest:
     for index, (port, array) in enumerate(zip(compiled.inputs, inputs, strict=True)):
         request.set_input_tensor(index, share(array, port.element_type))
     # The request makes those whose size depends on the data.
@@ -119,12 +125,12 @@ def _in_place(compiled: Any, request: Any, inputs: Sequence[Array]) -> Bound:
         held = zip(tensors, [*inputs, *outputs.values()], strict=True)
         return any(tensor.data.ctypes.data != array.ctypes.data for tensor, array in held)
 
-    return Bound(request=request, fetch=lambda: _read(request), copies=copies)
+    return BoundRequest(request=request, fetch=lambda: _read(request), copies=copies)
 
 
 def _in_device_memory(
-    site: Site, compiled: Any, request: Any, inputs: Sequence[Array]
-) -> Bound | None:
+    site: OpenVinoDevice, compiled: Any, request: Any, inputs: Sequence[Array]
+) -> BoundRequest | None:
     """None where the ports or the driver do not allow it."""
     ports = [*compiled.inputs, *compiled.outputs]
     # Python can set a remote tensor only by name, so each port needs one of its own.
@@ -149,4 +155,4 @@ def _in_device_memory(
             tensor.copy_to(share(array, port.element_type))
         return arrays
 
-    return Bound(request=request, fetch=fetch, copies=lambda: False)
+    return BoundRequest(request=request, fetch=fetch, copies=lambda: False)

@@ -33,10 +33,10 @@ from flopwatt.backends.torch import (
 from flopwatt.backends.torch.compiling import compiled
 from flopwatt.backends.torch.graphs import Call
 from flopwatt.backends.torch.lowering import lower
-from flopwatt.backends.torch.memory import Footprint, counts_peaks
+from flopwatt.backends.torch.memory import MemoryMeter, counts_peaks
 from flopwatt.backends.torch.place import select
 from flopwatt.backends.torch.refusals import translated
-from flopwatt.backends.torch.settings import Settings
+from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.backends.torch.transfer import download, upload
 from flopwatt.graph.data import Array, aligned_copy
 from flopwatt.graph.ir import Tensor
@@ -81,7 +81,7 @@ class _Case:
         modes = ("eager", "graph", "compile") if self._kind == "cuda" else ("eager", "compile")
         if self._mode not in modes:
             raise Unsupported(f"torch has no {self._mode} mode on {job.device.slot}")
-        self._settings = Settings(
+        self._settings = TorchSwitches(
             kind=self._kind,
             threads=job.threads,
             tf32=job.precision == "tf32" and self._kind in ("cuda", "xpu"),
@@ -98,7 +98,7 @@ class _Case:
     def first(self, data: Mapping[Tensor, Array]) -> Prepared:
         self._settings.apply()
         counts = counts_peaks(self._place)
-        footprint = Footprint(self._place, train=self._job.train) if counts else None
+        footprint = MemoryMeter(self._place, train=self._job.train) if counts else None
         prepared = self._prepare(data, footprint)
         return replace(prepared, replicate=self._replicate if self._job.cold else None)
 
@@ -132,14 +132,14 @@ class _Case:
     def _compile(self, program: Step, operands: Sequence[torch.Tensor]) -> Step:
         if self._compiled is None:
             if self._settings.attention is not None:
-                # The compiler would bury the cause of a kernel's refusal.
+                # The compiler's error would hide why a kernel refused.
                 program(*operands)
             self._compiled = compiled(program, operands, whole=self._job.kernel is None)
             # The compiler's garbage holds tensors.
             gc.collect()
         return self._compiled
 
-    def _prepare(self, data: Mapping[Tensor, Array], footprint: Footprint | None) -> Prepared:
+    def _prepare(self, data: Mapping[Tensor, Array], footprint: MemoryMeter | None) -> Prepared:
         call, plain = self._bind(data)
         self._copies.append(call)
         wait = self._place.waiter()
@@ -159,16 +159,16 @@ class _Case:
             return prepared
         return replace(prepared, device_bytes=lambda: self._peak(footprint, call))
 
-    def _peak(self, footprint: Footprint, call: Call) -> int:
+    def _peak(self, footprint: MemoryMeter, call: Call) -> int:
         peak, _ = footprint.during(call)
         self._place.api.synchronize()
         return peak
 
-    def _captured(self, call: partial[Any], footprint: Footprint | None) -> Prepared:
+    def _captured(self, call: partial[Any], footprint: MemoryMeter | None) -> Prepared:
         capture = partial(graphs.capture, call, self._place.native.index)
         peak, (graph, result) = footprint.during(capture) if footprint else (None, capture())
         outputs = as_outputs(result)
-        # Work that escaped the capture must not pass on what an earlier call left behind.
+        # If the capture missed some work, stale outputs must not pass the check.
         operands = {operand.untyped_storage().data_ptr() for operand in call.args}
         for output in outputs:
             if output.untyped_storage().data_ptr() not in operands:

@@ -16,10 +16,10 @@ from flopwatt.backends.torch import cpu, out_of_tree
 _MODES = ("eager", "graph", "compile")
 _NO_GRAPH = Option(choices=("eager", "compile"))
 _CONV_SEARCH = Option(choices=("off", "on"), ops=("conv2d",))
-# Eager PyTorch measures Python: a detector takes five times as long as its graph.
+# Eager mode mostly measures Python: a detector takes five times as long as in graph mode.
 _MODEL_OPTIONS: dict[str, tuple[str, ...]] = {"mode": ("eager", "graph")}
 
-# NVIDIA's matrix units took up int8, then TF32 and bf16, then fp8.
+# The NVIDIA generations that added int8, then TF32 and bf16, then fp8.
 _TURING, _AMPERE, _ADA = (7, 5), (8, 0), (8, 9)
 # The Infinity Cache lies behind the L2 that HIP reports. These are each family's largest, in MiB.
 _INFINITY_CACHE = {"gfx94": 256, "gfx95": 256, "gfx103": 128, "gfx11": 96, "gfx12": 64}

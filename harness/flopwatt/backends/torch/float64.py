@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from flopwatt.backends.torch.ops import OPS
-from flopwatt.backends.torch.settings import Settings
+from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.graph import training
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Graph, Tensor
@@ -14,7 +14,7 @@ from flopwatt.graph.program import as_outputs, straight_line
 
 
 def step(graph: Graph, data: Mapping[Tensor, Array], threads: int) -> list[Array]:
-    Settings(kind="cpu", threads=threads, tf32=False, attention=None).apply()
+    TorchSwitches(kind="cpu", threads=threads, tf32=False, attention=None).apply()
     cpu = torch.device("cpu")
     program = straight_line(graph, lambda node: OPS[node.op](node, torch.float64, cpu))
     values = {tensor: torch.from_numpy(array.astype(np.float64)) for tensor, array in data.items()}

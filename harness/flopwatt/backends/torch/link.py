@@ -27,7 +27,7 @@ def prepare(job: TransferJob) -> Prepared:
     source, destination = (host, there) if job.to_device else (there, host)
 
     def clear() -> None:
-        """So that no check passes on what an earlier copy left."""
+        """Erase the destination, so that an earlier copy's bytes cannot pass the check."""
         destination.zero_()
         place.api.synchronize()
 

@@ -7,19 +7,19 @@ from typing import Any
 import torch
 
 from flopwatt.backends.torch import graphs
-from flopwatt.backends.torch.place import Place
+from flopwatt.backends.torch.place import TorchDevice
 
 _COUNTERS = ("memory_allocated", "max_memory_allocated", "reset_peak_memory_stats")
 
 
-def counts_peaks(place: Place) -> bool:
+def counts_peaks(place: TorchDevice) -> bool:
     return all(hasattr(place.api, name) for name in _COUNTERS)
 
 
-class Footprint:
+class MemoryMeter:
     """Start one before the upload, on a device that counts its peaks."""
 
-    def __init__(self, place: Place, *, train: bool) -> None:
+    def __init__(self, place: TorchDevice, *, train: bool) -> None:
         if place.native.type == "cuda":
             _allocate_workspaces(place.native.index, train)
         self._api = place.api
@@ -40,7 +40,7 @@ class Footprint:
 
 @cache
 def _allocate_workspaces(index: int, train: bool) -> None:
-    """cuBLAS keeps tens of megabytes a thread and stream, which are no case's own."""
+    """cuBLAS keeps tens of megabytes a thread and stream, which belong to no case."""
     x = torch.zeros(16, 16, dtype=torch.float16, device=torch.device("cuda", index))
 
     def multiply() -> None:

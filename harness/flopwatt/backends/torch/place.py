@@ -14,7 +14,7 @@ from flopwatt.backends.torch.discovery import CARDS, MPS_FALLBACK
 
 
 @dataclass(frozen=True)
-class Place:
+class TorchDevice:
     device: Device
     native: torch.device
     # Every card of its family that this process sees.
@@ -22,7 +22,7 @@ class Place:
 
     @property
     def api(self) -> Any:
-        """`torch.cuda`, or its like."""
+        """`torch.cuda`, or the same module for this kind of device."""
         return getattr(torch, self.native.type)
 
     @property
@@ -52,18 +52,18 @@ class Place:
         return cards.where(card, self.device)
 
 
-def select(device: Device) -> Place:
+def select(device: Device) -> TorchDevice:
     """Make `device` the current one, for custom kernels that allocate."""
     if device.kind == "mps" and os.environ.get(MPS_FALLBACK, "0") != "0":
         raise Unsupported(f"{MPS_FALLBACK} is set, so ops could run on the CPU unseen")
     if device.kind in ("cpu", "mps"):
-        return Place(device, torch.device(device.kind))
+        return TorchDevice(device, torch.device(device.kind))
     if (native := out_of_tree.select(device)) is not None:
-        return Place(device, native)
+        return TorchDevice(device, native)
     if device.kind not in CARDS:
         raise Unsupported(f"the torch backend has no device {device.slot}")
     name, list_cards = CARDS[device.kind]
     family = list_cards()
-    place = Place(device, torch.device(name, cards.find(family, device).ordinal), family)
+    place = TorchDevice(device, torch.device(name, cards.find(family, device).ordinal), family)
     place.api.set_device(place.native.index)
     return place

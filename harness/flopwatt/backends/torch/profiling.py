@@ -13,7 +13,7 @@ import torch
 from flopwatt.backends.base import NoProfile, Profile
 from flopwatt.backends.errors import first_line
 from flopwatt.backends.spans import Span, profile_of
-from flopwatt.backends.torch.place import Place
+from flopwatt.backends.torch.place import TorchDevice
 
 # A trace also has the host's API calls, and annotations and waits that span real work.
 _WORK = frozenset({"kernel", "gpu_memcpy", "gpu_memset"})
@@ -30,7 +30,7 @@ def spans_in(trace: Mapping[str, Any]) -> list[Span]:
     ]
 
 
-def record(place: Place, run: Callable[[], Any], calls: int) -> Mapping[str, Any]:
+def record(place: TorchDevice, run: Callable[[], Any], calls: int) -> Mapping[str, Any]:
     """The Chrome trace of that many calls. Unlike the events' API, it is alike in all releases."""
     activity = getattr(torch.profiler.ProfilerActivity, place.native.type.upper())
     if activity not in torch.profiler.supported_activities():  # type: ignore[no-untyped-call]
@@ -52,7 +52,7 @@ def record(place: Place, run: Callable[[], Any], calls: int) -> Mapping[str, Any
     return trace
 
 
-def profile(place: Place, run: Callable[[], Any], calls: int) -> Profile:
+def profile(place: TorchDevice, run: Callable[[], Any], calls: int) -> Profile:
     # A process's first session can lose events while the profiler attaches.
     with suppress(NoProfile):
         return profile_of(spans_in(record(place, run, calls)), calls)

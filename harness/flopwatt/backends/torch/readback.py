@@ -9,8 +9,8 @@ import torch
 
 from flopwatt.backends.base import Job
 from flopwatt.backends.torch import cpu, products
-from flopwatt.backends.torch.place import Place
-from flopwatt.backends.torch.settings import Settings
+from flopwatt.backends.torch.place import TorchDevice
+from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.graph.program import as_outputs
 from flopwatt.schema.precision import is_coarser
 from flopwatt.schema.result import Ran
@@ -24,7 +24,9 @@ _PRECISIONS = {
 }
 
 
-def ran(job: Job, place: Place, seen: Set[tuple[torch.dtype, torch.device]], tf32: bool) -> Ran:
+def ran(
+    job: Job, place: TorchDevice, seen: Set[tuple[torch.dtype, torch.device]], tf32: bool
+) -> Ran:
     dtypes = {dtype for dtype, _ in seen}
     others = sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - set(_PRECISIONS))
     precision = [*others, *(name for dtype, name in _PRECISIONS.items() if dtype in dtypes)][0]
@@ -46,8 +48,8 @@ def ran(job: Job, place: Place, seen: Set[tuple[torch.dtype, torch.device]], tf3
     )
 
 
-def uses_tf32(job: Job, settings: Settings, call: Callable[[], Any]) -> bool:
-    """The switch only permits TF32. If it changes no bit of the outputs, no kernel took it up."""
+def uses_tf32(job: Job, settings: TorchSwitches, call: Callable[[], Any]) -> bool:
+    """The switch only permits TF32. If it changes no bit of the outputs, no kernel used it."""
     if not settings.tf32:
         return False
     if job.device.kind == "cuda" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":

@@ -1,4 +1,4 @@
-"""PyTorch's errors, as the protocol's."""
+"""Translates PyTorch's errors into `Unsupported` and `MemoryError`."""
 
 import re
 import warnings
@@ -8,8 +8,7 @@ from contextlib import contextmanager
 import torch
 
 from flopwatt.backends.base import Unsupported
-from flopwatt.backends.errors import first_line
-from flopwatt.backends.refusal_words import is_refusal
+from flopwatt.backends.errors import first_line, is_refusal
 
 # Only the caching allocators have an error type of their own.
 _NO_MEMORY = ("allocate memory", "out of memory", "_ALLOC_FAILED", "Invalid buffer size")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from flopwatt.backends.torch.place import Place
+from flopwatt.backends.torch.place import TorchDevice
 from flopwatt.backends.torch.transfer import as_array
 from flopwatt.graph.data import Array
 
@@ -12,7 +12,7 @@ Compute = Callable[[], Sequence[torch.Tensor]]
 
 
 def server(
-    place: Place, inputs: Sequence[torch.Tensor], compute: Compute, *, own_streams: bool
+    place: TorchDevice, inputs: Sequence[torch.Tensor], compute: Compute, *, own_streams: bool
 ) -> Callable[[], Sequence[Array]]:
     """`inputs` are operands of `compute`. They are overwritten, so a captured graph sees them.
 

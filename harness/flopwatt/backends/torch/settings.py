@@ -9,7 +9,7 @@ from flopwatt.backends.torch import cpu
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class TorchSwitches:
     # PyTorch's name for the kind of device.
     kind: str
     threads: int

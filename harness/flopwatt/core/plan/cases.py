@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
-from flopwatt.core.plan.form import Family, Sweep
+from flopwatt.core.plan.form import ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, CaseSet, Fault
 from flopwatt.core.plan.rules import Rule
 from flopwatt.core.plan.sources import LoadedWorkload, load_suite
@@ -29,15 +29,15 @@ def expand(selection: Selection) -> CaseSet:
     caches = parse_caches(selection.caches)
     overrides = _overrides(selection.params)
     suite, loaded, notes = load_suite(selection.what, precisions)
-    families = [each.family for each in loaded]
-    overrides = {**overrides, **_shapes(selection, families)}
-    known = {name: None for family in families for name in _parameters(family)}
+    specs = [each.spec for each in loaded]
+    overrides = {**overrides, **_shapes(selection, specs)}
+    known = {name: None for spec in specs for name in _parameters(spec)}
     for name in overrides:
         if name not in known:
             raise unknown("parameter", name, known)
     sweeps = [
-        Sweep(
-            family=each.family,
+        ParameterSweep(
+            spec=each.spec,
             file=each.file,
             values=_values(each, overrides),
             precisions=precisions or each.entry.asked,
@@ -58,7 +58,7 @@ def expand(selection: Selection) -> CaseSet:
         use = replace(entry.use, caches=caches or entry.use.caches)
         try:
             with located(use.place):
-                for case in load_form(sweep.family.form).expand(sweep):
+                for case in load_form(sweep.spec.form).expand(sweep):
                     threshold = entry.threshold or case.threshold or suite.threshold or None
                     _add(
                         cases, replace(case, uses=(use,), labels=entry.labels, threshold=threshold)
@@ -94,9 +94,9 @@ def _overrides(params: Values) -> Values:
     return merged
 
 
-def _shapes(selection: Selection, families: Sequence[Family]) -> Values:
+def _shapes(selection: Selection, specs: Sequence[WorkloadSpec]) -> Values:
     """--shape as parameters: a model has one for each of its inputs."""
-    inputs = [family.inputs for family in families if family.inputs is not None]
+    inputs = [spec.inputs for spec in specs if spec.inputs is not None]
     if not inputs and (selection.shapes or selection.inputs is not None):
         raise UserError(
             f"--shape and --inputs apply only to ONNX models, and {selection.what} has none.",
@@ -109,17 +109,17 @@ def _shapes(selection: Selection, families: Sequence[Family]) -> Values:
     return {name.lower(): values for name, values in selection.shapes.items()}
 
 
-def _parameters(family: Family) -> dict[str, Parameter]:
-    return {p.name.lower(): p for p in (*family.parameters, *family.implied)}
+def _parameters(spec: WorkloadSpec) -> dict[str, Parameter]:
+    return {p.name.lower(): p for p in (*spec.parameters, *spec.implied)}
 
 
 def _values(loaded: LoadedWorkload, overrides: Values) -> Values:
     """What -p gives, or else the suite's entry, in each parameter's own type."""
-    entry, parameters = loaded.entry, _parameters(loaded.family)
+    entry, parameters = loaded.entry, _parameters(loaded.spec)
     with located(entry.place):
         for name in entry.params:
             if name not in parameters:
-                raise unknown(f"{loaded.family.name} parameter", name, parameters)
+                raise unknown(f"{loaded.spec.name} parameter", name, parameters)
     found: dict[str, tuple[Param, ...]] = {}
     for key, parameter in parameters.items():
         if values := overrides.get(key) or entry.params.get(key):
@@ -128,17 +128,17 @@ def _values(loaded: LoadedWorkload, overrides: Values) -> Values:
     return found
 
 
-def _precision_notes(sweeps: Sequence[Sweep]) -> list[str]:
+def _precision_notes(sweeps: Sequence[ParameterSweep]) -> list[str]:
     """A note if a precision is asked of code that sets its own; an error if all the code does."""
     names = dict.fromkeys(
-        sweep.family.name
+        sweep.spec.name
         for sweep in sweeps
-        if sweep.family.precision and sweep.precisions not in ((), (sweep.family.precision,))
+        if sweep.spec.precision and sweep.precisions not in ((), (sweep.spec.precision,))
     )
     if not names:
         return []
     cause = f"A precision cannot be chosen for {', '.join(names)}, whose own code sets it."
-    if all(sweep.family.precision for sweep in sweeps):
+    if all(sweep.spec.precision for sweep in sweeps):
         raise UserError(cause, "Leave it out, or give the function a parameter and use -p.")
     return [cause]
 

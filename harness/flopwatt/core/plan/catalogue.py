@@ -6,7 +6,7 @@ from flopwatt import plugins
 from flopwatt.core.plan.records import Catalogue, Listing
 from flopwatt.core.plan.suites import read_suite, suite_names
 from flopwatt.core.plan.values import show
-from flopwatt.core.plan.workloads import BrokenPlugin, load_family
+from flopwatt.core.plan.workloads import BrokenPlugin, load_spec
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError
 
@@ -22,7 +22,7 @@ def catalogue() -> Catalogue:
 
 def _workload(name: str) -> Listing:
     try:
-        workload = load_family(name)
+        workload = load_spec(name)
     except BrokenPlugin as error:
         return Listing(name=name, summary="", problem=f"{error.cause} {error.remedy}")
     defaults = {parameter.name: _default(parameter) for parameter in workload.parameters}

@@ -11,7 +11,7 @@ CACHES = ("warm", "cold")
 MAX_COPIES = 4096
 # Caches do not evict strictly the oldest line, so one cache's worth of other data is too little.
 _OVERFLOW = 2
-# For kinds of device that are known to have less, where the runtime does not say how much.
+# Assumed where the runtime gives no cache size. These kinds of device are known to have less.
 _ASSUMED_BYTES = 512 * 2**20
 _ASSUMED_KINDS = ("cuda", "tensorrt", "rocm", "migraphx", "mps", "xpu", "gpu", "tpu")
 

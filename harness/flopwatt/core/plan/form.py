@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.values import show
-from flopwatt.core.plan.workloads import default_of, file_digest, load_family, with_defaults
+from flopwatt.core.plan.workloads import default_of, file_digest, load_spec, with_defaults
 from flopwatt.graph.workload import Kernel, Parameter
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.precision import UNSTATED
@@ -31,7 +31,7 @@ class Form(Protocol):
     other methods run only in workers, and may import what they need.
     """
 
-    def recognise(self, what: object) -> Family | None:
+    def recognise(self, what: object) -> WorkloadSpec | None:
         """Describe `what`, or return None if it belongs to another form.
 
         It is the `Path` of a file that the user named, or an object from a `flopwatt.workloads`
@@ -39,7 +39,7 @@ class Form(Protocol):
         """
         return None
 
-    def expand(self, sweep: Sweep) -> Iterator[Case]:
+    def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
         """Give each of the sweep's cases its fingerprint, its work and whatever else it needs."""
         return iter(())
 
@@ -60,15 +60,15 @@ class Form(Protocol):
 
     def load(self, case: Case) -> tuple[Any, dict[str, Param]]:
         """In a worker: the case's Python object again, and the value of each of its parameters."""
-        family = load_family(case.workload, case.file)
+        spec = load_spec(case.workload, case.file)
         if file_digest(case.file) != case.file_digest:
             changed = case.file or case.workload
             raise UserError(f"{changed} changed during the run.", "Start a new run.")
-        return family.workload, with_defaults(family, case.params)
+        return spec.workload, with_defaults(spec, case.params)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family:
+class WorkloadSpec:
     """A workload as its form describes it: one case for each choice of parameters."""
 
     name: str
@@ -89,10 +89,10 @@ class Family:
 
 
 @dataclass(kw_only=True)
-class Sweep:
-    """A family with every value that the user wants it to take."""
+class ParameterSweep:
+    """A workload with every value that the user wants it to take."""
 
-    family: Family
+    spec: WorkloadSpec
     # The user's `.py` file that defines it, if no plugin does.
     file: str | None
     # Only the parameters that were given, each in its own type.
@@ -114,13 +114,13 @@ class Sweep:
 
     def cases(self, precisions: Sequence[str] = ()) -> Iterator[tuple[Case, dict[str, Param]]]:
         """Each case, still without fingerprint and work, and the values of all its parameters."""
-        family = self.family
+        spec = self.spec
         for given in self.combinations():
-            values = with_defaults(family, given)
+            values = with_defaults(spec, given)
             every = {**given, **values}
             shown = {
                 p.name: every[p.name]
-                for p in (*family.parameters, *family.implied)
+                for p in (*spec.parameters, *spec.implied)
                 if p.name in every and not (p.optional and every[p.name] == default_of(p, values))
             }
             for precision in precisions or self._precisions:
@@ -134,7 +134,7 @@ class Sweep:
     def case(self, shown: dict[str, Param], precision: str, batch: int | None) -> Case | None:
         """The case whose id shows those parameters, or None if -k leaves it out."""
         listing = ",".join(f"{name}={show(value)}" for name, value in shown.items())
-        case_id = f"{self.family.name}({listing})"
+        case_id = f"{self.spec.name}({listing})"
         if precision != UNSTATED:
             case_id += f"/{precision}"
         self.first_id = self.first_id or case_id
@@ -142,7 +142,7 @@ class Sweep:
             return None
         return Case(
             id=case_id,
-            workload=self.family.name,
+            workload=self.spec.name,
             params=shown,
             batch=batch,
             precision=precision,
@@ -151,12 +151,12 @@ class Sweep:
             memory_bytes=0,
             file=self.file,
             file_digest=file_digest(self.file),
-            form=self.family.form,
+            form=self.spec.form,
         )
 
     @property
     def _precisions(self) -> tuple[str, ...]:
-        fixed = self.family.precision
+        fixed = self.spec.precision
         return (fixed,) if fixed else self.precisions or (DEFAULT_PRECISION,)
 
 

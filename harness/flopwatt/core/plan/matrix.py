@@ -124,7 +124,7 @@ def _items(case: Case, target: Target, use: Use, flags: Options) -> Iterator[Ite
 
 
 def _fitted(item: Item, machine: Machine) -> Item:
-    """With the copies that it needs, or the reason why it cannot have them."""
+    """The item with the copies of its data that it needs, or skipped if it does not fit."""
     case, device = item.case, item.target.device
     if reason := memory.too_large(case, device, machine.memory_bytes):
         return replace(item, skip=reason)

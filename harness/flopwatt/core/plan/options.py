@@ -1,4 +1,4 @@
-"""Backends' options: which of them bear on a case and a target, and which are mistakes."""
+"""Backends' options: which of them apply to a case and a target, and which are mistakes."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ Options = Mapping[str, tuple[str, ...]]
 # For one case on one target. Far above any sweep that could finish.
 MAX_COMBINATIONS = 1000
 
-# These stand beside a backend's own keys in a result's options.
+# flopwatt itself puts these keys in a result's options, so no backend may use them.
 _RESERVED = {
     "cache": "Use --cache cold, or `cache` in a suite.",
     "kernel": "A workload's custom kernels always run, each as a result of its own.",

@@ -99,7 +99,7 @@ class Case(Struct, frozen=True, kw_only=True):
 
 
 class Fault(Struct, frozen=True, kw_only=True):
-    """An entry that `-p` has made invalid, which matters only on the devices that it is for."""
+    """A suite's entry that `-p` has made invalid. It is an error only if the run uses it."""
 
     where: Rule
     cause: str
@@ -157,7 +157,7 @@ class Item(Struct, frozen=True, kw_only=True):
     skip_status: Status = Status.SKIPPED
     # How many copies of the data the calls rotate through: above 1 for cold caches.
     copies: int = 1
-    # Its target is a CPU with no instructions for its precision.
+    # Its target is a CPU that must emulate its precision.
     widened: bool = False
 
     @property

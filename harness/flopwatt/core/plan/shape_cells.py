@@ -9,7 +9,7 @@ from flopwatt.schema.errors import UserError
 
 DIMENSIONS = ("m", "n", "k")
 
-# Headings without case, spaces or punctuation. Where several name a row, the earliest here wins.
+# Headings without case, spaces or punctuation. If a file has several, the first here is used.
 _HEADINGS = {
     **{d: (d, f"dim{d}", f"{d}dim", f"size{d}", f"{d}size", f"gemm{d}") for d in DIMENSIONS},
     "batch": ("batch", "batchsize", "batchcount", "batches", "bs", "b"),
@@ -48,7 +48,7 @@ def find_columns(header: Sequence[str]) -> dict[str, int]:
     """The position of each of m, n, k, batch, dtype and name that `header` has."""
     keys = [_key(heading) for heading in header]
     if "a" in keys:
-        # Beside an A, B is a matrix.
+        # If there is a column A, then B is a matrix and not the batch.
         keys = ["" if key == "b" else key for key in keys]
     columns = {}
     for role, headings in _HEADINGS.items():

@@ -29,24 +29,24 @@ _EXAMPLE = "Start with a row such as `M,N,K`, parted by commas, semicolons or ta
 
 
 @dataclass(frozen=True)
-class Row:
+class ShapeRow:
     line: int
     cells: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Table:
+class ShapeTable:
     separator: str
-    header: Row
-    # Those below the header that are not empty.
-    rows: tuple[Row, ...]
+    header: ShapeRow
+    # The rows below the header that are not empty.
+    rows: tuple[ShapeRow, ...]
 
 
-def read_table(file: Path) -> Table:
+def read_table(file: Path) -> ShapeTable:
     with located(str(file)):
         lines = list(io.StringIO(_text(file), newline=None))
         separator, header = _header(lines)
-    return Table(separator, header, tuple(_rows(file, lines, separator, header.line)))
+    return ShapeTable(separator, header, tuple(_rows(file, lines, separator, header.line)))
 
 
 def _text(file: Path) -> str:
@@ -72,7 +72,7 @@ def _text(file: Path) -> str:
     return text
 
 
-def _header(lines: Sequence[str]) -> tuple[str, Row]:
+def _header(lines: Sequence[str]) -> tuple[str, ShapeRow]:
     """The first row that names every dimension, under any separator."""
     candidates = []
     for separator in _SEPARATORS:
@@ -80,13 +80,13 @@ def _header(lines: Sequence[str]) -> tuple[str, Row]:
         with suppress(csv.Error):
             for cells in islice(filter(any, reader), _HEADER_WITHIN):
                 missing = sorted(set(DIMENSIONS) - roles(cells), key=DIMENSIONS.index)
-                candidates.append((missing, separator, Row(reader.line_num, _tidied(cells))))
+                candidates.append((missing, separator, ShapeRow(reader.line_num, _tidied(cells))))
                 if not missing:
                     break
     missing, separator, row = min(
         candidates,
         key=lambda each: (len(each[0]), each[2].line),
-        default=(list(DIMENSIONS), ",", Row(1, ())),
+        default=(list(DIMENSIONS), ",", ShapeRow(1, ())),
     )
     if len(missing) == len(DIMENSIONS):
         raise UserError("No row names the columns M, N and K.", _EXAMPLE)
@@ -99,8 +99,8 @@ def _header(lines: Sequence[str]) -> tuple[str, Row]:
     return separator, row
 
 
-def _rows(file: Path, lines: Sequence[str], separator: str, after: int) -> Iterator[Row]:
-    # Strict, or one stray quote would swallow the rows below it. Padding is no such fault.
+def _rows(file: Path, lines: Sequence[str], separator: str, after: int) -> Iterator[ShapeRow]:
+    # Parse strictly, or one stray quote would swallow the rows below it. Padding is allowed.
     padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|$)')
     body = (padding.sub("", line) for line in lines[after:])
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
@@ -108,7 +108,7 @@ def _rows(file: Path, lines: Sequence[str], separator: str, after: int) -> Itera
     try:
         for cells in reader:
             if any(tidied := _tidied(cells)):
-                yield Row(line, tidied)
+                yield ShapeRow(line, tidied)
             line = after + reader.line_num + 1
     except csv.Error as error:
         raise UserError(

@@ -9,7 +9,7 @@ from pathlib import Path
 from flopwatt.core.plan.form import DEFAULT_PRECISION
 from flopwatt.core.plan.records import Use
 from flopwatt.core.plan.shape_cells import DIMENSIONS, find_columns, parse_size
-from flopwatt.core.plan.shape_table import Row, Table, read_table
+from flopwatt.core.plan.shape_table import ShapeRow, ShapeTable, read_table
 from flopwatt.core.plan.suites import Suite, SuiteEntry, located
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.precision import parse_precision
@@ -17,11 +17,11 @@ from flopwatt.schema.precision import parse_precision
 SHAPE_SUFFIXES = (".csv", ".tsv")
 
 _SIZES = (*DIMENSIONS, "batch")
-# Neither `#1`, a row's name, nor `#N/A` and `#REF!`, a spreadsheet's errors.
+# A comment. `#1` is a row's name, and `#N/A` and `#REF!` are a spreadsheet's errors.
 _COMMENT = re.compile(r"#(?!\d+$|N/A$|[A-Z/0]+[!?]$|#+$)")
 _SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.IGNORECASE)
 _LISTED = 20
-# As in the shipped suites, which are as long.
+# The same as in the shipped suites, which take about as long.
 _ROUNDS = 3
 
 Columns = Mapping[str, int]
@@ -42,7 +42,7 @@ def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
     if not rows:
         raise UserError(f"{file}: It has no shape below its header.", "Add a row for each shape.")
     even = len({len(row.cells) for row in rows}) == 1
-    found: dict[Shape, list[Row]] = defaultdict(list)
+    found: dict[Shape, list[ShapeRow]] = defaultdict(list)
     for row in rows:
         with located(f"{file}, line {row.line}"):
             _check_width(row, table, even=even)
@@ -68,12 +68,12 @@ def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
     )
 
 
-def _cell(row: Row, columns: Columns, role: str) -> str:
+def _cell(row: ShapeRow, columns: Columns, role: str) -> str:
     at = columns.get(role, len(row.cells))
     return row.cells[at] if at < len(row.cells) else ""
 
 
-def _is_shape(row: Row, header: Row, columns: Columns) -> bool:
+def _is_shape(row: ShapeRow, header: ShapeRow, columns: Columns) -> bool:
     """Not a comment, a total, a subheading, units, or the header of a second, joined file."""
     first = row.cells[0]
     numbered = first[1:].isdecimal() and any(columns.get(size) == 0 for size in _SIZES)
@@ -90,7 +90,7 @@ def _is_shape(row: Row, header: Row, columns: Columns) -> bool:
     return bool(sizes_in_one_cell) or any(_cell(row, columns, d) for d in DIMENSIONS)
 
 
-def _check_width(row: Row, table: Table, *, even: bool) -> None:
+def _check_width(row: ShapeRow, table: ShapeTable, *, even: bool) -> None:
     """Refuse a row whose cells may have moved to the right, as an unquoted 1,024 moves them."""
     width, named = len(table.header.cells), _named_width(table)
     # A program ends every row with a separator, or none; a remark may stand under no heading.
@@ -105,11 +105,11 @@ def _check_width(row: Row, table: Table, *, even: bool) -> None:
         )
 
 
-def _named_width(table: Table) -> int:
+def _named_width(table: ShapeTable) -> int:
     return max(at for at, heading in enumerate(table.header.cells, 1) if heading)
 
 
-def _shape(row: Row, table: Table, columns: Columns) -> Shape:
+def _shape(row: ShapeRow, table: ShapeTable, columns: Columns) -> Shape:
     sizes = {"batch": 1}
     for role in _SIZES:
         if (cell := _cell(row, columns, role)) or role in DIMENSIONS:
@@ -122,7 +122,7 @@ def _shape(row: Row, table: Table, columns: Columns) -> Shape:
     return tuple(sizes[role] for role in _SIZES), precision
 
 
-def _ignored(table: Table, columns: Columns) -> Iterator[str]:
+def _ignored(table: ShapeTable, columns: Columns) -> Iterator[str]:
     filled = {at for row in table.rows for at, cell in enumerate(row.cells) if cell}
     headings = [
         heading[:40] or f"number {at + 1}"
@@ -133,8 +133,8 @@ def _ignored(table: Table, columns: Columns) -> Iterator[str]:
         yield _listing("column", headings)
 
 
-def _doubts(table: Table, rows: Sequence[Row], columns: Columns) -> Iterator[str]:
-    """What was read in a way that the user may not have meant."""
+def _doubts(table: ShapeTable, rows: Sequence[ShapeRow], columns: Columns) -> Iterator[str]:
+    """Notes on whatever was read in a way that the user may not have meant."""
     width = _named_width(table)
     kept = {row.line for row in rows}
     remarks = {

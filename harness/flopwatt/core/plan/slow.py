@@ -1,4 +1,4 @@
-"""Skips cases that would hold a target up. The rule measures nothing, so --resume agrees."""
+"""Skips cases that would take too long. Nothing is measured, so --resume skips the same ones."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def skip_slow(
 
 
 def shorten_list(items: Sequence[Item], threads: int, rounds: int) -> tuple[list[Item], list[str]]:
-    """The items of a shape list, and notes. Devices that are no cards keep its quickest shapes."""
+    """A shape list's items, and notes. CPUs and integrated devices keep the quickest shapes."""
     seconds: dict[str, float] = defaultdict(float)
     for item in filter(_is_limited, items):
         seconds[item.case.id] += rounds * item_seconds(item, threads)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flopwatt import plugins
-from flopwatt.core.plan.form import Family
+from flopwatt.core.plan.form import WorkloadSpec
 from flopwatt.core.plan.options import backend_of
 from flopwatt.core.plan.shapes import SHAPE_SUFFIXES, read_shapes
 from flopwatt.core.plan.suites import (
@@ -20,7 +20,7 @@ from flopwatt.core.plan.workloads import (
     BrokenPlugin,
     broken_forms,
     file_workloads,
-    load_family,
+    load_spec,
     recognise,
 )
 from flopwatt.schema.errors import UserError, unknown
@@ -30,7 +30,7 @@ from flopwatt.schema.errors import UserError, unknown
 class LoadedWorkload:
     """One workload of a suite's entry."""
 
-    family: Family
+    spec: WorkloadSpec
     # The `.py` file that defines it.
     file: str | None
     entry: SuiteEntry
@@ -43,10 +43,10 @@ def load_suite(
     workloads = plugins.registered(plugins.WORKLOADS)
     if suite := _find_suite(what, precisions):
         loaded, notes = _load_entries(suite)
-    elif family := _recognise_file(Path(), what):
+    elif spec := _recognise_file(Path(), what):
         entry = SuiteEntry(workload=what)
         suite = Suite(name=Path(what).stem, entries=(entry,))
-        loaded, notes = [LoadedWorkload(family, None, entry)], []
+        loaded, notes = [LoadedWorkload(spec, None, entry)], []
     else:
         error = unknown("suite or workload", what, [*suite_names(workloads), *workloads])
         remedy = f"{error.remedy} Or name a .csv, .onnx, .toml or .py file.{broken_forms()}"
@@ -79,7 +79,7 @@ def _load_entries(suite: Suite) -> tuple[list[LoadedWorkload], list[str]]:
         try:
             with located(entry.place):
                 file = str(entry.file.resolve()) if entry.file else None
-                loaded += [LoadedWorkload(each, file, entry) for each in _families(entry, file)]
+                loaded += [LoadedWorkload(each, file, entry) for each in _specs(entry, file)]
         except BrokenPlugin as error:
             broken.append(error)
     if not loaded:
@@ -87,26 +87,26 @@ def _load_entries(suite: Suite) -> tuple[list[LoadedWorkload], list[str]]:
     return loaded, [f"{error.cause} Its cases are left out. {error.remedy}" for error in broken]
 
 
-def _families(entry: SuiteEntry, file: str | None) -> list[Family]:
+def _specs(entry: SuiteEntry, file: str | None) -> list[WorkloadSpec]:
     if entry.workload is None:
-        return [load_family(name, file) for name in file_workloads(Path(str(file)))]
+        return [load_spec(name, file) for name in file_workloads(Path(str(file)))]
     name = entry.workload.lower()
     known = file is not None or name in plugins.registered(plugins.WORKLOADS)
-    family = None if known else _recognise_file(entry.folder, entry.workload)
-    return [family or load_family(name, file)]
+    spec = None if known else _recognise_file(entry.folder, entry.workload)
+    return [spec or load_spec(name, file)]
 
 
-def _recognise_file(folder: Path, name: str) -> Family | None:
+def _recognise_file(folder: Path, name: str) -> WorkloadSpec | None:
     return None if "\0" in name else recognise(folder / name)
 
 
 def _unknown_backends(loaded: list[LoadedWorkload]) -> list[str]:
     backends = plugins.registered(plugins.BACKENDS)
     kernels = [
-        f"The kernel {kernel.name} of {each.family.name} is left out: "
+        f"The kernel {kernel.name} of {each.spec.name} is left out: "
         f"there is no backend named {kernel.backend!r}."
         for each in loaded
-        for kernel in each.family.kernels
+        for kernel in each.spec.kernels
         if kernel.backend not in backends
     ]
     return kernels + [

@@ -20,7 +20,7 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param
 
 if TYPE_CHECKING:
-    from flopwatt.core.plan.form import Family, Form
+    from flopwatt.core.plan.form import Form, WorkloadSpec
 
 _FORM_METHODS = ("recognise", "expand", "refusal", "reference", "ready")
 
@@ -46,12 +46,12 @@ def load_form(name: str) -> Form:
     return form
 
 
-def recognise(what: object) -> Family | None:
+def recognise(what: object) -> WorkloadSpec | None:
     """Ask each form in turn, loading no more of them than that takes."""
     for name in plugins.registered(plugins.FORMS):
         with suppress(BrokenPlugin):
-            if (family := load_form(name).recognise(what)) is not None:
-                return replace(family, form=name)
+            if (spec := load_form(name).recognise(what)) is not None:
+                return replace(spec, form=name)
     return None
 
 
@@ -66,7 +66,7 @@ def broken_forms() -> str:
     return text
 
 
-def load_family(name: str, file: str | None = None) -> Family:
+def load_spec(name: str, file: str | None = None) -> WorkloadSpec:
     """The workload of that name, in any letter case: from `file`, or else from the plugins."""
     key = name.strip().lower()
     if file is not None:
@@ -79,23 +79,23 @@ def load_family(name: str, file: str | None = None) -> Family:
         raise unknown("workload", name, points)
     point = points[key]
     try:
-        family = _recognise_object(point.load())
-        if family is None:
+        spec = _recognise_object(point.load())
+        if spec is None:
             raise TypeError(
                 f"{point.value} is not a workload; decorate it with @flopwatt.workload."
                 + broken_forms()
             )
     except (Exception, SystemExit) as error:
         raise _broken("workload", point, error) from None
-    return replace(family, name=key)
+    return replace(spec, name=key)
 
 
 def load_workload(name: str, file: str | None = None) -> Any:
     """The object that defines it, whose type depends on its form."""
-    return load_family(name, file).workload
+    return load_spec(name, file).workload
 
 
-def file_workloads(file: Path) -> Mapping[str, Family]:
+def file_workloads(file: Path) -> Mapping[str, WorkloadSpec]:
     """The workloads that a Python file defines or adds a kernel to, by lower-case name."""
     return _file_workloads(file.resolve())
 
@@ -112,7 +112,9 @@ def file_digest(file: str | None) -> str | None:
     return None if file is None else hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
 
 
-def with_defaults(workload: Family | Workload, given: Mapping[str, Param]) -> dict[str, Param]:
+def with_defaults(
+    workload: WorkloadSpec | Workload, given: Mapping[str, Param]
+) -> dict[str, Param]:
     """A value for every parameter, in declared order."""
     values: dict[str, Param] = {}
     for parameter in workload.parameters:
@@ -133,15 +135,15 @@ def default_of(parameter: Parameter, values: Mapping[str, Param]) -> Param | Non
 
 
 @cache
-def _file_workloads(file: Path) -> dict[str, Family]:
+def _file_workloads(file: Path) -> dict[str, WorkloadSpec]:
     module = _execute(file)
-    found: dict[str, Family] = {}
+    found: dict[str, WorkloadSpec] = {}
     for value in list(vars(module).values()):
-        family = _recognise_object(value)
-        if family is None or _merely_imported(value, family, module):
+        spec = _recognise_object(value)
+        if spec is None or _merely_imported(value, spec, module):
             continue
-        if found.setdefault(family.name.lower(), family).workload is not family.workload:
-            raise UserError(f"{file} has two workloads named {family.name}.", "Rename one of them.")
+        if found.setdefault(spec.name.lower(), spec).workload is not spec.workload:
+            raise UserError(f"{file} has two workloads named {spec.name}.", "Rename one of them.")
     if not found:
         raise UserError(
             f"{file} defines no workload.",
@@ -173,17 +175,17 @@ def _execute(file: Path) -> ModuleType:
     return module
 
 
-def _recognise_object(value: object) -> Family | None:
+def _recognise_object(value: object) -> WorkloadSpec | None:
     # A class has the attributes of its instances, and a path in a variable is not a request to run.
     return None if isinstance(value, type | ModuleType | Path) else recognise(value)
 
 
-def _merely_imported(value: object, family: Family, module: ModuleType) -> bool:
+def _merely_imported(value: object, spec: WorkloadSpec, module: ModuleType) -> bool:
     """Whether another module defines the workload, and this one adds no kernel to it."""
     decorated = getattr(value, "definition", None)
     home = sys.modules.get(getattr(decorated, "__module__", type(value).__module__), module)
     extended = any(
-        getattr(kernel.function, "__module__", None) == module.__name__ for kernel in family.kernels
+        getattr(kernel.function, "__module__", None) == module.__name__ for kernel in spec.kernels
     )
     return home is not module and not extended and any(v is value for v in vars(home).values())
 

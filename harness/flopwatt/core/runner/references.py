@@ -1,4 +1,4 @@
-"""Each case's float64 reference: computed once, between measurements, and kept off the heap."""
+"""Each case's float64 reference: computed once, between measurements, and kept on disk."""
 
 import os
 import tempfile

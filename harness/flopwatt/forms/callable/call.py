@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flopwatt.backends.base import Prepared
-from flopwatt.backends.calls import Site, arrays_in, prepared_call, site_of
+from flopwatt.backends.calls import CallDevice, arrays_in, call_device, prepared_call
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Item
@@ -26,7 +26,7 @@ from flopwatt.schema.result import Ran, Status, Work
 
 def ready(item: Item, threads: int) -> Ready:
     case, target = item.case, item.target
-    site = site_of(target.backend, target.device, threads)
+    site = call_device(target.backend, target.device, threads)
     # The file may draw data as it loads.
     seed()
     found, values = form.load(case)
@@ -44,7 +44,7 @@ def ready(item: Item, threads: int) -> Ready:
 
 
 def seed() -> None:
-    """So that every round, and both sides of a comparison, draw the same data."""
+    """Make every round, and both sides of a comparison, draw the same data."""
     random.seed(0)
     np.random.seed(0)
     if "torch" in sys.modules:
@@ -54,7 +54,7 @@ def seed() -> None:
 class OwnCall:
     """What the function declares is known only once `prepare` has run it."""
 
-    def __init__(self, set_up: Callable[[], object], site: Site, label: str) -> None:
+    def __init__(self, set_up: Callable[[], object], site: CallDevice, label: str) -> None:
         """`label` names the function and its place, for errors."""
         self._set_up, self._site, self._label = set_up, site, label
         self.reference: Reference | None = None
@@ -102,7 +102,7 @@ class OwnCall:
 
 
 def _real(array: Array) -> Array:
-    """A complex number as a pair, which keeps its distances."""
+    """Complex numbers as pairs of real ones, which leaves distances unchanged."""
     return (
         np.stack([array.real, array.imag], -1) if np.iscomplexobj(array) else np.atleast_1d(array)
     )
@@ -110,7 +110,7 @@ def _real(array: Array) -> Array:
 
 @dataclass(frozen=True, kw_only=True)
 class OwnProof(Proof):
-    """The precision is the user's word: an output's type does not show what computed it."""
+    """Trusts the declared precision, since an output's type does not show what computed it."""
 
     own: OwnCall
 

@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from flopwatt.core.plan.form import Family, Form, Sweep, missing_precision, options_text
+from flopwatt.core.plan.form import (
+    Form,
+    ParameterSweep,
+    WorkloadSpec,
+    missing_precision,
+    options_text,
+)
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.targets import check_backends
 from flopwatt.forms.callable.benchmark import Benchmark
@@ -24,10 +30,10 @@ _CHECKED_PRECISIONS = ("fp32", "tf32", "fp16", "bf16")
 
 
 class CallableForm(Form):
-    def recognise(self, what: object) -> Family | None:
+    def recognise(self, what: object) -> WorkloadSpec | None:
         if not isinstance(what, Benchmark):
             return None
-        return Family(
+        return WorkloadSpec(
             name=what.name,
             workload=what,
             summary=what.summary,
@@ -35,8 +41,8 @@ class CallableForm(Form):
             precision=what.precision,
         )
 
-    def expand(self, sweep: Sweep) -> Iterator[Case]:
-        found: Benchmark = sweep.family.workload
+    def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
+        found: Benchmark = sweep.spec.workload
         try:
             check_backends([found.backend])
         except UserError as error:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from flopwatt.backends.built_in import TRAITS
-from flopwatt.core.plan.form import Family, Form, Sweep
+from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.workloads import describe_error, place_in
 from flopwatt.forms.training.form import STEP, TRAIN, training_case
@@ -31,11 +31,11 @@ _FOR_PRODUCTS = ("fp64", "int8", "fp8")
 
 
 class GraphForm(Form):
-    def recognise(self, what: object) -> Family | None:
+    def recognise(self, what: object) -> WorkloadSpec | None:
         if not isinstance(what, Workload):
             return None
         has_own_step = any(parameter.name.lower() == STEP.name for parameter in what.parameters)
-        return Family(
+        return WorkloadSpec(
             name=what.name,
             workload=what,
             summary=what.summary,
@@ -44,12 +44,12 @@ class GraphForm(Form):
             kernels=what.kernels,
         )
 
-    def expand(self, sweep: Sweep) -> Iterator[Case]:
-        family, kernels = sweep.family, _kernels(sweep.family)
+    def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
+        spec, kernels = sweep.spec, _kernels(sweep.spec)
         # One graph serves every precision.
         for values, group in groupby(sweep.cases(), key=itemgetter(1)):
             cases = [case for case, _ in group]
-            graph = _build(family.workload, values, cases[0].id.rpartition("/")[0], sweep.file)
+            graph = _build(spec.workload, values, cases[0].id.rpartition("/")[0], sweep.file)
             ops = [node.op for node in graph.nodes]
             elements = sum(each.tensor.size for each in graph.sources)
             for case in cases:
@@ -65,7 +65,7 @@ class GraphForm(Form):
                     magnifies_rounding=case.precision == "int8",
                     exact_work=True,
                 )
-                trains = family.implied and case.params.get(STEP.name) == TRAIN
+                trains = spec.implied and case.params.get(STEP.name) == TRAIN
                 yield training_case(case, graph) if trains else case
 
     def refusal(self, item: Item) -> str | None:
@@ -121,12 +121,12 @@ def _build(workload: Workload, params: Mapping[str, Param], label: str, file: st
         ) from None
 
 
-def _kernels(family: Family) -> tuple[tuple[str, str], ...]:
-    kernels = tuple((kernel.backend, kernel.name) for kernel in family.kernels)
+def _kernels(spec: WorkloadSpec) -> tuple[tuple[str, str], ...]:
+    kernels = tuple((kernel.backend, kernel.name) for kernel in spec.kernels)
     for backend, name in kernels:
         if kernels.count((backend, name)) > 1:
             raise UserError(
-                f"{family.name} has two {backend} kernels named {name}.",
+                f"{spec.name} has two {backend} kernels named {name}.",
                 "Rename one: a result is known by its kernel's name.",
             )
     return kernels

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from flopwatt.core.plan.form import Family, Form, Sweep, missing_precision
+from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec, missing_precision
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.forms.onnx.records import digest_of, model_of, no_runtime
 from flopwatt.schema.errors import UserError
@@ -20,28 +20,28 @@ from flopwatt.schema.result import batch_among
 if TYPE_CHECKING:
     from flopwatt.backends.base import Backend
     from flopwatt.core.runner.setup import Ready
-    from flopwatt.forms.onnx.source import Model
+    from flopwatt.forms.onnx.source import UserModel
 
 # What some runtimes turn an fp32 model into as they compile it.
 _CONVERTED = ("tf32", "fp16", "bf16")
 
 
 class OnnxForm(Form):
-    def recognise(self, what: object) -> Family | None:
+    def recognise(self, what: object) -> WorkloadSpec | None:
         if not isinstance(what, Path) or not what.name.lower().endswith(".onnx"):
             return None
         if find_spec("onnx") is None:
             raise no_runtime()
-        from flopwatt.forms.onnx.source import Model
+        from flopwatt.forms.onnx.source import UserModel
 
         # Links are kept: in a hub's cache they lead to a nameless file, away from its weights.
-        model = Model(what.expanduser().absolute())
-        return Family(
+        model = UserModel(what.expanduser().absolute())
+        return WorkloadSpec(
             name=model.name, workload=model, parameters=model.parameters, inputs=model.input_names
         )
 
-    def expand(self, sweep: Sweep) -> Iterator[Case]:
-        model: Model = sweep.family.workload
+    def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
+        model: UserModel = sweep.spec.workload
         if sweep.inputs is not None:
             model.use_inputs(Path(sweep.inputs).expanduser().absolute())
         precisions = _precisions(model, sweep.precisions)
@@ -99,7 +99,7 @@ class OnnxForm(Form):
 form = OnnxForm()
 
 
-def _precisions(model: Model, asked: tuple[str, ...]) -> tuple[str, ...]:
+def _precisions(model: UserModel, asked: tuple[str, ...]) -> tuple[str, ...]:
     own = model.precision.label
     for precision in asked:
         if precision != own and not (own == "fp32" and precision in _CONVERTED):

@@ -14,7 +14,7 @@ _MOVES = frozenset(
     {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}
     | {"Tile", "Transpose", "Unsqueeze"}
 )
-# For each position of indices, the position of their table.
+# For each operand that holds indices, the position of the table that they index.
 _LOOKUPS = {
     "Gather": {1: 0},
     "GatherElements": {1: 0},

@@ -20,7 +20,7 @@ def read_arrays(file: Path) -> dict[str, Array]:
             if not zipfile.is_zipfile(stream):
                 raise UserError(f"{file} is not an .npz file, or is truncated.", _SAVE)
             stream.seek(0)
-            # A pickle is code.
+            # Loading a pickle could run code.
             with np.load(stream, allow_pickle=False) as archive:
                 arrays = {name: archive[name] for name in archive.files}
     except OSError as error:
@@ -43,7 +43,7 @@ def by_input(arrays: Mapping[str, Array], names: list[str]) -> Mapping[str, Arra
 
 
 def converted(name: str, array: Array, dtype: str) -> Array:
-    """Floats may be rounded. Nothing else may change."""
+    """The array in the input's type. Floats may be rounded; other values must stay exact."""
     with np.errstate(all="ignore"):
         cast = array.astype(dtype, copy=False)
     exact = cast.dtype.kind in "biu"

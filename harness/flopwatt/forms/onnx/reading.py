@@ -51,7 +51,7 @@ def subgraphs(node: Any) -> list[Any]:
 
 
 def nodes_of(graph: Any) -> Iterator[Any]:
-    """With those of its subgraphs."""
+    """The graph's nodes, including those of its subgraphs."""
     for node in graph.node:
         yield node
         for inner in subgraphs(node):

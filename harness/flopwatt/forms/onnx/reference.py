@@ -1,4 +1,4 @@
-"""What a model's outputs should be: those of its plainest run on the CPU."""
+"""What a model's outputs should be: those of an unoptimised run on the CPU."""
 
 import io
 import math
@@ -38,7 +38,7 @@ def limits(precision: str) -> tuple[float, float]:
 
 
 def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
-    """On the first runtime that can. Raises `Unsupported` with the first one's reason."""
+    """Load it on the first runtime that can. If none can, raise the first one's refusal."""
     refusals = []
     for name in BACKENDS:
         try:
@@ -74,7 +74,7 @@ class ModelReference:
         return first if repeats and telling else cls("", ())
 
     def error(self, outputs: Sequence[Array], floor: float) -> float:
-        """The worst output's. Raises `ValueError` if they differ in number or shape."""
+        """The worst output's error. Raises `ValueError` if they differ in number or shape."""
         if len(outputs) != len(self.outputs):
             raise ValueError(f"expected {len(self.outputs)} output(s), but got {len(outputs)}")
         pairs = list(zip(self.outputs, outputs, strict=True))

@@ -68,7 +68,7 @@ class Shapes:
             self._types |= shape_inference.infer_node_outputs(
                 schema, node, types, values, opset_imports=list(self._model.proto.opset_import)
             )
-        except Exception:  # several types, all from C++
+        except Exception:  # onnx raises several types
             self.doubtful = True
             return
         if node.op_type == "Reshape" and None not in (ends := self._ends(node)):

@@ -22,14 +22,14 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Work
 
 
-class Described(NamedTuple):
+class ModelFacts(NamedTuple):
     case: ModelCase
     work: Work
     memory_bytes: int
     source_bytes: int
 
 
-class Model:
+class UserModel:
     def __init__(self, path: Path) -> None:
         self.name = path.name
         self._file = read_model(path)
@@ -75,7 +75,7 @@ class Model:
                 )
         return dimensions.resolve(self.name, self._file.inputs, sizes, whole)
 
-    def describe(self, inputs: Mapping[str, Shape], items: int) -> Described:
+    def describe(self, inputs: Mapping[str, Shape], items: int) -> ModelFacts:
         """Raises `UserError` if the model cannot run on such inputs."""
         file, graph = self._file, self._file.proto.graph
         shapes = Shapes(file, inputs)
@@ -102,7 +102,7 @@ class Model:
         counted = work.count(file, shapes, items)
         if max(memory, flops, counted.bytes or 0) > sys.maxsize:
             raise UserError(f"{self.name} is too large at these sizes.", "Choose smaller ones.")
-        return Described(case, counted, memory, weights + sum(map(shapes.bytes_of, inputs)))
+        return ModelFacts(case, counted, memory, weights + sum(map(shapes.bytes_of, inputs)))
 
     def _ports(self, inputs: Mapping[str, Shape], shapes: Shapes) -> tuple[Port, ...]:
         ports = []

@@ -12,7 +12,7 @@ from flopwatt.forms.onnx.records import ModelCase
 from flopwatt.forms.onnx.reference import load_plainly
 from flopwatt.schema.errors import UserError
 
-# Planning has one thread and a time limit. Larger cases meet their faults in the reference run.
+# Planning has one thread and a time limit. A larger case first runs for its reference.
 MAX_FLOPS, MAX_BYTES, _BUDGET_S = 20e9, 2**30, 15.0
 
 

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from flopwatt.graph.data import Array
-from flopwatt.graph.ir import Graph, Source
+from flopwatt.graph.ir import Graph, GraphSource
 from flopwatt.graph.reference import Expected, Reference
 from flopwatt.graph.training import trained
 
@@ -87,7 +87,7 @@ class StepReference:
 def _error(expected: Expected, gradient: Array, largest: float) -> float:
     if _rms(expected.values) >= _VANISHED * largest:
         return expected.error(gradient)
-    # Zero has no size of its own to be measured by.
+    # A zero gradient has no norm to divide by, so the largest gradient is used.
     noise = _rms(gradient.astype(np.float64))
     return noise / largest if math.isfinite(noise) else math.inf
 
@@ -96,7 +96,7 @@ def _rms(values: Array) -> float:
     return math.sqrt(np.square(values).mean())
 
 
-def _name(sources: Sequence[Source], source: Source) -> str:
-    """Names need not be unique."""
+def _name(sources: Sequence[GraphSource], source: GraphSource) -> str:
+    """With its position, since names may repeat."""
     place = f"{sources.index(source) + 1} of {len(sources)}"
     return f"the gradient of {source.name} ({place}, shape {source.tensor.shape})"

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from flopwatt.backends.built_in import backends_taking
-from flopwatt.core.plan.form import Family, Form, Sweep, options_text
+from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec, options_text
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import unknown
@@ -26,7 +26,7 @@ TO_DEVICE, TO_HOST = "to_device", "to_host"
 MIB = 2**20
 
 # The form's only workload.
-transfer = Family(
+transfer = WorkloadSpec(
     name=TRANSFER,
     workload=None,
     summary="A copy from the host to an accelerator, or back.",
@@ -39,10 +39,10 @@ transfer = Family(
 
 
 class TransferForm(Form):
-    def recognise(self, what: object) -> Family | None:
+    def recognise(self, what: object) -> WorkloadSpec | None:
         return transfer if what is transfer else None
 
-    def expand(self, sweep: Sweep) -> Iterator[Case]:
+    def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
         """Bytes have no precision. Each counts once, since it crosses the link once."""
         for case, values in sweep.cases([UNSTATED]):
             if values["direction"] not in (TO_DEVICE, TO_HOST):
