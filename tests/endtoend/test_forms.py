@@ -44,10 +44,12 @@ def test_soak_and_load_take_a_plugins_form(toy, kind, flags):
 
 
 def test_ab_compares_two_files_of_a_plugins_form(toy):
-    for name in ("old", "new"):
-        (toy.folder / f"{name}.numbers").write_text("1 2 3")
-    done = toy(f"ab old.numbers new.numbers --pairs 2 {ON_NUMPY}")
-    assert json.loads(done.stdout) == {}
+    # The same sum, from far fewer numbers.
+    (toy.folder / "old.numbers").write_text("1 " * 200_000)
+    (toy.folder / "new.numbers").write_text("200000")
+    done = toy("ab old.numbers new.numbers --backend numpy --threads 1 --format json")
+    (row,) = json.loads(done.stdout)["rows"]
+    assert (row["case"], row["verdict"]) == ("new.numbers()/fp32", "faster")
 
 
 def test_a_form_that_fails_to_load_is_named_where_nothing_recognises_a_file(toy):
