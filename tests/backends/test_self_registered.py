@@ -9,7 +9,7 @@ import torch
 from flopwatt.backends.base import Device
 from flopwatt.backends.torch import backend
 from flopwatt.core.power.coverage import coverage_of
-from flopwatt.core.runner.standing import cards_fitting
+from flopwatt.core.runner.cards import cards_fitting
 from flopwatt.schema.power import Scope
 from support.shell import Shell
 from support.torch_plugin import BUSY_S

@@ -32,7 +32,7 @@ def soak(duration_s, output=lambda _: RIGHT, call_s=0.002, fetch_s=0.0, capped=1
         return [output(clock.now / 1e9 - start_s)]
 
     load = SoakLoop(verify(iter([device.call(fetch=fetch)]), PROOF, Timer(clock, clock.pass_time)))
-    assert load.entry.outcome.status == "ok"
+    assert load.warmed_up.outcome.status == "ok"
     return load.steps(start_s, duration_s)
 
 

@@ -3,7 +3,7 @@ from contextlib import redirect_stderr
 
 from flopwatt.backends.base import CPU
 from flopwatt.core.plan.records import Case, Item, Target
-from flopwatt.features.run.forecast import Progress
+from flopwatt.features.run.forecast import RunProgress
 from flopwatt.features.run.progress_view import show_progress
 from flopwatt.schema.result import Ran, Work
 from support.records import CASE, bare, timed
@@ -37,7 +37,7 @@ def play(stream):
     with redirect_stderr(stream), show_progress() as report:
         for done, number, result in STEPS:
             where = {"done": done, "total": 3, "round": number, "rounds": 3}
-            report(Progress(**where, seconds_left=40, item=ITEM, result=result))
+            report(RunProgress(**where, seconds_left=40, item=ITEM, result=result))
     return stream.getvalue()
 
 

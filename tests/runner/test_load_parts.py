@@ -16,8 +16,8 @@ from flopwatt.core.runner.results import blank
 from flopwatt.features.load.demand import Demand
 from flopwatt.features.load.power import PART_S, LoadPower
 from flopwatt.features.load.rate_search import RateSearch
-from flopwatt.features.load.record import Record
-from flopwatt.features.load.server import Admitted, BatchServer, Offered, OfferLoad
+from flopwatt.features.load.record import LoadRecord
+from flopwatt.features.load.server import BatchServer, Calibration, Offered, OfferLoad
 from flopwatt.features.load.sizes import Sizes
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.errors import UserError
@@ -104,8 +104,8 @@ def service(seconds, count=1000, batch=1):
 
 def record_of(item, *stretches, **demand):
     """A stretch is a point and the time of its calls."""
-    record = Record(item, Demand(**demand))
-    record.admit(1, Admitted(OK, service(0.001)))
+    record = LoadRecord(item, Demand(**demand))
+    record.add_calibration(1, Calibration(OK, service(0.001)))
     for each, seconds in stretches:
         times = (service(seconds, each.requests),)
         record.add(Offered(point=each, service=times, start_s=0, end_s=1))
@@ -146,7 +146,7 @@ def test_a_speed_that_changes_near_the_highest_rate_is_a_warning(item, rate, sec
 
 def test_one_wrong_batch_size_fails_the_result(item):
     record = record_of(item, rates=(100,))
-    record.admit(4, Admitted(Outcome(status=Status.WRONG, reason="relative error 1")))
+    record.add_calibration(4, Calibration(Outcome(status=Status.WRONG, reason="relative error 1")))
     result = record.result()
     assert (result.status, result.load) == ("wrong", None)
     assert result.reason == "at batch 4, relative error 1"
@@ -204,9 +204,9 @@ def test_the_station_verifies_before_a_load_and_after_it():
     call = FakeDevice(clock, 0.002).call(fetch=lambda _: [output.copy()])
     timer = Timer(clock, clock.pass_time)
     server = BatchServer(verify(iter([served(call, on_cpu=False)]), proof, timer))
-    admitted = server.calibrate(1)
+    calibrated = server.calibrate(1)
     stretch = OfferLoad(sizes=(1,), rate=100, requests=700, policy=Policy("fixed"))
-    assert admitted.service.mean_s == pytest.approx(0.002) and not admitted.transfers
+    assert calibrated.service.mean_s == pytest.approx(0.002) and not calibrated.transfers
     good = stretch.serve({1: server}, timer)
     assert good.point.p99_s == pytest.approx(0.002) and not good.verdicts
     output[0] = 2

@@ -16,13 +16,13 @@ from flopwatt.core.power.coverage import Coverage
 from flopwatt.core.runner.held import Prepare
 from flopwatt.core.runner.runfile import RunFile
 from flopwatt.features.soak import session
-from flopwatt.features.soak.choice import Seat, group_by_device, seat
-from flopwatt.features.soak.loop import Entry, Step, WarmUpSoak
+from flopwatt.features.soak.choice import SoakDevice, assign_threads, group_by_device
+from flopwatt.features.soak.loop import SoakStep, WarmedUp, WarmUpSoak
 from flopwatt.features.soak.planning import SoakPlan
 from flopwatt.features.soak.power import SoakPower, includes
 from flopwatt.features.soak.progress_view import SoakLog
-from flopwatt.features.soak.record import Record
-from flopwatt.features.soak.session import Progress, Standing
+from flopwatt.features.soak.record import SoakRecord
+from flopwatt.features.soak.session import DeviceProgress, SoakProgress
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Status
@@ -41,10 +41,10 @@ def card(slot, number, **fields):
     return Device(slot=slot, **{**ids, **fields})
 
 
-def seats(targets, cards=(), threads=None):
+def devices(targets, cards=(), threads=None):
     targets = [Target(backend=backend, device=device) for backend, device in targets]
     items = combine(expand(Selection(what="soak")).cases, targets, MACHINE, {})
-    return seat(group_by_device(items, cards), 16, threads)
+    return assign_threads(group_by_device(items, cards), 16, threads)
 
 
 def chosen(found):
@@ -61,7 +61,7 @@ def test_each_physical_device_gets_one_worker_and_its_heaviest_case():
         ("torch", card("cuda:0", 0)),
         ("torch", card("cuda:1", 1, precisions=("fp32", "fp16"), memory_bytes=2**33)),
     ]
-    found, notes = seats(targets)
+    found, notes = devices(targets)
     assert chosen(found) == [
         ("torch:cpu", "gemm(m=2048,n=2048,k=2048)/fp32", 13),
         ("torch:cuda:0", "gemm(m=8192,n=8192,k=8192)/bf16", 5),
@@ -69,24 +69,24 @@ def test_each_physical_device_gets_one_worker_and_its_heaviest_case():
     ]
     assert found[1].candidates[1].target.name == "jax:cuda:0"
     assert "13 of its 16 cores" in notes[0]
-    assert sorted(chosen(seats(targets[::-1])[0])) == chosen(found)
-    found, notes = seats(targets, threads=16)
+    assert sorted(chosen(devices(targets[::-1])[0])) == chosen(found)
+    found, notes = devices(targets, threads=16)
     assert (found[0].threads, notes) == (16, [])
 
 
 def test_slices_are_devices_and_a_provider_with_no_address_is_its_card():
     slices = [("torch", card(f"cuda:{n}", 0, uuid=f"MIG-{n}")) for n in (0, 1)]
-    assert len(seats(slices)[0]) == 2
+    assert len(devices(slices)[0]) == 2
     arc = Accelerator(vendor="Intel", name="Arc", model="arc", pci="0000:01:00.0")
     both = [("openvino", card("gpu:0", 0)), ("onnxruntime", Device(slot="openvino"))]
-    assert len(seats(both, [arc])[0]) == 1
+    assert len(devices(both, [arc])[0]) == 1
 
 
 def record_of(coverage, loaded=1):
-    item = seats([("torch", card("cuda:0", 0))])[0][0].candidates[0]
-    entry = Entry(Outcome(status=Status.OK, ran=Ran(precision="bf16")), "queued calls")
-    gauges = SoakPower(coverage, {"nvml": loaded}, {"nvml": 70.0})
-    return Record(item, entry, gauges, Soak(planned_s=20, duration_s=0))
+    item = devices([("torch", card("cuda:0", 0))])[0][0].candidates[0]
+    warmed_up = WarmedUp(Outcome(status=Status.OK, ran=Ran(precision="bf16")), "queued calls")
+    power = SoakPower(coverage, {"nvml": loaded}, {"nvml": 70.0})
+    return SoakRecord(item, warmed_up, power, Soak(planned_s=20, duration_s=0))
 
 
 def metered(loaded=1, failure=None, failing=range(80)):
@@ -103,7 +103,7 @@ def metered(loaded=1, failure=None, failing=range(80)):
         series = SourceSamples(samples=tuple(samples), failure=failure if n in failing else None)
         readings = Readings(series={"nvml": series})
         window = Window(125 if n < 8 else 100, START_S + n / 4, START_S + (n + 1) / 4)
-        record.add(Step(window=window, checks=n, last=n == 79), START_S, readings)
+        record.add(SoakStep(window=window, checks=n, last=n == 79), START_S, readings)
     return record
 
 
@@ -145,7 +145,7 @@ def test_a_stretch_keeps_its_highest_temperature():
     record = record_of(Coverage(own=NVML))
     samples = tuple((START_S + n / 4, Reading(temperature_c=t)) for n, t in enumerate((60, 90, 63)))
     readings = Readings(series={"nvml": SourceSamples(samples=samples)})
-    record.add(Step(window=Window(9, START_S, START_S + 1)), START_S, readings)
+    record.add(SoakStep(window=Window(9, START_S, START_S + 1)), START_S, readings)
     assert record.result().soak.fade.peak_temperature_c == 90
 
 
@@ -159,7 +159,7 @@ def test_a_failure_under_load_keeps_the_trace():
 def test_a_day_takes_no_more_room_than_an_hour():
     record, nothing, sizes = record_of(Coverage()), Readings(series={}), []
     for second in range(86_400):
-        record.add(Step(window=Window(400, second, second + 1)), 0, nothing)
+        record.add(SoakStep(window=Window(400, second, second + 1)), 0, nothing)
         if second + 1 in (3600, 86_400):
             sizes.append((len(pickle.dumps(record)), len(msgspec.json.encode(record.result()))))
     assert all(day < 1.3 * hour for hour, day in zip(*sizes, strict=True))
@@ -184,26 +184,30 @@ def test_a_slow_disk_does_not_thin_out_the_saves(monkeypatch):
             if isinstance(task, Prepare):
                 return record.outcome
             if isinstance(task, WarmUpSoak):
-                return Entry(record.outcome)
+                return WarmedUp(record.outcome)
             n = next(self.steps)
-            return Step(window=Window(9, 5 * n + 1, 5 * n + 6), last=n == 199)
+            return SoakStep(window=Window(9, 5 * n + 1, 5 * n + 6), last=n == 199)
 
         def close(self):
             self.closed = True
 
     item = replace(record.item, case=replace(record.item.case, has_reference=False))
     base = plan_of([item], lambda *_: Worker())
-    plan = SoakPlan(base=base, seats=(Seat(candidates=(item,)),), duration_s=1000, max_drop=None)
+    plan = SoakPlan(
+        base=base, devices=(SoakDevice(candidates=(item,)),), duration_s=1000, max_drop=None
+    )
     assert session.execute(plan, lambda _: setattr(clock, "s", clock.s + 5)).complete
     assert max(b - a for a, b in zip([0, *saved], [*saved, 1000], strict=True)) == 60
 
 
 def test_a_log_gets_a_few_entries():
     record, lines = metered(), []
-    device = Standing(item=record.item, latest=record.latest, result=record.result(), ended=False)
+    device = DeviceProgress(
+        item=record.item, latest=record.latest, result=record.result(), ended=False
+    )
     log = SoakLog(lambda *more: lines.extend(more))
     for second in range(600):
-        log(Progress(elapsed_s=second, duration_s=600, devices=(device,)))
+        log(SoakProgress(elapsed_s=second, duration_s=600, devices=(device,)))
     assert len(lines) == 18
     assert lines[:2] == [
         "9 min left of 10 min",

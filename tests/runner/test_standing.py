@@ -4,8 +4,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device, Option
 from flopwatt.core.plan.records import BackendReport
-from flopwatt.core.runner import standing
-from flopwatt.core.runner.standing import standings, unused_note
+from flopwatt.core.runner.cards import card_statuses, unused_note
 from flopwatt.features.inventory.view import devices_data, devices_document
 from flopwatt.hardware.nvidia import survey
 from flopwatt.hardware.obstacles import Host
@@ -21,7 +20,7 @@ JAX = BackendReport(name="jax", devices=(CPU,), versions={"jax": "0.10.2"})
 @pytest.fixture(autouse=True)
 def no_plugins(monkeypatch):
     monkeypatch.delenv("FLOPWATT_SYSFS", raising=False)
-    monkeypatch.setattr(standing, "distributions", list)
+    monkeypatch.setattr("flopwatt.core.runner.cards.distributions", list)
 
 
 @pytest.fixture
@@ -39,7 +38,7 @@ def machine(*cards):
 
 
 def advice(card, *reports, **host):
-    (found,) = standings(machine(card), reports, Host(**{"variables": {}, **host}))
+    (found,) = card_statuses(machine(card), reports, Host(**{"variables": {}, **host}))
     assert not found.targets
     return f"{found.reason}. {found.remedy}"
 
@@ -100,7 +99,7 @@ def test_a_device_with_no_address_matches_by_kind(tmp_path):
     plug(tmp_path, "0000:00:02.0", "8086:7d55", "i915")
     plug(tmp_path, "0000:00:0b.0", "8086:7d1d", "intel_vpu", "120000")
     report = BackendReport(name="openvino", devices=(CPU, Device(slot="npu", uuid="its own")))
-    found = standings(
+    found = card_statuses(
         machine(*pci_cards(tmp_path / "sys", tmp_path)), [report], Host(root=tmp_path)
     )
     assert [each.targets for each in found] == [(), ("openvino:npu",)]
@@ -119,7 +118,7 @@ def test_the_note_names_only_cards_that_a_chosen_backend_could_use(card):
 
 def test_devices_shows_cards_abilities_and_notes(card):
     reports = [torch(CUDA, notes=("sm_61 is too old",)), JAX]
-    parts = machine(card), reports, standings(machine(card), reports)
+    parts = machine(card), reports, card_statuses(machine(card), reports)
     text = to_text(devices_document(*parts))
     for words in [
         "80.0 GiB, 5120-bit bus, up to 2619 MHz, ECC on",
@@ -149,5 +148,5 @@ def test_devices_shows_cards_abilities_and_notes(card):
 )
 def test_a_target_with_no_address_needs_one_card_that_fits(card, slot, vendors, kind, credited):
     cards = [replace(card, vendor=vendor, kind=kind) for vendor in vendors]
-    found = standings(machine(*cards), [torch(Device(slot=slot))], Host(variables={}))
+    found = card_statuses(machine(*cards), [torch(Device(slot=slot))], Host(variables={}))
     assert [bool(each.targets) for each in found] == credited

@@ -1,4 +1,4 @@
-"""Cold caches: calls rotate through copies of the data, so that each finds its own evicted."""
+"""Cold caches: calls rotate through copies of the data, so that no call finds its data cached."""
 
 import operator
 from collections.abc import Callable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""The device's own time for a call, taken after all of a worker's latencies.
+"""The time that a call keeps the device busy, measured after all of a worker's latencies.
 
 A profiler stays attached to its process, and may slow every launch that follows. So timed calls
 are held, and profiled together just before the worker ends.
@@ -11,7 +11,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.sustain import REST_S, calls_in, queued
 from flopwatt.core.measure.timing import Timer
 
-# Within a burst, so that the figure does not depend on how hot the device already is.
+# No longer than a burst, so that the figure does not depend on how hot the device already is.
 PROFILE_S = 0.02
 # Bounds the size of the trace.
 MAX_CALLS = 200

@@ -18,14 +18,14 @@ def release() -> None:
 
 
 def _bytes(field: str) -> int:
-    """A figure of this process less its mapped files, which are the runtime's code."""
+    """A memory figure of this process, without its mapped files, which are mostly code."""
     lines = (_PROCESS / "status").read_text().splitlines()
     fields = {name: value for name, _, value in (line.partition(":") for line in lines)}
     return (int(fields[field].split()[0]) - int(fields["RssFile"].split()[0])) * 1024
 
 
 class HostPeak:
-    """Made before a case's data; `restart` then leaves out what preparing and checking took."""
+    """Create it before the case's data. `restart` forgets the peak of preparing and checking."""
 
     def __init__(self) -> None:
         release()

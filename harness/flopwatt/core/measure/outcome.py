@@ -23,7 +23,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
     ran: Ran | None = None
     relative_error: float | None = None
     tolerance: float | None = None
-    # Where it is known only once the case has been set up.
+    # Set where the work is known only once the case has been prepared.
     work: Work | None = None
     round: Round | None = None
     # The calls that gave the sustained rate, where they were not the latency samples.

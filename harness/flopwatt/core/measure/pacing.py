@@ -14,18 +14,18 @@ PACED_S, PACED_SHARE = 0.3, 0.5
 FEWEST_PACED = 8
 
 _PR_SET_TIMERSLACK, _PR_GET_TIMERSLACK = 29, 30
-# A wake-up later than this is a stall, which no affordable spin would hide.
+# A wake-up later than this is a stall. Spinning long enough to hide it would cost too much.
 MOST_SPIN_NS = 300_000
-# Steps of 3 to 1 settle where three wake-ups in four come in time.
+# The margin grows 3 times as fast as it shrinks, so it settles where 3 wake-ups in 4 are on time.
 _LONGER_NS, _SHORTER_NS = 3_000, 1_000
 _TRIALS, _TRIAL_NS = 7, 500_000
-# So many equal readings in a row show a clock too coarse to spin on.
+# This many equal readings in a row mean that the clock is too coarse to spin on.
 _STILL_READINGS = 16
 
 
 @contextmanager
 def punctual_timers() -> Iterator[None]:
-    """Linux lets a thread's sleep run 50 µs over, to merge wake-ups. That would be spun away."""
+    """Turn off the 50 µs by which Linux may extend a sleep, which we would have to spin for."""
     if sys.platform != "linux":
         yield
         return
@@ -42,7 +42,7 @@ def punctual_timers() -> Iterator[None]:
 
 
 class Pacer:
-    """Sleeps until shortly before a moment, by how late sleeps have been, and spins the rest."""
+    """Sleeps until just before a moment, then spins. The margin follows how late sleeps end."""
 
     def __init__(self, timer: Timer) -> None:
         self._clock, self._sleep = timer.clock, timer.sleep

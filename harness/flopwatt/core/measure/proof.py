@@ -28,7 +28,7 @@ class Proof:
         return self.device == "cpu"
 
     def check(self, call: Prepared, handle: object, ran: Ran | None = None) -> Outcome:
-        """Judge a finished call. `ran` saves reading back what an earlier check has."""
+        """Judge a finished call. Pass `ran` from an earlier check to avoid reading it again."""
         outputs = call.fetch(handle)
         return self.judge(ran or call.inspect(), outputs)
 

@@ -13,22 +13,22 @@ from flopwatt.graph.data import Array
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Status
 
-# Calls that must repeat the first bit for bit before a change is held against the device.
+# A later change counts as a fault only if this many calls first gave identical outputs.
 _REPEATS = 3
-# Another order of summation moves no value by this many tolerances of the largest value.
+# Summing in another order changes a value by less than this × tolerance × the largest value.
 _ROUNDING = 4
-# Values at a time, which keeps a comparison in the cache.
+# How many values are compared at a time, few enough to stay in the cache.
 _CHUNK = 2**18
 
 
 class Checker:
-    """A large case's reference holds a sample of its values. The first outputs hold them all."""
+    """Compares with the first outputs too, since a large case's reference is only a sample."""
 
     def __init__(self, proof: Proof, first: Outcome) -> None:
         assert first.ran is not None
         self._proof, self._ran, self._verdict = proof, first.ran, first
         self._known: list[Array] = []
-        # Under load, and not counting those before it.
+        # How many checks were made under load.
         self.checks = 0
 
     def learn(self, call: Prepared) -> Outcome:
@@ -49,7 +49,7 @@ class Checker:
         return self._verdict
 
     def check(self, call: Prepared, handle: object) -> Outcome | None:
-        """The verdict so far, if this finished call changes it."""
+        """The new outcome if this finished call changes it, or else None."""
         if self._ran.unchecked:
             return None
         self.checks += 1

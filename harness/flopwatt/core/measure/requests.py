@@ -1,4 +1,4 @@
-"""Offers requests to a real device on a schedule that does not wait for it."""
+"""Sends requests to a device at scheduled times, whether or not it has kept up."""
 
 import math
 from bisect import bisect_left
@@ -19,7 +19,7 @@ KEPT_SAMPLES = 256
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ServedStretch:
     point: LoadPoint
     # Of the sizes that were used, smallest first.
     service: tuple[Service, ...]
@@ -48,7 +48,7 @@ class _Live:
         size = self.sizes[bisect_left(self.sizes, count)]
         handle = self.calls[size]()
         end = self.clock()
-        # Freeing the last output is no part of this request.
+        # After the clock is read, so that freeing the previous output is not timed.
         self.handles[size] = handle
         return (end - self.origin) * NANO
 
@@ -78,7 +78,7 @@ def offer(
     target_p99_s: float | None = None,
     capacity_per_s: float = math.inf,
     seed: int = SEED,
-) -> Stretch:
+) -> ServedStretch:
     """Offer `requests`, but at most MAX_REQUESTS, at `rate` a second.
 
     `calls` has a warm, blocking, whole request for each batch size; a batch between two sizes is
@@ -91,7 +91,7 @@ def offer(
         batches = serve(arrivals, rate, policy, live, target_p99_s)
     point = summarise(batches, rate, policy, sizes, capacity_per_s)
     start_s = live.origin * NANO
-    return Stretch(
+    return ServedStretch(
         replace(point, spin_share=live.pacer.spun_ns * NANO / point.duration_s),
         _service(batches, sizes),
         start_s,

@@ -1,4 +1,4 @@
-"""What else bore on a timing: other processes, and the battery. Neither needs a sensor."""
+"""Detects what may have disturbed a timing: other processes, and running on battery."""
 
 import os
 import time
@@ -12,7 +12,7 @@ import psutil
 from flopwatt.hardware.sysfs import read, sysfs_root
 from flopwatt.schema.cautions import Caution
 
-# A desktop's or a server's own housekeeping stays under these.
+# The background work of an idle desktop or server stays under these.
 _QUIET_CORES = 0.35
 _QUIET_SHARE = 0.1
 # CPU time is counted in ticks, which a shorter stretch cannot average out.
@@ -31,7 +31,7 @@ class Usage:
 
 
 def usage(whole_machine: bool) -> Usage:
-    """Of the cores that this process may use, or of all. Interrupts are no other process's."""
+    """CPU time on all cores, or on those that this process may use. Interrupts are left out."""
     cores = psutil.cpu_times(percpu=True)
     if not whole_machine and hasattr(os, "sched_getaffinity"):
         allowed = os.sched_getaffinity(0)
@@ -58,7 +58,7 @@ def others_loaded(before: Usage, after: Usage, needed: int | None) -> bool:
     """`needed` is how many cores the work takes; None where a sensor counts every core's power."""
     seconds = after.wall_s - before.wall_s
     others_s = (after.busy_s - before.busy_s) - (after.own_s - before.own_s)
-    # Under a quota on a large host, neighbours on the spare cores are the normal state.
+    # On a large shared host, it is normal for others to use the cores that we do not need.
     spare = 0 if needed is None else after.cores - needed
     allowed = max(_QUIET_CORES, _QUIET_SHARE * after.cores, spare / 2)
     return seconds >= _SHORTEST_S and others_s > allowed * seconds

@@ -8,7 +8,7 @@ from flopwatt.core.measure.timing import NANO, Clock, Timer, collector_paused
 
 # An H200 holds its top clock for 45 ms of a large product; then its power cap costs 15%.
 BURST_S = 0.025
-# Long enough for that cap to let go again.
+# Long enough for that cap to be released.
 REST_S = 0.2
 RAMP_S = 0.3
 WINDOW_S = 0.5
@@ -18,7 +18,7 @@ _MARGIN = 1.03
 
 @dataclass(frozen=True)
 class Lengths:
-    """The least that the power sensors need."""
+    """The shortest ramp and window that the power sensors need."""
 
     ramp_s: float
     window_s: float
@@ -42,9 +42,9 @@ class Window:
 
 
 def queued(call: Prepared, calls: int, clock: Clock) -> Window:
-    """By count and not by the clock, since a host can queue minutes of work in a moment."""
+    """Queue a number of calls. A time limit would fail: minutes of work queue in a moment."""
     run, wait = call.run, call.wait
-    # A pipeline's last calls would otherwise leave some of its lanes empty.
+    # A pipeline's last calls would otherwise leave some of its requests idle.
     calls = call.depth * max(1, math.ceil(calls / call.depth))
     with collector_paused():
         start = clock()

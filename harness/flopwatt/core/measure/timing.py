@@ -17,7 +17,7 @@ NANO = 1e-9
 
 @dataclass(frozen=True)
 class Timer:
-    """The passing of time, which tests supply."""
+    """A clock and a way to sleep, which tests replace."""
 
     clock: Clock = time.perf_counter_ns
     sleep: Callable[[float], None] = time.sleep

@@ -85,7 +85,7 @@ def _measure(
         started=verified.started,
         prepare_s=verified.prepare_s,
         first_call_s=verified.first_call_s,
-        # The copies of a cold run are ours, not the case's.
+        # A cold run's copies of the data would count as the case's memory.
         memory=_memory(call, peak) if len(calls) == 1 else None,
     )
     measured, window = _with_throughput(measured, call, proof, timer, lengths)
@@ -136,7 +136,7 @@ def _with_throughput(
 
 
 def fullest(call: Prepared, rate: float, timer: Timer) -> tuple[Prepared, float]:
-    """The call or its pipeline, with its rate. Handing a tiny call to a thread halves the rate."""
+    """The faster of the call and its pipeline, with its rate. A pipeline slows a tiny call."""
     if call.pipeline is None:
         return call, rate
     pipeline = call.pipeline()

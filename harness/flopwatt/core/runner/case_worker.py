@@ -8,10 +8,9 @@ from typing import TypeVar
 from flopwatt.core.measure.outcome import Outcome, after_running
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.runner.held import Prepare
-from flopwatt.core.runner.planning import Plan
 from flopwatt.core.workers.freezer import Freezer
 from flopwatt.core.workers.protocol import WorkerTask
-from flopwatt.core.workers.worker import WorkerFailed
+from flopwatt.core.workers.worker import Launcher, WorkerFailed
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 
@@ -42,9 +41,14 @@ class CaseWorker:
     """Made by `Runner.open`. When a task fails, its methods raise `CaseFailed`."""
 
     def __init__(
-        self, plan: Plan, item: Item, reference: Callable[[Case], bytes], shared: bool
+        self,
+        item: Item,
+        launcher: Launcher,
+        timeout_s: float,
+        reference: Callable[[Case], bytes],
+        shared: bool,
     ) -> None:
-        self._plan, self._reference = plan, reference
+        self._launcher, self._timeout_s, self._reference = launcher, timeout_s, reference
         # Whether another process was using the device before this one started.
         self.shared = shared
         self.closed = False
@@ -78,7 +82,7 @@ class CaseWorker:
         An answer that is an `Outcome` and is not `ok` is raised too.
         """
         with as_case_failure(ran_before=not isinstance(task, Prepare)):
-            answer = self._process.receive(task, self._plan.timeout_s + more_s, meanwhile)
+            answer = self._process.receive(task, self._timeout_s + more_s, meanwhile)
         if isinstance(answer, Outcome) and answer.status != Status.OK:
             raise CaseFailed(answer)
         return answer
@@ -102,7 +106,7 @@ class CaseWorker:
 
     def _start(self, item: Item) -> None:
         self.device = item.target.device
-        self._process = self._plan.launcher.start(item.threads, self.device.environment)
+        self._process = self._launcher.start(item.threads, self.device.environment)
         self._freezer = Freezer(self._process)
 
     def _stop(self) -> None:

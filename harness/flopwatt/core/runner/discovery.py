@@ -22,7 +22,7 @@ from flopwatt.schema.run import Selection
 
 T = TypeVar("T")
 
-# A first import from a network file system, with a driver to wake, can take minutes.
+# A first import from a network file system, with a driver to start, can take minutes.
 DISCOVERY_TIMEOUT_S = 180.0
 
 
@@ -52,13 +52,13 @@ class Probe(Struct, frozen=True):
 
 
 def discover(names: Sequence[str] | None = None, launcher: Launcher = HERE) -> list[BackendReport]:
-    """A report on each backend, from a worker of its own. They load side by side."""
+    """A report on each backend. Each loads in its own worker, all at the same time."""
     names = backends_to_probe(Selection()) if names is None else names
     began = time.monotonic()
     reports = _probe_together(names, launcher)
     holders = {r.name for r in reports if any(device.exclusive for device in r.devices)}
     for index, report in enumerate(reports):
-        # Another backend's worker may have kept this one from a device.
+        # Another backend's worker may have held an exclusive device, so probe this one alone.
         if holders - {report.name} and (report.problem or report.notes):
             (reports[index],) = _probe_together([report.name], launcher)
     share_s = (time.monotonic() - began) / max(len(names), 1)

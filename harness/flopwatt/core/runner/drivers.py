@@ -58,7 +58,7 @@ def survey_nvidia(timeout_s: float = DRIVER_TIMEOUT_S) -> list[Accelerator] | st
 
 
 class DeviceWatch:
-    """Tells whether a device is in use. Its worker opens no context, and so is not a user."""
+    """Tells whether a device is in use. Its own worker opens no context, so it does not count."""
 
     def __init__(self, cards: Sequence[Accelerator], start: Callable[[], Worker] = _start) -> None:
         self._cards = cards
@@ -66,7 +66,7 @@ class DeviceWatch:
         self._worker: Worker | None = None
 
     def in_use(self, device: Device) -> bool:
-        """False where that cannot be told. A driver that has failed once is not asked again."""
+        """False if that cannot be found out. A driver that has failed once is not asked again."""
         card = card_of(self._cards, device.uuid, device.pci)
         if card is None or card.reason or card.driver not in ("nvidia", "amdgpu"):
             return False

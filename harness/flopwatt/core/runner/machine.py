@@ -17,7 +17,7 @@ from flopwatt.hardware.census import Survey, accelerators, make_up
 from flopwatt.hardware.sysfs import read
 from flopwatt.schema.run import Machine
 
-# Those that decide which kernels a runtime picks, by their Linux names.
+# The instruction sets that decide which kernels a runtime picks, by their Linux names.
 _INSTRUCTION_SETS = (
     *("sse4_2", "avx", "avx2", "fma", "f16c", "avx_vnni"),
     *("avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16"),
@@ -51,7 +51,7 @@ _ARM_CORES = {
     ("0x41", "0xd49"): "Neoverse-N2",
     ("0x41", "0xd4f"): "Neoverse-V2",
 }
-# The parts of a processor's name that tell no two models apart.
+# The words in a processor's name that do not identify its model.
 _BOILERPLATE = re.compile(
     r"\((r|tm)\)|@.*|\b(with|w/) .*|\b(\d+|dual|quad|six|eight)-cores?\b|\b\d+th gen\b"
     r"|\b(amd|intel|genuine|cpu|processor)\b"
@@ -146,7 +146,7 @@ def _memory(root: Path) -> int:
 
 
 def _cache(root: Path) -> int | None:
-    """A quota names no cores, so every cache that affinity allows may be used."""
+    """The total last-level cache of the cores that affinity allows. A quota excludes no core."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
     sizes = {}
     for core in cores:
@@ -197,7 +197,7 @@ def _cpu_without_proc() -> tuple[str | None, set[str]]:
 
 
 def _hardware(cpu: str | None, processor: _Fields, cores: int) -> str:
-    """The model and its logical cores. Affinity and quotas belong to a job, not to the make-up."""
+    """The model and its logical cores. Affinity and quotas vary by job, so they are left out."""
     words = re.findall(r"[a-z0-9]+", _BOILERPLATE.sub(" ", (cpu or "").lower()))
     words = words or [platform.machine().lower() or "unknown"]
     # A hypervisor may give every generation one name, such as "AMD EPYC".

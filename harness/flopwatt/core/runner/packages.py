@@ -1,4 +1,4 @@
-"""Which installed distributions own a runtime's package, and pip commands that harm none.
+"""Which installed distributions own a runtime's package, and safe pip commands to repair it.
 
 onnxruntime, onnxruntime-gpu and other builds all install the one package `onnxruntime`. pip sees
 no conflict between them, and writes one over another.
@@ -59,6 +59,6 @@ def _as_installed(packages: list[str]) -> list[str]:
 
 
 def _wanted(package: str, builds: list[str]) -> str:
-    """Nobody installs an accelerator's build by accident; the plain one comes as a dependency."""
+    """The build to keep. An accelerator's was installed on purpose; the plain one may not be."""
     special = [name for name in builds if name != package]
     return special[0] if len(special) == 1 else "THE_ONE_YOU_WANT"

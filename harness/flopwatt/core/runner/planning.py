@@ -26,12 +26,12 @@ from flopwatt.core.plan.targets import (
 from flopwatt.core.power.coverage import Coverage, check_meter, coverage_of, distinct
 from flopwatt.core.power.polling import Polling
 from flopwatt.core.runner import resume
+from flopwatt.core.runner.cards import unused_note
 from flopwatt.core.runner.discovery import discover, expand_selection
 from flopwatt.core.runner.machine import describe_host, describe_machine, usable_cores
 from flopwatt.core.runner.request import DEFAULT_TIMEOUT_S, Request
 from flopwatt.core.runner.revision import describe_git
 from flopwatt.core.runner.runfile import check_writable, choose_path
-from flopwatt.core.runner.standing import unused_note
 from flopwatt.core.workers.worker import HERE, Launcher
 from flopwatt.hardware.ratings import Ratings, load_ratings
 from flopwatt.schema.files import read_run
@@ -42,7 +42,7 @@ from flopwatt.sensors.poller import SensorReport
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What is to be measured, and the record that it goes into."""
+    """What is to be measured, and the run that will hold the results."""
 
     items: tuple[Item, ...]
     targets: tuple[Target, ...]
@@ -78,7 +78,7 @@ def make_plan(
 ) -> Plan:
     """Raises `UserError`. With no output named, the run file goes into `folder`, if given.
 
-    `vet` sees the cases before any backend is loaded, and may refuse them.
+    `vet` is given the cases before any backend is loaded, and may raise `UserError`.
     """
     started = datetime.now(UTC).replace(microsecond=0)
     run_id = f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"

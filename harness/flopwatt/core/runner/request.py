@@ -1,4 +1,4 @@
-"""Everything that a user can say about a run."""
+"""What the user asked to measure, and how."""
 
 import math
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from flopwatt.schema.run import MAX_ROUNDS, Selection
 
 # Room for a slow compiler and ten calls of a large model.
 DEFAULT_TIMEOUT_S = 300.0
-# More threads than any machine has cores: a slip of the hand that would exhaust the system.
+# No machine has more cores. A larger count is a typing error that would exhaust the system.
 MAX_THREADS = 4096
 
 

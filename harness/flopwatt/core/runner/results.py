@@ -32,7 +32,7 @@ class RoundResults:
                 self.add(item, Outcome(status=item.skip_status, reason=item.skip))
 
     def is_open(self, item: Item) -> bool:
-        """Whether more rounds of `item` would count."""
+        """Whether `item` may have more rounds, which it may until one fails."""
         result = self._results.get(item.identity)
         return result is None or result.ok
 
@@ -44,7 +44,7 @@ class RoundResults:
             errors = [e for e in (before.relative_error, result.relative_error) if e is not None]
             result = replace(
                 result,
-                # An earlier round's has the profiler's kernels too.
+                # An earlier round's `ran` may also list the kernels that the profiler saw.
                 ran=before.ran if before.ran and before.ran.kernels else result.ran,
                 relative_error=max(errors, default=None),
                 rounds=(*before.rounds, outcome.round),
@@ -72,7 +72,7 @@ class RoundResults:
         self._results[item.identity] = summarize(replace(result, rounds=(*earlier, latest)))
 
     def add_caution(self, item: Item, caution: Caution) -> None:
-        """For what is learnt only once the item's worker has ended."""
+        """Add a warning that was found only after the item's worker had ended."""
         result = self._results[item.identity]
         if result.ok:
             warnings = reworded((*result.warnings, caution))
@@ -92,7 +92,7 @@ def _tidy(reason: str) -> str:
 
 
 def blank(item: Item, outcome: Outcome) -> Result:
-    """The result without figures: all that one which is not `ok` ever has."""
+    """A result with no figures. One that is not `ok` never gets any."""
     case, device = item.case, item.target.device
     return Result(
         case=case.id,

@@ -1,4 +1,4 @@
-"""What must be unchanged for a stopped run to go on: its rounds have to be comparable."""
+"""Checks that nothing has changed before a run is resumed, so that its rounds are comparable."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,7 @@ _START_AGAIN = "Start a new run: rounds from different set-ups cannot be mixed."
 
 
 def request_of(earlier: Run, request: Request, path: Path) -> Request:
-    """The request that began `earlier`. Only the time-out, and the suite file's place, may move."""
+    """The request that began `earlier`. Only the time-out and the files' paths may change."""
     settings, asked = earlier.settings, request.selection
     if not earlier.is_bench:
         raise UserError(

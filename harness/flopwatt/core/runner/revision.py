@@ -46,7 +46,7 @@ def describe_git(folder: Path, variables: Mapping[str, str]) -> Git | None:
 
 
 def _ci_branch(commit: str, variables: Mapping[str, str]) -> str | None:
-    """The variables describe the commit that started the job, and no other that it checks out."""
+    """The branch from CI's variables, which apply only to the commit that started the job."""
     get = variables.get
     if commit == get("GITHUB_SHA"):
         ref = get("GITHUB_REF", "")
@@ -58,5 +58,5 @@ def _ci_branch(commit: str, variables: Mapping[str, str]) -> str | None:
         target = get("CI_MERGE_REQUEST_TARGET_BRANCH_NAME")
     else:
         return None
-    # A request from a fork's `main` must not pass for a run of this repository's.
+    # A pull request from a fork's `main` must not be recorded as this repository's `main`.
     return None if source == target else source

@@ -1,4 +1,4 @@
-"""Where a run is kept while it grows: checked before measuring, and saved as it goes."""
+"""The run file. Its path is checked before measuring, and it is saved as results arrive."""
 
 import os
 import tempfile
@@ -9,14 +9,14 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import encode_run, write_atomically
 from flopwatt.schema.run import Run
 
-# Saving follows every measurement, until a large run would spend over a twentieth of its time so.
+# A run is saved after every measurement, unless saving would take over a twentieth of its time.
 _REST_PER_SAVE = 20
 
 
 def choose_path(
     output: Path | None, folder: Path | None, name: str, overwrite: bool, resumable: bool = True
 ) -> Path | None:
-    """The file for a new run, proved writable. Nothing is left on the disk."""
+    """The path for a new run, checked to be writable. Nothing is left on the disk."""
     if output is None:
         if folder is None:
             return None
@@ -72,7 +72,7 @@ class RunFile:
         self._next_save = 0.0
         # Whether the file is this run's own, and has no result yet.
         self._empty = False
-        # With no plan to resume, only a result is worth an older file's place.
+        # A run that cannot be resumed replaces an older file only once it has a result.
         if path is None or (replace and not resumable and path.exists()):
             return
         self._empty = True

@@ -72,15 +72,16 @@ class Runner:
     def open(self, items: Sequence[Item], *, watch: bool = True) -> list[CaseWorker]:
         """A fresh worker for each item's target, with that item's thread count.
 
-        Idle power is measured before the first worker starts. Turn `watch` off if another worker
-        of ours is alive on the device: in a container, process ids cannot tell it from a stranger.
+        Idle power is measured before the first worker starts. Turn `watch` off if one of our
+        workers is on the device: in a container, process ids cannot tell it from another user.
         """
         self.metering.measure_idle()
         shared = [watch and self._watch.in_use(item.target.device) for item in items]
         self._workers = [worker for worker in self._workers if not worker.closed]
-        first = len(self._workers)
+        first, launcher, timeout_s = len(self._workers), self._plan.launcher, self._plan.timeout_s
         for item, in_use in zip(items, shared, strict=True):
-            self._workers.append(CaseWorker(self._plan, item, self._reference, in_use))
+            worker = CaseWorker(item, launcher, timeout_s, self._reference, in_use)
+            self._workers.append(worker)
         return self._workers[first:]
 
     def was_shared(self, worker: CaseWorker) -> bool:

@@ -11,7 +11,7 @@ import psutil
 
 from flopwatt.core.workers.worker import Worker
 
-# A thread inside a driver stops only when it comes out.
+# A thread that is in a driver call stops only when that call returns.
 _STOPPING_S = 1.0
 # A frozen worker cannot see its input close, so something else must end it if the parent dies.
 _GUARD = 'read line; kill -s KILL -- "-$0"'

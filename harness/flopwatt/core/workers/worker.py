@@ -34,7 +34,7 @@ THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
-    "PJRT_NPROC",  # the only one that JAX obeys
+    "PJRT_NPROC",  # JAX reads only this one
 )
 # glibc hands large blocks back to the system, so a runtime that allocates its outputs pays for
 # fresh pages on every call: a 51 MB output doubled a convolution's time.
@@ -242,7 +242,7 @@ class Launcher:
     """The interpreter, variables and working folder that workers start with."""
 
     python: str = sys.executable
-    # The user's, which may hold secrets.
+    # Set by the user, and so may hold secrets.
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     folder: Path | None = None
 

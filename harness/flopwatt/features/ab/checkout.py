@@ -9,8 +9,26 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
 
+from msgspec import Struct
+
 from flopwatt.features.ab.interpreter import OUR_PACKAGES
 from flopwatt.schema.errors import UserError
+
+
+class ListImports(Struct, frozen=True):
+    """Give the file of each loaded module, by the module's name."""
+
+    def perform(self) -> dict[str, str]:
+        files = {}
+        for name, module in list(sys.modules.items()):
+            # A lazy module would load on any ordinary look at its attributes.
+            try:
+                file = object.__getattribute__(module, "__dict__").get("__file__")
+            except AttributeError:
+                continue
+            if isinstance(file, str):
+                files[name] = file.encode(errors="replace").decode()
+        return files
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,13 +46,13 @@ class Checkout:
         return self.copy / path.relative_to(self.working) if inside else path
 
     def import_path(self, tree: Path) -> list[Path]:
-        """What editable installs and PYTHONPATH take from the working tree, then the usual."""
+        """The folders that editable installs and PYTHONPATH name, then `src` and the top."""
         known = [Path(entry).resolve() for entry in sys.path if entry]
         inside = [p.relative_to(self.working) for p in known if self._is_in(p, self.working)]
         return [tree / part for part in dict.fromkeys([*inside, Path("src"), Path()])]
 
     def prove(self, side: str, own: Path, imports: Mapping[str, str]) -> int:
-        """How many of the modules came from `own`. Raises `UserError` if one should have."""
+        """How many modules came from `own`. Raises `UserError` if one came from the wrong place."""
         other = self.copy if own == self.working else self.working
         count = 0
         for name, file in imports.items():
@@ -78,7 +96,7 @@ def _is_environment(folder: Path) -> bool:
 
 
 def check_out(ref: str, near: Path, scratch: Path) -> Checkout:
-    """Of the repository that holds `near`, or else this folder. It is only read."""
+    """Copy `ref` from the repository that holds `near` or this folder, without changing it."""
     if shutil.which("git") is None:
         raise UserError("--base-ref needs git, which is not installed.", "Install git.")
     asked = [_git(place, "rev-parse", "--show-toplevel") for place in (near, Path.cwd())]

@@ -41,7 +41,7 @@ def lend_flopwatt(folder: Path) -> Path:
 
 
 def find_python(flag: str, text: str, variables: Mapping[str, str]) -> tuple[str, str]:
-    """The path and version of an interpreter, or of an environment's, that can be a worker."""
+    """The path and version of an interpreter that can run a worker. `text` may be a folder."""
     path = Path(text).expanduser()
     inside = [path / "bin/python", path / "Scripts/python.exe", path / "python.exe"]
     found = next(filter(None, map(shutil.which, map(str, [path, *inside]))), None) if text else None

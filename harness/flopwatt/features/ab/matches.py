@@ -1,4 +1,4 @@
-"""Which item of NEW stands against which of BASE, and what their pairs have shown."""
+"""Matches each item of NEW with the item of BASE that it is compared with."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Match:
 
     @property
     def outputs_agree(self) -> bool:
-        """Whether honest sides differ by rounding alone. Each also meets its own reference."""
+        """Whether the two sides' outputs should be equal, apart from rounding."""
         base, new = (item.case for item in self.runnable.values())
         # Gradients and quantised networks magnify rounding, and a model may have been retrained.
         loose = new.magnifies_rounding and base.fingerprint == new.fingerprint
@@ -30,12 +30,12 @@ class Match:
 
     @property
     def group(self) -> tuple[str, str]:
-        """Which cases share processes. Users' code may change what a backend has set."""
+        """Equal for cases that share processes. The user's code may change a backend's settings."""
         return next((item.target.name, item.case.form) for item in self.items if item)
 
 
 def match_items(base: Sequence[Item], new: Sequence[Item], varied: Collection[str]) -> list[Match]:
-    """By name, or as the only case on each side. `varied` are options, as `BACKEND.KEY`."""
+    """Match by name, or match each side's only case. `varied` are options, as `BACKEND.KEY`."""
     if len(base) == len(new) == 1:
         return [Match((base[0], new[0]))]
     alone = all(len({item.case.id for item in side}) == 1 for side in (base, new))
@@ -45,7 +45,7 @@ def match_items(base: Sequence[Item], new: Sequence[Item], varied: Collection[st
     one_precision = all(c.precision == side[0].precision for side in cases for c in side)
 
     def name_of(case: Case) -> object:
-        """Two models have different names, and a quantised twin has another precision."""
+        """Two models differ in name, and in precision too if one is quantised."""
         if models:
             return frozenset(case.params.items()), None if one_precision else case.precision
         return case.id

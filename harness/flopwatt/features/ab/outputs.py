@@ -12,10 +12,10 @@ from flopwatt.core.runner.held import held_call
 if TYPE_CHECKING:
     from flopwatt.graph.data import Array
 
-# Sums with random signs keep the distance between two arrays, to within a few percent at this size.
+# This many sums with random signs preserve the distance between two arrays to a few percent.
 _SUMS = 1024
 _CHUNK = 256 * _SUMS
-# Above what another order of summation does to the result.
+# Larger than the change that summing in another order can cause.
 _ROUNDING, _HALF_ROUNDING = 1e-4, 2e-2
 
 

@@ -1,17 +1,15 @@
 """Two fresh processes, one for each side, of which only one runs while anything is timed."""
 
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-from msgspec import Struct
 
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.runner import Runner
 from flopwatt.core.runner.turns import TurnTaker, prepare_all, take_turns
+from flopwatt.features.ab.checkout import ListImports
 from flopwatt.features.ab.outputs import Sketch, SketchOutputs
 from flopwatt.features.ab.sides import Side
 
@@ -23,22 +21,6 @@ class SideRound:
     outcome: Outcome
     sketches: Sequence[Sketch] = ()
     slices: Sequence[float] = ()
-
-
-class ListImports(Struct, frozen=True):
-    """Give the file of each loaded module, by the module's name."""
-
-    def perform(self) -> dict[str, str]:
-        files = {}
-        for name, module in list(sys.modules.items()):
-            # A lazy module would load on any ordinary look at its attributes.
-            try:
-                file = object.__getattribute__(module, "__dict__").get("__file__")
-            except AttributeError:
-                continue
-            if isinstance(file, str):
-                files[name] = file.encode(errors="replace").decode()
-        return files
 
 
 class Pair:
@@ -77,7 +59,7 @@ class Pair:
             self.close()  # both, so that neither side is the older process
         for n, item in items.items():
             if n not in self._workers:
-                # Each side would take the other for a stranger on the device.
+                # Each side's process would look like another user of the device.
                 (self._workers[n],) = self._runners[n].open([item], watch=False)
         takers = {n: TurnTaker(self._workers[n], item) for n, item in items.items()}
         prepare_all([*takers.values()])

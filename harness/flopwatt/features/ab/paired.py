@@ -11,11 +11,11 @@ from flopwatt.analysis.gate import GROSS_RATIO
 from flopwatt.analysis.stats import fewest, mean_and_variance, ratio_of, t_quantile
 from flopwatt.analysis.verdicts import Verdict
 
-# The share of suites of unchanged code in which any case may be called slower, however many pairs.
+# For unchanged code, the chance that any case of a suite is called slower, after any pair.
 FALSE_ALARMS = 0.01
-# Two pairs say too little of the noise to be worth a share of the error rate.
+# Two pairs say too little about the noise to give a verdict.
 FEWEST_PAIRS = 3
-# Half of the error rate goes to this many first looks, which is what a minute's budget affords.
+# A verdict is tried after each pair. This many tries, about a minute's, share half the error rate.
 _EARLY_LOOKS = 6
 # Where processes fall into a fast and a slow mode, one pair in four has only NEW in the slow one,
 # and a streak of those looks like a steady slowdown. Half of the error rate may go to such streaks.
@@ -40,8 +40,8 @@ class Judgement(Struct, frozen=True, kw_only=True):
 def pair_ratio(base_slices: Sequence[float], new_slices: Sequence[float]) -> float | None:
     """One pair's new/base, from each side's slice medians in order. None if no slice has a time.
 
-    Each slice is set against its neighbour in time, and the median drops those that a change of
-    the machine's speed fell between. On recorded noise that spreads a quarter less than the mean.
+    Each slice is divided by the other side's slice next to it. The median ignores ratios during
+    which the machine's speed changed. On recorded noise it varies a quarter less than the mean.
     """
     logs = [
         math.log(new) - math.log(base)
@@ -62,13 +62,13 @@ def judge(ratios: Sequence[float], threshold: float, cases: int) -> Judgement:
 
     def half(pairs: int) -> float:
         student = _bound(pairs, cases) * math.sqrt(variance / pairs)
-        # Modes are taken to lie less than a gross change apart.
+        # The fast and slow modes are assumed to differ by less than `GROSS_RATIO`.
         gross = size - student > math.log(GROSS_RATIO)
         if size > limit and not gross and cases * _SPLIT_PAIRS**pairs > _STREAKS:
             return max(student, size)
         return student
 
-    # A change over the threshold must be told from none; a smaller one, from the threshold.
+    # The interval must exclude 1 if the change is over the threshold, or else the threshold.
     room = size if size > limit else limit - size
     reach = half(len(logs))
     if reach >= room:
@@ -89,7 +89,7 @@ def judge(ratios: Sequence[float], threshold: float, cases: int) -> Judgement:
 
 
 def detectable(ratios: Sequence[float], cases: int) -> float | None:
-    """The change, as a fraction, that this many such pairs tell from none nine times in ten."""
+    """The change, as a fraction, that this many such pairs detect nine times in ten."""
     logs = _logs(ratios)
     if len(logs) < FEWEST_PAIRS:
         return None
@@ -106,7 +106,7 @@ def _logs(ratios: Sequence[float]) -> list[float]:
 
 @lru_cache(maxsize=4096)
 def _bound(pairs: int, cases: int) -> float:
-    """Student's bound for this look's share of the error rate. All looks' shares add up to one."""
+    """Student's t for this try's share of the error rate. The shares of all tries add up to one."""
     look = pairs - FEWEST_PAIRS + _EARLY_LOOKS
     share = _EARLY_LOOKS / (look * (look + 1))
     return -t_quantile(FALSE_ALARMS * share / max(cases, 1), pairs - 1)

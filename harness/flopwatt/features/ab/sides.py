@@ -1,4 +1,4 @@
-"""From what the user said of each side to two plans, each made in that side's own workers."""
+"""Makes each side's plan, using that side's interpreter, variables and code."""
 
 import os
 import shutil
@@ -20,13 +20,13 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.privacy import scrub
 from flopwatt.schema.run import Git
 
-# These act while devices are found, and are then narrowed to the one that is measured.
+# The user may set these: they choose the devices found, and are then narrowed to one device.
 _CHOOSING = ("CUDA_VISIBLE_DEVICES", "JAX_PLATFORMS")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SideOptions:
-    """What sets one side apart."""
+    """The options that the user gave for one side."""
 
     what: str
     python: str | None = None
@@ -69,7 +69,7 @@ def plan_sides(
     here = "in the working tree" * bool(ref)
     plan_new = _prepare("NEW", request, new, new.what, here, checkout, scratch)
     # One after the other, since discovery opens devices, and some admit only one process.
-    # NEW comes first: the user's own side has the error that is easier to act on.
+    # NEW is planned first, since an error in the user's own tree is easier to act on.
     second, first = plan_new(), plan_base()
     if checkout is None:
         return first, second
@@ -150,7 +150,7 @@ def _prepare(
 
 
 def check_variables(side: str, variables: Mapping[str, str], targets: Sequence[Target]) -> None:
-    """Refuses one that would be overruled, since equal sides would then pass for no change."""
+    """Refuse a variable that flopwatt overrides: equal sides would be reported as no change."""
     flag = f"--{side.lower()}-env"
     for name, value in variables.items():
         if name in THREAD_VARIABLES:

@@ -74,7 +74,7 @@ def _proof(session: AbSession, rows: list[Change]) -> str:
 
 
 def _cut_short(row: Change, session: AbSession, match: Match) -> Change:
-    """A case that BASE ran before it failed is not new, and what its pairs showed still counts."""
+    """If BASE failed only after some pairs, the case is not new, and those pairs still count."""
     if row.verdict != Verdict.NEW or not match.ratios:
         return row
     ratio = session.judgement(match).ratio

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from flopwatt.backends.base import ANY_KEY, Device
 from flopwatt.core.plan.records import BackendReport, Catalogue, Listing
-from flopwatt.core.runner.standing import Standing
+from flopwatt.core.runner.cards import CardStatus
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes
 from flopwatt.output.labels import pairs
@@ -17,7 +17,7 @@ _NO_DEVICE = "it found no device that it can use"
 def devices_document(
     machine: Machine,
     reports: Sequence[BackendReport],
-    cards: Sequence[Standing] = (),
+    cards: Sequence[CardStatus] = (),
     sensors: Sequence[SensorReport] = (),
 ) -> Document:
     targets, absent = [], []
@@ -31,8 +31,8 @@ def devices_document(
             if report.remedy:
                 absent.append(("", report.remedy))
     blocks: list[Block] = [Heading("Machine"), Facts(_machine(machine))]
-    for standing in cards:
-        blocks += [Heading(standing.card.name), Facts(_card(standing))]
+    for status in cards:
+        blocks += [Heading(status.card.name), Facts(_card(status))]
     blocks.append(Heading("Targets"))
     blocks.append(Facts(targets) if targets else Notes(["None: no backend could be loaded."]))
     if sensors:
@@ -47,7 +47,7 @@ def devices_document(
 def devices_data(
     machine: Machine,
     reports: Sequence[BackendReport],
-    cards: Sequence[Standing] = (),
+    cards: Sequence[CardStatus] = (),
     sensors: Sequence[SensorReport] = (),
 ) -> object:
     targets = [
@@ -74,14 +74,14 @@ def devices_data(
     ]
     states = [
         {
-            "name": standing.card.name,
-            "uuid": standing.card.uuid,
-            "pci": standing.card.pci,
-            "targets": standing.targets,
-            "reason": standing.reason,
-            "remedy": standing.remedy,
+            "name": status.card.name,
+            "uuid": status.card.uuid,
+            "pci": status.card.pci,
+            "targets": status.targets,
+            "reason": status.reason,
+            "remedy": status.remedy,
         }
-        for standing in cards
+        for status in cards
     ]
     notes = [{"backend": report.name, "note": note} for report in reports for note in report.notes]
     return {
@@ -136,15 +136,15 @@ def _abilities(device: Device) -> list[str]:
     return [f"{name}: {', '.join(values)}" for name, values in lines.items() if values]
 
 
-def _card(standing: Standing) -> list[tuple[str, str]]:
+def _card(status: CardStatus) -> list[tuple[str, str]]:
     state = {
-        "targets": ", ".join(standing.targets),
-        "left out" if standing.targets else "not used": standing.reason,
-        "remedy": standing.remedy,
+        "targets": ", ".join(status.targets),
+        "left out" if status.targets else "not used": status.reason,
+        "remedy": status.remedy,
         # For an unused card, this would only repeat the "not used" line.
-        "not read": standing.card.reason if standing.targets else None,
+        "not read": status.card.reason if status.targets else None,
     }
-    return card_facts(standing.card) + [(name, text) for name, text in state.items() if text]
+    return card_facts(status.card) + [(name, text) for name, text in state.items() if text]
 
 
 def _machine(machine: Machine) -> list[tuple[str, str]]:

@@ -14,7 +14,7 @@ from flopwatt.schema.load import LoadPoint
 if TYPE_CHECKING:
     from flopwatt.core.plan.records import Item
     from flopwatt.features.load.planning import LoadPlan
-    from flopwatt.features.load.session import News
+    from flopwatt.features.load.session import LoadEvent
 
 
 def opening(plan: LoadPlan) -> str:
@@ -70,7 +70,7 @@ class LoadLog:
         self._target_s, self._total = plan.demand.target_p99_s, len(plan.measured)
         self._started, self._open = 0, False
 
-    def lines(self, news: News) -> list[str]:
+    def lines(self, news: LoadEvent) -> list[str]:
         if isinstance(news, Started):
             self._started, self._open = self._started + 1, True
             return [f"[{self._started}/{self._total}] {_label(news.item)}"]

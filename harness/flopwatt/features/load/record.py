@@ -12,28 +12,28 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import blank
 from flopwatt.features.load.demand import Demand
 from flopwatt.features.load.rate_search import RateSearch
-from flopwatt.features.load.server import Admitted, Offered
+from flopwatt.features.load.server import Calibration, Offered
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.load import Load, LoadPoint, Service
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Result, Status
 
-# With fewer batches of a size under load, the calls in a row before it say more of its spread.
+# If fewer batches of a size ran under load, its calibration describes its times better.
 _ENOUGH_BATCHES = 64
-# Further from the highest rate, a call's time also changes with the rest before it.
+# Only rates this near the highest are compared: elsewhere, rests also change a call's time.
 _NEAR, _UNSTEADY = 1.35, 1.2
 _UNFINISHED = "the search was not finished"
 
 
-class Record:
+class LoadRecord:
     def __init__(self, item: Item, demand: Demand) -> None:
         self.item, self._demand = item, demand
         self.outcome = Outcome(status=item.skip_status, reason=item.skip)
-        # Of calls in a row, by batch size.
+        # The times of calls made one after another, by batch size.
         self.calibration: dict[int, Service] = {}
         self._served: dict[int, list[Service]] = {}
         self._points: dict[float, LoadPoint] = {}
-        # Each stretch's rate, and its batches' time over that of the same batches in a row.
+        # Each stretch's rate, and its batches' time divided by their time in calibration.
         self._paces: list[tuple[float, float]] = []
         self._transfers = True
         self._warnings: dict[str, None] = {}
@@ -43,16 +43,16 @@ class Record:
     def ok(self) -> bool:
         return self.outcome.status == Status.OK
 
-    def admit(self, batch: int, admitted: Admitted) -> None:
+    def add_calibration(self, batch: int, calibrated: Calibration) -> None:
         if not self.calibration:
-            self.outcome = admitted.outcome
-        self._judge(admitted.outcome, f"at batch {batch}, " * (batch > 1))
-        self._transfers &= admitted.transfers
-        if admitted.service is not None:
-            self.calibration[batch] = admitted.service
+            self.outcome = calibrated.outcome
+        self._judge(calibrated.outcome, f"at batch {batch}, " * (batch > 1))
+        self._transfers &= calibrated.transfers
+        if calibrated.service is not None:
+            self.calibration[batch] = calibrated.service
 
     def add(self, offered: Offered) -> None:
-        """A probe never replaces the point of a rate that was given."""
+        """The search's short trials never replace the point of a rate that the user gave."""
         rate = offered.point.offered_per_s
         for batch, verdict in offered.verdicts.items():
             self._judge(verdict, under_load(rate) + f"at batch {batch}, " * (batch > 1))
@@ -94,7 +94,7 @@ class Record:
         )
 
     def _judge(self, seen: Outcome, where: str) -> None:
-        """The worst of all sizes and checks stands for the result."""
+        """The result takes the worst outcome of all batch sizes and checks."""
         if not self.ok and self.calibration:
             return
         if seen.status != Status.OK:
@@ -111,7 +111,7 @@ class Record:
     def _load(self) -> Load:
         demand, policy = self._demand, self._demand.policy
         highest, reason = self._highest()
-        # With no rate given, a target and no highest rate would say that none meets it.
+        # A target with no highest rate reads as "no rate meets it", so leave an untested one out.
         unjudged = self._search is None and highest is None and not demand.rates
         return Load(
             arrivals=policy.arrivals,

@@ -23,7 +23,7 @@ from flopwatt.schema.result import Status
 _CALIBRATION_S = 0.3
 
 
-class Admitted(Struct, frozen=True):
+class Calibration(Struct, frozen=True):
     """The check of one batch size. If it is `ok`, `service` times its calls made in a row."""
 
     outcome: Outcome
@@ -48,7 +48,7 @@ class Calibrate(Struct, frozen=True):
 
     batch: int
 
-    def perform(self) -> Admitted:
+    def perform(self) -> Calibration:
         with held_call(self.batch) as held:
             return held.state(BatchServer).calibrate(self.batch)
 
@@ -111,14 +111,14 @@ class BatchServer:
         # With its calls made one after another.
         self.calls_per_s = 0.0
 
-    def calibrate(self, batch: int) -> Admitted:
+    def calibrate(self, batch: int) -> Calibration:
         """Warm the call up, time it, and verify it again."""
         call, clock = self.call, self._verified.timer.clock
         settled = warm_up(call, clock)
         timed = round_of(sample(call, _CALIBRATION_S, MIN_CALLS, clock))
         outcome = self.checker.learn(call)
         if outcome.status != Status.OK:
-            return Admitted(outcome)
+            return Calibration(outcome)
         assert timed.calls_per_s
         self.calls_per_s = timed.calls_per_s
         service = Service(
@@ -126,4 +126,4 @@ class BatchServer:
         )
         warnings = () if settled else (Caution.UNSETTLED,)
         transfers = has_transfers(call, self._verified.proof.on_cpu)
-        return Admitted(replace(outcome, warnings=warnings), service, transfers)
+        return Calibration(replace(outcome, warnings=warnings), service, transfers)

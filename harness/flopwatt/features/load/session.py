@@ -14,15 +14,15 @@ from flopwatt.core.runner.runner import Runner
 from flopwatt.features.load.planning import LoadPlan
 from flopwatt.features.load.power import LoadPower
 from flopwatt.features.load.rate_search import highest_rate
-from flopwatt.features.load.record import Record, under_load
-from flopwatt.features.load.server import Admitted, Calibrate, OfferLoad
+from flopwatt.features.load.record import LoadRecord, under_load
+from flopwatt.features.load.server import Calibrate, Calibration, OfferLoad
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.load import LoadPoint
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 from flopwatt.sensors.poller import now
 
-# Well over what it takes to be sure of an overload.
+# Added to the time-out: well over the time that it takes to detect an overload.
 _PATIENCE_S, _PATIENT_BATCHES = 20.0, 20
 
 
@@ -40,8 +40,8 @@ class Calibrated:
 
 
 # A `Result` is the last message about the item that was started.
-News = Started | Calibrated | LoadPoint | Result
-Report = Callable[[News], None]
+LoadEvent = Started | Calibrated | LoadPoint | Result
+Report = Callable[[LoadEvent], None]
 
 
 class _Rejected(Exception):
@@ -61,11 +61,11 @@ class _LoadSession:
     def __init__(self, plan: LoadPlan, report: Report) -> None:
         self._plan, self._report = plan, report
         # A result enters once it has a point, or has ended.
-        self._results: dict[Record, Result] = {}
+        self._results: dict[LoadRecord, Result] = {}
         self.runner = Runner(plan.base, self._results.values)
 
     def measure(self, trial: tuple[Item, ...]) -> None:
-        record = Record(trial[0], self._plan.demand)
+        record = LoadRecord(trial[0], self._plan.demand)
         if record.item.skip is None:
             self._report(Started(record.item))
             (worker,) = self.runner.open([record.item])
@@ -77,32 +77,32 @@ class _LoadSession:
                 record.warn([Caution.SHARED_DEVICE])
         self._report(self._keep(record))
 
-    def _keep(self, record: Record) -> Result:
+    def _keep(self, record: LoadRecord) -> Result:
         self._results[record] = result = record.result()
         if record.item.skip is None:
             self.runner.save()
         return result
 
-    def _prepare(self, worker: CaseWorker, trial: tuple[Item, ...], record: Record) -> None:
+    def _prepare(self, worker: CaseWorker, trial: tuple[Item, ...], record: LoadRecord) -> None:
         # Now, so that a slow sensor has readings from before the first stretch.
         self.runner.metering.begin(record.item.target)
         self.runner.compute_references(trial)
         for batch, item in zip(self._plan.demand.sizes, trial, strict=True):
             try:
                 worker.ask(worker.preparation(item, batch, serve=True))
-                admitted = worker.ask(Calibrate(batch))
+                calibrated = worker.ask(Calibrate(batch))
             except CaseFailed as failure:
-                admitted = Admitted(failure.outcome)
-            record.admit(batch, admitted)
+                calibrated = Calibration(failure.outcome)
+            record.add_calibration(batch, calibrated)
             if not record.ok:
                 raise _Rejected
 
-    def _load(self, worker: CaseWorker, record: Record) -> None:
+    def _load(self, worker: CaseWorker, record: LoadRecord) -> None:
         demand, sensor_s = self._plan.demand, self._plan.sensor_s(record.item)
         policy, target_s = demand.policy, demand.target_p99_s
         capacity = policy.max_batch / record.calibration[policy.max_batch].mean_s
         self._report(Calibrated(capacity, demand.seconds(capacity, sensor_s)))
-        # In full, even where they miss the target: the user asked for their figures.
+        # The user's own rates run in full, even where they miss the target.
         for rate in demand.rates:
             self._offer(worker, record, rate, demand.requests(rate, capacity, sensor_s), None)
         if target_s is None:
@@ -124,7 +124,12 @@ class _LoadSession:
         record.conclude(search)
 
     def _offer(
-        self, worker: CaseWorker, record: Record, rate: float, requests: int, target_s: float | None
+        self,
+        worker: CaseWorker,
+        record: LoadRecord,
+        rate: float,
+        requests: int,
+        target_s: float | None,
     ) -> LoadPoint:
         policy, target = self._plan.demand.policy, record.item.target
         # For each stretch, since this also replaces a polling process which has failed.

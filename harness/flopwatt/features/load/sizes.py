@@ -39,7 +39,7 @@ class Sizes:
             raise UserError(f"{first.id} cannot be served: {self._refusal(first)}.", _BATCHED)
 
     def of(self, item: Item, host_bytes: int | None) -> tuple[Item, ...]:
-        """`item`, then its larger batches. One that cannot be served stands alone, and says why."""
+        """`item`, then its larger batches. If it cannot be served, only `item`, with the reason."""
         if reason := self._refusal(item.case) or (COLD if "cache" in item.options else None):
             return (replace(item, skip=reason, skip_status=Status.UNSUPPORTED),)
         if item.skip is not None or not self._sizes:

@@ -44,7 +44,7 @@ def schedule(plan: Plan) -> list[Turn]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class RunProgress:
     """Sent with no result before each measurement, and with the result so far after it."""
 
     done: int

@@ -14,12 +14,12 @@ from flopwatt.output.streams import is_terminal, say
 from flopwatt.output.units import SECONDS, duration, quantity
 
 if TYPE_CHECKING:
-    from flopwatt.features.run.forecast import Progress
+    from flopwatt.features.run.forecast import RunProgress
     from flopwatt.schema.result import Result
 
 
 @contextmanager
-def show_progress() -> Iterator[Callable[[Progress], None]]:
+def show_progress() -> Iterator[Callable[[RunProgress], None]]:
     """Yields the function to call with the run's progress."""
     if is_terminal(sys.stderr):
         with _bar() as report:
@@ -35,7 +35,7 @@ def result_line(result: Result) -> str:
     return f"{result.case}  {target_label(result.target, result.options)}  {text}"
 
 
-def _log(progress: Progress) -> None:
+def _log(progress: RunProgress) -> None:
     if progress.result is None:
         return
     total = str(progress.total)
@@ -44,7 +44,7 @@ def _log(progress: Progress) -> None:
 
 
 @contextmanager
-def _bar() -> Iterator[Callable[[Progress], None]]:
+def _bar() -> Iterator[Callable[[RunProgress], None]]:
     from rich import progress as bars
     from rich.table import Column
 
@@ -60,7 +60,7 @@ def _bar() -> Iterator[Callable[[Progress], None]]:
     )
     task = bar.add_task("", status="starting")
 
-    def report(progress: Progress) -> None:
+    def report(progress: RunProgress) -> None:
         item, result = progress.item, progress.result
         bar.update(
             task,

@@ -2,22 +2,17 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from flopwatt.backends.base import Profile
-from flopwatt.core.measure.device_time import awaiting_profiler, profile_call
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.measure.sustain import Lengths
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
-from flopwatt.core.runner.held import free_call, free_host_data, held_call
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.results import RoundResults
 from flopwatt.core.runner.runner import Runner
-from flopwatt.features.run.forecast import Forecast, Progress, Turn, schedule
+from flopwatt.features.run.forecast import Forecast, RunProgress, Turn, schedule
+from flopwatt.features.run.tasks import MeasureRound, ProfileRound
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
@@ -29,47 +24,7 @@ _HELD_SHARE = 0.1
 _HELD_BYTES = 2**29
 
 
-class MeasureRound(Struct, frozen=True):
-    """Time a held call. It stays held only if it can be profiled."""
-
-    key: int
-    lengths: Lengths | None
-    # Whether a sensor counts the power of the host, and so that of other processes.
-    host_metered: bool
-
-    def perform(self) -> Outcome:
-        from flopwatt.core.measure.surroundings import watch_surroundings
-        from flopwatt.core.measure.trial import measure
-
-        with held_call(self.key) as held:
-            item, verified = held.item, held.verified
-            cores = item.threads if verified.proof.on_cpu else 1
-            lookout = partial(watch_surroundings, None if self.host_metered else cores)
-            outcome = measure(verified, held.ready.peak, self.lengths, lookout, item.paced)
-        if not verified.proof.on_cpu:
-            outcome = awaiting_profiler(outcome, verified.calls[0])
-        if outcome.held:
-            free_host_data(self.key)
-        else:
-            free_call(self.key)
-        return outcome
-
-
-class ProfileRound(Struct, frozen=True):
-    """Profile a held call, or say why that cannot be done, and free it."""
-
-    key: int
-    latency_s: float
-
-    def perform(self) -> Profile | str:
-        from flopwatt.core.measure.cold import rotating
-
-        with held_call(self.key) as held:
-            free_call(self.key)
-            return profile_call(rotating(held.verified.calls), self.latency_s, held.verified.timer)
-
-
-def execute(plan: Plan, on_progress: Callable[[Progress], None] = lambda _: None) -> Run:
+def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: None) -> Run:
     """The finished run. However this ends, the run file holds all that was measured."""
     if plan.run.complete:
         return plan.run
@@ -77,7 +32,7 @@ def execute(plan: Plan, on_progress: Callable[[Progress], None] = lambda _: None
 
     def report(turn: Turn, item: Item, result: Result | None) -> None:
         on_progress(
-            Progress(
+            RunProgress(
                 done=forecast.done,
                 total=forecast.total,
                 round=turn.round,

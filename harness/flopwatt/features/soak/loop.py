@@ -1,4 +1,4 @@
-"""One device under load for a long time, a stretch at a time, with its outputs re-checked."""
+"""The worker's side of a soak: load in short stretches, with the outputs checked between them."""
 
 from collections.abc import Iterator
 from dataclasses import replace as altered
@@ -25,18 +25,18 @@ LONGEST_STRETCH_S = 1.0
 _CHECK_SHARE = 0.02
 # A pause releases a power cap, which would hide when the first drop came.
 _FIRST_CHECK_S = 1.0
-# Makes it rare that a sliver of the duration is left over.
+# Lengthens the last stretch a little, so that a tiny extra one is rarely needed.
 _MARGIN = 1.03
 
 
-class Entry(Struct, frozen=True):
+class WarmedUp(Struct, frozen=True):
     """The check of the call after its warm-up, and how the device will be kept full."""
 
     outcome: Outcome
     method: str | None = None
 
 
-class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
+class SoakStep(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """One stretch of load. If its output was checked, that happened after its window."""
 
     window: Window
@@ -48,9 +48,9 @@ class Step(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class WarmUpSoak(Struct, frozen=True):
-    def perform(self) -> Entry:
+    def perform(self) -> WarmedUp:
         with held_call() as held:
-            return held.state(SoakLoop).entry
+            return held.state(SoakLoop).warmed_up
 
 
 class NextStep(Struct, frozen=True):
@@ -59,14 +59,14 @@ class NextStep(Struct, frozen=True):
     start_s: float
     duration_s: float
 
-    def perform(self) -> Step | None:
+    def perform(self) -> SoakStep | None:
         with held_call() as held:
             return held.state(SoakLoop).next_step(self.start_s, self.duration_s)
 
 
 class SoakLoop:
     def __init__(self, verified: VerifiedCall) -> None:
-        """Warms up and verifies again. The load may begin only if `entry` is then `ok`."""
+        """Warms up and verifies again. The load may begin only if `warmed_up` is then `ok`."""
         self._timer = timer = verified.timer
         self._calls = verified.calls
         call = rotating(self._calls)
@@ -77,18 +77,18 @@ class SoakLoop:
             self._calls = [full]
         self._rate = queued(full, calls_in(BURST_S, rate), timer.clock).calls_per_s
         self._checker = Checker(verified.proof, verified.outcome)
-        self.entry = Entry(self._checker.learn(self._calls[0]), method_of(call, full))
-        # Afresh, so that the count of calls tells which copy of the data made the last.
+        self.warmed_up = WarmedUp(self._checker.learn(self._calls[0]), method_of(call, full))
+        # A new rotation, so that the count of calls tells which copy of the data was used last.
         self._full, self._made = rotating(self._calls), 0
         self._handle: object = None
-        self._steps: Iterator[Step] | None = None
+        self._steps: Iterator[SoakStep] | None = None
 
-    def next_step(self, start_s: float, duration_s: float) -> Step | None:
+    def next_step(self, start_s: float, duration_s: float) -> SoakStep | None:
         """None after the last."""
         self._steps = self._steps or self.steps(start_s, duration_s)
         return next(self._steps, None)
 
-    def steps(self, start_s: float, duration_s: float) -> Iterator[Step]:
+    def steps(self, start_s: float, duration_s: float) -> Iterator[SoakStep]:
         """From `start_s` on the timer's clock, until the time is over or an output is wrong."""
         self._timer.sleep(max(0.0, start_s - self._now()))
         if self._rate * BURST_S > 1:
@@ -99,15 +99,15 @@ class SoakLoop:
             length_s = _stretch_length(self._now() - start_s, duration_s)
             window = self._queue(calls_in(length_s, self._rate))
             self._rate = window.calls_per_s
-            last, news = window.end_s - start_s >= duration_s, None
+            last, changed = window.end_s - start_s >= duration_s, None
             if last or window.end_s >= check_at_s:
                 maker = self._calls[(self._made - 1) % len(self._calls)]
-                news = self._checker.check(maker, self._handle)
+                changed = self._checker.check(maker, self._handle)
                 check_at_s = window.end_s + (self._now() - window.end_s) / _CHECK_SHARE
-            if news is not None and news.status != Status.OK:
-                reason = f"after {window.end_s - start_s:,.1f} s of load, {news.reason}"
-                last, news = True, replace(news, reason=reason)
-            yield Step(window=window, checks=self._checker.checks, outcome=news, last=last)
+            if changed is not None and changed.status != Status.OK:
+                reason = f"after {window.end_s - start_s:,.1f} s of load, {changed.reason}"
+                last, changed = True, replace(changed, reason=reason)
+            yield SoakStep(window=window, checks=self._checker.checks, outcome=changed, last=last)
 
     def _queue(self, calls: int) -> Window:
         """Keeps the last call's handle, so that what is checked was made under load."""

@@ -21,14 +21,14 @@ def item_label(item: Item) -> str:
 
 def plan_lines(plan: SoakPlan) -> list[str]:
     chosen = [f"  {label}  {work}" for label, work in _chosen(plan)]
-    devices = count(len(plan.seats), "device")
+    devices = count(len(plan.devices), "device")
     return [f"Soaking {devices} for {duration(plan.duration_s)}:", *chosen, *_left_out(plan)]
 
 
 def plan_document(plan: SoakPlan) -> Document:
     facts = [
         ("machine", machine_summary(plan.run.machine)),
-        ("load", f"{duration(plan.duration_s)}, on {count(len(plan.seats), 'device')} at once"),
+        ("load", f"{duration(plan.duration_s)}, on {count(len(plan.devices), 'device')} at once"),
         *([("max drop", f"{100 * plan.max_drop:g}%")] if plan.max_drop else []),
         *_chosen(plan),
     ]
@@ -48,27 +48,27 @@ def plan_data(plan: SoakPlan) -> object:
         "max_drop": plan.max_drop,
         "items": [
             {
-                **named(seat.candidates[0]),
-                "threads": seat.threads,
-                "left_out": [named(item) for item in seat.candidates[1:]],
+                **named(device.candidates[0]),
+                "threads": device.threads,
+                "left_out": [named(item) for item in device.candidates[1:]],
             }
-            for seat in plan.seats
+            for device in plan.devices
         ],
     }
 
 
 def _chosen(plan: SoakPlan) -> list[tuple[str, str]]:
     return [
-        (item_label(item), item.case.id + f", {count(seat.threads, 'thread')}" * seat.on_host)
-        for seat in plan.seats
-        for item in seat.candidates[:1]
+        (item_label(item), item.case.id + f", {count(device.threads, 'thread')}" * device.on_host)
+        for device in plan.devices
+        for item in device.candidates[:1]
     ]
 
 
 def _left_out(plan: SoakPlan) -> list[str]:
     cases: dict[str, None] = {}
     targets: dict[str, None] = {}
-    for first, *others in (seat.candidates for seat in plan.seats):
+    for first, *others in (device.candidates for device in plan.devices):
         cases.update({i.case.id: None for i in others if i.case.id != first.case.id})
         targets.update({item_label(i): None for i in others if item_label(i) != item_label(first)})
     lines = []

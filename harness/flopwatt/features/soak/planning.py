@@ -10,7 +10,7 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.power.coverage import Coverage
 from flopwatt.core.runner.planning import Plan, make_plan
 from flopwatt.core.runner.request import Request
-from flopwatt.features.soak.choice import Seat, group_by_device, seat
+from flopwatt.features.soak.choice import SoakDevice, assign_threads, group_by_device
 from flopwatt.features.soak.fade import SHORTEST_S
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Run
@@ -18,9 +18,9 @@ from flopwatt.schema.run import Run
 
 @dataclass(frozen=True, kw_only=True)
 class SoakPlan:
-    # Its items are all the candidates, of which each device runs one.
+    # What `run` would measure. Each device runs one of its items.
     base: Plan
-    seats: tuple[Seat, ...]
+    devices: tuple[SoakDevice, ...]
     duration_s: float
     max_drop: float | None
     notes: tuple[str, ...] = ()
@@ -44,21 +44,21 @@ def plan_soak(
         )
     base = make_plan(request, folder=folder, resumable=False)
     groups = group_by_device(base.items, base.run.machine.accelerators)
-    seats, notes = seat(groups, base.threads, request.threads)
-    if not seats:
+    devices, notes = assign_threads(groups, base.threads, request.threads)
+    if not devices:
         first = groups[0][0]
         raise UserError(
             f"No device can run what was selected. {first.case.id} on {first.target.name}: "
             f"{first.skip}.",
             "Choose another case, precision or device. --slow admits cases that are too slow.",
         )
-    threads = next((each.threads for each in seats if each.on_host), seats[0].threads)
+    threads = next((each.threads for each in devices if each.on_host), devices[0].threads)
     settings = replace(
-        base.run.settings, rounds=None, threads=threads, planned=len(seats), plan_digest=None
+        base.run.settings, rounds=None, threads=threads, planned=len(devices), plan_digest=None
     )
     return SoakPlan(
         base=dataclasses.replace(base, run=replace(base.run, settings=settings)),
-        seats=tuple(seats),
+        devices=tuple(devices),
         duration_s=duration_s,
         max_drop=max_drop,
         notes=(*base.notes, *notes),

@@ -15,7 +15,7 @@ from flopwatt.output.streams import is_terminal, say
 from flopwatt.output.units import BYTE_RATE, FLOP_RATE, duration, for_precision, quantity, rate_of
 
 if TYPE_CHECKING:
-    from flopwatt.features.soak.session import Progress, Report, Standing
+    from flopwatt.features.soak.session import DeviceProgress, Report, SoakProgress
 
 # A log gets about `_ENTRIES` entries, from `_CLOSEST_S` to `_FURTHEST_S` seconds apart.
 _ENTRIES, _CLOSEST_S, _FURTHEST_S = 10, 5.0, 600.0
@@ -32,14 +32,14 @@ def show_soak() -> Iterator[Report]:
     from rich.text import Text
 
     events = _Events()
-    shown: list[Progress] = []
+    shown: list[SoakProgress] = []
 
     def draw(_: object) -> Text:
         lines = lines_of(shown[0]) if shown else [_PREPARING]
         text = "\n".join(map(displayable, lines))
         return Text(text, no_wrap=True, overflow="crop")
 
-    def report(news: Progress | Refused) -> None:
+    def report(news: SoakProgress | Refused) -> None:
         for line in events.of(news):
             console.out(displayable(line))
         if not isinstance(news, Refused):
@@ -53,7 +53,7 @@ class SoakLog:
     def __init__(self, write: Callable[..., None]) -> None:
         self._write, self._events, self._last_s = write, _Events(), 0.0
 
-    def __call__(self, news: Progress | Refused) -> None:
+    def __call__(self, news: SoakProgress | Refused) -> None:
         lines = self._events.of(news)
         if not isinstance(news, Refused):
             every_s = min(max(news.duration_s / _ENTRIES, _CLOSEST_S), _FURTHEST_S)
@@ -70,7 +70,7 @@ class _Events:
     def __init__(self) -> None:
         self._told: set[str] = set()
 
-    def of(self, news: Progress | Refused) -> list[str]:
+    def of(self, news: SoakProgress | Refused) -> list[str]:
         if isinstance(news, Refused):
             item = news.item
             return [f"{item_label(item)} refused {item.case.id}: {news.reason}. Trying the next."]
@@ -84,13 +84,13 @@ class _Events:
         return fresh
 
 
-def lines_of(progress: Progress) -> list[str]:
+def lines_of(progress: SoakProgress) -> list[str]:
     rows = [[item_label(device.item), *_figures(device)] for device in progress.devices]
     left = duration(progress.duration_s - max(0.0, progress.elapsed_s))
     return [f"{left} left of {duration(progress.duration_s)}", *_aligned(rows)]
 
 
-def _figures(device: Standing) -> list[str]:
+def _figures(device: DeviceProgress) -> list[str]:
     result, latest, case = device.result, device.latest, device.item.case
     if result is not None and not result.ok:
         return [result.status]

@@ -6,7 +6,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import blank
 from flopwatt.features.soak.fade import fade_of
-from flopwatt.features.soak.loop import Entry, Step
+from flopwatt.features.soak.loop import SoakStep, WarmedUp
 from flopwatt.features.soak.power import SoakPower
 from flopwatt.features.soak.trace import Stretch
 from flopwatt.schema.result import Result, Status, Throughput, Work
@@ -14,17 +14,17 @@ from flopwatt.schema.soak import Fade, Soak
 from flopwatt.sensors.poller import Readings
 
 
-class Record:
-    def __init__(self, item: Item, entry: Entry, gauges: SoakPower, planned: Soak) -> None:
-        self.item, self.gauges = item, gauges
-        self.outcome, self._method = entry.outcome, entry.method
+class SoakRecord:
+    def __init__(self, item: Item, warmed_up: WarmedUp, power: SoakPower, planned: Soak) -> None:
+        self.item, self.power = item, power
+        self.outcome, self._method = warmed_up.outcome, warmed_up.method
         self.ended = self.outcome.status != Status.OK
         self.latest: Stretch | None = None
         self.warnings: list[str] = []
         self._soak = planned
 
-    def add(self, step: Step, start_s: float, readings: Readings) -> None:
-        self.latest = self.gauges.add(step.window, start_s, readings)
+    def add(self, step: SoakStep, start_s: float, readings: Readings) -> None:
+        self.latest = self.power.add(step.window, start_s, readings)
         self._soak = replace(self._soak, duration_s=self.latest.end_s, checks=step.checks)
         self.outcome = step.outcome or self.outcome
         self.ended = step.last
@@ -39,7 +39,7 @@ class Record:
         """None until there is a stretch or a failure to show."""
         if self.latest is None and not self.ended:
             return None
-        trace = self.gauges.trace()
+        trace = self.power.trace()
         soak = replace(self._soak, trace=trace)
         warnings = (*self.outcome.warnings, *self.warnings)
         result = replace(blank(self.item, self.outcome), kind="soak", soak=soak, warnings=warnings)
@@ -47,14 +47,14 @@ class Record:
             return result
         fade = fade_of(trace)
         from_s = None if fade.settled_calls_per_s is None else fade.settled_from_s
-        energy, others = self.gauges.energies(trace, from_s, result.work)
+        energy, others = self.power.energies(trace, from_s, result.work)
         return replace(
             result,
             soak=replace(soak, fade=fade),
             throughput=_throughput(fade, result.work, self._method),
             energy=energy,
             other_energy=others,
-            warnings=(*warnings, *self.gauges.cautions(trace, from_s or 0.0)),
+            warnings=(*warnings, *self.power.cautions(trace, from_s or 0.0)),
         )
 
 

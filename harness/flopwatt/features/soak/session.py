@@ -9,10 +9,10 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.surroundings import watch_surroundings
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.runner import Runner
-from flopwatt.features.soak.loop import Step
+from flopwatt.features.soak.loop import SoakStep
 from flopwatt.features.soak.planning import SoakPlan
 from flopwatt.features.soak.power import SoakPower, includes
-from flopwatt.features.soak.record import Record
+from flopwatt.features.soak.record import SoakRecord
 from flopwatt.features.soak.trace import Stretch
 from flopwatt.features.soak.worker import Chosen, Message, Refused, SoakWorker
 from flopwatt.schema.cautions import Caution
@@ -29,8 +29,8 @@ _WAKE_S = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
-    """One device, at present."""
+class DeviceProgress:
+    """The present state of one device."""
 
     item: Item
     latest: Stretch | None
@@ -40,13 +40,13 @@ class Standing:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class SoakProgress:
     elapsed_s: float
     duration_s: float
-    devices: tuple[Standing, ...]
+    devices: tuple[DeviceProgress, ...]
 
 
-Report = Callable[[Progress | Refused], None]
+Report = Callable[[SoakProgress | Refused], None]
 
 
 def execute(plan: SoakPlan, report: Report = lambda _: None) -> Run:
@@ -62,7 +62,7 @@ class _SoakSession:
         self._plan, self._report = plan, report
         self.runner = Runner(plan.base, self._update_results)
         self._messages: queue.SimpleQueue[tuple[SoakWorker, Message]] = queue.SimpleQueue()
-        self._records: dict[SoakWorker, Record] = {}
+        self._records: dict[SoakWorker, SoakRecord] = {}
         self._results: dict[SoakWorker, Result | None] = {}
 
     def measure(self) -> None:
@@ -70,7 +70,7 @@ class _SoakSession:
         self._make_records(self._prepare())
         loaded = {device: record for device, record in self._records.items() if not record.ended}
         counts_host = any(plan.coverage(record.item).counts_host for record in loaded.values())
-        cores = sum(seat.threads if seat.on_host else 1 for seat in plan.seats)
+        cores = sum(device.threads if device.on_host else 1 for device in plan.devices)
         look_back = watch_surroundings(None if counts_host else cores)
         try:
             self._load()
@@ -89,7 +89,7 @@ class _SoakSession:
         return [result for result in self._results.values() if result]
 
     def _prepare(self) -> dict[SoakWorker, Chosen]:
-        candidates = [seat.candidates for seat in self._plan.seats]
+        candidates = [device.candidates for device in self._plan.devices]
         opened = self.runner.open([items[0] for items in candidates])
         workers = [SoakWorker(worker, self._messages) for worker in opened]
         for device, items in zip(workers, candidates, strict=True):
@@ -107,18 +107,18 @@ class _SoakSession:
     def _make_records(self, prepared: dict[SoakWorker, Chosen]) -> None:
         plan, idle = self._plan, self.runner.metering.idle
         planned = Soak(planned_s=plan.duration_s, duration_s=0.0, max_drop=plan.max_drop)
-        items = [p.item for p in prepared.values() if p.entry.outcome.status == Status.OK]
+        items = [p.item for p in prepared.values() if p.warmed_up.outcome.status == Status.OK]
         for device, ready in prepared.items():
             coverage = plan.coverage(ready.item)
             loaded = {
-                # The host works for every device, so its joules are no one device's either.
+                # The host works for every device, so its energy is shared by all of them.
                 source.name: sum(includes(source, i.target.device, plan.coverage(i)) for i in items)
                 if source is coverage.own
                 else len(items)
                 for source in coverage.sources
             }
-            gauges = SoakPower(coverage, loaded, idle)
-            self._records[device] = Record(ready.item, ready.entry, gauges, planned)
+            power = SoakPower(coverage, loaded, idle)
+            self._records[device] = SoakRecord(ready.item, ready.warmed_up, power, planned)
 
     def _load(self) -> None:
         self._poll()
@@ -129,9 +129,9 @@ class _SoakSession:
         save_at_s = _SAVE_LEAST_S
         while not all(record.ended for record in self._records.values()):
             match self._next_message():
-                case device, Step() as step:
+                case device, SoakStep() as step:
                     record = self._records[device]
-                    record.add(step, start_s, self._readings(record.gauges, step))
+                    record.add(step, start_s, self._readings(record.power, step))
                 case device, Outcome() as failure:
                     self._records[device].fail(failure)
             elapsed_s = now() - start_s
@@ -155,10 +155,10 @@ class _SoakSession:
         """Also replaces a polling process that has failed."""
         self.runner.metering.watch([record.item.target for record in self._records.values()])
 
-    def _readings(self, gauges: SoakPower, step: Step) -> Readings:
+    def _readings(self, power: SoakPower, step: SoakStep) -> Readings:
         window = step.window
-        from_s = min(window.start_s, window.end_s - gauges.longest_window_s)
-        return self.runner.metering.take(gauges.sources, from_s, window.end_s)
+        from_s = min(window.start_s, window.end_s - power.longest_window_s)
+        return self.runner.metering.take(power.sources, from_s, window.end_s)
 
     def _unsaved_failure(self) -> bool:
         return any(
@@ -166,9 +166,11 @@ class _SoakSession:
             for device, record in self._records.items()
         )
 
-    def _progress(self, elapsed_s: float) -> Progress:
+    def _progress(self, elapsed_s: float) -> SoakProgress:
         devices = tuple(
-            Standing(item=r.item, latest=r.latest, result=self._results.get(device), ended=r.ended)
+            DeviceProgress(
+                item=r.item, latest=r.latest, result=self._results.get(device), ended=r.ended
+            )
             for device, r in self._records.items()
         )
-        return Progress(elapsed_s=elapsed_s, duration_s=self._plan.duration_s, devices=devices)
+        return SoakProgress(elapsed_s=elapsed_s, duration_s=self._plan.duration_s, devices=devices)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
-from flopwatt.features.soak.loop import LONGEST_STRETCH_S, Entry, NextStep, Step, WarmUpSoak
+from flopwatt.features.soak.loop import LONGEST_STRETCH_S, NextStep, SoakStep, WarmedUp, WarmUpSoak
 from flopwatt.schema.result import Status
 
 # The worker is sent this many tasks in advance, so its load continues even if the parent stalls
@@ -21,7 +21,7 @@ class Chosen:
     """The result of preparing `item`. After a failure, no more messages follow."""
 
     item: Item
-    entry: Entry
+    warmed_up: WarmedUp
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Refused:
 
 
 # An `Outcome` is the failure of a worker under load. An exception is a bug in flopwatt.
-Message = Chosen | Refused | Step | Outcome | Exception
+Message = Chosen | Refused | SoakStep | Outcome | Exception
 
 
 class SoakWorker:
@@ -68,17 +68,17 @@ class SoakWorker:
                     # Each backend needs an environment of its own.
                     self.worker.restart(item)
                 self.worker.ask(self.worker.preparation(item))
-                entry = self.worker.ask(WarmUpSoak())
+                warmed_up = self.worker.ask(WarmUpSoak())
             except CaseFailed as failure:
-                entry = Entry(failure.outcome)
-            if entry.outcome.status != Status.UNSUPPORTED or item is candidates[-1]:
+                warmed_up = WarmedUp(failure.outcome)
+            if warmed_up.outcome.status != Status.UNSUPPORTED or item is candidates[-1]:
                 break
-            self._messages.put((self, Refused(item, entry.outcome.reason)))
-        if entry.outcome.status != Status.OK:
+            self._messages.put((self, Refused(item, warmed_up.outcome.reason)))
+        if warmed_up.outcome.status != Status.OK:
             self.worker.close()
-        return Chosen(item, entry)
+        return Chosen(item, warmed_up)
 
-    def _follow(self, task: NextStep) -> Step | Outcome:
+    def _follow(self, task: NextStep) -> SoakStep | Outcome:
         try:
             while True:
                 step = self.worker.receive(task, 2 * LONGEST_STRETCH_S)

@@ -13,7 +13,7 @@ from flopwatt.hardware.obstacles import Host, Obstacle, hiding, obstacle
 from flopwatt.schema.accelerator import Accelerator, card_of
 from flopwatt.schema.run import Machine
 
-# For a device with no address, the families that its kind can stand for.
+# The device kinds that a card of each vendor and kind may appear as, where there is no address.
 _KINDS = {
     ("NVIDIA", "gpu"): ("cuda", "tensorrt", "nvtensorrtrtx", "directml"),
     ("AMD", "gpu"): ("rocm", "directml"),
@@ -23,7 +23,7 @@ _KINDS = {
     ("Google", "tpu"): ("tpu",),
     ("Apple", "gpu"): ("mps",),
 }
-# What gives each backend a card of each family.
+# What to install so that each backend can use such a card.
 _INSTALL = {
     ("NVIDIA", "gpu"): {
         "torch": "a CUDA build of torch that the driver supports",
@@ -47,7 +47,7 @@ _INSTALL = {
 _JAX_PLUGIN = re.compile(r"jax[-_](cuda|rocm)|libtpu", re.IGNORECASE)
 
 
-class Standing(Struct, frozen=True, kw_only=True):
+class CardStatus(Struct, frozen=True, kw_only=True):
     card: Accelerator
     targets: tuple[str, ...] = ()
     # Why it has no target; or, where it has, which installed runtimes are built without it.
@@ -55,9 +55,9 @@ class Standing(Struct, frozen=True, kw_only=True):
     remedy: str | None = None
 
 
-def standings(
+def card_statuses(
     machine: Machine, reports: Sequence[BackendReport], host: Host | None = None
-) -> list[Standing]:
+) -> list[CardStatus]:
     cards, found = machine.accelerators, []
     for card in cards:
         targets = tuple(
@@ -68,25 +68,25 @@ def standings(
         )
         why = _left_out(card, reports) if targets else _unused(card, reports, host or Host())
         reason, remedy = why or (None, None)
-        found.append(Standing(card=card, targets=targets, reason=reason, remedy=remedy))
+        found.append(CardStatus(card=card, targets=targets, reason=reason, remedy=remedy))
     return found
 
 
 def unused_note(
     machine: Machine, reports: Sequence[BackendReport], host: Host | None = None
 ) -> str | None:
-    """One line on the cards that the backends in `reports` are made for, and cannot use."""
+    """A line that names the cards which the backends in `reports` should use but cannot."""
     unused = Counter(
-        (standing.card.name, standing.reason)
-        for standing in standings(machine, reports, host)
-        if not standing.targets and _able(standing.card, reports)
+        (status.card.name, status.reason)
+        for status in card_statuses(machine, reports, host)
+        if not status.targets and _able(status.card, reports)
     )
     parts = [f"{f'{n} × ' if n > 1 else ''}{name} ({why})" for (name, why), n in unused.items()]
     return f"Not used: {', '.join(parts)}. `flopwatt devices` says what to do." if parts else None
 
 
 def cards_fitting(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator]:
-    """Those that a device with no address could be."""
+    """The cards that a device with no PCI address could be."""
     return [each for each in cards if device.kind in _KINDS.get((each.vendor, each.kind), ())]
 
 
@@ -110,7 +110,7 @@ def _unused(card: Accelerator, reports: Sequence[BackendReport], host: Host) -> 
     if found := obstacle(card, host):
         return found
     hidden, sure = hiding(card, host) or (None, False)
-    # A runtime that has a card of this make is built for it, which leaves the variable.
+    # A runtime that sees another card of this make is built for it, so the variable is the cause.
     kinds = _KINDS.get((card.vendor, card.kind), ())
     if hidden and (sure or any(d.kind in kinds for report in reports for d in report.devices)):
         return hidden
