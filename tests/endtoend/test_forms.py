@@ -43,6 +43,15 @@ def test_soak_and_load_take_a_plugins_form(toy, kind, flags):
     assert (result["case"], result["kind"], result["status"]) == ("odd(n=4000)/fp32", kind, "ok")
 
 
+def test_a_form_that_makes_no_copies_gets_no_cold_result(toy):
+    done = toy(f"run odd -p n=500000 --cache cold --rounds 1 {ON_NUMPY}")
+    (result,) = results(done).values()
+    if "cache of cpu is unknown" in result["reason"]:
+        pytest.skip(result["reason"])
+    assert result["status"] == "unsupported"
+    assert "the form sums made 1" in result["reason"]
+
+
 def test_ab_compares_two_files_of_a_plugins_form(toy):
     # The same sum, from far fewer numbers.
     (toy.folder / "old.numbers").write_text("1 " * 200_000)

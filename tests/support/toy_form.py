@@ -39,6 +39,7 @@ class Sums(Form):
                 case,
                 fingerprint=hashlib.sha256(details).hexdigest()[:16],
                 work=Work(flops=len(numbers), items=1),
+                source_bytes=4 * len(numbers),
                 details=details,
             )
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from flopwatt import plugins
-from flopwatt.backends.base import Prepared
+from flopwatt.backends.base import Prepared, Unsupported
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Case, Item
@@ -38,7 +39,21 @@ class Ready:
 def ready(item: Item, threads: int, reference: bytes, *, serve: bool = False) -> Ready:
     """`reference` is what `evaluate` gave for the case. `serve` asks for `Prepared.serve`."""
     backend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
-    return load_form(item.case.form).ready(item, backend, threads, reference, serve)
+    made = load_form(item.case.form).ready(item, backend, threads, reference, serve)
+    return replace(made, prepare=partial(_every_copy, made, item)) if item.copies > 1 else made
+
+
+def _every_copy(made: Ready, item: Item) -> Iterator[Prepared]:
+    """With too few copies of the data, a result would be labelled cold and be warm."""
+    count = 0
+    for call in made.prepare():
+        count += 1
+        yield call
+    if count < item.copies:
+        raise Unsupported(
+            f"cold caches need {item.copies:,} copies of the data, "
+            f"and the form {item.case.form} made {count:,}"
+        )
 
 
 def evaluate(case: Case, threads: int) -> bytes:
