@@ -49,11 +49,7 @@ def compare(name: str, ready: internals.Ready, mode: str | None) -> None:
 
 def main() -> None:
     backend, device = context().backends[0], context().device
-    cases = dict(CASES)
-    if backend == "jax" and context().trial and on_card():
-        # XLA aborts in its convolutions on a do-nothing cuDNN. The trial on a CPU runs them.
-        del cases["yolo"]
-    for workload, params in cases.items():
+    for workload, params in CASES.items():
         for mode in MODES.get(backend, (None,)):
             name = " ".join(filter(None, [workload, backend, mode]))
             options = {"mode": mode} if mode else {}

@@ -16,6 +16,7 @@
 #define NAME "NVIDIA H100 80GB HBM3"
 #define MEMORY (80ul << 30)
 #define CACHE (50 << 20)
+#define CONSTANT (256 << 20)
 #define VERSION 13000
 #define OK 0
 #define ANSWER(place, value) { *place = value; return OK; }
@@ -115,6 +116,15 @@ CUresult cuMemAddressReserve(CUdeviceptr *out, size_t size, size_t alignment, CU
 
 CUresult cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *kind,
                                        CUmemAllocationGranularity_flags flags) ANSWER(out, 2 << 20)
+
+// XLA aborts if a module's constant is smaller than it expects, so each is all of one large block.
+CUresult cuModuleGetGlobal(CUdeviceptr *out, size_t *size, CUmodule module, const char *name) {
+  static CUdeviceptr block;
+  if (!block) cuMemAlloc(&block, CONSTANT);
+  if (out) *out = block;
+  if (size) *size = CONSTANT;
+  return OK;
+}
 
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) {
   memset(to, 0, size);
