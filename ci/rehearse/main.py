@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,9 +16,14 @@ import drivers
 
 from flopwatt import read_run
 from flopwatt.core.workers.worker import environment
+from flopwatt.schema.result import Status
 
 HERE = Path(__file__).parent
 Variables = dict[str, str]
+
+_BACKENDS = ("torch", "onnxruntime", "jax")
+# How a case may end where every output is zeros. A trial does not judge its own results.
+_ON_ZEROS = (Status.WRONG, Status.UNSUPPORTED, Status.SKIPPED)
 
 
 def _python(variables: Variables, *arguments: str | Path) -> bool:
@@ -36,9 +42,18 @@ def _gpu_scripts() -> bool:
         folder = Path(scratch, "check-gpu")
         ended = _python(drivers.cuda(), HERE.parent / "gpu/main.py", "--trial", "--output", folder)
         results = [result for file in folder.glob("*.json") for result in read_run(file).results]
-    measured = [result for result in results if result.ok]
-    print(f"Its run files hold {len(results)} results, of which {len(measured)} say ok.")
-    return ended and bool(results) and not measured
+    counts = Counter(result.status for result in results)
+    print(f"Its run files hold {', '.join(f'{n} {status}' for status, n in counts.items())}.")
+    faults = [
+        f"{result.status} {result.target} {result.case}: {result.reason}"
+        for result in results
+        if result.status not in _ON_ZEROS
+    ]
+    called = {result.backend for result in results if result.status == Status.WRONG}
+    faults += [f"no case ran on {backend}" for backend in _BACKENDS if backend not in called]
+    for fault in faults:
+        print(f"FAULT {fault}")
+    return ended and not faults
 
 
 STEPS: dict[str, Callable[[], bool]] = {
