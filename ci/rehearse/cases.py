@@ -124,7 +124,8 @@ def outcomes(target: Target, read_back: Callable[[Item], Ran]) -> Iterator[tuple
 
 
 def _described(ran: Ran) -> str:
-    return f"on {ran.device} in {ran.precision}" + ", emulated" * ran.emulated
+    labels = ["emulated"] * ran.emulated + [f"decomposed {op}" for op in ran.decomposed]
+    return ", ".join([f"on {ran.device} in {ran.precision}", *labels])
 
 
 def rehearse(target: Target, read_back: Callable[[Item], Ran] = exercise) -> list[str]:
