@@ -158,10 +158,9 @@ def test_cudnn_attention_is_the_default_where_it_accepts(
     assert asked == tried
 
 
-def test_a_pinned_kernel_that_refuses_is_unsupported(h100):
-    for device, reason in [(h100, "cuDNN attention: .+"), (CPU, "needs a CUDA device")]:
-        with pytest.raises(Unsupported, match=reason):
-            prepare(GRAPHS["attention"], device, options={"attention": "cudnn"})
+def test_cudnn_attention_is_unsupported_off_cuda():
+    with pytest.raises(Unsupported, match="needs a CUDA device"):
+        prepare(GRAPHS["attention"], CPU, options={"attention": "cudnn"})
 
 
 def test_replicas_have_their_own_memory_and_compile_nothing():

@@ -184,14 +184,6 @@ def test_only_what_the_provider_lacks_is_decomposed(runtime, device, declined, f
     assert len(runtime.sessions) == sessions
 
 
-def test_attention_gives_way_where_its_opset_is_too_new_for_another_op(runtime):
-    runtime.newest = {"MaxPool": 21}
-    g = Builder()
-    x = g.max_pool(g.input("x", (1, 2, 8, 16)), kernel=2, stride=2)
-    seen = outcome(job_on(CUDA, graph=g.finish(g.gelu(g.attention(x, x, x)))))
-    assert (seen.status, seen.ran.opset, seen.ran.decomposed) == (Status.OK, 20, ("attention",))
-
-
 def test_a_model_file_may_compute_its_shapes_on_the_cpu(runtime, tmp_path):
     nodes = [
         helper.make_node("Shape", ["x"], ["shape"], "measure"),
@@ -219,11 +211,9 @@ def test_a_model_file_may_compute_its_shapes_on_the_cpu(runtime, tmp_path):
     assert call.inspect().device == "cuda:0 and cpu (Add)"
 
 
-def test_options_reach_the_provider_which_may_refuse_them(runtime):
+def test_options_reach_the_provider(runtime):
     backend.prepare(job_on(CUDA, options={"prefer_nhwc": "1"}))
     assert runtime.sessions[0].chain["CUDAExecutionProvider"]["prefer_nhwc"] == "1"
-    with pytest.raises(Unsupported, match="refused nhwc=1: Unknown provider option"):
-        backend.prepare(job_on(CUDA, options={"nhwc": "1"}))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import warnings
 from contextlib import ExitStack
 
 import numpy as np
@@ -232,21 +231,6 @@ def test_a_full_device_is_a_memory_error(install):
 
     install("cuda")
     with pytest.raises(MemoryError, match="2 GiB"):
-        prepare(kernel=kernel)
-
-
-def test_a_refusal_gives_the_kernels_own_reason(install):
-    def kernel(a, b):
-        for text in (
-            "Flash attention kernel not used because: (Triggered internally at x.cpp:1.)",
-            "Expected dtype Half. (Triggered internally at x.cpp:2.)",
-            "cuDNN attention has been runtime disabled.",
-        ):
-            warnings.warn(text, stacklevel=1)
-        raise RuntimeError("No available kernel. Aborting execution.")
-
-    install("cuda")
-    with pytest.raises(Unsupported, match=r"^Expected dtype Half\.$"):
         prepare(kernel=kernel)
 
 

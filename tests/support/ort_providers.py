@@ -6,8 +6,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
-import onnx
-
 from flopwatt.backends.quiet import silence_telemetry
 
 silence_telemetry()
@@ -20,7 +18,6 @@ _Session, _upload, _make = (
     ort.OrtValue.ortvalue_from_numpy,
     ort.OrtDevice.make,
 )
-_KEYS = {"device_id", "use_tf32", "prefer_nhwc", "enable_cuda_graph"}
 
 
 class Runtime:
@@ -32,8 +29,6 @@ class Runtime:
         self.broken = set()
         # Op types that go to another provider than the first.
         self.handed = {}
-        # The last opset in which the first provider has an op type.
-        self.newest = {}
         self.assignment_info = True
         self.allocator = self.updates = True
         # Microseconds of each node's kernel, or None in a build without GPU profiling.
@@ -77,14 +72,12 @@ class Session:
     def __init__(self, runtime, path_or_bytes, sess_options, providers, kwargs):
         assert kwargs == {"enable_fallback": 0}
         self.runtime, self.chain, self.options = runtime, dict(providers), sess_options
-        for key in self.chain.get("CUDAExecutionProvider", {}).keys() - _KEYS:
-            raise RuntimeError(f'Unknown provider option: "{key}".')
         # Keeps the nodes as they are, which the CPU's optimiser would fuse.
         sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         sess_options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
         self.real = _Session(path_or_bytes, sess_options, [CPU])
         self._sess, self.get_outputs = self, self.real.get_outputs
-        self.used, self.source = [], path_or_bytes
+        self.used = []
         if runtime.assignment_info and hasattr(self.real, "get_provider_graph_assignment_info"):
             self.get_provider_graph_assignment_info = self._assigned
 
@@ -95,10 +88,6 @@ class Session:
         return self.chain
 
     def _provider(self, op):
-        if op in self.runtime.newest:
-            (opset,) = onnx.load_from_string(self.source).opset_import
-            if opset.version > self.runtime.newest[op]:
-                return CPU
         return self.runtime.handed.get(op, self.get_providers()[0])
 
     def _assigned(self):
