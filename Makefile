@@ -52,11 +52,10 @@ $(BIN)/python:
 	-$(INSTALL) --no-deps --upgrade --target .venv/plugins onnxruntime-qnn
 	@touch $@
 
-# Every build of ONNX Runtime has the same package name, so the others get a folder each.
+# Every build of ONNX Runtime has the same package name, so the second gets a folder of its own.
 .rehearsal/.installed: PIP := .rehearsal/bin/python -m pip install --quiet --disable-pip-version-check
 .rehearsal/.installed: pyproject.toml ci/rehearse/cuda.txt $(wildcard suites/*.toml)
 	$(PYTHON) -m venv .rehearsal
 	$(PIP) -r ci/rehearse/cuda.txt -e .
 	$(PIP) --no-deps --upgrade --target .rehearsal/migraphx onnxruntime-migraphx==1.27.1
-	$(PIP) --no-deps --upgrade --target .rehearsal/openvino onnxruntime-openvino==1.24.1
 	@touch $@
