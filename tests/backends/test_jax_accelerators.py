@@ -95,6 +95,7 @@ def test_fp16_attention_asks_a_tpu_for_no_algorithm_that_it_lacks(monkeypatch, n
         ("NOT_FOUND: No valid config found!", Unsupported),
         ("RESOURCE_EXHAUSTED: 2 GiB", MemoryError),
         ("INTERNAL: an illegal memory access", jax.errors.JaxRuntimeError),
+        ("INTERNAL: CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART", jax.errors.JaxRuntimeError),
     ],
 )
 def test_only_a_refusal_is_unsupported(words, raised):

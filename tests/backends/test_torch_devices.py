@@ -242,6 +242,7 @@ def test_a_full_device_is_a_memory_error(install):
         (RuntimeError("FlashAttention only supports Ampere GPUs or newer"), Unsupported),
         (ValueError("Float8_e4m3fn is not currently supported"), Unsupported),
         (RuntimeError("CUDA error: an illegal memory access was encountered"), RuntimeError),
+        (RuntimeError("CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE"), RuntimeError),
         (TypeError("unsupported operand type"), TypeError),
     ],
 )

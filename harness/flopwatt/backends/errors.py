@@ -8,10 +8,18 @@ _WORDS = re.compile(
     r"|(?:not|n't|only) (?:currently )?support",
     re.IGNORECASE,
 )
+# cuDNN says "not supported" of a missing library or an old driver too.
+_BROKEN_INSTALL = re.compile(r"NOT_SUPPORTED_(?:SUBLIBRARY|RUNTIME_PREREQUISITE|INCOMPATIBLE)")
+
+
+def is_broken_install(reason: str) -> bool:
+    return bool(_BROKEN_INSTALL.search(reason))
 
 
 def is_refusal(error: Exception, reason: str) -> bool:
     """For runtimes with no error type for refusals. `reason` is as `first_line` gives it."""
+    if is_broken_install(reason):
+        return False
     return isinstance(error, NotImplementedError) or bool(_WORDS.search(reason))
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from flopwatt.backends.base import Unsupported
+from flopwatt.backends.errors import is_broken_install
 
 _WRAPPER = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : ((FAIL|RUNTIME_EXCEPTION|EP_FAIL|NOT_IMPLEMENTED) : )?"
@@ -29,8 +30,7 @@ _NO_MEMORY = re.compile(
     r"bad_alloc|bad allocation|failed to allocate|out of memory|ALLOC_FAILED", re.IGNORECASE
 )
 _REFUSAL = re.compile(
-    # cuDNN gives this status for a broken install too, which is an error.
-    r"NOT_SUPPORTED(?!_(SUBLIBRARY|RUNTIME_PREREQUISITE|INCOMPATIBLE))|STATUS_ARCH_MISMATCH"
+    r"NOT_SUPPORTED|STATUS_ARCH_MISMATCH"
     r"|operation not supported|PLAN_CREATION_FAILED, from check_support"
 )
 # OpenVINO's provider claims some nodes, and refuses them only as it compiles.
@@ -60,8 +60,9 @@ def restated(error: Exception, chosen: Mapping[str, str] | None = None) -> Excep
     reason = reason_of(error)
     if _NO_MEMORY.search(reason):
         return MemoryError(reason)
+    refused = _REFUSAL.search(reason) and not is_broken_install(reason)
     # A call with bound buffers reports every failure as a RuntimeError.
-    if isinstance(error, NoKernel) or "NOT_IMPLEMENTED" in str(error) or _REFUSAL.search(reason):
+    if refused or isinstance(error, NoKernel) or "NOT_IMPLEMENTED" in str(error):
         return Unsupported(reason)
     if refusal := _NO_OPS.search(reason):
         return Unsupported(refusal.group())
