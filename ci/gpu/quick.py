@@ -31,12 +31,10 @@ def main() -> None:
     for backend in backends:
         results = [result for result in results_of(made) if result.backend == backend]
         passed = [result for result in results if result.ok]
+        none_lacks(f"{backend}, results that are not ok", results, trouble)
+        # Only ONNX Runtime's profiling builds give device time.
         if reference:
-            none_lacks(f"{backend}, results that are not ok", results, trouble)
             none_lacks(f"{backend}, results with no device time", passed, no_device_time)
-        else:
-            # Its provider refuses some cases, and only its profiling builds give device time.
-            none_lacks(f"{backend}, results that fail", results, lambda r: r.failed and trouble(r))
         none_lacks(f"{backend}, results with no energy", passed, no_energy)
 
 

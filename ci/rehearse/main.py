@@ -1,7 +1,4 @@
-"""Runs the real GPU builds of the runtimes with no card: `make rehearse [ARGS=NAME]`.
-
-`main.py shell COMMAND...` runs any command on the do-nothing H100.
-"""
+"""Runs the real GPU builds of the runtimes with no card: `make rehearse [ARGS=NAME]`."""
 
 import os
 import subprocess
@@ -66,10 +63,6 @@ STEPS: dict[str, Callable[[], bool]] = {
 
 
 def main(names: list[str]) -> int | str:
-    if names[:1] == ["shell"] and names[1:]:
-        return subprocess.run(
-            names[1:], env={**os.environ, **drivers.cuda()}, check=False
-        ).returncode
     if not set(names) <= set(STEPS):
         return f"Choose from: {' '.join(STEPS)}"
     lines, failed = [], False
