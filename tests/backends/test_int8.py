@@ -16,7 +16,7 @@ from flopwatt.backends.openvino import backend as openvino
 from flopwatt.core.measure.proof import Proof
 from flopwatt.graph import onnx_int8
 from flopwatt.graph.data import generate
-from flopwatt.graph.quantize import Calibration, calibrate, constants_of, grids_of
+from flopwatt.graph.quantize import Int8Calibration, calibrate, constants_of, grids_of
 from flopwatt.graph.reference import reference
 from flopwatt.graph.tolerance import tolerance
 from flopwatt.output.results import run_document
@@ -50,7 +50,7 @@ def case(name):
     if graph.is_product:
         expected, ranges = reference(graph, data), None
     else:
-        calibration = Calibration.from_bytes(calibrate(graph, data).to_bytes())
+        calibration = Int8Calibration.from_bytes(calibrate(graph, data).to_bytes())
         expected, ranges = calibration.reference, calibration.ranges
     cpu = Device(slot="cpu", precisions=("int8",))
     job = Job(graph=graph, data=data, precision="int8", device=cpu, threads=1, ranges=ranges)

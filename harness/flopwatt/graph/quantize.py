@@ -62,7 +62,7 @@ class QuantizedConstant(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Int8Calibration:
     """What is computed once a run, so that every target and round has the same scales."""
 
     ranges: Ranges
@@ -78,7 +78,7 @@ class Calibration:
         return cls(ranges, Reference.from_bytes(rest))
 
 
-def calibrate(graph: Graph, data: Mapping[Tensor, Array]) -> Calibration:
+def calibrate(graph: Graph, data: Mapping[Tensor, Array]) -> Int8Calibration:
     """Ranges come from the case's own data, as the float64 reference sees it."""
     ranges: dict[int, tuple[float, float]] = {}
 
@@ -95,7 +95,7 @@ def calibrate(graph: Graph, data: Mapping[Tensor, Array]) -> Calibration:
     expected = reference(graph, data, observe=observe)
     if is_single_op(graph):
         expected = _on_codes(graph, data, grids_of(graph, ranges))
-    return Calibration(ranges, expected)
+    return Int8Calibration(ranges, expected)
 
 
 def grids_of(graph: Graph, ranges: Ranges, *, signed: bool = False) -> dict[Tensor, Grid]:

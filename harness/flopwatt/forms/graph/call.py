@@ -13,7 +13,7 @@ from flopwatt.forms.graph.form import build
 from flopwatt.graph.data import generate, output_dtype
 from flopwatt.graph.ir import Graph
 from flopwatt.graph.quantizable import is_quantized
-from flopwatt.graph.quantize import Calibration, calibrate
+from flopwatt.graph.quantize import Int8Calibration, calibrate
 from flopwatt.graph.reference import Reference, reference
 from flopwatt.graph.tolerance import tolerance
 from flopwatt.graph.training import with_cotangents
@@ -31,7 +31,7 @@ def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: b
     precision = item.case.precision
     workload, graph = build(item.case)
     if is_quantized(graph, precision):
-        calibration = Calibration.from_bytes(reference)
+        calibration = Int8Calibration.from_bytes(reference)
         expected, ranges = calibration.reference, calibration.ranges
     else:
         expected, ranges = Reference.from_bytes(reference), None
