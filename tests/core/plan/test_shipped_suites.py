@@ -16,7 +16,7 @@ HUGE_SUITE = '[[case]]\nworkload = "gemm"\nparams = { m = 8192, n = 8192, k = 81
 
 
 def test_each_suite_is_listed_documented_and_expands():
-    docs = (Path(__file__).parents[2] / "docs/suites.md").read_text(encoding="utf-8")
+    docs = (Path(__file__).parents[3] / "docs/suites.md").read_text(encoding="utf-8")
     assert [suite.name for suite in catalogue().suites] == NAMES
     for name in NAMES:
         assert f"`{name}`" in docs

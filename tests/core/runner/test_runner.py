@@ -24,7 +24,7 @@ def gemm(m, threads=1):
 
 
 def runner_of(started, **fields):
-    launcher = Launcher(variables={"PYTHONPATH": str(Path(__file__).parents[1])})
+    launcher = Launcher(variables={"PYTHONPATH": str(Path(__file__).parents[2])})
 
     def start(*arguments):
         started.append(launcher.start(*arguments))

@@ -11,7 +11,7 @@ from flopwatt.forms.graph.form import build
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 
-DOCS = (Path(__file__).parents[2] / "docs/suites.md").read_text(encoding="utf-8")
+DOCS = (Path(__file__).parents[3] / "docs/suites.md").read_text(encoding="utf-8")
 QUICK = [
     "gemm(m=1024,n=1024,k=1024)/fp32",
     "attention(heads=8,q_len=512,head_dim=64,kv_heads=2,causal=true)/fp32",
