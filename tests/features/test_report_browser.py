@@ -36,7 +36,7 @@ def runs(name="jax", tag="main"):
                 for b, t in (("torch", 1), (name, 2))
                 for s in (64, 96)
             ),
-            metered(precision="bf16", workload="other", warnings=(f"noisy: {tag}",)),
+            metered(precision="bf16", workload="other", warnings=(f"custom: {tag}",)),
             bare("numpy", "wrong", reason=tag, roofline_reason=tag),
             id=f"day{day}",
             started=datetime(2026, 12, day, tzinfo=UTC),
