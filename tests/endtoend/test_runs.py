@@ -114,3 +114,12 @@ def test_every_exported_name_resolves():
     assert all(getattr(flopwatt, name) is not None for name in flopwatt.__all__)
     with pytest.raises(flopwatt.UserError, match="whole number"):
         flopwatt.run(rounds=0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives the peak")
+def test_a_cases_peak_of_memory_holds_its_operands_and_its_output(shell):
+    # The first case also pays for what the runtime allocates once.
+    flags = "--precision fp32 --backend numpy --threads 1 --rounds 1 --no-energy --format json"
+    done = shell(f"run gemm -p m=511,512 -p n=256 -p k=256 {flags}")
+    _, result = json.loads(done.stdout)["results"]
+    assert result["memory"]["host_bytes"] >= 0.9 * result["work"]["bytes"]

@@ -25,6 +25,8 @@ class HeldCall:
     item: Item
     ready: "Ready"
     verified: "VerifiedCall"
+    # Kept, since the case's peak of memory is counted from a time when it was there.
+    reference: bytes
     _states: dict[object, object] = field(default_factory=dict)
 
     def state(self, kind: "Callable[[VerifiedCall], S]") -> S:
@@ -48,6 +50,8 @@ class Prepare(Struct, frozen=True):
     serve: bool = False
 
     def perform(self) -> Outcome:
+        # Loaded before the case's memory is counted, although only later tasks use them.
+        from flopwatt.core.measure import surroundings, trial  # noqa: F401
         from flopwatt.core.measure.verified import verify
         from flopwatt.core.measure.whole_request import served
         from flopwatt.core.runner.setup import ready
@@ -61,7 +65,7 @@ class Prepare(Struct, frozen=True):
                 calls = (served(call, case.proof.on_cpu) for call in calls)
             verified = verify(calls, case.proof, Timer())
         if verified.outcome.status == Status.OK:
-            _HELD[self.key] = HeldCall(self.item, case, verified)
+            _HELD[self.key] = HeldCall(self.item, case, verified, self.reference)
         return verified.outcome
 
 
@@ -80,4 +84,5 @@ def free_call(key: int = 0) -> None:
 def free_host_data(key: int) -> None:
     """Keep the call, but not the data on the host that it was prepared from."""
     held = _HELD[key]
-    _HELD[key] = replace(held, ready=replace(held.ready, prepare=lambda: iter(())))
+    ready = replace(held.ready, prepare=lambda: iter(()))
+    _HELD[key] = replace(held, ready=ready, reference=b"")

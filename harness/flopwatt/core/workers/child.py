@@ -47,15 +47,17 @@ def _tie_to_parent(lifeline: int) -> None:
 def _listen(tasks: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> None:
     for line in tasks:
         inbox.put(line)
+        del line
     # The parent has gone, perhaps in the middle of a measurement.
     if sys.platform != "win32":
         os.killpg(0, signal.SIGKILL)
     os._exit(1)
 
 
-def _answer(line: bytes) -> WorkerReply:
+def _answer(inbox: "queue.SimpleQueue[bytes]") -> WorkerReply:
     try:
-        value = decode_task(line).perform()
+        # Nothing keeps the line: freed later, it would be taken off a case's peak of memory.
+        value = decode_task(inbox.get()).perform()
         return WorkerReply(value=msgspec.Raw(msgspec.json.encode(value)))
     except UserError as error:
         return WorkerReply(user_error=(_text(error.cause), _text(error.remedy)))
@@ -82,7 +84,7 @@ def main() -> None:
     try:
         while True:
             answers.flush()
-            answers.write(msgspec.json.encode(_answer(inbox.get())) + b"\n")
+            answers.write(msgspec.json.encode(_answer(inbox)) + b"\n")
     except SystemExit as stop:
         # A normal exit would wait for any thread that a plugin left running.
         print(f"the code called sys.exit({stop.code!r})", file=sys.stderr, flush=True)
