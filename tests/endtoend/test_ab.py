@@ -126,3 +126,20 @@ def test_a_worker_that_dies_in_mid_slice_breaks_only_its_own_case(tmp_path):
     (new,) = (tmp_path / "results").glob("*-new.json")
     found = [(r.status, r.latency_s is None) for r in read_run(new).results]
     assert found == [("crashed", True), ("ok", False)]
+
+
+STATEFUL = """
+import itertools, os, flopwatt
+
+@flopwatt.benchmark
+def drifts(device):
+    # The first call finds the runtime, and the second is the verified one.
+    calls = itertools.count(1)
+    return lambda: 1.0 + (next(calls) > 2 and "DRIFT" in os.environ)
+"""
+
+
+def test_the_sides_are_compared_by_the_outputs_of_the_verified_call(tmp_path):
+    (tmp_path / "bench.py").write_text(STATEFUL)
+    done = Shell(tmp_path)(f"{AB} --budget 0.1 --new-env DRIFT=1 --threshold 1000%")
+    assert "drifts" in done.stdout and "the outputs differ" not in done.stdout

@@ -149,9 +149,9 @@ def test_a_stretch_keeps_its_highest_temperature():
     assert record.result().soak.fade.peak_temperature_c == 90
 
 
-def test_a_failure_under_load_keeps_the_trace():
+def test_a_refusal_under_load_is_a_failure():
     record = metered()
-    record.fail(Outcome(status=Status.ERROR, reason="no"))
+    record.fail(Outcome(status=Status.UNSUPPORTED, reason="no"))
     result = record.result()
     assert result.failed and result.throughput is None and result.soak.trace.calls
 

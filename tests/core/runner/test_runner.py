@@ -4,7 +4,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from flopwatt import read_run
+from flopwatt import UserError, read_run
 from flopwatt.backends.base import CPU
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
@@ -41,12 +41,15 @@ def test_a_worker_performs_tasks_from_any_module_on_the_calls_that_it_holds():
             assert worker.ask(worker.preparation(item, key)).status == "ok"
         assert worker.ask(Describe(1)) == (large.case.id, 2)
         assert worker.ask(Describe(0)) == (small.case.id, 2)
-        # A refusal counts as an error, since the case has already run.
-        for kind, reason in [("refusal", "no"), ("user", "Gone."), ("bug", "ValueError: a bug")]:
+        for kind, status, reason in [
+            ("refusal", "unsupported", "no"),
+            ("user", "error", "Gone."),
+            ("bug", "error", "ValueError: a bug"),
+        ]:
             assert worker.alive
             with pytest.raises(CaseFailed) as caught:
                 worker.ask(Raise(kind))
-            assert (caught.value.outcome.status, caught.value.outcome.reason) == ("error", reason)
+            assert (caught.value.outcome.status, caught.value.outcome.reason) == (status, reason)
         assert not worker.alive
 
 
@@ -69,3 +72,12 @@ def test_an_interrupted_run_is_saved_and_its_workers_end(tmp_path):
         runner.open([gemm(8)])
         raise KeyboardInterrupt
     assert not read_run(path).complete and started[0].closed
+
+
+def test_a_users_error_in_a_reference_is_raised_and_ends_its_worker():
+    started, item = [], gemm(8)
+    gone = replace(item, case=replace(item.case, fingerprint="of another graph"))
+    with runner_of(started) as runner:
+        with pytest.raises(UserError):
+            runner.compute_references([gone])
+        assert started[0].closed

@@ -1,7 +1,7 @@
 """How every measurement begins: prepare a call, run it once, and check what it did."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from flopwatt.backends.base import Prepared
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import NANO, Timer, call_once
+from flopwatt.graph.data import Array
 from flopwatt.schema.result import Status
 
 
@@ -24,6 +25,8 @@ class VerifiedCall:
     started: datetime
     prepare_s: float
     first_call_s: float
+    # What the first call returned, if that was asked for. A later call may overwrite it.
+    first_outputs: list[Array] = field(default_factory=list)
 
     def check_again(self) -> Outcome:
         """Catches a call that overwrites its operands or adds to its output."""
@@ -37,7 +40,9 @@ class VerifiedCall:
         return outcome
 
 
-def verify(source: Iterator[Prepared], proof: Proof, timer: Timer) -> VerifiedCall:
+def verify(
+    source: Iterator[Prepared], proof: Proof, timer: Timer, keep_outputs: bool = False
+) -> VerifiedCall:
     """`source` prepares the call, then its copies. Copies are made only if the call passes."""
     started, began = datetime.now(UTC), timer.clock()
     first = next(source)
@@ -45,8 +50,10 @@ def verify(source: Iterator[Prepared], proof: Proof, timer: Timer) -> VerifiedCa
     handle = call_once(first)
     first_done = timer.clock()
     outcome = proof.check(first, handle)
+    passed = outcome.status == Status.OK
+    outputs = [*first.fetch(handle)] if passed and keep_outputs else []
     del handle
-    calls = [first, *source] if outcome.status == Status.OK else [first]
+    calls = [first, *source] if passed else [first]
     for copy in calls[1:]:
         call_once(copy)
     return VerifiedCall(
@@ -57,4 +64,5 @@ def verify(source: Iterator[Prepared], proof: Proof, timer: Timer) -> VerifiedCa
         started=started,
         prepare_s=(prepared - began) * NANO,
         first_call_s=(first_done - prepared) * NANO,
+        first_outputs=outputs,
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from flopwatt.core.measure.outcome import Outcome, after_running
+from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.runner.held import Prepare
 from flopwatt.core.workers.freezer import Freezer
@@ -26,13 +26,12 @@ class CaseFailed(Exception):
 
 
 @contextmanager
-def as_case_failure(*, ran_before: bool = False) -> Iterator[None]:
+def as_case_failure() -> Iterator[None]:
     """Whatever goes wrong in a worker fails its case, and never the whole run."""
     try:
         yield
     except WorkerFailed as failure:
-        outcome = Outcome(status=failure.status, reason=failure.reason)
-        raise CaseFailed(after_running(outcome) if ran_before else outcome) from None
+        raise CaseFailed(Outcome(status=failure.status, reason=failure.reason)) from None
     except UserError as error:  # a workload's file was removed or broken after planning
         raise CaseFailed(Outcome(status=Status.ERROR, reason=error.cause)) from None
 
@@ -81,7 +80,7 @@ class CaseWorker:
 
         An answer that is an `Outcome` and is not `ok` is raised too.
         """
-        with as_case_failure(ran_before=not isinstance(task, Prepare)):
+        with as_case_failure():
             answer = self._process.receive(task, self._timeout_s + more_s, meanwhile)
         if isinstance(answer, Outcome) and answer.status != Status.OK:
             raise CaseFailed(answer)

@@ -48,6 +48,8 @@ class Prepare(Struct, frozen=True):
     key: int = 0
     # Whether each call is a whole request, with inputs from the host and outputs back to it.
     serve: bool = False
+    # Whether to keep what the first call returned, for a later task.
+    keep_outputs: bool = False
 
     def perform(self) -> Outcome:
         # Loaded before the case's memory is counted, although only later tasks use them.
@@ -63,7 +65,7 @@ class Prepare(Struct, frozen=True):
             calls = case.prepare()
             if self.serve:
                 calls = (served(call, case.proof.on_cpu) for call in calls)
-            verified = verify(calls, case.proof, Timer())
+            verified = verify(calls, case.proof, Timer(), self.keep_outputs)
         if verified.outcome.status == Status.OK:
             _HELD[self.key] = HeldCall(self.item, case, verified, self.reference)
         return verified.outcome

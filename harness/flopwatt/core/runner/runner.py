@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.power.metering import Metering
-from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker, as_case_failure
+from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.drivers import DeviceWatch
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.references import References
@@ -96,11 +96,14 @@ class Runner:
         """Compute these now, then end the reference worker, so that it disturbs no timing.
 
         A reference that cannot be computed fails its case when that is prepared.
+        A `UserError` is raised at once.
         """
-        for item in items:
-            with suppress(CaseFailed), as_case_failure():
-                self._reference(item.case)
-        self._references.rest()
+        try:
+            for item in items:
+                with suppress(WorkerFailed):
+                    self._reference(item.case)
+        finally:
+            self._references.rest()
 
     def _reference(self, case: Case) -> bytes:
         # Workers may be prepared from several threads.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
@@ -73,14 +74,15 @@ class TurnTaker:
         self.worker.freeze()
 
 
-def prepare_all(takers: Sequence[TurnTaker]) -> None:
+def prepare_all(takers: Sequence[TurnTaker], *, keep_outputs: bool = False) -> None:
     """All at once on the CPU. One at a time on an accelerator, where runtimes tune kernels."""
     on_cpu = all(taker.item.target.device.slot == "cpu" for taker in takers)
     for group in [takers] if on_cpu else [[taker] for taker in takers]:
         sent = []
         for taker in group:
             with taker.turn():
-                sent.append((taker, taker.worker.preparation(taker.item)))
+                task = taker.worker.preparation(taker.item)
+                sent.append((taker, replace(task, keep_outputs=keep_outputs)))
         for taker, task in sent:
             taker.worker.send(task)
         for taker, task in sent:

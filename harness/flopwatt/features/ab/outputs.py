@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from flopwatt.core.measure.timing import call_once
 from flopwatt.core.runner.held import held_call
 
 if TYPE_CHECKING:
@@ -27,12 +26,14 @@ class Sketch(Struct, frozen=True, kw_only=True):
 
 
 class SketchOutputs(Struct, frozen=True):
-    """Run the held call once more, and sketch what it returns."""
+    """Sketch and free the verified call's outputs. Work in place changes later ones."""
 
     def perform(self) -> tuple[Sketch, ...]:
         with held_call() as held:
-            call = held.verified.calls[0]
-            return tuple(map(sketch, call.fetch(call_once(call))))
+            outputs = held.verified.first_outputs
+        sketches = tuple(map(sketch, outputs))
+        outputs.clear()
+        return sketches
 
 
 def sketch(output: "Array") -> Sketch:

@@ -62,7 +62,7 @@ class Pair:
                 # Each side's process would look like another user of the device.
                 (self._workers[n],) = self._runners[n].open([item], watch=False)
         takers = {n: TurnTaker(self._workers[n], item) for n, item in items.items()}
-        prepare_all([*takers.values()])
+        prepare_all([*takers.values()], keep_outputs=True)
         if self._startup_s is None:
             self._startup_s = time.monotonic() - began
         sketches = {n: t.ask(SketchOutputs()) for n, t in takers.items() if t.outcome is None}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from flopwatt.core.measure.outcome import after_running
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.runner import Runner
@@ -17,6 +18,7 @@ from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.features.load.record import LoadRecord, under_load
 from flopwatt.features.load.server import Calibrate, Calibration, OfferLoad
 from flopwatt.schema.cautions import Caution
+from flopwatt.schema.errors import UserError
 from flopwatt.schema.load import LoadPoint
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
@@ -86,7 +88,8 @@ class _LoadSession:
     def _prepare(self, worker: CaseWorker, trial: tuple[Item, ...], record: LoadRecord) -> None:
         # Now, so that a slow sensor has readings from before the first stretch.
         self.runner.metering.begin(record.item.target)
-        self.runner.compute_references(trial)
+        with suppress(UserError):  # it comes again below, and fails the case
+            self.runner.compute_references(trial)
         for batch, item in zip(self._plan.demand.sizes, trial, strict=True):
             try:
                 worker.ask(worker.preparation(item, batch, serve=True))
@@ -151,7 +154,8 @@ class _LoadSession:
             worker.send(task)
             offered = worker.receive(task, more_s, lambda: draw.keep_up(now()))
         except CaseFailed as failure:
-            record.fail(failure.outcome.status, f"{under_load(rate)}{failure.outcome.reason}")
+            outcome = after_running(failure.outcome)
+            record.fail(outcome.status, f"{under_load(rate)}{outcome.reason}")
             raise _Rejected from None
         energy, cautions = draw.finish(offered.point, offered.start_s, offered.end_s)
         point = replace(offered.point, energy=energy)

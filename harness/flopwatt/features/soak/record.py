@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.outcome import Outcome, after_running
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import blank
 from flopwatt.features.soak.fade import fade_of
@@ -32,7 +32,7 @@ class SoakRecord:
     def fail(self, failure: Outcome) -> None:
         """For a worker that raised, died or hung under load."""
         reason = f"after {self._soak.duration_s:,.1f} s of load, {failure.reason}"
-        self.outcome = replace(self.outcome, status=failure.status, reason=reason)
+        self.outcome = replace(self.outcome, status=after_running(failure).status, reason=reason)
         self.ended = True
 
     def result(self) -> Result | None:
