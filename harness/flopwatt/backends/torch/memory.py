@@ -39,8 +39,12 @@ class MemoryMeter:
 
 
 @cache
-def _allocate_workspaces(index: int, train: bool) -> None:
-    """cuBLAS keeps tens of megabytes a thread and stream, which belong to no case."""
+def _allocate_workspaces(index: int, train: bool) -> torch.Tensor:
+    """cuBLAS keeps tens of megabytes a thread and stream, which belong to no case.
+
+    The cache keeps the one tensor that autograd's thread is given. That thread lets go of it late,
+    and freeing it then would lower the first case's figure.
+    """
     x = torch.zeros(16, 16, dtype=torch.float16, device=torch.device("cuda", index))
 
     def multiply() -> None:
@@ -51,10 +55,11 @@ def _allocate_workspaces(index: int, train: bool) -> None:
         # Autograd runs a device's backward passes, and their hooks, on a thread of its own.
         with torch.enable_grad():
             leaf = x.detach().requires_grad_()
-            total = leaf.sum()
-        total.register_hook(lambda _: multiply())  # type: ignore[no-untyped-call]
-        torch.autograd.grad(total, leaf)
+            view = leaf.t()
+        view.register_hook(lambda _: multiply())  # type: ignore[no-untyped-call]
+        torch.autograd.grad(view, leaf, x)
 
     allocate = on_both_threads if train else multiply
     allocate()
     graphs.warm(allocate, index)
+    return x
