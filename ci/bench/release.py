@@ -23,7 +23,7 @@ from flopwatt import Prepared, Ran
 try:
     from flopwatt.core.measure.timing import sample
 except ImportError:
-    from flopwatt.core.measure.timing import sample
+    from flopwatt.measure.timing import sample
 samples = sample(Prepared(run=tuple, wait=len, fetch=list, inspect=Ran), 0.2)
 print(samples.elapsed_s / len(samples.nanoseconds))
 """

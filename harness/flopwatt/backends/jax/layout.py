@@ -44,12 +44,12 @@ class AxisOrders:
         image, weight = (_NAMED[name] for name in axes)
         self._ops, self._fixed = ops, _FIXED | {"conv2d": ((image, weight, PLAIN), image)}
         # A source is laid out as its first reader wants it, so that no call has to.
-        wishes: dict[Tensor, Order] = {}
+        wanted: dict[Tensor, Order] = {}
         for node in reversed(graph.nodes):
-            operands, _ = self._orders(node, wishes.get(node.output, PLAIN))
+            operands, _ = self._orders(node, wanted.get(node.output, PLAIN))
             for tensor, order in zip(node.inputs, operands, strict=True):
-                wishes[tensor] = order if len(order) == len(tensor.shape) else PLAIN
-        self.orders = {source.tensor: wishes[source.tensor] for source in graph.sources}
+                wanted[tensor] = order if len(order) == len(tensor.shape) else PLAIN
+        self.orders = {source.tensor: wanted[source.tensor] for source in graph.sources}
         for node in graph.nodes:
             held = (self.orders[tensor] for tensor in node.inputs)
             inherited = next((o for o in held if len(o) == len(node.output.shape)), PLAIN)

@@ -130,19 +130,19 @@ def _pipeline(work: _Work) -> Prepared:
     compiled = _compile(work, config)
     depth = max(1, compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
     queue = ov.AsyncInferQueue(compiled, depth)
-    lanes = [bind(site, compiled, queue[index], work.inputs) for index in range(depth)]
+    requests = [bind(site, compiled, queue[index], work.inputs) for index in range(depth)]
     idle, start = queue.get_idle_request_id, super(ov.AsyncInferQueue, queue).start_async
     no_inputs: dict[int, Array] = {}
 
-    def run(_keep_alive: object = lanes) -> int:
+    def run(_keep_alive: object = requests) -> int:
         try:
             # Blocks until a request is free, and names the one that `start` will take.
-            lane: int = idle()
+            number: int = idle()
             start(no_inputs, None)
         except Exception as error:
             translate(error)
             raise
-        return lane
+        return number
 
     def wait(_: int) -> None:
         with translated():
@@ -151,9 +151,9 @@ def _pipeline(work: _Work) -> Prepared:
     return Prepared(
         run=run,
         wait=wait,
-        fetch=lambda lane: lanes[lane].fetch(),
+        fetch=lambda number: requests[number].fetch(),
         inspect=lambda: read_back(
-            site, compiled, work.precision, copies=lanes[0].copies(), all_streams=True
+            site, compiled, work.precision, copies=requests[0].copies(), all_streams=True
         ),
         depth=depth,
     )
