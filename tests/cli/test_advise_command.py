@@ -224,3 +224,11 @@ def test_the_worked_choice_is_what_its_real_runs_give(capsys, monkeypatch):
     assert [o["devices"] for o in cli.json(*modelled.split())[1]["options"]] == [2, 3, 6, 107]
     (shown,) = re.findall(r"(?s)```text\n(.*?)```", page)
     assert cli(*measured.split())[1].startswith(shown)
+
+
+def test_a_benchmark_with_no_precision_is_not_said_to_run_in_one(cli, tmp_path):
+    file = write(tmp_path, "a", measured("cpu", "cpu", 1, 0.001, 50, 10, precision="unstated"))
+    need = ("advise", file, "--workload", "yolo", "--rate", "10", "--p99", "1s")
+    assert "torch at a batch of 1" in " ".join(cli(*need)[1].split())
+    _, out, err = cli(*need, "--precision", "fp16")
+    assert "declares no precision" in " ".join((out + err).split())

@@ -35,6 +35,15 @@ def test_text_leads_with_the_verdict_and_the_worst_row(cli, base):
     assert max(map(len, out.splitlines())) <= 80
 
 
+def test_the_headline_says_why_an_inconclusive_row_fails(cli):
+    base, same = saved("a.json", measured(rounds=1)), saved("b.json", measured(rounds=1))
+    slow = saved("c.json", measured(0.05, rounds=1))
+    assert cli("diff", base, same)[1].startswith("INCONCLUSIVE: 1 inconclusive\n")
+    strict, gross = cli("diff", base, same, "--strict")[1], cli("diff", base, slow)[1]
+    assert strict.startswith("FAIL: 1 inconclusive; 1 fails because of --strict\n")
+    assert gross.startswith("FAIL: 1 inconclusive; 1 fails for looking more than twice as bad\n")
+
+
 def test_json_has_the_documented_fields(cli, base):
     status, report = cli.json("diff", base, saved("new.json", measured(0.0025)))
     (row,) = report["rows"]

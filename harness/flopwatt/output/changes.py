@@ -16,6 +16,7 @@ from flopwatt.output.markdown import fit_comment
 from flopwatt.output.units import count
 
 _COLUMNS = ("verdict", "base", "new", "ratio", "interval")
+_STRICT, _GROSS = "because of --strict", "for looking more than twice as bad"
 _TONES: dict[Verdict, Tone] = {Verdict.INCONCLUSIVE: "warning", Verdict.FASTER: "good"}
 
 
@@ -56,7 +57,20 @@ def changes_json(comparison: Comparison) -> object:
 
 
 def headline(comparison: Comparison) -> str:
-    return f"{comparison.verdict.upper()}: {_tally(comparison.rows) or 'no rows'}"
+    """The verdict and its rows. It says why rows fail whose own verdict usually passes."""
+    rows = comparison.rows
+    causes = Counter(filter(None, map(_failing_cause, rows)))
+    why = "".join(
+        f"; {number:,} {'fails' if number == 1 else 'fail'} {cause}"
+        for cause, number in causes.items()
+    )
+    return f"{comparison.verdict.upper()}: {_tally(rows) or 'no rows'}{why}"
+
+
+def _failing_cause(change: Change) -> str | None:
+    if not change.fails or change.verdict not in (Verdict.INCONCLUSIVE, Verdict.NEW):
+        return None
+    return _GROSS if (change.ratio or 0) > GROSS_RATIO else _STRICT
 
 
 def case_name(change: Change) -> str:
@@ -93,11 +107,8 @@ def _figures(change: Change, metric: Metric) -> list[str]:
 
 
 def _remarks(change: Change, comparison: Comparison) -> list[str]:
-    remarks = []
-    # These verdicts do not always fail the gate, so say why this one does.
-    if change.fails and change.verdict in (Verdict.INCONCLUSIVE, Verdict.NEW):
-        # A very large ratio already has a note of its own, in JSON too.
-        remarks += [] if (change.ratio or 0) > GROSS_RATIO else ["fails because of --strict"]
+    # A very large ratio already has a note of its own, in JSON too.
+    remarks = [f"fails {_STRICT}"] if _failing_cause(change) == _STRICT else []
     if change.kind != "soak" and change.rounds_needed:
         unit = "pair" if comparison.paired else "round"
         remarks.append(f"about {count(change.rounds_needed, unit)} would decide")

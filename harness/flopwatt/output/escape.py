@@ -8,6 +8,12 @@ _UNSAFE = ("Cc", "Cf", "Cs")
 # An underscore inside a word means nothing to Markdown; `$` starts mathematics on GitHub.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# Text that would notify someone or become a link. A backslash does not prevent that, because
+# GitHub and GitLab look for it after rendering. An invisible word joiner does.
+_LINKED = re.compile(
+    r"@(?=[\w\\])|\\#(?=\d)|!(?=\d)|\bGH-(?=\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE
+)
+_WORD_JOINER = "&#8288;"
 
 
 def plain(text: str) -> str:
@@ -19,8 +25,9 @@ def plain(text: str) -> str:
 
 
 def markdown(text: str) -> str:
-    """Text that Markdown shows as it is, in a table's cell too."""
-    return _MARKUP.sub(r"\\\g<0>", plain(text)).translate(_ENTITIES)
+    """Text that Markdown shows as it is, in a table's cell too. It notifies nobody."""
+    inert = _MARKUP.sub(r"\\\g<0>", plain(text)).translate(_ENTITIES)
+    return _LINKED.sub(rf"\g<0>{_WORD_JOINER}", inert)
 
 
 def spreadsheet(text: str) -> str:

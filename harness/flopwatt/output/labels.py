@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from flopwatt.output.cards import cards_summary
 from flopwatt.output.units import MEMORY, count, quantity
+from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Machine, Run
 
@@ -23,6 +24,11 @@ def named(case: str, label: str | None) -> str:
 
 def target_label(target: str, options: Mapping[str, str]) -> str:
     return f"{target} ({pairs(options)})" if options else target
+
+
+def in_precision(precision: str) -> str:
+    """Words to follow a target's name. A user's benchmark need not declare a precision."""
+    return "" if precision == UNSTATED else f" in {precision}"
 
 
 def outcome(result: Result) -> str:

@@ -1,6 +1,5 @@
 """A document as GitHub's Markdown, and as a comment on a pull request."""
 
-import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 
@@ -11,12 +10,6 @@ from flopwatt.output.escape import markdown, plain
 MAX_BYTES = 65_000
 # No table row has fewer bytes, which limits how many rows can fit.
 _SHORTEST_ROW = 16
-# Text that would notify someone or become a link. A backslash does not prevent that, because
-# GitHub and GitLab look for it after rendering. An invisible word joiner does.
-_LINKED = re.compile(
-    r"@(?=[\w\\])|\\#(?=\d)|!(?=\d)|\bGH-(?=\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE
-)
-_WORD_JOINER = "&#8288;"
 _CUT = "\n\nThe rest is left out to fit a comment.\n"
 
 
@@ -62,21 +55,16 @@ def _line(cells: Iterable[str]) -> str:
     return f"| {' | '.join(map(markdown, cells))} |"
 
 
-def to_comment(document: Document) -> str:
-    """Markdown that notifies nobody when it is posted."""
-    return _LINKED.sub(rf"\g<0>{_WORD_JOINER}", to_markdown(document))
-
-
 def fit_comment(document: Callable[[int], Document], rows: int) -> str:
     """A comment with as many of the `rows` as fit. `document(n)` must show the first n."""
 
     def size(shown: int) -> int:
-        return len(to_comment(document(shown)).encode())
+        return len(to_markdown(document(shown)).encode())
 
     most = min(rows, MAX_BYTES // _SHORTEST_ROW)
     if size(most) > MAX_BYTES:
         most = max(0, bisect_right(range(most), MAX_BYTES, key=size) - 1)
-    data = to_comment(document(most)).encode()
+    data = to_markdown(document(most)).encode()
     if len(data) <= MAX_BYTES:
         return data.decode()
     # It is too long even with no rows. Cut between lines, so that no escape is split.

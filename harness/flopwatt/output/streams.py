@@ -48,7 +48,12 @@ def say(*lines: str) -> None:
 
 
 def print_data(data: str | bytes) -> None:
-    """Write to stdout. It is not an error if the reader closes the pipe, as `head` does."""
+    """Write to stdout. It is not an error if the reader closes the pipe, as `head` does.
+
+    Control characters in text are escaped here, whichever view made it. Bytes are a file's content.
+    """
+    if isinstance(data, str):
+        data = "\n".join(map(plain, data.split("\n")))
     error = _write(sys.stdout, data)
     if error is not None and not isinstance(error, BrokenPipeError):
         raise UserError(

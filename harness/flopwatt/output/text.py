@@ -99,7 +99,7 @@ def _facts(facts: Facts, width: int) -> Iterator[Line]:
 def _table(table: Table, width: int) -> Iterator[Line]:
     header = Row(table.label_title, table.columns, tone="quiet")
     rows = [header, *table.rows]
-    columns = zip(*(row.figures for row in rows if row.figures), strict=True)
+    columns = zip(*(map(plain, row.figures) for row in rows if row.figures), strict=True)
     sizes = [max(map(len, column)) for column in columns]
     room = width - len(_GAP) - sum(len(_GAP) + size for size in sizes)
     label_size = _label_width([row.label for row in rows], room)
@@ -129,7 +129,7 @@ def _row(row: Row, label_size: int, sizes: Sequence[int], width: int) -> Iterato
     if cell_len(label) > label_size:
         yield from _wrap(label, width, row.tone, _GAP, _GAP * 2)
         label = ""
-    figures = (figure.rjust(size) for figure, size in zip(row.figures, sizes, strict=False))
+    figures = (plain(text).rjust(size) for text, size in zip(row.figures, sizes, strict=False))
     start = _GAP.join(["", _pad(label, label_size), *figures]) + _GAP
     notes = plain(", ".join(row.notes))
     margin = " " * (label_size + 2 * len(_GAP))

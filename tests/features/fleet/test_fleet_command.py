@@ -154,6 +154,14 @@ def test_dry_run_works_without_slurm(cli, slurm):
     assert not Path("out").exists()
 
 
+def test_dry_run_escapes_a_tag(cli, slurm):
+    arguments = ("fleet", "--partition", "main", "-o", "out", "--dry-run", *ELSEWHERE)
+    for form in ("text", "markdown"):
+        _, out, _ = cli(*arguments, "--tag", "a=\x1b[2J", "--format", form)
+        assert "a=\\x1b[2J" in out
+        assert "\x1b" not in out
+
+
 def test_the_table_names_every_node_and_complete_runs_are_published(cli, slurm):
     slurm.nodes["n2"] = "main*|up|drained|gpu:8|fan \x1b[2J"
     Path("store").mkdir()

@@ -24,6 +24,7 @@ from flopwatt.features.advise.records import (
 from flopwatt.features.advise.sizing import Sized, bill_for, devices_for, size
 from flopwatt.features.advise.targets import AdviceTarget, targets
 from flopwatt.features.advise.work import batch_of, like_work, with_precision, work_of
+from flopwatt.output.labels import in_precision
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.load import FIXED, POISSON
@@ -193,7 +194,7 @@ def _choice_cautions(
     if smallest and _count(smallest) < _count(best):
         other = smallest.option
         yield (
-            f"It takes only {other.devices:,} in {other.precision} at a batch of up to "
+            f"It takes only {other.devices:,}{in_precision(other.precision)} at a batch of up to "
             f"{other.max_batch}, which may be better but has no figure for {by}: "
             f"{other.power.reason}."
         )

@@ -15,6 +15,7 @@ from flopwatt.output.labels import outcome
 from flopwatt.schema.accelerator import is_host, is_placeholder
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import Load
+from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Result, Status
 
 
@@ -111,8 +112,11 @@ def _why_none(group: Sequence[ResultEntry], need: Need) -> str:
         bad = [e for e in allowed if e.result.failed] or [e for e in allowed if not e.result.ok]
         return f"no usable result: {failure(bad[-1])}" if bad else "its results have no latency"
     if not any(precision_allowed(need, e.result) for e in group):
-        measured = ", ".join(sorted({e.result.precision for e in group}))
-        return f"not measured in {' or '.join(need.precisions)}, only in {measured}"
+        measured = ", ".join(sorted({e.result.precision for e in group} - {UNSTATED}))
+        asked = " or ".join(need.precisions)
+        if not measured:
+            return f"its benchmark declares no precision, so it is not known to be {asked}"
+        return f"not measured in {asked}, only in {measured}"
     if all(e.result.kind == "load" and batch_of(e.result) > 1 for e in group):
         return "its load has several inferences a request; use --max-batch in place of -p batch"
     return "not measured at that batch size"

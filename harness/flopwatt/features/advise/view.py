@@ -35,7 +35,7 @@ from flopwatt.output.document import (
     Table,
     Verbatim,
 )
-from flopwatt.output.escape import plain
+from flopwatt.output.labels import in_precision
 from flopwatt.output.units import SECONDS, count, quantity, significant
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import FIXED
@@ -120,7 +120,7 @@ def _verdict(advice: Advice) -> str:
 def _setup(option: HardwareOption) -> str:
     basis = option.basis + ", without transfers" * (option.transfers not in _TRANSFERS)
     return (
-        f"{option.devices:,} × {option.target} in {option.precision} at a batch of "
+        f"{option.devices:,} × {option.target}{in_precision(option.precision)} at a batch of "
         f"{'up to ' if option.max_batch > 1 else ''}{option.max_batch} ({basis})"
     )
 
@@ -210,7 +210,7 @@ def _row(option: HardwareOption, billed: bool) -> Row:
         return Row(option.precision, [*figures, "", "", "", ""], notes)
     for figure in (bill.cost_per_million, bill.energy_kwh_per_million, bill.carbon_g_per_million):
         figures.append(_NONE if figure.value is None else significant(figure.value))
-    figures.append(plain(bill.scope or _NONE))
+    figures.append(bill.scope or _NONE)
     return Row(option.precision, figures, [*notes, *_parts(bill)])
 
 

@@ -26,8 +26,8 @@ def matrix_document(matrix: Matrix) -> Document:
     ]
     groups.append((_mean_title(matrix), {"ratio": _means(matrix)}))
     texts = [cells for _, rows in groups for cells in rows.values()]
-    sizes = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    names = [plain(column.label) for column in matrix.columns]
+    sizes = [max(len(plain(text)) for text in column) for column in zip(*texts, strict=True)]
+    names = [column.label for column in matrix.columns]
     if len(list(_column_ranges(names, sizes))) > 1:
         names = [column.letter for column in matrix.columns]
     tables = [
@@ -69,7 +69,7 @@ def matrix_markdown(matrix: Matrix) -> str:
 def _column_ranges(names: Sequence[str], sizes: Sequence[int]) -> Iterator[slice]:
     start = used = 0
     for index, (name, size) in enumerate(zip(names, sizes, strict=True)):
-        width = _GAP + max(len(name), size)
+        width = _GAP + max(len(plain(name)), size)
         if used + width > _ROOM:
             yield slice(start, index)
             start, used = index, 0
@@ -90,7 +90,7 @@ def _figures(row: MatrixRow, matrix: Matrix) -> list[str]:
 
 
 def _absence(cell: MatrixCell) -> str:
-    return "-" if cell.reason == MISSING else plain(cell.reason or "-")
+    return "-" if cell.reason == MISSING else cell.reason or "-"
 
 
 def _caveats(cells: Sequence[MatrixCell]) -> list[Caveat]:

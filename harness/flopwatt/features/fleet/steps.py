@@ -31,7 +31,8 @@ from flopwatt.features.fleet.planning import Fleet, refuse_taken
 from flopwatt.features.fleet.progress_view import show_nodes
 from flopwatt.features.fleet.slurm import Slurm, SlurmNode
 from flopwatt.features.fleet.view import fleet_data, fleet_document
-from flopwatt.output.streams import print_data, print_document, print_json, say
+from flopwatt.output.document import Verbatim
+from flopwatt.output.streams import print_document, print_json, say
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 
@@ -115,9 +116,7 @@ def print_job(fleet: Fleet, form: Format) -> None:
         options, script = fleet.job(names[0])
         shebang, _, rest = script.partition("\n")
         text = f"{shebang}\n# {shlex.join(['sbatch', *options])}\n{rest}"
-        if form is Format.MARKDOWN:
-            text = "".join(f"    {line}\n" for line in text.split("\n")[:-1])
-        print_data(text)
+        print_document([Verbatim(text.split("\n")[:-1])], markdown=form is Format.MARKDOWN)
 
 
 def carry_out(

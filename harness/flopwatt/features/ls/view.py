@@ -22,9 +22,9 @@ class Listed:
 
 def listed_text(runs: Sequence[Listed]) -> str:
     """One line a run, however long, so that grep and awk can take it apart."""
-    rows = [_TITLES, *map(_cells, runs)]
+    rows = [_TITLES, *(tuple(map(plain, _cells(run))) for run in runs)]
     sizes = [max(len(row[column]) for row in rows) for column in range(len(_TITLES) - 1)]
-    return "".join("  ".join([*map(str.ljust, row, sizes), plain(row[-1])]) + "\n" for row in rows)
+    return "".join("  ".join([*map(str.ljust, row, sizes), row[-1]]) + "\n" for row in rows)
 
 
 def listed_markdown(runs: Sequence[Listed]) -> str:

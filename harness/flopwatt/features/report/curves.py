@@ -18,6 +18,7 @@ from flopwatt.features.report.model import (
     with_conditions,
 )
 from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precision
+from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Param
 
 _PERCENTS = [*range(0, 98, 2), 98, 99, 100]
@@ -48,9 +49,10 @@ def scaling(view: ReportRuns) -> Content:
         series.sort(key=lambda line: line.y[-1] or 0.0, reverse=measure.more_is_better)
         family, axis = sweep.family, " = ".join(sweep.swept)
         fixed = "".join(f", {name}={value}" for name, value in sweep.fixed)
+        work = f"{family.workload}/{family.precision}".removesuffix(f"/{UNSTATED}")
         chart = Chart(
             kind="points",
-            title=with_conditions(f"{family.workload}/{family.precision} by {axis}{fixed}", family),
+            title=with_conditions(f"{work} by {axis}{fixed}", family),
             workload=family.workload,
             precision=family.precision,
             series=series,
