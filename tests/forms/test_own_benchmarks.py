@@ -128,3 +128,36 @@ def test_the_nearest_threshold_counts(write, tmp_path):
     suite.write_text(f"{entry}threshold = 5\n")
     with pytest.raises(UserError, match=r"\[\[case\]\] 1: `threshold` cannot be '5'"):
         cases(suite)
+
+
+PRODUCT = """import ml_dtypes
+@benchmark({settings})
+def product(device, {name}="fp32", factor=1.0):
+    x = np.random.randn(32, 32)
+    low = x.astype(ml_dtypes.bfloat16 if {name} == "bf16" else np.float32)
+    return Timed(lambda: low @ low * factor, expected=x @ x, {timed})
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "timed", "tolerance"),
+    [
+        ("precision", "", "", 0.1),
+        ("dtype", "tolerance={'bfloat16': 0.02}", "", 0.02),
+        ("kind", "", "tolerance=0.03 if kind == 'bf16' else None", 0.03),
+    ],
+)
+def test_the_tolerance_can_follow_a_parameter(write, name, settings, timed, tolerance):
+    file = write(more=PRODUCT.format(name=name, settings=settings, timed=timed))
+    params = {name: ("fp32", "bf16"), "factor": (1, 1.001, 1.2)}
+    outcomes = []
+    for case in cases(file, params=params, keyword="product"):
+        item = Item(case=case, target=NUMPY)
+        made = ready(item, 1, b"")
+        call = next(made.prepare())
+        outcomes.append(made.proof.check(call, call_once(call)))
+    assert [o.status for o in outcomes] == ["ok", "wrong", "wrong", "ok", "ok", "wrong"]
+    assert [o.tolerance for o in outcomes] == [5e-5] * 3 + [tolerance] * 3
+    assert case.id == f"product({name}=bf16,factor=1.2)"
+    assert case.precision == ("unstated" if name == "kind" else "bf16")
+    assert matrix.combine([case], [NUMPY], describe_host(), {})[0].skip is None

@@ -163,6 +163,9 @@ class Prepared:
     profile: Callable[[Callable[[], Any], int], Profile] | None = None
     # Restores process-wide settings that other cases may have changed since this one was timed.
     resume: Callable[[], None] | None = None
+    # Restores what a call changes, and returns once that is done. It runs before every call and
+    # is never timed. Such a call has a latency only, since it cannot keep the device full.
+    reset: Callable[[], object] | None = None
     # Where calls in a row cannot keep the device full: the same work as a call whose `run` joins
     # a queue, and whose `wait` empties it. Throughput is then taken from that one.
     pipeline: Callable[[], Prepared] | None = None

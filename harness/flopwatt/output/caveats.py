@@ -62,6 +62,11 @@ INTEGERS_UNPROVED = Caveat(
     "i",
     "integers_unproved",
 )
+RESET = Caveat(
+    "reset",
+    "an untimed reset ran before each call, so there is no throughput or energy",
+    lambda result: _ran(result).reset,
+)
 BLOCKING = Caveat(
     "blocking calls",
     "the device idles between calls, so throughput is lower than with queued calls",
@@ -71,7 +76,16 @@ BLOCKING = Caveat(
         and not is_host(result.device)
     ),
 )
-CAVEATS = (EMULATED, DECOMPOSED, UNCHECKED, COPIES, PLACEMENT_UNPROVED, INTEGERS_UNPROVED, BLOCKING)
+CAVEATS = (
+    EMULATED,
+    DECOMPOSED,
+    UNCHECKED,
+    COPIES,
+    PLACEMENT_UNPROVED,
+    INTEGERS_UNPROVED,
+    RESET,
+    BLOCKING,
+)
 
 
 def caveats_of(result: Result) -> list[Caveat]:

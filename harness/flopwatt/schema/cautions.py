@@ -13,6 +13,10 @@ class Caution(StrEnum):
         "unsettled: calls were still getting faster when warm-up ended, so the times may be too "
         "high"
     )
+    CHANGED_ARGUMENT = (
+        "changed-argument: the call changes data that it reads, so later calls were timed on "
+        "other data than the first; restore it with Timed(..., reset=...), or work on a copy"
+    )
     LAUNCH_BOUND = (
         "launch-bound: the device is busy for less than half of the latency, and the rest is "
         "spent on the host; compare device times, use a larger batch or try a graph mode"

@@ -58,6 +58,8 @@ class Ran(Struct, frozen=True, kw_only=True):
     integers_unproved: bool = False
     # The outputs were not checked, because the user's code or model gave no reference.
     unchecked: bool = False
+    # An untimed reset ran before each call, so there is no throughput, energy or device time.
+    reset: bool = False
     # What a model's outputs were compared with, in place of a float64 evaluation.
     reference: str | None = None
     # The opset of the ONNX model that flopwatt wrote for the runtime.

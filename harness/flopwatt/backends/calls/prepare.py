@@ -42,12 +42,25 @@ def prepared_call(call: Callable[[], object], site: CallDevice | None = None) ->
     )
 
 
-def _refuse_lazy(value: object) -> None:
+def finished_reset(reset: Callable[[], object], site: CallDevice) -> Callable[[], None]:
+    """`reset`, waiting for what it queues, which would otherwise be timed with the next call."""
+
+    def finish() -> None:
+        _refuse_lazy(reset(), "reset")
+        for device in _torch_devices((), site):
+            _torch_wait(device)(None)
+        for array in _live_arrays():
+            array.block_until_ready()
+
+    return finish
+
+
+def _refuse_lazy(value: object, what: str = "timed call") -> None:
     if inspect.iscoroutine(value):
         value.close()
     if inspect.isawaitable(value) or inspect.isgenerator(value) or inspect.isasyncgen(value):
         raise UserError(
-            f"The timed call returns {type(value).__name__!r}, whose work is yet to be done.",
+            f"The {what} returns {type(value).__name__!r}, whose work is yet to be done.",
             "Do the work inside the call, with list(...) or asyncio.run(...).",
         )
 

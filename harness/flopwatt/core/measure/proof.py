@@ -27,6 +27,11 @@ class Proof:
     def on_cpu(self) -> bool:
         return self.device == "cpu"
 
+    @property
+    def preparing_s(self) -> float:
+        """The time that its own checks took while the call was being prepared."""
+        return 0.0
+
     def check(self, call: Prepared, handle: object, ran: Ran | None = None) -> Outcome:
         """Judge a finished call. Pass `ran` from an earlier check to avoid reading it again."""
         outputs = call.fetch(handle)

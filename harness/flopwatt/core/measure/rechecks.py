@@ -74,7 +74,7 @@ class Checker:
                 gap = max(gap, float(np.nan_to_num(np.abs(new - old), nan=np.inf).max()))
                 largest = max(largest, float(np.abs(old).max()))
         if gap <= _ROUNDING * (seen.tolerance or 0.0) * largest:
-            return replace(seen, warnings=(Caution.UNREPEATED,))
+            return replace(seen, warnings=(*seen.warnings, Caution.UNREPEATED))
         reason = (
             f"an output value differs by {gap:.3g} from that of the verified calls, which were "
             f"all identical; the largest value is {largest:.3g}"

@@ -46,4 +46,4 @@ class SliceTimer:
             measured, started=self._verified.started, calls_per_s=None, throughput_method=None
         )
         warnings = () if self._settled else (Caution.UNSETTLED,)
-        return replace(outcome, round=measured, warnings=warnings)
+        return replace(outcome, round=measured, warnings=(*outcome.warnings, *warnings))

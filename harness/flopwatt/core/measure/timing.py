@@ -44,6 +44,7 @@ class Samples:
     """Calls made one after another."""
 
     nanoseconds: list[int]
+    # With any resets between them.
     elapsed_s: float
 
 
@@ -61,6 +62,8 @@ def collector_paused() -> Iterator[None]:
 
 def call_once(call: Prepared) -> Any:
     """The handle of one finished call."""
+    if call.reset is not None:
+        call.reset()
     handle = call.run()
     if call.wait is not None:
         call.wait(handle)
@@ -71,14 +74,24 @@ def sample(
     call: Prepared, seconds: float, min_calls: int = 1, clock: Clock = time.perf_counter_ns
 ) -> Samples:
     """Time each call until it has finished, for `seconds` and at least `min_calls`."""
-    run, wait = call.run, call.wait
+    run, wait, reset = call.run, call.wait, call.reset
     times: list[int] = []
     record = times.append
     with collector_paused():
         began = end = clock()
         deadline = began + int(seconds / NANO)
-        # Two loops, so that no branch stands between the clock readings.
-        if wait is None:
+        # Separate loops, so that no branch stands between the clock readings.
+        if reset is not None:
+            finish = run if wait is None else lambda: wait(run())
+            for count in range(1, MAX_CALLS + 1):
+                reset()
+                start = clock()
+                finish()
+                end = clock()
+                record(end - start)
+                if end >= deadline and count >= min_calls:
+                    break
+        elif wait is None:
             for count in range(1, MAX_CALLS + 1):
                 start = clock()
                 run()

@@ -35,13 +35,14 @@ from flopwatt.core.measure.timing import (
 )
 from flopwatt.core.measure.verified import VerifiedCall
 from flopwatt.schema.cautions import Caution
-from flopwatt.schema.result import Memory, Round, Status
+from flopwatt.schema.result import Energy, Memory, Round, Status
 
 KEPT_SAMPLES = 256
 # Long enough to see whether a pipeline beats calls in a row.
 TRIAL_S = 0.06
 
 BLOCKING, QUEUED, PIPELINED = "blocking calls", "queued calls", "asynchronous requests"
+WITH_RESET = "the figure would include the benchmark's reset"
 
 # Called as timing starts. What it returns is called as timing ends, and gives the warnings.
 Lookout = Callable[[], Callable[[], Sequence[str]]]
@@ -88,15 +89,19 @@ def _measure(
         # A cold run's copies of the data would count as the case's memory.
         memory=_memory(call, peak) if len(calls) == 1 else None,
     )
-    measured, window = _with_throughput(measured, call, proof, timer, lengths)
+    if call.reset is None:
+        measured, window = _with_throughput(measured, call, proof, timer, lengths)
+    else:
+        energy, window = Energy(reason=WITH_RESET), None
+        measured = replace(measured, calls_per_s=None, throughput_method=None, energy=energy)
     warnings = (*(() if settled else (Caution.UNSETTLED,)), *look_back())
     if paced:
         paced_s = paced_seconds(lambda: call_once(call), measured.median_s, timer)
         measured = replace(measured, paced_s=paced_s)
     if not proof.on_cpu:
-        measured = replace(measured, device_time_reason=NO_PROFILER)
+        measured = replace(measured, device_time_reason=WITH_RESET if call.reset else NO_PROFILER)
     last = _passed(verified.check_again())
-    return replace(last, round=measured, window=window, warnings=warnings)
+    return replace(last, round=measured, window=window, warnings=(*last.warnings, *warnings))
 
 
 def _passed(outcome: Outcome, when: str = "") -> Outcome:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from dataclasses import replace as altered
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from flopwatt.backends.base import Prepared
+from flopwatt.backends.base import Prepared, Unsupported
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import NANO, Timer, call_once
@@ -28,6 +29,14 @@ class VerifiedCall:
     # What the first call returned, if that was asked for. A later call may overwrite it.
     first_outputs: list[Array] = field(default_factory=list)
 
+    def refuse_reset(self, test: str) -> None:
+        """For a test that makes calls back to back."""
+        if self.calls[0].reset is not None:
+            raise Unsupported(
+                f"{test} leaves no time between calls for the benchmark's reset; "
+                "use `flopwatt run`, or copy the data inside the call"
+            )
+
     def check_again(self) -> Outcome:
         """Catches a call that overwrites its operands or adds to its output."""
         checks = [(self.calls[0], "after repeated calls")]
@@ -47,7 +56,10 @@ def verify(
     started, began = datetime.now(UTC), timer.clock()
     first = next(source)
     prepared = timer.clock()
-    handle = call_once(first)
+    if first.reset is not None:
+        first.reset()
+    first_began = timer.clock() if first.reset else prepared
+    handle = call_once(altered(first, reset=None) if first.reset else first)
     first_done = timer.clock()
     outcome = proof.check(first, handle)
     passed = outcome.status == Status.OK
@@ -62,7 +74,7 @@ def verify(
         proof=proof,
         timer=timer,
         started=started,
-        prepare_s=(prepared - began) * NANO,
-        first_call_s=(first_done - prepared) * NANO,
+        prepare_s=(prepared - began) * NANO - proof.preparing_s,
+        first_call_s=(first_done - first_began) * NANO,
         first_outputs=outputs,
     )

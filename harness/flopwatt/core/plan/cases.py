@@ -139,7 +139,11 @@ def _precision_notes(sweeps: Sequence[ParameterSweep]) -> list[str]:
         return []
     cause = f"A precision cannot be chosen for {', '.join(names)}, whose own code sets it."
     if all(sweep.spec.precision for sweep in sweeps):
-        raise UserError(cause, "Leave it out, or give the function a parameter and use -p.")
+        raise UserError(
+            cause,
+            "Leave it out, or give the function a parameter named `precision`, in place of any in "
+            "its decorator, and use `-p precision=fp32,bf16`. The tolerance follows it.",
+        )
     return [cause]
 
 

@@ -47,7 +47,8 @@ class Metering:
 
     def finish(self, target: Target, outcome: Outcome) -> Outcome:
         coverage, window = self._of(target), outcome.window
-        if outcome.round is None:
+        # A round that already has an energy says there why it cannot be measured.
+        if outcome.round is None or outcome.round.energy is not None:
             return outcome
         if self._polling is None or coverage.lengths is None or window is None:
             energy, _ = nearest_and_others(coverage)

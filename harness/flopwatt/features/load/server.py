@@ -106,6 +106,7 @@ class BatchServer:
     """The call that serves one batch size."""
 
     def __init__(self, verified: VerifiedCall) -> None:
+        verified.refuse_reset("a load test")
         self._verified, self.call = verified, verified.calls[0]
         self.checker = Checker(verified.proof, verified.outcome)
         # With its calls made one after another.
@@ -124,6 +125,6 @@ class BatchServer:
         service = Service(
             batch=batch, count=timed.count, mean_s=1 / timed.calls_per_s, samples_s=timed.samples_s
         )
-        warnings = () if settled else (Caution.UNSETTLED,)
+        warnings = (*outcome.warnings, *(() if settled else (Caution.UNSETTLED,)))
         transfers = has_transfers(call, self._verified.proof.on_cpu)
         return Calibration(replace(outcome, warnings=warnings), service, transfers)

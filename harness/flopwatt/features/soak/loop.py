@@ -67,6 +67,7 @@ class NextStep(Struct, frozen=True):
 class SoakLoop:
     def __init__(self, verified: VerifiedCall) -> None:
         """Warms up and verifies again. The load may begin only if `warmed_up` is then `ok`."""
+        verified.refuse_reset("a soak")
         self._timer = timer = verified.timer
         self._calls = verified.calls
         call = rotating(self._calls)

@@ -2,24 +2,32 @@
 
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, overload
 
 from flopwatt.graph.tolerance import DEEP, FP32
 from flopwatt.graph.workload import Parameter, parameters_of
+from flopwatt.schema.errors import UserError
 from flopwatt.schema.precision import UNSTATED, parse_precision
 from flopwatt.schema.quantities import parse_fraction
-from flopwatt.schema.result import Work
+from flopwatt.schema.result import Param, Work
 
 # The backend whose CPU target stands for plain Python.
 _PLAIN = "numpy"
+# A parameter with one of these names gives the precision, if its value spells one.
+_PRECISION_PARAMETERS = ("precision", "dtype")
 
 SetUp = Callable[..., object]
 
 
 class Timed:
-    """`function(*arguments)`, with the outputs that it should give and the work that it does."""
+    """`function(*arguments)`, with the outputs that it should give and the work that it does.
+
+    `reset()` runs before each call, untimed, to restore whatever the call changes.
+    `tolerance` replaces the benchmark's for this case.
+    """
 
     def __init__(
         self,
@@ -30,7 +38,13 @@ class Timed:
         flops: float | None = None,
         bytes: float | None = None,
         items: int = 1,
+        reset: Callable[[], object] | None = None,
+        tolerance: float | None = None,
     ) -> None:
+        if reset is not None and not callable(reset):
+            raise TypeError("reset must be a function, such as `lambda: np.copyto(x, original)`")
+        self.reset = reset
+        self.tolerance = None if tolerance is None else _tolerance(tolerance)
         self.function = function
         self.arguments = arguments
         self.expected = expected
@@ -47,6 +61,12 @@ def _count(name: str, value: float) -> int:
     return round(float(value))
 
 
+def _tolerance(value: float) -> float:
+    if not 0 <= value < math.inf:
+        raise ValueError(f"the tolerance must be a finite number of at least 0, not {value}")
+    return float(value)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
     """What `@benchmark` returns."""
@@ -57,8 +77,22 @@ class Benchmark:
     definition: SetUp
     backend: str
     precision: str
-    tolerance: float
+    # For every case, or by precision.
+    tolerance: float | Mapping[str, float]
     threshold: float | None
+
+    def precision_of(self, values: Mapping[str, Param]) -> str:
+        """The declared precision, or else the one that a parameter names."""
+        if self.precision == UNSTATED:
+            for name in _PRECISION_PARAMETERS:
+                with suppress(UserError):
+                    return parse_precision(str(values.get(name, "")))
+        return self.precision
+
+    def tolerance_of(self, precision: str) -> float:
+        if isinstance(self.tolerance, Mapping):
+            return self.tolerance.get(precision, DEEP.get(precision, FP32))
+        return self.tolerance
 
 
 @overload
@@ -68,7 +102,7 @@ def benchmark(
     *,
     backend: str = ...,
     precision: str | None = ...,
-    tolerance: float | None = ...,
+    tolerance: float | Mapping[str, float] | None = ...,
     threshold: str | float | None = ...,
 ) -> Callable[[SetUp], Benchmark]: ...
 def benchmark(
@@ -77,7 +111,7 @@ def benchmark(
     *,
     backend: str = _PLAIN,
     precision: str | None = None,
-    tolerance: float | None = None,
+    tolerance: float | Mapping[str, float] | None = None,
     threshold: str | float | None = None,
 ) -> Benchmark | Callable[[SetUp], Benchmark]:
     """Make a benchmark of `function(device, parameter=default, ...)`.
@@ -85,8 +119,11 @@ def benchmark(
     The function returns what is to be timed: a callable, `(callable, *arguments)`, or a `Timed`.
     """
     label = UNSTATED if precision is None else parse_precision(precision)
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise ValueError(f"the tolerance must be a finite number of at least 0, not {tolerance}")
+    limits: float | Mapping[str, float] = {}
+    if isinstance(tolerance, Mapping):
+        limits = {parse_precision(name): _tolerance(limit) for name, limit in tolerance.items()}
+    elif tolerance is not None:
+        limits = _tolerance(tolerance)
 
     def define(function: SetUp) -> Benchmark:
         if not callable(function):
@@ -109,7 +146,7 @@ def benchmark(
             definition=function,
             backend=backend.strip().lower(),
             precision=label,
-            tolerance=DEEP.get(label, FP32) if tolerance is None else tolerance,
+            tolerance=limits,
             threshold=None if threshold is None else parse_fraction(threshold),
         )
 

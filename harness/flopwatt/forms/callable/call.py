@@ -3,24 +3,39 @@
 import math
 import random
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from dataclasses import replace as altered
 from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
 
 from flopwatt.backends.base import Prepared
-from flopwatt.backends.calls import CallDevice, arrays_in, call_device, prepared_call
+from flopwatt.backends.calls import (
+    ArgumentWatch,
+    CallDevice,
+    arrays_in,
+    call_device,
+    finished_reset,
+    prepared_call,
+)
+from flopwatt.core.measure.memory import release
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.setup import Ready
 from flopwatt.forms.callable.benchmark import Timed
 from flopwatt.forms.callable.form import form
 from flopwatt.graph.data import Array
 from flopwatt.graph.reference import Expected, Reference
+from flopwatt.graph.tolerance import DEEP, FP32
+from flopwatt.schema.cautions import Caution
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Ran, Status, Work
 
 
@@ -37,7 +52,7 @@ def ready(item: Item, threads: int) -> Ready:
         device=site.slot,
         precision=case.precision,
         error=own.error,
-        tolerance=found.tolerance,
+        tolerance=found.tolerance_of(case.precision),
         own=own,
     )
     return Ready(own.prepare, proof, file=case.file)
@@ -59,21 +74,48 @@ class OwnCall:
         self._set_up, self._site, self._label = set_up, site, label
         self.reference: Reference | None = None
         self.work = Work()
+        self.tolerance: float | None = None
+        self.has_reset = self.changes_argument = False
+        # The part of `prepare` that went on resets and on watching the arguments.
+        self.untimed_s = 0.0
 
     def prepare(self) -> Iterator[Prepared]:
         seed()
         timed = self._timed(self._set_up())
-        self.work = timed.work
+        self.work, self.tolerance = timed.work, timed.tolerance
         if timed.expected is not None:
             # Before the first call, which may write to the same memory.
             self.reference = self._reference(arrays_in(timed.expected))
         call = partial(timed.function, *timed.arguments) if timed.arguments else timed.function
+        reset = None if timed.reset is None else finished_reset(timed.reset, self._site)
+        self.has_reset = reset is not None
         del timed
         try:
-            prepared = prepared_call(call, self._site)
+            prepared = self._watched(call, reset)
         except UserError as error:
             raise UserError(f"{self._label}: {error.cause} {error.remedy}", error.remedy) from None
+        with self._untimed():
+            release()  # the samples would count as the case's memory
         yield prepared
+
+    def _watched(self, call: Callable[[], object], reset: Callable[[], None] | None) -> Prepared:
+        """Makes the first call, and sees what it does to the data that it holds."""
+        with self._untimed():
+            if reset is not None:
+                reset()
+            watch = ArgumentWatch(call)
+        prepared = prepared_call(call, self._site)
+        if reset is not None:
+            prepared = altered(prepared, reset=reset, profile=None)
+        with self._untimed():
+            self.changes_argument = watch.changed(partial(call_once, prepared), reset)
+        return prepared
+
+    @contextmanager
+    def _untimed(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.untimed_s += time.perf_counter() - began
 
     def error(self, outputs: Sequence[Array]) -> float:
         if self.reference is None:
@@ -114,25 +156,37 @@ class OwnProof(Proof):
 
     own: OwnCall
 
+    @property
+    def preparing_s(self) -> float:
+        return self.own.untimed_s
+
     def check(self, call: Prepared, handle: object, ran: Ran | None = None) -> Outcome:
         outputs = () if self.own.reference is None else call.fetch(handle)
         return self.judge(ran or call.inspect(), outputs)
 
     def judge(self, ran: Ran, outputs: Sequence[Array]) -> Outcome:
-        seen = Outcome(status=Status.OK, ran=ran, work=self.own.work)
+        own = self.own
+        tolerance = self.tolerance if own.tolerance is None else own.tolerance
+        ran = replace(ran, reset=own.has_reset)
+        warnings = (Caution.CHANGED_ARGUMENT,) if own.changes_argument else ()
+        seen = Outcome(status=Status.OK, ran=ran, work=own.work, warnings=warnings)
         if ran.device != self.device:
             reason = f"ran on {ran.device}, not {self.device}"
             return replace(seen, status=Status.MISPLACED, reason=reason)
         if self.own.reference is None:
             return replace(seen, ran=replace(ran, unchecked=True))
-        wrong = replace(seen, status=Status.WRONG, tolerance=self.tolerance)
+        wrong = replace(seen, status=Status.WRONG, tolerance=tolerance)
         try:
             error = self.error(outputs)
         except ValueError as mismatch:
             return replace(wrong, reason=str(mismatch))
         if not math.isfinite(error):
             return replace(wrong, reason="the output holds NaN or infinity, or should be all zero")
-        if error > self.tolerance:
-            reason = f"relative error {error:.1e} is over the tolerance of {self.tolerance:.1e}"
+        if error > tolerance:
+            reason = f"relative error {error:.1e} is over the tolerance of {tolerance:.1e}"
+            if own.changes_argument:
+                reason += "; the call changes its argument: restore it with Timed(..., reset=...)"
+            elif self.precision == UNSTATED and tolerance == FP32 and error <= DEEP["bf16"]:
+                reason += "; for a lower precision, declare it or name its parameter `precision`"
             return replace(wrong, reason=reason, relative_error=error)
-        return replace(seen, relative_error=error, tolerance=self.tolerance)
+        return replace(seen, relative_error=error, tolerance=tolerance)

@@ -53,6 +53,8 @@ class CallableForm(Form):
             yield replace(
                 case,
                 fingerprint=hashlib.sha256(recipe).hexdigest()[:16],
+                # A parameter that gives the precision is already in the id.
+                precision=found.precision_of(values),
                 backend=found.backend,
                 threshold=found.threshold,
                 has_reference=False,
@@ -62,7 +64,8 @@ class CallableForm(Form):
     def refusal(self, item: Item) -> str | None:
         """The benchmark makes its own call, so the device need not declare this form."""
         precision = item.case.precision
-        if precision in _CHECKED_PRECISIONS and (lack := missing_precision(precision, item.target)):
+        declared = precision in _CHECKED_PRECISIONS and item.case.id.endswith(f"/{precision}")
+        if declared and (lack := missing_precision(precision, item.target)):
             return lack
         if item.options:
             return (
