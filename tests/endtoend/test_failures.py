@@ -144,7 +144,7 @@ def test_a_plugin_that_fails_to_load_stops_nothing_else(shell):
         ("run --rounds 3000000", "whole number"),
         ("run --rounds 0", "whole number"),
         ("run --timeout nan", "positive"),
-        ("run -o missing/run.json", "Cannot write"),
+        ("run -o cut.json/new/run.json", "Not a directory"),
         ("run -o /dev/null", "not a regular file"),
         ("show cut.json", "truncated"),
         ("run --resume newer.json", "Upgrade"),

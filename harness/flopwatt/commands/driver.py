@@ -88,7 +88,7 @@ def _measure(command: PlannedCommand, form: Format, destination: Destination | N
 
     run, path = command.measure(), command.path
     say("")
-    if not run.complete and not run.results:
+    if not run.complete and not any(result.ok or result.failed for result in run.results):
         say(_NOTHING_MEASURED)
         return INTERRUPTED
     form.print(lambda: run, lambda: run_document(run, command.views))

@@ -1,14 +1,13 @@
 """What `diff` and `ab` share: the gate's options, and printing its verdict."""
 
 import math
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from flopwatt.commands.options import Format
-from flopwatt.commands.output_file import save, unwritable
+from flopwatt.commands.output_file import is_stream, save, unwritable
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
 
@@ -60,6 +59,8 @@ def parse_threshold(text: str) -> float:
 
 def check_junit(path: Path | None) -> None:
     """Fail early if the JUnit report cannot be written. Creates nothing."""
+    from flopwatt.schema.files import probe_folder
+
     if path is None:
         return
     try:
@@ -68,8 +69,8 @@ def check_junit(path: Path | None) -> None:
         nearest = next(place for place in (path, *path.absolute().parents) if place.exists())
         if nearest != path and not nearest.is_dir():
             raise unwritable(path, f"{nearest} is not a folder", _JUNIT_REMEDY)
-        if not os.access(nearest, os.W_OK):
-            raise unwritable(path, "permission denied", _JUNIT_REMEDY)
+        if not is_stream(path):
+            probe_folder(path.resolve().parent)
         if path.is_file() and path.suffix.lower() in (".json", ".py", ".toml", ".csv", ".onnx"):
             # Catches `--junit base.json new.json`, where the report's name was forgotten.
             raise unwritable(path, "it would replace a file that is not XML", _JUNIT_REMEDY)

@@ -14,6 +14,7 @@ from flopwatt.schema.files import read_run
 from flopwatt.schema.folders import (
     distinct,
     each_run,
+    empty_files,
     json_files,
     read_runs,
     read_sessions,
@@ -60,6 +61,7 @@ def load(text: str, access: Access = _DEFAULT) -> RunSource:
         return RunSource(text, _published(text, access), True)
     path = Path(text)
     sessions = read_sessions(path)
+    say(*(f"Skipped: {file} is empty." for file in empty_files(path)))
     return RunSource(text, sessions or read_runs([path]), path.is_dir(), bool(sessions))
 
 

@@ -30,6 +30,10 @@ class Caution(StrEnum):
         "noisy: the slowest round took over 1.5 times as long as the fastest; stop other work or "
         "add rounds"
     )
+    RETRIED = (
+        "retried: a worker was killed, so its round was measured again; find out what killed it, "
+        "since that may have disturbed other rounds"
+    )
     POWER_CAPPED = (
         "power-capped: the power limit lowered the clock speed, which is normal under full load; "
         "compare only with devices that have the same limit"

@@ -4,6 +4,8 @@ import codecs
 import gc
 import os
 import re
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -93,8 +95,11 @@ def encode_run(run: Run) -> bytes:
     return opening + b"[" + lines + b"\n  ]" + closing + b"\n"
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path` in one step: readers see the old content or the new, never a mixture."""
+def write_atomically(path: Path, data: bytes, *, replace: bool = True) -> None:
+    """Write `path` in one step: readers see the old content or the new, never a mixture.
+
+    Without `replace`, raises `FileExistsError` if the name is taken.
+    """
     path = path.resolve()  # write through a link rather than replacing it
     partial = path.with_name(f".{path.name[:100]}.{os.getpid()}.partial")
     try:
@@ -102,9 +107,23 @@ def write_atomically(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        if not replace:
+            with suppress(OSError):  # the name is taken, or the file system has no hard links
+                return os.link(partial, path)
+            if path.exists():
+                raise FileExistsError(path)
         partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def probe_folder(folder: Path) -> None:
+    """Raises the `OSError` that writing in `folder` would, once made. Leaves nothing behind."""
+    folder = folder.absolute()
+    nearest = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+        file.write(b"\n")  # a full disk still takes an empty file
 
 
 def json_schema() -> bytes:

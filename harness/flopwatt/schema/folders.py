@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,13 +20,15 @@ _OPENING_BYTES = 64
 def read_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
     """The runs in the order named, a folder's oldest first, and copies of a run only once.
 
-    A folder stands for the run files directly in it. Its other JSON is ignored, but a file
-    that may be a damaged run raises `UserError`.
+    A folder stands for the run files directly in it. Its other JSON and its empty files are
+    ignored, but a file that may be a damaged run raises `UserError`.
     """
     return distinct(run for path in paths for run in _oldest_first(Path(path)))
 
 
-def each_run(path: Path, record: type[Run] = Run) -> Iterator[Run | UserError]:
+def each_run(
+    path: Path, record: type[Run] = Run, skipped: Container[Path] = ()
+) -> Iterator[Run | UserError]:
     """A file's run, or a folder's one at a time, with an error in place of each damaged one."""
     # Unlike Path.is_dir, this never raises. Reading the file then explains any error.
     if not os.path.isdir(path):  # noqa: PTH112
@@ -36,7 +38,7 @@ def each_run(path: Path, record: type[Run] = Run) -> Iterator[Run | UserError]:
     for file in json_files(path):
         run = _read(file, record)
         if isinstance(run, UserError):
-            if _is_other_json(file):
+            if file in skipped or _is_other_json(file):
                 continue
             remedy = f"{run.remedy} To read the other runs, move it out of the folder."
             run = UserError(run.cause, remedy)
@@ -86,6 +88,13 @@ def read_sessions(path: Path) -> list[Run]:
 def run_files(folder: Path) -> list[Path]:
     """The files directly in a folder that are runs, or may be damaged ones."""
     return [file for file in json_files(folder) if not _is_other_json(file)]
+
+
+def empty_files(path: Path) -> list[Path]:
+    """A folder's files of no bytes, which a full disk leaves, if it has a run to read as well."""
+    files = json_files(path) if os.path.isdir(path) else []  # noqa: PTH112
+    empty = [file for file in files if file.is_file() and not file.stat().st_size]
+    return empty if empty and set(run_files(path)) - set(empty) else []
 
 
 def started_utc(run: Run) -> datetime:
@@ -139,7 +148,7 @@ def _read(file: Path, record: type[Run]) -> Run | UserError:
 
 def _oldest_first(path: Path) -> list[Run]:
     runs = []
-    for run in each_run(path):
+    for run in each_run(path, skipped=empty_files(path)):
         if isinstance(run, UserError):
             raise run
         runs.append(run)

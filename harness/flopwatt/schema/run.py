@@ -82,6 +82,15 @@ class Git(Struct, frozen=True, kw_only=True):
     dirty: bool | None = None
 
 
+class UserModule(Struct, frozen=True, kw_only=True):
+    """A module that a case imported, and that is not part of an installed package."""
+
+    name: str
+    # Relative to the folder of the file that was run, if it is in that folder.
+    file: str
+    digest: str
+
+
 class Run(Struct, frozen=True, kw_only=True):
     """The contents of a run file."""
 
@@ -95,6 +104,7 @@ class Run(Struct, frozen=True, kw_only=True):
     git: Git | None = None
     software: dict[str, str] = {}
     settings: Settings = Settings()
+    modules: tuple[UserModule, ...] = ()
     machine: Machine
     # The power sources that were read.
     sources: tuple[Source, ...] = ()

@@ -12,7 +12,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
 from obstore.store import LocalStore
 
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.files import MAX_RUN_BYTES
+from flopwatt.schema.files import MAX_RUN_BYTES, probe_folder
 from flopwatt.store.address import is_url as is_url
 from flopwatt.store.address import parse_store
 from flopwatt.store.connect import connect, log_in
@@ -122,7 +122,7 @@ def _open_folder(folder: Path, writing: bool) -> Bucket:
                 raise UserError(f"{url} is not a folder.", "Name a folder or a bucket's URL.")
             folder.mkdir(parents=True, exist_ok=True)
         if writing and not os.access(folder, os.W_OK | os.X_OK):
-            raise StoreError(f"Cannot write to the folder {url}.", "Check its permissions.")
+            probe_folder(folder)  # raises the real cause
         client = LocalStore(folder.resolve())
     except _FAILURES as error:
         raise explain_folder(error, url, "open") from None

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.case_worker import CaseFailed
 from flopwatt.core.runner.runner import Runner
-from flopwatt.core.runner.turns import TurnTaker, prepare_all, take_turns
+from flopwatt.core.runner.turns import TurnTaker, WarmUp, prepare_all, take_turns
 from flopwatt.core.workers.worker import Launcher
 from flopwatt.schema.run import Selection
 from support.plans import plan_of
@@ -81,3 +82,16 @@ def test_a_users_error_in_a_reference_is_raised_and_ends_its_worker():
         with pytest.raises(UserError):
             runner.compute_references([gone])
         assert started[0].closed
+
+
+def test_one_time_out_covers_preparing_and_what_follows(monkeypatch):
+    item = gemm(8)
+    with runner_of([]) as runner:
+        (worker,) = runner.open([item])
+        preparation = worker.preparation(item)
+        # Preparing seems to take the whole 120 s.
+        clock = SimpleNamespace(monotonic=iter([0, 120]).__next__)
+        monkeypatch.setattr("flopwatt.core.runner.case_worker.time", clock)
+        with pytest.raises(CaseFailed, match="within 120 s") as caught:
+            worker.ask_after(preparation, WarmUp())
+    assert caught.value.outcome.status == "timeout"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from flopwatt.backends.base import Unsupported
 from flopwatt.core.measure.sustain import Window
 from flopwatt.schema.result import Ran, Round, Status, Work
+from flopwatt.schema.run import UserModule
 
 # Runtimes raise their own types, or a bare RuntimeError, when memory runs out.
 _NO_MEMORY = re.compile(
@@ -31,6 +32,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     # The worker keeps the call, to profile it when asked.
     held: bool = False
+    # The user's files that were loaded to prepare the case.
+    modules: tuple[UserModule, ...] = ()
+    # The worker was ended by a signal that other processes send, so the case may not be at fault.
+    killed: bool = False
 
 
 def from_exception(error: BaseException) -> Outcome:

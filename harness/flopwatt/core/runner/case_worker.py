@@ -1,7 +1,8 @@
 """A worker that measures cases on one target, and the rule that turns a failure into an outcome."""
 
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -13,6 +14,7 @@ from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.core.workers.worker import Launcher, WorkerFailed
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
+from flopwatt.schema.run import UserModule
 
 T = TypeVar("T")
 
@@ -31,7 +33,8 @@ def as_case_failure() -> Iterator[None]:
     try:
         yield
     except WorkerFailed as failure:
-        raise CaseFailed(Outcome(status=failure.status, reason=failure.reason)) from None
+        outcome = Outcome(status=failure.status, reason=failure.reason, killed=failure.killed)
+        raise CaseFailed(outcome) from None
     except UserError as error:  # a workload's file was removed or broken after planning
         raise CaseFailed(Outcome(status=Status.ERROR, reason=error.cause)) from None
 
@@ -46,7 +49,9 @@ class CaseWorker:
         timeout_s: float,
         reference: Callable[[Case], bytes],
         shared: bool,
+        on_import: Callable[[Iterable[UserModule]], None],
     ) -> None:
+        self._on_import = on_import
         self._launcher, self._timeout_s, self._reference = launcher, timeout_s, reference
         # Whether another process was using the device before this one started.
         self.shared = shared
@@ -69,21 +74,34 @@ class CaseWorker:
         self.send(task)
         return self.receive(task, more_s)
 
+    def ask_after(self, preparation: Prepare, task: WorkerTask[T], more_s: float = 0.0) -> T:
+        """Prepare a call and perform `task` on it. One time-out covers both."""
+        began = time.monotonic()
+        self.ask(preparation, more_s)
+        self.send(task)
+        return self.receive(task, more_s, spent_s=time.monotonic() - began)
+
     def send(self, task: WorkerTask[object]) -> None:
         self._freezer.thaw()
         self._process.send(task)
 
     def receive(
-        self, task: WorkerTask[T], more_s: float = 0.0, meanwhile: Callable[[], None] = lambda: None
+        self,
+        task: WorkerTask[T],
+        more_s: float = 0.0,
+        meanwhile: Callable[[], None] = lambda: None,
+        spent_s: float = 0.0,
     ) -> T:
         """As `Worker.receive`, within the run's time-out plus `more_s`.
 
         An answer that is an `Outcome` and is not `ok` is raised too.
         """
         with as_case_failure():
-            answer = self._process.receive(task, self._timeout_s + more_s, meanwhile)
-        if isinstance(answer, Outcome) and answer.status != Status.OK:
-            raise CaseFailed(answer)
+            answer = self._process.receive(task, self._timeout_s + more_s, meanwhile, spent_s)
+        if isinstance(answer, Outcome):
+            self._on_import(answer.modules)
+            if answer.status != Status.OK:
+                raise CaseFailed(answer)
         return answer
 
     def freeze(self) -> None:

@@ -1,17 +1,18 @@
 """The task that prepares a case in a worker, and the calls that the worker then holds."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from flopwatt.core.measure.memory import release
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.timing import Timer
 from flopwatt.core.plan.records import Item
 from flopwatt.schema.result import Status
+from flopwatt.schema.run import UserModule
 
 if TYPE_CHECKING:
     from flopwatt.core.measure.verified import VerifiedCall
@@ -52,6 +53,18 @@ class Prepare(Struct, frozen=True):
     keep_outputs: bool = False
 
     def perform(self) -> Outcome:
+        from flopwatt.core.plan.workloads import file_digest
+        from flopwatt.core.runner.imports import noting_imports, take_noted
+
+        file, own = self.item.case.file, []
+        with suppress(OSError):  # loading the file says what is wrong with it
+            if file and (digest := file_digest(file)):
+                own.append(UserModule(name=file, file=file, digest=digest))
+        with noting_imports():
+            outcome = self._prepare()
+        return structs.replace(outcome, modules=(*own, *take_noted()))
+
+    def _prepare(self) -> Outcome:
         # Loaded before the case's memory is counted, although only later tasks use them.
         from flopwatt.core.measure import surroundings, trial  # noqa: F401
         from flopwatt.core.measure.verified import verify

@@ -28,13 +28,13 @@ from flopwatt.core.power.polling import Polling
 from flopwatt.core.runner import resume
 from flopwatt.core.runner.cards import unused_note
 from flopwatt.core.runner.discovery import discover, expand_selection
+from flopwatt.core.runner.edits import CodeWatch
 from flopwatt.core.runner.machine import describe_host, describe_machine, usable_cores
 from flopwatt.core.runner.request import DEFAULT_TIMEOUT_S, Request
 from flopwatt.core.runner.revision import describe_git
-from flopwatt.core.runner.runfile import check_writable, choose_path
+from flopwatt.core.runner.runfile import check_writable, choose_path, read_unfinished
 from flopwatt.core.workers.worker import HERE, Launcher
 from flopwatt.hardware.ratings import Ratings, load_ratings
-from flopwatt.schema.files import read_run
 from flopwatt.schema.privacy import scrub
 from flopwatt.schema.run import Run, Selection, Settings
 from flopwatt.sensors.poller import SensorReport
@@ -52,6 +52,8 @@ class Plan:
     replace: bool
     # Whether `--resume` can finish it. If not, a file with no result is never kept.
     resumable: bool = True
+    # Whether `run` was read from `path`.
+    resumed: bool = False
     launcher: Launcher = HERE
     rounds: int
     # For computing references. Each item has its own count, which starts as this one.
@@ -86,7 +88,7 @@ def make_plan(
     if path is None:
         path = choose_path(request.output, folder, f"{run_id}.json", request.overwrite, resumable)
     else:
-        earlier = read_run(path)
+        earlier = read_unfinished(path)
         request = resume.request_of(earlier, request, path)
         check_writable(path.resolve().parent, path)
 
@@ -163,14 +165,17 @@ def make_plan(
         run = replace(earlier, settings=run.settings)
         if earlier.complete:
             notes.append(f"{path} is already complete.")
+        else:
+            CodeWatch(run, items).check_files()
     return Plan(
         ratings=ratings,
         items=tuple(replace(item, threads=threads) for item in items),
         targets=tuple(targets),
         run=run,
         path=path,
-        replace=request.overwrite or earlier is not None,
+        replace=request.overwrite,
         resumable=resumable,
+        resumed=earlier is not None,
         launcher=launcher,
         rounds=rounds,
         threads=threads,

@@ -25,6 +25,8 @@ class References:
         self._threads = threads
         self._timeout_s = timeout_s
         self._worker: Worker | None = None
+        # Another thread may end the worker on purpose.
+        self._resting = False
         # A file with no name leaves nothing behind, however the parent ends.
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
         self._known: dict[str, tuple[int, int] | WorkerFailed] = {}
@@ -41,20 +43,24 @@ class References:
         self._spool.seek(place[0])
         return self._spool.read(place[1])
 
-    def _compute(self, case: Case) -> tuple[int, int] | WorkerFailed:
+    def _compute(self, case: Case, *, retry: bool = True) -> tuple[int, int] | WorkerFailed:
         if self._worker is None or self._worker.closed:
             # Its BLAS threads must sleep at once, not spin into the next measurement.
             asleep = {"OPENBLAS_THREAD_TIMEOUT": "4", "KMP_BLOCKTIME": "0"}
             self._worker = self._launcher.start(self._threads, asleep)
+            self._resting = False
         try:
             data = self._worker.ask(Evaluate(case, self._threads), self._timeout_s)
         except WorkerFailed as failure:
+            if retry and failure.killed and not self._resting:
+                return self._compute(case, retry=False)
             reason = f"no reference to check against: {failure.reason}"
             return WorkerFailed(failure.status, reason)
         return self._spool.seek(0, os.SEEK_END), self._spool.write(data)
 
     def rest(self) -> None:
         """End the worker; the next case without a reference starts another."""
+        self._resting = True
         if self._worker is not None:
             self._worker.close()
 

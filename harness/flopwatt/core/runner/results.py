@@ -13,7 +13,7 @@ from flopwatt.core.runner.sites import site_of
 from flopwatt.hardware.ratings import Ratings
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.privacy import scrub
-from flopwatt.schema.result import Energy, Result
+from flopwatt.schema.result import Energy, Result, Status
 from flopwatt.schema.run import Run
 
 # Some runtimes put a whole graph into their error.
@@ -35,6 +35,14 @@ class RoundResults:
         """Whether `item` may have more rounds, which it may until one fails."""
         result = self._results.get(item.identity)
         return result is None or result.ok
+
+    def deserves_retry(self, item: Item, outcome: Outcome) -> bool:
+        """Whether the round's failure may be none of the case's doing.
+
+        Running out of memory is the case's doing, unless it has had enough before.
+        """
+        starved = outcome.status == Status.OUT_OF_MEMORY and item.identity not in self._results
+        return outcome.killed and not starved
 
     def add(self, item: Item, outcome: Outcome) -> Result:
         earlier = self._results.get(item.identity)
@@ -85,6 +93,13 @@ class RoundResults:
         keys = [key for key in self._sites if key in self._results]
         # Placed on the roofline only now, since a later result may raise a measured roof.
         return place([self._results[key] for key in keys], [self._sites[key] for key in keys])
+
+
+def retried(outcome: Outcome) -> Outcome:
+    """The outcome of a round's second try, marked as such."""
+    if outcome.killed:
+        return replace(outcome, reason=f"the round was tried twice; {outcome.reason}")
+    return replace(outcome, warnings=(*outcome.warnings, Caution.RETRIED))
 
 
 def _tidy(reason: str) -> str:

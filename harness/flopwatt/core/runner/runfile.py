@@ -3,10 +3,14 @@
 import os
 import tempfile
 import time
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from msgspec import structs
+
+from flopwatt.core.runner.locks import check_unlocked, locked_run
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.files import encode_run, write_atomically
+from flopwatt.schema.files import encode_run, probe_folder, read_run, write_atomically
 from flopwatt.schema.run import Run
 
 # A run is saved after every measurement, unless saving would take over a twentieth of its time.
@@ -20,7 +24,7 @@ def choose_path(
     if output is None:
         if folder is None:
             return None
-        check_writable(folder if os.path.lexists(folder) else folder.parent, folder / name)
+        check_writable(folder, folder / name)
         return folder / name
     if os.path.isdir(output):  # noqa: PTH112 (this one does not raise on a forbidden path)
         output = output / name
@@ -34,14 +38,32 @@ def choose_path(
             f"{output} is not a regular file.",
             "Give -o a file's name; --format json prints the run to stdout.",
         )
-    if exists and not overwrite:
+    check_unlocked(output)
+    if _has_content(output) and not overwrite:
         raise _taken(output, resumable)
     return output
 
 
+def read_unfinished(path: Path) -> Run:
+    """The run to resume, which no other process is writing."""
+    check_unlocked(path)
+    if os.path.isfile(path) and not _has_content(path):  # noqa: PTH113
+        raise UserError(
+            f"{path} is empty, so there is no run to resume.",
+            "Start the run again. -o may name this file.",
+        )
+    return read_run(path)
+
+
+def _has_content(path: Path) -> bool:
+    with suppress(OSError):
+        return path.stat().st_size > 0
+    return False
+
+
 def check_writable(folder: Path, path: Path) -> None:
     try:
-        tempfile.TemporaryFile(dir=folder).close()
+        probe_folder(folder)
     except OSError as error:
         raise _unwritable(path, error) from None
 
@@ -49,7 +71,7 @@ def check_writable(folder: Path, path: Path) -> None:
 def _unwritable(path: Path, error: OSError) -> UserError:
     return UserError(
         f"Cannot write {path}: {error.strerror}.",
-        "Give -o a file in a folder that exists and that you can write to.",
+        "Give -o a file in a folder that you can write to.",
     )
 
 
@@ -63,31 +85,47 @@ def _taken(path: Path, resumable: bool) -> UserError:
 
 
 class RunFile:
-    """Keeps `path` a valid run file at every moment. With no path it keeps nothing."""
+    """Locks `path` until closed, and keeps it a valid run file. With no path it keeps nothing."""
 
     def __init__(
-        self, path: Path | None, run: Run, *, replace: bool, resumable: bool = True
+        self,
+        path: Path | None,
+        run: Run,
+        *,
+        replace: bool,
+        resumable: bool = True,
+        resumed: bool = False,
     ) -> None:
         self._path, self._resumable = path, resumable
         self._next_save = 0.0
-        # Whether the file is this run's own, and has no result yet.
+        # Whether the file was made for this run and has not been saved since.
         self._empty = False
-        # A run that cannot be resumed replaces an older file only once it has a result.
-        if path is None or (replace and not resumable and path.exists()):
+        # Whether the file still holds the older run that this one is to replace.
+        self._older = False
+        with ExitStack() as stack:
+            if path is not None:
+                try:
+                    path.resolve().parent.mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(locked_run(path))
+                    if resumed:
+                        _check_unchanged(path, run)
+                    else:
+                        self._begin(path, run, replace)
+                except OSError as error:
+                    raise _unwritable(path, error) from None
+            self._lock = stack.pop_all()
+
+    def _begin(self, path: Path, run: Run, replace: bool) -> None:
+        if replace and _has_content(path):
+            self._older = True
             return
-        self._empty = True
         try:
-            path.parent.mkdir(exist_ok=True)
-            if replace:
-                write_atomically(path, encode_run(run))
-            else:
-                # Exclusive, since another run may have taken the name while this one planned.
-                with path.resolve().open("xb") as file:
-                    file.write(encode_run(run))
+            # Another run may have taken the name while this one planned.
+            blank = path.exists() and not _has_content(path)
+            write_atomically(path, encode_run(run), replace=blank)
         except FileExistsError:
-            raise _taken(path, resumable) from None
-        except OSError as error:
-            raise _unwritable(path, error) from None
+            raise _taken(path, self._resumable) from None
+        self._empty = True
 
     @property
     def due(self) -> bool:
@@ -95,7 +133,7 @@ class RunFile:
 
     def save(self, run: Run) -> None:
         """If the disk fails, the run goes to the temporary folder and `UserError` says where."""
-        if self._path is None or not (run.results or self._resumable):
+        if self._path is None or not self._is_worth_saving(run):
             return
         self._empty = False
         began = time.monotonic()
@@ -105,21 +143,42 @@ class RunFile:
         except OSError as error:
             cause = _unwritable(self._path, error).cause
             self._path = None
-            raise UserError(cause, _rescue(run, data, self._resumable)) from None
+            raise UserError(cause, self._rescue(run, data)) from None
+        self._older = False
         now = time.monotonic()
         self._next_save = now + (now - began) * _REST_PER_SAVE
 
-    def remove_if_empty(self) -> None:
-        if self._path is not None and self._empty:
-            self._path.resolve().unlink(missing_ok=True)
+    def close(self) -> None:
+        with self._lock:
+            if self._path is not None and self._empty:
+                self._path.resolve().unlink(missing_ok=True)
+
+    def _is_worth_saving(self, run: Run) -> bool:
+        if run.complete:
+            return True
+        if self._resumable:
+            return not self._older or any(result.ok for result in run.results)
+        # A failure under load is what a soak or a load test looks for.
+        return any(result.ok or result.failed for result in run.results)
+
+    def _rescue(self, run: Run, data: bytes) -> str:
+        spare = None
+        try:
+            descriptor, spare = tempfile.mkstemp(prefix=f"{run.id}-", suffix=".json")
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(data)
+        except OSError:
+            if spare is not None:
+                Path(spare).unlink(missing_ok=True)
+            then = "use --resume on it" if self._resumable and not self._older else "start again"
+            return f"The file holds what was saved before. Free some space, then {then}."
+        advice = "; finish it with --resume" if self._resumable and not run.complete else ""
+        return f"The results are safe in {spare}{advice}."
 
 
-def _rescue(run: Run, data: bytes, resumable: bool) -> str:
-    try:
-        with tempfile.NamedTemporaryFile(prefix=f"{run.id}-", suffix=".json", delete=False) as file:
-            file.write(data)
-    except OSError:
-        then = "use --resume on it" if resumable else "start again"
-        return f"The file holds what was saved before. Free some space, then {then}."
-    advice = "; finish it with --resume" if resumable and not run.complete else ""
-    return f"The results are safe in {file.name}{advice}."
+def _check_unchanged(path: Path, run: Run) -> None:
+    if structs.replace(read_run(path), settings=run.settings) != run:
+        raise UserError(
+            f"Another flopwatt wrote to {path} while this one was starting.",
+            "Use --resume again, to go on from what the file holds now.",
+        )

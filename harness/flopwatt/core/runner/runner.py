@@ -12,6 +12,7 @@ from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.power.metering import Metering
 from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.drivers import DeviceWatch
+from flopwatt.core.runner.edits import CodeWatch
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.references import References
 from flopwatt.core.runner.runfile import RunFile
@@ -33,6 +34,7 @@ class Runner:
         # As last saved.
         self.run = plan.run
         self.metering = Metering(plan.coverage, plan.sensors, plan.meter)
+        self.code = CodeWatch(plan.run, plan.items)
         self._watch = DeviceWatch(plan.run.machine.accelerators)
         self._workers: list[CaseWorker] = []
         self._reference_lock = threading.Lock()
@@ -44,14 +46,18 @@ class Runner:
             stack.enter_context(stops_as_interrupts())
             stack.enter_context(closing(self.metering))
             stack.enter_context(closing(self._watch))
+            self._file = RunFile(
+                plan.path,
+                plan.run,
+                replace=plan.replace,
+                resumable=plan.resumable,
+                resumed=plan.resumed,
+            )
+            stack.enter_context(closing(self._file))
             self._references = References(plan.threads, plan.timeout_s, plan.launcher)
             stack.enter_context(closing(self._references))
             stack.callback(self._end_workers)
             self._update(complete=False)
-            self._file = RunFile(
-                plan.path, self.run, replace=plan.replace, resumable=plan.resumable
-            )
-            stack.callback(self._file.remove_if_empty)
             self._cleanup = stack.pop_all()
         return self
 
@@ -80,7 +86,7 @@ class Runner:
         self._workers = [worker for worker in self._workers if not worker.closed]
         first, launcher, timeout_s = len(self._workers), self._plan.launcher, self._plan.timeout_s
         for item, in_use in zip(items, shared, strict=True):
-            worker = CaseWorker(item, launcher, timeout_s, self._reference, in_use)
+            worker = CaseWorker(item, launcher, timeout_s, self._reference, in_use, self.code.note)
             self._workers.append(worker)
         return self._workers[first:]
 
@@ -115,7 +121,13 @@ class Runner:
     def _update(self, *, complete: bool) -> None:
         finished = datetime.now(UTC).replace(microsecond=0) if complete else None
         results = tuple(self._results())
-        self.run = replace(self.run, results=results, complete=complete, finished=finished)
+        self.run = replace(
+            self.run,
+            results=results,
+            modules=self.code.modules,
+            complete=complete,
+            finished=finished,
+        )
 
     def _end_workers(self) -> None:
         self._ended = True

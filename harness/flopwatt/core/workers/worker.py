@@ -41,6 +41,8 @@ THREAD_VARIABLES = (
 _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 # How often to look for a worker that died while a child of its own keeps the pipes open.
 _POLL_S = 1.0
+# SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM. A fault in the worker's own code raises none.
+_SENT_BY_OTHERS = (1, 2, 3, 9, 15)
 
 
 def environment(threads: int) -> dict[str, str]:
@@ -57,10 +59,12 @@ def environment(threads: int) -> dict[str, str]:
 class WorkerFailed(Exception):
     """A task gave no answer: the worker raised, died or hung. `log` is what it last printed."""
 
-    def __init__(self, status: Status, reason: str, log: str = "") -> None:
+    def __init__(self, status: Status, reason: str, log: str = "", killed: bool = False) -> None:
         super().__init__(f"{reason}\n{log}".strip())
         self.status = status
         self.reason = reason
+        # It was ended from outside, as far as its signal can tell.
+        self.killed = killed
 
 
 def _oom_kills() -> int:
@@ -126,14 +130,19 @@ class Worker:
         self._tasks.put(encode_task(task))
 
     def receive(
-        self, task: WorkerTask[T], timeout_s: float, meanwhile: Callable[[], None] = lambda: None
+        self,
+        task: WorkerTask[T],
+        timeout_s: float,
+        meanwhile: Callable[[], None] = lambda: None,
+        spent_s: float = 0.0,
     ) -> T:
         """The answer to `task`, the oldest one not yet answered.
 
         Raises `UserError` or `WorkerFailed`. A `WorkerFailed` other than `unsupported` ends the
         worker, whose state can no longer be trusted. `meanwhile` is called about once a second.
+        An earlier task has used `spent_s` of the time-out.
         """
-        line = self._next_line(timeout_s, meanwhile)
+        line = self._next_line(timeout_s, meanwhile, spent_s)
         try:
             answer = msgspec.json.decode(line, type=WorkerReply)
             if answer.user_error is not None:
@@ -168,8 +177,8 @@ class Worker:
             self._process.wait(30)
         self._logger.join(1)
 
-    def _next_line(self, timeout_s: float, meanwhile: Callable[[], None]) -> bytes:
-        deadline = time.monotonic() + timeout_s
+    def _next_line(self, timeout_s: float, meanwhile: Callable[[], None], spent_s: float) -> bytes:
+        deadline = time.monotonic() + timeout_s - spent_s
         while True:
             left = deadline - time.monotonic()
             try:
@@ -196,14 +205,14 @@ class Worker:
         if code is not None and code < 0:
             if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
                 reason = "the system ran out of memory and killed the worker"
-                return WorkerFailed(Status.OUT_OF_MEMORY, reason, log)
+                return WorkerFailed(Status.OUT_OF_MEMORY, reason, log, killed=True)
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         else:
             how = "closed its channel" if code is None else f"exited with status {code}"
         # What follows this line is the fault handler's stack, not the cause.
         last = log.partition("Fatal Python error")[0].strip().rpartition("\n")[2][-300:]
         reason = f"the worker {how}" + (f"; it last printed: {last}" if last else "")
-        return WorkerFailed(Status.CRASHED, reason, log)
+        return WorkerFailed(Status.CRASHED, reason, log, killed=-(code or 0) in _SENT_BY_OTHERS)
 
     def _printed(self) -> str:
         return b"".join(list(self._log)).decode(errors="replace")[-8000:]

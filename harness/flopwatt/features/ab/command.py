@@ -136,19 +136,20 @@ def _compare(
 ) -> Comparison:
     import tempfile
 
-    from flopwatt.core.runner.runfile import check_writable
     from flopwatt.core.runner.signals import stops_as_interrupts
     from flopwatt.features.ab.matches import match_items
     from flopwatt.features.ab.session import AbSession
     from flopwatt.features.ab.sides import plan_sides
     from flopwatt.features.ab.verdict import comparison_of
     from flopwatt.output.streams import say
+    from flopwatt.schema.files import probe_folder
 
     try:
-        check_writable(folder if folder.exists() else folder.parent, folder)
-    except (UserError, OSError):
+        probe_folder(folder)
+    except OSError as error:
         raise UserError(
-            f"Cannot save the runs in {folder}.", "Give -o a folder that you can write to."
+            f"Cannot save the runs in {folder}: {error.strerror}.",
+            "Give -o a folder that you can write to.",
         ) from None
     session, paths = None, []
     scratch = tempfile.TemporaryDirectory(prefix="flopwatt-ab-", ignore_cleanup_errors=True)

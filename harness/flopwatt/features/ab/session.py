@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flopwatt.analysis.gate import Gate
-from flopwatt.core.runner.results import RoundResults
+from flopwatt.core.runner.results import RoundResults, retried
 from flopwatt.core.runner.runner import Runner
 from flopwatt.features.ab.matches import Match
 from flopwatt.features.ab.outputs import mismatch
@@ -89,6 +89,14 @@ class AbSession:
         if not items:
             return
         rounds = pair.measure(items, cases)
+        killed = [n for n in rounds if self._results[n].deserves_retry(items[n], rounds[n].outcome)]
+        if killed:
+            # Both sides again, since only rounds that were timed together can be compared.
+            rounds = pair.measure(items, cases)
+            for n in killed:
+                rounds[n] = dataclasses.replace(rounds[n], outcome=retried(rounds[n].outcome))
+        for n, each in rounds.items():
+            self._runners[n].code.check_round(failed=each.outcome.round is None)
         paired = sum(each.outcome.round is not None for each in rounds.values()) == 2
         for n, each in rounds.items():
             outcome = each.outcome

@@ -28,6 +28,7 @@ from flopwatt.features.fleet.hosts import check_name, expand, natural_order
 from flopwatt.features.fleet.script import job_script, sbatch_options, time_limit_s
 from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, SlurmNode
 from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.files import probe_folder
 from flopwatt.schema.run import NODE_TAG
 
 # The node's name in a dry run, when there is no Slurm to list a partition's nodes.
@@ -156,12 +157,13 @@ def check(folder: Path, ledger: FleetLedger) -> None:
             f"Slurm cannot write a log under {folder}: it drops backslashes.", "Choose another -o."
         )
     Fleet(folder, ledger, {}).job(PLACEHOLDER)
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not (os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)):  # noqa: PTH112
+    try:
+        probe_folder(folder)
+    except OSError as error:
         raise UserError(
-            f"Cannot write to {folder}.",
+            f"Cannot write to {folder}: {error.strerror}.",
             "Give -o a folder that you can write to, on a file system that the nodes share.",
-        )
+        ) from None
 
 
 def place(

@@ -23,6 +23,7 @@ from flopwatt.commands.publishing import Destination, publish_files
 from flopwatt.core.plan.options import backend_of, parse_options
 from flopwatt.core.plan.targets import backends_to_probe, check_backends
 from flopwatt.core.runner.discovery import expand_selection
+from flopwatt.core.runner.locks import take_lock
 from flopwatt.core.workers.worker import Launcher
 from flopwatt.features.fleet import planning
 from flopwatt.features.fleet.endings import unavailable
@@ -203,14 +204,7 @@ def locked_folder(fleet: Fleet, *, resumed: bool) -> Iterator[None]:
 
 
 def _lock(descriptor: int, folder: Path) -> None:
-    import fcntl  # not on Windows, where --dry-run still works
-
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not take_lock(descriptor):
         raise UserError(
             f"Another `flopwatt fleet` is working in {folder}.", "Let it finish, or stop it first."
-        ) from None
-    except OSError:
-        # Lustre is often mounted without locks.
-        return
+        )

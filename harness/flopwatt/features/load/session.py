@@ -92,8 +92,8 @@ class _LoadSession:
             self.runner.compute_references(trial)
         for batch, item in zip(self._plan.demand.sizes, trial, strict=True):
             try:
-                worker.ask(worker.preparation(item, batch, serve=True))
-                calibrated = worker.ask(Calibrate(batch))
+                preparation = worker.preparation(item, batch, serve=True)
+                calibrated = worker.ask_after(preparation, Calibrate(batch))
             except CaseFailed as failure:
                 calibrated = Calibration(failure.outcome)
             record.add_calibration(batch, calibrated)

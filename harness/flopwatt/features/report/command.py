@@ -1,6 +1,5 @@
 """`flopwatt report`."""
 
-import tempfile
 from pathlib import Path
 from typing import Annotated
 
@@ -64,6 +63,7 @@ def report(
 
 def _check(path: Path, overwrite: bool) -> None:
     from flopwatt.features.report.page import SIGNATURE
+    from flopwatt.schema.files import probe_folder
 
     try:
         if path.is_dir():
@@ -77,7 +77,6 @@ def _check(path: Path, overwrite: bool) -> None:
                     "Choose another -o, or replace it with --overwrite.",
                 )
         if not is_stream(path):
-            folder = next(parent for parent in path.resolve().parents if parent.exists())
-            tempfile.TemporaryFile(dir=folder).close()
+            probe_folder(path.resolve().parent)
     except OSError as error:
         raise unwritable(path, error.strerror) from None

@@ -9,7 +9,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.planning import Plan
-from flopwatt.core.runner.results import RoundResults
+from flopwatt.core.runner.results import RoundResults, retried
 from flopwatt.core.runner.runner import Runner
 from flopwatt.features.run.forecast import Forecast, RunProgress, Turn, schedule
 from flopwatt.features.run.tasks import MeasureRound, ProfileRound
@@ -71,6 +71,14 @@ class _RoundWorker:
 
     def measure(self, item: Item) -> tuple[Outcome, float]:
         """The outcome, and the seconds that another round of it would take."""
+        outcome, seconds = self._attempt(item)
+        if self._results.deserves_retry(item, outcome):
+            outcome, seconds = self._attempt(item)
+            outcome = retried(outcome)
+        self._runner.code.check_round(failed=outcome.round is None)
+        return outcome, seconds
+
+    def _attempt(self, item: Item) -> tuple[Outcome, float]:
         if not self._fits(item):
             self.finish()
         coverage = self._runner.metering.begin(item.target)
@@ -79,10 +87,10 @@ class _RoundWorker:
         try:
             preparation = worker.preparation(item, key)
             began = time.monotonic()
-            worker.ask(preparation)
             # The time that a slow sensor needs does not count towards the time-out.
             sensor_s = lengths.ramp_s + lengths.window_s if lengths else 0
-            outcome = worker.ask(MeasureRound(key, lengths, coverage.counts_host), sensor_s)
+            task = MeasureRound(key, lengths, coverage.counts_host)
+            outcome = worker.ask_after(preparation, task, sensor_s)
         except CaseFailed as failure:
             return failure.outcome, 0.0
         assert outcome.round is not None

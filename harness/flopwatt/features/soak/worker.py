@@ -67,8 +67,7 @@ class SoakWorker:
                 if item is not candidates[0]:
                     # Each backend needs an environment of its own.
                     self.worker.restart(item)
-                self.worker.ask(self.worker.preparation(item))
-                warmed_up = self.worker.ask(WarmUpSoak())
+                warmed_up = self.worker.ask_after(self.worker.preparation(item), WarmUpSoak())
             except CaseFailed as failure:
                 warmed_up = WarmedUp(failure.outcome)
             if warmed_up.outcome.status != Status.UNSUPPORTED or item is candidates[-1]:
