@@ -23,13 +23,12 @@ def test_a_folder_gives_its_runs_oldest_first_and_passes_over_the_rest(tmp_path)
 @pytest.mark.parametrize(
     "text",
     [
-        "",
         MINIMAL_RUN[:200],
         MINIMAL_RUN.replace('"schema_version": 1,', ""),
         MINIMAL_RUN.replace('"schema_version": 1', '"schema_version": 9'),
         '{"schema_version": 9}',
     ],
-    ids=["empty", "cut", "no version", "newer", "newer and unlike"],
+    ids=["cut", "no version", "newer", "newer and unlike"],
 )
 def test_a_damaged_run_in_a_folder_is_an_error(tmp_path, text):
     save(tmp_path / "good.json", run_of())
@@ -51,3 +50,11 @@ def test_copies_count_once_but_different_runs_with_one_id_do_not(tmp_path):
     save(tmp_path / "copy.json", run_of())
     save(tmp_path / "other.json", run_of(suite="other"))
     assert [run.suite for run in read_runs([first, tmp_path])] == ["quick", "other"]
+
+
+def test_an_empty_file_is_skipped_unless_the_folder_has_no_run(tmp_path):
+    (tmp_path / "bad.json").touch()
+    with pytest.raises(UserError, match=r"bad\.json"):
+        read_runs([tmp_path])
+    save(tmp_path / "good.json", run_of())
+    assert read_runs([tmp_path]) == [run_of()]
