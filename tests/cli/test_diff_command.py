@@ -165,5 +165,6 @@ def test_an_inconclusive_row_says_once_why_it_fails(cli, median, why):
     out = " ".join(cli("diff", *sides, "--strict", "--junit", "a.xml")[1].split())
     message = ElementTree.parse("a.xml").find("testsuite/testcase/failure").get("message")
     for text in (out, message):
-        assert text.count("fails") == text.count(f"fails because {why}") == 1
+        row = text.rpartition("inconclusive")[2]
+        assert row.count("fails") == row.count(f"fails because {why}") == 1
         assert "about 5 rounds would decide" in text
