@@ -1,15 +1,21 @@
 import contextlib
 import itertools
+import math
+import random
 import shlex
 import time
 
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from flopwatt.sensors.base import Absence, SensorError
 from flopwatt.sensors.meter import open_meter, parse_watts
+from flopwatt.sensors.meter_lines import lines_per_reading
 
 SECRET = "hunter2"
+TICKS = "while :; do printf '{}'; sleep 0.15; done"
 
 
 def shell(script):
@@ -53,6 +59,54 @@ def test_a_figure_may_carry_its_unit(line):
 )
 def test_anything_else_is_refused(line):
     assert parse_watts(line) is None
+
+
+@given(st.floats(0.01, 1e6), st.sampled_from(["{}", "{:.2f} W", " {:e}w\r", "+{:.3f} Watts"]))
+def test_any_printed_figure_reads_back(watts, form):
+    assert parse_watts(form.format(watts).encode()) == pytest.approx(watts, rel=1e-6, abs=0.0051)
+
+
+@given(st.one_of(st.binary(max_size=99), st.text("0123456789.,e+- W", max_size=8).map(str.encode)))
+def test_any_line_gives_its_own_positive_figure_or_none(line):
+    if (watts := parse_watts(line)) is not None:
+        assert 0 < watts < math.inf and watts == float(line.strip().lower().partition(b"w")[0])
+
+
+PERIOD_S = st.sampled_from([0.001, 0.01, 0.1, 1, 5])
+
+
+@given(st.integers(2, 16), PERIOD_S, st.sampled_from([0, 0.01]), st.integers(5, 20))
+def test_bursts_are_devices_even_if_they_draw_the_same(devices, period_s, apart, readings):
+    times = [(n + apart * d) * period_s for n in range(readings) for d in range(devices)]
+    assert lines_per_reading(times, [70.0] * len(times)) == devices
+
+
+@given(PERIOD_S, st.sampled_from([1, 400]), st.integers(2, 512), st.integers(0, 999))
+def test_a_fast_or_buffered_meter_is_one_meter(period_s, buffered, lines, seed):
+    rng = random.Random(seed)
+    late = [rng.uniform(0, 0.3) for _ in range(lines)]
+    times = [(n // buffered * buffered + late[n // buffered]) * period_s for n in range(lines)]
+    watts = [rng.gauss(100 if n < 20 else 400, 3) for n in range(lines)]
+    assert lines_per_reading(times, watts) == 1
+
+
+def test_devices_that_take_even_turns_show_in_their_figures():
+    assert lines_per_reading(range(9), [300, 50, 52, 290, 51, 50, 305, 50, 49]) == 3
+
+
+def test_devices_that_show_only_later_end_the_readings(started, tmp_path):
+    file = tmp_path / "lines"
+    file.write_text("40\n")
+    channel = started(f"while cat {file}; do sleep 0.05; done")
+    assert outcome(channel) == 40
+    file.write_text("40\n" * 8)
+    until(lambda: "8 lines for each reading" in str(outcome(channel)))
+
+
+def test_the_advised_command_prints_the_total(started):
+    remedy = open_meter(shell(r"printf '300\n50\n'")).remedy
+    _, _, script = shlex.split(remedy[remedy.index("sh -c") :])
+    assert started(script.replace("PROGRAM", r"printf '300 W\n50 W\n'")).read().watts == 350
 
 
 def test_readings_follow_a_header_and_give_the_period(started):
@@ -111,6 +165,9 @@ def test_close_ends_the_program_and_its_children(started, tmp_path):
         (shell("sleep 60"), 0.1, "printed no line in 0.1 s", "buffered"),
         (shell("echo $0; echo $0 >&2"), 20, "printed no figure", "12.5"),
         (shell("echo 40"), 20, "exited", "keep running"),
+        (shell(r"printf '300\n50\n'"), 20, "exited after several lines", "one total"),
+        (shell(TICKS.format(r"300 W\n50 W\n")), 20, "2 lines for each reading", "one total"),
+        (shell(TICKS.format(r"[N/A]\n70\n70\n")), 20, "3 lines for each reading", "one total"),
     ],
 )
 def test_a_bad_meter_is_absent_and_keeps_its_password(command, wait_s, reason, remedy, capfd):

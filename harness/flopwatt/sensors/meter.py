@@ -19,6 +19,7 @@ import psutil
 
 from flopwatt.schema.power import Reading, Scope, Source
 from flopwatt.sensors.base import Absence, Channel, SensorError
+from flopwatt.sensors.meter_lines import lines_per_reading
 
 # Enough for a smart plug to connect and to print twice, five seconds apart.
 WAIT_S = 12.0
@@ -26,10 +27,20 @@ WAIT_S = 12.0
 _READINGS, _SPAN_S = 6, 0.9
 # A pause between reads of the pipe, so that a flood of lines cannot keep a core busy.
 _PAUSE_S = 0.02
+# So many lines are timed, with no pause, to see whether they come from several devices.
+_TIMED_LINES = 512
+# After the first readings, the time for the rest of a burst, or for more bursts of a fast meter.
+_SETTLE_S = 0.25
 _STALE_PERIODS, _LATE_S = 2.5, 0.5
 _LONGEST_LINE = 80
 _FIGURE = re.compile(rb"(\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*(?:w|watts?)?", re.IGNORECASE)
+# What nvidia-smi prints for a card that has no figure. That line is still a device's.
+_NO_FIGURE = re.compile(rb"\[.*\]|n/a", re.IGNORECASE)
 _FORMAT = "It must keep running and print the watts, such as 12.5, on one line after another."
+_ONE_TOTAL = (
+    "Print one total for each reading, and flush it. For a line from each device: sh -c "
+    "'while :; do PROGRAM | awk \"{s += \\$1} END {print s}\"; sleep 0.2; done'"
+)
 _BUFFERING = (
     f"{_FORMAT} Output to a pipe is often buffered: flush each line (python -u, stdbuf -oL)."
 )
@@ -40,6 +51,10 @@ def parse_watts(line: bytes) -> float | None:
     found = _FIGURE.fullmatch(line.strip()) if len(line) <= _LONGEST_LINE else None
     watts = float(found[1]) if found else 0.0
     return watts if 0 < watts < math.inf else None
+
+
+def _several(name: str, lines: int) -> str:
+    return f"{name} prints {lines} lines for each reading, so no line is known to be the whole"
 
 
 class _Meter:
@@ -57,6 +72,10 @@ class _Meter:
         self._first_times: list[float] = []
         # When the last line came, and its figure.
         self._latest: tuple[float, float | None] | None = None
+        # The first lines that may be a device's, and what was last concluded from how many.
+        self._times: list[float] = []
+        self._figures: list[float] = []
+        self._judged, self._together = 0, 1
         self._ended = False
         self._period_s = 0.0
         threading.Thread(target=self._listen, name="meter", daemon=True).start()
@@ -68,22 +87,36 @@ class _Meter:
             while chunk := pipe.read(2**16):
                 *lines, unfinished = (unfinished + chunk).replace(b"\r", b"\n").split(b"\n")
                 unfinished = unfinished[: _LONGEST_LINE + 1]
-                # Of lines that come together, only the last is known to be fresh.
-                if line := next(filter(bytes.strip, reversed(lines)), None):
-                    self._hear(parse_watts(line))
-                if self._closed.wait(_PAUSE_S):
+                if lines := list(filter(bytes.strip, lines)):
+                    self._hear(lines)
+                timing = any(map(parse_watts, lines[-2:])) and len(self._times) < _TIMED_LINES
+                if self._closed.wait(0 if timing else _PAUSE_S):
                     break
         with self._changed:
             self._ended = True
             self._changed.notify()
 
-    def _hear(self, watts: float | None) -> None:
+    def _hear(self, lines: list[bytes]) -> None:
+        # Of lines that come together, only the last is known to be fresh.
+        watts = parse_watts(lines[-1])
         with self._changed:
             now = self._clock()
             self._latest = now, watts
+            for line in map(bytes.strip, lines[: _TIMED_LINES - len(self._times)]):
+                if _FIGURE.fullmatch(line[:_LONGEST_LINE]) or _NO_FIGURE.fullmatch(line):
+                    self._times.append(now)
+                    self._figures.append(parse_watts(line) or 0.0)
             if watts is not None and len(self._first_times) < _READINGS:
                 self._first_times.append(now)
             self._changed.notify()
+
+    def _lines_per_reading(self) -> int:
+        with self._changed:
+            times, figures = self._times[:], self._figures[:]
+        # Judging again after a tenth more lines keeps the cost of a reading low.
+        if len(times) > 1.1 * self._judged:
+            self._judged, self._together = len(times), lines_per_reading(times, figures)
+        return self._together
 
     def _heard_enough(self) -> bool:
         times = self._first_times
@@ -93,7 +126,13 @@ class _Meter:
     def learn_period(self, name: str, wait_s: float) -> float | Absence:
         with self._changed:
             self._changed.wait_for(self._heard_enough, wait_s)
+            self._changed.wait_for(lambda: self._ended, _SETTLE_S)
             times = self._first_times
+            if (lines := self._lines_per_reading()) > 1:
+                return Absence(reason=_several(name, lines), remedy=_ONE_TOTAL)
+            if self._ended and len(self._times) > 1:
+                reason = f"{name} exited after several lines"
+                return Absence(reason=reason, remedy=f"It must keep running. {_ONE_TOTAL}")
             if self._latest and not times:
                 return Absence(reason=f"{name} printed no figure in watts", remedy=_FORMAT)
             if self._ended:
@@ -110,6 +149,8 @@ class _Meter:
     def read(self) -> Reading:
         if self._ended or self._closed.is_set() or self._latest is None:
             raise SensorError("the meter's program exited")
+        if (lines := self._lines_per_reading()) > 1:
+            raise SensorError(_several("the meter", lines))
         then, watts = self._latest
         if self._clock() - then > _STALE_PERIODS * self._period_s + _LATE_S:
             raise SensorError("the meter stopped printing")
