@@ -11,6 +11,7 @@ from flopwatt.core.workers.worker import environment
 BACKENDS = ("numpy", "torch", "onnxruntime", "openvino", "jax")
 BENCHMARKS = {
     "commands": ["commands.py"],
+    "refusals": ["refusals.py"],
     "live_gate": ["live_gate.py"],
     **{name: ["overhead.py", name] for name in BACKENDS},
     # A script named copy.py would hide the standard library's module from all the others.

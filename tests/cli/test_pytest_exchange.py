@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from flopwatt.commands.sources import load_leniently
 from flopwatt.schema.result import Ran
 from support.records import CASE, bare
 from support.saved import measured, saved
@@ -90,6 +91,20 @@ def test_folders_that_are_not_one_run_are_refused(cli):
     for folder, said in {"mixed": "hardware", "two": "2 platforms", "cut": "truncated"}.items():
         status, _, err = cli("compare", folder)
         assert (status, said in err) == (2, True)
+
+
+def test_no_file_of_a_folder_is_dropped_without_a_word(cli):
+    for n in range(3):
+        last = Path(session(f"runs/{n}.json", n, a=1))
+    whole = last.read_text()
+    last.write_text(whole, encoding="utf-16")
+    assert len(cli.json("show", "runs")[1][0]["results"][0]["rounds"]) == 3
+    for text, expected in {"{}": 0, whole.replace("benchmarks", "b"): 2, whole[:40]: 2}.items():
+        last.write_text(text)
+        status, _, err = cli("show", "runs")
+        assert (status, "2.json" in err) == (expected, True)
+    (run,), (problem,) = load_leniently(["runs"])
+    assert len(run.results[0].rounds) == 2 and "2.json is truncated" in problem
 
 
 def test_the_fixtures_energy_is_read(cli):

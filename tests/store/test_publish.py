@@ -47,6 +47,14 @@ def test_a_run_is_stored_once_as_its_own_bytes(cli, s3):
     assert s3.objects() == expected
 
 
+def test_a_damaged_object_is_not_blamed_on_the_file(cli):
+    path = file("a")
+    assert cli("publish", path, "store")[0] == 0
+    Path("store", key_of(read_run(path))).write_bytes(path.read_bytes()[:99])
+    status, _, err = cli("publish", path, "store")
+    assert (status, "is damaged" in err, "edited" in err) == (1, True, False)
+
+
 def test_the_server_itself_refuses_a_second_create(s3):
     bucket = open_store(s3.url)
     assert [bucket.create("k", data) for data in (b"one", b"two")] == [True, False]

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from flopwatt.schema.bounded import MB, TOO_DEEP, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run, write_atomically
 from flopwatt.schema.result import Status, over_limit
@@ -53,6 +54,9 @@ class JobSettings(Struct, frozen=True, kw_only=True):
 
 # Not *.json, so that commands which read a folder's runs ignore it.
 LEDGER = "fleet.ledger"
+_RESTORE = "Restore it, or start again in another folder."
+# The largest fleet has 65,536 nodes, and this leaves 4 kB for the name and state of each.
+_LEDGER_LIMIT = SizeLimit("a fleet's ledger", 256 * MB, _RESTORE)
 
 
 class NodeState(StrEnum):
@@ -100,15 +104,16 @@ class FleetLedger(Struct, kw_only=True):
 
 def read_ledger(folder: Path) -> FleetLedger | None:
     path = folder / LEDGER
-    remedy = "Restore it, or start again in another folder."
     try:
-        return msgspec.json.decode(path.read_bytes(), type=FleetLedger)
+        return msgspec.json.decode(read_bounded(path, _LEDGER_LIMIT, str(path)), type=FleetLedger)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.", remedy) from None
+        raise UserError(f"Cannot read {path}: {error.strerror}.", _RESTORE) from None
+    except RecursionError:
+        raise UserError(f"{path} {TOO_DEEP}.", _RESTORE) from None
     except (msgspec.DecodeError, UnicodeError) as error:
-        raise UserError(f"{path} is damaged: {error}.", remedy) from None
+        raise UserError(f"{path} is damaged: {error}.", _RESTORE) from None
 
 
 def write_ledger(folder: Path, ledger: FleetLedger) -> None:

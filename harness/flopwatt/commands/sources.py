@@ -60,9 +60,16 @@ def load(text: str, access: Access = _DEFAULT) -> RunSource:
     if is_store(text):
         return RunSource(text, _published(text, access), True)
     path = Path(text)
-    sessions = read_sessions(path)
+    sessions = sessions_in(path)
     say(*(f"Skipped: {file} is empty." for file in empty_files(path)))
     return RunSource(text, sessions or read_runs([path]), path.is_dir(), bool(sessions))
+
+
+def sessions_in(path: Path, problems: list[UserError] | None = None) -> list[Run]:
+    """As `read_sessions`, naming on stderr each JSON file that gives no round."""
+    return read_sessions(
+        path, problems, lambda file: say(f"Skipped: {file} is not a pytest-benchmark file.")
+    )
 
 
 def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
@@ -165,8 +172,9 @@ def _whatever_is_in(
 
 
 def _in_folder(text: str, slim: dict[int, Path]) -> list[Run | Problem | UserError]:
-    if sessions := read_sessions(Path(text)):
-        return [pool(sessions, text)]
+    unread: list[UserError] = []
+    if sessions := sessions_in(Path(text), unread):
+        return [pool(sessions, text), *unread]
     found: list[Run | Problem | UserError] = []
     files = json_files(Path(text))
     for file in files:

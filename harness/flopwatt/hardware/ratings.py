@@ -3,18 +3,20 @@
 import math
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
+from flopwatt.schema.bounded import MB, SizeLimit, parse_toml, read_bounded
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.precision import parse_precision
 
 VARIABLE = "FLOPWATT_CATALOGUE"
+_LIMIT = SizeLimit("a catalogue", MB)
 _EXAMPLE = (
     'Give each [[device]] a name, reported_as = ["..."], and gb_per_s or tflops = { fp16 = 125 }.'
 )
@@ -67,8 +69,8 @@ class Ratings(Struct, frozen=True):
 
 
 def built_in() -> tuple[Rating, ...]:
-    data = files("flopwatt.hardware").joinpath("catalogue.toml").read_bytes()
-    return _parse(data, "flopwatt's own catalogue").device
+    file = files("flopwatt.hardware").joinpath("catalogue.toml")
+    return _read(file, "flopwatt's own catalogue").device
 
 
 def load_ratings(variables: Mapping[str, str]) -> Ratings:
@@ -105,19 +107,18 @@ def _users_file(variables: Mapping[str, str]) -> tuple[_CatalogueFile, Path | No
     if not named and not os.path.lexists(path):
         return _CatalogueFile(), None
     try:
-        data = path.read_bytes()
+        return _read(path, str(path)), path
     except OSError as error:
         remedy = f"Set {VARIABLE} to a TOML file that you can read, or unset it."
         raise UserError(f"Cannot read the catalogue {path}: {error.strerror}.", remedy) from None
-    return _parse(data, str(path)), path
 
 
-def _parse(data: bytes, where: str) -> _CatalogueFile:
+def _read(source: Traversable, where: str) -> _CatalogueFile:
     try:
-        file = msgspec.convert(tomllib.loads(data.decode("utf-8-sig")), _CatalogueFile)
-    except UnicodeDecodeError:
-        raise UserError(f"{where} is not UTF-8 text.", "Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        file = msgspec.convert(parse_toml(read_bounded(source, _LIMIT), _EXAMPLE), _CatalogueFile)
+    except UserError as error:
+        raise UserError(f"{where} is not a valid catalogue: {error.cause}", error.remedy) from None
+    except msgspec.ValidationError as error:
         raise UserError(f"{where} is not a valid catalogue: {error}.", _EXAMPLE) from None
     taken: dict[tuple[str, bool | None], Rating] = {}
     for rating in file.device:

@@ -1,8 +1,6 @@
 """Reads a costs file. A number that is probably in the wrong unit is refused."""
 
-import codecs
 import math
-import tomllib
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
@@ -10,10 +8,11 @@ from typing import NamedTuple
 
 import msgspec
 
+from flopwatt.schema.bounded import MB, SizeLimit, parse_toml, read_bounded
 from flopwatt.schema.costs import SELECTORS, Costs, Entry
 from flopwatt.schema.errors import UserError, unknown
 
-_MOST_BYTES = 2**20
+_LIMIT = SizeLimit("a costs file", MB)
 _SEE_EXAMPLE = "`flopwatt advise --example-costs` prints a file to start from."
 
 
@@ -73,25 +72,15 @@ def read_costs(path: Path) -> Costs:
 
 def _parse(path: Path) -> dict[str, object]:
     try:
-        with path.open("rb") as stream:
-            data = stream.read(_MOST_BYTES + 1)
+        data = read_bounded(path, _LIMIT)
     except OSError as error:
         remedy = f"Check the path. {_SEE_EXAMPLE}"
         raise UserError(f"Cannot read it: {error.strerror}.", remedy) from None
-    if len(data) > _MOST_BYTES:
-        raise UserError("It is over 1 MB, too large for a costs file.", "Check the path.")
-    # PowerShell's redirection writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeError:
-        raise UserError("It is not UTF-8 text.", "Save it as UTF-8, as TOML requires.") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"It is not valid TOML: {error}.",
-            "Correct that line. A number has a decimal point, and no commas, sign of currency or "
-            'unit: 1200.50. Text takes straight quotes: "EUR".',
-        ) from None
+    return parse_toml(
+        data,
+        "Correct that line. A number has a decimal point, and no commas, sign of currency or "
+        'unit: 1200.50. Text takes straight quotes: "EUR".',
+    )
 
 
 def _costs(table: dict[str, object]) -> Costs:

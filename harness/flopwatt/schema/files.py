@@ -10,11 +10,15 @@ from pathlib import Path
 
 import msgspec
 
+from flopwatt.schema.bounded import MB, TOO_DEEP, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import SCHEMA_VERSION, Run
 
 # Far above any real run: a mistaken path must not fill the memory.
-MAX_RUN_BYTES = 256 * 2**20
+MAX_RUN_BYTES = 256 * MB
+RUN_LIMIT = SizeLimit(
+    "a run file", MAX_RUN_BYTES, "Check the path, or split the suite into smaller runs."
+)
 # How flopwatt begins a run file. Such a file needs no separate pass to read its version.
 OPENING = re.compile(rb'\s*\{\s*"schema_version"\s*:\s*%d\s*,' % SCHEMA_VERSION)
 
@@ -31,17 +35,23 @@ def read_run(path: str | os.PathLike[str]) -> Run:
 
 def read_run_bytes(file: Path) -> bytes:
     try:
-        if file.stat().st_size > MAX_RUN_BYTES:
-            raise UserError(
-                f"{file} is over {MAX_RUN_BYTES // 2**20} MB, the limit for a run file.",
-                "Check the path, or split the suite into smaller runs.",
-            )
-        return file.read_bytes()
+        return read_bounded(file, RUN_LIMIT, str(file), _pipe_limit)
     except OSError as error:
         raise UserError(
             f"Cannot read {file}: {error.strerror}.",
             "Name a JSON file that `flopwatt run` wrote; they go to results/ by default.",
         ) from None
+
+
+def _pipe_limit(start: bytes) -> SizeLimit:
+    """Only memory limits the run that flopwatt can write, and a pipe is the way to read it."""
+    if not OPENING.match(start):
+        return RUN_LIMIT
+    import psutil
+
+    # A decoded run takes about four times its bytes.
+    most = max(MAX_RUN_BYTES, psutil.virtual_memory().total // 4)
+    return RUN_LIMIT._replace(kind="a run in a pipe on this machine", most_bytes=most)
 
 
 def decode_run(data: bytes, name: str, record: type[Run] = Run) -> Run:
@@ -66,7 +76,9 @@ def decode_run(data: bytes, name: str, record: type[Run] = Run) -> Run:
             f"{name} is not a valid flopwatt run file: {error}.",
             "Name a file that `flopwatt run` wrote, or restore it if it was edited.",
         ) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+    except RecursionError:
+        raise UserError(f"{name} {TOO_DEEP}.", "Name a file that `flopwatt run` wrote.") from None
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise UserError(
             f"{name} is truncated or is not JSON: {error}.",
             "Copy the file again from where it was written, or repeat the run.",

@@ -3,12 +3,13 @@
 import json
 import os
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
+from flopwatt.schema.bounded import read_bounded
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.files import MAX_RUN_BYTES, OPENING, decode_run, read_run_bytes
+from flopwatt.schema.files import OPENING, RUN_LIMIT, decode_run, read_run_bytes
 from flopwatt.schema.pytest_benchmark import is_session, session_run
 from flopwatt.schema.run import Run
 
@@ -63,20 +64,24 @@ def distinct(runs: Iterable[Run]) -> list[Run]:
     return kept
 
 
-def read_sessions(path: Path) -> list[Run]:
+def read_sessions(
+    path: Path, problems: list[UserError] | None = None, skip: Callable[[Path], None] | None = None
+) -> list[Run]:
     """The pytest-benchmark files that a path names, oldest first, each as a run of one round.
 
-    Empty if the path names anything else, including a folder that also holds run files.
+    Empty if the path names anything else, including a folder that also holds run files. An
+    unreadable file among them raises `UserError`, or is added to `problems` if that is given.
+    `skip` is called with each other JSON file among them.
     """
     if not os.path.isdir(path):  # noqa: PTH112
         # A pipe can be read only once.
         content = _peek(path) if os.path.isfile(path) else None  # noqa: PTH113
         return [session_run(content, str(path))] if is_session(content) else []
     if json_files(path):
-        return _sessions_in(path)
+        return _sessions_in(path, problems, skip)
     # pytest-benchmark saves under a folder for each platform and Python.
     folders = [folder for folder in sorted(path.iterdir()) if _PLATFORM.fullmatch(folder.name)]
-    found = {folder: runs for folder in folders if (runs := _sessions_in(folder))}
+    found = {folder: runs for folder in folders if (runs := _sessions_in(folder, problems, skip))}
     if len(found) > 1:
         raise UserError(
             f"{path} holds pytest-benchmark files of {len(found)} platforms.",
@@ -121,21 +126,46 @@ def _peek(file: Path) -> object:
     """The content of what may be a pytest-benchmark file. A run file is not parsed twice."""
     try:
         data = _worth_parsing(file)
-        return json.loads(data) if b'"machine_info"' in data else None
+        # PowerShell's redirection writes UTF-16.
+        marked = any("machine_info".encode(code) in data for code in ("utf-8", "utf-16-le"))
+        return json.loads(data) if marked else None
     except (OSError, ValueError, RecursionError):
         return None
 
 
-def _sessions_in(folder: Path) -> list[Run]:
+def _sessions_in(
+    folder: Path, problems: list[UserError] | None, skip: Callable[[Path], None] | None
+) -> list[Run]:
     runs: dict[str, Run] = {}
+    unread: list[UserError] = []
+    others: list[Path] = []
+    any_session = False
     for file in json_files(folder):
         content = _peek(file)
-        if is_session(content):
-            run = session_run(content, str(file))
-            runs[run.id] = run  # a copy is not another round
-        elif not _is_other_json(file):
-            # This is a run file or a damaged file. The caller reads the folder as runs instead.
-            return []
+        if isinstance(content, dict) and "machine_info" in content:
+            any_session |= is_session(content)
+            try:
+                run = session_run(content, str(file))
+                runs[run.id] = run  # a copy is not another round
+            except UserError as error:
+                unread.append(error)
+        elif _is_other_json(file):
+            others.append(file)
+        elif _begins_as_run(file) or isinstance(found := _read(file, Run), Run):
+            return []  # the caller reads the folder as runs instead
+        else:
+            unread.append(found)
+    if not any_session:
+        return []
+    remedy = "Each pytest-benchmark file is a round. Restore it, or move it out of the folder."
+    unread = [UserError(error.cause, remedy) for error in unread]
+    if unread and (problems is None or not runs):
+        raise unread[0]
+    if problems is not None:
+        problems += unread
+    for file in others:
+        if skip:
+            skip(file)
     return sorted(runs.values(), key=started_utc)
 
 
@@ -155,13 +185,20 @@ def _oldest_first(path: Path) -> list[Run]:
     return sorted(runs, key=started_utc)
 
 
+def _begins_as_run(file: Path) -> bool:
+    try:
+        with file.open("rb") as stream:
+            return bool(OPENING.match(stream.read(_OPENING_BYTES)))
+    except OSError:
+        return False
+
+
 def _worth_parsing(file: Path) -> bytes:
     """A file's bytes. Empty if the file is too large, or begins like a run file."""
-    if file.stat().st_size > MAX_RUN_BYTES:
+    try:
+        return b"" if _begins_as_run(file) else read_bounded(file, RUN_LIMIT)
+    except UserError:
         return b""
-    with file.open("rb") as stream:
-        start = stream.read(_OPENING_BYTES)
-        return b"" if OPENING.match(start) else start + stream.read()
 
 
 def _is_other_json(file: Path) -> bool:

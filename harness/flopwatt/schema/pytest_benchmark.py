@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from flopwatt.schema.bounded import TOO_DEEP
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Energy, Latency, Param, Ran, Result, Round, Status
 from flopwatt.schema.run import Machine, Run
@@ -98,11 +99,13 @@ def session_run(content: object, name: str) -> Run:
         file = msgspec.convert(content, _File)
         results = tuple(map(_result, file.benchmarks))
         msgspec.json.encode((results, file.machine_info, file.commit_info))  # finds surrogates
+        digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    except RecursionError:
+        raise UserError(f"{name} {TOO_DEEP}.", remedy) from None
     except (msgspec.ValidationError, UnicodeError) as error:
         raise UserError(f"{name} is not a valid pytest-benchmark file: {error}.", remedy) from None
     if len({result.identity for result in results}) < len(results):
         raise UserError(f"{name} has two benchmarks of one name.", "Give each test its own id.")
-    digest = hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
     software = {"python": file.machine_info.python_version, SUITE: file.version}
     commit = file.commit_info.id if file.commit_info else None
     return Run(

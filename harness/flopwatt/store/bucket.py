@@ -12,7 +12,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, GenericError
 from obstore.store import LocalStore
 
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.files import MAX_RUN_BYTES, probe_folder
+from flopwatt.schema.files import MAX_RUN_BYTES, RUN_LIMIT, probe_folder
 from flopwatt.store.address import is_url as is_url
 from flopwatt.store.address import parse_store
 from flopwatt.store.connect import connect, log_in
@@ -75,11 +75,8 @@ class Bucket:
         try:
             response = self._client.get(key)
             if response.meta["size"] > MAX_RUN_BYTES:
-                raise UserError(
-                    f"{self.url}/{key} is over {MAX_RUN_BYTES // 2**20} MB, "
-                    "the limit for a run file.",
-                    "Move it out of the store.",
-                )
+                limit = RUN_LIMIT._replace(remedy="Move it out of the store.")
+                raise limit.refusal(f"{self.url}/{key}")
             return bytes(response.bytes())
         except _FAILURES as error:
             if isinstance(error, FileNotFoundError) and not is_missing_bucket(error):

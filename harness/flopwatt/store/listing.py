@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.files import MAX_RUN_BYTES, decode_run
+from flopwatt.schema.files import MAX_RUN_BYTES, RUN_LIMIT, decode_run
 from flopwatt.schema.run import SCHEMA_VERSION, Run
 from flopwatt.store.address import Address, is_url, parse_store
 from flopwatt.store.bucket import Access, Bucket, StoreError, open_store
@@ -179,8 +179,7 @@ def folders(text: str) -> list[str]:
 
 
 def _oversized(name: str) -> Problem:
-    limit = f"{MAX_RUN_BYTES // 2**20} MB, the limit for a run file"
-    return Problem(name, "oversized", f"{name} is over {limit}.")
+    return Problem(name, "oversized", RUN_LIMIT.refusal(name).cause)
 
 
 def _is_marker(entry: StoredObject) -> bool:

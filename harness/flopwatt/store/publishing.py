@@ -72,9 +72,21 @@ class Publisher:
         # A listed key is not written to, as some servers ignore the create-only condition.
         added = not taken and self.bucket.create(upload.key, upload.data)
         taken.add(upload.key)
-        if not added and self.bucket.get(upload.key) != upload.data:
+        if not added and (stored := self.bucket.get(upload.key)) != upload.data:
+            self._check_whole(upload, stored)
             raise self._conflict(upload, upload.key)
         return added
+
+    def _check_whole(self, upload: Upload, stored: bytes) -> None:
+        try:
+            decode_run(stored, f"{self.bucket.url}/{upload.key}")
+        except UserError as error:
+            raise ConflictError(
+                f"{upload.name} cannot be published, since the object with its id is damaged: "
+                f"{error.cause}",
+                "flopwatt never replaces an object. Remove that one from the store, "
+                "and publish again.",
+            ) from None
 
     def _conflict(self, upload: Upload, key: str) -> ConflictError:
         return ConflictError(

@@ -1,11 +1,15 @@
 import csv
 import io
+from contextlib import suppress
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.shapes import read_shapes
 from flopwatt.core.runner.results import RoundResults
 from flopwatt.features.export.csv import to_csv
 from flopwatt.output.document import Table
@@ -48,7 +52,7 @@ def ids(found):
         "name,M,N,K\n,(rows),(columns),-\na,1024,8,32\nb,16,2000,4\nTotal,1040,2008,36\n",
         "\x1b[1mM\x1b[0m,N,K\n\x1b[32m1024\x1b[0m,8\u200b,32\u200d\n16,2000,4\n",
         "M,K,N,Bias\n1024,32,8,8\n16,4,2000,\n",
-        "M,N,K,A,B,BLOCK_M,outdtype\n1024,8,32,f16,f16,64,half\n16,2000,4\n",
+        "M,N,K,A,B,BLOCK_M,outdtype\n1024,8,32,f32,f32,64,half\n16,2000,4\n",
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(read, content):
@@ -72,6 +76,107 @@ def test_a_tuning_table_gives_its_shapes_and_says_what_was_left_out(read):
         "tuned.TSV: took fp32 for the empty dtype of line 4.",
     )
     assert read(CLEAN).notes == ()
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "precision"),
+    [
+        ("a_type,b_type,c_type,d_type", "f8_r,f8_r,bf16_r,bf16_r", "fp8"),
+        ("D Type,A Type,B Type,Compute Type", "i32_r,i8_r,i8_r,c_i32_r", "int8"),
+        ("AType,BType,CType,DType", "R_16BF,R_16BF,R_32F,R_32F", "bf16"),
+        ("type_A,type_B", "CUDA_R_8F_E4M3,HIP_R_8F_E4M3_FNUZ", "fp8"),
+        ("a_type,b_type,compute_type", "f32_r,f32_r,c_xf32_r", "tf32"),
+        ("dtype,computeType", "CUDA_R_32F,CUBLAS_COMPUTE_32F_FAST_TF32", "tf32"),
+        ("a_type,b_type,compute_type", "rocblas_datatype_f16_r,f16_r,f32_r", "fp16"),
+        ("A,B,C,op_class,accum", "fe4m3:row,fe4m3:column,f16:row,tensorop,f32", "fp8"),
+        ("A,B,op_class", "f32:column,f32:column,simt", "fp32"),
+        ("dtype,q_dtype_a,q_dtype_w", "torch.bfloat16,torch.int8,torch.int8", "int8"),
+        ("input_type,d_type", "f64_r,f32_r", "fp64"),
+        ("d_type", "half", "fp16"),
+        ("layer_type,A", "attention,7", "fp32"),
+    ],
+)
+def test_the_precision_is_that_of_the_operands(read, headings, cells, precision):
+    assert ids(read(f"m,n,k,{headings}\n4,8,16,{cells}\n")) == [f"gemm(m=4,n=8,k=16)/{precision}"]
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "cause"),
+    [
+        ("a_type,b_type", "f16_r,f8_r", "a_type is 'f16_r' and b_type is 'f8_r'"),
+        ("dtype,weight_dtype", "bf16,int8", "operands differ"),
+        ("a_type,b_type", "bf8_r,bf8_r", "Unknown precision 'bf8_r'"),
+        ("A,B", "cf32:row,cf32:row", "Unknown precision 'cf32:row'"),
+        ("A,B,op_class", "f32:row,f32:row,tensorop", "op_class is 'tensorop'"),
+        ("d_type,compute_type", "f16_r,f32_r", "Column 4 ('d_type') gives a type"),
+        ("outdtype", "bf16", "Column 4 ('outdtype') gives a type"),
+        ("Type", "H", "Column 4 ('Type') gives a type"),
+        ("format", "mxfp4", "Column 4 ('format') gives a type"),
+    ],
+)
+def test_a_type_that_is_not_understood_needs_precision(read, headings, cells, cause):
+    text = f"m,n,k,{headings}\n4,8,16,{cells}\n"
+    with pytest.raises(UserError) as caught:
+        read(text)
+    assert cause in caught.value.cause and "--precision" in caught.value.remedy
+    assert ids(read(text, precisions=("bf16",))) == ["gemm(m=4,n=8,k=16)/bf16"]
+
+
+def test_a_benchmarks_log_gives_its_shapes_and_says_that_transposes_are_ignored(read):
+    header = "transA,transB,batch_count,m,n,k,a_type,b_type,d_type,us"
+    found = read(
+        f"Device 0\n[0]:{header}\n    T,N,2,4,8,16,f16_r,f16_r,f32_r,9\n"
+        f"Next one\n[1]:{header}\n    N,N,1,4,8,32,i8_r,i8_r,i32_r,9\n"
+    )
+    assert ids(found) == ["gemm(m=4,n=8,k=16,batch=2)/fp16", "gemm(m=4,n=8,k=32)/int8"]
+    assert "ignored the transposes or layouts in columns transA, transB" in found.notes[2]
+    assert "layouts in columns A, B" in read("m,n,k,A,B\n1,2,3,f16:row,f16:column").notes[-1]
+
+
+def test_only_different_shapes_count_towards_the_limit(read, monkeypatch):
+    monkeypatch.setattr("flopwatt.core.plan.shapes.MAX_CASES", 2)
+    assert ids(read(CLEAN + "16,2000,4\n" * 3)) == IDS
+    with pytest.raises(UserError, match="over 2 different shapes"):
+        read(CLEAN + "1,1,1\n")
+
+
+SIZE = st.integers(1, 10**7)
+TYPES = {"f16_r": "fp16", "R_16BF": "bf16", "s8:row": "int8", "torch.float32": "fp32"}
+
+
+@given(
+    rows=st.lists(st.tuples(SIZE, SIZE, SIZE, SIZE, st.sampled_from(list(TYPES))), min_size=1),
+    order=st.permutations(range(7)),
+    separator=st.sampled_from(",;\t|"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    end=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_any_written_list_reads_back(
+    tmp_path_factory, rows, order, separator, quoting, end, encoding
+):
+    table = [("M", "N", "K", "batch", "a_type", "b_type", "d_type")]
+    table += [(*row, row[-1], "f64_r") for row in rows]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator=end)
+    writer.writerows([row[at] for at in order] for row in table)
+    file = tmp_path_factory.mktemp("shapes") / "s.csv"
+    file.write_bytes(text.getvalue().encode(encoding))
+    found = [(*sum(each.params.values(), ()), *each.asked) for each in read_shapes(file).entries]
+    assert found == list(dict.fromkeys((*row[:4], TYPES[row[4]]) for row in rows))
+
+
+CELL = st.one_of(st.sampled_from(["8", "1,024", "f16", "", '"', "#"]), st.text(max_size=4))
+
+
+@given(st.lists(st.lists(CELL, max_size=5), max_size=4))
+def test_any_text_gives_positive_sizes_or_a_refusal(tmp_path_factory, rows):
+    file = tmp_path_factory.mktemp("shapes") / "s.csv"
+    file.write_bytes("\n".join(["m,n,k,a_type", "1,2,3,f16", *map(",".join, rows)]).encode())
+    with suppress(UserError):
+        entries = read_shapes(file).entries
+        assert entries[0].asked == ("fp16",)
+        assert all(size >= 1 for each in entries for (size,) in each.params.values())
 
 
 def test_precision_overrides_even_a_dtype_that_is_unknown(read):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
-from flopwatt.core.plan.form import ParameterSweep, WorkloadSpec
+from flopwatt.core.plan.form import MAX_CASES, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, CaseSet, Fault
 from flopwatt.core.plan.rules import Rule
 from flopwatt.core.plan.sources import LoadedWorkload, load_suite
@@ -16,8 +16,6 @@ from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param
 from flopwatt.schema.run import Selection
-
-MAX_CASES = 100_000
 
 # The values that each parameter is to take.
 Values = Mapping[str, tuple[Param, ...]]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from flopwatt.core.runner.setup import Ready
 
 DEFAULT_PRECISION = "fp32"
+MAX_CASES = 100_000
 
 
 class Form(Protocol):

@@ -13,7 +13,6 @@ DIMENSIONS = ("m", "n", "k")
 _HEADINGS = {
     **{d: (d, f"dim{d}", f"{d}dim", f"size{d}", f"{d}size", f"gemm{d}") for d in DIMENSIONS},
     "batch": ("batch", "batchsize", "batchcount", "batches", "bs", "b"),
-    "dtype": ("dtype", "datatype", "precision", "indtype", "inputdtype", "inputtype"),
     "name": ("name", "label", "layername", "layer"),
 }
 _ROLES = {heading: role for role, headings in _HEADINGS.items() for heading in headings}
@@ -31,34 +30,47 @@ _MAX_DIGITS = 40
 
 def tidy(cell: str) -> str:
     """On one line, without the invisible characters that come with pasted text."""
+    if cell.isascii() and cell.isprintable():
+        return " ".join(cell.split())
     kept = (c for c in _COLOUR.sub("", cell) if c.isprintable() or c.isspace() or c in _JOINERS)
     return unicodedata.normalize("NFC", " ".join("".join(kept).split()).strip(_JOINERS))
 
 
-def _key(heading: str) -> str:
+def without_counter(heading: str) -> str:
+    """hipblaslt-bench starts each header with a count, as in `[0]:transA`."""
+    return re.sub(r"^\[\d+\]:", "", heading)
+
+
+def heading_key(heading: str) -> str:
+    heading = without_counter(heading)
     text = _REMARK.sub("", unicodedata.normalize("NFKC", tidy(heading[:200])))
     return re.sub(r"[\s_.:#*'\"-]", "", text.lower())
 
 
 def roles(header: Sequence[str]) -> set[str]:
-    return {_ROLES[key] for key in map(_key, header) if key in _ROLES}
+    return {_ROLES[key] for key in map(heading_key, set(header)) if key in _ROLES}
 
 
 def find_columns(header: Sequence[str]) -> dict[str, int]:
-    """The position of each of m, n, k, batch, dtype and name that `header` has."""
-    keys = [_key(heading) for heading in header]
+    """The position of each of m, n, k, batch and name that `header` has."""
+    keys = [heading_key(heading) for heading in header]
     if "a" in keys:
         # If there is a column A, then B is a matrix and not the batch.
         keys = ["" if key == "b" else key for key in keys]
     columns = {}
     for role, headings in _HEADINGS.items():
         found = [at for heading in headings for at, key in enumerate(keys) if key == heading]
-        if len(found) > 1 and role != "name":
-            both = " and ".join(f"{at + 1} ({tidy(header[at])!r})" for at in sorted(found)[:2])
-            raise UserError(f"Columns {both} could both be {role}.", "Rename or remove one.")
         if found:
-            columns[role] = found[0]
+            columns[role] = found[0] if role == "name" else only_column(header, found, role)[0]
     return columns
+
+
+def only_column(header: Sequence[str], found: list[int], role: str) -> list[int]:
+    """`found`, unless it has more than one column."""
+    if len(found) > 1:
+        both = " and ".join(f"{at + 1} ({tidy(header[at])!r})" for at in sorted(found)[:2])
+        raise UserError(f"Columns {both} could both be {role}.", "Rename or remove one.")
+    return found
 
 
 def parse_size(cell: str, column: str, *, decimal_comma: bool) -> int:

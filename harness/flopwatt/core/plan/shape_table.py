@@ -11,9 +11,11 @@ from itertools import islice
 from pathlib import Path
 
 from flopwatt.core.plan.shape_cells import DIMENSIONS, roles, tidy
-from flopwatt.core.plan.suites import MAX_SUITE_BYTES, located
+from flopwatt.core.plan.suites import located
+from flopwatt.schema.bounded import MB, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
 
+_LIMIT = SizeLimit("a shape list", 16 * MB, "Check the path, or split the list.")
 _SEPARATORS = ",;\t|"
 # How many rows of titles and logs may stand above the header.
 _HEADER_WITHIN = 200
@@ -36,33 +38,54 @@ class ShapeRow:
 
 @dataclass(frozen=True)
 class ShapeTable:
+    file: Path
     separator: str
     header: ShapeRow
-    # The rows below the header that are not empty.
-    rows: tuple[ShapeRow, ...]
+    # The text below the header.
+    body: str
+
+    def rows(self) -> Iterator[ShapeRow]:
+        """The rows that are not empty."""
+        for line, cells in self.raw_rows():
+            if any(tidied := _tidied(cells)):
+                yield ShapeRow(line, tidied)
+
+    def raw_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line and its cells as they were written, which is much quicker."""
+        lines = io.StringIO(self.body)
+        # Parse strictly, or one stray quote would swallow the rows below it.
+        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
+        line = self.header.line + 1
+        try:
+            for cells in reader:
+                yield line, cells
+                line = self.header.line + reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(
+                f"{self.file}, line {line}: It is not valid CSV: {error}.",
+                'Close each quote, and write a quote inside quotes twice: "".',
+            ) from None
 
 
 def read_table(file: Path) -> ShapeTable:
     with located(str(file)):
-        lines = list(io.StringIO(_text(file), newline=None))
+        lines = io.StringIO(_text(file), newline=None)
         separator, header = _header(lines)
-    return ShapeTable(separator, header, tuple(_rows(file, lines, separator, header.line)))
+    lines.seek(0)
+    for _ in range(header.line):
+        lines.readline()
+    padding = re.compile(rf'" +(?={re.escape(separator)}|$)', re.MULTILINE)
+    return ShapeTable(file, separator, header, padding.sub('"', lines.read()))
 
 
 def _text(file: Path) -> str:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_SUITE_BYTES + 1)
+        data = read_bounded(file, _LIMIT)
     except OSError as error:
         raise UserError(f"Cannot read it: {error.strerror}.", "Check the path.") from None
     for magic, (kind, remedy) in _OTHER_FORMATS.items():
         if data.lstrip().upper().startswith(magic.upper()):
             raise UserError(f"It is {kind}, not a list of shapes.", remedy)
-    if len(data) > MAX_SUITE_BYTES:
-        raise UserError(
-            f"It is over {MAX_SUITE_BYTES // 2**20} MB, the limit for a shape list.",
-            "Check the path, or split the list.",
-        )
     # Tells UTF-8, -16 and -32 apart. A code page differs from UTF-8 in names, never in digits.
     text = data.decode(json.detect_encoding(data), errors="replace").rstrip("\x1a\0")
     if "\0" in text:
@@ -72,15 +95,16 @@ def _text(file: Path) -> str:
     return text
 
 
-def _header(lines: Sequence[str]) -> tuple[str, ShapeRow]:
+def _header(lines: io.StringIO) -> tuple[str, ShapeRow]:
     """The first row that names every dimension, under any separator."""
     candidates = []
     for separator in _SEPARATORS:
+        lines.seek(0)
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
         with suppress(csv.Error):
             for cells in islice(filter(any, reader), _HEADER_WITHIN):
                 missing = sorted(set(DIMENSIONS) - roles(cells), key=DIMENSIONS.index)
-                candidates.append((missing, separator, ShapeRow(reader.line_num, _tidied(cells))))
+                candidates.append((missing, separator, ShapeRow(reader.line_num, tuple(cells))))
                 if not missing:
                     break
     missing, separator, row = min(
@@ -90,6 +114,7 @@ def _header(lines: Sequence[str]) -> tuple[str, ShapeRow]:
     )
     if len(missing) == len(DIMENSIONS):
         raise UserError("No row names the columns M, N and K.", _EXAMPLE)
+    row = ShapeRow(row.line, _tidied(row.cells))
     if missing:
         raise UserError(
             f"It has no {' or '.join(map(str.upper, missing))} column: "
@@ -97,24 +122,6 @@ def _header(lines: Sequence[str]) -> tuple[str, ShapeRow]:
             "Head the sizes M, N and K, for the product of an M × K and a K × N matrix.",
         )
     return separator, row
-
-
-def _rows(file: Path, lines: Sequence[str], separator: str, after: int) -> Iterator[ShapeRow]:
-    # Parse strictly, or one stray quote would swallow the rows below it. Padding is allowed.
-    padding = re.compile(rf'(?<=") +(?={re.escape(separator)}|$)')
-    body = (padding.sub("", line) for line in lines[after:])
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
-    line = after + 1
-    try:
-        for cells in reader:
-            if any(tidied := _tidied(cells)):
-                yield ShapeRow(line, tidied)
-            line = after + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(
-            f"{file}, line {line}: It is not valid CSV: {error}.",
-            'Close each quote, and write a quote inside quotes twice: "".',
-        ) from None
 
 
 def _tidied(cells: Sequence[str]) -> tuple[str, ...]:

@@ -3,16 +3,22 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
+from operator import itemgetter
 from pathlib import Path
 
-from flopwatt.core.plan.form import DEFAULT_PRECISION
+from flopwatt.core.plan.form import DEFAULT_PRECISION, MAX_CASES
 from flopwatt.core.plan.records import Use
-from flopwatt.core.plan.shape_cells import DIMENSIONS, find_columns, parse_size
+from flopwatt.core.plan.shape_cells import DIMENSIONS, find_columns, parse_size, without_counter
 from flopwatt.core.plan.shape_table import ShapeRow, ShapeTable, read_table
+from flopwatt.core.plan.shape_types import (
+    TypeColumns,
+    find_types,
+    layout_columns,
+    refuse_unread_types,
+)
 from flopwatt.core.plan.suites import Suite, SuiteEntry, located
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.precision import parse_precision
 
 SHAPE_SUFFIXES = (".csv", ".tsv")
 
@@ -21,6 +27,8 @@ _SIZES = (*DIMENSIONS, "batch")
 _COMMENT = re.compile(r"#(?!\d+$|N/A$|[A-Z/0]+[!?]$|#+$)")
 _SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|average|mean):?", re.IGNORECASE)
 _LISTED = 20
+# So many rows show whether a column holds types.
+_SAMPLED = 1000
 # The same as in the shipped suites, which take about as long.
 _ROUNDS = 3
 
@@ -30,15 +38,25 @@ Shape = tuple[tuple[int, ...], str]
 
 
 def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
-    """One entry for each distinct row. Without `use_dtype`, that column is not even read."""
+    """One entry for each distinct row. Without `use_dtype`, no type is even read."""
     table = read_table(file)
+    header = table.header.cells
+    first_rows = list(islice(table.rows(), _SAMPLED))
     with located(f"{file}, line {table.header.line}"):
-        columns = find_columns(table.header.cells)
-    overridden = not use_dtype and "dtype" in columns
-    notes = [f"ignored {text}" for text in _ignored(table, columns)]
-    if overridden:
-        notes.append(f"--precision overrides column {table.header.cells[columns.pop('dtype')]}")
-    rows = [row for row in table.rows if _is_shape(row, table.header, columns)]
+        columns = find_columns(header)
+        sample = [row.cells for row in first_rows if _is_shape(row, table.header, columns)]
+        types = find_types(header, sample)
+        unread = [at for at in range(len(header)) if at not in columns.values()]
+        if use_dtype and not types.operands:
+            refuse_unread_types(header, sample, unread)
+    layouts = layout_columns(header, sample)
+    notes = list(_type_notes(types, layouts, use_dtype=use_dtype))
+    unread = sorted(set(unread) - {*types.operands, *types.compute, *layouts})
+    types = types if use_dtype else TypeColumns(header, (), ())
+    _check_count(table, [*(columns[size] for size in _SIZES if size in columns), *types.operands])
+    every_row = list(table.rows())
+    notes[:0] = _ignored(header, every_row, unread)
+    rows = [row for row in every_row if _is_shape(row, table.header, columns)]
     if not rows:
         raise UserError(f"{file}: It has no shape below its header.", "Add a row for each shape.")
     even = len({len(row.cells) for row in rows}) == 1
@@ -46,10 +64,10 @@ def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
     for row in rows:
         with located(f"{file}, line {row.line}"):
             _check_width(row, table, even=even)
-            found[_shape(row, table, columns)].append(row)
+            found[_shape(row, table, columns, types)].append(row)
     if repeats := len(rows) - len(found):
         notes.append(f"merged {repeats:,} repeated row{'s' * (repeats > 1)}; each shape runs once")
-    notes += _doubts(table, rows, columns)
+    notes += _doubts(table, every_row, rows, columns, types)
     entries = (
         SuiteEntry(
             workload="gemm",
@@ -68,6 +86,21 @@ def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
     )
 
 
+def _check_count(table: ShapeTable, telling: Sequence[int]) -> None:
+    """Refuse too many shapes at once, before any is parsed. Repeated rows do not count."""
+    shape_of, last = itemgetter(*telling), max(telling)
+    seen = set()
+    for _, cells in table.raw_rows():
+        if len(cells) > last and cells[telling[0]][:1].isdecimal():
+            seen.add(shape_of(cells))
+            if len(seen) > MAX_CASES:
+                raise UserError(
+                    f"{table.file}: It has over {MAX_CASES:,} different shapes, "
+                    "the limit for a run.",
+                    "Split the list.",
+                )
+
+
 def _cell(row: ShapeRow, columns: Columns, role: str) -> str:
     at = columns.get(role, len(row.cells))
     return row.cells[at] if at < len(row.cells) else ""
@@ -83,11 +116,15 @@ def _is_shape(row: ShapeRow, header: ShapeRow, columns: Columns) -> bool:
         return False
     if row.line == header.line + 1 and not re.search(r"[\d#]", "".join(row.cells)):
         return False
-    if [cell.lower() for cell in row.cells] == [cell.lower() for cell in header.cells]:
+    if _as_header(row) == _as_header(header):
         return False
     # A row with another separator is one cell, and must be refused rather than passed over.
     sizes_in_one_cell = re.search(r"\d[,;|\s]+\d+[,;|\s]+\d", first)
     return bool(sizes_in_one_cell) or any(_cell(row, columns, d) for d in DIMENSIONS)
+
+
+def _as_header(row: ShapeRow) -> list[str]:
+    return [cell.lower() for cell in (without_counter(row.cells[0]), *row.cells[1:])]
 
 
 def _check_width(row: ShapeRow, table: ShapeTable, *, even: bool) -> None:
@@ -109,39 +146,59 @@ def _named_width(table: ShapeTable) -> int:
     return max(at for at, heading in enumerate(table.header.cells, 1) if heading)
 
 
-def _shape(row: ShapeRow, table: ShapeTable, columns: Columns) -> Shape:
+def _shape(row: ShapeRow, table: ShapeTable, columns: Columns, types: TypeColumns) -> Shape:
     sizes = {"batch": 1}
     for role in _SIZES:
         if (cell := _cell(row, columns, role)) or role in DIMENSIONS:
             heading = table.header.cells[columns[role]]
             sizes[role] = parse_size(cell, heading, decimal_comma=table.separator == ";")
-    try:
-        precision = parse_precision(_cell(row, columns, "dtype") or DEFAULT_PRECISION)
-    except UserError as error:
-        raise UserError(error.cause, f"{error.remedy} Or set all rows with --precision.") from None
-    return tuple(sizes[role] for role in _SIZES), precision
+    return tuple(sizes[role] for role in _SIZES), types.precision(row.cells) or DEFAULT_PRECISION
 
 
-def _ignored(table: ShapeTable, columns: Columns) -> Iterator[str]:
-    filled = {at for row in table.rows for at, cell in enumerate(row.cells) if cell}
+def _ignored(
+    header: Sequence[str], rows: Sequence[ShapeRow], unread: Sequence[int]
+) -> Iterator[str]:
+    filled = {at for row in rows for at, cell in enumerate(row.cells) if cell}
     headings = [
-        heading[:40] or f"number {at + 1}"
-        for at, heading in enumerate(table.header.cells)
-        if at not in columns.values() and (heading or at in filled)
+        header[at][:40] or f"number {at + 1}" for at in unread if header[at] or at in filled
     ]
     if headings:
-        yield _listing("column", headings)
+        yield f"ignored {_listing('column', headings)}"
 
 
-def _doubts(table: ShapeTable, rows: Sequence[ShapeRow], columns: Columns) -> Iterator[str]:
+def _type_notes(types: TypeColumns, layouts: Sequence[int], *, use_dtype: bool) -> Iterator[str]:
+    def named(columns: Sequence[int]) -> str:
+        return _listing("column", [without_counter(types.header[at])[:40] for at in columns])
+
+    read = (*types.operands, *types.compute)
+    if read and not use_dtype:
+        yield f"--precision overrides {named(read)}"
+    elif len(read) > 1:
+        yield f"took the precision from {named(read)}"
+    elif layouts and use_dtype and not read:
+        yield f"took {DEFAULT_PRECISION}, since no column gives a type; --precision sets another"
+    if layouts:
+        yield (
+            f"ignored the transposes or layouts in {named(layouts)}; "
+            "every case multiplies a row-major M × K matrix by a row-major K × N one"
+        )
+
+
+def _doubts(
+    table: ShapeTable,
+    every_row: Sequence[ShapeRow],
+    rows: Sequence[ShapeRow],
+    columns: Columns,
+    types: TypeColumns,
+) -> Iterator[str]:
     """Notes on whatever was read in a way that the user may not have meant."""
     width = _named_width(table)
     kept = {row.line for row in rows}
     remarks = {
-        "passed over {}, with no shape": [row for row in table.rows if row.line not in kept],
+        "passed over {}, with no shape": [row for row in every_row if row.line not in kept],
         "took the last cells of {} as empty": [row for row in rows if len(row.cells) < width],
         f"took {DEFAULT_PRECISION} for the empty dtype of {{}}": [
-            row for row in rows if "dtype" in columns and not _cell(row, columns, "dtype")
+            row for row in rows if types.operands and not types.precision(row.cells)
         ],
         "could not read the name on {}; save the file as UTF-8": [
             row for row in rows if "\ufffd" in _cell(row, columns, "name")

@@ -1,7 +1,5 @@
 """Reads suites: TOML files that list workloads with their parameter sweeps."""
 
-import codecs
-import tomllib
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -16,6 +14,7 @@ from flopwatt.core.plan.records import Use
 from flopwatt.core.plan.rules import parse_rule
 from flopwatt.core.plan.values import as_text, convert
 from flopwatt.graph.workload import Parameter
+from flopwatt.schema.bounded import MB, SizeLimit, parse_toml, read_bounded
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.precision import parse_precision
 from flopwatt.schema.quantities import parse_fraction
@@ -25,7 +24,7 @@ from flopwatt.schema.run import MAX_ROUNDS, Selection
 SUITE_PREFIX = "suite:"
 DEFAULT_ROUNDS = 5
 # Far above any real suite: a mistaken path must not fill the memory.
-MAX_SUITE_BYTES = 16 * 2**20
+_LIMIT = SizeLimit("a suite", 16 * MB, "Check the path, or write the cases as sweeps.")
 
 _SUITE_KEYS = ("description", "rounds", "precision", "cache", "options", "threshold", "case")
 _CASE_KEYS = ("workload", "precision", "params", "cache", "options", "where", "threshold")
@@ -123,26 +122,12 @@ def read_suite(file: Traversable) -> Suite:
 
 def _parse(file: Traversable) -> object:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_SUITE_BYTES + 1)
+        data = read_bounded(file, _LIMIT)
     except OSError as error:
         raise UserError(f"Cannot read it: {error.strerror}.", "Check the path.") from None
-    if len(data) > MAX_SUITE_BYTES:
-        raise UserError(
-            f"It is over {MAX_SUITE_BYTES // 2**20} MB, the limit for a suite.",
-            "Check the path, or write the cases as sweeps.",
-        )
-    # PowerShell's redirection writes UTF-16.
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeError:
-        raise UserError("It is not UTF-8 text.", "Save it as UTF-8, as TOML requires.") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(
-            f"It is not valid TOML: {error}.",
-            'Correct that line. Text takes straight quotes, "gemm"; a sweep brackets, [64, 128].',
-        ) from None
+    return parse_toml(
+        data, 'Correct that line. Text takes straight quotes, "gemm"; a sweep brackets, [64, 128].'
+    )
 
 
 def _rounds(value: object) -> int:

@@ -9,11 +9,11 @@ import msgspec
 
 from flopwatt.analysis.pytest_runs import pool
 from flopwatt.commands.fleet_folder import nodes_without_result
-from flopwatt.commands.sources import check_named, listed_runs, no_runs, unusable
+from flopwatt.commands.sources import check_named, listed_runs, no_runs, sessions_in, unusable
 from flopwatt.features.outliers.view import NodeWithoutResult
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run_bytes
-from flopwatt.schema.folders import each_run, read_sessions
+from flopwatt.schema.folders import each_run
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
@@ -51,7 +51,7 @@ class Stream:
             yield read_object(text, self._access, SlimRun)
         elif is_store(text):
             yield from self._published(text)
-        elif sessions := read_sessions(Path(text)):
+        elif sessions := sessions_in(Path(text), self.problems):
             yield pool(sessions, text)
         else:
             yield from each_run(Path(text), SlimRun)

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from flopwatt.schema.bounded import MB, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
 from flopwatt.store.credentials.login import (
     OTHER_WAYS,
@@ -54,8 +55,8 @@ def _credentials(access: Access, variables: Variables) -> tuple[str, dict[str, s
 
 def _from_file(path: str) -> dict[str, str]:
     try:
-        kind = json.loads(Path(path).read_bytes())["type"]
-    except (OSError, ValueError, LookupError, TypeError):
+        kind = json.loads(read_bounded(Path(path), SizeLimit("a key file", MB), path))["type"]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
         kind = None
     if kind == "service_account":
         return {"service_account": path}
