@@ -100,7 +100,7 @@ def test_a_frozen_worker_ends_with_the_parent(tmp_path, stop):
         children = []
 
         def frozen():
-            children[:] = psutil.Process(process.pid).children()
+            children[:] = psutil.Process(process.pid).children(recursive=True)
             try:
                 return any(child.status() == psutil.STATUS_STOPPED for child in children)
             except psutil.NoSuchProcess:

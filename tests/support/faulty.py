@@ -46,7 +46,7 @@ class Faulty:
         elif fault == EXITS:
             sys.exit(3)
         elif fault == STALLS and Path("stall").exists():
-            subprocess.Popen(["sleep", "600"])
+            subprocess.Popen(["sleep", "600"], start_new_session=sys.platform == "linux")
             Path("stalled").touch()
             hang()
         elif fault == FAILS_SECOND_ROUND:

@@ -7,7 +7,7 @@ from importlib.metadata import distribution
 import typer
 
 import flopwatt
-from flopwatt.cli.main import app
+from flopwatt.cli.app import app
 
 
 def _shown(default):

@@ -1,5 +1,7 @@
 """Worker tasks that flopwatt does not know, as a feature or a plugin would define them."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from flopwatt import Unsupported, UserError
@@ -12,6 +14,17 @@ class Describe(Struct, frozen=True):
     def perform(self) -> tuple[str, int]:
         with held_call(self.key) as held:
             return held.item.case.id, held.verified.outcome.ran.threads
+
+
+class Execute(Struct, frozen=True):
+    """Answers with what the code leaves in `answer`."""
+
+    code: str
+
+    def perform(self) -> Any:
+        names = {}
+        exec(self.code, names)
+        return names.get("answer")
 
 
 class Raise(Struct, frozen=True):

@@ -4,6 +4,7 @@ import math
 import statistics
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from functools import cache
 
 from flopwatt.schema.run import MAX_ROUNDS
 
@@ -23,9 +24,33 @@ def percentile(ordered: Sequence[float], rank: int) -> float | None:
 
 
 def t_quantile(probability: float, degrees: float) -> float:
+    """Whole degrees need no SciPy, whose import could fail for lack of memory in mid-run."""
+    if isinstance(degrees, int) and degrees > 0:
+        return _whole_t_quantile(probability, degrees)
     from scipy.special import stdtrit  # late: it costs a quarter of a second
 
     return float(stdtrit(degrees, probability))
+
+
+@cache
+def _whole_t_quantile(probability: float, degrees: int) -> float:
+    low, high = 0.0, math.pi / 2
+    while low < (angle := (low + high) / 2) < high:
+        if _t_within(angle, degrees) < abs(2 * probability - 1):
+            low = angle
+        else:
+            high = angle
+    return math.copysign(math.sqrt(degrees) * math.tan(angle), probability - 0.5)
+
+
+def _t_within(angle: float, degrees: int) -> float:
+    """The chance that |t| < sqrt(degrees) * tan(angle): Abramowitz and Stegun, 26.7.3 and 4."""
+    odd, cosine = degrees % 2, math.cos(angle)
+    term, total = math.sin(angle) * cosine**odd, 0.0
+    for power in range(odd, degrees - 1, 2):
+        total += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    return (angle + total) * 2 / math.pi if odd else total
 
 
 def median_with_bounds(values: Sequence[float]) -> tuple[float, float | None, float | None]:

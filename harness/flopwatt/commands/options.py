@@ -4,6 +4,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -37,18 +38,47 @@ class Format(StrEnum):
             print_document(document(), markdown=self is Format.MARKDOWN)
 
 
+def whole_number(text: str) -> int:
+    """A `parser` for an option, since Typer's own message is written for programmers."""
+    whole, point, zeros = str(text).strip().partition(".")
+    with suppress(ValueError):
+        if not point or set(zeros) == {"0"}:
+            return int(whole)
+    raise typer.BadParameter(f"{text[:80]!r} is not a whole number. Write one such as 4.")
+
+
+def positive_count(text: str) -> int:
+    if (count := whole_number(text)) < 1:
+        raise typer.BadParameter(f"{count} is too few. Write 1 or more.")
+    return count
+
+
+def seconds(text: str) -> float:
+    with suppress(ValueError):
+        return float(text)
+    raise typer.BadParameter(f"{text[:80]!r} is not a number. Write seconds, such as 90 or 0.5.")
+
+
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the table.")
 ]
 ThreadsOption = Annotated[
-    int | None, typer.Option(metavar="N", help="For every backend. Default: the usable cores.")
+    int | None,
+    typer.Option(
+        parser=whole_number, metavar="N", help="For every backend. Default: the usable cores."
+    ),
 ]
 RoundsOption = Annotated[
     int | None,
-    typer.Option(metavar="N", help="Fresh processes for each result. Default: the suite's, or 5."),
+    typer.Option(
+        parser=whole_number,
+        metavar="N",
+        help="Fresh processes for each result. Default: the suite's, or 5.",
+    ),
 ]
 TimeoutOption = Annotated[
-    float | None, typer.Option(metavar="SECONDS", help="The limit for one round of one case.")
+    float | None,
+    typer.Option(parser=seconds, metavar="SECONDS", help="The limit for one round of one case."),
 ]
 MeterOption = Annotated[
     str | None,

@@ -135,7 +135,7 @@ def _watts(folder: Path, name: str) -> float | None:
 
 def _with_amd_facts(card: Accelerator, folder: Path) -> Accelerator:
     def top_clock(name: str) -> int | None:
-        levels = re.findall(r"(\d+)\s*mhz", read(folder / name).lower())
+        levels = re.findall(r"(?<!\d)(\d+)\s*mhz", read(folder / name).lower())
         return max(map(int, levels), default=0) * 10**6 or None
 
     # The lowest bit stands for the memory controller.

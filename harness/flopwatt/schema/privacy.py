@@ -4,7 +4,8 @@ import getpass
 import re
 from pathlib import Path
 
-_PATH = re.compile(r"\S*[/\\]\S*")
+# Without the look-behind, a long word would be scanned again from each of its letters.
+_PATH = re.compile(r"(?<!\S)[^\s/\\]*[/\\]\S*")
 
 
 def _user() -> str | None:

@@ -38,7 +38,7 @@ REPORTS = [
 @pytest.fixture
 def plan(monkeypatch, tmp_path):
     """Plans on a made-up machine, with no worker. Text of several lines is taken as a suite."""
-    monkeypatch.setattr(planning, "expand_selection", lambda selection, _: expand(selection))
+    monkeypatch.setattr(planning, "expand_selection", lambda selection, *_: expand(selection))
     monkeypatch.setattr(planning, "describe_machine", lambda *_, **__: MACHINE)
     monkeypatch.setattr(
         planning, "discover", lambda names, _: [r for r in REPORTS if r.name in names]

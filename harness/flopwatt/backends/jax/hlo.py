@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 _NAMES = {"f16": "fp16", "f32": "fp32", "f64": "fp64", "f8e4m3fn": "fp8", "f8e4m3fnuz": "fp8"}
 _NAMES |= {"s8": "int8", "s16": "int16", "s32": "int32"}
-_DEFINITION = re.compile(r"^\s*(?:ROOT )?%?([\w.-]+) = (\w+)\[", re.MULTILINE)
+_DEFINITION = re.compile(r"^[ \t]*(?:ROOT )?%?([\w.-]+) = (\w+)\[", re.MULTILINE)
 _CALL = re.compile(r" (dot|convolution|custom-call)\(%?([\w.-]+), %?([\w.-]+)[,)](.*)")
 # The first two operands of these are the factors. ROCm's libraries go by the same names.
 _LIBRARY = re.compile(r'custom_call_target="__(?:cublas\$|cudnn\$(?:conv|fmha))')

@@ -16,7 +16,7 @@ _WRAPPER = re.compile(
 _PARAMETERS = r"\((?:[^()]|\([^()]*\))*\)"
 # The source line that an error came from, with its function's signature or else its bare name.
 _THROWN_AT = re.compile(
-    r"\S+\.(?:cc|cpp|cu|h):\d+ (?:"
+    r"(?<!\S)\S+\.(?:cc|cpp|cu|h):\d+ (?:"
     rf"(?=[^(.]*::)[^(.]*\S{_PARAMETERS}(?:(?: const)?::<lambda{_PARAMETERS}>)*(?: const)?"
     r"(?: \[with .*?\](?= ))?|\S+) "
 )
@@ -24,7 +24,10 @@ _IN_NODE = re.compile(
     r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: (.*)"
 )
 # A failed call of CUDA, cuDNN, cuBLAS, HIP or the like. The host's name and a dump follow it.
-_LIBRARY_CALL = re.compile(r"(\w+ failure -?\d+: .*?) ; GPU=.*? expr=(?:[^(;]*\W)?(\w+)[(;]")
+_LIBRARY_CALL = re.compile(r"\b(\w+ failure -?\d+: .*?) ; GPU=.*? expr=(?:[^(;]*\W)?(\w+)[(;]")
+
+# The cause comes first, and these patterns are slow on a dump of a whole graph.
+_READ_CHARACTERS = 8000
 
 _NO_MEMORY = re.compile(
     r"bad_alloc|bad allocation|failed to allocate|out of memory|ALLOC_FAILED", re.IGNORECASE
@@ -42,7 +45,7 @@ _NO_FALLBACK = "fallback to CPU EP has been explicitly disabled"
 
 def reason_of(error: Exception) -> str:
     """One line that starts with the cause."""
-    reason = _WRAPPER.sub("", " ".join(str(error).split()))
+    reason = _WRAPPER.sub("", " ".join(str(error).split())[:_READ_CHARACTERS])
     where = ""
     if node := _IN_NODE.search(reason):
         op, name, reason = node.groups()

@@ -1,6 +1,7 @@
 """Detects what may have disturbed a timing: other processes, and running on battery."""
 
 import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -40,7 +41,10 @@ def usage(whole_machine: bool) -> Usage:
             cores = [cores[index] for index in allowed]
     me = psutil.Process()
     own_s = 0.0
-    for process in filter(None, [me, me.parent(), *me.children(recursive=True)]):
+    # A worker leads a session. On Linux, its keeper stands between it and the main process.
+    kept = sys.platform == "linux" and os.getsid(0) == me.pid
+    above = me.parents()[: 2 if kept else 1]
+    for process in [me, *above, *me.children(recursive=True)]:
         with suppress(psutil.Error):
             times = process.cpu_times()
             own_s += times.user + times.system

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ from flopwatt.core.plan.targets import backends_to_probe
 from flopwatt.core.runner.packages import clash, install_advice, repair_advice
 from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.core.workers.worker import HERE, Launcher, Worker, WorkerFailed
+from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
@@ -24,6 +25,11 @@ T = TypeVar("T")
 
 # A first import from a network file system, with a driver to start, can take minutes.
 DISCOVERY_TIMEOUT_S = 180.0
+# When to say what is being waited for. A runtime often takes ten seconds to load.
+_FILE_NOTICE_S = 5.0
+_NOTICE_S = 30.0
+# More warnings than these, as a backend lists its devices, are one warning in a loop.
+_MOST_NOTES = 50
 
 
 class ListAll(Struct, frozen=True):
@@ -75,37 +81,74 @@ def _probe_together(names: Sequence[str], launcher: Launcher) -> list[BackendRep
 
 def _report(name: str, worker: Worker) -> BackendReport:
     try:
-        return worker.receive(Probe(name), DISCOVERY_TIMEOUT_S)
+        notice = _notice(f"the backend {name}", _NOTICE_S, DISCOVERY_TIMEOUT_S)
+        return worker.receive(Probe(name), DISCOVERY_TIMEOUT_S, notice)
     except UserError as error:
         return BackendReport(name=name, problem=error.cause, remedy=error.remedy)
     except WorkerFailed as failure:
         point = plugins.registered(plugins.BACKENDS)[name]
+        hung = failure.status == Status.TIMEOUT
+        reason = f"no answer within {DISCOVERY_TIMEOUT_S:g} s" if hung else failure.reason
         return BackendReport(
             name=name,
-            problem=f"it failed to load: {failure.reason}",
+            problem=f"it failed to load: {reason}",
             remedy=repair_advice(point),
         )
 
 
 def list_catalogue() -> Catalogue:
-    return _ask_once(ListAll(), "the workloads")
+    remedy = "Repair or uninstall the plugin that waits when it is imported."
+    return _ask_once(ListAll(), "the workloads", HERE, DISCOVERY_TIMEOUT_S, _NOTICE_S, remedy)
 
 
-def expand_selection(selection: Selection, launcher: Launcher = HERE) -> CaseSet:
-    return _ask_once(Expand(selection), selection.what, launcher)
+def expand_selection(
+    selection: Selection, launcher: Launcher = HERE, timeout_s: float | None = None
+) -> CaseSet:
+    """`timeout_s` is the user's. It shortens the wait only where their own code may be imported."""
+    limit_s, notice_s = timeout_s or DISCOVERY_TIMEOUT_S, _FILE_NOTICE_S
+    remedy = "If it needs longer, raise --timeout."
+    if selection.what.strip().lower().endswith((".py", ".toml")) or ".py:" in selection.what:
+        remedy = f"Move any code that waits at import into a function. {remedy}"
+    else:
+        limit_s, notice_s = max(limit_s, DISCOVERY_TIMEOUT_S), _NOTICE_S
+    return _ask_once(Expand(selection), selection.what, launcher, limit_s, notice_s, remedy)
 
 
-def _ask_once(task: WorkerTask[T], subject: str, launcher: Launcher = HERE) -> T:
+def _ask_once(
+    task: WorkerTask[T],
+    subject: str,
+    launcher: Launcher,
+    limit_s: float,
+    notice_s: float,
+    remedy_if_late: str,
+) -> T:
     with launcher.start(1) as worker:
         try:
-            return worker.ask(task, DISCOVERY_TIMEOUT_S)
+            worker.send(task)
+            return worker.receive(task, limit_s, _notice(subject, notice_s, limit_s))
         except WorkerFailed as failure:
             if failure.status == Status.ERROR:
                 raise  # our own bug: the worker's traceback goes with it
+            if failure.status == Status.TIMEOUT:
+                cause = f"Loading {subject} did not finish within {limit_s:g} s."
+                raise UserError(cause, remedy_if_late) from None
             raise UserError(
                 f"Loading {subject} failed: {failure.reason}.",
                 "Check what the workload's module does when it is imported.",
             ) from None
+
+
+def _notice(subject: str, after_s: float, limit_s: float) -> Callable[[], None]:
+    """A function to call while waiting. It says once what for, when `after_s` have passed."""
+    due: float | None = time.monotonic() + after_s
+
+    def tell() -> None:
+        nonlocal due
+        if due is not None and time.monotonic() >= due:
+            due = None
+            say(f"Still waiting for {subject} to load. The limit is {limit_s:g} s.")
+
+    return tell
 
 
 def _load(name: str) -> Backend:
@@ -130,7 +173,7 @@ def _probe(name: str) -> BackendReport:
         return BackendReport(name=name, problem=problem, remedy=install_advice(point, missing))
     if point.dist is not None and not plugins.is_built_in(point):
         versions.setdefault(point.dist.name, point.dist.version)
-    notes = tuple(" ".join(str(warning.message).split()) for warning in caught)
+    notes = tuple(" ".join(str(warning.message).split()) for warning in caught[:_MOST_NOTES])
     if overwritten := clash(name):
         notes += (overwritten,)
     if not devices:

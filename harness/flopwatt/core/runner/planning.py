@@ -97,7 +97,7 @@ def make_plan(
     names = backends_to_probe(selection)
     flags = parse_options(selection.options.items())
     check_backends(map(backend_of, flags))
-    found = expand_selection(selection, launcher)
+    found = expand_selection(selection, launcher, request.timeout_s)
     vet(found)
     names = matrix.backends_for(found.cases, names)
     check_fits(found.cases, describe_host().memory_bytes)

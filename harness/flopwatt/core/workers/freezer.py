@@ -25,19 +25,18 @@ class Freezer:
 
     def freeze(self) -> None:
         """Returns once the worker has stopped."""
-        if self._frozen or self._worker.closed:
+        if self._frozen or (process := self._living()) is None:
             return
         self._frozen = True
         if sys.platform != "win32" and self._guard is None:
             self._guard = subprocess.Popen(
-                ["/bin/sh", "-c", _GUARD, str(self._worker.pid)],
+                ["/bin/sh", "-c", _GUARD, str(process.pid)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 start_new_session=True,
             )
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
-            process = psutil.Process(self._worker.pid)
             if sys.platform == "win32":
                 process.suspend()
             else:
@@ -48,14 +47,19 @@ class Freezer:
                 time.sleep(0.0002)
 
     def thaw(self) -> None:
-        if not self._frozen or self._worker.closed:
+        if not self._frozen or (process := self._living()) is None:
             return
         self._frozen = False
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
             if sys.platform == "win32":
-                psutil.Process(self._worker.pid).resume()
+                process.resume()
             else:
-                os.killpg(self._worker.pid, signal.SIGCONT)
+                os.killpg(process.pid, signal.SIGCONT)
+
+    def _living(self) -> psutil.Process | None:
+        """The id of a process that has ended may be another's by now."""
+        process = None if self._worker.closed else self._worker.performer
+        return process if process is not None and process.is_running() else None
 
     def close(self) -> None:
         """Call this once the worker has been closed."""

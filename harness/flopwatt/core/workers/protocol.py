@@ -9,8 +9,15 @@ from msgspec import Raw, Struct
 
 T_co = TypeVar("T_co", covariant=True)
 
-# A worker's first line on its channel. Whatever the interpreter printed before it is not ours.
+# A worker's first line on its channel, which its process id follows. Whatever the interpreter
+# printed before it is not ours.
 GREETING = b"flopwatt worker 1\n"
+# The longest answer. The largest honest ones are references and the samples of a load test.
+LINE_LIMIT_BYTES = 2**31
+# Longer than any message that a person reads. Some runtimes put a whole graph into theirs.
+TEXT_LIMIT = 4000
+# These fields say what to run and go back to a worker, so a shortened one would change the work.
+_EXACT = frozenset(("id", "workload", "params", "file", "options", "model_options", "environment"))
 
 
 class WorkerTask(Protocol[T_co]):
@@ -41,6 +48,28 @@ def decode_task(line: bytes) -> WorkerTask[object]:
     path, _, fields = line.partition(b" ")
     task: WorkerTask[object] = msgspec.json.decode(fields, type=pkgutil.resolve_name(path.decode()))
     return task
+
+
+def encode_answer(value: object) -> Raw:
+    return Raw(msgspec.json.encode(_bound_all(msgspec.to_builtins(value, builtin_types=(bytes,)))))
+
+
+def bounded(text: str) -> str:
+    """`text` within the limit, and without the surrogates that JSON cannot carry."""
+    if len(text) > TEXT_LIMIT:
+        gap, end = " [...] ", TEXT_LIMIT // 4
+        text = text[: TEXT_LIMIT - end - len(gap)] + gap + text[-end:]
+    return text.encode(errors="replace").decode()
+
+
+def _bound_all(value: object) -> object:
+    if isinstance(value, str):
+        return bounded(value)
+    if isinstance(value, dict):
+        return {_bound_all(k): v if k in _EXACT else _bound_all(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [each if type(each) is float else _bound_all(each) for each in value]
+    return value
 
 
 def decode_answer(task: WorkerTask[T_co], value: Raw) -> T_co:

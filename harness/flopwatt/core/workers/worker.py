@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,10 +14,13 @@ from pathlib import Path
 from typing import IO, Self, TypeVar
 
 import msgspec
+import psutil
 
 from flopwatt.backends import quiet
+from flopwatt.core.workers.log import WorkerLog
 from flopwatt.core.workers.protocol import (
     GREETING,
+    LINE_LIMIT_BYTES,
     WorkerReply,
     WorkerTask,
     decode_answer,
@@ -43,6 +45,8 @@ _KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 _POLL_S = 1.0
 # SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM. A fault in the worker's own code raises none.
 _SENT_BY_OTHERS = (1, 2, 3, 9, 15)
+# How long a keeper may take to end what its worker left running, and report the exit status.
+_EXIT_S = 5.0
 
 
 def environment(threads: int) -> dict[str, str]:
@@ -87,7 +91,7 @@ class Worker:
             theirs, self._lifeline = os.pipe()
             inherited = (theirs,)
         # -P: a numpy.py in the user's folder must not stand in for the real one.
-        command = [python, "-P", "-m", "flopwatt.core.workers.child", *map(str, inherited)]
+        command = [python, "-P", "-m", "flopwatt.core.workers.keeper", *map(str, inherited)]
         try:
             self._process = subprocess.Popen(
                 command,
@@ -105,7 +109,9 @@ class Worker:
         self.closed = False
         self._tasks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._log: deque[bytes] = deque(maxlen=64)
+        self._log = WorkerLog()
+        # The process that performs the tasks, once it has greeted. It leads a process group.
+        self.performer: psutil.Process | None = None
         self._oom_kills = _oom_kills()
         # Threads own the pipes, so that no full or silent pipe can block the parent.
         self._pump(self._write, self._process.stdin)
@@ -114,7 +120,7 @@ class Worker:
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return (self.performer or self._process).pid
 
     def __enter__(self) -> Self:
         return self
@@ -157,7 +163,7 @@ class Worker:
         status, reason = Status(answer.failure[0]), answer.failure[1]
         if status != Status.UNSUPPORTED:
             self.close()
-        raise WorkerFailed(status, reason, self._printed())
+        raise WorkerFailed(status, reason, self._log.tail)
 
     def close(self) -> None:
         """End the worker and everything that it started."""
@@ -167,8 +173,11 @@ class Worker:
         with suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
                 self._process.kill()
-            else:
+            elif self.performer is None:
                 os.killpg(self._process.pid, signal.SIGKILL)
+            elif sys.platform != "linux" or self.performer.is_running():
+                # On Linux the keeper then ends the rest, and itself.
+                os.killpg(self.performer.pid, signal.SIGKILL)
         self._tasks.put(None)
         if self._lifeline is not None:
             os.close(self._lifeline)
@@ -198,10 +207,10 @@ class Worker:
 
     def _death(self) -> WorkerFailed:
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(_POLL_S)
+            self._process.wait(_EXIT_S)
         code = self._process.returncode
         self.close()
-        log = self._printed()
+        log, last = self._log.tail, self._log.last_line
         if code is not None and code < 0:
             if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
                 reason = "the system ran out of memory and killed the worker"
@@ -209,13 +218,8 @@ class Worker:
             how = f"was ended by signal {-code} ({signal.strsignal(-code)})"
         else:
             how = "closed its channel" if code is None else f"exited with status {code}"
-        # What follows this line is the fault handler's stack, not the cause.
-        last = log.partition("Fatal Python error")[0].strip().rpartition("\n")[2][-300:]
         reason = f"the worker {how}" + (f"; it last printed: {last}" if last else "")
         return WorkerFailed(Status.CRASHED, reason, log, killed=-(code or 0) in _SENT_BY_OTHERS)
-
-    def _printed(self) -> str:
-        return b"".join(list(self._log)).decode(errors="replace")[-8000:]
 
     @staticmethod
     def _pump(move: Callable[[IO[bytes]], None], pipe: IO[bytes] | None) -> threading.Thread:
@@ -234,16 +238,31 @@ class Worker:
             pipe.flush()
 
     def _read(self, pipe: IO[bytes]) -> None:
-        greeted = False
-        for line in pipe:
-            if greeted:
-                self._answers.put(line)
-            greeted = greeted or line.endswith(GREETING)
+        lines = iter(lambda: pipe.readline(LINE_LIMIT_BYTES), b"")
+        if any(line.endswith(GREETING) for line in lines):
+            self.performer = self._find(next(lines, b""))
+        for line in lines:
+            self._log.forget_fault()
+            if len(line) == LINE_LIMIT_BYTES:
+                reason = f"the worker's answer is over the limit of {len(line):,} bytes"
+                self._answers.put(msgspec.json.encode(WorkerReply(failure=(Status.ERROR, reason))))
+                return
+            self._answers.put(line)
         self._answers.put(None)
+
+    def _find(self, pid: bytes) -> psutil.Process | None:
+        """The process of that id, if it is ours: in a container, the id means another process."""
+        with suppress(ValueError, psutil.Error):
+            process = psutil.Process(int(pid))
+            if sys.platform != "linux":
+                return psutil.Process(self._process.pid)
+            if any(parent.pid == self._process.pid for parent in process.parents()):
+                return process
+        return None
 
     def _drain(self, pipe: IO[bytes]) -> None:
         while chunk := os.read(pipe.fileno(), 8192):
-            self._log.append(chunk)
+            self._log.add(chunk)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,7 +48,12 @@ def ab(
     base_option: _Settings = None,
     new_option: _Settings = None,
     budget: Annotated[
-        float, Option(metavar="SECONDS", help="Start nothing more after this long. Default: 60.")
+        float,
+        Option(
+            parser=shared.seconds,
+            metavar="SECONDS",
+            help="Start nothing more after this long. Default: 60.",
+        ),
     ] = 60.0,
     threshold: gating.ThresholdOption = None,
     metric: gating.MetricOption = Metric.LATENCY,

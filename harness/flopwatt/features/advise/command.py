@@ -123,7 +123,7 @@ def _named(flag: str, text: str) -> str:
 
 
 def _watts(text: str) -> float:
-    match = re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+) *(k?w)?", text.strip().lower())
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+) *(k?w)?", text.strip().lower())
     watts = float(match[1]) * (1000 if match[2] == "kw" else 1) if match else 0
     if not 0 < watts < math.inf:
         raise UserError(

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from flopwatt.commands import gate
-from flopwatt.commands.options import Format, FormatOption, parse_tags
+from flopwatt.commands.options import Format, FormatOption, parse_tags, positive_count
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
@@ -40,7 +40,11 @@ def diff(
     ] = None,
     base_runs: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help=f"How many of a store's runs. Default: {BASE_RUNS}."),
+        typer.Option(
+            parser=positive_count,
+            metavar="N",
+            help=f"How many of a store's runs. Default: {BASE_RUNS}.",
+        ),
     ] = None,
     form: FormatOption = Format.TEXT,
     junit: gate.JunitOption = None,

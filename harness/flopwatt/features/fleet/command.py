@@ -20,6 +20,7 @@ from flopwatt.commands.options import (
     TimeoutOption,
     parse_max_drop,
     parse_tags,
+    whole_number,
     with_option_groups,
 )
 from flopwatt.commands.publishing import AnonymizeOption, destination_of
@@ -54,7 +55,10 @@ def fleet(
     ] = None,
     account: Annotated[str | None, Option(metavar="NAME", help="The account to charge.")] = None,
     gpus: Annotated[
-        int | None, Option(metavar="N", help="GPUs for each job. Default: all of its node's.")
+        int | None,
+        Option(
+            parser=whole_number, metavar="N", help="GPUs for each job. Default: all of its node's."
+        ),
     ] = None,
     time: Annotated[
         str | None,

@@ -163,7 +163,7 @@ class Slurm:
 
 def count_gpus(gres: str) -> int:
     """The number of GPUs in a GRES string such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:8`."""
-    kinds = (item.split(":") for item in re.sub(r"\([^)]*\)", "", gres).split(","))
+    kinds = (item.split(":") for item in re.sub(r"\([^()]*\)", "", gres).split(","))
     return sum(int(kind[-1]) if kind[-1].isdecimal() else 1 for kind in kinds if kind[0] == "gpu")
 
 

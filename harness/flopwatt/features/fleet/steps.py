@@ -93,7 +93,7 @@ def _check_selection(work: FleetWork, placement: JobSettings) -> None:
         return
     backends_to_probe(selection)
     check_backends(map(backend_of, flags))
-    expand_selection(selection, Launcher(folder=directory))
+    expand_selection(selection, Launcher(folder=directory), work.timeout_s)
 
 
 def print_job(fleet: Fleet, form: Format) -> None:

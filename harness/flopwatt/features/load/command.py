@@ -16,6 +16,8 @@ from flopwatt.commands.options import (
     SelectionOptions,
     ThreadsOption,
     parse_names,
+    seconds,
+    whole_number,
     with_option_groups,
 )
 from flopwatt.schema.errors import UserError
@@ -57,7 +59,12 @@ def load(
         ArrivalPattern, Option(case_sensitive=False, help="At random, or evenly as from a camera.")
     ] = ArrivalPattern.POISSON,
     max_batch: Annotated[
-        int, Option(metavar="N", help="Serve up to so many waiting requests as one batch.")
+        int,
+        Option(
+            parser=whole_number,
+            metavar="N",
+            help="Serve up to so many waiting requests as one batch.",
+        ),
     ] = 1,
     max_wait: Annotated[
         str, Option(metavar="TIME", help="How long a request may wait for its batch to fill.")
@@ -70,7 +77,9 @@ def load(
     threads: ThreadsOption = None,
     timeout: Annotated[
         float | None,
-        Option(metavar="SECONDS", help="How long a batch size may take to prepare."),
+        Option(
+            parser=seconds, metavar="SECONDS", help="How long a batch size may take to prepare."
+        ),
     ] = None,
     record: RecordingOptions,
     options: DriverOptions,

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -66,7 +67,8 @@ def plan_load(request: Request, demand: Demand, *, folder: Path | None = None) -
     """Raises `UserError`."""
     if "cold" in parse_caches(request.selection.caches):
         raise UserError(f"--cache cold cannot apply: {COLD}.", "Leave --cache out.")
-    sizes = Sizes(request.selection, demand.sizes, expand_selection)
+    expand = partial(expand_selection, timeout_s=request.timeout_s)
+    sizes = Sizes(request.selection, demand.sizes, expand)
     base = make_plan(request, folder=folder, resumable=False, vet=sizes.learn)
     trials = tuple(sizes.of(item, base.run.machine.memory_bytes) for item in base.items)
     settings = replace(base.run.settings, rounds=None, plan_digest=None)

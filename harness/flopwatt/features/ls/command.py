@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flopwatt.commands.options import Format, FormatOption, parse_tags
+from flopwatt.commands.options import Format, FormatOption, parse_tags, positive_count
 from flopwatt.commands.store_options import (
     AnonymousOption,
     InstanceCredentialsOption,
@@ -39,7 +39,10 @@ def ls(
         ),
     ] = None,
     limit: Annotated[
-        int | None, typer.Option("-n", "--limit", min=1, metavar="N", help="Only the latest N.")
+        int | None,
+        typer.Option(
+            "-n", "--limit", parser=positive_count, metavar="N", help="Only the latest N."
+        ),
     ] = None,
     verify: Annotated[
         bool, typer.Option("--verify", help="Read every object, and exit 1 if one is bad.")

@@ -14,6 +14,7 @@ from flopwatt.commands.options import (
     SelectionOptions,
     ThreadsOption,
     parse_max_drop,
+    seconds,
     with_option_groups,
 )
 from flopwatt.schema.quantities import parse_duration
@@ -44,7 +45,11 @@ def soak(
     threads: ThreadsOption = None,
     timeout: Annotated[
         float | None,
-        Option(metavar="SECONDS", help="How long a device may take to prepare, or be silent."),
+        Option(
+            parser=seconds,
+            metavar="SECONDS",
+            help="How long a device may take to prepare, or be silent.",
+        ),
     ] = None,
     record: RecordingOptions,
     options: DriverOptions,

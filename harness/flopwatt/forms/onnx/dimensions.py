@@ -39,7 +39,7 @@ def spellings(inputs: Sequence[Input]) -> dict[str, str]:
 
 
 def parse_shape(name: str, text: str) -> Shape:
-    parts = re.split(r"\s*[x×,]\s*", text.lower().strip("[](), "))
+    parts = [part.strip() for part in re.split("[x×,]", text.lower().strip("[](), "))]
     if not all(re.fullmatch(r"[0-9]{1,12}", part) for part in parts):
         raise UserError(
             f"Cannot read the shape {text!r} of {name}.",

@@ -68,7 +68,7 @@ class AwsProfile:
     @property
     def endpoint(self) -> str | None:
         services = self.sections.get(f"services {self.values.get('services')}", {})
-        own = re.search(r"^\s*endpoint_url\s*=\s*(\S+)", services.get("s3", ""), re.MULTILINE)
+        own = re.search(r"^[ \t]*endpoint_url\s*=\s*(\S+)", services.get("s3", ""), re.MULTILINE)
         return own[1] if own else self.values.get("endpoint_url") or None
 
     @property
