@@ -28,8 +28,8 @@ COMMANDS = (
     "flopwatt run cases.toml",
     "flopwatt run list.toml",
     "flopwatt run zero.toml",
-    "flopwatt advise run.json --rate 1 --costs key.toml",
-    "flopwatt advise run.json --rate 1 --costs /dev/zero",
+    "flopwatt advise run.json --workload gemm --rate 1 --p99 1s --costs key.toml",
+    "flopwatt advise run.json --workload gemm --rate 1 --p99 1s --costs /dev/zero",
     "FLOPWATT_CATALOGUE=key.toml flopwatt run gemm",
     "FLOPWATT_CATALOGUE=/dev/zero flopwatt run gemm",
 )

@@ -27,7 +27,7 @@ _STRING_OR_COMMENT = re.compile(
 )
 _LONG_KEY = re.compile(rf"\.(?:[ \t]*[\w-]+[ \t]*\.){{{MAX_TOML_DEPTH - 1}}}")
 _LONG_LIST = re.compile(rf"\[[^\[\]]{{{MAX_TOML_ITEMS},}}")
-_TABLE_IN_LIST = re.compile(r"^[ \t]*\[\[", re.MULTILINE)
+_TABLE_IN_LIST = re.compile(r"\n[ \t]*\[\[")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 
 
@@ -86,16 +86,16 @@ def parse_toml(data: bytes, remedy: str) -> dict[str, Any]:
 
 def _check_structure(text: str) -> None:
     bare = _STRING_OR_COMMENT.sub("_", text.replace("\\\\", "_").replace('\\"', "_"))
+    commas = (found[0].count(",") for found in _LONG_LIST.finditer(bare))
+    if max(len(_TABLE_IN_LIST.findall(f"\n{bare}")), *commas, 0) > MAX_TOML_ITEMS:
+        raise UserError(
+            f"It lists over {MAX_TOML_ITEMS:,} values or [[tables]], the limit for TOML.",
+            "Shorten the list, or split the file.",
+        )
     if _LONG_KEY.search(bare):
         raise UserError(
             f"It has a dotted key of over {MAX_TOML_DEPTH} parts, the limit for TOML.",
             "Check the path. Text with dots in it takes quotes.",
-        )
-    commas = (found[0].count(",") for found in _LONG_LIST.finditer(bare))
-    if max(len(_TABLE_IN_LIST.findall(bare)), *commas, 0) > MAX_TOML_ITEMS:
-        raise UserError(
-            f"It lists over {MAX_TOML_ITEMS:,} values or [[tables]], the limit for TOML.",
-            "Shorten the list, or split the file.",
         )
     steps = (1 if mark in b"[{" else -1 for mark in bare.encode().translate(None, _NOT_BRACKETS))
     if any(depth > MAX_TOML_DEPTH for depth in accumulate(steps)):
