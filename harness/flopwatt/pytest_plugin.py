@@ -31,12 +31,17 @@ class Fixture:
         if benchmark.disabled:
             return benchmark(bound)  # type: ignore[no-any-return]
 
-        from flopwatt.backends.calls import prepared_call
+        from flopwatt.backends.calls import ArgumentWatch, prepared_call
         from flopwatt.backends.whereabouts import device_of
         from flopwatt.core.measure.timing import call_once, warm_up
         from flopwatt.core.power.inprocess import no_figure
+        from flopwatt.schema.cautions import Caution
 
+        watch = ArgumentWatch(bound)
         call = prepared_call(bound)
+        if watch.changed(partial(call_once, call), None):
+            benchmark.extra_info["flopwatt_warnings"] = [Caution.CHANGED_ARGUMENT.value]
+        del watch
         device = device_of((call_once(call), args, kwargs), self.device)
         # pytest-benchmark sizes its rounds by the first call that it makes.
         warm_up(call)
@@ -52,12 +57,25 @@ class Fixture:
 class _WithBenchmark:
     def __init__(self) -> None:
         self._meter: CallMeter | None = None
+        # The `extra_info` of each test, by its name.
+        self._info: dict[str, dict[str, Any]] = {}
 
     # pytest-benchmark finds its tests by their use of `benchmark`, so it must be an argument.
     @pytest.fixture
     def flopwatt(self, benchmark: Any) -> Fixture:
         """`flopwatt(fn, *args, **kwargs)`: as `benchmark`, with device waits and energy."""
+        self._info[benchmark.fullname] = benchmark.extra_info
         return Fixture(benchmark, self._shared_meter)
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        # Not Python warnings, which would fail the tests of a project that makes them errors.
+        for name, info in self._info.items():
+            if info.get("flopwatt_warnings"):
+                terminalreporter.write_line(
+                    f"{name}: the call changes data that it reads, so later calls were timed on "
+                    "other data than the first. Work on a copy.",
+                    yellow=True,
+                )
 
     def pytest_unconfigure(self) -> None:
         if self._meter is not None:

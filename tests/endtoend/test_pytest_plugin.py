@@ -7,6 +7,9 @@ import sys
 import psutil
 import pytest
 
+from flopwatt.schema.cautions import Caution
+from flopwatt.schema.pytest_benchmark import session_run
+
 TIMED = """
 import psutil, pytest
 
@@ -85,6 +88,22 @@ def test_each_call_is_waited_for_and_no_sensor_gives_a_reason(shell):
     info = only["extra_info"]
     assert (info["joules_per_call"], info["watts"]) == (None, None)
     assert info["energy_reason"].startswith("no power sensor for this CPU")
+
+
+SORTING = """
+def test_in_place(flopwatt):
+    flopwatt(list.sort, [2, 3, 1])
+
+def test_copy(flopwatt):
+    flopwatt(sorted, [2, 3, 1])
+"""
+
+
+def test_a_call_that_changes_its_argument_is_named_and_its_warning_is_kept(shell):
+    out = run_pytest(shell, SORTING, "--benchmark-json=out.json", "--benchmark-max-time=0.01")
+    assert out.count("the call changes data") == out.count("test_in_place: the call changes") == 1
+    run = session_run(json.loads((shell.folder / "out.json").read_text()), "out.json")
+    assert [result.warnings for result in run.results] == [(Caution.CHANGED_ARGUMENT,), ()]
 
 
 UNTIMED = """

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from flopwatt import Timed
-from flopwatt.backends.base import Prepared, Unsupported
+from flopwatt.backends.base import CPU, Prepared, Unsupported
 from flopwatt.backends.calls import CallDevice
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.slices import SliceTimer
@@ -18,11 +18,14 @@ from flopwatt.core.measure.sustain import Lengths
 from flopwatt.core.measure.timing import Timer, sample
 from flopwatt.core.measure.trial import measure
 from flopwatt.core.measure.verified import verify
+from flopwatt.core.plan.records import Target
+from flopwatt.core.power.metering import Metering
 from flopwatt.features.load.server import BatchServer
 from flopwatt.features.soak.loop import SoakLoop
 from flopwatt.forms.callable import call as own_calls
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.power import Energy
 
 SITE = CallDevice(backend="numpy", slot="cpu", native="cpu")
 SHARED = np.zeros(50)
@@ -194,6 +197,12 @@ def test_the_reset_enters_no_figure(how):
     assert (without.round.median_s, without.warnings) == (0.001, (Caution.CHANGED_ARGUMENT,))
     assert (set(outcome.round.samples_s), outcome.warnings) == ({0.004}, ())
     assert (outcome.ran.reset, outcome.round.calls_per_s, outcome.window) == (True, None, None)
+
+
+def test_a_round_with_a_reset_says_why_it_has_no_energy():
+    outcome = measure(Sorting().verified(True), HostPeak())
+    metered = Metering({}, (), None).finish(Target(backend="numpy", device=CPU), outcome)
+    assert metered.round.energy == Energy(reason="the figure would include the benchmark's reset")
 
 
 def test_the_first_call_and_the_wait_are_timed_without_the_reset():

@@ -159,6 +159,7 @@ def _result(benchmark: _Benchmark) -> Result:
         status=Status.OK,
         latency_s=Latency(median=stats.median),
         rounds=(Round(count=stats.rounds, median_s=stats.median, energy=energy),),
+        warnings=msgspec.convert(extra.get("flopwatt_warnings", ()), tuple[str, ...]),
     )
     origin = extra.get(ORIGIN)
     if origin is None:

@@ -37,7 +37,11 @@ class ArgumentWatch:
             routes = [r for r in routes if r in now and not _differ(after[r].sample, now[r].sample)]
         if not routes:
             return False
-        again()
+        try:
+            again()
+        except Exception as error:
+            error.add_note(" (on the second call, after the first had changed the data it holds)")
+            raise
         later = operands_of(self._call)
         buffers = []
         for route in routes:
