@@ -10,6 +10,8 @@ from markdown_it import MarkdownIt
 
 from flopwatt.analysis.verdicts import Change, Comparison, Difference, Metric, Verdict
 from flopwatt.output.changes import changes_json, changes_markdown
+from flopwatt.schema.cautions import Caution
+from flopwatt.schema.result import Ran
 from support.records import bare
 from support.saved import measured, saved
 
@@ -42,6 +44,17 @@ def test_the_headline_says_why_an_inconclusive_row_fails(cli):
     strict, gross = cli("diff", base, same, "--strict")[1], cli("diff", base, slow)[1]
     assert strict.startswith("FAIL: 1 inconclusive; 1 fails because of --strict\n")
     assert gross.startswith("FAIL: 1 inconclusive; 1 fails for looking more than twice as bad\n")
+
+
+def test_a_call_that_changes_its_data_is_marked_in_comparisons(cli):
+    base = saved("a.json", measured(warnings=(Caution.CHANGED_ARGUMENT,)))
+    new = saved("b.json", measured(ran=Ran(reset=True)))
+    (row,) = cli.json("diff", base, new)[1]["rows"]
+    assert row["notes"][:2] == [
+        "the call changes its data in BASE: use Timed(..., reset=...)",
+        "only NEW has an untimed reset",
+    ]
+    assert "5.00 ms a" in cli("compare", base)[1]
 
 
 def test_json_has_the_documented_fields(cli, base):

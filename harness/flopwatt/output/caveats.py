@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from flopwatt.schema.accelerator import is_host
+from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.result import Ran, Result
 
 
@@ -62,6 +63,13 @@ INTEGERS_UNPROVED = Caveat(
     "i",
     "integers_unproved",
 )
+CHANGES_DATA = Caveat(
+    "changes its data",
+    "calls after the first may do other work, so the figure may be far too good",
+    lambda result: Caution.CHANGED_ARGUMENT in reworded(result.warnings),
+    "a",
+    "changes_data",
+)
 RESET = Caveat(
     "reset",
     "an untimed reset ran before each call, so there is no throughput or energy",
@@ -83,6 +91,7 @@ CAVEATS = (
     COPIES,
     PLACEMENT_UNPROVED,
     INTEGERS_UNPROVED,
+    CHANGES_DATA,
     RESET,
     BLOCKING,
 )
@@ -90,6 +99,19 @@ CAVEATS = (
 
 def caveats_of(result: Result) -> list[Caveat]:
     return [caveat for caveat in CAVEATS if caveat.applies(result)]
+
+
+def data_notes(base: Result, new: Result) -> list[str]:
+    """For a comparison: where a side may have been timed on other data than the other."""
+    notes = []
+    sides = {"BASE": base, "NEW": new}
+    if changing := [name for name, result in sides.items() if CHANGES_DATA.applies(result)]:
+        notes.append(
+            f"the call changes its data in {' and '.join(changing)}: use Timed(..., reset=...)"
+        )
+    if RESET.applies(base) != RESET.applies(new):
+        notes.append(f"only {'BASE' if RESET.applies(base) else 'NEW'} has an untimed reset")
+    return notes
 
 
 def caveats(result: Result) -> list[str]:

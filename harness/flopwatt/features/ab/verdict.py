@@ -11,6 +11,7 @@ from flopwatt.analysis.verdicts import Change, Comparison, Metric, Verdict
 from flopwatt.features.ab.matches import Match
 from flopwatt.features.ab.paired import FEWEST_PAIRS, detectable
 from flopwatt.features.ab.session import AbSession
+from flopwatt.output.caveats import data_notes
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
 
@@ -130,7 +131,7 @@ def _noise(ratios: list[float], cases: int) -> str:
 
 
 def _remarks(base: Result, new: Result) -> list[str]:
-    notes = []
+    notes = data_notes(base, new)
     if base.case != new.case:
         notes.append(f"BASE is {base.case}")
     elif base.fingerprint != new.fingerprint:

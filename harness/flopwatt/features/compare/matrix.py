@@ -46,6 +46,7 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     placement_unproved: bool = False
     integers_unproved: bool = False
     decomposed: bool = False
+    changes_data: bool = False
 
 
 class MatrixRow(Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from flopwatt.analysis.gate import GROSS_RATIO, Gate, new_row
 from flopwatt.analysis.verdicts import Change, Metric, Verdict
 from flopwatt.features.diff.ratios import Noise, RatioEstimate, noise_of, typical
 from flopwatt.features.diff.round_values import RoundValues, round_values, why_incomparable
+from flopwatt.output.caveats import data_notes
 from flopwatt.schema.result import Result
 
 # Less memory than one page counts as one page, since a ratio to zero is undefined.
@@ -102,7 +103,7 @@ def _costs(values: Sequence[float], metric: Metric) -> Sequence[float]:
 
 
 def _remarks(base: Result, new: Result, gate: Gate) -> list[str]:
-    notes = []
+    notes = data_notes(base, new)
     if base.relative_error is None or new.relative_error is None:
         notes.append("unchecked: the output was not compared with a reference")
     if new.emulated:
