@@ -23,6 +23,7 @@ def run(
     params: Mapping[str, Param | Iterable[Param]] | None = None,
     shapes: Mapping[str, str | Iterable[int]] | None = None,
     inputs: PathLike | None = None,
+    values: Mapping[str, Param | Iterable[Param]] | None = None,
     precision: Names = (),
     backend: Names = (),
     device: Names = (),
@@ -55,6 +56,10 @@ def run(
             for name, shape in (shapes or {}).items()
         },
         inputs=None if inputs is None else os.fspath(inputs),
+        values={
+            name: ",".join(map(as_text, _sweep(numbers)))
+            for name, numbers in (values or {}).items()
+        },
         precisions=_names(precision),
         backends=_names(backend),
         devices=_names(device),

@@ -6,20 +6,15 @@ import onnx
 import pytest
 from onnx import numpy_helper, parser
 
-from flopwatt.backends.base import Device, Unsupported
-from flopwatt.core.plan.cases import expand
+from flopwatt.backends.base import Unsupported
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.plan.workloads import load_form
-from flopwatt.core.runner.setup import evaluate, ready
 from flopwatt.features.ab.matches import match_items
 from flopwatt.forms.onnx import reference
 from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import model_of
-from flopwatt.schema.errors import UserError
-from flopwatt.schema.run import Selection
+from support.onnx_models import BACKENDS, CPU, cases, judged, refusal
 
-BACKENDS = ("onnxruntime", "openvino")
-CPU = Device(slot="cpu", precisions=("fp32", "fp16", "int8"))
 W = np.random.default_rng(0).standard_normal((8, 64), np.float32)
 LINEAR = "(float[batch_size,seq,8] x) => (float[batch_size,seq,64] y) { y = MatMul(x, w) }"
 SEQ = {"seq": (3,)}
@@ -47,25 +42,6 @@ def write(path, text=LINEAR, opset=17, w=W, **save):
 @pytest.fixture
 def file(tmp_path):
     return tmp_path / "m.onnx"
-
-
-def cases(file, **more):
-    return expand(Selection(what=str(file), **more)).cases
-
-
-def judged(case, backend, change=lambda output: output):
-    item = Item(case=case, target=Target(backend=backend, device=CPU))
-    made = ready(item, 1, evaluate(case, 1))
-    call = next(made.prepare())
-    call.run()
-    outputs = call.fetch(call.run())
-    return made.proof.judge(call.inspect(), [change(output) for output in outputs])
-
-
-def refusal(file, **more):
-    with pytest.raises(UserError) as caught:
-        cases(file, **more)
-    return f"{caught.value.cause} {caught.value.remedy}"
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

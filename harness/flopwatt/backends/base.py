@@ -115,6 +115,8 @@ class ModelJob:
     # What the model computes in when nothing converts it.
     own_precision: str
     opset: int
+    # False where an output is text, a sequence or a map. `fetch` may return those as Python does.
+    numeric: bool = True
     device: Device
     threads: int
     options: Mapping[str, str] = field(default_factory=dict)

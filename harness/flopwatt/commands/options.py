@@ -152,6 +152,12 @@ class SelectionOptions:
         str | None,
         typer.Option(metavar="FILE", help="An .npz file of values for a model's inputs."),
     ] = None
+    value: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INPUT=NUMBER", help="Fill a model's input with a number, or with a list."
+        ),
+    ] = None
     precision: Annotated[
         list[str] | None,
         typer.Option(
@@ -211,6 +217,7 @@ class SelectionOptions:
             options=parse_options(self.option),
             shapes=parse_shapes(self.shape),
             inputs=self.inputs,
+            values=parse_values(self.value),
             slow=self.slow,
         )
 
@@ -278,6 +285,16 @@ def parse_options(values: Iterable[str] | None) -> dict[str, tuple[str, ...]]:
         name, text = _assignment("--option", value, form)
         sweeps.setdefault(name, []).append(text)
     return {name: tuple(dict.fromkeys(sweep)) for name, sweep in sweeps.items()}
+
+
+def parse_values(values: Iterable[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for value in values or ():
+        name, text = _assignment("--value", value, "INPUT=NUMBER, as in `--value lengths=100`")
+        if name.lower() in map(str.lower, found):
+            raise UserError(f"--value sets {name} twice.", "Make one run for each value.")
+        found[name] = text
+    return found
 
 
 def parse_shapes(values: Iterable[str] | None) -> dict[str, tuple[str, ...]]:

@@ -7,6 +7,9 @@ from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.result import Ran, Result
 
+# A label must fit in a table's cell.
+_MAX_NAMED = 4
+
 
 class Caveat(NamedTuple):
     label: str
@@ -41,6 +44,13 @@ UNCHECKED = Caveat(
     lambda result: _ran(result).unchecked,
     "u",
     "unchecked",
+)
+MADE_UP = Caveat(
+    "made-up inputs",
+    "their values may decide how much work is done; give real ones with --value or --inputs",
+    lambda result: bool(_ran(result).made_up),
+    "m",
+    "made_up",
 )
 COPIES = Caveat(
     "forced copies",
@@ -88,6 +98,7 @@ CAVEATS = (
     EMULATED,
     DECOMPOSED,
     UNCHECKED,
+    MADE_UP,
     COPIES,
     PLACEMENT_UNPROVED,
     INTEGERS_UNPROVED,
@@ -111,14 +122,18 @@ def data_notes(base: Result, new: Result) -> list[str]:
         )
     if RESET.applies(base) != RESET.applies(new):
         notes.append(f"only {'BASE' if RESET.applies(base) else 'NEW'} has an untimed reset")
-    return notes
+    labels = dict.fromkeys((*caveats(base), *caveats(new)))
+    return notes + [label for label in labels if label.startswith(MADE_UP.label)]
 
 
 def caveats(result: Result) -> list[str]:
     """The labels to show beside any figure of this result, with their details."""
     ran = _ran(result)
+    made_up = [f"{name}={value}" for name, value in ran.made_up.items()]
+    more = len(made_up) - _MAX_NAMED
     details = {
         EMULATED: "" if ran.precision in (None, result.precision) else f": {ran.precision}",
         DECOMPOSED: f" {' and '.join(ran.decomposed)}",
+        MADE_UP: f": {' '.join(made_up[:_MAX_NAMED])}{f' and {more} more' if more > 0 else ''}",
     }
     return [caveat.label + details.get(caveat, "") for caveat in caveats_of(result)]

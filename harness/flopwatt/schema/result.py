@@ -62,6 +62,9 @@ class Ran(Struct, frozen=True, kw_only=True):
     reset: bool = False
     # What a model's outputs were compared with, in place of a float64 evaluation.
     reference: str | None = None
+    # The inputs of a user's model that flopwatt filled and that may decide the work, with the
+    # numbers that each held, or `random`.
+    made_up: dict[str, str] = {}
     # The opset of the ONNX model that flopwatt wrote for the runtime.
     opset: int | None = None
     # The ops that it wrote as several simple ones, since the device cannot run them fused.

@@ -55,6 +55,8 @@ class Selection(Struct, frozen=True, kw_only=True):
     # For a model: the shapes of whole inputs, such as `1x3x640x640`, and an `.npz` file of values.
     shapes: dict[str, tuple[str, ...]] = {}
     inputs: str | None = None
+    # The numbers that fill some of a model's inputs, such as `0.5,1`.
+    values: dict[str, str] = {}
     # No case is skipped as too slow.
     slow: bool = False
 

@@ -12,9 +12,10 @@ from msgspec import structs
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from flopwatt.backends.base import Device, ModelJob, PlainRun, Prepared, Unsupported
+from flopwatt.backends.model_outputs import as_arrays
 from flopwatt.backends.onnxruntime.binding import Operands
 from flopwatt.backends.onnxruntime.calls import Calls
-from flopwatt.backends.onnxruntime.errors import reason_of, translated
+from flopwatt.backends.onnxruntime.errors import reason_of, restated, translated
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER
 from flopwatt.backends.onnxruntime.readback import read_back
 from flopwatt.backends.onnxruntime.session import SerialisedModel, Session, Setup, share
@@ -65,12 +66,31 @@ def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup])
         session = Session(model, setup)
     except _REFUSALS as error:
         raise Unsupported(f"it cannot load the model: {reason_of(error)}") from error
+    if not job.numeric:
+        return _unbound_call(session, job)
     operands = _FreeOutputs(session, job.inputs)
     return Prepared(
         run=operands.runner(session),
         fetch=lambda _: operands.fetch(),
         inspect=lambda: read_back(session, operands, slot, job.precision),
         serve=operands.server(session) if job.serve and slot != "cpu" else None,
+    )
+
+
+def _unbound_call(session: Session, job: ModelJob) -> Prepared:
+    operands = _PythonOutputs(session, job.inputs)
+    run = operands.runner(session)
+
+    def inspect() -> Ran:
+        ran = read_back(session, operands, job.device.slot, job.precision)
+        return structs.replace(ran, copies=True)
+
+    return Prepared(
+        run=run,
+        fetch=as_arrays,
+        inspect=inspect,
+        # Every call already begins and ends on the host.
+        serve=(lambda: as_arrays(run())) if job.serve and job.device.slot != "cpu" else None,
     )
 
 
@@ -127,6 +147,26 @@ class _FreeOutputs(Operands):
         return [np.array(output) for output in self._timed.copy_outputs_to_cpu()]
 
 
+class _PythonOutputs(Operands):
+    """Text and maps cannot be bound to buffers, so each call returns them as Python objects."""
+
+    def __init__(self, session: Session, inputs: Mapping[str, Array]) -> None:
+        super().__init__(session, {}, {})
+        self.inputs = inputs
+
+    def runner(self, session: Session) -> Callable[[], Any]:
+        names = [output.name for output in session.native.get_outputs()]
+        call, feed = session.native._sess.run, dict(self.inputs)
+
+        def run(_keep_alive: object = session) -> Any:
+            try:
+                return call(names, feed, None)
+            except Exception as error:
+                raise restated(error) from None
+
+        return run
+
+
 def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -140,9 +180,14 @@ def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
     except (*_REFUSALS, native.RuntimeException) as error:
         raise Unsupported(reason_of(error)) from error
 
+    kinds = [output.type for output in session.get_outputs()]
+    numeric = all(kind.startswith("tensor") and "string" not in kind for kind in kinds)
+
     def run(inputs: Mapping[str, Array]) -> list[Array]:
         try:
             with translated():
+                if not numeric:
+                    return as_arrays(session.run(None, dict(inputs)))
                 shared = {name: share(array) for name, array in inputs.items()}
                 return [np.array(v.numpy()) for v in session.run_with_ort_values(None, shared)]
         except (*_REFUSALS, native.RuntimeException, RuntimeError, Unsupported) as error:

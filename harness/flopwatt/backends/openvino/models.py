@@ -23,6 +23,10 @@ _LITERAL = {
 
 
 def prepare(core: Any, job: ModelJob) -> Prepared:
+    if not job.numeric:
+        raise Unsupported(
+            "it gives only tensors of numbers, and an output is text, a sequence or a map"
+        )
     return prepare_model(
         locate(core, job.device),
         _read(core, job.file),

@@ -40,6 +40,7 @@ def expand(selection: Selection) -> CaseSet:
             values=_values(each, overrides),
             precisions=precisions or each.entry.asked,
             inputs=selection.inputs,
+            input_values={name.lower(): text for name, text in selection.values.items()},
             keyword=(selection.keyword or "").strip().lower(),
         )
         for each in loaded
@@ -95,13 +96,14 @@ def _overrides(params: Values) -> Values:
 def _shapes(selection: Selection, specs: Sequence[WorkloadSpec]) -> Values:
     """--shape as parameters: a model has one for each of its inputs."""
     inputs = [spec.inputs for spec in specs if spec.inputs is not None]
-    if not inputs and (selection.shapes or selection.inputs is not None):
+    if not inputs and (selection.shapes or selection.values or selection.inputs is not None):
         raise UserError(
-            f"--shape and --inputs apply only to ONNX models, and {selection.what} has none.",
+            "--value, --shape and --inputs apply only to ONNX models, "
+            f"and {selection.what} has none.",
             "Leave them out, and set sizes with -p.",
         )
     known = {name.lower(): name for names in inputs for name in names}
-    for name in selection.shapes:
+    for name in (*selection.shapes, *selection.values):
         if name.lower() not in known:
             raise unknown("input", name, known.values())
     return {name.lower(): values for name, values in selection.shapes.items()}

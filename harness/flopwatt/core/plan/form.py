@@ -102,6 +102,8 @@ class ParameterSweep:
     precisions: tuple[str, ...]
     # The file that --inputs names.
     inputs: str | None
+    # What --value gives, by the input's name in lower case.
+    input_values: Mapping[str, str] = field(default_factory=dict)
     # What -k wants in a case's id, in lower case.
     keyword: str
     # A form adds sentences here for the user to read.

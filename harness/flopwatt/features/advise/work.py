@@ -41,7 +41,8 @@ def work_of(result: Result) -> str:
         for name, value in result.params.items()
         if not (batch and name.lower() == BATCH)
     }
-    return f"{result.workload}({','.join(f'{name}={value}' for name, value in shown.items())})"
+    listing = ",".join(f"{name}={value}" for name, value in shown.items())
+    return f"{result.workload}({listing})" if listing else result.workload
 
 
 def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
@@ -95,7 +96,7 @@ def _is_inference(result: Result) -> bool:
 def _names(result: Result) -> set[str]:
     label = result.label or result.workload
     names = (result.workload, result.workload.removesuffix(".onnx"), label, *label.split(", "))
-    cases = (result.case, result.case.rpartition("/")[0], work_of(result))
+    cases = (result.case, result.case.rpartition("/")[0], work_of(result), f"{work_of(result)}()")
     return {name.casefold() for name in (*names, *cases) if name}
 
 

@@ -47,6 +47,7 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     integers_unproved: bool = False
     decomposed: bool = False
     changes_data: bool = False
+    made_up: bool = False
 
 
 class MatrixRow(Struct, frozen=True, kw_only=True):

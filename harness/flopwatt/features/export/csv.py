@@ -134,6 +134,8 @@ def _row(run: Run, result: Result) -> dict[str, Param | None]:
         own = {name: getattr(soak, name) for name in _SOAK} | {"over_limit": over_limit(result)}
         values |= {f"soak.{name}": value for name, value in (own | fade).items()}
     values |= {spreadsheet(f"param.{name}"): value for name, value in result.params.items()}
+    made_up = result.ran.made_up if result.ran else {}
+    values |= {spreadsheet(f"made_up.{name}"): value for name, value in made_up.items()}
     values |= {spreadsheet(f"tag.{key}"): value for key, value in run.tags.items()}
     return {name: _cell(value) for name, value in values.items()}
 

@@ -89,6 +89,7 @@ def _shared(work: FleetWork) -> list[str]:
         "backend": chosen.backends,
         "device": chosen.devices,
         "cache": chosen.caches,
+        "value": [f"{name}={text}" for name, text in chosen.values.items()],
         "tag": [f"{key}={value}" for key, value in work.tags.items()],
     }
     return [

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flopwatt.backends.base import Backend, ModelBackend, ModelJob, Prepared, Unsupported
+from flopwatt.backends.model_outputs import as_arrays
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
@@ -26,15 +27,18 @@ from flopwatt.schema.result import Ran
 class ModelProof(Proof):
     # None where the model gives nothing to compare with.
     reference: str | None
+    made_up: dict[str, str]
 
     def judge(self, ran: Ran, outputs: Sequence[Array]) -> Outcome:
         unchecked = self.reference is None
-        seen = super().judge(replace(ran, reference=self.reference, unchecked=unchecked), outputs)
+        ran = replace(ran, reference=self.reference, unchecked=unchecked, made_up=self.made_up)
+        seen = super().judge(ran, as_arrays(outputs))
         return replace(seen, relative_error=None, tolerance=None) if unchecked else seen
 
 
 def evaluate(case: Case, threads: int) -> bytes:
-    return ModelReference.of(_unchanged(case), threads).to_bytes()
+    tolerance, _ = limits(case.precision)
+    return ModelReference.of(_unchanged(case), threads, tolerance).to_bytes()
 
 
 def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: bool) -> Ready:
@@ -57,11 +61,13 @@ def _proof(item: Item, reference: bytes) -> ModelProof:
     case, expected = item.case, ModelReference.from_bytes(reference)
     model = _unchanged(case)
     tolerance, floor = limits(case.precision)
+    error = partial(expected.error, floor=floor, tolerance=tolerance)
     return ModelProof(
         device=item.target.device.slot,
         # A runtime may multiply quantised weights in integers, though the model does not say so.
         precision="int8" if model.quantised else case.precision,
-        error=partial(expected.error, floor=floor) if expected.outputs else lambda _: 0.0,
+        made_up=model.made_up,
+        error=error if expected.outputs else lambda _: 0.0,
         tolerance=tolerance,
         reference=expected.label if expected.outputs else None,
     )
@@ -80,6 +86,7 @@ def _jobs(item: Item, threads: int, serve: bool) -> Iterator[ModelJob]:
             precision=model.arithmetic if model.quantised else case.precision,
             own_precision=model.arithmetic,
             opset=model.opset,
+            numeric=model.numeric,
             device=item.target.device,
             threads=threads,
             options=options,

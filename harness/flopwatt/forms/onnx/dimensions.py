@@ -3,7 +3,9 @@
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from flopwatt.forms.onnx.formulas import names_in, size_of
 from flopwatt.forms.onnx.reading import Input
 from flopwatt.graph.ir import Shape
 from flopwatt.schema.errors import UserError
@@ -18,10 +20,23 @@ _FIRST_AXIS = re.compile(r"n|b|bs|unk__\d+|")
 def key_of(port: Input, axis: int) -> str | None:
     """The parameter that sets a free dimension, if any does."""
     dims = port.dims or ()
-    name = str(dims[axis] or "").strip().lower()
+    name = _name(port, axis)
+    if name in port.formulas:
+        return name
     if _BATCH_NAME.fullmatch(name) or (axis == 0 < len(dims) - 1 and _FIRST_AXIS.fullmatch(name)):
         return BATCH
     return name or None
+
+
+def _name(port: Input, axis: int) -> str:
+    return str((port.dims or ())[axis] or "").strip().lower()
+
+
+def with_formulas(inputs: Sequence[Input]) -> tuple[Input, ...]:
+    """The inputs, each knowing which dimensions follow from others."""
+    names = {_name(port, axis) for port in inputs for axis in free_axes(port)}
+    formulas = frozenset(n for n in names if (used := names_in(n)) and used <= {*names, BATCH})
+    return tuple(replace(port, formulas=formulas) for port in inputs)
 
 
 def free_axes(port: Input) -> list[int]:
@@ -61,6 +76,7 @@ def resolve(
         if port.name in whole:
             _learn(model, port, whole[port.name], sizes, known)
     known.setdefault(BATCH, 1)
+    _derive(model, inputs, known)
     _check_set(model, [port for port in inputs if port.name not in whole], known)
     shapes: dict[str, Shape] = {}
     shown: dict[str, Param] = {}
@@ -107,10 +123,28 @@ def _learn(
             known.setdefault(key, shape[axis])
 
 
+def _derive(model: str, inputs: Sequence[Input], known: dict[str, int]) -> None:
+    """Work out each formula that the user has not set, once its own dimensions are."""
+    sizes = {name: known[key] for name, key in spellings(inputs).items() if key in known}
+    for formula in sorted({name for port in inputs for name in port.formulas} - set(known)):
+        used = sorted(names_in(formula) or ())
+        if all(name in sizes for name in used):
+            try:
+                known[formula] = size_of(formula, sizes)
+            except ValueError as error:
+                given = ", ".join(f"{name}={sizes[name]}" for name in used)
+                raise UserError(
+                    f"Cannot work out the dimension `{formula}` of {model} from {given}: {error}.",
+                    f"Choose other sizes, or set it with `-p {shlex.quote(f'{formula}=N')}`.",
+                ) from None
+
+
 def _check_set(model: str, inputs: Sequence[Input], known: Mapping[str, int]) -> None:
     flags: dict[str, str] = {}
     for port in inputs:
         keys = [key_of(port, axis) for axis in free_axes(port)]
+        # A formula is unset only because one of its own dimensions is.
+        keys = [key for key in keys if key not in port.formulas]
         if port.dims is None or None in keys:
             form = "x".join(str(d) if isinstance(d, int) else "N" for d in port.dims or "??")
             axes = [f"axis {a}" for a in free_axes(port) if key_of(port, a) not in known]

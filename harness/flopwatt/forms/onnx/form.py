@@ -44,18 +44,18 @@ class OnnxForm(Form):
         model: UserModel = sweep.spec.workload
         if sweep.inputs is not None:
             model.use_inputs(Path(sweep.inputs).expanduser().absolute())
+        model.use_values(sweep.input_values)
         precisions = _precisions(model, sweep.precisions)
-        # The arrays are hashed, not the `.npz` file, which holds the time at which it was saved.
-        given = sorted(
-            (n, hashlib.sha256(a.tobytes()).hexdigest()) for n, a in model.arrays.items()
-        )
+        made_up: dict[str, dict[str, None]] = {}
         for values in sweep.combinations():
             shapes, shown = model.resolve(values)
             cases = [c for p in precisions if (c := sweep.case(shown, p, batch_among(shown)))]
             if not cases:
                 continue
             found = model.describe(shapes, max(1, int(shown.get("batch", 1))))
-            recipe = ["model", digest_of(found.case.files), shapes, given]
+            recipe = ["model", digest_of(found.case.files), shapes, found.digests]
+            for name, value in found.case.made_up.items():
+                made_up.setdefault(name, {})[value] = None
             for case in cases:
                 encoded = msgspec.json.encode([*recipe, case.precision])
                 yield replace(
@@ -71,10 +71,14 @@ class OnnxForm(Form):
                     declared_only=True,
                     details=msgspec.json.encode(found.case),
                 )
-        if model.guessed:
+        if made_up:
+            listing = ", ".join(
+                f"{name}={next(iter(held))}" if len(held) == 1 else f"{name} (by case)"
+                for name, held in made_up.items()
+            )
             sweep.notes.append(
-                f"{model.name}: {', '.join(model.guessed)} will hold ones, since nothing shows "
-                "which values are valid. If they decide the work, give real ones with --inputs."
+                f"{model.name} has made-up inputs that may decide the work: {listing}. "
+                "Give real ones with `--value INPUT=NUMBER` or --inputs."
             )
 
     def refusal(self, item: Item) -> str | None:

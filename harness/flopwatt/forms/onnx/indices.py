@@ -29,7 +29,7 @@ def span_of(model: ModelFile, port: Input, shapes: Shapes) -> tuple[int, int] | 
     if dtype.kind == "b" or "mask" in port.name.lower():
         return ONES
     whole = dtype.kind in "iu"
-    if rows := list(_tables(model.proto.graph, port.name, shapes)):
+    if rows := list(_tables(model, port.name, shapes)):
         # Half precision rounds larger whole numbers, perhaps upwards.
         most = np.iinfo(dtype).max + 1 if whole else 256 if dtype.itemsize == 2 else 2**24
         return 0, max(1, min(*rows, most))
@@ -38,16 +38,21 @@ def span_of(model: ModelFile, port: Input, shapes: Shapes) -> tuple[int, int] | 
     return None
 
 
-def _tables(graph: Any, name: str, shapes: Shapes) -> Iterator[int]:
-    """The length of each axis that the input's values index."""
+def uses_of(model: ModelFile, name: str) -> Iterator[tuple[Any, int]]:
+    """Each node that takes the input's values unchanged, with the position of that operand."""
     carriers = {name}
-    for node in nodes_of(graph):
-        for position, table in _LOOKUPS.get(node.op_type, {}).items():
-            if carriers.intersection(node.input[position : position + 1]):
-                axis = next((a.i for a in node.attribute if a.name in ("axis", "gather_axis")), 0)
-                shape = shapes.of(node.input[table]) or ()
-                # Zero is valid in a table of any size.
-                yield shape[axis] if -len(shape) <= axis < len(shape) else 1
+    for node in nodes_of(model.proto.graph):
+        yield from ((node, i) for i, operand in enumerate(node.input) if operand in carriers)
         moved = node.input[:1] if node.op_type in _MOVES else ()
         if carriers.intersection(node.input if node.op_type in ("Concat", "Where") else moved):
             carriers.update(node.output)
+
+
+def _tables(model: ModelFile, name: str, shapes: Shapes) -> Iterator[int]:
+    """The length of each axis that the input's values index."""
+    for node, position in uses_of(model, name):
+        if (table := _LOOKUPS.get(node.op_type, {}).get(position)) is not None:
+            axis = next((a.i for a in node.attribute if a.name in ("axis", "gather_axis")), 0)
+            shape = shapes.of(node.input[table]) or ()
+            # Zero is valid in a table of any size.
+            yield shape[axis] if -len(shape) <= axis < len(shape) else 1

@@ -1,5 +1,6 @@
 """A case's inputs: the user's own, and seeded ones for the rest."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flopwatt.forms.onnx.records import ModelCase, Port
+from flopwatt.forms.onnx.records import ModelCase, Numbers, Port
 from flopwatt.graph.data import Array, aligned_empty
 from flopwatt.schema.errors import UserError
 
@@ -55,6 +56,34 @@ def converted(name: str, array: Array, dtype: str) -> Array:
     return cast
 
 
+def parse_value(name: str, text: str, dtype: str) -> Numbers:
+    """The numbers of one `--value`, which the input's type must be able to hold."""
+    parts = [part.strip() for part in text.lower().strip("[]() ").split(",")]
+    try:
+        numbers = tuple(map(_number, parts))
+    except ValueError:
+        raise UserError(
+            f"Cannot read the value {text[:80]!r} of {name}.",
+            f"Write finite numbers, as in `--value {name}=100` or `--value {name}=0.5,1`.",
+        ) from None
+    try:
+        converted(name, np.array(numbers), dtype)
+    except (UserError, OverflowError, TypeError):
+        raise UserError(
+            f"The input {name!r} takes {dtype}, which cannot hold {text[:80]}.",
+            "Give --value a number of that type.",
+        ) from None
+    return numbers
+
+
+def _number(text: str) -> int | float:
+    if text in ("false", "true"):
+        return int(text == "true")
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return int(text) if text.lstrip("+-").isdecimal() else number
+
+
 def inputs_of(case: ModelCase) -> dict[str, Array]:
     names = [port.name for port in case.inputs]
     given = by_input(read_arrays(Path(case.given)), names) if case.given else {}
@@ -63,6 +92,8 @@ def inputs_of(case: ModelCase) -> dict[str, Array]:
         random = np.random.default_rng(position)
         if port.name in given:
             arrays[port.name][...] = converted(port.name, given[port.name], port.dtype)
+        elif port.fill is not None:
+            arrays[port.name].reshape(-1, len(port.fill))[...] = port.fill
         elif port.span is None:
             arrays[port.name][...] = random.standard_normal(port.shape, np.float32)
         else:

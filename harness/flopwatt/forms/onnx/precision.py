@@ -29,6 +29,8 @@ _INTEGER = (
     "MatMulInteger",
     "ConvInteger",
 )
+# The endings of the classical ML operators that give fp32, whatever type they take.
+_SINGLE = ("Classifier", "Regressor", "Scaler", "Normalizer")
 
 
 class Precision(NamedTuple):
@@ -42,6 +44,8 @@ def precision_of(graph: Any) -> Precision:
     types = {tensor.data_type for tensor in tensors_of(graph)}
     types |= {port.type.tensor_type.elem_type for port in graph.input}
     types |= {a.i for n in nodes if n.op_type == "Cast" for a in n.attribute if a.name == "to"}
+    if any(node.domain == "ai.onnx.ml" and node.op_type.endswith(_SINGLE) for node in nodes):
+        types.add(TensorProto.FLOAT)
     real = next((name for kind, name in _FLOATS.items() if kind in types), "fp32")
     narrow = next((name for kind, name in _NARROW.items() if kind in types), None)
     for node in nodes:

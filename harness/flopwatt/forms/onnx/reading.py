@@ -22,6 +22,8 @@ class Input:
     element: int
     # A size, a name, or None for a free dimension with no name. None where the rank is free too.
     dims: tuple[int | str | None, ...] | None
+    # The names among them, in lower case, that are arithmetic on the model's other dimensions.
+    formulas: frozenset[str] = frozenset()
 
     @property
     def dtype(self) -> str:
@@ -75,16 +77,21 @@ def read_model(path: Path) -> ModelFile:
     graph = proto.graph
     weights = {t.name for t in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
     inputs = [port for port in graph.input if port.name not in weights]
-    for port in (*inputs, *graph.output):
-        kind = port.type.WhichOneof("value")
-        text = port.type.tensor_type.elem_type == TensorProto.STRING
-        if text or kind not in (None, "tensor_type"):
+    for port in inputs:
+        if kind := other_kind(port):
             raise UserError(
-                f"{port.name!r} of {path.name} is not a tensor of numbers, "
-                f"but {'text' if text else 'a ' + kind.removesuffix('_type')}.",
-                "Export the model without that step; in skl2onnx, set `zipmap` to False.",
+                f"The input {port.name!r} of {path.name} is not a tensor of numbers, but {kind}.",
+                "Export the model without the step that turns that input into numbers.",
             )
     return ModelFile(path, proto, tuple(_input(p, path) for p in inputs), _external(graph, path))
+
+
+def other_kind(port: Any) -> str | None:
+    """What an input or output is, if not a tensor of numbers."""
+    if port.type.tensor_type.elem_type == TensorProto.STRING:
+        return "text"
+    kind = port.type.WhichOneof("value")
+    return None if kind in (None, "tensor_type") else f"of type {kind.removesuffix('_type')}"
 
 
 def _parse(path: Path) -> Any:

@@ -10,6 +10,8 @@ from msgspec import Struct, json
 from flopwatt.core.plan.records import Case
 from flopwatt.schema.errors import UserError
 
+Numbers = tuple[int | float, ...]
+
 
 class Port(Struct, frozen=True, kw_only=True):
     """An input or an output."""
@@ -20,6 +22,8 @@ class Port(Struct, frozen=True, kw_only=True):
     shape: tuple[int, ...]
     # Generated values are whole numbers from the first up to the second. None for normal ones.
     span: tuple[int, int] | None = None
+    # In place of generated values: these, repeated to fill the shape.
+    fill: Numbers | None = None
 
 
 class ModelCase(Struct, frozen=True, kw_only=True):
@@ -35,6 +39,12 @@ class ModelCase(Struct, frozen=True, kw_only=True):
     arithmetic: str
     quantised: bool
     random: bool
+    # As in `Ran.made_up`.
+    made_up: dict[str, str] = {}
+    # Whether every output is a tensor of numbers.
+    numeric: bool = True
+    # Whether it has a TopK, an ArgMax or an ArgMin.
+    selects: bool = False
 
 
 def model_of(case: Case) -> ModelCase:

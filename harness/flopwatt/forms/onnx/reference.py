@@ -3,16 +3,19 @@
 import io
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from msgspec import json
 
 from flopwatt import plugins
 from flopwatt.backends.base import PlainRun, Unsupported
 from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import ModelCase, no_runtime
+from flopwatt.forms.onnx.ties import Ties
 from flopwatt.graph.data import Array
 
 # The backends that can give the reference, in the order in which they are tried.
@@ -57,23 +60,33 @@ class ModelReference:
     label: str
     # Empty where there is nothing to compare with.
     outputs: tuple[Array, ...]
+    ties: tuple[Ties, ...] = ()
 
     @classmethod
-    def of(cls, case: ModelCase, threads: int) -> Self:
+    def of(cls, case: ModelCase, threads: int, tolerance: float) -> Self:
         if case.random:
             return cls("", ())
-        plain, inputs = load_plainly(Path(case.files[0]), case.opset, threads), inputs_of(case)
+        load = partial(load_plainly, opset=case.opset, threads=threads)
+        plain, inputs = load(Path(case.files[0])), inputs_of(case)
         first = cls(plain.label, tuple(map(_portable, plain.run(inputs))))
         second = plain.run(inputs)
-        tolerance, floor = limits("fp32")
+        rounding, floor = limits("fp32")
         try:
-            repeats = first.error(second, floor) <= tolerance
+            repeats = first.error(second, floor) <= rounding
         except ValueError:
             repeats = False
         telling = any(np.isfinite(output).any() for output in first.outputs)
-        return first if repeats and telling else cls("", ())
+        if not (repeats and telling):
+            return cls("", ())
+        if not case.selects:
+            return first
+        # Imported late, since a worker that measures has no need of the onnx package.
+        from flopwatt.forms.onnx.candidates import find_ties
 
-    def error(self, outputs: Sequence[Array], floor: float) -> float:
+        del plain
+        return replace(first, ties=find_ties(case.files, load, inputs, first.outputs, tolerance))
+
+    def error(self, outputs: Sequence[Array], floor: float, tolerance: float = 0.0) -> float:
         """The worst output's error. Raises `ValueError` if they differ in number or shape."""
         if len(outputs) != len(self.outputs):
             raise ValueError(f"expected {len(self.outputs)} output(s), but got {len(outputs)}")
@@ -83,18 +96,37 @@ class ModelReference:
                 raise ValueError(
                     f"output {index} has the shape {output.shape}, not {expected.shape}"
                 )
-        return max(_error(expected, _portable(output), floor) for expected, output in pairs)
+        outputs = [_portable(output) for output in outputs]
+        errors = {i: _error(self.outputs[i], output, floor) for i, output in enumerate(outputs)}
+        for ties in self.ties:
+            if worst := max(errors[position] for position in ties.rows):
+                chosen = ties.expected(outputs, tolerance)
+                allowing = {i: _error(array, outputs[i], floor) for i, array in chosen.items()}
+                # All together, so that indices and what they gather must agree.
+                if max(allowing.values()) < worst:
+                    errors |= allowing
+        return max(errors.values())
 
     def to_bytes(self) -> bytes:
         stream = io.BytesIO()
-        np.savez(stream, np.array(self.label), *self.outputs)
+        layouts = [(t.shape, t.axis, t.ordered, list(t.rows)) for t in self.ties]
+        header = np.array(json.encode((self.label, len(self.outputs), layouts)))
+        tables = (array for t in self.ties for array in (t.scores, t.slack, *t.rows.values()))
+        np.savez(stream, header, *self.outputs, *tables)
         return stream.getvalue()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            label, *outputs = (archive[name] for name in archive.files)
-        return cls(str(label), tuple(outputs))
+            arrays = iter([archive[name] for name in archive.files])
+        label, count, layouts = json.decode(next(arrays).item())
+        outputs = tuple(next(arrays) for _ in range(count))
+        ties = []
+        for shape, axis, ordered, positions in layouts:
+            scores, slack = next(arrays), next(arrays)
+            rows = {position: next(arrays) for position in positions}
+            ties.append(Ties(tuple(shape), axis, ordered, scores, slack, rows))
+        return cls(label, outputs, tuple(ties))
 
 
 def _portable(array: Array) -> Array:

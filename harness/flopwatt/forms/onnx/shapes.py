@@ -13,6 +13,7 @@ from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
 from flopwatt.forms.onnx.reading import ModelFile, domain_of, subgraphs
+from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
 
 # A value of more elements than this is data, not a shape.
@@ -40,6 +41,10 @@ class Shapes:
         dims = self._types[name].tensor_type.shape.dim
         known = all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in dims)
         return tuple(dim.dim_value for dim in dims) if known else None
+
+    def value(self, name: str) -> Array | None:
+        """Known only for small values that no input's values change."""
+        return numpy_helper.to_array(self._values[name]) if name in self._values else None
 
     def dtype(self, name: str) -> np.dtype[Any]:
         return helper.tensor_dtype_to_np_dtype(self._types[name].tensor_type.elem_type or 1)

@@ -35,7 +35,7 @@ class Trial:
             raise UserError(
                 f"{self._name} rejects the inputs {shapes}: {str(error).rstrip('. ')}.",
                 "Choose shapes that the model takes, with -p or --shape. "
-                "If the values are at fault, give real ones with --inputs.",
+                "If the values are at fault, give real ones with --value or --inputs.",
             ) from None
         self._spent_s += time.monotonic() - began
 
