@@ -113,7 +113,7 @@ def test_a_frozen_worker_ends_with_the_parent(tmp_path, stop):
         process.communicate(timeout=60)
     wait_until(lambda: all(map(is_gone, children)))
     assert process.returncode == (130 if stop == signal.SIGINT else -stop)
-    assert [read_run(f).complete for f in (tmp_path / "results").iterdir()] == [False, False]
+    assert [read_run(f).complete for f in tmp_path.glob("results/*.json")] == [False, False]
 
 
 def test_a_worker_that_dies_in_mid_slice_breaks_only_its_own_case(tmp_path):

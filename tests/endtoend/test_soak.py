@@ -67,7 +67,7 @@ def test_a_worker_that_hangs_under_load_costs_only_its_device(shell):
 
 
 def test_a_taken_file_is_not_offered_for_resuming(tmp_path, capsys):
-    (path := tmp_path / "a.json").touch()
+    (path := tmp_path / "a.json").write_text("an older run")
     status, _, err = Commands(capsys)("soak", "-o", path)
     assert (status, "--overwrite" in err, "--resume" in err) == (2, True, False)
 
