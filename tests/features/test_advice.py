@@ -65,6 +65,14 @@ def test_when_nothing_meets_the_target_the_nearest_is_given():
     assert advice.others[1].option.precision == "int8"
 
 
+@pytest.mark.parametrize("name", ["model.onnx", "model.onnx()"])
+def test_a_model_with_no_sizes_is_named_without_brackets(name):
+    result = replace(
+        bench(0.001), case="model.onnx(batch=1)/fp16", workload="model.onnx", params={"batch": 1}
+    )
+    assert ask([run_on(result)], workload=name).work == "model.onnx"
+
+
 def test_precision_limits_the_choice():
     assert ask(both(), precisions=("fp16",)).options[0].precision == "fp16"
     (other,) = ask(both(), precisions=("int8",)).others

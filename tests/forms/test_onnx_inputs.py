@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 import pytest
 
+import flopwatt
 from flopwatt.commands.options import SelectionOptions
 from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import digest_of, model_of
@@ -110,6 +111,17 @@ def test_the_same_values_give_one_fingerprint_however_they_are_given(write, tmp_
     assert [bool(model_of(case).made_up) for case in found] == [True] + [False] * 3
     assert inputs_of(model_of(found[3]))["n"].tolist() == [7]
     assert "both --value and --inputs" in refusal(file, inputs=str(data), values={"n": "7"})
+
+
+@pytest.mark.filterwarnings("ignore:m.onnx has made-up inputs")
+def test_a_value_is_saved_with_the_run_and_survives_resuming(write, tmp_path):
+    quick = {"backend": "onnxruntime", "threads": 1, "rounds": 1, "energy": False}
+    file = tmp_path / "run.json"
+    run = flopwatt.run(write(BOXES), params=STEPS, values={"a": 0.7}, output=file, **quick)
+    file.write_bytes(msgspec.json.encode(msgspec.structs.replace(run, complete=False, results=())))
+    (first,), (again,) = run.results, flopwatt.run(resume=file).results
+    assert (again.status, again.fingerprint) == ("ok", first.fingerprint)
+    assert list(again.ran.made_up) == ["b", "s", "most", "c"]
 
 
 def test_a_list_fills_the_last_axes(write):

@@ -123,6 +123,7 @@ def test_the_script_hands_every_option_over_as_text_and_holds_no_meter(cli, slur
     python.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\nexit 1\n')
     python.chmod(0o755)
     given = ["--param=m=1", "--shape=x=1x2", f"--option=torch.mode={AWKWARD}", "--precision=fp16"]
+    given += ["--value=n=1,2"]
     given += ["--backend=torch", "--device=cuda", "--cache=cold", f"--tag=a={AWKWARD}", "--slow"]
     given += [f"--inputs={AWKWARD}", "--threads=2", "--timeout=9.0", "-k", AWKWARD]
     given += [f"--meter=secret {AWKWARD}"]

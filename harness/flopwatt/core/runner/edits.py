@@ -19,7 +19,12 @@ class CodeWatch:
         what = Path(restore(run.settings.selection.what) if run.settings.selection else "")
         # Files in the folder of WHAT are saved relative to it, so that the folder may be moved.
         self._folder = what.parent if what.is_absolute() else None
-        self._planned = {i.case.file: i.case.file_digest for i in items if i.case.file}
+        # Any other file, such as a model, has a digest of its form's making, which the form checks.
+        self._planned = {
+            file: item.case.file_digest
+            for item in items
+            if (file := item.case.file) and file.lower().endswith(".py")
+        }
         self._modules = {str(Path(self._folder or "", restore(m.file))): m for m in run.modules}
         self._loaded: list[UserModule] = []
 
