@@ -131,6 +131,18 @@ def test_anonymized_runs_repeat_and_leave_the_file_alone(cli):
     assert "--anonymize" in cli("publish", path, "store", "--anonymous")[2]
 
 
+def test_a_run_that_an_earlier_release_anonymized_is_already_there(cli):
+    path = file("a")
+    assert cli("publish", path, "store", "--anonymize")[0] == 0
+    (kept,) = Path("store").rglob("*.json")
+    older = json.loads(kept.read_bytes())
+    del older["modules"]
+    kept.write_text(json.dumps(older))
+    assert cli("publish", path, "store", "--anonymize")[0] == 0
+    kept.write_text(json.dumps(older | {"tags": {"rack": "7"}}))
+    assert "differs" in cli("publish", path, "store", "--anonymize")[2]
+
+
 def test_an_oversized_object_is_refused_as_one_bad_object(tmp_path):
     with (tmp_path / "big.json").open("wb") as big:
         big.truncate(256 * 2**20 + 1)

@@ -12,6 +12,7 @@ from pathlib import Path
 from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import decode_run, encode_run
+from flopwatt.schema.run import Run
 from flopwatt.store.bucket import Bucket, StoreError
 from flopwatt.store.credentials.login import Variables, first, home
 from flopwatt.store.keys import ROOT, id_part, key_of, parse_key
@@ -30,6 +31,7 @@ class Upload:
     id: str
     key: str
     data: bytes
+    anonymized: bool = False
 
 
 def prepare(name: str, data: bytes, pseudonym_key: bytes | None = None) -> Upload:
@@ -45,7 +47,7 @@ def prepare(name: str, data: bytes, pseudonym_key: bytes | None = None) -> Uploa
     if pseudonym_key is not None:
         run = anonymize(run, pseudonym_key)
         data = encode_run(run)
-    return Upload(name=name, id=run.id, key=key_of(run), data=data)
+    return Upload(name=name, id=run.id, key=key_of(run), data=data, anonymized=bool(pseudonym_key))
 
 
 def check_store(bucket: Bucket) -> None:
@@ -65,7 +67,7 @@ class Publisher:
                 self._keys.setdefault(key.id, set()).add(entry.key)
 
     def publish(self, upload: Upload) -> bool:
-        """Whether the run was added. False if the store already has the same bytes."""
+        """Whether the run was added. False if the store already has it."""
         taken = self._keys.setdefault(id_part(upload.id), set())
         if taken and upload.key not in taken:
             raise self._conflict(upload, min(taken))
@@ -73,13 +75,15 @@ class Publisher:
         added = not taken and self.bucket.create(upload.key, upload.data)
         taken.add(upload.key)
         if not added and (stored := self.bucket.get(upload.key)) != upload.data:
-            self._check_whole(upload, stored)
-            raise self._conflict(upload, upload.key)
+            run = self._stored_run(upload, stored)
+            # An earlier release wrote its anonymized copy without the fields added since.
+            if not (upload.anonymized and encode_run(run) == upload.data):
+                raise self._conflict(upload, upload.key)
         return added
 
-    def _check_whole(self, upload: Upload, stored: bytes) -> None:
+    def _stored_run(self, upload: Upload, stored: bytes) -> Run:
         try:
-            decode_run(stored, f"{self.bucket.url}/{upload.key}")
+            return decode_run(stored, f"{self.bucket.url}/{upload.key}")
         except UserError as error:
             raise ConflictError(
                 f"{upload.name} cannot be published, since the object with its id is damaged: "
