@@ -84,6 +84,7 @@ def test_every_bad_number_is_quoted_with_a_remedy(cli):
         status, _, err = cli(name, flag, "1.5x")
         assert status == 2 and "'1.5x' is not a" in err and "Write " in err, (name, flag, err)
     assert "Write 1 or more" in cli("ls", "-n", "0")[2]
+    assert "'--format': 'xml' is not one of" in cli("list", "--format", "xml")[2]
 
 
 @pytest.mark.parametrize("command", ["run", "soak", "load --rate 9", "ab"])

@@ -1,9 +1,10 @@
 """The table of commands. They import what they need when they run, to keep --help quick."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from flopwatt import __version__
 from flopwatt.cli.memory_limit import memory_limit_explained
@@ -25,7 +26,19 @@ from flopwatt.features.show import command as show
 from flopwatt.features.soak import command as soak
 from flopwatt.schema.errors import UserError
 
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except typer.BadParameter as error:
+            # Pydantic puts this before Typer's own sentence about a bad choice.
+            error.message = error.message.removeprefix("Value error, ")
+            raise
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
