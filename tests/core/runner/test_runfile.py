@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -132,3 +133,17 @@ def test_a_read_only_file_system_is_named(tmp_path, monkeypatch):
     for check in (check_junit, lambda path: choose_path(path, None, "", overwrite=False)):
         with pytest.raises(UserError, match="Read-only file system"):
             check(tmp_path / "new/out")
+
+
+def test_another_users_lock_counts(tmp_path, monkeypatch):
+    def only_reading(file, mode="r", real=Path.open):
+        if file.suffix == ".lock" and mode != "rb":
+            raise PermissionError
+        return real(file, mode)
+
+    path = tmp_path / "run.json"
+    with closing(RunFile(path, RUN, replace=False)):
+        monkeypatch.setattr(Path, "open", only_reading)
+        for rival in (read_unfinished, lambda path: RunFile(path, RUN, replace=True)):
+            with pytest.raises(UserError, match="still writing"):
+                rival(path)

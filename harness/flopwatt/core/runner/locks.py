@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from flopwatt.schema.errors import UserError
 
@@ -24,7 +25,7 @@ def take_lock(descriptor: int) -> bool:
 
 def check_unlocked(path: Path) -> None:
     """Raises `UserError` if a live run is writing `path`. Creates nothing."""
-    with suppress(OSError), _lock_file(path).open("r+b") as file:
+    with suppress(OSError), _open(_lock_file(path), "r+b") as file:
         if not take_lock(file.fileno()):
             raise _busy(path)
 
@@ -35,7 +36,7 @@ def locked_run(path: Path) -> Iterator[None]:
     name = _lock_file(path)
     while True:
         try:
-            file = name.open("ab")
+            file = _open(name, "ab")
         except OSError:
             break  # writing the run itself will say what is wrong, if anything is
         with file:
@@ -46,6 +47,8 @@ def locked_run(path: Path) -> Iterator[None]:
             try:
                 yield
             finally:
+                if sys.platform == "win32":  # it cannot remove an open file
+                    file.close()
                 with suppress(OSError):
                     name.unlink()
             return
@@ -56,6 +59,14 @@ def _lock_file(path: Path) -> Path:
     """A file of its own, since each save replaces the run file, and a lock on it would be lost."""
     real = Path(os.path.realpath(path))
     return real.with_name(f".{real.name[:200]}.lock")
+
+
+def _open(name: Path, mode: str) -> IO[bytes]:
+    """NFS locks only a file that is open for writing, which another user's file may not allow."""
+    try:
+        return name.open(mode)
+    except PermissionError:
+        return name.open("rb")
 
 
 def _was_removed(descriptor: int, name: Path) -> bool:
