@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.outcome import LoadedModule, Outcome
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.runner.held import Prepare
 from flopwatt.core.workers.freezer import Freezer
@@ -14,7 +14,6 @@ from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.core.workers.worker import Launcher, WorkerFailed
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
-from flopwatt.schema.run import UserModule
 
 T = TypeVar("T")
 
@@ -49,7 +48,7 @@ class CaseWorker:
         timeout_s: float,
         reference: Callable[[Case], bytes],
         shared: bool,
-        on_import: Callable[[Iterable[UserModule]], None],
+        on_import: Callable[[Iterable[LoadedModule]], None],
     ) -> None:
         self._on_import = on_import
         self._launcher, self._timeout_s, self._reference = launcher, timeout_s, reference

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from msgspec import Struct, structs
 
 from flopwatt.core.measure.memory import release
-from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.outcome import LoadedModule, Outcome
 from flopwatt.core.measure.timing import Timer
 from flopwatt.core.plan.records import Item
 from flopwatt.schema.result import Status
-from flopwatt.schema.run import UserModule
 
 if TYPE_CHECKING:
     from flopwatt.core.measure.verified import VerifiedCall
@@ -54,12 +53,12 @@ class Prepare(Struct, frozen=True):
 
     def perform(self) -> Outcome:
         from flopwatt.core.plan.workloads import file_digest
-        from flopwatt.core.runner.imports import noting_imports, take_noted
+        from flopwatt.core.runner.imports import is_code, noting_imports, take_noted
 
         file, own = self.item.case.file, []
         with suppress(OSError):  # loading the file says what is wrong with it
-            if file and (digest := file_digest(file)):
-                own.append(UserModule(name=file, file=file, digest=digest))
+            if file and is_code(file) and (digest := file_digest(file)):
+                own.append(LoadedModule(name=file, file=file, digest=digest))
         with noting_imports():
             outcome = self._prepare()
         return structs.replace(outcome, modules=(*own, *take_noted()))

@@ -11,12 +11,17 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from flopwatt.schema.run import UserModule
+from flopwatt.core.measure.outcome import LoadedModule
 
 _OURS = ("flopwatt", "flopwatt_kernels")
 _INSTALLED = {"site-packages", "dist-packages"}
 # They wait here until a case is prepared, since a worker outlives a case that it refuses.
-_NOTED: list[UserModule] = []
+_NOTED: list[LoadedModule] = []
+
+
+def is_code(file: str) -> bool:
+    """A case's file of any other kind, such as a model, is checked by its form."""
+    return file.lower().endswith(".py")
 
 
 def digest_of(file: str | Path) -> str | None:
@@ -38,7 +43,7 @@ def noting_imports() -> Iterator[None]:
             sys.meta_path.remove(finder)
 
 
-def take_noted() -> list[UserModule]:
+def take_noted() -> list[LoadedModule]:
     noted, _NOTED[:] = list(_NOTED), []
     return noted
 
@@ -72,7 +77,11 @@ class _NotingFinder:
         with suppress(OSError, UnicodeError):
             file = Path(origin).absolute()
             str(file).encode()  # JSON cannot carry a name that is not text
-            # Code that the case has just generated may differ each time.
-            generated = self._began <= file.stat().st_mtime <= time.time()
-            if not generated and (digest := digest_of(file)):
-                _NOTED.append(UserModule(name=name, file=str(file), digest=digest))
+            if digest := digest_of(file):
+                fresh = self._is_fresh(file.stat().st_mtime)
+                _NOTED.append(LoadedModule(name=name, file=str(file), digest=digest, fresh=fresh))
+
+    def _is_fresh(self, written: float) -> bool:
+        # Some file systems, such as Lustre, keep whole seconds. The others lag by a clock tick.
+        lag_s = 1.0 if written.is_integer() else 0.01
+        return self._began - lag_s <= written <= time.time()
