@@ -90,6 +90,34 @@ def test_a_fast_or_buffered_meter_is_one_meter(period_s, buffered, lines, seed):
     assert lines_per_reading(times, watts) == 1
 
 
+@pytest.mark.parametrize(
+    "gap_s",
+    [
+        lambda rng: 0.2 + rng.lognormvariate(-2.5, 1),
+        lambda rng: 1 + 3 * (rng.random() < 0.15),
+        lambda rng: rng.lognormvariate(-2.5, 0.8),
+    ],
+    ids=["slow answers", "retries", "no pause"],
+)
+def test_a_plug_that_answers_unevenly_is_one_meter(gap_s):
+    rng = random.Random(0)
+    for _ in range(10):
+        times = list(itertools.accumulate(gap_s(rng) for _ in range(40)))
+        assert {lines_per_reading(times[:n], [70.0] * n) for n in range(1, 41)} == {1}
+
+
+def test_plugs_that_are_polled_in_turn_are_suspected_at_once_and_known_later():
+    times = [1.2 * n + 0.1 * plug for n in range(7) for plug in range(2)]
+    assert lines_per_reading(times[:4], [70.0] * 4, suspected=True) == 2
+    assert lines_per_reading(times, [70.0] * 14) == 2
+
+
+def test_an_early_stall_does_not_refuse_the_meter(started):
+    pair = "echo 40; sleep 0.1; echo 40; sleep {}"
+    script = f"{pair.format(0.8)}; {pair.format(0.3)}; while :; do echo 40; sleep 0.1; done"
+    assert outcome(started(script)) == 40
+
+
 def test_devices_that_take_even_turns_show_in_their_figures():
     assert lines_per_reading(range(9), [300, 50, 52, 290, 51, 50, 305, 50, 49]) == 3
 

@@ -123,12 +123,23 @@ class _Meter:
         spanned = len(times) > 1 and times[-1] - times[0] >= _SPAN_S
         return self._ended or spanned or len(times) == _READINGS
 
+    def _first_lines_per_reading(self, deadline: float) -> int:
+        """Listens on while the bursts may be chance. A doubt that remains counts against it."""
+        while True:
+            lines = lines_per_reading(self._times, self._figures, suspected=True)
+            sure = lines == 1 or lines_per_reading(self._times, self._figures) > 1
+            left_s = deadline - time.monotonic()
+            if sure or self._ended or left_s <= 0:
+                return lines
+            self._changed.wait(left_s)
+
     def learn_period(self, name: str, wait_s: float) -> float | Absence:
+        deadline = time.monotonic() + wait_s
         with self._changed:
             self._changed.wait_for(self._heard_enough, wait_s)
             self._changed.wait_for(lambda: self._ended, _SETTLE_S)
             times = self._first_times
-            if (lines := self._lines_per_reading()) > 1:
+            if (lines := self._first_lines_per_reading(deadline)) > 1:
                 return Absence(reason=_several(name, lines), remedy=_ONE_TOTAL)
             if self._ended and len(self._times) > 1:
                 reason = f"{name} exited after several lines"

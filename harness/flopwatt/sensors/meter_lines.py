@@ -16,17 +16,25 @@ _SILENCES_S = [2.0**power for power in range(-11, 2)]
 _REGULAR_SHARE = 0.7
 # Two equal bursts may be chance, unless they are this far apart.
 _CLEAR_SILENCE_S = 0.1
+# Lines this much closer than their bursts were printed together. Others may be the uneven answers
+# of one meter, which fall into a few equal bursts by chance, but not into many.
+_TOGETHER, _MANY_BURSTS = 50, 7
 # Only the first figures are searched for a cycle, since a benchmark's own load may repeat.
 _FIRST_FIGURES = 48
 
 
-def lines_per_reading(times: Sequence[float], watts: Sequence[float]) -> int:
-    """How many lines belong together, from when each came and its figure. 1 for a single meter."""
-    sizes = (_burst_size(times, silence_s) for silence_s in _SILENCES_S)
+def lines_per_reading(
+    times: Sequence[float], watts: Sequence[float], *, suspected: bool = False
+) -> int:
+    """How many lines belong together, from when each came and its figure. 1 for a single meter.
+
+    `suspected` also counts bursts that are still too few to rule out chance.
+    """
+    sizes = (_burst_size(times, silence_s, suspected) for silence_s in _SILENCES_S)
     return next((size for size in sizes if size > 1), 0) or _cycle(watts[:_FIRST_FIGURES])
 
 
-def _burst_size(times: Sequence[float], silence_s: float) -> int:
+def _burst_size(times: Sequence[float], silence_s: float, suspected: bool) -> int:
     gaps = [later - earlier for earlier, later in pairwise(times)]
     starts = [at for at, gap in enumerate(gaps, 1) if gap > silence_s]
     if not 0 < len(starts) < len(gaps):
@@ -37,7 +45,9 @@ def _burst_size(times: Sequence[float], silence_s: float) -> int:
     ((size, count),) = Counter(sizes).most_common(1)
     # The last burst may still be arriving.
     unfinished = last if last <= size else 0
-    enough = count + (unfinished > 1) >= (2 if between >= _CLEAR_SILENCE_S else 4)
+    few = 2 if between >= _CLEAR_SILENCE_S else 4
+    needed = few if suspected or between > _TOGETHER * within else _MANY_BURSTS
+    enough = count + (unfinished > 1) >= needed
     regular = size * count >= _REGULAR_SHARE * (len(times) - unfinished)
     return size if enough and regular and between > 2 * within and size <= _MOST_DEVICES else 1
 
