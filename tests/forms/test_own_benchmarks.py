@@ -161,3 +161,9 @@ def test_the_tolerance_can_follow_a_parameter(write, name, settings, timed, tole
     assert case.id == f"product({name}=bf16,factor=1.2)"
     assert case.precision == ("unstated" if name == "kind" else "bf16")
     assert matrix.combine([case], [NUMPY], describe_host(), {})[0].skip is None
+
+
+def test_numpys_short_names_are_not_taken_for_eight_bits(write):
+    file = write(more=PRODUCT.format(name="dtype", settings="", timed=""))
+    found = cases(file, params={"dtype": ("f8", "i8", "float", "float64")}, keyword="product")
+    assert [case.precision for case in found] == ["unstated"] * 3 + ["fp64"]

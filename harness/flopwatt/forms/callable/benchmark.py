@@ -18,6 +18,8 @@ from flopwatt.schema.result import Param, Work
 _PLAIN = "numpy"
 # A parameter with one of these names gives the precision, if its value spells one.
 _PRECISION_PARAMETERS = ("precision", "dtype")
+# As a `dtype` of NumPy's, these are 64 bits wide, so they do not say which precision is meant.
+_AMBIGUOUS_DTYPES = ("f8", "i8", "float")
 
 SetUp = Callable[..., object]
 
@@ -85,8 +87,10 @@ class Benchmark:
         """The declared precision, or else the one that a parameter names."""
         if self.precision == UNSTATED:
             for name in _PRECISION_PARAMETERS:
-                with suppress(UserError):
-                    return parse_precision(str(values.get(name, "")))
+                text = str(values.get(name, ""))
+                if name != "dtype" or text not in _AMBIGUOUS_DTYPES:
+                    with suppress(UserError):
+                        return parse_precision(text)
         return self.precision
 
     def tolerance_of(self, precision: str) -> float:
