@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flopwatt.output.caveats import CHANGES_DATA, MADE_UP, caveats
 from flopwatt.schema.accelerator import Accelerator, card_of, unique_uuids, with_unique_uuids
 from flopwatt.schema.power import Scope
 from flopwatt.schema.result import Result, Status
@@ -55,6 +56,7 @@ class DeviceReading(Struct, frozen=True, gc=False):
     sensor: str | None = None
     soak_s: float | None = None
     fade: Fade | None = None
+    caveats: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -213,7 +215,13 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceRea
         sensor=sensor,
         soak_s=_positive(soak.duration_s) if soak else None,
         fade=soak.fade if soak else None,
+        caveats=_data_caveats(result),
     )
+
+
+def _data_caveats(result: Result) -> tuple[str, ...]:
+    wanted = tuple(caveat.label for caveat in (MADE_UP, CHANGES_DATA) if caveat.applies(result))
+    return tuple(label for label in caveats(result) if label.startswith(wanted)) if wanted else ()
 
 
 def _rate(result: Result) -> tuple[float | None, float | None, str | None]:

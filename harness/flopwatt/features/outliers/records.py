@@ -135,3 +135,5 @@ class FleetVerdict(Struct, frozen=True, kw_only=True):
     shared_failures: tuple[SharedFailure, ...] = ()
     groups: tuple[GroupVerdict, ...] = ()
     left_out: tuple[Omission, ...] = ()
+    # By case: the labels that cast doubt on its data, such as `made-up inputs: x_lens=1000`.
+    caveats: dict[str, tuple[str, ...]] = {}

@@ -70,7 +70,17 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
         shared_failures=tuple(shared),
         groups=tuple(summaries),
         left_out=notes.omissions(),
+        caveats=_caveats(groups),
     )
+
+
+def _caveats(groups: Iterable[PeerGroup]) -> dict[str, tuple[str, ...]]:
+    found: dict[str, set[str]] = {}
+    for _, device in (member for peers in groups for member in peers.members):
+        for task, reading in device.readings.items():
+            if reading.caveats:
+                found.setdefault(task.case, set()).update(reading.caveats)
+    return {case: tuple(sorted(found[case])) for case in sorted(found)}
 
 
 def _summary(

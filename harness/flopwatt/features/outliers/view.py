@@ -75,6 +75,9 @@ def outliers_document(outcome: FleetOutcome) -> Document:
         blocks += [Heading("Could not be read, and so not judged"), Notes(unreadable, "bad")]
     for group in verdict.groups:
         blocks += [Heading(group_title(group)), Facts(list(outcomes(group, verdict)))]
+    if verdict.caveats:
+        lines = [f"{case}: {', '.join(labels)}" for case, labels in verdict.caveats.items()]
+        blocks += [Heading("Caveats"), Notes(lines, "warning")]
     if verdict.left_out:
         blocks += [Heading("Left out"), Notes([omission(each) for each in verdict.left_out])]
     return blocks
