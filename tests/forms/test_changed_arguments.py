@@ -222,3 +222,16 @@ def test_soak_and_load_keep_the_warning_and_refuse_a_reset(warm_up):
     assert warm_up(Sorting().verified(False)).outcome.warnings == (Caution.CHANGED_ARGUMENT,)
     with pytest.raises(Unsupported, match="no time between calls for the benchmark's reset"):
         warm_up(Sorting().verified(True))
+
+
+@pytest.mark.parametrize("size", [6, 50_000])
+def test_a_permutation_is_never_tried_with_a_repeated_index(size):
+    order, valid = np.random.default_rng(0).permutation(size), {True}
+
+    def call():
+        # Code that follows the cycles of a permutation would never return on anything else.
+        valid.add(len(set(order.tolist())) == size)
+        order.sort()
+
+    assert warns(call)
+    assert valid == {True}

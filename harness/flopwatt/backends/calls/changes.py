@@ -48,12 +48,23 @@ class ArgumentWatch:
             old, new = before[route], after[route]
             if route not in later or _moved(old.sample, new.sample, later[route].sample):
                 return True
+            if _writable(new.value) and _reordered(old.sample, new.sample):
+                return True
             if old.value is new.value and _writable(new.value):
                 buffers.append((old, new))
             elif old.sample.size and _differ(old.sample.ravel()[1:], old.sample.ravel()[:-1]):
                 # It cannot be tried, but it held data, where a place for outputs would be blank.
                 return True
         return _reads(buffers, again)
+
+
+def _reordered(old: Array, new: Array) -> bool:
+    """Whether these are a permutation's indices. A call may never end if a trial repeats one."""
+    if new.dtype.kind not in "iu" or not old.size == new.size > 1:
+        return False
+    distinct = np.unique(old).size == np.unique(new).size == new.size
+    # Samples of a long permutation differ, but cover much the same range.
+    return distinct and bool(np.mean((new.min() <= old) & (old <= new.max())) > 0.9)
 
 
 def _reads(buffers: Sequence[tuple[Operand, Operand]], again: Callable[[], object]) -> bool:
