@@ -112,6 +112,7 @@ def test_the_precision_is_that_of_the_operands(read, headings, cells, precision)
         ("outdtype", "bf16", "Column 4 ('outdtype') gives a type"),
         ("Type", "H", "Column 4 ('Type') gives a type"),
         ("format", "mxfp4", "Column 4 ('format') gives a type"),
+        ("function", "rocblas_hgemm", "Column 4 ('function') gives a type"),
     ],
 )
 def test_a_type_that_is_not_understood_needs_precision(read, headings, cells, cause):

@@ -39,9 +39,10 @@ _VENDORS = {
 }
 _NAMES = {spelling: name for name, spellings in _VENDORS.items() for spelling in spellings}
 # Types that flopwatt cannot run, such as `int4`, `bf8_r`, `cf32:row` and `R_4F_E2M1`.
+# A BLAS routine such as `rocblas_hgemm` names a type too, though not as a column of types does.
 _OTHER_TYPE = re.compile(
     r"(?:\w+\.)?(?:(?:mx|nv|[bc])?(?:fp?|float)|nf|u?int|[isu])(?:4|6|8|16|32|64)(?:_[ce]\w*)?"
-    r"|f?e\dm\d\w*|[rc]_\d+[a-z]\w*"
+    r"|f?e\dm\d\w*|[rc]_\d+[a-z]\w*|(?:cublas|hipblas|cblas_)?[hdcz]gemm\w*"
 )
 
 

@@ -34,7 +34,8 @@ def check_unlocked(path: Path) -> None:
 def locked_run(path: Path) -> Iterator[None]:
     """Keep other runs from writing `path`. Raises `UserError` if one is doing so."""
     name = _lock_file(path)
-    while True:
+    # A run that ends removes its lock file. Few tries, since some file systems' inodes never match.
+    for _ in range(10):
         try:
             file = _open(name, "ab")
         except OSError:
