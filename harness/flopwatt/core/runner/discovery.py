@@ -16,7 +16,6 @@ from flopwatt.core.plan.targets import backends_to_probe
 from flopwatt.core.runner.packages import clash, install_advice, repair_advice
 from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.core.workers.worker import HERE, Launcher, Worker, WorkerFailed
-from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
@@ -145,6 +144,9 @@ def _notice(subject: str, after_s: float, limit_s: float) -> Callable[[], None]:
     def tell() -> None:
         nonlocal due
         if due is not None and time.monotonic() >= due:
+            # Late, since workers import this module too, and need not have rich.
+            from flopwatt.output.streams import say
+
             due = None
             say(f"Still waiting for {subject} to load. The limit is {limit_s:g} s.")
 
