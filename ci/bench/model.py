@@ -15,7 +15,7 @@ from pairs import ratio, report
 
 from flopwatt import Device
 from flopwatt.backends.quiet import silence_telemetry
-from flopwatt.commands.options import parse_params, parse_shapes
+from flopwatt.commands.parsing import parse_params, parse_shapes
 from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target

@@ -1,6 +1,6 @@
 import pytest
 
-from flopwatt.commands.options import parse_names, parse_options, parse_params, parse_tags
+from flopwatt.commands.parsing import parse_names, parse_options, parse_params, parse_tags
 from flopwatt.schema.errors import UserError
 
 

@@ -1,10 +1,8 @@
-"""Options that several commands share, and the parsing of their values."""
+"""Options that several commands share."""
 
 import functools
 import inspect
-import os
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -12,7 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
-from flopwatt.schema.errors import UserError
+from flopwatt.commands.parsing import (
+    parse_names,
+    parse_options,
+    parse_output,
+    parse_params,
+    parse_shapes,
+    parse_tags,
+    parse_values,
+    seconds,
+    whole_number,
+)
 
 if TYPE_CHECKING:
     from flopwatt.core.runner.request import Request
@@ -36,27 +44,6 @@ class Format(StrEnum):
             print_json(data())
         else:
             print_document(document(), markdown=self is Format.MARKDOWN)
-
-
-def whole_number(text: str) -> int:
-    """A `parser` for an option, since Typer's own message is written for programmers."""
-    whole, point, zeros = str(text).strip().partition(".")
-    with suppress(ValueError):
-        if not point or set(zeros) == {"0"}:
-            return int(whole)
-    raise typer.BadParameter(f"{text[:80]!r} is not a whole number. Write one such as 4.")
-
-
-def positive_count(text: str) -> int:
-    if (count := whole_number(text)) < 1:
-        raise typer.BadParameter(f"{count} is too few. Write 1 or more.")
-    return count
-
-
-def seconds(text: str) -> float:
-    with suppress(ValueError):
-        return float(text)
-    raise typer.BadParameter(f"{text[:80]!r} is not a number. Write seconds, such as 90 or 0.5.")
 
 
 FormatOption = Annotated[
@@ -255,102 +242,9 @@ class RecordingOptions:
             threads=threads,
             timeout_s=timeout_s,
             tags=parse_tags(self.tag),
-            output=_parse_output(self.output),
+            output=parse_output(self.output),
             overwrite=self.overwrite,
             resume=resume,
             energy=not self.no_energy,
             meter=self.meter,
         )
-
-
-def parse_names(flag: str, values: Iterable[str] | None) -> tuple[str, ...]:
-    """The names of a flag that may be repeated and comma-separated, each once."""
-    return tuple(dict.fromkeys(name for value in values or () for name in _split(flag, value)))
-
-
-def parse_params(values: Iterable[str] | None) -> dict[str, tuple[str, ...]]:
-    """Each parameter's values. Naming a parameter again adds to them."""
-    sweeps: dict[str, list[str]] = {}
-    for value in values or ():
-        name, text = _assignment("-p", value, "NAME=VALUE, as in `-p m=512` or `-p m=64,128`")
-        sweeps.setdefault(name, []).extend(_split(f"-p {name}", text))
-    return {name: tuple(dict.fromkeys(sweep)) for name, sweep in sweeps.items()}
-
-
-def parse_options(values: Iterable[str] | None) -> dict[str, tuple[str, ...]]:
-    """Each option's values. To give several, repeat the option: a value may contain commas."""
-    sweeps: dict[str, list[str]] = {}
-    for value in values or ():
-        form = "BACKEND.KEY=VALUE, as in `--option torch.mode=compile`"
-        name, text = _assignment("--option", value, form)
-        sweeps.setdefault(name, []).append(text)
-    return {name: tuple(dict.fromkeys(sweep)) for name, sweep in sweeps.items()}
-
-
-def parse_values(values: Iterable[str] | None) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for value in values or ():
-        name, text = _assignment("--value", value, "INPUT=NUMBER, as in `--value lengths=100`")
-        if name.lower() in map(str.lower, found):
-            raise UserError(f"--value sets {name} twice.", "Make one run for each value.")
-        found[name] = text
-    return found
-
-
-def parse_shapes(values: Iterable[str] | None) -> dict[str, tuple[str, ...]]:
-    sweeps: dict[str, tuple[str, ...]] = {}
-    for value in values or ():
-        name, text = _assignment("--shape", value, "INPUT=SIZES, as in `--shape x=1x3x640x640`")
-        sweeps[name] = (*sweeps.get(name, ()), text)
-    return sweeps
-
-
-def parse_tags(values: Iterable[str] | None, flag: str = "--tag") -> dict[str, str]:
-    tags: dict[str, str] = {}
-    for value in values or ():
-        key, text = _assignment(flag, value, f"KEY=VALUE, as in `{flag} rack=7`")
-        if tags.setdefault(key, text) != text:
-            raise UserError(f"The tag {key!r} has two values.", "Give each tag once.")
-    return tags
-
-
-def parse_max_drop(text: str | None) -> float | None:
-    from flopwatt.schema.quantities import parse_fraction
-
-    limit = None if text is None else parse_fraction(text, "--max-drop")
-    if limit is not None and limit > 1:
-        raise UserError("A rate cannot drop by over 100%.", "Try --max-drop 20%.")
-    return limit
-
-
-def _parse_output(text: str | None) -> Path | None:
-    """A trailing slash means a folder. It is checked here, because `Path` drops the slash."""
-    if text is None:
-        return None
-    if text.endswith(("/", os.sep)) and not Path(text).is_dir():
-        raise UserError(f"The folder {text} does not exist.", "Create it, or give a file's name.")
-    return Path(text)
-
-
-def _split(flag: str, text: str) -> list[str]:
-    parts = [part.strip() for part in _valid(flag, text).split(",") if part.strip()]
-    if not parts:
-        # An unset shell variable must not be taken to mean "everything".
-        raise UserError(f"{flag} has no value.", "Give it one, or leave it out.")
-    return parts
-
-
-def _assignment(flag: str, text: str, form: str) -> tuple[str, str]:
-    name, equals, value = _valid(flag, text).partition("=")
-    if not equals or not name.strip():
-        raise UserError(f"Cannot read {flag} {text!r}.", f"Write {form}.")
-    return name.strip(), value
-
-
-def _valid(flag: str, text: str) -> str:
-    """Returns `text`, and refuses it if a run file cannot store it as UTF-8."""
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise UserError(f"{flag} {text!r} is not valid text.", "Write it in UTF-8.") from None
-    return text

@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from flopwatt.commands import gate as gating
 from flopwatt.commands import options as shared
+from flopwatt.commands import parsing
 from flopwatt.commands.options import RESULTS
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
@@ -50,7 +51,7 @@ def ab(
     budget: Annotated[
         float,
         Option(
-            parser=shared.seconds,
+            parser=parsing.seconds,
             metavar="SECONDS",
             help="Start nothing more after this long. Default: 60.",
         ),
@@ -100,7 +101,7 @@ def ab(
         selection=select.selection(what),
         threads=threads,
         timeout_s=timeout,
-        tags=shared.parse_tags(tag),
+        tags=parsing.parse_tags(tag),
         energy=False,
     )
     base = _side_options("base", what, base_python, base_env, base_option)
@@ -122,7 +123,7 @@ def _side_options(
         if not equals or not name:
             raise UserError(f"Cannot read --{side}-env.", "Write NAME=VALUE, with the equals sign.")
         variables[name] = value
-    sweeps = shared.parse_options(option)
+    sweeps = parsing.parse_options(option)
     for key, values in sweeps.items():
         if len(values) > 1:
             raise UserError(f"--{side}-option {key} has several values.", "Give each side one.")

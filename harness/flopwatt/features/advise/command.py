@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from flopwatt.commands.options import Format, FormatOption, parse_names, parse_params
+from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.parsing import parse_names, parse_params
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.features.load.command import ArrivalPattern
 from flopwatt.schema.errors import UserError

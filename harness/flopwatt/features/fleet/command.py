@@ -18,11 +18,9 @@ from flopwatt.commands.options import (
     TagOption,
     ThreadsOption,
     TimeoutOption,
-    parse_max_drop,
-    parse_tags,
-    whole_number,
     with_option_groups,
 )
+from flopwatt.commands.parsing import parse_max_drop, parse_tags, whole_number
 from flopwatt.commands.publishing import AnonymizeOption, destination_of
 from flopwatt.commands.store_options import InstanceCredentialsOption
 from flopwatt.schema.errors import UserError

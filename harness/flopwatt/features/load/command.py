@@ -15,11 +15,9 @@ from flopwatt.commands.options import (
     RecordingOptions,
     SelectionOptions,
     ThreadsOption,
-    parse_names,
-    seconds,
-    whole_number,
     with_option_groups,
 )
+from flopwatt.commands.parsing import parse_names, seconds, whole_number
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.quantities import parse_duration, parse_rate
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flopwatt.commands.options import Format, FormatOption, parse_tags, positive_count
+from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.parsing import parse_tags, positive_count
 from flopwatt.commands.store_options import (
     AnonymousOption,
     InstanceCredentialsOption,

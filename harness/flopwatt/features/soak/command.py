@@ -13,10 +13,9 @@ from flopwatt.commands.options import (
     RecordingOptions,
     SelectionOptions,
     ThreadsOption,
-    parse_max_drop,
-    seconds,
     with_option_groups,
 )
+from flopwatt.commands.parsing import parse_max_drop, seconds
 from flopwatt.schema.quantities import parse_duration
 
 if TYPE_CHECKING:
