@@ -6,7 +6,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from flopwatt.backends.torch.ops import OPS
-from flopwatt.core.plan.workloads import load_workload, with_defaults
+from flopwatt.core.plan.workloads import load_spec, with_defaults
 from flopwatt.graph.data import generate
 from flopwatt.graph.program import straight_line
 from flopwatt.graph.reference import reference
@@ -19,7 +19,7 @@ WEIGHTS = 4096 * 6144 + 4096 * 4096 + 4096 * 28672 + 14336 * 4096
 
 
 def build(name, **params):
-    workload = load_workload(name)
+    workload = load_spec(name).workload
     return workload.build(with_defaults(workload, params))
 
 
@@ -111,7 +111,7 @@ def test_a_dropped_operand_fails_even_in_bf16(name, params, dropped):
     first = next(source.tensor for source in graph.sources if source.name == dropped)
     faulty = reference(graph, {**data, first: np.zeros_like(data[first])})
     error = reference(graph, data).error([output.values for output in faulty.outputs])
-    assert error > 2 * tolerance(load_workload(name), graph, "bf16")
+    assert error > 2 * tolerance(load_spec(name).workload, graph, "bf16")
 
 
 @pytest.mark.parametrize(

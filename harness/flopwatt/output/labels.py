@@ -1,6 +1,6 @@
 """Labels for results and machines, shared so that every view uses the same words."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from flopwatt.output.cards import cards_summary
 from flopwatt.output.units import MEMORY, count, quantity
@@ -45,12 +45,6 @@ def machine_summary(machine: Machine) -> str:
         *cards_summary(machine.accelerators),
     ]
     return f"{machine.host}: {', '.join(filter(None, parts))}"
-
-
-def abridged(names: Sequence[str], most: int) -> str:
-    """The first `most` names, and a count of the rest."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
 
 
 def incomplete_notes(runs: Iterable[Run]) -> list[str]:

@@ -6,7 +6,7 @@ import pytest
 from flopwatt import plugins
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
-from flopwatt.core.plan.workloads import load_workload
+from flopwatt.core.plan.workloads import load_spec
 from flopwatt.forms.graph.form import build
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
@@ -45,7 +45,7 @@ def test_a_file_gives_what_it_defines_and_not_what_it_imports(plan, tmp_path):
 
 def test_a_file_is_run_once(plan, capsys):
     (case,) = plan(f"{HEAD}print('loaded')\n{definition()}").cases
-    assert build(case)[0] is load_workload("ACT", case.file)
+    assert build(case)[0] is load_spec("ACT", case.file).workload
     assert capsys.readouterr().out == "loaded\n"
 
 

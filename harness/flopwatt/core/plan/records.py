@@ -5,6 +5,7 @@ from msgspec import Struct
 from flopwatt.backends.base import DEFAULT_FORM, Device
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.rules import Rule
+from flopwatt.output.units import abridged
 from flopwatt.schema.result import Identity, Param, Status, Work
 
 # A model's layers repeat one shape dozens of times.
@@ -93,9 +94,7 @@ class Case(Struct, frozen=True, kw_only=True):
 
     @property
     def label(self) -> str | None:
-        names = list(dict.fromkeys(self.labels))
-        more = f" and {len(names) - _LABELS_SHOWN:,} more" if len(names) > _LABELS_SHOWN else ""
-        return ", ".join(names[:_LABELS_SHOWN]) + more or None
+        return abridged(list(dict.fromkeys(self.labels)), _LABELS_SHOWN) or None
 
 
 class Fault(Struct, frozen=True, kw_only=True):

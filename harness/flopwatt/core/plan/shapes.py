@@ -18,6 +18,7 @@ from flopwatt.core.plan.shape_types import (
     refuse_unread_types,
 )
 from flopwatt.core.plan.suites import Suite, SuiteEntry, located
+from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError
 
 SHAPE_SUFFIXES = (".csv", ".tsv")
@@ -210,5 +211,4 @@ def _doubts(
 
 
 def _listing(noun: str, items: Sequence[str]) -> str:
-    more = f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else ""
-    return f"{noun}{'s' * (len(items) > 1)} {', '.join(items[:_LISTED])}{more}"
+    return f"{noun}{'s' * (len(items) > 1)} {abridged(items, _LISTED)}"

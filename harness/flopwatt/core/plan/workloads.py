@@ -12,7 +12,7 @@ from functools import cache
 from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flopwatt import plugins
 from flopwatt.graph.workload import Parameter, Workload
@@ -88,11 +88,6 @@ def load_spec(name: str, file: str | None = None) -> WorkloadSpec:
     except (Exception, SystemExit) as error:
         raise _broken("workload", point, error) from None
     return replace(spec, name=key)
-
-
-def load_workload(name: str, file: str | None = None) -> Any:
-    """The object that defines it, whose type depends on its form."""
-    return load_spec(name, file).workload
 
 
 def file_workloads(file: Path) -> Mapping[str, WorkloadSpec]:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.entries import ResultEntry, entries, grouped
 from flopwatt.features.advise.records import Need
-from flopwatt.output.labels import abridged
+from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result, batch_among
 from flopwatt.schema.run import Run

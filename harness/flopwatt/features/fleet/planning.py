@@ -27,6 +27,7 @@ from flopwatt.features.fleet.endings import unavailable, with_result
 from flopwatt.features.fleet.hosts import check_name, expand, natural_order
 from flopwatt.features.fleet.script import job_script, sbatch_options, time_limit_s
 from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, SlurmNode
+from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.files import probe_folder
 from flopwatt.schema.run import NODE_TAG
@@ -189,7 +190,7 @@ def place(
 
 
 def _absent(names: Sequence[str], known: set[str], partition: str | None) -> UserError:
-    listing = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    listing = abridged(names, 5)
     if set(names) <= known:
         return UserError(
             f"The partition {partition} does not have {listing}.",

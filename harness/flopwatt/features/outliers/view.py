@@ -18,8 +18,7 @@ from flopwatt.features.outliers.records import (
     SharedFailure,
 )
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Tone
-from flopwatt.output.labels import abridged
-from flopwatt.output.units import count
+from flopwatt.output.units import abridged, count
 
 # How many nodes to name in text. JSON has them all.
 _NAMED = 8

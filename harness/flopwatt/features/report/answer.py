@@ -7,8 +7,7 @@ from flopwatt.analysis.entries import CaseFamily, ResultEntry, TargetKey, groupe
 from flopwatt.features.report import figures
 from flopwatt.features.report.model import ReportRuns, marks, with_conditions
 from flopwatt.features.report.rankings import Ranking, rankings
-from flopwatt.output.labels import abridged
-from flopwatt.output.units import JOULES, SECONDS, Unit, quantity
+from flopwatt.output.units import JOULES, SECONDS, Unit, abridged, quantity
 
 # How many targets to name in one sentence.
 _NAMED = 3

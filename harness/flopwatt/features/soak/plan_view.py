@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from flopwatt.output.document import Document, Facts, Heading, Notes
 from flopwatt.output.labels import machine_summary, target_label
-from flopwatt.output.units import count, duration
+from flopwatt.output.units import abridged, count, duration
 
 if TYPE_CHECKING:
     from flopwatt.core.plan.records import Item
@@ -74,17 +74,13 @@ def _left_out(plan: SoakPlan) -> list[str]:
     lines = []
     if cases:
         lines.append(
-            f"A device runs only the case with the most FLOPs. Left out: {_some(list(cases))}. "
+            "A device runs only the case with the most FLOPs. "
+            f"Left out: {abridged(list(cases), _NAMED)}. "
             "Choose with -k, -p or --precision."
         )
     if targets:
         lines.append(
-            f"A device has one worker. Left out: {_some(list(targets))}. "
+            f"A device has one worker. Left out: {abridged(list(targets), _NAMED)}. "
             "Choose with --backend, --device or --option."
         )
     return lines
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more
