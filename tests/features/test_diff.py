@@ -3,7 +3,6 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.analysis.differences import differences
 from flopwatt.analysis.gate import Gate
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.diff.comparison import diff
@@ -11,6 +10,7 @@ from flopwatt.schema.accelerator import Accelerator, Link
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Energy, Memory, Ran, Round
 from flopwatt.schema.run import Machine, Settings
+from flopwatt.series.differences import differences
 from support.noise import measured
 from support.records import bare, run_of, timed
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.result import Identity, Result
 
 BASELINE = "fp32"

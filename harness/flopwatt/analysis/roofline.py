@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.result import Result
 from flopwatt.schema.roofline import COMPUTE, LAUNCH, MEASURED, MEMORY, Roof, Roofline

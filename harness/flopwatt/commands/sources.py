@@ -5,9 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from flopwatt.analysis.entries import entries as entries_of
-from flopwatt.analysis.entries import latest
-from flopwatt.analysis.pytest_runs import pool
 from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run
@@ -22,6 +19,9 @@ from flopwatt.schema.folders import (
 )
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
+from flopwatt.series.entries import entries as entries_of
+from flopwatt.series.entries import latest
+from flopwatt.series.pytest_runs import pool
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import (
     Problem,

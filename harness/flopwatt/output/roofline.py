@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.roofline import OFF_DEVICE
 from flopwatt.output.units import BYTE_RATE, FLOP_RATE, for_precision, quantity
 from flopwatt.schema.result import Result

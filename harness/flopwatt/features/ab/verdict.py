@@ -5,7 +5,6 @@ import statistics
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.differences import differences
 from flopwatt.analysis.gate import GROSS_RATIO, by_status, overall, worst_first
 from flopwatt.analysis.verdicts import Change, Comparison, Metric, Verdict
 from flopwatt.features.ab.matches import Match
@@ -14,6 +13,7 @@ from flopwatt.features.ab.session import AbSession
 from flopwatt.output.caveats import data_notes
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
+from flopwatt.series.differences import differences
 
 
 def comparison_of(session: AbSession, *, alike: bool) -> Comparison:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import ResultEntry
 from flopwatt.features.advise.bills import Bill, BillFigure
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
 from flopwatt.features.advise.power import estimate_power
@@ -30,6 +29,7 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.load import FIXED, POISSON
 from flopwatt.schema.result import batch_among
 from flopwatt.schema.run import Run
+from flopwatt.series.entries import ResultEntry
 
 _Measure = Callable[[Bill], float | None]
 _MEASURES: dict[str, _Measure] = {

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import ResultEntry
 from flopwatt.features.advise.work import batch_of
 from flopwatt.schema.load import Load, LoadPoint
+from flopwatt.series.entries import ResultEntry
 
 # An old load test is dropped if a newer one is slower by the first factor, or a newer `run` by the
 # second. The calls of `run` are back to back, so they should be faster.

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flopwatt.analysis.entries import ResultEntry
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.curve import ROUNDING
 from flopwatt.features.advise.records import MEASURED, MODELLED, Power
 from flopwatt.schema.load import LoadPoint
 from flopwatt.schema.power import Energy, Scope
+from flopwatt.series.entries import ResultEntry
 
 # If the harness spins for more than this share of a core, it shows in the CPU's watts.
 _SPIN = 0.05

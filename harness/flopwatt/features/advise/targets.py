@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from flopwatt.analysis.entries import ResultEntry, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.advise.older_tests import joined, outdated
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
 from flopwatt.features.advise.records import Need
@@ -17,6 +17,7 @@ from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import Load
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Result, Status
+from flopwatt.series.entries import ResultEntry
 
 
 @dataclass(frozen=True)

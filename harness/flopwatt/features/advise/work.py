@@ -6,12 +6,13 @@ from pathlib import PurePath
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import ResultEntry, entries, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.advise.records import Need
 from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result, batch_among
 from flopwatt.schema.run import Run
+from flopwatt.series.entries import ResultEntry, entries
 
 BATCH = "batch"
 _LISTED = 12

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Result

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from flopwatt.analysis.differences import differences
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Identity, Result
 from flopwatt.schema.run import Run
+from flopwatt.series.differences import differences
 
 # Baselines may differ in these, which change with routine updates. Their effect counts as noise.
 _ROUTINE = frozenset({"flopwatt", "operating system", "memory"})

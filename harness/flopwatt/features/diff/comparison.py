@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.differences import differences
-from flopwatt.analysis.entries import grouped
 from flopwatt.analysis.gate import Gate, by_status, overall, worst_first
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
 from flopwatt.features.diff.baselines import baselines, histories
 from flopwatt.features.diff.changes import PendingRow, by_rounds, decided
@@ -19,6 +18,7 @@ from flopwatt.features.soak.comparing import gate_notes, length_notes, metric_fo
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
+from flopwatt.series.differences import differences
 
 
 def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from flopwatt.analysis.pytest_runs import PARTIAL
 from flopwatt.commands.sources import RunSource
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
+from flopwatt.series.pytest_runs import PARTIAL
 
 OTHERS_PASSED = "Soaks and load tests were not considered for NEW. To compare a soak, name it."
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import msgspec
 
-from flopwatt.analysis.pytest_runs import pool
 from flopwatt.commands.fleet_folder import nodes_without_result
 from flopwatt.commands.sources import check_named, listed_runs, no_runs, sessions_in, unusable
 from flopwatt.features.outliers.view import NodeWithoutResult
@@ -17,6 +16,7 @@ from flopwatt.schema.folders import each_run
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
+from flopwatt.series.pytest_runs import pool
 from flopwatt.store.address import is_url
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import Problem, is_object, is_store, open_run_store, read_object

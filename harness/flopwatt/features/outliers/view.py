@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.outliers.records import (
     LEAST_PEERS,
     Check,

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import CaseFamily, ResultEntry, TargetKey, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report import figures
 from flopwatt.features.report.model import ReportRuns, marks, with_conditions
 from flopwatt.features.report.rankings import Ranking, rankings
 from flopwatt.output.units import JOULES, SECONDS, Unit, abridged, quantity
+from flopwatt.series.entries import CaseFamily, ResultEntry, TargetKey
 
 # How many targets to name in one sentence.
 _NAMED = 3

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import ResultEntry, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report import figures
 from flopwatt.features.report.figures import BoundedFigure
 from flopwatt.features.report.model import Chart, ChartSeries, Content, ReportRuns, marks
@@ -11,6 +11,7 @@ from flopwatt.output import units
 from flopwatt.output.escape import plain
 from flopwatt.output.units import Unit, common_unit
 from flopwatt.schema.result import Result
+from flopwatt.series.entries import ResultEntry
 
 
 class ChartMeasure(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flopwatt.analysis.entries import CaseFamily, ResultEntry, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.comparisons import LATENCY, rates, scaled
 from flopwatt.features.report.figures import scope
 from flopwatt.features.report.model import (
@@ -20,6 +20,7 @@ from flopwatt.features.report.model import (
 from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precision
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Param
+from flopwatt.series.entries import CaseFamily, ResultEntry
 
 _PERCENTS = [*range(0, 98, 2), 98, 99, 100]
 _MEGAHERTZ = Unit(1e6, "MHz")

@@ -5,7 +5,7 @@ The map is plain HTML, since a browser lays out 8,000 cells at any width without
 
 from collections.abc import Sequence
 
-from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.outliers import view as words
 from flopwatt.features.outliers.nodes import natural_order
 from flopwatt.features.outliers.records import DeviceRow, Finding, FleetVerdict, GroupVerdict, Kind

@@ -3,8 +3,7 @@
 from datetime import UTC
 from itertools import pairwise
 
-from flopwatt.analysis.differences import differences
-from flopwatt.analysis.entries import ResultEntry, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.verdicts import Difference
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.curves import is_wide
@@ -22,6 +21,8 @@ from flopwatt.output.escape import plain
 from flopwatt.output.units import SECONDS, common_unit
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import NODE_TAG, Run
+from flopwatt.series.differences import differences
+from flopwatt.series.entries import ResultEntry
 
 
 def when(run: Run) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import ResultEntry, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.load.view import COLUMNS, facts, figures, per_second, remarks, seconds
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.curves import is_wide
@@ -20,6 +20,7 @@ from flopwatt.features.report.model import (
 from flopwatt.output.escape import plain
 from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit
 from flopwatt.schema.load import Load, LoadPoint
+from flopwatt.series.entries import ResultEntry
 
 _RATE = Unit(1, "requests offered a second")
 

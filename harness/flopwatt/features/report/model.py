@@ -5,12 +5,13 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from flopwatt.analysis.entries import CaseFamily, ResultEntry, TargetKey, entries, grouped, latest
+from flopwatt.analysis.grouping import grouped
 from flopwatt.output.caveats import UNCHECKED, caveats
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named, target_label
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
+from flopwatt.series.entries import CaseFamily, ResultEntry, TargetKey, entries, latest
 
 
 class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):

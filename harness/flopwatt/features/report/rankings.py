@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from flopwatt.analysis.entries import ResultEntry, TargetKey, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.figures import BoundedFigure
 from flopwatt.schema.result import Result
+from flopwatt.series.entries import ResultEntry, TargetKey
 
 
 class RankedTarget(NamedTuple):

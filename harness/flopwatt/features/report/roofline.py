@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from flopwatt.analysis.entries import ResultEntry, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.model import (
     Chart,
     ChartSeries,
@@ -17,6 +17,7 @@ from flopwatt.output.escape import plain
 from flopwatt.output.roofline import compute_label, memory_label, roof_share
 from flopwatt.output.units import FLOP_RATE, common_unit, for_precision, significant
 from flopwatt.schema.roofline import Roof, Roofline
+from flopwatt.series.entries import ResultEntry
 
 Point = tuple[ResultEntry, Roofline]
 # How far the roofs reach beyond the ridge and the outermost results.

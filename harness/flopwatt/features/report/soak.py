@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from flopwatt.analysis.entries import ResultEntry, grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.model import (
     Chart,
@@ -21,6 +21,7 @@ from flopwatt.output.units import WATTS, Unit, count
 from flopwatt.schema.result import over_limit
 from flopwatt.schema.run import NODE_TAG
 from flopwatt.schema.soak import Fade, SoakTrace
+from flopwatt.series.entries import ResultEntry
 
 Column = Callable[[SoakTrace], Sequence[float | None]]
 

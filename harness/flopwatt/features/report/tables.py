@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from flopwatt.analysis.entries import ResultEntry, grouped, latest
+from flopwatt.analysis.grouping import grouped
 from flopwatt.features.load.view import verdict
 from flopwatt.features.report.history import when
 from flopwatt.features.report.model import (
@@ -16,6 +16,7 @@ from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
 from flopwatt.schema.result import over_limit
 from flopwatt.schema.run import NODE_TAG, Run
+from flopwatt.series.entries import ResultEntry, latest
 
 # With more machines than this, each starts folded.
 _UNFOLDED = 2

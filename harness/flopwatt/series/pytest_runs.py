@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.entries import grouped
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.summary import summarize
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result

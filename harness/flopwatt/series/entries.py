@@ -1,15 +1,11 @@
-"""Results from many runs, each paired with its run and with a key for its target."""
+"""Results from many runs, each paired with its run and with the key of its series."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
 
 
 class TargetKey(NamedTuple):
@@ -35,6 +31,18 @@ class CaseFamily(NamedTuple):
     cache: str | None
 
 
+class SeriesKey(NamedTuple):
+    """Equal where results measure the same thing: the same work on the same target.
+
+    Commit, branch, host and software are not part of it. A series is split or grouped by those.
+    """
+
+    target: TargetKey
+    family: CaseFamily
+    case: str
+    fingerprint: str | None
+
+
 class ResultEntry(NamedTuple):
     target: TargetKey
     run: Run
@@ -52,6 +60,10 @@ class ResultEntry(NamedTuple):
         """Equal where two results did the same work."""
         return self.family, self.result.case, self.result.fingerprint
 
+    @property
+    def series(self) -> SeriesKey:
+        return SeriesKey(self.target, *self.work)
+
 
 def entries(runs: Iterable[Run]) -> list[ResultEntry]:
     """An entry for every result, oldest run first."""
@@ -65,13 +77,6 @@ def entries(runs: Iterable[Run]) -> list[ResultEntry]:
 def latest(found: Sequence[ResultEntry]) -> list[ResultEntry]:
     """The latest result of each case on each target, even if that one failed."""
     return list({(e.target, e.family, e.result.case): e for e in found}.values())
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups: dict[Key, list[Item]] = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def _target(run: Run, result: Result) -> TargetKey:

@@ -1,0 +1,1 @@
+"""Which results belong together. Every command that reads several runs asks this package."""

@@ -1,0 +1,73 @@
+"""Which runs were made on the same machine.
+
+A host name does not settle it: a CI runner may get a new name each night.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from itertools import pairwise
+
+from flopwatt.analysis.grouping import grouped
+from flopwatt.schema.folders import started_utc
+from flopwatt.schema.run import NODE_TAG, Run
+from flopwatt.series.revisions import commit_of
+
+# Runs of one commit that start this close together are a survey of machines, and not a history.
+_SURVEY_GAP = timedelta(hours=6)
+# With no commits to go by, two hosts on two days may well be two machines.
+_FEWEST_NIGHTS = 3
+
+
+class Machines:
+    """Names the machine of each of a set of runs."""
+
+    def __init__(self, runs: Iterable[Run]) -> None:
+        untagged = (run for run in runs if NODE_TAG not in run.tags)
+        by_hardware = grouped(untagged, lambda run: run.machine.hardware)
+        # For each kind of hardware whose host name keeps changing, how many names it has had.
+        self._renamed = {
+            hardware: len({run.machine.host for run in alike})
+            for hardware, alike in by_hardware.items()
+            if _is_renamed(alike)
+        }
+
+    def name(self, run: Run) -> str:
+        """The fleet's name for the node, or the host's, or one name for all of a runner's."""
+        names = self._renamed.get(run.machine.hardware)
+        return run.tags.get(NODE_TAG) or (f"{names:,} hosts" if names else run.machine.host)
+
+    def notes(self) -> list[str]:
+        return [
+            f"The {names:,} host names of {hardware} follow one another, so they count as one "
+            f"machine. To keep machines apart, run with `--tag {NODE_TAG}=NAME`."
+            for hardware, names in self._renamed.items()
+        ]
+
+
+def _is_renamed(runs: Sequence[Run]) -> bool:
+    """Whether the hosts came one after another, and were seldom measured side by side."""
+    hosts = {run.machine.host for run in runs}
+    by_suite = grouped(runs, lambda run: (run.suite, run.kind)).values()
+    surveys = [list(_surveys(alike)) for alike in by_suite]
+    side_by_side = {host for each in surveys for names in each if len(names) > 1 for host in names}
+    if len(hosts) < 2 or 2 * len(side_by_side) > len(hosts):
+        return False
+    commits = set(filter(None, map(commit_of, runs)))
+    # A machine that returns night after night has a name of its own.
+    nights = max(map(len, surveys))
+    return 2 * len(hosts) > nights and (
+        len(commits) > 1 or min(nights, len(hosts)) >= _FEWEST_NIGHTS
+    )
+
+
+def _surveys(runs: Sequence[Run]) -> Iterator[set[str]]:
+    """The host names in each stretch of runs that share a commit and follow closely."""
+    ordered = sorted(runs, key=started_utc)
+    hosts = {ordered[0].machine.host}
+    for before, run in pairwise(ordered):
+        late = started_utc(run) - started_utc(before) > _SURVEY_GAP
+        if late or commit_of(run) != commit_of(before):
+            yield hosts
+            hosts = set()
+        hosts.add(run.machine.host)
+    yield hosts
