@@ -15,11 +15,13 @@ from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.runner.turns import turn_order
 from flopwatt.features.ab.checkout import Checkout
 from flopwatt.features.ab.matches import Match, match_items
-from flopwatt.features.ab.outputs import mismatch, sketch
+from flopwatt.features.ab.outputs import mismatch, sketch, sketch_all
 from flopwatt.features.ab.pair import SideRound
 from flopwatt.features.ab.session import AbSession
 from flopwatt.features.ab.sides import Side, check_variables
 from flopwatt.features.ab.verdict import comparison_of
+from flopwatt.output.changes import changes_json, changes_markdown
+from flopwatt.output.junit import to_junit
 from flopwatt.schema.result import Round, Status, Work
 from flopwatt.schema.run import Machine, Selection
 from support.plans import plan_of
@@ -31,7 +33,7 @@ def item(name, **options):
     return Item(case=case, target=Target(backend="numpy", device=CPU), options=options)
 
 
-def play(folder, base, new, alike=False):
+def compare(folder, base, new, alike=False, outputs=lambda side, pair: (), strict=False):
     """Each side maps a case to its seconds in a given pair. A pair takes one tick of ten."""
 
     def start(sides, runners, number):
@@ -40,7 +42,7 @@ def play(folder, base, new, alike=False):
             if seconds is None:
                 return SideRound(Outcome(status=Status.CRASHED, reason="it died"))
             outcome = Outcome(status=Status.OK, round=Round(count=1, median_s=seconds))
-            return SideRound(outcome, (), [seconds])
+            return SideRound(outcome, sketch_all(outputs(n, number)), [seconds])
 
         now.append(number)
         return SimpleNamespace(
@@ -56,9 +58,13 @@ def play(folder, base, new, alike=False):
     plan = plan_of(run=run)
     sides = [Side(name=name, label=name, plan=plan) for name in ("BASE", "NEW")]
     matches = match_items([*map(item, base)], [*map(item, new)], ())
-    session = AbSession(sides, matches, Gate(), [folder / "a.json", folder / "b.json"])
+    session = AbSession(sides, matches, Gate(strict=strict), [folder / "a.json", folder / "b.json"])
     session.measure(10.5, print, lambda: now[-1], start)
-    return {row.case: row for row in comparison_of(session, alike=alike).rows}
+    return comparison_of(session, alike=alike)
+
+
+def play(*arguments, **options):
+    return {row.case: row for row in compare(*arguments, **options).rows}
 
 
 def steady(seconds):
@@ -98,6 +104,35 @@ def test_a_base_that_fails_late_does_not_make_its_case_new(tmp_path):
 def test_equal_sides_report_the_noise(tmp_path):
     rows = play(tmp_path, {"a": lambda _: 1.0}, {"a": steady(1)}, alike=True)
     assert "noise between pairs is 0.1%" in rows["a"].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("strict", "verdict", "why", "junit"),
+    [
+        (False, "INCONCLUSIVE", "", b"<skipped"),
+        (True, "FAIL", "; 1 fails because of --strict", b"<failure"),
+    ],
+)
+def test_a_faster_change_with_other_answers_does_not_pass(tmp_path, strict, verdict, why, junit):
+    sides = {"a": lambda _: 1.0}, {"a": steady(0.5)}
+    found = compare(tmp_path, *sides, outputs=lambda side, _: [np.full(3, side)], strict=strict)
+    headline = f"{verdict}: 1 faster; the outputs differ in 1 row{why}"
+    report = changes_json(found)
+    assert (report["headline"], report["rows"][0]["outputs_differ"]) == (headline, True)
+    assert "the outputs differ in 1 row" in changes_markdown(found).splitlines()[0]
+    assert headline.encode() in to_junit(found) and junit in to_junit(found)
+
+
+def test_outputs_that_vary_in_base_itself_are_not_held_against_new(tmp_path):
+    sides = {"a": lambda _: 1.0}, {"a": steady(1)}
+    found = compare(tmp_path, *sides, outputs=lambda n, pair: [np.array(n + 2 * pair)], strict=True)
+    assert found.verdict == "pass" and "were not compared" in found.rows[0].notes[0]
+
+
+def test_a_long_list_of_numbers_is_one_sketch():
+    numbers = [*map(np.array, range(1000))]
+    assert len(sketch_all(numbers)) == 1
+    assert "differ" in mismatch(sketch_all(numbers), sketch_all(numbers[::-1]), "fp32")
 
 
 def test_turns_come_in_whole_mirrored_blocks():

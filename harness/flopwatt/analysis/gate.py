@@ -50,7 +50,10 @@ def worst_first(rows: Iterable[Change]) -> tuple[Change, ...]:
 
 def overall(rows: Iterable[Change]) -> str:
     """The verdict of a whole comparison: `fail`, `inconclusive` or `pass`."""
-    seen = {"fail" if row.fails else str(row.verdict) for row in rows}
+    seen = {
+        "fail" if row.fails else "inconclusive" if row.outputs_differ else str(row.verdict)
+        for row in rows
+    }
     return next((word for word in ("fail", "inconclusive") if word in seen), "pass")
 
 

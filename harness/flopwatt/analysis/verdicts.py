@@ -40,6 +40,8 @@ class Change(Struct, frozen=True, kw_only=True):
     threshold: float
     # Whether this row fails the gate.
     fails: bool = False
+    # Whether the sides gave different answers, which only `ab` can see. A note says how.
+    outputs_differ: bool = False
     # About how many rounds a side, or pairs, would decide an inconclusive row.
     rounds_needed: int | None = None
     # Why there is no ratio, and whatever else a reader must know of this row.
@@ -55,7 +57,7 @@ class Difference(Struct, frozen=True, kw_only=True):
 
 
 class Comparison(Struct, frozen=True, kw_only=True):
-    # `fail` if a row fails; else `inconclusive` if one is; else `pass`.
+    # `fail` if a row fails; else `inconclusive` if one is, or its outputs differ; else `pass`.
     verdict: str
     metric: Metric
     # Whether the samples are pairs of processes, as in `ab`, or else rounds.

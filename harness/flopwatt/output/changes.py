@@ -53,7 +53,7 @@ def changes_json(comparison: Comparison) -> object:
     content = msgspec.to_builtins(comparison)
     for row in content["rows"]:
         row |= {k: None for k, v in row.items() if isinstance(v, float) and not math.isfinite(v)}
-    return content
+    return {"headline": headline(comparison), **content}
 
 
 def headline(comparison: Comparison) -> str:
@@ -64,11 +64,14 @@ def headline(comparison: Comparison) -> str:
         f"; {number:,} {'fails' if number == 1 else 'fail'} {cause}"
         for cause, number in causes.items()
     )
+    if differing := sum(row.outputs_differ for row in rows):
+        why = f"; the outputs differ in {count(differing, 'row')}{why}"
     return f"{comparison.verdict.upper()}: {_tally(rows) or 'no rows'}{why}"
 
 
 def _failing_cause(change: Change) -> str | None:
-    if not change.fails or change.verdict not in (Verdict.INCONCLUSIVE, Verdict.NEW):
+    passes = change.outputs_differ and change.verdict in (Verdict.SAME, Verdict.FASTER)
+    if not change.fails or not (passes or change.verdict in (Verdict.INCONCLUSIVE, Verdict.NEW)):
         return None
     return _GROSS if (change.ratio or 0) > GROSS_RATIO else _STRICT
 
@@ -117,6 +120,8 @@ def _remarks(change: Change, comparison: Comparison) -> list[str]:
 
 def _row(change: Change, comparison: Comparison) -> Row:
     tone = "bad" if change.fails else _TONES.get(change.verdict, "")
+    if change.outputs_differ and not change.fails:
+        tone = "warning"
     figures = _figures(change, comparison.metric)
     return Row(target_name(change), figures, _remarks(change, comparison), tone)
 

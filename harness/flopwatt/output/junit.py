@@ -4,7 +4,7 @@ import re
 from xml.etree import ElementTree
 
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
-from flopwatt.output.changes import case_name, sentence, target_name
+from flopwatt.output.changes import case_name, headline, sentence, target_name
 from flopwatt.output.escape import plain
 
 # XML forbids these characters, and `plain` does not escape them.
@@ -25,6 +25,7 @@ def to_junit(comparison: Comparison) -> bytes:
     properties = _add(suite, "properties")
     facts = [
         ("verdict", comparison.verdict),
+        ("headline", headline(comparison)),
         ("base", comparison.base),
         ("new", comparison.new),
         *((d.name, f"{d.base or 'none'} -> {d.new or 'none'}") for d in comparison.differences),
@@ -46,7 +47,7 @@ def _outcome(row: Change) -> str:
     if row.fails:
         return "failure"
     decided = row.verdict in (Verdict.SAME, Verdict.FASTER, Verdict.NEW)
-    return "system-out" if decided else "skipped"
+    return "system-out" if decided and not row.outputs_differ else "skipped"
 
 
 def _add(parent: ElementTree.Element, tag: str, **attributes: str) -> ElementTree.Element:

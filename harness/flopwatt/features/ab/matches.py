@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from flopwatt.core.plan.records import Case, Item
+from flopwatt.features.ab.outputs import OutputCheck
 from flopwatt.schema.errors import UserError
 
 
@@ -13,8 +14,7 @@ class Match:
     items: tuple[Item | None, Item | None]
     # Each pair's new/base.
     ratios: list[float] = field(default_factory=list)
-    # How the sides' outputs differ.
-    mismatch: str | None = None
+    outputs: OutputCheck = field(default_factory=OutputCheck)
 
     @property
     def runnable(self) -> dict[int, Item]:

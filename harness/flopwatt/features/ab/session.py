@@ -12,7 +12,6 @@ from flopwatt.analysis.gate import Gate
 from flopwatt.core.runner.results import RoundResults, retried
 from flopwatt.core.runner.runner import Runner
 from flopwatt.features.ab.matches import Match
-from flopwatt.features.ab.outputs import mismatch
 from flopwatt.features.ab.pair import Pair, SideRound
 from flopwatt.features.ab.paired import Judgement, judge, pair_ratio
 from flopwatt.features.ab.sides import Side
@@ -112,7 +111,7 @@ class AbSession:
             match.ratios.append(ratio)
         if match.outputs_agree:
             precision = match.runnable[1].case.precision
-            match.mismatch = match.mismatch or mismatch(before.sketches, after.sketches, precision)
+            match.outputs.add(before.sketches, after.sketches, precision)
 
 
 def _with_settings(run: Run, **settings: int) -> Run:

@@ -96,7 +96,13 @@ def _timed_row(session: AbSession, match: Match, alike: bool) -> Change:
     base, new = session.results(match)
     assert base and new and base.latency_s and new.latency_s
     judged = session.judgement(match)
-    notes = [match.mismatch] if match.mismatch else []
+    difference = match.outputs.difference
+    notes = [difference] if difference else []
+    if not match.outputs.repeatable:
+        notes.append("the outputs were not compared, since BASE's own vary between processes")
+    # Different work has different outputs, and here each side's have matched their own reference.
+    proved = base.relative_error is not None and new.relative_error is not None
+    differ = bool(difference) and not (proved and base.fingerprint != new.fingerprint)
     if judged.verdict == Verdict.INCONCLUSIVE:
         notes += _gross(judged.ratio)
     if alike:
@@ -113,7 +119,8 @@ def _timed_row(session: AbSession, match: Match, alike: bool) -> Change:
         base=base.latency_s.median,
         new=new.latency_s.median,
         threshold=session.gate.threshold_for(base, new),
-        fails=session.gate.fails(judged.verdict, judged.ratio),
+        fails=session.gate.fails(judged.verdict, judged.ratio) or (differ and session.gate.strict),
+        outputs_differ=differ,
         rounds_needed=judged.pairs_needed,
         notes=(*notes, *_remarks(base, new)),
     )
