@@ -145,14 +145,14 @@ def test_filters_on_a_phone_in_the_dark(show):
     expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 25)")
     charts = page.locator("#latency figure:visible")
     expect(charts).to_have_count(3)
-    page.select_option("#precision", "bf16")
+    page.select_option("[name=precision]", "bf16")
     expect(charts).to_have_count(1)
     expect(page.locator("#failures")).to_be_hidden()
-    page.select_option("#workload", "gemm")
+    page.select_option("[name=workload]", "gemm")
     expect(page.locator("#nothing")).to_be_visible()
-    page.select_option("#precision", "")
+    page.select_option("[name=precision]", "")
     expect(page.locator("#answer article:visible")).to_have_count(1)
-    page.select_option("#target", label="jax:cpu")
+    page.select_option("[name=target]", label="jax:cpu")
     expect(drawn(page, "latency").locator(".textpoint")).to_have_text(["2.00 jax:cpu"])
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
@@ -175,7 +175,7 @@ def test_users_text_stays_text(show):
 def test_a_long_section_is_cut_short_until_asked(show):
     page = show([run_of(*(metered(size=size) for size in range(10, 24)))])
     expect(page.locator("#latency figure:visible")).to_have_count(12)
-    page.click("#latency .more")
+    page.click("#latency .more button")
     expect(page.locator("#latency figure:visible")).to_have_count(14)
     policy = page.locator("meta[http-equiv=Content-Security-Policy]").get_attribute("content")
     assert policy.startswith("default-src 'none'; script-src 'sha256-")

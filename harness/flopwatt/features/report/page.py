@@ -3,6 +3,7 @@
 import base64
 import colorsys
 import hashlib
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 
@@ -29,6 +30,11 @@ _COLOURS = (
 )
 # The step in hue between further colours. It keeps neighbours apart however many there are.
 _GOLDEN_ANGLE = 0.381966
+_SCRIPTS = ("labels", "charts", "figures", "filters", "page")
+# A filter with more values than this is a search box, since a longer menu is slow to look through.
+_MOST_IN_MENU = 30
+# A node's name of up to this many characters leaves room for its cells on a phone.
+_SHORT_NAME = 12
 
 
 def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
@@ -46,7 +52,7 @@ def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
         "charts": {section.name: content.charts for section, content in sections},
     }
     plotly = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
-    scripts = [plotly, _asset("charts.js"), _asset("page.js")]
+    scripts = [plotly, *(_asset(f"{name}.js") for name in _SCRIPTS)]
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
@@ -54,6 +60,7 @@ def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
         lstrip_blocks=True,
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
+    environment.filters["without_shared_ends"] = without_shared_ends
     page = environment.from_string(_asset("page.html")).render(
         signature=Markup(SIGNATURE),
         version=__version__,
@@ -61,8 +68,8 @@ def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
         summary=_summary(view),
         problems=problems,
         incomplete=[run.id for run in view.runs if not run.complete],
-        workloads=list(dict.fromkeys(entry.result.workload for entry in view.latest)),
-        precisions=list(dict.fromkeys(entry.result.precision for entry in view.latest)),
+        filters=_filters(view),
+        most_in_menu=_MOST_IN_MENU,
         answers=answers(view),
         sections=sections,
         colours=colours,
@@ -75,6 +82,27 @@ def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
         hashes=Markup(" ".join(map(_hash, scripts))),
     )
     return page.encode()
+
+
+def without_shared_ends(names: Sequence[str]) -> list[str]:
+    """Long names, with `…` for the words that all of them start or end with."""
+    if len(names) < 2 or max(map(len, names)) <= _SHORT_NAME:
+        return list(names)
+    words = [re.split(r"(?<=[-._ ])|(?=[-._ ])", name) for name in names]
+    spare = min(map(len, words)) - 1
+    start = next((i for i in range(spare) if len({w[i] for w in words}) > 1), spare)
+    spare -= start
+    end = next((i for i in range(spare) if len({w[-1 - i] for w in words}) > 1), spare)
+    return ["…" * bool(start) + "".join(w[start : len(w) - end]) + "…" * bool(end) for w in words]
+
+
+def _filters(view: ReportRuns) -> dict[str, list[str]]:
+    """The values of each filter, by the name that it has in the address."""
+    return {
+        "workload": list(dict.fromkeys(entry.result.workload for entry in view.latest)),
+        "precision": list(dict.fromkeys(entry.result.precision for entry in view.latest)),
+        "target": list(view.names.values()),
+    }
 
 
 def _asset(name: str) -> str:

@@ -1,16 +1,11 @@
 "use strict";
 // From a chart's record to plotly's traces and layout.
 
-const report = JSON.parse(document.getElementById("data").textContent);
-
-// plotly reads a subset of HTML in every label and hover.
-const asText = (text) =>
-  String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const colourOf = (series) => series.colour ?? report.targets[series.target].colour;
-// Caveats first, since a narrow chart cuts the end off.
-const nameOf = (series) =>
-  (series.caveats ? `[${series.caveats}] ` : "") + (series.name ?? report.targets[series.target].name);
-const rounded = (value) => Number(value.toPrecision(3));
+// In pixels: a line of text, a bar with the space below it, and a hover that fits on a phone.
+const TEXT_LINE = 16, BAR_ROW = 24, HOVER_WIDTH = 220;
+// An axis reaches this far past the figures, as a share of their span. A whisker has no say in
+// it, since one wide interval would flatten every figure.
+const ROOM = 0.15;
 
 function hover(chart, series, i) {
   if (series.y[i] === null) return "";
@@ -22,7 +17,7 @@ function hover(chart, series, i) {
     series.x && `${chart.x_title}: ${series.x[i]}`,
     ...(series.hints?.[i]?.split("; ") ?? []),
   ];
-  return lines.filter(Boolean).map(asText).join("<br>");
+  return lines.filter(Boolean).flatMap((line) => wrapped(line, HOVER_WIDTH)).map(asText).join("<br>");
 }
 
 function whiskers(values, lows, highs, color) {
@@ -33,26 +28,66 @@ function whiskers(values, lows, highs, color) {
   };
 }
 
-// Names stand above their bars, where a phone has room for them.
-function bars(chart, shown, theme) {
+// An arrowhead for each whisker that runs past the end of its axis.
+function arrowheads(cuts) {
+  const all = (name) => cuts.map((cut) => cut[name]);
+  const trace = {
+    type: "scatter", mode: "markers", x: all("x"), y: all("y"), cliponaxis: false,
+    marker: { symbol: all("symbol"), color: all("color"), size: 8 },
+    hoverinfo: "text", hovertext: all("text"),
+  };
+  return cuts.length > 0 ? [trace] : [];
+}
+
+// Each bar has its label above it, where a phone has room. Gives the label's lines, and how far
+// down the row starts and ends.
+function barRows(shown, width) {
+  let end = 0;
+  return shown.map((series) => {
+    const label = wrapped(`${series.text}  ${nameOf(series)}`, width - 28), start = end;
+    end += TEXT_LINE * label.length + BAR_ROW;
+    return { label, start, end };
+  });
+}
+
+function bars(chart, shown, theme, width) {
   const first = (column) => shown.map((series) => series[column][0]);
-  const rows = shown.map((_, i) => i);
-  const end = Math.max(...first("y"), ...first("high"));
+  const rows = barRows(shown, width), y = rows.map((row) => row.end - 16);
+  const end = (1 + ROOM) * Math.max(...first("y"));
+  const hovertext = shown.map((series) => hover(chart, series, 0));
+  const cuts = first("high").flatMap((high, i) =>
+    high > end ? { x: end, y: y[i], symbol: "triangle-right", color: theme.text, text: hovertext[i] } : []);
   const traces = [
     {
-      type: "bar", orientation: "h", x: first("y"), y: rows, width: 0.34,
+      type: "bar", orientation: "h", x: first("y"), y, width: 12,
       marker: { color: shown.map(colourOf) },
       error_x: whiskers(first("y"), first("low"), first("high"), theme.text),
-      hoverinfo: "text", hovertext: shown.map((series) => hover(chart, series, 0)),
+      hoverinfo: "text", hovertext,
     },
     {
-      type: "scatter", mode: "text", x: rows.map(() => 0), y: rows.map((row) => row - 0.44),
-      text: shown.map((series) => `<b>${asText(series.text)}</b>  ${asText(nameOf(series))}`),
-      textposition: "middle right", textfont: { color: theme.text }, hoverinfo: "skip",
+      type: "scatter", mode: "text", x: rows.map(() => 0), y: rows.map((row) => row.start),
+      text: rows.map((row) => row.label.map(asText).join("<br>").replace(/\S+/, "<b>$&</b>")),
+      textposition: "bottom right", textfont: { color: theme.text }, hoverinfo: "skip",
     },
+    ...arrowheads(cuts),
   ];
-  const yaxis = { visible: false, range: [shown.length - 0.65, -0.8] };
-  return { traces, xaxis: { range: [0, 1.03 * end] }, yaxis, left: 6 };
+  const yaxis = { visible: false, range: [rows.at(-1).end, 0] };
+  return { traces, xaxis: { range: [0, end] }, yaxis, left: 6 };
+}
+
+// The range of the y axis that the figures need, and the whiskers that it cuts.
+function heights(chart, shown) {
+  const values = shown.flatMap((series) => series.y).filter(Boolean);
+  const least = values.reduce((a, b) => Math.min(a, b), Infinity);
+  const most = values.reduce((a, b) => Math.max(a, b), 0);
+  const log = chart.y_scale === "log", room = Math.max(most / least, 2) ** ROOM;
+  const [bottom, top] = log ? [least / room, most * room] : [0, (1 + ROOM) * most];
+  const cuts = shown.flatMap((series) => series.x.flatMap((x, i) => {
+    const cut = (y, symbol) => ({ x, y, symbol, color: colourOf(series), text: hover(chart, series, i) });
+    const low = series.low?.[i], high = series.high?.[i];
+    return [high > top && cut(top, "triangle-up"), low && low < bottom && cut(bottom, "triangle-down")];
+  }));
+  return { range: log ? [bottom, top].map(Math.log10) : [bottom, top], cuts: cuts.filter(Boolean) };
 }
 
 function lines(chart, shown, theme, mode) {
@@ -74,6 +109,11 @@ function lines(chart, shown, theme, mode) {
   const swept = [...new Set(shown.flatMap((series) => series.x))];
   const ticked = mode !== "lines" && chart.x_scale !== "date" && swept.length <= 10;
   const yaxis = { type: chart.y_scale, rangemode: "tozero", title: { text: asText(chart.unit) } };
+  if (shown.some((series) => series.high?.some(Boolean))) {
+    const { range, cuts } = heights(chart, shown);
+    yaxis.range = range;
+    traces.push(...arrowheads(cuts));
+  }
   return { traces, xaxis: ticked ? { tickvals: swept } : {}, yaxis, left: 58 };
 }
 
@@ -172,32 +212,32 @@ function load(chart, shown, theme) {
 // `most` is how many series stay readable.
 const LINES = { height: () => 270, legend: true, most: 10 };
 const KINDS = {
-  bars: { draw: bars, height: (count) => 56 + 36 * count, legend: false, most: 20 },
-  lines: { ...LINES, draw: (...all) => lines(...all, "lines") },
-  points: { ...LINES, draw: (...all) => lines(...all, "lines+markers") },
+  bars: { draw: bars, height: (...all) => 50 + barRows(...all).at(-1).end, legend: false, most: 20 },
+  lines: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines") },
+  points: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines+markers") },
   soak: { ...LINES, draw: soak, most: Infinity },
   load: { ...LINES, height: () => 320, draw: load },
   roofline: { ...LINES, height: () => 320, draw: roofline },
 };
 
-function plot(element, chart, shown) {
+function plot(place, chart, shown) {
   const style = getComputedStyle(document.body);
   const theme = Object.fromEntries(
     ["text", "quiet", "line", "card"].map((name) => [name, style.getPropertyValue(`--${name}`).trim()]),
   );
-  const { traces, xaxis, yaxis, left, extra } = KINDS[chart.kind].draw(chart, shown, theme);
+  const { traces, xaxis, yaxis, left, extra } = KINDS[chart.kind].draw(chart, shown, theme, place.clientWidth);
   // Fixed, so that a finger on a chart scrolls the page.
   const axis = {
     gridcolor: theme.line, zeroline: false, fixedrange: true, automargin: true,
     minorloglabels: "complete",
   };
   const layout = {
-    width: element.clientWidth, height: element.clientHeight,
+    width: place.clientWidth, height: place.clientHeight,
     margin: { l: left, r: 10, t: 8, b: 42 },
     paper_bgcolor: theme.card, plot_bgcolor: theme.card,
     font: { family: style.fontFamily, size: 12, color: theme.quiet },
     showlegend: false, dragmode: false, hovermode: "closest",
-    hoverlabel: { bgcolor: theme.card, font: { color: theme.text }, align: "left" },
+    hoverlabel: { bgcolor: theme.card, font: { family: style.fontFamily, size: 12, color: theme.text }, align: "left" },
     xaxis: {
       ...axis, type: chart.x_scale, ...xaxis,
       title: { text: asText(chart.x_title), standoff: 6, font: { size: 12 } },
@@ -205,5 +245,5 @@ function plot(element, chart, shown) {
     yaxis: { ...axis, ticklabelstandoff: 8, ...yaxis },
     ...extra,
   };
-  return Plotly.react(element, traces, layout, { displayModeBar: false, typesetMath: false });
+  return Plotly.react(place, traces, layout, { displayModeBar: false, typesetMath: false });
 }

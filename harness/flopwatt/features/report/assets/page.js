@@ -1,96 +1,115 @@
 "use strict";
-// The filters, and drawing each chart only when it comes near the screen.
+// Shows what passes the filters. Each chart is drawn when it comes near the screen, or is printed.
 
-// More than these make a section endless.
-const MOST_CHARTS = 12;
+// More than these make a section endless. Paper has no button for the rest, so it gets more.
+const MOST_CHARTS = { screen: 12, paper: 100 };
 
-const filters = ["workload", "precision", "target"].map((id) => document.getElementById(id));
+const root = document.documentElement;
+const printing = () => root.classList.contains("paper");
 const sections = [...document.querySelectorAll("section")];
 const charts = new Map();
 const expanded = new Set();
 for (const section of sections) {
   section.querySelectorAll("figure").forEach((figure, i) => {
     charts.set(figure, report.charts[section.id][i]);
+    figure.querySelector("details").addEventListener("toggle", () => tabulate(figure));
   });
-  section.querySelector(".more")?.addEventListener("click", () => {
+  section.querySelector(".more button")?.addEventListener("click", () => {
     expanded.add(section);
     refresh();
   });
 }
 
 function chosenSeries(figure) {
-  const target = filters[2].value;
-  return charts.get(figure).series.filter((series) => !target || String(series.target) === target);
+  const { workload, precision, series } = charts.get(figure);
+  return series.filter((each) => passes({ ...each, workload, precision, target: report.targets[each.target].name }));
 }
 
+const shownSeries = (figure) => chosenSeries(figure).slice(0, KINDS[charts.get(figure).kind].most);
+
 function fits(item) {
-  const allows = ({ id, value }) => !value || (item.dataset[id] ?? value) === value;
-  return filters.every(allows) && (!charts.has(item) || chosenSeries(item).length > 0);
+  if (charts.has(item)) return chosenSeries(item).length > 0;
+  return passes({ ...item.dataset, target: report.targets[item.dataset.target]?.name });
+}
+
+function tabulate(figure) {
+  const details = figure.querySelector("details");
+  details.querySelector("div")?.remove();
+  if (details.open) details.append(figuresTable(charts.get(figure), chosenSeries(figure)));
+}
+
+function draw(figure) {
+  nearScreen.unobserve(figure);
+  plot(figure.querySelector(".plot"), charts.get(figure), shownSeries(figure)).then(() => {
+    figure.dataset.drawn = "";
+  });
 }
 
 const nearScreen = new IntersectionObserver(
-  (seen) => {
-    for (const { target: figure, isIntersecting } of seen) {
-      if (!isIntersecting || figure.hidden) continue;
-      nearScreen.unobserve(figure);
-      const chart = charts.get(figure);
-      const shown = chosenSeries(figure).slice(0, KINDS[chart.kind].most);
-      plot(figure.querySelector(".plot"), chart, shown).then(() => {
-        figure.dataset.drawn = "";
-      });
-    }
-  },
+  (seen) => seen.forEach(({ target, isIntersecting }) => isIntersecting && !target.hidden && draw(target)),
   { rootMargin: "300px" },
 );
 
 // Gives a figure its final size, so that nothing moves when it is drawn.
-function prepare(figure) {
+function prepare(figure, width) {
   const kind = KINDS[charts.get(figure).kind];
-  const chosen = chosenSeries(figure), shown = chosen.slice(0, kind.most);
-  figure.querySelector(".plot").style.height = `${kind.height(shown.length)}px`;
-  const keys = (kind.legend ? shown.filter((series) => !series.muted) : []).map((series) => {
-    const key = document.createElement("span"), dot = document.createElement("i");
-    dot.style.background = colourOf(series);
-    key.append(dot, nameOf(series));
-    return key;
-  });
+  const shown = shownSeries(figure), all = chosenSeries(figure).length;
+  figure.querySelector(".plot").style.height = `${kind.height(shown, width)}px`;
+  const keys = (kind.legend ? shown.filter((series) => !series.muted) : []).map((series) =>
+    element("span", {}, element("i", { style: `background: ${colourOf(series)}` }), nameOf(series)));
   const muted = shown.filter((series) => series.muted).length;
   if (muted) keys.push(`${muted} more in grey.`);
-  if (chosen.length > shown.length) {
-    keys.push(`The best ${shown.length} of ${chosen.length} targets; the filter has the rest.`);
-  }
+  if (all > shown.length) keys.push(`The first ${shown.length} of ${all}; the figures list them all.`);
   figure.querySelector(".legend").replaceChildren(...keys);
+  tabulate(figure);
   delete figure.dataset.drawn;
   nearScreen.observe(figure);
 }
 
 function refresh() {
   nearScreen.disconnect();
+  const most = printing() ? MOST_CHARTS.paper : MOST_CHARTS.screen;
   for (const section of sections) {
     for (const item of section.querySelectorAll(".item")) item.hidden = !fits(item);
     const figures = [...section.querySelectorAll("figure:not([hidden])")];
-    const limit = expanded.has(section) ? Infinity : MOST_CHARTS;
-    figures.forEach((figure, i) => (i < limit ? prepare(figure) : (figure.hidden = true)));
+    const rest = expanded.has(section) ? [] : figures.slice(most);
+    for (const figure of rest) figure.hidden = true;
     const more = section.querySelector(".more");
     if (more) {
-      more.hidden = figures.length <= limit;
-      more.textContent = `Show all ${figures.length} charts`;
+      more.hidden = rest.length === 0;
+      more.querySelector("span").textContent = `The first ${most} of ${figures.length} charts.`;
     }
     for (const part of [...section.querySelectorAll(".panel"), section]) {
       part.hidden = !part.querySelector(".item:not([hidden])");
     }
-    document.querySelector(`nav a[href="#${section.id}"]`)?.toggleAttribute("hidden", section.hidden);
+    document.querySelector(`nav [data-section="${section.id}"]`)?.toggleAttribute("hidden", section.hidden);
   }
-  const results = "figure:not([hidden]), tr[data-target]:not([hidden])";
-  document.getElementById("nothing").hidden = document.querySelector(results) !== null;
+  const figures = document.querySelectorAll("figure:not([hidden])");
+  // All charts have one width. Asking each would lay the page out again each time.
+  const width = figures[0]?.querySelector(".plot").clientWidth;
+  for (const figure of figures) prepare(figure, width);
+  const results = figures.length > 0 || document.querySelector("tr[data-target]:not([hidden])");
+  document.getElementById("nothing").hidden = Boolean(results);
 }
 
-for (const filter of filters) filter.addEventListener("change", refresh);
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", refresh);
-// A phone's height changes as it scrolls, which is no reason to draw again.
-let width = innerWidth;
-addEventListener("resize", () => {
-  if (width !== innerWidth) refresh();
-  width = innerWidth;
+// The browser prints as soon as this returns, and has not yet switched to its print style. So a
+// class gives the page the colours and the chart width that it has on paper.
+addEventListener("beforeprint", () => {
+  root.classList.add("paper");
+  refresh();
+  document.querySelectorAll("figure:not([hidden])").forEach(draw);
 });
-refresh();
+addEventListener("afterprint", () => {
+  root.classList.remove("paper");
+  refresh();
+});
+
+const redraw = () => printing() || refresh();
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+// A phone's height changes as it scrolls, which is no reason to draw again.
+let drawnWidth = innerWidth;
+addEventListener("resize", () => {
+  if (drawnWidth !== innerWidth) redraw();
+  drawnWidth = innerWidth;
+});
+followAddress(refresh);
