@@ -11,6 +11,7 @@ from flopwatt.commands.fleet_folder import NodeState as State
 from flopwatt.commands.fleet_folder import NodeStatus as Node
 from flopwatt.commands.sources import load_leniently, load_runs
 from flopwatt.features.outliers import stream
+from flopwatt.features.report.curves import sampled_runs
 from flopwatt.features.report.page import to_html
 from flopwatt.store.bucket import Access
 from support.fleets import case_name, fleet, uuid_of
@@ -156,9 +157,11 @@ def test_users_text_stays_text(cli):
 def test_a_large_folder_gives_the_same_report_from_few_samples(cli):
     folder = written(nodes=20, cards=1, cases=1, rounds=2, samples=4, soak=True)
     names = [str(folder), str(folder / "gpu0003-standard.json")]
-    runs, _ = load_leniently(names)
+    runs, _ = load_leniently(names, drawn=sampled_runs)
     sampled = [run for run in runs if any(each.samples_s for each in run.results[0].rounds)]
-    assert [run.machine.host for run in sampled] == ["gpu0003", "gpu0019"]
+    benches = [run for run in runs if not run.is_soak]
+    median = sorted(benches, key=lambda run: run.results[0].latency_s.median)[9]
+    assert {run.machine.host for run in sampled} == {"gpu0003", median.machine.host}
     assert to_html(runs) == to_html(load_runs(names))
 
 

@@ -1,7 +1,7 @@
 """What a RUN argument names: a run or pytest-benchmark file, a folder of either, or a store."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +19,6 @@ from flopwatt.schema.folders import (
 )
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
-from flopwatt.series.entries import entries as entries_of
-from flopwatt.series.entries import latest
 from flopwatt.series.pytest_runs import pool
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import (
@@ -37,6 +35,8 @@ _DEFAULT = Access()
 # A folder with more files than this is read without samples. A fleet's samples take gigabytes, and
 # the report draws only one node's.
 _MOST_WHOLE = 32
+# Picks the runs whose samples and traces are needed.
+Drawn = Callable[[list[Run]], Iterable[Run]]
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,13 @@ def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
     return distinct(run for text in texts for run in load(text, access).runs())
 
 
-def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[list[Run], list[str]]:
+def load_leniently(
+    texts: Iterable[str], access: Access = _DEFAULT, *, drawn: Drawn
+) -> tuple[list[Run], list[str]]:
     """Like `load_runs`, but an unusable file or object gives a sentence instead of an error.
 
     There may be no runs at all. A path that does not exist, or a store that fails, still raises. In
-    a large folder, only soaks and runs that hold a latest result keep their samples and traces.
+    a large folder, only soaks and the runs that `drawn` picks keep their samples and traces.
     """
     runs: list[Run] = []
     problems: list[str] = []
@@ -92,10 +94,10 @@ def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[lis
         problems += [each.cause for each in found if not isinstance(each, Run)]
         if not found:
             problems.append(f"There are no runs in {text}.")
-    return _fill_in(runs, slim) if slim else distinct(runs), list(dict.fromkeys(problems))
+    return _fill_in(runs, slim, drawn) if slim else distinct(runs), list(dict.fromkeys(problems))
 
 
-def _fill_in(runs: list[Run], slim: dict[int, Path]) -> list[Run]:
+def _fill_in(runs: list[Run], slim: dict[int, Path], drawn: Drawn) -> list[Run]:
     """Reread, with samples, the runs that are drawn. `slim` maps `id(run)` to its file."""
 
     def with_whole(runs: list[Run], wanted: Iterable[Run]) -> list[Run]:
@@ -108,7 +110,7 @@ def _fill_in(runs: list[Run], slim: dict[int, Path]) -> list[Run]:
     # Do this before removing duplicates, so that a run still equals its copy that was read with
     # samples.
     kept = distinct(with_whole(runs, [r for r in runs if r.is_soak or id(r) not in slim]))
-    return with_whole(kept, [e.run for e in latest(entries_of(sorted(kept, key=started_utc)))])
+    return with_whole(kept, drawn(kept))
 
 
 def usable(run: Run | Problem) -> Run:

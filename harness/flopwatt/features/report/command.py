@@ -34,6 +34,7 @@ def report(
     """Draw runs as one HTML page that works offline."""
     from flopwatt.commands.sources import load_leniently
     from flopwatt.features.outliers.stream import nodes_without_results
+    from flopwatt.features.report.curves import sampled_runs
     from flopwatt.features.report.page import to_html
     from flopwatt.output.labels import incomplete_notes
     from flopwatt.output.streams import print_data, say
@@ -45,7 +46,7 @@ def report(
         # Fail early, before a store is downloaded.
         _check(output, overwrite)
     access = Access(anonymous=anonymous, instance_credentials=instance_credentials)
-    runs, problems = load_leniently(sources, access)
+    runs, problems = load_leniently(sources, access, drawn=sampled_runs)
     lacking, damaged = nodes_without_results(sources)
     problems += [f"Node {each.node} has no result: {each.state}" for each in lacking]
     problems += [error.cause for error in damaged]

@@ -1,21 +1,22 @@
 """Bar charts of each case's latest figures, best first."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report import figures
-from flopwatt.features.report.figures import BoundedFigure
 from flopwatt.features.report.model import Chart, ChartSeries, Content, ReportRuns, marks
+from flopwatt.features.report.standings import Read, Standing, drawn
 from flopwatt.output import units
 from flopwatt.output.escape import plain
 from flopwatt.output.units import Unit, common_unit
 from flopwatt.schema.result import Result
-from flopwatt.series.entries import ResultEntry
+from flopwatt.series.current import Current
+from flopwatt.series.revisions import revision_of
 
 
 class ChartMeasure(NamedTuple):
-    read: Callable[[Result], BoundedFigure | None]
+    read: Read
     units: Sequence[Unit]
     more_is_better: bool = True
 
@@ -24,11 +25,6 @@ LATENCY = ChartMeasure(figures.latency, units.SECONDS, more_is_better=False)
 _FLOP_RATE = ChartMeasure(figures.flop_rate, units.FLOP_RATE)
 _BYTE_RATE = ChartMeasure(figures.byte_rate, units.BYTE_RATE)
 _ITEM_RATE = ChartMeasure(figures.item_rate, units.ITEM_RATE)
-_PER_JOULE = (
-    ChartMeasure(figures.flops_per_joule, units.FLOPS_PER_JOULE),
-    ChartMeasure(figures.items_per_joule, units.ITEMS_PER_JOULE),
-    ChartMeasure(figures.joules, units.JOULES, more_is_better=False),
-)
 
 
 def rates(result: Result) -> tuple[ChartMeasure, ...]:
@@ -50,9 +46,11 @@ def efficiency(view: ReportRuns) -> Content:
     return Content(
         [
             chart
-            for title, found in view.cases(view.latest)
-            for scope, group in grouped(found, lambda entry: figures.scope(entry.result)).items()
-            for chart in _bars(view, f"{title}, {scope} energy", group, _PER_JOULE)
+            for title, found in view.states()
+            for scope in dict.fromkeys(
+                s for each in found for s in figures.scopes(each.latest.result)
+            )
+            for chart in _bars(view, f"{title}, {plain(scope)} energy", found, _per_joule(scope))
         ]
     )
 
@@ -62,40 +60,59 @@ def scaled(value: float | None, unit: Unit) -> float | None:
     return None if value is None else float(f"{value / unit.size:.5g}")
 
 
+def provenance(standing: Standing) -> str:
+    """For a hover: the run and commit that a figure comes from, and what it is the median of."""
+    run, runs, peers = standing.entry.run, len(standing.entries), len(standing.peers)
+    parts = [
+        f"{standing.machine}, the median of {peers:,} machines" if peers else "",
+        f"run {run.id}" if runs == 1 else f"the median of {runs:,} runs, up to {run.id}",
+        f"commit {revision}" if (revision := revision_of(run)) else "",
+    ]
+    return plain("; ".join(filter(None, parts)))
+
+
+def _per_joule(scope: str) -> tuple[ChartMeasure, ...]:
+    return (
+        ChartMeasure(partial(figures.flops_per_joule, scope), units.FLOPS_PER_JOULE),
+        ChartMeasure(partial(figures.items_per_joule, scope), units.ITEMS_PER_JOULE),
+        ChartMeasure(partial(figures.joules, scope), units.JOULES, more_is_better=False),
+    )
+
+
 def _each_case(view: ReportRuns, measures: Callable[[Result], Sequence[ChartMeasure]]) -> Content:
     return Content(
         [
             chart
-            for title, found in view.cases(view.latest)
-            for chart in _bars(view, title, found, measures(found[0].result))
+            for title, found in view.states()
+            for chart in _bars(view, title, found, measures(found[0].latest.result))
         ]
     )
 
 
 def _bars(
-    view: ReportRuns, title: str, found: Sequence[ResultEntry], measures: Sequence[ChartMeasure]
+    view: ReportRuns, title: str, found: Sequence[Current], measures: Sequence[ChartMeasure]
 ) -> Iterator[Chart]:
     """A bar chart of the measure that most targets have. The earlier measure wins a tie."""
-    measure = max(measures, key=lambda m: sum(m.read(entry.result) is not None for entry in found))
-    bars = [(entry, figure) for entry in found if (figure := measure.read(entry.result))]
+    measure = max(measures, key=lambda m: sum(bool(m.read(each.latest.result)) for each in found))
+    bars = drawn(found, measure.read)
     if not bars:
         return
-    bars.sort(key=lambda bar: bar[1].value, reverse=measure.more_is_better)
-    scale = units.for_precision(measure.units, found[0].result.precision)
-    unit = common_unit((figure.value for _, figure in bars), scale)
+    bars.sort(key=lambda bar: bar.figure.value, reverse=measure.more_is_better)
+    result = found[0].latest.result
+    scale = units.for_precision(measure.units, result.precision)
+    unit = common_unit((bar.figure.value for bar in bars), scale)
     series = [
         ChartSeries(
-            target=view.index[entry.target],
-            y=[scaled(figure.value, unit)],
-            low=[scaled(figure.low, unit)],
-            high=[scaled(figure.high, unit)],
-            text=unit.number(figure.value),
-            caveats=marks([entry]),
-            hints=[f"run {entry.run.id}"],
+            **view.origin(bar),
+            y=[scaled(bar.figure.value, unit)],
+            low=[scaled(bar.figure.low, unit)],
+            high=[scaled(bar.figure.high, unit)],
+            text=unit.number(bar.figure.value),
+            caveats=marks(bar.entries),
+            hints=[provenance(bar)],
         )
-        for entry, figure in bars
+        for bar in bars
     ]
-    result = found[0].result
     yield Chart(
         kind="bars",
         title=title,

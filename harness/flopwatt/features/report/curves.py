@@ -8,7 +8,7 @@ import numpy as np
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.comparisons import LATENCY, rates, scaled
-from flopwatt.features.report.figures import scope
+from flopwatt.features.report.figures import UNKNOWN_SCOPE
 from flopwatt.features.report.model import (
     Chart,
     ChartSeries,
@@ -17,10 +17,14 @@ from flopwatt.features.report.model import (
     marks,
     with_conditions,
 )
+from flopwatt.features.report.standings import Standing, drawn
 from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precision
+from flopwatt.schema.folders import started_utc
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Param
-from flopwatt.series.entries import CaseFamily, ResultEntry
+from flopwatt.schema.run import Run
+from flopwatt.series.current import Current
+from flopwatt.series.entries import CaseFamily
 
 _PERCENTS = [*range(0, 98, 2), 98, 99, 100]
 _MEGAHERTZ = Unit(1e6, "MHz")
@@ -30,22 +34,24 @@ _LOG_FROM = 20
 
 def scaling(view: ReportRuns) -> Content:
     charts = []
-    for sweep, points in _sweeps([e for e in view.latest if LATENCY.read(e.result)]).items():
-        shared = (m for m in rates(points[0][1].result) if all(m.read(e.result) for _, e in points))
-        measure = next(shared, LATENCY)
-        drawn = [(x, e, figure) for x, e in points if (figure := measure.read(e.result))]
-        values = [figure.value for _, _, figure in drawn]
+    timed = [each for each in view.current if LATENCY.read(each.latest.result)]
+    for sweep, points in _sweeps(timed).items():
+        states = [state for _, state in points]
+        results = [state.latest.result for state in states]
+        measure = next((m for m in rates(results[0]) if all(map(m.read, results))), LATENCY)
+        found = drawn(states, measure.read)
+        values = [each.figure.value for each in found]
         unit = common_unit(values, for_precision(measure.units, sweep.family.precision))
         series = [
             ChartSeries(
-                target=view.index[target],
-                x=[x for x, _, _ in line],
-                y=[scaled(figure.value, unit) for _, _, figure in line],
-                low=[scaled(figure.low, unit) for _, _, figure in line],
-                high=[scaled(figure.high, unit) for _, _, figure in line],
-                caveats=marks(entry for _, entry, _ in line),
+                **origin,
+                x=[each.entry.result.params[sweep.swept[0]] for each in line],
+                y=[scaled(each.figure.value, unit) for each in line],
+                low=[scaled(each.figure.low, unit) for each in line],
+                high=[scaled(each.figure.high, unit) for each in line],
+                caveats=marks(entry for each in line for entry in each.entries),
             )
-            for target, line in grouped(drawn, lambda point: point[1].target).items()
+            for origin, line in view.lines(found)
         ]
         series.sort(key=lambda line: line.y[-1] or 0.0, reverse=measure.more_is_better)
         family, axis = sweep.family, " = ".join(sweep.swept)
@@ -68,11 +74,11 @@ def scaling(view: ReportRuns) -> Content:
 
 def distributions(view: ReportRuns) -> Content:
     charts = []
-    for title, found in view.cases(view.latest):
+    for title, found in _fastest_first(view):
         curves = [
-            (entry, np.percentile(samples, _PERCENTS).tolist())
-            for entry in _fastest_first(found)
-            if len(samples := [s for each in entry.result.rounds for s in each.samples_s]) > 1
+            (each, np.percentile(samples, _PERCENTS).tolist())
+            for each in found
+            if len(samples := [s for r in each.entry.result.rounds for s in r.samples_s]) > 1
         ]
         if not curves:
             continue
@@ -80,18 +86,18 @@ def distributions(view: ReportRuns) -> Content:
         unit = common_unit(times, SECONDS)
         series = [
             ChartSeries(
-                target=view.index[entry.target],
+                **view.origin(each),
                 x=[scaled(time, unit) or 0.0 for time in curve],
                 y=_PERCENTS,
-                caveats=marks([entry]),
+                caveats=marks([each.entry]),
             )
-            for entry, curve in curves
+            for each, curve in curves
         ]
         chart = Chart(
             kind="lines",
             title=title,
-            workload=found[0].result.workload,
-            precision=found[0].result.precision,
+            workload=found[0].entry.result.workload,
+            precision=found[0].entry.result.precision,
             series=series,
             unit="% of calls",
             x_title=f"latency in {unit.name}",
@@ -103,34 +109,47 @@ def distributions(view: ReportRuns) -> Content:
 
 def traces(view: ReportRuns) -> Content:
     charts: list[Chart] = []
-    for title, found in view.cases(view.latest):
-        for name, group in grouped(found, lambda entry: scope(entry.result)).items():
+    for title, found in _fastest_first(view):
+        for name, group in grouped(found, _traced_scope).items():
             charts += _trace(view, f"{title}, {name} power", group, "watts", WATTS[0])
         charts += _trace(view, f"{title}, clock", found, "clock_hz", _MEGAHERTZ)
     return Content(charts)
+
+
+def sampled_runs(runs: Sequence[Run]) -> list[Run]:
+    """The runs whose samples and traces are drawn. The others may be read without them."""
+    shown = (each.entry.run for _, found in _fastest_first(ReportRuns(runs)) for each in found)
+    return list({id(run): run for run in shown}.values())
 
 
 def is_wide(values: Sequence[float]) -> bool:
     return 0 < _LOG_FROM * min(values) < max(values)
 
 
-def _fastest_first(found: Sequence[ResultEntry]) -> list[ResultEntry]:
-    return sorted(found, key=lambda e: e.result.latency_s.median if e.result.latency_s else np.inf)
+def _fastest_first(view: ReportRuns) -> Iterator[tuple[str, list[Standing]]]:
+    for title, states in view.states():
+        yield title, sorted(drawn(states, LATENCY.read), key=lambda each: each.figure.value)
+
+
+def _traced_scope(standing: Standing) -> str:
+    """A trace is of the source nearest to the device."""
+    energy = standing.entry.result.energy
+    return (energy and energy.scope) or UNKNOWN_SCOPE
 
 
 def _trace(
-    view: ReportRuns, title: str, found: Sequence[ResultEntry], column: str, unit: Unit
+    view: ReportRuns, title: str, found: Sequence[Standing], column: str, unit: Unit
 ) -> Iterator[Chart]:
     series = []
-    for entry in _fastest_first(found):
-        kept = [r.trace for r in entry.result.rounds if r.trace and any(getattr(r.trace, column))]
-        if kept:
+    for standing in found:
+        rounds = standing.entry.result.rounds
+        if kept := [r.trace for r in rounds if r.trace and any(getattr(r.trace, column))]:
             trace = kept[-1]
             line = ChartSeries(
-                target=view.index[entry.target],
+                **view.origin(standing),
                 x=trace.time_s,
                 y=[scaled(value, unit) for value in getattr(trace, column)],
-                caveats=marks([entry]),
+                caveats=marks([standing.entry]),
                 hints=trace.throttle,
             )
             series.append(line)
@@ -138,8 +157,8 @@ def _trace(
         yield Chart(
             kind="lines",
             title=title,
-            workload=found[0].result.workload,
-            precision=found[0].result.precision,
+            workload=found[0].entry.result.workload,
+            precision=found[0].entry.result.precision,
             series=series,
             unit=unit.name,
             x_title="seconds into the sustained window",
@@ -154,26 +173,27 @@ class ScalingSweep(NamedTuple):
     fixed: tuple[tuple[str, Param], ...]
 
 
-def _sweeps(found: Sequence[ResultEntry]) -> dict[ScalingSweep, list[tuple[float, ResultEntry]]]:
+def _sweeps(found: Sequence[Current]) -> dict[ScalingSweep, list[tuple[float, Current]]]:
     """The cases that differ in one numeric parameter, in rising order.
 
-    If a case has had several fingerprints, only the latest counts.
+    A line has one point for a case: if that has had several fingerprints, the newest.
     """
-    by_time = sorted(found, key=lambda entry: entry.run.started.timestamp())
-    current = {entry.work[:2]: entry.work for entry in by_time}
-    points: dict[ScalingSweep, list[tuple[float, ResultEntry]]] = defaultdict(list)
-    for entry in found:
-        if current[entry.work[:2]] != entry.work:
+    by_time = sorted(found, key=lambda state: started_utc(state.latest.run))
+    newest = {(state.branch, state.latest.work[:2]): state.latest.work for state in by_time}
+    points: dict[ScalingSweep, list[tuple[float, Current]]] = defaultdict(list)
+    for state in found:
+        entry = state.latest
+        if newest[state.branch, entry.work[:2]] != entry.work:
             continue
         params = entry.result.params
         for names, value in _axes(params):
             fixed = tuple(sorted(pair for pair in params.items() if pair[0] not in names))
-            points[ScalingSweep(entry.family, names, fixed)].append((value, entry))
+            points[ScalingSweep(entry.family, names, fixed)].append((value, state))
     return {
         sweep: sorted(group, key=lambda point: point[0])
         for sweep, group in points.items()
         # Some target must have two points.
-        if len({(x, e.target) for x, e in group}) > len({e.target for _, e in group})
+        if len({(x, s.latest.target) for x, s in group}) > len({s.latest.target for _, s in group})
     }
 
 

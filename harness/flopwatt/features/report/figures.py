@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import Energy, Result
+
+UNKNOWN_SCOPE = "unknown"
 
 
 class BoundedFigure(NamedTuple):
@@ -16,16 +18,14 @@ def latency(result: Result) -> BoundedFigure | None:
     return _figure(time.median, time.low, time.high) if result.ok and time else None
 
 
-def joules(result: Result) -> BoundedFigure | None:
-    energy = result.energy
-    if not (result.ok and energy):
-        return None
-    return _figure(energy.joules_per_call, energy.low, energy.high)
+def scopes(result: Result) -> list[str]:
+    """What each of the result's energy figures covers."""
+    return list(_energies(result))
 
 
-def scope(result: Result) -> str:
-    """What the energy figure covers."""
-    return (result.energy and result.energy.scope) or "unknown"
+def joules(scope: str, result: Result) -> BoundedFigure | None:
+    energy = _energies(result).get(scope)
+    return _figure(energy.joules_per_call, energy.low, energy.high) if energy else None
 
 
 def flop_rate(result: Result) -> BoundedFigure | None:
@@ -40,12 +40,23 @@ def item_rate(result: Result) -> BoundedFigure | None:
     return _rate(result, result.throughput.items_per_s if result.throughput else None)
 
 
-def flops_per_joule(result: Result) -> BoundedFigure | None:
-    return _per_joule(result, result.energy.flops_per_joule if result.energy else None)
+def flops_per_joule(scope: str, result: Result) -> BoundedFigure | None:
+    energy = _energies(result).get(scope)
+    return _per_joule(joules(scope, result), energy.flops_per_joule if energy else None)
 
 
-def items_per_joule(result: Result) -> BoundedFigure | None:
-    return _per_joule(result, result.energy.items_per_joule if result.energy else None)
+def items_per_joule(scope: str, result: Result) -> BoundedFigure | None:
+    energy = _energies(result).get(scope)
+    return _per_joule(joules(scope, result), energy.items_per_joule if energy else None)
+
+
+def _energies(result: Result) -> dict[str, Energy]:
+    """For each scope, the source nearest to the device that gave a figure."""
+    found: dict[str, Energy] = {}
+    for energy in (result.energy, *result.other_energy) if result.ok else ():
+        if energy and _figure(energy.joules_per_call):
+            found.setdefault(energy.scope or UNKNOWN_SCOPE, energy)
+    return found
 
 
 def _rate(result: Result, value: float | None) -> BoundedFigure | None:
@@ -58,8 +69,7 @@ def _rate(result: Result, value: float | None) -> BoundedFigure | None:
     return _figure(value, value * low / calls, value * high / calls)
 
 
-def _per_joule(result: Result, value: float | None) -> BoundedFigure | None:
-    spent = joules(result)
+def _per_joule(spent: BoundedFigure | None, value: float | None) -> BoundedFigure | None:
     if not (spent and value):
         return None
     if not (spent.low and spent.high):

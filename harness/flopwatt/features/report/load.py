@@ -20,7 +20,8 @@ from flopwatt.features.report.model import (
 from flopwatt.output.escape import plain
 from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit
 from flopwatt.schema.load import Load, LoadPoint
-from flopwatt.series.entries import ResultEntry
+from flopwatt.series.entries import ResultEntry, SeriesKey
+from flopwatt.series.revisions import revision_of
 
 _RATE = Unit(1, "requests offered a second")
 
@@ -28,13 +29,15 @@ _RATE = Unit(1, "requests offered a second")
 class _LoadTest(NamedTuple):
     entry: ResultEntry
     load: Load
+    # What tells it from the target's other tests of this case. Empty if there are none.
+    detail: str
 
 
 def load(view: ReportRuns) -> Content:
     charts: list[Chart] = []
     tables = []
-    for title, found in view.cases(view.latest, "load"):
-        curves = [_LoadTest(entry, entry.result.load) for entry in found if entry.result.load]
+    for title, found in view.cases(load_tests(view), "load"):
+        curves = _tests(view, found)
         curves.sort(key=lambda curve: -(curve.load.highest_per_s or 0))
         if drawn := [curve for curve in curves if curve.load.points]:
             charts += [_latency(view, title, drawn), *_energy(view, title, drawn)]
@@ -49,22 +52,68 @@ def load(view: ReportRuns) -> Content:
     return Content(charts, tables)
 
 
+def load_tests(view: ReportRuns) -> list[ResultEntry]:
+    """Each series' latest load test, and the latest answer to each other question asked of it.
+
+    A test at given rates says nothing about an earlier search for the highest rate.
+    """
+    working = {_place(view, e) for e in view.latest if e.result.is_load and e.result.ok}
+    answers = {
+        (place, _question(entry.result.load)): entry
+        for entry in view.entries
+        if entry.result.load and entry.result.ok and (place := _place(view, entry)) in working
+    }
+    return list(answers.values())
+
+
+def _place(view: ReportRuns, entry: ResultEntry) -> tuple[SeriesKey, str, str]:
+    return entry.series, view.machine(entry.run), view.branch(entry.run)
+
+
+def _question(load: Load) -> tuple[str, ...]:
+    """What a test was asked, in words."""
+    rates = ", ".join(map(per_second, load.rates_per_s))
+    return (
+        f"at {rates}" if rates else "search",
+        f"p99 within {seconds(load.target_p99_s)}" if load.target_p99_s else "",
+        f"{load.arrivals} arrivals",
+        f"batches of up to {load.max_batch}",
+        f"wait {seconds(load.max_wait_s)}" if load.max_wait_s else "",
+        "" if load.transfers else "no transfers",
+    )
+
+
+def _tests(view: ReportRuns, found: Sequence[ResultEntry]) -> list[_LoadTest]:
+    tests = []
+    for own in grouped(found, lambda entry: _place(view, entry)).values():
+        loads = [(entry, entry.result.load) for entry in own if entry.result.load]
+        words = [(*_question(load), revision_of(entry.run) or "") for entry, load in loads]
+        differing = [i for i, column in enumerate(zip(*words, strict=True)) if len(set(column)) > 1]
+        for (entry, load), said in zip(loads, words, strict=True):
+            tests.append(_LoadTest(entry, load, ", ".join(said[i] for i in differing if said[i])))
+    return tests
+
+
+def _name(view: ReportRuns, curve: _LoadTest) -> str:
+    return view.label(curve.entry) + (plain(f" ({curve.detail})") if curve.detail else "")
+
+
 def _summary(view: ReportRuns, curve: _LoadTest) -> ReportRow:
-    entry, load = curve
+    entry, load, _ = curve
     said = dict(facts(entry.result, load))
     for name in ("highest", "target"):
         said.pop(name, None)
     highest = per_second(load.highest_per_s) if load.highest_per_s else ""
     limit = seconds(load.target_p99_s) if load.target_p99_s else ""
     notes = ". ".join(f"{name.capitalize()}: {text}" for name, text in said.items())
-    return ReportRow((view.names[entry.target], limit, highest, notes), entry)
+    return ReportRow((_name(view, curve), limit, highest, notes), entry)
 
 
 def _rows(view: ReportRuns, curve: _LoadTest) -> Iterator[ReportRow]:
-    entry, load = curve
+    entry, load, _ = curve
     for point, shown in zip(load.points, figures(load), strict=True):
         rate, notes = per_second(point.offered_per_s), "; ".join(remarks(load, point))
-        yield ReportRow((view.names[entry.target], rate, *shown, notes), entry)
+        yield ReportRow((_name(view, curve), rate, *shown, notes), entry)
 
 
 def _rate(point: LoadPoint) -> float:
@@ -74,10 +123,12 @@ def _rate(point: LoadPoint) -> float:
 def _series(
     view: ReportRuns, curve: _LoadTest, y: Sequence[float | None], median: Sequence[float | None]
 ) -> ChartSeries:
-    entry, load = curve
+    entry, load, _ = curve
     caveats = [marks([entry]), "" if load.transfers else "no transfers"]
+    origin = view.origin(entry)
+    origin["name"] = _name(view, curve)
     return ChartSeries(
-        target=view.index[entry.target],
+        **origin,
         x=[_rate(point) for point in load.points],
         y=y,
         median=median,

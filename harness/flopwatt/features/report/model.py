@@ -1,17 +1,42 @@
 """What a report is made of. Text is plain here; the template and the script escape it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypedDict
 
 from msgspec import Struct
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.features.outliers.nodes import natural_order
+from flopwatt.features.outliers.view import NodeWithoutResult
+from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing
 from flopwatt.output.caveats import UNCHECKED, caveats
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named, target_label
+from flopwatt.output.units import abridged, count
+from flopwatt.schema.cautions import Caution, name_of
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
-from flopwatt.series.entries import CaseFamily, ResultEntry, TargetKey, entries, latest
+from flopwatt.series.current import Current, current
+from flopwatt.series.entries import CaseFamily, ResultEntry, TargetKey, entries
+from flopwatt.series.machines import Machines
+from flopwatt.series.revisions import branch_of, on_main_branch
+
+NO_BRANCH = "no branch"
+# How many branches besides the main one have their latest figures drawn. A store may hold hundreds.
+_MOST_BRANCHES = 5
+# How many things to name in one sentence.
+NAMED = 3
+_ALSO_A_CAVEAT = name_of(Caution.CHANGED_ARGUMENT)
+
+
+class Origin(TypedDict):
+    """The fields of a `ChartSeries` that say where it was measured."""
+
+    target: int
+    machine: str
+    branch: str
+    off_main: bool
+    name: str
 
 
 class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -19,6 +44,11 @@ class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     # An index into the report's targets.
     target: int
+    # One of `ReportRuns.machine_names`, and one of `ReportRuns.branch_names`.
+    machine: str = ""
+    branch: str = ""
+    # Of a pull request, or any other branch that does not stand for the project.
+    off_main: bool = False
     y: Sequence[float | None]
     x: Sequence[float | str] = ()
     low: Sequence[float | None] = ()
@@ -66,8 +96,10 @@ class Chart(Struct, frozen=True, kw_only=True):
 
 class ReportRow(NamedTuple):
     cells: Sequence[str]
-    # The entry that the page's filters test. With none, the row always shows.
+    # The entry that the page's filters test. With neither this nor a run, the row always shows.
     entry: ResultEntry | None = None
+    # For a row about a whole run, which only the filters for machine and branch test.
+    run: Run | None = None
 
 
 class ReportTable(NamedTuple):
@@ -102,15 +134,119 @@ class Content(NamedTuple):
     maps: Sequence[HeatMap] = ()
 
 
+class FleetFiles(NamedTuple):
+    """What `fleet` folders hold besides their runs."""
+
+    lacking: Sequence[NodeWithoutResult] = ()
+    # The wrong outputs of attempts that were run again.
+    attempts: Sequence[Run] = ()
+
+
 class ReportRuns:
     """The runs as every section sees them."""
 
-    def __init__(self, runs: Iterable[Run]) -> None:
+    def __init__(self, runs: Iterable[Run], fleet_files: FleetFiles | None = None) -> None:
         self.runs = sorted(runs, key=started_utc)
+        self.fleet_files = fleet_files or FleetFiles()
         self.entries = entries(self.runs)
-        self.latest = latest(self.entries)
         self.names = _names(list(dict.fromkeys(entry.target for entry in self.entries)))
         self.index = {target: number for number, target in enumerate(self.names)}
+        self.machines = Machines(self.runs)
+        main = on_main_branch(self.runs)[0]
+        self._main = set(map(id, main))
+        self._main_branches = list(dict.fromkeys(map(self.branch, main)))
+        others = (self.branch(run) for run in reversed(self.runs) if not self.on_main(run))
+        self._other_branches = [b for b in dict.fromkeys(others) if b not in self._main_branches]
+        # The choices of the branch filter: the main ones, then the newest of the others.
+        self.branch_names = self._main_branches + self._other_branches[:_MOST_BRANCHES]
+        recent = [entry for entry in self.entries if self.branch(entry.run) in self.branch_names]
+        # Where each series stands on each machine, for these branches.
+        self.current = current(recent, self.machines)
+        self.latest = [state.latest for state in self.current]
+        by_hardware = grouped(self.runs, lambda run: run.machine.hardware)
+        self._like = {name: set(map(self.machine, own)) for name, own in by_hardware.items()}
+        self._crowded = [n for n, like in self._like.items() if len(like) > MOST_LIKE_MACHINES]
+        # The choices of the machine filter.
+        self.machine_names = [
+            *map(median_machine, self._crowded),
+            *sorted(set().union(*self._like.values()), key=natural_order),
+        ]
+
+    def machine(self, run: Run) -> str:
+        return plain(self.machines.name(run))
+
+    def branch(self, run: Run) -> str:
+        return plain(branch_of(run) or NO_BRANCH)
+
+    def on_main(self, run: Run) -> bool:
+        return id(run) in self._main
+
+    def label(self, entry: ResultEntry, machine: str | None = None) -> str:
+        """The target's name, with its machine and branch where the name alone leaves them open."""
+        name, run = self.names[entry.target], entry.run
+        if len(self._like[run.machine.hardware]) > 1:
+            name = f"{machine or self.machine(run)} {name}"
+        return name if self.on_main(run) else f"{name}, branch {self.branch(run)}"
+
+    def origin(self, found: ResultEntry | Standing) -> Origin:
+        """For `ChartSeries(**view.origin(entry), y=...)`."""
+        entry = found.entry if isinstance(found, Standing) else found
+        if isinstance(found, Standing) and found.peers:
+            machine, name = median_machine(entry.target.hardware), self.label(entry, "median")
+        else:
+            machine, name = self.machine(entry.run), self.label(entry)
+        return Origin(
+            target=self.index[entry.target],
+            machine=machine,
+            branch=self.branch(entry.run),
+            off_main=not self.on_main(entry.run),
+            name="" if name == self.names[entry.target] else name,
+        )
+
+    def lines(self, found: Iterable[Standing]) -> list[tuple[Origin, list[Standing]]]:
+        """The standings of each target, machine and branch."""
+        groups = grouped(found, lambda standing: tuple(self.origin(standing).values()))
+        return [(self.origin(line[0]), line) for line in groups.values()]
+
+    def notes(self) -> list[str]:
+        """A line for each way in which results are merged or left out, for the top of the page."""
+        notes = self.machines.notes()
+        notes += [
+            f"{len(self._like[name]):,} machines are {name}. Charts and cards show their median "
+            "for each case; Fleet, Soak and the tables of failures and warnings cover each one."
+            for name in self._crowded
+        ]
+        if aside := [self.branch(run) for run in reversed(self.runs) if not self.on_main(run)]:
+            notes.append(
+                f"{len(aside):,} of {len(self.runs):,} runs are not of the main branch "
+                f"({abridged(list(dict.fromkeys(aside)), NAMED)}). They count in a card only "
+                "when their branch is chosen."
+            )
+        if older := len(self._other_branches[_MOST_BRANCHES:]):
+            notes.append(
+                f"Only the {_MOST_BRANCHES} newest of those branches are drawn. To see one of the "
+                f"other {older:,}, name its runs."
+            )
+        timed = [state for state in self.current if state.latest.result.is_bench]
+        if any(len(state.repeats) > 1 for state in timed):
+            notes.append(
+                "Runs of the same code and software on one machine are repeats, and give their "
+                "median. Distributions, traces and rooflines are of the newest."
+            )
+        if superseded := sum(state.superseded for state in timed):
+            notes.append(
+                f"Only History has the {count(superseded, 'earlier result')} that measured other "
+                "code or software, failed, or came before a failure."
+            )
+        return notes
+
+    def states(self, kind: str = "bench") -> list[tuple[str, list[Current]]]:
+        """As `cases`, for where each series stands."""
+        by_entry = {id(state.latest): state for state in self.current}
+        return [
+            (title, [by_entry[id(entry)] for entry in found])
+            for title, found in self.cases(self.latest, kind)
+        ]
 
     def cases(
         self, found: Iterable[ResultEntry], kind: str = "bench"
@@ -136,16 +272,22 @@ class Section(NamedTuple):
     build: Callable[[ReportRuns], Content]
 
 
+def median_machine(hardware: str) -> str:
+    """What the machine filter calls the median of many like machines."""
+    return plain(f"median of {hardware}")
+
+
 def with_conditions(text: str, family: CaseFamily) -> str:
     kind = "" if family.kind == "bench" else f" ({family.kind})"
     return text + kind + (f", {family.cache} caches" if family.cache else "")
 
 
 def marks(found: Iterable[ResultEntry]) -> str:
-    """The caveats to show beside a figure that comes from these entries."""
+    """The caveats and warnings to show beside a figure that comes from these entries."""
     words = []
     for _, run, result in found:
         words += caveats(result)
+        words += [name for name in map(name_of, result.warnings) if name != _ALSO_A_CAVEAT]
         words += [UNCHECKED.label] if result.relative_error is None else []
         words += [] if run.complete else ["incomplete run"]
     return plain(", ".join(dict.fromkeys(words)))

@@ -1,13 +1,13 @@
 """Ranks the targets of a workload, using only the cases that all ranked targets ran."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.figures import BoundedFigure
-from flopwatt.schema.result import Result
-from flopwatt.series.entries import ResultEntry, TargetKey
+from flopwatt.features.report.standings import Standing, typical
+from flopwatt.series.entries import TargetKey
 
 
 class RankedTarget(NamedTuple):
@@ -16,7 +16,7 @@ class RankedTarget(NamedTuple):
     # on the wide side.
     figure: BoundedFigure
     # One for each case.
-    entries: list[ResultEntry]
+    standings: list[Standing]
 
 
 class Ranking(NamedTuple):
@@ -40,31 +40,32 @@ class Ranking(NamedTuple):
         return [s for s in others if high and s.figure.low and s.figure.low <= high]
 
 
-def rankings(
-    found: Sequence[ResultEntry], cost: Callable[[Result], BoundedFigure | None]
-) -> list[Ranking]:
-    """Rank one family's latest entries by `cost`, lowest first.
+def rankings(found: Sequence[Standing]) -> list[Ranking]:
+    """Rank one family's targets, lowest figure first. Like machines count by their median.
 
     The first ranking has as many targets as possible. Targets that it leaves out get further
     rankings, on the cases that they ran.
     """
-    measured = [(entry, figure) for entry in found if (figure := cost(entry.result))]
     cases = [
-        {entry.target: (entry, figure) for entry, figure in group}
-        for group in grouped(measured, lambda pair: pair[0].work).values()
+        {t: typical(alike) for t, alike in grouped(case, lambda each: each.entry.target).items()}
+        for case in grouped(found, lambda each: each.entry.work).values()
     ]
-    all_targets = list(dict.fromkeys(entry.target for entry, _ in measured))
+    all_targets = list(dict.fromkeys(each.entry.target for each in found))
     waiting, made = set(all_targets), []
     while waiting:
         ranked = max((case for case in cases if waiting & case.keys()), key=len)
         shared = [case for case in cases if ranked.keys() <= case.keys()]
         places = [
-            RankedTarget(t, _mean([case[t][1] for case in shared]), [case[t][0] for case in shared])
+            RankedTarget(
+                t, _mean([case[t].figure for case in shared]), [case[t] for case in shared]
+            )
             for t in ranked
         ]
         places.sort(key=lambda place: place.figure.value)
         first = places[0].target
-        wins = sum(case[first][1].value == min(case[t][1].value for t in ranked) for case in shared)
+        wins = sum(
+            case[first].figure.value == min(case[t].figure.value for t in ranked) for case in shared
+        )
         made.append(Ranking(places, [t for t in all_targets if t not in ranked], wins))
         waiting -= ranked.keys()
     return made

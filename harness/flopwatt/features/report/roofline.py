@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.features.report.figures import latency
 from flopwatt.features.report.model import (
     Chart,
     ChartSeries,
@@ -12,6 +13,7 @@ from flopwatt.features.report.model import (
     ReportTable,
     marks,
 )
+from flopwatt.features.report.standings import Standing, drawn
 from flopwatt.features.report.tables import row
 from flopwatt.output.escape import plain
 from flopwatt.output.roofline import compute_label, memory_label, roof_share
@@ -19,17 +21,17 @@ from flopwatt.output.units import FLOP_RATE, common_unit, for_precision, signifi
 from flopwatt.schema.roofline import Roof, Roofline
 from flopwatt.series.entries import ResultEntry
 
-Point = tuple[ResultEntry, Roofline]
+Point = tuple[Standing, Roofline]
 # How far the roofs reach beyond the ridge and the outermost results.
 _REACH = 4
 
 
 def roofline(view: ReportRuns) -> Content:
-    latest = [entry for entry in view.latest if entry.result.is_bench]
-    placed = [(entry, entry.result.roofline) for entry in latest if entry.result.roofline]
+    shown = [each for _, states in view.states() for each in drawn(states, latency)]
+    placed = [(each, line) for each in shown if (line := each.entry.result.roofline)]
     # Runs that measured different roofs cannot share a chart.
     groups = grouped(
-        placed, lambda p: (_device(p[0]), p[1].precision, p[1].compute, p[1].memory)
+        placed, lambda p: (_device(p[0].entry), p[1].precision, p[1].compute, p[1].memory)
     ).items()
     charts = [
         _chart(view, f"{device}, {precision}", compute, memory, points)
@@ -37,11 +39,14 @@ def roofline(view: ReportRuns) -> Content:
         # Work with zero FLOPs cannot be drawn on a logarithmic axis.
         if compute is not None
     ]
-    rows = [row(view, e, roof_share(line), _intensity(line), marks([e])) for e, line in placed]
+    rows = [
+        row(view, each.entry, roof_share(line), _intensity(line), marks([each.entry]))
+        for each, line in placed
+    ]
     absent = [
-        row(view, entry, entry.result.roofline_reason)
-        for entry in latest
-        if entry.result.roofline_reason
+        row(view, each.entry, reason)
+        for each in shown
+        if (reason := each.entry.result.roofline_reason)
     ]
     header = ("case", "target", "roof_share", "FLOP/byte", "notes")
     return Content(
@@ -82,16 +87,16 @@ def _chart(
     left, right = min(spread) / _REACH, max(spread) * _REACH
     series = [
         ChartSeries(
-            target=view.index[target],
+            **view.origin(found[0][0]),
             x=[float(f"{line.flops_per_byte:.4g}") for _, line in found],
-            y=[_flop_rate(entry) / unit.size for entry, _ in found],
-            caveats=marks(entry for entry, _ in found),
-            hints=[_hint(entry, line) for entry, line in found],
+            y=[_flop_rate(each.entry) / unit.size for each, _ in found],
+            caveats=marks(each.entry for each, _ in found),
+            hints=[_hint(each.entry, line) for each, line in found],
         )
-        for target, found in grouped(points, lambda point: point[0].target).items()
+        for found in grouped(points, lambda p: tuple(view.origin(p[0]).values())).values()
     ]
     series.sort(key=lambda each: max(y or 0.0 for y in each.y), reverse=True)
-    workloads = {entry.result.workload for entry, _ in points}
+    workloads = {each.entry.result.workload for each, _ in points}
     return Chart(
         kind="roofline",
         title=title,

@@ -19,7 +19,6 @@ from flopwatt.output.escape import plain
 from flopwatt.output.labels import named
 from flopwatt.output.units import WATTS, Unit, count
 from flopwatt.schema.result import over_limit
-from flopwatt.schema.run import NODE_TAG
 from flopwatt.schema.soak import Fade, SoakTrace
 from flopwatt.series.entries import ResultEntry
 
@@ -43,9 +42,7 @@ _EARLY = 0.02
 
 
 def soak(view: ReportRuns) -> Content:
-    # Elsewhere in the report, identical nodes are one target. Here each device is shown separately.
-    soaks = (entry for entry in view.entries if entry.result.is_soak)
-    latest = {(_node(e), e.target, e.family, e.result.case): e for e in soaks}.values()
+    latest = [entry for entry in view.latest if entry.result.is_soak]
     charts: list[Chart] = []
     tables = []
     for found in grouped(latest, lambda entry: (entry.work, _model(entry))).values():
@@ -61,16 +58,14 @@ def soak(view: ReportRuns) -> Content:
     return Content(charts, tables)
 
 
-def _node(entry: ResultEntry) -> str:
-    return entry.run.tags.get(NODE_TAG) or entry.run.machine.host
-
-
 def _model(entry: ResultEntry) -> str:
     return entry.result.device_name or entry.target.hardware
 
 
 def _name(view: ReportRuns, entry: ResultEntry) -> str:
-    return plain(f"{_node(entry)} {view.names[entry.target]}")
+    """A device is always named with its machine."""
+    machine, label = view.machine(entry.run), view.label(entry)
+    return f"{machine} {label.removeprefix(f'{machine} ')}"
 
 
 def _fade(entry: ResultEntry) -> Fade:
@@ -135,9 +130,10 @@ def _series(
 ) -> ChartSeries:
     trace, began_s = _trace(entry), _fade(entry).drop_began_s
     coloured = rank < len(_COLOURS)
+    origin = view.origin(entry)
+    origin["name"] = _name(view, entry)
     return ChartSeries(
-        target=view.index[entry.target],
-        name=_name(view, entry),
+        **origin,
         colour=_COLOURS[rank] if coloured else "",
         muted=not coloured,
         x=[scaled(time_s, time) or 0.0 for time_s in trace.time_s],

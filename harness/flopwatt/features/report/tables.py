@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.load.view import verdict
 from flopwatt.features.report.history import when
+from flopwatt.features.report.load import load_tests
 from flopwatt.features.report.model import (
     Content,
     ReportRow,
@@ -12,11 +13,14 @@ from flopwatt.features.report.model import (
     ReportTable,
     with_conditions,
 )
+from flopwatt.features.report.standings import MOST_LIKE_MACHINES
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
+from flopwatt.schema.cautions import reworded
 from flopwatt.schema.result import over_limit
-from flopwatt.schema.run import NODE_TAG, Run
-from flopwatt.series.entries import ResultEntry, latest
+from flopwatt.schema.run import Run
+from flopwatt.series.entries import ResultEntry
+from flopwatt.series.revisions import branch_of, revision_of
 
 # With more machines than this, each starts folded.
 _UNFOLDED = 2
@@ -29,15 +33,20 @@ def failures(view: ReportRuns) -> Content:
         return [row(view, e, e.result.status, e.result.reason or "") for e in found]
 
     header = ("Case", "Target", "Status", "Why")
-    # Take the latest results node by node, so that one node's success does not hide another's
-    # failure.
-    nodes = grouped(view.entries, lambda entry: entry.run.tags.get(NODE_TAG))
-    newest = [entry for own in nodes.values() for entry in latest(own)]
-    failed = rows(entry for entry in newest if entry.result.failed)
-    failed += [row(view, e, "--max-drop", why) for e in newest if (why := over_limit(e.result))]
-    loads = [(e, e.result.load) for e in newest if e.result.missed and e.result.load]
+    failed = rows(entry for entry in view.latest if entry.result.failed)
+    failed += [
+        row(view, e, "--max-drop", why) for e in view.latest if (why := over_limit(e.result))
+    ]
+    loads = [(e, e.result.load) for e in load_tests(view) if e.result.missed and e.result.load]
     failed += [row(view, entry, "under load", verdict(load)) for entry, load in loads]
-    passed_over = rows(e for e in view.latest if not (e.result.ok or e.result.failed))
+    passed_over = _shared_rows(
+        view,
+        (
+            (e, (e.result.status, e.result.reason or ""))
+            for e in view.latest
+            if not (e.result.ok or e.result.failed)
+        ),
+    )
     title = "Unsupported or skipped"
     return Content(
         tables=[ReportTable(failed, header), ReportTable(passed_over, header, title, folded=True)]
@@ -45,13 +54,20 @@ def failures(view: ReportRuns) -> Content:
 
 
 def warnings(view: ReportRuns) -> Content:
-    rows = [row(view, entry, text) for entry in view.latest for text in entry.result.warnings]
+    found = (
+        (state.latest, (text,))
+        for state in view.current
+        for text in reworded(
+            text for entry in state.repeats or [state.latest] for text in entry.result.warnings
+        )
+    )
     header = ("Case", "Target", "Warning")
+    rows = _shared_rows(view, found)
     return Content(tables=[ReportTable(rows, header, "On the latest results", folded=True)])
 
 
 def machines(view: ReportRuns) -> Content:
-    last = {(run.machine.hardware, run.machine.host): run for run in view.runs}
+    last = {(run.machine.hardware, view.machine(run)): run for run in view.runs}
     crowded = len(last) > _LISTED
     shown = {run.machine.hardware: run for run in last.values()} if crowded else last
     tables = [
@@ -59,32 +75,48 @@ def machines(view: ReportRuns) -> Content:
         for run in shown.values()
     ]
     if crowded:
-        header = ("Host", "Hardware", "Operating system", "Drivers", "Software")
-        rows = [_line(run) for run in last.values()]
+        header = ("Machine", "Hardware", "Operating system", "Drivers", "Software")
+        rows = [_line(view, run) for run in last.values()]
         tables.append(ReportTable(rows, header, f"All {len(last):,} machines", folded=True))
     return Content(tables=tables)
 
 
 def runs(view: ReportRuns) -> Content:
-    rows = [
-        ReportRow((when(run), run.id, run.suite, run.machine.host, pairs(run.tags)))
-        for run in reversed(view.runs)
-    ]
-    header = ("Started (UTC)", "Id", "Suite", "Host", "Tags")
+    header = ("Started (UTC)", "Id", "Suite", "Host", "Commit", "Branch", "Tags")
+    rows = [_run_row(run) for run in reversed(view.runs)]
     return Content(tables=[ReportTable(rows, header, "Newest first", folded=len(rows) > 10)])
 
 
-def row(view: ReportRuns, entry: ResultEntry, *cells: str) -> ReportRow:
+def row(view: ReportRuns, entry: ResultEntry, *cells: str, machine: str | None = None) -> ReportRow:
     case = with_conditions(entry.result.case, entry.family)
-    target = filter(None, [entry.run.tags.get(NODE_TAG), view.names[entry.target]])
-    return ReportRow((case, " ".join(target), *cells), entry)
+    return ReportRow((case, view.label(entry, machine), *cells), entry)
 
 
-def _line(run: Run) -> ReportRow:
+def _shared_rows(
+    view: ReportRuns, found: Iterable[tuple[ResultEntry, tuple[str, ...]]]
+) -> list[ReportRow]:
+    """A row for each entry and its cells, or one for all where many like machines share them."""
+    rows = []
+    groups = grouped(found, lambda pair: (pair[0].series, view.branch(pair[0].run), pair[1]))
+    for (*_, cells), alike in groups.items():
+        if len(alike) > MOST_LIKE_MACHINES:
+            rows.append(row(view, alike[0][0], *cells, machine=f"{len(alike):,} machines'"))
+        else:
+            rows += [row(view, entry, *cells) for entry, _ in alike]
+    return rows
+
+
+def _run_row(run: Run) -> ReportRow:
+    place = run.machine.host, revision_of(run) or "", branch_of(run) or ""
+    return ReportRow((when(run), run.id, run.suite, *place, pairs(run.tags)), run=run)
+
+
+def _line(view: ReportRuns, run: Run) -> ReportRow:
     machine = run.machine
     versions = dict.fromkeys(card.driver_version for card in machine.accelerators)
     drivers, software = ", ".join(filter(None, versions)), pairs(run.software, " ")
-    return ReportRow((machine.host, machine.hardware, machine.os or "", drivers, software))
+    cells = view.machine(run), machine.hardware, machine.os or "", drivers, software
+    return ReportRow(cells, run=run)
 
 
 def _facts(run: Run) -> list[ReportRow]:
@@ -111,4 +143,4 @@ def _facts(run: Run) -> list[ReportRow]:
         ("Software", pairs(run.software, " ")),
         ("Latest run", run.id),
     ]
-    return [ReportRow((name, text)) for name, text in facts if text]
+    return [ReportRow((name, text), run=run) for name, text in facts if text]
