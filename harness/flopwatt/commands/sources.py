@@ -78,7 +78,7 @@ def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
 
 
 def load_leniently(
-    texts: Iterable[str], access: Access = _DEFAULT, *, drawn: Drawn
+    texts: Iterable[str], access: Access = _DEFAULT, *, drawn: Drawn = lambda _: ()
 ) -> tuple[list[Run], list[str]]:
     """Like `load_runs`, but an unusable file or object gives a sentence instead of an error.
 
