@@ -17,7 +17,10 @@ def released(request):
 
 def test_every_released_name_flag_and_default_remains(released):
     assert {"flopwatt run --rounds value, default None", "Prepared.fetch"} <= released
-    assert released - set(facts()) == set()
+    now = set(facts())
+    # What was required may become optional: every call that gave it still works.
+    now |= {re.sub(r", default .*", ", required", fact) for fact in now}
+    assert released - now == set()
 
 
 def test_nothing_released_has_gained_a_required_argument(released):

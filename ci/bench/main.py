@@ -25,6 +25,7 @@ BENCHMARKS = {
     "store": ["store.py"],
     "error-rates": ["error_rates.py"],
     "outlier-rates": ["outlier_rates.py"],
+    "step-rates": ["step_rates.py"],
     "release-runtimes": ["release.py", "runtimes"],
     "release-commands": ["release.py", "commands"],
 }

@@ -20,7 +20,13 @@ def diff(
         str,
         typer.Argument(metavar="BASE", help="A run file, a folder of earlier runs, or a store."),
     ],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="The run to judge.")],
+    new: Annotated[
+        str | None, typer.Argument(metavar="NEW", help="The run to judge. Not with --history.")
+    ] = None,
+    history: Annotated[
+        bool,
+        typer.Option("--history", help="Find the commits where BASE's runs stepped or failed."),
+    ] = False,
     threshold: gate.ThresholdOption = None,
     metric: gate.MetricOption = Metric.LATENCY,
     strict: gate.StrictOption = False,
@@ -75,8 +81,16 @@ def diff(
         base_target=base_target,
         new_target=new_target,
     )
-    gate.check_junit(junit)
     tags, access = parse_tags(base_tag, "--base-tag"), Access(anonymous, instance_credentials)
+    if history:
+        from flopwatt.features.diff.history_command import refuse_gate_options, show_history
+
+        refuse_gate_options(new, rules, junit)
+        show_history(base, access, rules, tags, base_runs, form)
+        return
+    if new is None:
+        raise UserError("Missing argument NEW.", "Name the run to judge, or add --history.")
+    gate.check_junit(junit)
     if is_store(base):
         judged, chosen = load_new(new, access)
         sides = against_store(base, judged, access, tags, base_runs or BASE_RUNS)

@@ -1,0 +1,145 @@
+"""`flopwatt diff STORE --history`."""
+
+from pathlib import Path
+
+import pytest
+
+from flopwatt.schema.power import Energy
+from flopwatt.schema.result import Throughput
+from support.nights import commit, night, nights
+from support.records import bare, save, timed
+
+STEP = [5] * 10 + [6] * 10
+
+
+def folder(runs):
+    Path("nights").mkdir()
+    for number, run in enumerate(runs):
+        save(Path("nights", f"{number}.json"), run)
+    return "nights"
+
+
+def series(cli, *flags, source="nights"):
+    status, history = cli.json("diff", source, "--history", *flags)
+    assert status == 0
+    return history["series"]
+
+
+def text(cli, *flags):
+    status, out, _ = cli("diff", "nights", "--history", *flags)
+    assert status == 0
+    return " ".join(out.split())
+
+
+def test_a_step_has_its_size_its_commits_and_the_runtime_that_changed(cli):
+    versions = [{"torch": "2.9", "jax": "1"}] * 10 + [{"torch": "2.10", "jax": "2"}] * 10
+    folder(
+        night(n, timed(median=ms / 1000), timed("jax"), software=versions[n])
+        for n, ms in enumerate(STEP)
+    )
+    torch, jax = series(cli)
+    (step,) = torch["steps"]
+    assert [step[side]["commit"] for side in ("last_before", "first_after")] == [
+        commit(9),
+        commit(10),
+    ]
+    assert [step["before"], step["after"], step["ratio"]] == pytest.approx([0.005, 0.006, 1.2])
+    assert step["differences"] == [{"name": "torch", "base": "2.9", "new": "2.10"}]
+    assert (torch["machine"], jax["steps"]) == ("20 hosts", [])
+    answer = text(cli).partition("1 step in 1 of 2 series: 1 worse, 0 better.")[2]
+    assert "c009000000..c010000000, torch 2.9 → 2.10" in answer
+    assert answer.endswith("20.0% slower.")
+    assert "| 5.00 ms | 6.00 ms |" in text(cli, "--format", "markdown").replace("\\", "")
+
+
+def test_a_store_and_a_folder_agree(cli):
+    Path("store").mkdir()
+    assert cli("publish", folder(nights([*STEP, "wrong"])), "store")[0] == 0
+    assert series(cli, source="store") == series(cli)
+
+
+def test_a_pull_request_has_a_line_of_its_own_and_no_part_in_the_answer(cli):
+    pulls = [night(n + 0.5, timed(median=1), branch="fix") for n in range(4, 10)]
+    folder([*nights([5] * 10), *pulls, night(11, bare(status="wrong"), branch="fix")])
+    main, fix = series(cli)
+    assert (main["runs"], main["steps"], main["failures"]) == (10, [], [])
+    assert (fix["branch"], fix["too_short"], fix["on_main_branch"]) == ("fix", True, False)
+    assert text(cli).endswith("No step in 1 series.")
+    assert "Still failing" in text(cli, "--base-tag", "branch=fix")
+
+
+def test_failed_nights_are_failures_even_without_a_fingerprint(cli):
+    known = {"fingerprint": "f1", "device_name": "H100"}
+    folder(
+        night(n, bare(status="crashed") if n in (0, 4, 11, 12) else timed(**known))
+        for n in range(13)
+    )
+    (line,) = series(cli)
+    assert [(f["runs"], f["ongoing"]) for f in line["failures"]] == [(1, 0), (1, 0), (2, 1)]
+    assert line["failures"][-1]["last_ok"]["commit"] == commit(10)
+    assert text(cli).endswith("has failed since 2026-01-12 02:00 (crashed).")
+
+
+def test_other_work_under_one_name_is_another_series(cli):
+    folder(night(n, timed(median=ms, fingerprint=f"f{ms}")) for n, ms in enumerate(STEP))
+    assert [(line["runs"], line["steps"]) for line in series(cli)] == [(10, [])] * 2
+
+
+def test_the_threshold_hides_a_step_but_not_the_sum_of_many(cli):
+    folder(nights([5] * 10 + [6] * 10 + [7] * 10))
+    (line,) = series(cli, "--threshold", "25%")
+    assert (line["steps"], line["drift_ratio"]) == ([], pytest.approx(1.4))
+    assert "drifted 40.0% slower" in text(cli, "--threshold", "25%")
+
+
+def test_a_change_in_the_last_run_is_named_but_is_no_step(cli):
+    folder(nights([5] * 10 + [15]))
+    assert "No step in 1 series. Worse in the latest runs" in text(cli)
+    assert text(cli).endswith("3.00× slower.")
+
+
+def test_less_throughput_is_worse(cli):
+    folder(night(n, timed(throughput=Throughput(calls_per_s=30 / ms))) for n, ms in enumerate(STEP))
+    (line,) = series(cli, "--metric", "throughput")
+    assert line["steps"][0]["ratio"] == pytest.approx(1.2)
+    assert "16.7% slower" in text(cli, "--metric", "throughput")
+
+
+def test_energy_of_another_scope_is_no_step(cli):
+    spent = [Energy(joules_per_call=ms, scope="device" if ms == 5 else "system") for ms in STEP]
+    folder(night(n, timed(energy=energy)) for n, energy in enumerate(spent))
+    assert "Left out 10 figures" in text(cli, "--metric", "energy")
+    assert text(cli, "--metric", "energy").endswith("No step in 1 series.")
+
+
+def test_a_warning_follows_its_step(cli):
+    folder(
+        night(n, timed(median=ms, warnings=("other-load: busy",) * (ms > 5)))
+        for n, ms in enumerate(STEP)
+    )
+    assert "other-load only after" in text(cli)
+
+
+def test_runs_and_targets_can_be_chosen(cli):
+    folder(night(n, timed(median=ms), timed("jax")) for n, ms in enumerate(STEP))
+    assert [line["backend"] for line in series(cli, "--base-target", "JAX")] == ["jax"]
+    assert text(cli, "--base-runs", "7").endswith("needs 8 runs, and the longest has 7.")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("", "Missing argument NEW"),
+        ("--history nights/0.json", "takes no NEW"),
+        ("--history --strict --junit x.xml", "takes no --strict or --junit"),
+        ("--history --allow-missing", "takes no --allow-missing"),
+        ("--history --new-target torch", "--base-target"),
+        ("--history --base-target tor", "torch:cpu"),
+        ("--history --base-tag branch=x", "None of the 2 runs"),
+        ("--history --metric energy", "has a figure for energy"),
+    ],
+)
+def test_what_makes_no_sense_is_refused(cli, flags, cause):
+    status, out, err = cli("diff", folder(nights([5, 5])), *flags.split())
+    assert (status, out) == (2, "")
+    assert cause in " ".join(err.split())
