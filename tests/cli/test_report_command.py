@@ -2,7 +2,18 @@ import re
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from flopwatt.commands.fleet_folder import (
+    FleetLedger,
+    FleetWork,
+    JobSettings,
+    NodeState,
+    NodeStatus,
+    write_ledger,
+)
+from flopwatt.schema.run import Machine
+from support.fleets import fleet, uuid_of
 from support.records import MINIMAL_RUN, run_of, save, timed
 from support.saved import saved
 
@@ -46,3 +57,35 @@ def test_runs_with_no_results_make_no_report(cli):
     status, _, err = cli("report", save(Path("empty.json"), run_of()))
     assert (status, Path("report.html").exists()) == (2, False)
     assert "no results" in err
+
+
+def fleet_section(cli, *sources):
+    page = cli("report", *sources, "-o", "-")[1]
+    return re.search(r'<section id="fleet".*?</section>', page, re.S)[0].replace("<wbr>", "")
+
+
+def test_fleet_has_the_wrong_card_of_an_earlier_attempt_and_the_dead_node(cli):
+    folder, plan = Path("accept"), {"cards": 2, "cases": 1, "spread": 0.01}
+    folder.mkdir()
+    states = {"gpu0099": NodeStatus(NodeState.DOWN)}
+    for run in fleet(nodes=3, **plan):
+        save(folder / f"{run.machine.host}.json", run)
+        states[run.machine.host] = NodeStatus(NodeState.DONE)
+    assert "No findings among 6 devices on 3 nodes." in fleet_section(cli, folder)
+    (attempt,) = fleet(nodes=1, failing={(0, 1): "wrong"}, **plan)
+    save(folder / "gpu0000.json.attempt1", replace(attempt, complete=False))
+    ledger = FleetLedger(job_name="j", work=FleetWork(), placement=JobSettings(), nodes=states)
+    write_ledger(folder, ledger)
+    section = fleet_section(cli, folder)
+    headline = " ".join(cli("outliers", folder)[1].partition("\n\n")[0].split())
+    assert re.fullmatch("1 finding among 6 devices on 3 nodes. .* No result from 1 node.", headline)
+    for words in (headline, uuid_of(0, 1), "wrong: 1 finding", "no result: down"):
+        assert words in section
+
+
+def test_two_hosts_that_are_named_one_by_one_stay_two_machines(cli):
+    for host, median in (("old", 0.002), ("new", 0.003)):
+        machine = Machine(host=host, hardware="epyc")
+        run = run_of(timed(median=median), id=host, machine=machine, tags={"commit": host})
+        save(Path(f"{host}.json"), run)
+    assert "new takes 1.50× the time" in cli("report", "old.json", "new.json", "-o", "-")[1]

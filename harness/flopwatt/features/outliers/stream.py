@@ -55,7 +55,7 @@ class Stream:
             yield pool(sessions, text)
         else:
             yield from each_run(Path(text), SlimRun)
-            yield from _wrong_attempts(Path(text))
+            yield from wrong_attempts(Path(text))
 
     def _published(self, text: str) -> Iterator[Run | Problem | UserError]:
         run_store = open_run_store(text, self._access)
@@ -65,7 +65,7 @@ class Stream:
         yield from (run for _, run in run_store.read_all(oldest_first, SlimRun))
 
 
-def _wrong_attempts(folder: Path) -> Iterator[Run]:
+def wrong_attempts(folder: Path) -> Iterator[Run]:
     """The wrong outputs in runs that `fleet --resume` replaced.
 
     They count even if the retry passed.

@@ -33,9 +33,11 @@ def report(
 ) -> None:
     """Draw runs as one HTML page that works offline."""
     from flopwatt.commands.sources import load_leniently
-    from flopwatt.features.outliers.stream import nodes_without_results
+    from flopwatt.features.outliers.stream import nodes_without_results, wrong_attempts
     from flopwatt.features.report.curves import sampled_runs
+    from flopwatt.features.report.model import SourceFacts
     from flopwatt.features.report.page import to_html
+    from flopwatt.features.report.standings import MOST_LIKE_MACHINES
     from flopwatt.output.labels import incomplete_notes
     from flopwatt.output.streams import print_data, say
     from flopwatt.output.units import count
@@ -54,7 +56,11 @@ def report(
     if not any(run.results for run in runs):
         raise UserError("There are no results to report.", "Name a run that measured something.")
     say(*incomplete_notes(runs))
-    page = to_html(runs, problems)
+    folders = [Path(text) for text in dict.fromkeys(sources) if Path(text).is_dir()]
+    attempts = [run for folder in folders for run in wrong_attempts(folder)]
+    # A shell's pattern for a whole history names its files one by one too, but many of them.
+    one_by_one = len(runs) <= len(sources) <= MOST_LIKE_MACHINES
+    page = to_html(runs, problems, SourceFacts(lacking, attempts, one_by_one))
     if to_stdout:
         print_data(page)
     else:

@@ -19,7 +19,6 @@ from flopwatt.features.report.model import (
     ReportTable,
 )
 from flopwatt.output.escape import plain
-from flopwatt.schema.run import NODE_TAG
 
 # The gaps, in percent, at which a cell takes its next shade. Most healthy cards are under 4.
 STEPS = (2, 4, 7, 10)
@@ -35,19 +34,29 @@ SIGNS = {
 
 
 def fleet(view: ReportRuns) -> Content:
-    if len({(run.tags.get(NODE_TAG), run.machine.host) for run in view.runs}) < 2:
+    lacking, attempts, _ = view.facts
+    faulty = bool(lacking or attempts)
+    if not faulty and len(view.machine_names) < 2:
         return Content()
-    verdict = find_outliers(view.runs)
-    if all(group.nodes < 2 for group in verdict.groups):
+    verdict = find_outliers([*view.runs, *attempts])
+    if not faulty and all(group.nodes < 2 for group in verdict.groups):
         return Content()
+    headline = words.headline(words.FleetOutcome(verdict, lacking, ()))
     findings = [_finding(each) for each in words.worst_first(verdict.findings)]
+    findings += [
+        ReportRow((each.node, f"no result: {each.state}", "", "", "", "")) for each in lacking
+    ]
     header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap there", "Differs in")
     shared = [ReportRow([words.shared_failure(each)]) for each in verdict.shared_failures]
+    doubts = [ReportRow((case, ", ".join(labels))) for case, labels in verdict.caveats.items()]
     left_out = [ReportRow([words.omission(each)]) for each in verdict.left_out]
     return Content(
         tables=[
-            ReportTable(findings, header, words.headline(words.FleetOutcome(verdict, (), ()))),
+            ReportTable(findings, header, headline)
+            if findings
+            else ReportTable([ReportRow([headline])]),
             ReportTable(shared, ("Case",), words.SHARED),
+            ReportTable(doubts, ("Case", "Caveats"), "Caveats"),
             ReportTable(left_out, ("Not judged",), "Left out", folded=True),
         ],
         maps=[_map(group, verdict) for group in verdict.groups],

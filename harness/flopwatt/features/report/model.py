@@ -134,25 +134,28 @@ class Content(NamedTuple):
     maps: Sequence[HeatMap] = ()
 
 
-class FleetFiles(NamedTuple):
-    """What `fleet` folders hold besides their runs."""
+class SourceFacts(NamedTuple):
+    """What the command's arguments say besides their runs."""
 
+    # The nodes that `fleet` folders list without a result.
     lacking: Sequence[NodeWithoutResult] = ()
     # The wrong outputs of attempts that were run again.
     attempts: Sequence[Run] = ()
+    # A few runs were named one by one, so each host name is a machine, as in `compare`.
+    one_by_one: bool = False
 
 
 class ReportRuns:
     """The runs as every section sees them."""
 
-    def __init__(self, runs: Iterable[Run], fleet_files: FleetFiles | None = None) -> None:
+    def __init__(self, runs: Iterable[Run], facts: SourceFacts | None = None) -> None:
         self.runs = sorted(runs, key=started_utc)
-        self.fleet_files = fleet_files or FleetFiles()
+        self.facts = facts or SourceFacts()
         self.entries = entries(self.runs)
         self.names = _names(list(dict.fromkeys(entry.target for entry in self.entries)))
         self.index = {target: number for number, target in enumerate(self.names)}
-        self.machines = Machines(self.runs)
         main = on_main_branch(self.runs)[0]
+        self.machines = Machines([] if self.facts.one_by_one else main)
         self._main = set(map(id, main))
         self._main_branches = list(dict.fromkeys(map(self.branch, main)))
         others = (self.branch(run) for run in reversed(self.runs) if not self.on_main(run))

@@ -15,7 +15,7 @@ from flopwatt import __version__
 from flopwatt.features.report import fleet
 from flopwatt.features.report.answer import answers
 from flopwatt.features.report.history import when
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.model import ReportRuns, SourceFacts
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count
@@ -37,9 +37,11 @@ _MOST_IN_MENU = 30
 _SHORT_NAME = 12
 
 
-def to_html(runs: Sequence[Run], problems: Sequence[str] = ()) -> bytes:
+def to_html(
+    runs: Sequence[Run], problems: Sequence[str] = (), facts: SourceFacts | None = None
+) -> bytes:
     """The report of at least one run. `problems` name what could not be read."""
-    view = ReportRuns(runs)
+    view = ReportRuns(runs, facts)
     sections = []
     for section in SECTIONS:
         content = section.build(view)

@@ -16,8 +16,7 @@ SECTIONS = (
     Section(
         "fleet",
         "Fleet",
-        "Each device's speed against the median of its peers, over all its cases. Elsewhere on "
-        "this page, identical nodes count as one machine, and only the latest result is shown.",
+        "Each device's speed against the median of its peers, over all its cases.",
         fleet.fleet,
     ),
     Section(
@@ -36,9 +35,9 @@ SECTIONS = (
     Section(
         "load",
         "Under load",
-        "Each target's latest load test. The solid line is p99 and the dotted one the median, from "
-        "a request's arrival to its answer. A diamond is the highest rate that met the target. A "
-        "cross is an overload, which has no latency. Energy includes idle time.",
+        "Each target's latest load tests. The solid line is p99 and the dotted one the median, "
+        "from a request's arrival to its answer. A diamond is the highest rate that met the "
+        "target. A cross is an overload, which has no latency. Energy includes idle time.",
         load.load,
     ),
     Section(
