@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from flopwatt import plugins
+from flopwatt.core.plan.project import make_importable, source_folders
 from flopwatt.graph.workload import Parameter, Workload
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param
@@ -153,12 +154,11 @@ def _execute(file: Path) -> ModuleType:
         source = file.read_bytes()
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}.", "Check the path.") from None
-    # A name of its own, and last on the path: a file called torch.py must not hide the runtime.
+    # A name of its own: a file called torch.py must not hide the runtime.
     module = ModuleType(f"flopwatt_file_{hashlib.sha256(bytes(file)).hexdigest()[:12]}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
+    make_importable(file.parent, *source_folders(file.parent))
     try:
         exec(compile(source, str(file), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:

@@ -11,6 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
+from flopwatt.core.plan.project import source_folders
 from flopwatt.features.ab.interpreter import OUR_PACKAGES
 from flopwatt.schema.errors import UserError
 
@@ -45,11 +46,12 @@ class Checkout:
         inside = path.is_relative_to(self.working)
         return self.copy / path.relative_to(self.working) if inside else path
 
-    def import_path(self, tree: Path) -> list[Path]:
-        """The folders that editable installs and PYTHONPATH name, then `src` and the top."""
+    def import_path(self, tree: Path, near: Path) -> list[Path]:
+        """What editable installs and PYTHONPATH name, then the folders of `near`'s project."""
         known = [Path(entry).resolve() for entry in sys.path if entry]
+        known += source_folders(near if near.is_relative_to(self.working) else self.working)
         inside = [p.relative_to(self.working) for p in known if self._is_in(p, self.working)]
-        return [tree / part for part in dict.fromkeys([*inside, Path("src"), Path()])]
+        return [tree / part for part in dict.fromkeys(inside)]
 
     def prove(self, side: str, own: Path, imports: Mapping[str, str]) -> int:
         """How many modules came from `own`. Raises `UserError` if one came from the wrong place."""

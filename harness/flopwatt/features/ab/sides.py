@@ -104,7 +104,7 @@ def _prepare(
         first.append(lend_flopwatt(scratch / "lent"))
     if checkout is not None:
         tree = checkout.copy if name == "BASE" else checkout.working
-        first += checkout.import_path(tree)
+        first += checkout.import_path(tree, Path(asked.what).expanduser().parent.resolve())
         prove = partial(checkout.prove, name, tree)
         if name == "BASE":
             launcher = replace(launcher, folder=checkout.twin(Path.cwd().resolve()))
