@@ -33,19 +33,24 @@ class Fixture:
 
         from flopwatt.backends.calls import ArgumentWatch, prepared_call
         from flopwatt.backends.whereabouts import device_of
+        from flopwatt.core.measure.surroundings import watch_surroundings
         from flopwatt.core.measure.timing import call_once, warm_up
         from flopwatt.core.power.inprocess import no_figure
+        from flopwatt.core.runner.machine import usable_cores
         from flopwatt.schema.cautions import Caution
 
         watch = ArgumentWatch(bound)
         call = prepared_call(bound)
-        if watch.changed(partial(call_once, call), None):
-            benchmark.extra_info["flopwatt_warnings"] = [Caution.CHANGED_ARGUMENT.value]
+        changed = watch.changed(partial(call_once, call), None)
         del watch
         device = device_of((call_once(call), args, kwargs), self.device)
+        on_cpu = isinstance(device, str) or device.slot == "cpu"
+        look_back = watch_surroundings(usable_cores() if on_cpu else 1)
         # pytest-benchmark sizes its rounds by the first call that it makes.
         warm_up(call)
         result: T = benchmark(call.run if call.wait is None else partial(call_once, call))
+        if cautions := [*([Caution.CHANGED_ARGUMENT] if changed else []), *look_back()]:
+            benchmark.extra_info["flopwatt_warnings"] = [caution.value for caution in cautions]
         if isinstance(device, str):
             benchmark.extra_info.update(no_figure(device), device=None)
         else:
@@ -70,12 +75,8 @@ class _WithBenchmark:
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         # Not Python warnings, which would fail the tests of a project that makes them errors.
         for name, info in self._info.items():
-            if info.get("flopwatt_warnings"):
-                terminalreporter.write_line(
-                    f"{name}: the call changes data that it reads, so later calls were timed on "
-                    "other data than the first. Work on a copy.",
-                    yellow=True,
-                )
+            for warning in info.get("flopwatt_warnings", ()):
+                terminalreporter.write_line(f"{name}: {_for_pytest(warning)}", yellow=True)
 
     def pytest_unconfigure(self) -> None:
         if self._meter is not None:
@@ -87,6 +88,12 @@ class _WithBenchmark:
         if self._meter is None:
             self._meter = CallMeter()
         return self._meter
+
+
+def _for_pytest(warning: str) -> str:
+    """The warning without its name, and without a remedy that only a `Timed` offers."""
+    sentence = warning.partition(": ")[2]
+    return sentence.replace("restore it with Timed(..., reset=...), or ", "") + "."
 
 
 class _WithoutBenchmark:

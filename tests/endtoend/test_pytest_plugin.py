@@ -103,7 +103,36 @@ def test_a_call_that_changes_its_argument_is_named_and_its_warning_is_kept(shell
     out = run_pytest(shell, SORTING, "--benchmark-json=out.json", "--benchmark-max-time=0.01")
     assert out.count("the call changes data") == out.count("test_in_place: the call changes") == 1
     run = session_run(json.loads((shell.folder / "out.json").read_text()), "out.json")
-    assert [result.warnings for result in run.results] == [(Caution.CHANGED_ARGUMENT,), ()]
+    assert [Caution.CHANGED_ARGUMENT in r.warnings for r in run.results] == [True, False]
+
+
+LOADED = '''
+import itertools
+from flopwatt.core.measure import surroundings
+
+def machine(others):
+    """Each look at the machine is a second later, with `others` cores kept busy meanwhile."""
+    seconds = itertools.count()
+    def usage(whole_machine):
+        now = next(seconds)
+        return surroundings.Usage(wall_s=now, busy_s=now * (1 + others), own_s=now, cores=2)
+    return usage
+
+def test_busy(flopwatt, monkeypatch):
+    monkeypatch.setattr(surroundings, "usage", machine(1))
+    flopwatt(int)
+
+def test_quiet(flopwatt, monkeypatch):
+    monkeypatch.setattr(surroundings, "usage", machine(0.1))
+    flopwatt(int)
+'''
+
+
+def test_other_load_is_named_and_its_warning_is_kept(shell):
+    out = run_pytest(shell, LOADED, "--benchmark-json=out.json", "--benchmark-max-time=0.01")
+    assert out.count("other processes were") == out.count("test_busy: other processes were") == 1
+    run = session_run(json.loads((shell.folder / "out.json").read_text()), "out.json")
+    assert [result.warnings for result in run.results] == [(Caution.OTHER_LOAD,), ()]
 
 
 UNTIMED = """
