@@ -7,8 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from flopwatt import read_run
 from flopwatt.commands.sources import load_leniently
+from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Ran
+from flopwatt.series.revisions import revision_of
 from support.records import CASE, bare
 from support.saved import measured, saved
 
@@ -20,11 +23,14 @@ def python(*arguments):
     return done.returncode, done.stdout + done.stderr
 
 
-def session(name, second=0, cpu="Chip", **medians):
+def session(name, second=0, cpu="Chip", commit=None, extra=None, **medians):
     content = {
+        "commit_info": commit and {"id": commit * 40, "branch": "main", "dirty": commit == "d"},
         "machine_info": {"node": "n", "cpu": {"brand_raw": cpu, "count": 2}},
         "datetime": f"2026-12-25T10:30:{second:02}",
-        "benchmarks": [{"fullname": k, "stats": {"median": v}} for k, v in medians.items()],
+        "benchmarks": [
+            {"fullname": k, "stats": {"median": v}, "extra_info": extra} for k, v in medians.items()
+        ],
     }
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(json.dumps(content))
@@ -119,3 +125,57 @@ def test_the_fixtures_energy_is_read(cli):
     assert (row["verdict"], row["ratio"]) == ("slower", pytest.approx(2, abs=0.01))
     means = cli.json("compare", "new", "--metric", "energy")[1]["geometric_means"]
     assert means == [1]
+
+
+def stored():
+    return sorted(map(read_run, Path("store").rglob("*.json")), key=lambda run: run.started)
+
+
+def test_a_folder_is_published_once_as_one_run_and_is_then_a_baseline(cli):
+    for n in range(5):
+        session(f"base/{n}.json", n, commit="a", a=1 + n / 1000)
+        session(f"new/{n}.json", 9 + n, commit="b", a=1.5 + n / 1000)
+    assert cli("publish", "base", "store")[0] == 0
+    status, _, err = cli("publish", "base", "store")
+    assert (status, "already published" in err) == (0, True)
+    (run,) = stored()
+    assert (run.git.commit, run.git.branch, len(run.results[0].rounds)) == ("a" * 40, "main", 5)
+    assert cli("publish", "new", "store")[0] == 0
+    status, report = cli.json("diff", "store", "new")
+    assert (status, report["rows"][0]["ratio"]) == (1, pytest.approx(1.5, abs=0.01))
+    assert cli("report", "store", "-o", "page.html")[0] == 0
+    # A run of other files is another run, even if its newest file is the same.
+    assert cli("publish", "new/4.json", "store")[0] == 0 and len(stored()) == 3
+
+
+def test_each_commit_of_a_folder_is_published_as_its_own_run(cli, monkeypatch):
+    for n, commit in enumerate("aad"):
+        session(f"saved/Linux-CPython-3.12-64bit/{n}.json", n, commit=commit, a=1)
+    monkeypatch.setenv("FLOPWATT_STORE", "store")
+    assert cli("publish", session("one.json", 5, a=1), "saved")[0] == 0
+    assert [(revision_of(run), len(run.results[0].rounds)) for run in stored()] == [
+        ("a" * 10, 2),
+        ("d" * 10 + "-dirty", 1),
+        (None, 1),
+    ]
+
+
+def test_nothing_private_and_nothing_empty_is_published(cli, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/alice")
+    monkeypatch.setenv("LOGNAME", "alice")
+    names = {"tests/test_a.py::test_a[/home/alice/x-/scratch/alice/y]": 1}
+    assert cli("publish", session("a.json", extra={"user": "alice"}, **names), "store")[0] == 0
+    status, _, err = cli("publish", session("empty.json"), "store")
+    assert (status, "holds no benchmark" in err) == (2, True)
+    (file,) = Path("store").rglob("*.json")
+    assert "alice" not in file.read_text()
+    assert stored()[0].results[0].case == "tests/test_a.py::test_a[~/x-/scratch/$USER/y]"
+
+
+@pytest.mark.parametrize("key", ["flopwatt_warnings", "energy_warnings"])
+def test_a_warning_of_any_round_follows_the_figure(cli, key):
+    for n in range(3):
+        session(f"base/{n}.json", n, a=1)
+        session(f"new/{n}.json", 9 + n, extra={key: [Caution.OTHER_LOAD] * (n == 0)}, a=1)
+    assert cli("publish", "new", "store")[0] == 0
+    assert stored()[0].results[0].warnings == (Caution.OTHER_LOAD,)

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from flopwatt.schema.bounded import TOO_DEEP
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.privacy import scrub
 from flopwatt.schema.result import Energy, Latency, Param, Ran, Result, Round, Status
-from flopwatt.schema.run import Machine, Run
+from flopwatt.schema.run import Git, Machine, Run
 
 SUITE = "pytest-benchmark"
 BACKEND = "pytest"
@@ -78,6 +79,8 @@ class _Machine(Struct):
 
 class _Commit(Struct):
     id: str | None = None
+    branch: str | None = None
+    dirty: bool | None = None
 
 
 class _File(Struct):
@@ -107,17 +110,34 @@ def session_run(content: object, name: str) -> Run:
     if len({result.identity for result in results}) < len(results):
         raise UserError(f"{name} has two benchmarks of one name.", "Give each test its own id.")
     software = {"python": file.machine_info.python_version, SUITE: file.version}
-    commit = file.commit_info.id if file.commit_info else None
+    git = _git(file.commit_info or _Commit())
     return Run(
         id=f"{file.datetime:%Y%m%dT%H%M%SZ}-{digest[:8]}",
         started=file.datetime,
         complete=True,
         suite=SUITE,
-        tags={"commit": commit} if commit and commit not in ("unversioned", "unknown") else {},
+        tags={"commit": git.commit} if git else {},
+        git=git,
         software={package: version for package, version in software.items() if version},
         machine=_machine(file.machine_info),
         results=results,
     )
+
+
+def _git(info: _Commit) -> Git | None:
+    if not info.id or info.id in ("unversioned", "unknown"):
+        return None
+    named = info.branch not in ("(unknown)", "(detached head)")
+    branch = scrub(info.branch) if info.branch and named else None
+    return Git(commit=info.id, branch=branch, dirty=info.dirty)
+
+
+def case_of(test: str) -> str:
+    """A test's full name as a case. Its parameters may be paths, and so may hold a user's name."""
+    name, bracket, parameters = test.partition("[")
+    # A path within the project is left alone, or a user called `test` would rename every test.
+    outside = name.startswith(("/", "..")) or name[1:2] == ":"
+    return (scrub(name) if outside else name) + bracket + scrub(parameters)
 
 
 def _machine(info: _Machine) -> Machine:
@@ -150,16 +170,22 @@ def _energy(extra: dict[str, Any]) -> Energy | None:
 def _result(benchmark: _Benchmark) -> Result:
     stats, extra = benchmark.stats, benchmark.extra_info or {}
     energy = _energy(extra)
+    case = case_of(benchmark.fullname)
+    warnings = [
+        warning
+        for key in ("flopwatt_warnings", "energy_warnings")
+        for warning in msgspec.convert(extra.get(key, ()), tuple[str, ...])
+    ]
     result = Result(
-        case=benchmark.fullname,
-        workload=benchmark.fullname.partition("[")[0],
+        case=case,
+        workload=case.partition("[")[0],
         precision="unknown",
         backend=BACKEND,
         device=DEVICE,
         status=Status.OK,
         latency_s=Latency(median=stats.median),
         rounds=(Round(count=stats.rounds, median_s=stats.median, energy=energy),),
-        warnings=msgspec.convert(extra.get("flopwatt_warnings", ()), tuple[str, ...]),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
     origin = extra.get(ORIGIN)
     if origin is None:

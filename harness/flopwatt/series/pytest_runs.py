@@ -1,5 +1,6 @@
 """Several pytest-benchmark files as one run, with a round from each."""
 
+import hashlib
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ PARTIAL = "partial"
 
 
 def pool(sessions: Sequence[Run], name: str) -> Run:
-    """Join the files, oldest first, under the newest one's id. Errors call them `name`."""
+    """Join the files, oldest first, under an id of their own. Errors call them `name`."""
     hardware = dict.fromkeys(run.machine.hardware for run in sessions)
     if len(hardware) > 1:
         raise UserError(
@@ -28,10 +29,19 @@ def pool(sessions: Sequence[Run], name: str) -> Run:
     commits = dict.fromkeys(run.tags["commit"][:12] for run in sessions if "commit" in run.tags)
     return replace(
         sessions[-1],
+        id=_joint_id(sessions),
         tags={"commit": ", ".join(commits)} if commits else {},
         settings=Settings(rounds=len(sessions)),
         results=results,
     )
+
+
+def _joint_id(sessions: Sequence[Run]) -> str:
+    """The same for the same files, so that a store holds them once."""
+    if len(sessions) == 1:
+        return sessions[0].id
+    digest = hashlib.sha256(" ".join(sorted(run.id for run in sessions)).encode()).hexdigest()
+    return f"{sessions[-1].id.partition('-')[0]}-{digest[:8]}"
 
 
 def _pooled(results: Sequence[Result], files: int) -> Result:
@@ -43,4 +53,5 @@ def _pooled(results: Sequence[Result], files: int) -> Result:
     )
     partial = f"{PARTIAL}: in {len(rounds)} of {files} files; a test that fails is left out of one"
     warnings = (partial,) if len(rounds) < files else ()
-    return summarize(replace(last, rounds=rounds, warnings=warnings))
+    own = dict.fromkeys(warning for result in results for warning in result.warnings)
+    return summarize(replace(last, rounds=rounds, warnings=(*own, *warnings)))

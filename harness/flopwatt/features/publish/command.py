@@ -28,8 +28,8 @@ def publish(
         list[str],
         Argument(
             metavar="RUN... [STORE]",
-            help="Run files or folders, then s3://, gs://, az:// or a folder. "
-            "Default store: FLOPWATT_STORE.",
+            help="Run files, pytest-benchmark files or folders, then s3://, gs://, "
+            "az:// or a folder. Default store: FLOPWATT_STORE.",
         ),
     ],
     anonymize: AnonymizeOption = False,
@@ -42,7 +42,9 @@ def publish(
     Examples:
       flopwatt publish nightly.json s3://bench/team
       flopwatt publish results/ /mnt/shared/bench --anonymize
+      flopwatt publish .benchmarks s3://bench/team
     """
+    from flopwatt.features.publish.pytest_files import pytest_originals
     from flopwatt.store.bucket import Access, is_url
     from flopwatt.store.originals import originals
 
@@ -57,7 +59,8 @@ def publish(
     status = 0
     for argument in runs:
         try:
-            found += originals(argument, access)
+            from_pytest = [] if is_url(argument) else pytest_originals(Path(argument))
+            found += from_pytest or originals(argument, access)
         except UserError as error:
             status = max(status, report_error(error))
     status = max(status, publish_runs(found, Destination(store, anonymize, instance_credentials)))
@@ -67,13 +70,13 @@ def publish(
 
 def _split(arguments: Sequence[str]) -> tuple[Sequence[str], str]:
     """The last of several arguments is the store, unless it is clearly a run file or folder."""
-    from flopwatt.schema.folders import run_files
+    from flopwatt.schema.folders import read_sessions, run_files
     from flopwatt.store.keys import ROOT
 
     last = arguments[-1]
     is_run = last.lower().endswith(".json") or os.path.isfile(last)  # noqa: PTH113
     if default_store() and os.path.isdir(last) and not Path(last, ROOT).is_dir():  # noqa: PTH112
-        is_run = bool(run_files(Path(last)))
+        is_run = bool(run_files(Path(last)) or read_sessions(Path(last)))
     if len(arguments) == 1 or is_run:
         return arguments, store_or_default(None)
     return arguments[:-1], last
