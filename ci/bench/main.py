@@ -23,6 +23,7 @@ BENCHMARKS = {
     "report": ["report.py"],
     "outliers": ["outliers.py"],
     "store": ["store.py"],
+    "many-runs": ["many_runs.py"],
     "error-rates": ["error_rates.py"],
     "outlier-rates": ["outlier_rates.py"],
     "step-rates": ["step_rates.py"],
