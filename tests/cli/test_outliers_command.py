@@ -11,7 +11,6 @@ from flopwatt.commands.fleet_folder import NodeState as State
 from flopwatt.commands.fleet_folder import NodeStatus as Node
 from flopwatt.commands.sources import load_leniently, load_runs
 from flopwatt.features.outliers import stream
-from flopwatt.features.report.curves import sampled_runs
 from flopwatt.features.report.page import to_html
 from flopwatt.store.bucket import Access
 from support.fleets import case_name, fleet, uuid_of
@@ -154,15 +153,12 @@ def test_users_text_stays_text(cli):
     assert r"### &lt;b&gt;\|\[x\](y)\\x1b\[2J \# zgpu0000 cuda:0: slow" in out
 
 
-def test_a_large_folder_gives_the_same_report_from_few_samples(cli):
+def test_a_fleet_gives_the_same_report_from_spooled_rounds(cli, monkeypatch):
     folder = written(nodes=20, cards=1, cases=1, rounds=2, samples=4, soak=True)
     names = [str(folder), str(folder / "gpu0003-standard.json")]
-    runs, _ = load_leniently(names, drawn=sampled_runs)
-    sampled = [run for run in runs if any(each.samples_s for each in run.results[0].rounds)]
-    benches = [run for run in runs if not run.is_soak]
-    median = sorted(benches, key=lambda run: run.results[0].latency_s.median)[9]
-    assert {run.machine.host for run in sampled} == {"gpu0003", median.machine.host}
-    assert to_html(runs) == to_html(load_runs(names))
+    whole = load_runs(names)
+    monkeypatch.setattr("flopwatt.schema.spool.ROUNDS_IN_MEMORY", 0)
+    assert to_html(load_leniently(names)[0]) == to_html(whole)
 
 
 def test_files_are_read_only_as_they_are_asked_for(cli):

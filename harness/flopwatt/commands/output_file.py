@@ -1,5 +1,6 @@
 """Writing a file that the user named on the command line."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from flopwatt.schema.errors import UserError
@@ -7,13 +8,14 @@ from flopwatt.schema.errors import UserError
 _REMEDY = "Give -o a file in a folder you can write to."
 
 
-def save(path: Path, data: bytes, remedy: str = _REMEDY) -> None:
+def save(path: Path, data: bytes | Iterable[bytes], remedy: str = _REMEDY) -> None:
     """Replace the file in one step, creating its folder. A pipe or a device is written to."""
-    from flopwatt.schema.files import write_atomically
+    from flopwatt.schema.files import pieces, write_atomically
 
     try:
         if is_stream(path):
-            path.write_bytes(data)
+            with path.open("wb") as stream:
+                stream.writelines(pieces(data))
         else:
             path.parent.mkdir(parents=True, exist_ok=True)
             write_atomically(path, data)

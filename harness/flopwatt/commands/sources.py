@@ -1,7 +1,10 @@
-"""What a RUN argument names: a run or pytest-benchmark file, a folder of either, or a store."""
+"""What a RUN argument names: a run or pytest-benchmark file, a folder of either, or a store.
+
+Every run is whole, however many there are: see `schema.spool`.
+"""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +16,11 @@ from flopwatt.schema.folders import (
     each_run,
     empty_files,
     json_files,
-    read_runs,
     read_sessions,
     started_utc,
 )
 from flopwatt.schema.run import Run
-from flopwatt.schema.slim import SlimRun
+from flopwatt.schema.spool import Spool
 from flopwatt.series.pytest_runs import pool
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import (
@@ -32,17 +34,12 @@ from flopwatt.store.listing import (
 )
 
 _DEFAULT = Access()
-# A folder with more files than this is read without samples. A fleet's samples take gigabytes, and
-# the report draws only one node's.
-_MOST_WHOLE = 32
-# Picks the runs whose samples and traces are needed.
-Drawn = Callable[[list[Run]], Iterable[Run]]
 
 
 @dataclass(frozen=True)
 class RunSource:
     name: str
-    # One for each file, oldest first. Never empty.
+    # One for each file, oldest first. Empty only from a lenient load.
     files: list[Run]
     is_collection: bool
     # Whether the files are pytest-benchmark's, which count as the rounds of one run.
@@ -53,16 +50,83 @@ class RunSource:
 
 
 def load(text: str, access: Access = _DEFAULT) -> RunSource:
-    """The one place where a command's argument becomes runs."""
+    return _load(text, access, Spool())
+
+
+def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
+    """The runs in the order named, and copies of a run only once."""
+    spool = Spool()
+    return distinct(run for text in texts for run in _load(text, access, spool).runs())
+
+
+def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[list[Run], list[str]]:
+    """Like `load_runs`, but whatever is not a usable run gives a sentence instead of an error.
+
+    There may be no runs at all. A path that does not exist, or a store that fails, still raises.
+    """
+    spool = Spool()
+    runs: list[Run] = []
+    problems: list[UserError] = []
+    for text in texts:
+        try:
+            runs += _load(text, access, spool, problems).runs()
+        except UserError as error:
+            if not os.path.exists(text) or is_store(text):  # noqa: PTH110
+                raise
+            problems.append(error)
+    return distinct(runs), list(dict.fromkeys(problem.cause for problem in problems))
+
+
+def _load(
+    text: str, access: Access, spool: Spool, problems: list[UserError] | None = None
+) -> RunSource:
+    """The one place where an argument becomes runs.
+
+    A bad object, or a folder's bad file, is added to `problems` if that is given, or else raised.
+    """
     check_named(text)
+    lenient, is_folder = problems is not None, os.path.isdir(text)  # noqa: PTH112
+    found: Iterable[Run | Problem | UserError]
     if is_object(text):
-        return RunSource(text, [usable(read_object(text, access))], False)
-    if is_store(text):
-        return RunSource(text, _published(text, access), True)
-    path = Path(text)
-    sessions = sessions_in(path)
-    say(*(f"Skipped: {file} is empty." for file in empty_files(path)))
-    return RunSource(text, sessions or read_runs([path]), path.is_dir(), bool(sessions))
+        found, is_collection = [read_object(text, access)], False
+    elif is_store(text):
+        found, is_collection = _in_store(text, access, lenient), True
+    elif sessions := sessions_in(Path(text), problems):
+        return RunSource(text, sessions, is_folder, are_rounds=True)
+    elif is_folder:
+        found, is_collection = _in_folder(text, lenient), True
+    else:
+        found, is_collection = [read_run(text)], False
+    runs = []
+    for each in found:
+        if isinstance(each, Run):
+            runs.append(spool.shrink(each))
+            continue
+        error = unusable(each) if isinstance(each, Problem) else each
+        if problems is None:
+            raise error
+        problems.append(error)
+    return RunSource(text, distinct(sorted(runs, key=started_utc)), is_collection)
+
+
+def _in_store(text: str, access: Access, lenient: bool) -> Iterator[Run | Problem | UserError]:
+    run_store = open_run_store(text, access)
+    newest_first = run_store.entries() if lenient else listed_runs(run_store)
+    if not newest_first:
+        yield no_runs(text)
+    yield from (run for _, run in run_store.read_all(newest_first[::-1]))
+
+
+def _in_folder(text: str, lenient: bool) -> Iterator[Run | UserError]:
+    folder = Path(text)
+    if not lenient:
+        empty = empty_files(folder)
+        say(*(f"Skipped: {file} is empty." for file in empty))
+        return each_run(folder, skipped=empty)
+    if not (files := json_files(folder)):
+        raise no_runs(text)
+    # One by one, so that other programs' JSON is named too.
+    return (run for file in files for run in each_run(file))
 
 
 def sessions_in(path: Path, problems: list[UserError] | None = None) -> list[Run]:
@@ -70,47 +134,6 @@ def sessions_in(path: Path, problems: list[UserError] | None = None) -> list[Run
     return read_sessions(
         path, problems, lambda file: say(f"Skipped: {file} is not a pytest-benchmark file.")
     )
-
-
-def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
-    """The runs in the order named, and copies of a run only once."""
-    return distinct(run for text in texts for run in load(text, access).runs())
-
-
-def load_leniently(
-    texts: Iterable[str], access: Access = _DEFAULT, *, drawn: Drawn = lambda _: ()
-) -> tuple[list[Run], list[str]]:
-    """Like `load_runs`, but an unusable file or object gives a sentence instead of an error.
-
-    There may be no runs at all. A path that does not exist, or a store that fails, still raises. In
-    a large folder, only soaks and the runs that `drawn` picks keep their samples and traces.
-    """
-    runs: list[Run] = []
-    problems: list[str] = []
-    slim: dict[int, Path] = {}
-    for text in texts:
-        found = _whatever_is_in(text, access, slim)
-        runs += sorted((run for run in found if isinstance(run, Run)), key=started_utc)
-        problems += [each.cause for each in found if not isinstance(each, Run)]
-        if not found:
-            problems.append(f"There are no runs in {text}.")
-    return _fill_in(runs, slim, drawn) if slim else distinct(runs), list(dict.fromkeys(problems))
-
-
-def _fill_in(runs: list[Run], slim: dict[int, Path], drawn: Drawn) -> list[Run]:
-    """Reread, with samples, the runs that are drawn. `slim` maps `id(run)` to its file."""
-
-    def with_whole(runs: list[Run], wanted: Iterable[Run]) -> list[Run]:
-        names = {(run.id, run.machine.host) for run in wanted}
-        return [
-            read_run(slim.pop(id(r))) if id(r) in slim and (r.id, r.machine.host) in names else r
-            for r in runs
-        ]
-
-    # Do this before removing duplicates, so that a run still equals its copy that was read with
-    # samples.
-    kept = distinct(with_whole(runs, [r for r in runs if r.is_soak or id(r) not in slim]))
-    return with_whole(kept, drawn(kept))
 
 
 def usable(run: Run | Problem) -> Run:
@@ -146,45 +169,3 @@ def listed_runs(run_store: RunStore) -> list[StoredObject]:
     entries = run_store.entries()
     say(*(f"Skipped: {entry.foreign().cause}" for entry in entries if not entry.key))
     return [entry for entry in entries if entry.key]
-
-
-def _published(text: str, access: Access) -> list[Run]:
-    run_store = open_run_store(text, access)
-    runs = [usable(run) for _, run in run_store.read_all(listed_runs(run_store))]
-    if not runs:
-        raise no_runs(text)
-    return runs[::-1]
-
-
-def _whatever_is_in(
-    text: str, access: Access, slim: dict[int, Path]
-) -> list[Run | Problem | UserError]:
-    check_named(text)
-    if is_object(text):
-        return [read_object(text, access)]
-    if is_store(text):
-        run_store = open_run_store(text, access)
-        return [run for _, run in run_store.read_all(run_store.entries()[::-1])]
-    try:
-        return [*load(text).runs()] if not os.path.isdir(text) else _in_folder(text, slim)  # noqa: PTH112
-    except UserError as error:
-        if not os.path.exists(text):  # noqa: PTH110
-            raise
-        return [error]
-
-
-def _in_folder(text: str, slim: dict[int, Path]) -> list[Run | Problem | UserError]:
-    unread: list[UserError] = []
-    if sessions := sessions_in(Path(text), unread):
-        return [pool(sessions, text), *unread]
-    found: list[Run | Problem | UserError] = []
-    files = json_files(Path(text))
-    for file in files:
-        if len(files) > _MOST_WHOLE:
-            (run,) = each_run(file, SlimRun)
-            if isinstance(run, Run):
-                slim[id(run)] = file
-            found.append(run)
-        else:
-            found += each_run(file)
-    return found

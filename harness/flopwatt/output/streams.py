@@ -13,6 +13,7 @@ from flopwatt.output.escape import plain
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.text import lay_out, to_text
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.spool import unspooled
 
 _STYLES: dict[Tone, str] = {
     "": "",
@@ -63,7 +64,7 @@ def print_data(data: str | bytes) -> None:
 
 def print_json(value: object) -> None:
     # The standard encoder escapes all but ASCII, which suits every stream.
-    print_data(json.dumps(msgspec.to_builtins(value), indent=2) + "\n")
+    print_data(json.dumps(msgspec.to_builtins(value, enc_hook=unspooled), indent=2) + "\n")
 
 
 def print_document(document: Document, *, markdown: bool = False) -> None:

@@ -5,6 +5,7 @@ import gc
 import os
 import re
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import msgspec
 from flopwatt.schema.bounded import MB, TOO_DEEP, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import SCHEMA_VERSION, Run
+from flopwatt.schema.slim import SlimRun
+from flopwatt.schema.spool import unspooled
 
 # Far above any real run: a mistaken path must not fill the memory.
 MAX_RUN_BYTES = 256 * MB
@@ -101,13 +104,16 @@ def _decode_uncollected(data: bytes, record: type[Run]) -> Run:
 
 def encode_run(run: Run) -> bytes:
     """A run file's bytes: one line a result, which is compact and still suits grep and git."""
-    head = msgspec.json.format(msgspec.json.encode(msgspec.structs.replace(run, results=())))
+    if isinstance(run, SlimRun):
+        raise TypeError(f"Run {run.id} was read without its samples, and must not be written.")
+    encode = msgspec.json.Encoder(enc_hook=unspooled).encode
+    head = msgspec.json.format(encode(msgspec.structs.replace(run, results=())))
     opening, _, closing = head.rpartition(b"[]")
-    lines = b",".join(b"\n    " + msgspec.json.encode(result) for result in run.results)
+    lines = b",".join(b"\n    " + encode(result) for result in run.results)
     return opening + b"[" + lines + b"\n  ]" + closing + b"\n"
 
 
-def write_atomically(path: Path, data: bytes, *, replace: bool = True) -> None:
+def write_atomically(path: Path, data: bytes | Iterable[bytes], *, replace: bool = True) -> None:
     """Write `path` in one step: readers see the old content or the new, never a mixture.
 
     Without `replace`, raises `FileExistsError` if the name is taken.
@@ -116,7 +122,7 @@ def write_atomically(path: Path, data: bytes, *, replace: bool = True) -> None:
     partial = path.with_name(f".{path.name[:100]}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(data)
+            file.writelines(pieces(data))
             file.flush()
             os.fsync(file.fileno())
         if not replace:
@@ -128,6 +134,10 @@ def write_atomically(path: Path, data: bytes, *, replace: bool = True) -> None:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def pieces(data: bytes | Iterable[bytes]) -> Iterable[bytes]:
+    return [data] if isinstance(data, bytes) else data
 
 
 def probe_folder(folder: Path) -> None:

@@ -73,34 +73,29 @@ class RunStore:
 
     def read(self, entry: StoredObject, record: type[Run] = Run) -> Run | Problem:
         """The run, or what is wrong with the object. A failing store raises `StoreError`."""
+        return _decoded(entry, self._download(entry), record)
+
+    def read_all(
+        self, entries: Sequence[StoredObject], record: type[Run] = Run
+    ) -> Iterator[tuple[StoredObject, Run | Problem]]:
+        """Download in parallel, then decode and yield in order, one run at a time."""
+        with ThreadPoolExecutor(_PARALLEL) as pool:
+            for start in range(0, len(entries), 2 * _PARALLEL):
+                batch = entries[start : start + 2 * _PARALLEL]
+                for entry, data in zip(batch, pool.map(self._download, batch), strict=True):
+                    yield entry, _decoded(entry, data, record)
+
+    def _download(self, entry: StoredObject) -> bytes | Problem:
         if entry.key is None:
             return entry.foreign()
         if entry.size > MAX_RUN_BYTES:
             return _oversized(entry.name)
         try:
-            data = self._bucket.get(entry.path)
+            return self._bucket.get(entry.path)
         except StoreError:
             raise
         except UserError as error:  # it was removed or replaced after the listing
             return Problem(entry.name, "corrupt", error.cause)
-        try:
-            run = decode_run(data, entry.name, record)
-            proper = key_of(run)
-        except UserError as error:
-            return _unreadable(entry.name, data, error)
-        if parse_key(proper) != entry.key:
-            return Problem(entry.name, "misfiled", f"{entry.name} holds the run of {proper}.")
-        return run
-
-    def read_all(
-        self, entries: Sequence[StoredObject], record: type[Run] = Run
-    ) -> Iterator[tuple[StoredObject, Run | Problem]]:
-        """Download in parallel and yield in order, with only a few runs in memory at once."""
-        with ThreadPoolExecutor(_PARALLEL) as pool:
-            for start in range(0, len(entries), 2 * _PARALLEL):
-                batch = entries[start : start + 2 * _PARALLEL]
-                runs = pool.map(lambda entry: self.read(entry, record), batch)
-                yield from zip(batch, runs, strict=True)
 
 
 class Downloads:
@@ -176,6 +171,19 @@ def read_object(url: str, access: Access, record: type[Run] = Run) -> Run | Prob
 def folders(text: str) -> list[str]:
     place = parse_store(text) if is_url(text) else Path(text)
     return place.prefix.split("/") if isinstance(place, Address) else list(place.resolve().parts)
+
+
+def _decoded(entry: StoredObject, data: bytes | Problem, record: type[Run]) -> Run | Problem:
+    if isinstance(data, Problem):
+        return data
+    try:
+        run = decode_run(data, entry.name, record)
+        proper = key_of(run)
+    except UserError as error:
+        return _unreadable(entry.name, data, error)
+    if parse_key(proper) != entry.key:
+        return Problem(entry.name, "misfiled", f"{entry.name} holds the run of {proper}.")
+    return run
 
 
 def _oversized(name: str) -> Problem:

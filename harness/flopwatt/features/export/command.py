@@ -1,6 +1,7 @@
 """`flopwatt export`."""
 
 import os
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -39,7 +40,7 @@ def export(
 ) -> None:
     """Write saved runs as CSV, one row a result, or one run as pytest-benchmark's JSON."""
     from flopwatt.commands.sources import load_runs
-    from flopwatt.features.export.csv import to_csv
+    from flopwatt.features.export.csv import csv_pieces
     from flopwatt.features.export.pytest_benchmark import exportable, to_pytest_benchmark
     from flopwatt.output.labels import incomplete_notes
     from flopwatt.output.streams import print_data, say
@@ -48,19 +49,21 @@ def export(
 
     runs = load_runs(sources, Access(anonymous, instance_credentials))
     written = sum(len(run.results) for run in runs)
+    pieces: Iterable[bytes]
     if form is ExportFormat.CSV:
-        data = to_csv(runs)
+        pieces = csv_pieces(runs)
     else:
-        data = to_pytest_benchmark(runs)
+        pieces = [to_pytest_benchmark(runs)]
         left_out = sum(not exportable(result) for result in runs[0].results)
         if left_out:
             say(f"Left out {count(left_out, 'result')} with no time: the format has no status.")
         written -= left_out
     say(*incomplete_notes(runs))
     if output is None or output == Path("-"):
-        print_data(data)
+        for piece in pieces:
+            print_data(piece)
     elif os.path.isfile(output) and not overwrite:  # noqa: PTH113 (it never raises)
         raise UserError(f"{output} already exists.", "Choose another name, or add --overwrite.")
     else:
-        save(output, data)
+        save(output, pieces)
         say(f"Wrote {count(written, 'result')} to {output}")

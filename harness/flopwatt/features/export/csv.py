@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from msgspec.structs import asdict
@@ -106,27 +106,47 @@ COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPO
 
 
 def to_csv(runs: Sequence[Run]) -> bytes:
-    """UTF-8. The fixed columns come first, then the optional ones (with a dot), sorted by name."""
-    rows = [
-        _row(run, result) | point
-        for run in runs
-        for result in run.results
-        for point in _points(result)
-    ]
-    extra = sorted({name for row in rows for name in row}.difference(COLUMNS))
+    return b"".join(csv_pieces(runs))
+
+
+def csv_pieces(runs: Sequence[Run]) -> Iterator[bytes]:
+    """The header and then each run's rows, as UTF-8.
+
+    The fixed columns come first, then the optional ones (with a dot), sorted by name.
+    """
+    names: set[str] = set()
+    for run in runs:
+        for result in run.results:
+            names.update(_optional(run, result), *_points(result))
+    optional = sorted(names)
+    yield _lines([[*COLUMNS, *optional]])
+    for run in runs:
+        yield _lines(row for result in run.results for row in _rows(run, result, optional))
+
+
+def _lines(rows: Iterable[Iterable[Param | None]]) -> bytes:
     text = io.StringIO()
-    writer = csv.DictWriter(text, [*COLUMNS, *extra], lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
+    csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue().encode()
 
 
-def _row(run: Run, result: Result) -> dict[str, Param | None]:
+def _rows(run: Run, result: Result, optional: Sequence[str]) -> Iterator[Iterable[Param | None]]:
+    values = _fixed(run, result) | _optional(run, result)
+    for point in _points(result):
+        yield map(_cell, map((values | point).get, (*COLUMNS, *optional)))
+
+
+def _fixed(run: Run, result: Result) -> dict[str, object]:
     values = {name: attrgetter(path)(run) for name, path in _RUN_FIELDS.items()}
     values["started"] = run.started.isoformat().replace("+00:00", "Z")
     fields = {**_FIELDS, **(_MEASURED if result.ok else {}), "energy_reason": "energy.reason"}
     values |= {name: _follow(result, path) for name, path in (fields | _EXPORT).items()}
     values["rounds"] = len(result.rounds)
+    return values
+
+
+def _optional(run: Run, result: Result) -> dict[str, object]:
+    values: dict[str, object] = {}
     for energy in result.other_energy if result.ok else ():
         values |= {f"energy.{energy.source}.{n}": getattr(energy, n) for n in _OTHER_ENERGY}
     if soak := result.soak:
@@ -137,10 +157,10 @@ def _row(run: Run, result: Result) -> dict[str, Param | None]:
     made_up = result.ran.made_up if result.ran else {}
     values |= {spreadsheet(f"made_up.{name}"): value for name, value in made_up.items()}
     values |= {spreadsheet(f"tag.{key}"): value for key, value in run.tags.items()}
-    return {name: _cell(value) for name, value in values.items()}
+    return values
 
 
-def _points(result: Result) -> list[dict[str, Param | None]]:
+def _points(result: Result) -> list[dict[str, object]]:
     """The extra columns of each of the result's rows. A load test has a row for each rate."""
     load = result.load
     if load is None or not result.ok:
@@ -153,7 +173,7 @@ def _points(result: Result) -> list[dict[str, Param | None]]:
         own["given"] = point.offered_per_s in load.rates_per_s
         own["miss"] = point.miss(load.target_p99_s)
         rows.append(whole | {f"point.{name}": value for name, value in own.items()})
-    return [{name: _cell(value) for name, value in row.items()} for row in rows or [whole]]
+    return rows or [whole]
 
 
 def _follow(record: object, path: str) -> object:

@@ -34,7 +34,6 @@ def report(
     """Draw runs as one HTML page that works offline."""
     from flopwatt.commands.sources import load_leniently
     from flopwatt.features.outliers.stream import nodes_without_results, wrong_attempts
-    from flopwatt.features.report.curves import sampled_runs
     from flopwatt.features.report.model import SourceFacts
     from flopwatt.features.report.page import to_html
     from flopwatt.features.report.standings import MOST_LIKE_MACHINES
@@ -48,7 +47,7 @@ def report(
         # Fail early, before a store is downloaded.
         _check(output, overwrite)
     access = Access(anonymous=anonymous, instance_credentials=instance_credentials)
-    runs, problems = load_leniently(sources, access, drawn=sampled_runs)
+    runs, problems = load_leniently(sources, access)
     lacking, damaged = nodes_without_results(sources)
     problems += [f"Node {each.node} has no result: {each.state}" for each in lacking]
     problems += [error.cause for error in damaged]

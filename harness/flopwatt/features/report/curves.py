@@ -22,7 +22,6 @@ from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precisi
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Param
-from flopwatt.schema.run import Run
 from flopwatt.series.current import Current
 from flopwatt.series.entries import CaseFamily
 
@@ -114,12 +113,6 @@ def traces(view: ReportRuns) -> Content:
             charts += _trace(view, f"{title}, {name} power", group, "watts", WATTS[0])
         charts += _trace(view, f"{title}, clock", found, "clock_hz", _MEGAHERTZ)
     return Content(charts)
-
-
-def sampled_runs(runs: Sequence[Run]) -> list[Run]:
-    """The runs whose samples and traces are drawn. The others may be read without them."""
-    shown = (each.entry.run for _, found in _fastest_first(ReportRuns(runs)) for each in found)
-    return list({id(run): run for run in shown}.values())
 
 
 def is_wide(values: Sequence[float]) -> bool:
