@@ -184,3 +184,15 @@ def test_each_machine_has_a_line_of_its_own():
         ("a torch:cpu", [64, 128]),
         ("b torch:cpu", [64, 128]),
     ]
+
+
+def test_earlier_work_under_one_name_is_charted_apart_and_neither_ranked_nor_still_failing():
+    runs = [made(hour, timed(median=0.001 * hour, fingerprint=f"v{hour}")) for hour in range(1, 8)]
+    runs[5] = made(6, bare(status="wrong", fingerprint="v6"))
+    view = ReportRuns(runs)
+    (card,) = answers(view)
+    assert [verdict.figure for verdict in card.verdicts] == ["7.00 ms a call"]
+    assert "earlier work with the same name as gemm(" in card.notes[0]
+    assert [chart.series[0].y[0] for chart in comparisons.latency(view).charts] == [3, 4, 5, 7]
+    assert "leaves out 2 results" in view.notes()[0]
+    assert not tables.failures(view).tables[0].rows

@@ -80,6 +80,7 @@ def _by_choice(view: ReportRuns, states: Sequence[Current]) -> dict[Choice, list
 def _answer(
     view: ReportRuns, family: CaseFamily, states: Sequence[Current], choices: list[Choice]
 ) -> WorkloadAnswer:
+    works = {state.latest.work for state in states}
     states = _newest(states)
     timed = standings(states, figures.latency)
     total = len({each.entry.work for each in timed})
@@ -93,14 +94,17 @@ def _answer(
     notes = [] if timed else ["No target has a figure: see what failed."]
     if timed and (failed := [state for state in states if state.latest.result.failed]):
         notes.append(f"Not counted: {count(len(failed), 'failure')}, on {_whose(view, failed)}.")
+    if earlier := works - {state.latest.work for state in states}:
+        cases = abridged(sorted({case for _, case, _ in earlier}), NAMED)
+        notes.append(f"Not counted, and charted apart: earlier work with the same name as {cases}.")
     notes += _energy_notes(view, [s for s in states if s.latest.result.ok], list(scopes))
     title = with_conditions(family.workload, family)
     return WorkloadAnswer(family, title, verdicts, notes, choices)
 
 
 def _newest(states: Sequence[Current]) -> list[Current]:
-    """One state for each series and machine. Runs with no branch count with the main one's."""
-    groups = grouped(states, lambda state: (state.latest.series, state.machine)).values()
+    """One state for each case, target and machine, whatever its fingerprint or lack of a branch."""
+    groups = grouped(states, lambda s: (s.latest.target, s.latest.result.case, s.machine)).values()
     return [max(group, key=lambda state: started_utc(state.latest.run)) for group in groups]
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.outliers.nodes import natural_order
 from flopwatt.features.outliers.view import NodeWithoutResult
-from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing
+from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing, by_version
 from flopwatt.output.caveats import UNCHECKED, caveats
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named, target_label
@@ -24,6 +24,8 @@ from flopwatt.series.revisions import branch_of, on_main_branch
 NO_BRANCH = "no branch"
 # How many branches besides the main one have their latest figures drawn. A store may hold hundreds.
 _MOST_BRANCHES = 5
+# And how many fingerprints of one case. Each edit of a user's workload may make another.
+_MOST_VERSIONS = 5
 # How many things to name in one sentence.
 NAMED = 3
 _ALSO_A_CAVEAT = name_of(Caution.CHANGED_ARGUMENT)
@@ -163,9 +165,13 @@ class ReportRuns:
         # The choices of the branch filter: the main ones, then the newest of the others.
         self.branch_names = self._main_branches + self._other_branches[:_MOST_BRANCHES]
         recent = [entry for entry in self.entries if self.branch(entry.run) in self.branch_names]
+        versions = list(by_version(current(recent, self.machines)))
         # Where each series stands on each machine, for these branches.
-        self.current = current(recent, self.machines)
+        self.current = [state for each in versions for state in each[-_MOST_VERSIONS:]]
         self.latest = [state.latest for state in self.current]
+        # Of those, the ones whose case has not done other work since.
+        self.newest = [each[-1] for each in versions]
+        self._undrawn = sum(len(each[:-_MOST_VERSIONS]) for each in versions)
         by_hardware = grouped(self.runs, lambda run: run.machine.hardware)
         self._like = {name: set(map(self.machine, own)) for name, own in by_hardware.items()}
         self._crowded = [n for n, like in self._like.items() if len(like) > MOST_LIKE_MACHINES]
@@ -229,6 +235,11 @@ class ReportRuns:
             notes.append(
                 f"Only the {_MOST_BRANCHES} newest of those branches are drawn. To see one of the "
                 f"other {older:,}, name its runs."
+            )
+        if self._undrawn:
+            notes.append(
+                f"Only the {_MOST_VERSIONS} newest fingerprints of a case are drawn, which leaves "
+                f"out {count(self._undrawn, 'result')}. To see one, name its run."
             )
         timed = [state for state in self.current if state.latest.result.is_bench]
         if any(len(state.repeats) > 1 for state in timed):

@@ -48,12 +48,12 @@ def roofline(view: ReportRuns) -> Content:
         for each in shown
         if (reason := each.entry.result.roofline_reason)
     ]
-    header = ("case", "target", "roof_share", "FLOP/byte", "notes")
+    header = ("Case", "Target", "Share of the roof", "FLOP/byte", "Notes")
     return Content(
         charts,
         [
             ReportTable(rows, header, "Each result", folded=bool(charts)),
-            ReportTable(absent, ("case", "target", "reason"), "Results with no roof", folded=True),
+            ReportTable(absent, ("Case", "Target", "Why"), "Results with no roof", folded=True),
         ],
     )
 

@@ -1,11 +1,12 @@
 """The figure that stands for a series on one machine, and for several like machines."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.figures import BoundedFigure
+from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Result
 from flopwatt.series.current import Current
 from flopwatt.series.entries import ResultEntry
@@ -27,6 +28,13 @@ class Standing(NamedTuple):
     @property
     def entry(self) -> ResultEntry:
         return self.entries[-1]
+
+
+def by_version(states: Iterable[Current]) -> Iterator[list[Current]]:
+    """The states that differ only in their fingerprint, oldest first."""
+    groups = grouped(states, lambda s: (s.latest.target, s.latest.work[:2], s.machine, s.branch))
+    for group in groups.values():
+        yield sorted(group, key=lambda state: started_utc(state.latest.run))
 
 
 def standings(states: Iterable[Current], read: Read) -> list[Standing]:

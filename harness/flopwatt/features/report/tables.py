@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.load.view import verdict
 from flopwatt.features.report.history import when
@@ -18,7 +20,7 @@ from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
 from flopwatt.schema.cautions import reworded
 from flopwatt.schema.result import over_limit
-from flopwatt.schema.run import Run
+from flopwatt.schema.run import NODE_TAG, Run
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.revisions import branch_of, revision_of
 
@@ -33,17 +35,16 @@ def failures(view: ReportRuns) -> Content:
         return [row(view, e, e.result.status, e.result.reason or "") for e in found]
 
     header = ("Case", "Target", "Status", "Why")
-    failed = rows(entry for entry in view.latest if entry.result.failed)
-    failed += [
-        row(view, e, "--max-drop", why) for e in view.latest if (why := over_limit(e.result))
-    ]
+    newest = [state.latest for state in view.newest]
+    failed = rows(entry for entry in newest if entry.result.failed)
+    failed += [row(view, e, "--max-drop", why) for e in newest if (why := over_limit(e.result))]
     loads = [(e, e.result.load) for e in load_tests(view) if e.result.missed and e.result.load]
     failed += [row(view, entry, "under load", verdict(load)) for entry, load in loads]
     passed_over = _shared_rows(
         view,
         (
             (e, (e.result.status, e.result.reason or ""))
-            for e in view.latest
+            for e in newest
             if not (e.result.ok or e.result.failed)
         ),
     )
@@ -71,7 +72,7 @@ def machines(view: ReportRuns) -> Content:
     crowded = len(last) > _LISTED
     shown = {run.machine.hardware: run for run in last.values()} if crowded else last
     tables = [
-        ReportTable(_facts(run), title=machine_summary(run.machine), folded=len(last) > _UNFOLDED)
+        ReportTable(_facts(run), title=_title(run), folded=len(last) > _UNFOLDED)
         for run in shown.values()
     ]
     if crowded:
@@ -104,6 +105,11 @@ def _shared_rows(
         else:
             rows += [row(view, entry, *cells) for entry, _ in alike]
     return rows
+
+
+def _title(run: Run) -> str:
+    """A fleet's nodes may share a host name."""
+    return machine_summary(replace(run.machine, host=run.tags.get(NODE_TAG) or run.machine.host))
 
 
 def _run_row(run: Run) -> ReportRow:
