@@ -84,10 +84,32 @@ def test_ls_filters_by_keys_alone(cli, downloads, monkeypatch):
     assert days(cli, "--suite", "Été/x") == [2]
     assert days(cli, "--hardware", "H100") == days(cli, "s/runs/quick/epyc-h100") == [3]
     assert days(cli, "--since", "2026-01-02", "--until", "2026-01-03") == [3, 2]
-    assert days(cli, "--until", "2026-01-03T02:30+01:00", "-n", 1) == [2]
     assert len(cli("ls", "--format", "markdown")[1].splitlines()) == 6
+    downloads.clear()
     assert "passes the filters" in cli("ls", "--suite", "none")[2]
-    assert not downloads
+    assert days(cli, "--until", "2026-01-03T02:30+01:00", "-n", 1) == [2]
+    assert len(downloads) == 1
+
+
+def test_ls_downloads_only_the_newest_runs_for_their_commits(cli, downloads):
+    git = Git(commit="ab" * 20, branch="fix")
+    put("s", *(night(day, git=git) for day in range(1, 22)), night(22, git=None))
+    _, out, err = cli("ls", "s")
+    where = [line.split()[4:6] for line in out.splitlines()[1:]]
+    assert where == [["-", "-"], *[["ababababab", "fix"]] * 19, ["?", "?"], ["?", "?"]]
+    assert len(downloads) == 20 and "newest 20" in err
+    oldest = cli.json("ls", "s", "-n", 22)[1]["runs"][-1]
+    assert (oldest["commit"], oldest["branch"], oldest["downloaded"]) == (git.commit, "fix", True)
+
+
+def test_ls_lists_a_store_that_it_may_not_read(cli, monkeypatch):
+    def refuse(*_):
+        raise StoreError("Access denied.", "Ask for it.")
+
+    put("s", night(1))
+    monkeypatch.setattr(Bucket, "get", refuse)
+    status, out, err = cli("ls", "s")
+    assert (status, out.count("?")) == (0, 2) and "Access denied" in err
 
 
 @pytest.mark.parametrize(

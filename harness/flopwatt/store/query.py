@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from msgspec.structs import replace
+
+from flopwatt.schema.run import Run
 from flopwatt.store.baseline import has_tags
 from flopwatt.store.keys import Key, name_part
 from flopwatt.store.listing import Downloads, Problem, RunStore, StoredObject
@@ -43,6 +46,8 @@ class Found:
     checked: int
     # Whether the limit may have left runs out.
     more: bool
+    # The runs that had to be downloaded, without their results, by the object's path.
+    headers: dict[str, Run]
 
 
 def find(store: RunStore, query: Query) -> Found:
@@ -52,7 +57,7 @@ def find(store: RunStore, query: Query) -> Found:
     entries = [entry for entry in listed if entry.key and query.admits(entry.key)]
     problems = [entry.foreign() for entry in listed if not entry.key]
     checked, limit = len(entries) + len(problems), query.limit or len(entries)
-    runs, unread = entries, 0
+    runs, unread, headers = entries, 0, {}
     if query.tags or query.verify:
         runs, unread, search = [], len(entries), Downloads(store, entries)
         wanted = len(entries) if query.verify else limit
@@ -63,5 +68,6 @@ def find(store: RunStore, query: Query) -> Found:
                 problems.append(run)
             elif has_tags(run, query.tags):
                 runs.append(entry)
+                headers[entry.path] = replace(run, results=())
     more = len(runs) > limit or unread > 0
-    return Found(runs=runs[:limit], problems=problems, checked=checked, more=more)
+    return Found(runs=runs[:limit], problems=problems, checked=checked, more=more, headers=headers)

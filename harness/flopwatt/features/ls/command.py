@@ -15,7 +15,12 @@ from flopwatt.commands.store_options import (
 from flopwatt.schema.errors import UserError
 
 if TYPE_CHECKING:
+    from flopwatt.schema.run import Run
+    from flopwatt.store.listing import RunStore
     from flopwatt.store.query import Found
+
+# A run's commit takes a download, and a store may hold tens of thousands.
+_MOST_DOWNLOADED = 20
 
 
 def ls(
@@ -52,7 +57,10 @@ def ls(
     anonymous: AnonymousOption = False,
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
-    """List a store's runs, newest first, without downloading them."""
+    """List a store's runs, newest first.
+
+    Commit and branch take a download, so are shown for the newest 20, or for the N of --limit.
+    """
     from flopwatt.store.bucket import Access
     from flopwatt.store.listing import is_object, open_run_store
     from flopwatt.store.query import Query, find
@@ -76,7 +84,7 @@ def ls(
         raise UserError("That URL names one object.", "Name its store, or use `flopwatt show`.")
     run_store = open_run_store(store, Access(anonymous, instance_credentials))
     found = find(run_store, query)
-    _print(found, form)
+    _print(found, _headers(run_store, found, limit or _MOST_DOWNLOADED), form)
     _conclude(found, run_store.name, verify, filtered=query != Query(limit=limit, verify=verify))
 
 
@@ -95,9 +103,34 @@ def _moment(flag: str, text: str | None, of_day: time) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _print(found: "Found", form: Format) -> None:
+def _headers(store: "RunStore", found: "Found", most: int) -> dict[str, "Run"]:
+    """The newest runs without their results, by path. Finding bad objects is left to --verify."""
+    from msgspec.structs import replace
+
+    from flopwatt.output.streams import say
+    from flopwatt.schema.run import Run
+    from flopwatt.schema.slim import SlimRun
+    from flopwatt.store.bucket import StoreError
+
+    headers = dict(found.headers)
+    wanted = [entry for entry in found.runs[:most] if entry.path not in headers]
+    try:
+        for entry, run in store.read_all(wanted, SlimRun):
+            if isinstance(run, Run):
+                headers[entry.path] = replace(run, results=())
+    except StoreError as error:
+        # A key may allow listing and not reading.
+        say(f"Commits and branches are not shown: {error.cause}")
+    else:
+        if any(entry.path not in headers for entry in found.runs[most:]):
+            say(f"Only the newest {most} show a commit and branch. `-n N` shows them for N.")
+    return headers
+
+
+def _print(found: "Found", headers: dict[str, "Run"], form: Format) -> None:
     from flopwatt.features.ls.view import Listed, listed_markdown, listed_text
     from flopwatt.output.streams import print_data, print_json
+    from flopwatt.series.revisions import branch_of, commit_of, revision_of
 
     runs = [
         Listed(
@@ -107,8 +140,12 @@ def _print(found: "Found", form: Format) -> None:
             id=key.id,
             bytes=entry.size,
             run=entry.name,
+            downloaded=run is not None,
+            commit=run and commit_of(run),
+            revision=run and revision_of(run),
+            branch=run and branch_of(run),
         )
-        for entry in found.runs
+        for entry, run in ((entry, headers.get(entry.path)) for entry in found.runs)
         if (key := entry.key)
     ]
     if form is Format.JSON:

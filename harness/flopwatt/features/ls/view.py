@@ -6,7 +6,7 @@ from datetime import datetime
 
 from flopwatt.output.escape import markdown, plain
 
-_TITLES = ("started (UTC)", "suite", "hardware", "run")
+_TITLES = ("started (UTC)", "suite", "hardware", "commit", "branch", "run")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,11 @@ class Listed:
     bytes: int
     # What to pass to `show`.
     run: str
+    # A key holds neither, so these are known only where the run was downloaded.
+    downloaded: bool
+    commit: str | None
+    revision: str | None
+    branch: str | None
 
 
 def listed_text(runs: Sequence[Listed]) -> str:
@@ -33,4 +38,6 @@ def listed_markdown(runs: Sequence[Listed]) -> str:
 
 
 def _cells(run: Listed) -> tuple[str, ...]:
-    return (f"{run.started:%Y-%m-%d %H:%M:%S}", run.suite, run.hardware, run.run)
+    absent = "-" if run.downloaded else "?"
+    where = run.revision or absent, run.branch or absent
+    return (f"{run.started:%Y-%m-%d %H:%M:%S}", run.suite, run.hardware, *where, run.run)
