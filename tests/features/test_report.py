@@ -98,13 +98,13 @@ def test_parameters_that_grow_together_are_one_sweep():
     assert (chart.x_title, chart.series[0].x) == ("m = n", [64, 512])
 
 
-def test_history_marks_only_the_backend_whose_software_changed():
+def test_history_names_only_the_backend_whose_software_changed():
     runs = [
         on(day, timed("torch"), timed("jax"), software={"torch": version, "jax": "1"})
         for day, version in enumerate(["2.9", "2.9", "2.10"], 1)
     ]
     torch, jax = history.history(ReportRuns(runs)).charts[0].series
-    assert (torch.marked, jax.marked) == ([False, False, True], [False] * 3)
+    assert ["→" in hint for hint in (*torch.hints, *jax.hints)] == [0, 0, 1, 0, 0, 0]
     assert "torch 2.9 → 2.10" in torch.hints[2]
 
 

@@ -85,6 +85,12 @@ def step_notes(step: FoundStep) -> list[str]:
     return [*in_words(step.differences), *step.notes, *doubt]
 
 
+def failure_notes(failure: Failure) -> list[str]:
+    """With the date, since a case that was dropped while failing never recovers."""
+    still = f"still failing on {failure.last.started:%Y-%m-%d}" if failure.ongoing else None
+    return list(filter(None, [still, failure.reason]))
+
+
 def series_remarks(series: SeriesHistory, metric: Metric) -> list[str]:
     """Changes that are no single step."""
     remarks = []
@@ -157,9 +163,8 @@ def _step_rows(series: SeriesHistory, name: str, metric: Metric) -> list[Row]:
 def _failure_row(failure: Failure, name: str) -> Row:
     span = commits(failure.last_ok, failure.first)
     figures = [_when(failure.first), f"{failure.runs:,}", failure.status, span]
-    notes = ["still failing" if failure.ongoing else None, failure.reason]
     tone: Tone = "bad" if failure.ongoing else "warning"
-    return Row(name, figures, list(filter(None, notes)), tone)
+    return Row(name, figures, failure_notes(failure), tone)
 
 
 def _answer(history: History, names: dict[int, str]) -> list[str]:

@@ -1,10 +1,22 @@
-"""Each case's latency over all the runs, and what changed between them."""
+"""Each case's latency over all the runs: its steps, its failures, and what else changed."""
 
+from collections.abc import Iterator, Sequence
 from datetime import UTC
 from itertools import pairwise
 
+from flopwatt.analysis.gate import Gate
 from flopwatt.analysis.grouping import grouped
-from flopwatt.analysis.verdicts import Difference
+from flopwatt.analysis.steps import FEWEST_RUNS
+from flopwatt.analysis.verdicts import Difference, Metric
+from flopwatt.features.diff.history import RunMark, SeriesHistory, reader, series_history
+from flopwatt.features.diff.history_view import (
+    change,
+    commits,
+    failure_notes,
+    in_words,
+    series_remarks,
+    step_notes,
+)
 from flopwatt.features.report.comparisons import scaled
 from flopwatt.features.report.curves import is_wide
 from flopwatt.features.report.figures import latency
@@ -17,97 +29,186 @@ from flopwatt.features.report.model import (
     ReportTable,
     marks,
 )
+from flopwatt.output import metrics
 from flopwatt.output.escape import plain
-from flopwatt.output.units import SECONDS, common_unit
+from flopwatt.output.labels import outcome
+from flopwatt.output.units import SECONDS, Unit, common_unit
 from flopwatt.schema.folders import started_utc
-from flopwatt.schema.run import NODE_TAG, Run
+from flopwatt.schema.run import Run
 from flopwatt.series.differences import differences
 from flopwatt.series.entries import ResultEntry
+from flopwatt.series.history import Line, lines, own_differences
+from flopwatt.series.revisions import branch_of, revision_of
+
+_METRIC = Metric.LATENCY
+# Other branches are grey, so that a pull request's point is not read as the main branch's.
+_OFF_MAIN = "#8a94a6"
+_WHERE = ("Case", "Target", "Branch", "First run (UTC)", "Commits")
+_STEPS = (*_WHERE, "Before", "After", "Change", "Notes")
+_FAILURES = (*_WHERE, "Runs", "Status", "Notes")
+_CHANGES = ("First seen (UTC)", "Hardware", "Branch", "Commit", "Change")
 
 
 def when(run: Run) -> str:
     return f"{started_utc(run).astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
-class _Changes:
-    """The differences between runs. Cached, since every case asks about the same pairs of runs."""
+class _RunTexts:
+    """What is said of runs and of pairs of them. Cached, since every case asks about the same."""
 
-    def __init__(self) -> None:
-        self.found: dict[tuple[int, int], tuple[Run, tuple[Difference, ...]]] = {}
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.when = {id(run): when(run) for run in runs}
+        self.origin = {id(run): _origin(run) for run in runs}
+        self._changes: dict[tuple[int, int], tuple[Run, tuple[Difference, ...]]] = {}
 
-    def between(self, before: ResultEntry, after: ResultEntry) -> str:
-        """What changed between two runs, in words, leaving out the packages of other backends."""
+    def between(self, before: ResultEntry, after: ResultEntry) -> list[str]:
         key = id(before.run), id(after.run)
-        if key not in self.found:
-            self.found[key] = after.run, differences(before.run, after.run)
-        changes = self.found[key][1]
-        if not changes:
-            return ""
-        own = after.result.backend
-        others = tuple({result.backend for result in after.run.results})
-        return _words(
-            [c for c in changes if c.name.startswith(own) or not c.name.startswith(others)]
-        )
+        if key not in self._changes:
+            self._changes[key] = after.run, differences(before.run, after.run)
+        return in_words(own_differences(self._changes[key][1], after))
 
     def rows(self) -> list[ReportRow]:
-        cells = {(when(run), run.machine.hardware, _words(c)) for run, c in self.found.values()}
-        return [ReportRow(row) for row in sorted(cells, reverse=True) if row[2]]
+        rows = {}
+        for run, changes in self._changes.values():
+            if changes:
+                where = run.machine.hardware, branch_of(run) or "", revision_of(run) or ""
+                rows[when(run), *where, "; ".join(in_words(changes))] = run
+        return [ReportRow(cells, run=rows[cells]) for cells in sorted(rows, reverse=True)]
 
 
 def history(view: ReportRuns) -> Content:
-    charts, changes = [], _Changes()
-    for title, found in view.cases(_of_one_node(view.entries)):
-        points = [(entry, figure) for entry in found if (figure := latency(entry.result))]
-        lines = grouped(points, lambda point: point[0].target)
-        if len(lines) == len(points):
-            continue
-        values = [figure.value for _, figure in points]
-        unit = common_unit(values, SECONDS)
-        series = []
-        for target, line in lines.items():
-            steps = [entry for entry, _ in line]
-            changed = ["", *(changes.between(*pair) for pair in pairwise(steps))]
-            series.append(
-                ChartSeries(
-                    target=view.index[target],
-                    x=[when(entry.run) for entry in steps],
-                    y=[scaled(figure.value, unit) for _, figure in line],
-                    low=[scaled(figure.low, unit) for _, figure in line],
-                    high=[scaled(figure.high, unit) for _, figure in line],
-                    caveats=marks(steps),
-                    hints=[
-                        plain("; ".join(filter(None, [entry.run.machine.host, change])))
-                        for entry, change in zip(steps, changed, strict=True)
-                    ],
-                    marked=[bool(change) for change in changed],
-                )
-            )
-        series.sort(key=lambda line: line.y[-1] or 0.0)
-        chart = Chart(
-            kind="points",
-            title=title,
-            workload=found[0].result.workload,
-            precision=found[0].result.precision,
-            series=series,
-            unit=unit.name,
-            x_title="UTC",
-            x_scale="date",
-            y_scale="log" if is_wide(values) else "linear",
-        )
-        charts.append(chart)
-    header = ("First seen (UTC)", "Hardware", "Change")
-    return Content(charts, [ReportTable(changes.rows(), header, "What changed", folded=True)])
+    # A single result is no history, though a pull request's is worth seeing beside the main line.
+    found = [
+        line
+        for line in lines(view.entries, view.machines, reader(_METRIC))
+        if len(line.entries) > 1 or not view.on_main(line.entries[0].run)
+    ]
+    judged = {
+        id(line): series_history(line, Gate(), view.on_main(line.entries[-1].run)) for line in found
+    }
+    texts = _RunTexts(view.runs)
+    by_work = grouped(found, lambda line: line.series[1:])
+    charts = []
+    for title, newest in view.cases(line.points[-1].entry for line in found if line.points):
+        drawn = [
+            (line, judged[id(line)])
+            for line in by_work[newest[0].work]
+            if view.branch(line.entries[-1].run) in view.branch_names
+        ]
+        if any(line.points and len(line.entries) > 1 for line, _ in drawn):
+            charts.append((title, drawn))
+    # Cases with a step come first, since a long section is cut short.
+    charts.sort(key=lambda chart: not any(series.steps for _, series in chart[1]))
+    steps = [row for line in found for row in _step_rows(view, line, judged[id(line)])]
+    failures = [
+        row
+        for line in found
+        if len(line.entries) > 1
+        for row in _failure_rows(view, line, judged[id(line)])
+    ]
+    drawings = [_chart(view, title, drawn, texts) for title, drawn in charts]
+    tables = [
+        ReportTable([ReportRow([_searched(list(judged.values()))])] if charts else []),
+        ReportTable(_newest_first(steps), _STEPS, "Steps"),
+        ReportTable(_newest_first(failures), _FAILURES, "Failed runs"),
+        ReportTable(texts.rows(), _CHANGES, "What changed", folded=True),
+    ]
+    return Content(drawings, tables)
 
 
-def _of_one_node(found: list[ResultEntry]) -> list[ResultEntry]:
-    """Keep only each target's latest node.
-
-    A fleet's nodes run at the same time, so they are not a history.
-    """
-    nodes = [entry.run.tags.get(NODE_TAG) for entry in found]
-    last = {entry.target: node for entry, node in zip(found, nodes, strict=True) if node}
-    return [e for e, node in zip(found, nodes, strict=True) if not node or node == last[e.target]]
+def _searched(found: Sequence[SeriesHistory]) -> str:
+    short, stepped = sum(s.too_short for s in found), sum(bool(s.steps) for s in found)
+    if short == len(found):
+        return f"Too short to look for steps: a series needs {FEWEST_RUNS} runs."
+    rest = f" Too short to tell, with under {FEWEST_RUNS} runs: {short:,} more." if short else ""
+    return f"Series with a step: {stepped:,} of {len(found) - short:,}.{rest}"
 
 
-def _words(changes: tuple[Difference, ...] | list[Difference]) -> str:
-    return "; ".join(f"{c.name} {c.base or 'none'} → {c.new or 'none'}" for c in changes)
+def _chart(
+    view: ReportRuns, title: str, drawn: list[tuple[Line, SeriesHistory]], texts: _RunTexts
+) -> Chart:
+    values = [point.value for line, _ in drawn for point in line.points]
+    unit, result = common_unit(values, SECONDS), drawn[0][0].entries[-1].result
+    drawn.sort(
+        key=lambda pair: (not pair[1].on_main_branch, [p.value for p in pair[0].points[-1:]])
+    )
+    return Chart(
+        kind="history",
+        title=title,
+        workload=result.workload,
+        precision=result.precision,
+        series=[_series(view, line, series, unit, texts) for line, series in drawn],
+        unit=unit.name,
+        x_title="UTC",
+        x_scale="date",
+        y_scale="log" if is_wide(values) else "linear",
+    )
+
+
+def _series(
+    view: ReportRuns, line: Line, series: SeriesHistory, unit: Unit, texts: _RunTexts
+) -> ChartSeries:
+    found = line.entries
+    steps = {
+        id(line.around(step)[1]): f"step: {change(step.factor, _METRIC)}"
+        for step in line.steps(series.threshold)
+    }
+    changes = [[], *(texts.between(*pair) for pair in pairwise(found))]
+    figures = [latency(entry.result) for entry in found]
+    # The legend has the newest figure's warnings, and a point's hover has its own.
+    caveats = marks(point.entry for point in line.points[-1:])
+
+    def hint(entry: ResultEntry, changed: list[str]) -> str:
+        said = marks([entry]) if entry.result.ok else outcome(entry.result)
+        parts = [steps.get(id(entry)), said, texts.origin[id(entry.run)], *changed]
+        return plain("; ".join(filter(None, parts)))
+
+    return ChartSeries(
+        **view.origin(_latest(line)),
+        colour="" if series.on_main_branch else _OFF_MAIN,
+        x=[texts.when[id(entry.run)] for entry in found],
+        y=[figure and scaled(figure.value, unit) for figure in figures],
+        low=[figure and scaled(figure.low, unit) for figure in figures],
+        high=[figure and scaled(figure.high, unit) for figure in figures],
+        caveats=caveats,
+        hints=list(map(hint, found, changes)),
+        marked=[id(entry) in steps for entry in found],
+        failed=[entry.result.failed for entry in found] if series.failures else (),
+    )
+
+
+def _latest(line: Line) -> ResultEntry:
+    """With the line's own target, since a failed result may not know its device."""
+    return line.entries[-1]._replace(target=line.series.target)
+
+
+def _origin(run: Run) -> str:
+    revision, branch = revision_of(run), branch_of(run)
+    parts = [revision and f"commit {revision}", branch and f"branch {branch}", run.machine.host]
+    return "; ".join(filter(None, parts))
+
+
+def _row(view: ReportRuns, line: Line, first: RunMark | None, *cells: str) -> ReportRow:
+    entry = _latest(line)
+    where = entry.result.case, view.label(entry), line.branch or ""
+    return ReportRow((*where, f"{first.started:%Y-%m-%d %H:%M:%S}" if first else "", *cells), entry)
+
+
+def _step_rows(view: ReportRuns, line: Line, series: SeriesHistory) -> Iterator[ReportRow]:
+    for step in series.steps:
+        span = commits(step.last_before, step.first_after)
+        levels = metrics.figures([step.before, step.after], _METRIC)
+        size, notes = change(step.ratio, _METRIC), "; ".join(step_notes(step))
+        yield _row(view, line, step.first_after, span, *levels, size, notes)
+    for remark in series_remarks(series, _METRIC):
+        yield _row(view, line, None, "", "", "", "", remark)
+
+
+def _failure_rows(view: ReportRuns, line: Line, series: SeriesHistory) -> Iterator[ReportRow]:
+    for failure in series.failures:
+        span, notes = commits(failure.last_ok, failure.first), "; ".join(failure_notes(failure))
+        yield _row(view, line, failure.first, span, f"{failure.runs:,}", failure.status, notes)
+
+
+def _newest_first(rows: list[ReportRow]) -> list[ReportRow]:
+    return sorted(rows, key=lambda row: row.cells[_WHERE.index("First run (UTC)")], reverse=True)

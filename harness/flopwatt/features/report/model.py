@@ -70,6 +70,8 @@ class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
     # Under load: a second line below `y`, and the points that have a mark in place of a figure.
     median: Sequence[float | None] = ()
     overloaded: Sequence[bool] = ()
+    # In a history: the runs that failed, and so have a mark in place of a figure.
+    failed: Sequence[bool] = ()
 
 
 class Guide(Struct, frozen=True, kw_only=True):
@@ -82,7 +84,7 @@ class Guide(Struct, frozen=True, kw_only=True):
 
 class Chart(Struct, frozen=True, kw_only=True):
     # A key of `KINDS` in charts.js.
-    kind: Literal["bars", "lines", "points", "roofline", "soak", "load"]
+    kind: Literal["bars", "lines", "points", "roofline", "soak", "load", "history"]
     title: str
     workload: str
     precision: str

@@ -79,7 +79,9 @@ SECTIONS = (
     Section(
         "history",
         "History",
-        "Median latency in every run. A diamond marks a change of software, driver or setting.",
+        "Median latency in every run, with a line for each machine and branch. A diamond marks the "
+        "first run after a step in the level, and a cross a run that failed. Branches other than "
+        "the main one are grey.",
         history.history,
     ),
     Section(

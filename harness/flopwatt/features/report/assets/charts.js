@@ -17,8 +17,11 @@ function hover(chart, series, i) {
     series.x && `${chart.x_title}: ${series.x[i]}`,
     ...(series.hints?.[i]?.split("; ") ?? []),
   ];
-  return lines.filter(Boolean).flatMap((line) => wrapped(line, HOVER_WIDTH)).map(asText).join("<br>");
+  return hoverText(lines);
 }
+
+const hoverText = (lines) =>
+  lines.filter(Boolean).flatMap((line) => wrapped(line, HOVER_WIDTH)).map(asText).join("<br>");
 
 function whiskers(values, lows, highs, color) {
   return {
@@ -166,7 +169,33 @@ function soak(chart, shown, theme) {
   return { traces, xaxis: chart.x_scale === "log" ? { dtick: 1 } : {}, yaxis, left: 58 };
 }
 
-// Overloads have a strip of their own above the scale, where they cannot be read as a latency.
+// The points where `field` is true have no figure. They get a strip of their own above the scale,
+// where they cannot be read as a latency. `describe` gives the lines of a hover.
+function crossStrip(shown, field, title, describe) {
+  const crosses = shown.filter((series) => series[field]?.includes(true)).map((series) => {
+    const at = [...series.x.keys()].filter((i) => series[field][i]);
+    return {
+      type: "scatter", mode: "markers", x: at.map((i) => series.x[i]), y: at.map(() => 0), yaxis: "y2",
+      marker: { color: colourOf(series), symbol: "x", size: 9 }, hoverinfo: "text",
+      hovertext: at.map((i) => hoverText(describe(series, i))),
+    };
+  });
+  const strip = crosses.length > 0 && {
+    yaxis2: {
+      domain: [0.92, 1], range: [-1, 1], tickvals: [0], ticktext: [title],
+      showgrid: false, zeroline: false, fixedrange: true,
+    },
+  };
+  return { crosses, strip };
+}
+
+function timeline(chart, shown, theme) {
+  const { traces, yaxis, ...rest } = lines(chart, shown, theme, "lines+markers");
+  const { crosses, strip } = crossStrip(shown, "failed", "failed",
+    (series, i) => [nameOf(series), `${chart.x_title}: ${series.x[i]}`, ...series.hints[i].split("; ")]);
+  return { ...rest, traces: [...traces, ...crosses], yaxis: { ...yaxis, domain: [0, strip ? 0.88 : 1] }, extra: strip };
+}
+
 function load(chart, shown, theme) {
   const { traces, yaxis, left } = lines(chart, shown, theme, "lines+markers");
   const medians = shown.filter((series) => series.median).map((series) => ({
@@ -176,14 +205,8 @@ function load(chart, shown, theme) {
     hovertext: series.x.map((_, i) =>
       hover({ ...chart, unit: `${chart.unit} median` }, { ...series, y: series.median }, i)),
   }));
-  const crosses = shown.filter((s) => s.median && s.overloaded.includes(true)).map((series) => {
-    const x = series.x.filter((_, i) => series.overloaded[i]);
-    return {
-      type: "scatter", mode: "markers", x, y: x.map(() => 0), yaxis: "y2",
-      marker: { color: colourOf(series), symbol: "x", size: 9 }, hoverinfo: "text",
-      hovertext: x.map((rate) => `${asText(nameOf(series))}<br>overloaded at ${rate} a second`),
-    };
-  });
+  const { crosses, strip } = crossStrip(shown.filter((series) => series.median), "overloaded", "overload",
+    (series, i) => [nameOf(series), `overloaded at ${series.x[i]} a second`]);
   // Across the whole width, even where there is one rate. The trace keeps it within the scale.
   const guides = chart.guides ?? [];
   const reach = guides.map(({ x, y }) => ({
@@ -194,12 +217,6 @@ function load(chart, shown, theme) {
     line: { color: theme.text, width: 1, dash: "dash" },
     label: { text: asText(text), textposition: "start", yanchor: "bottom", font: { color: theme.text } },
   }));
-  const strip = crosses.length > 0 && {
-    yaxis2: {
-      domain: [0.92, 1], range: [-1, 1], tickvals: [0], ticktext: ["overload"],
-      showgrid: false, zeroline: false, fixedrange: true,
-    },
-  };
   const ticks = (scale) => (scale === "log" ? { nticks: 6 } : { rangemode: "tozero" });
   return {
     traces: [...reach, ...medians, ...traces, ...crosses], left: left + 6,
@@ -215,6 +232,7 @@ const KINDS = {
   bars: { draw: bars, height: (...all) => 50 + barRows(...all).at(-1).end, legend: false, most: 20 },
   lines: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines") },
   points: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines+markers") },
+  history: { ...LINES, draw: timeline },
   soak: { ...LINES, draw: soak, most: Infinity },
   load: { ...LINES, height: () => 320, draw: load },
   roofline: { ...LINES, height: () => 320, draw: roofline },

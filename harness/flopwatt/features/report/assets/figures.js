@@ -9,7 +9,7 @@ function figuresTable(chart, chosen) {
   const columns = [
     ["Target", nameOf],
     [chart.x_title, (s, i) => s.x?.[i]],
-    [chart.unit, (s, i) => (s.overloaded?.[i] ? "overloaded" : number(s.y[i]))],
+    [chart.unit, (s, i) => (s.overloaded?.[i] ? "overloaded" : s.failed?.[i] ? "failed" : number(s.y[i]))],
     ["95% interval", interval],
     [`Median, ${chart.unit}`, (s, i) => s.median?.[i]],
     ["Notes", (s, i) => s.hints?.[i]],
