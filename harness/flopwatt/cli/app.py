@@ -1,6 +1,6 @@
 """The table of commands. They import what they need when they run, to keep --help quick."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 
 from flopwatt import __version__
 from flopwatt.cli.memory_limit import memory_limit_explained
+from flopwatt.cli.repeated_flags import NotesRepeatedFlags
 from flopwatt.cli.standard_streams import guarded_streams
 from flopwatt.features.ab import command as ab
 from flopwatt.features.advise import command as advise
@@ -46,22 +47,26 @@ app = typer.Typer(
     epilog="Exit status: 0 fine, 1 a case or a gate failed or a store refused, "
     "2 bad input or usage, 130 interrupted.",
 )
-app.command("run")(run.run)
-app.command("soak")(soak.soak)
-app.command("load")(load.load)
-app.command("fleet")(fleet.fleet)
-app.command("devices")(inventory.devices)
-app.command("list")(inventory.listing)
-app.command("show")(show.show)
-app.command("diff")(diff.diff)
-app.command("ab")(ab.ab)
-app.command("compare")(compare.compare)
-app.command("outliers")(outliers.outliers)
-app.command("advise")(advise.advise)
-app.command("export")(export.export)
-app.command("ls")(ls.ls)
-app.command("publish")(publish.publish)
-app.command("report")(report.report)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run.run,
+    "soak": soak.soak,
+    "load": load.load,
+    "fleet": fleet.fleet,
+    "devices": inventory.devices,
+    "list": inventory.listing,
+    "show": show.show,
+    "diff": diff.diff,
+    "ab": ab.ab,
+    "compare": compare.compare,
+    "outliers": outliers.outliers,
+    "advise": advise.advise,
+    "export": export.export,
+    "ls": ls.ls,
+    "publish": publish.publish,
+    "report": report.report,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name, cls=NotesRepeatedFlags)(_command)
 
 
 def _print_version(wanted: bool) -> None:
