@@ -46,7 +46,7 @@ def test_repeats_are_pooled_unless_the_runtime_changed(cli):
     for day, median in enumerate((1.0, 2.0, 9.0), 1):
         saved(f"{day}.json", timed(median=median), day=day, software={"torch": "2.8"})
     saved("4.json", timed(median=4.0), day=4, software={"torch": "2.9"})
-    cells = cli.json("compare", ".", "1.json")[1]["rows"][0]["cells"]
+    cells = cli.json("compare", ".", "./")[1]["rows"][0]["cells"]
     assert [(c["value"], c["runs"], c["distinct"]) for c in cells] == [(2, 3, None), (4, 1, False)]
     out = cli("compare", ".")[1]
     assert "torch:cpu (version=2.8), median of up to 3 runs" in out

@@ -163,7 +163,7 @@ def test_a_fleet_gives_the_same_report_from_spooled_rounds(cli, monkeypatch):
 
 def test_files_are_read_only_as_they_are_asked_for(cli):
     folder = written(rounds=2, samples=4)
-    runs = iter(stream.Stream([str(folder)], Access()))
+    runs = stream.Stream([str(folder)], Access()).by_source()[str(folder)]
     assert [each.samples_s for each in next(runs).results[0].rounds] == [(), ()]
     max(folder.iterdir()).unlink()
     assert len(list(runs)) == 4

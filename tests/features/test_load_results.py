@@ -133,7 +133,9 @@ def test_compare_and_outliers_leave_load_tests_out():
     assert "Left out 1 of 2 runs" in matrix.notes[0]
     with pytest.raises(UserError, match="load test"):
         compare([load], Metric.LATENCY)
-    assert find_outliers([bench, load]) == find_outliers([bench])
+    verdict = find_outliers([bench, load])
+    assert [each.what for each in verdict.left_out] == ["load tests"]
+    assert replace(verdict, left_out=()) == find_outliers([bench])
 
 
 def test_publishing_keeps_the_curve_and_hides_the_host():

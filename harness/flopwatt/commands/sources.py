@@ -59,6 +59,12 @@ def load_runs(texts: Iterable[str], access: Access = _DEFAULT) -> list[Run]:
     return distinct(run for text in texts for run in _load(text, access, spool).runs())
 
 
+def load_each(texts: Iterable[str], access: Access = _DEFAULT) -> dict[str, list[Run]]:
+    """The runs of each argument, in the order named."""
+    spool = Spool()
+    return {text: _load(text, access, spool).runs() for text in dict.fromkeys(texts)}
+
+
 def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[list[Run], list[str]]:
     """Like `load_runs`, but whatever is not a usable run gives a sentence instead of an error.
 

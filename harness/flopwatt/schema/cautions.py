@@ -74,6 +74,24 @@ def name_of(warning: str) -> str:
 _BY_NAME = {name_of(caution): caution for caution in Caution}
 
 
+# These say that the machine was disturbed, so that a figure may not be the device's own.
+DISTURBANCES = (
+    Caution.OTHER_LOAD,
+    Caution.NOISY,
+    Caution.SHARED_DEVICE,
+    Caution.THERMAL,
+    Caution.ON_BATTERY,
+    Caution.UNSETTLED,
+    Caution.UNSTEADY,
+)
+
+
+def disturbances(warnings: Iterable[str]) -> tuple[str, ...]:
+    """The names of those among `warnings` that must stand beside any figure of their result."""
+    names = set(map(name_of, warnings))
+    return tuple(name for name in map(name_of, DISTURBANCES) if name in names)
+
+
 def reworded(warnings: Iterable[str]) -> tuple[str, ...]:
     """Each warning once, in this release's words. One with an unknown name is kept as it is."""
     return tuple(dict.fromkeys(_BY_NAME.get(name_of(each), each) for each in warnings))

@@ -35,6 +35,16 @@ def current(found: Sequence[ResultEntry], machines: Machines) -> list[Current]:
     return states
 
 
+def superseded_notes(earlier: int) -> list[str]:
+    if not earlier:
+        return []
+    results = "result" if earlier == 1 else "results"
+    return [
+        f"Left out {earlier:,} earlier {results}: a later run of the case had other code or "
+        "software, or one of the two failed."
+    ]
+
+
 def is_repeat(entry: ResultEntry, other: ResultEntry) -> bool:
     """Whether two results of a series are `ok`, and measured the same code and runtime."""
     return entry.result.ok and other.result.ok and _conditions(entry) == _conditions(other)

@@ -1,6 +1,7 @@
 """Results from many runs, each paired with its run and with the key of its series."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from datetime import datetime
 from typing import NamedTuple
 
 from flopwatt.schema.folders import started_utc
@@ -49,6 +50,10 @@ class ResultEntry(NamedTuple):
     result: Result
 
     @property
+    def started(self) -> datetime:
+        return started_utc(self.run)
+
+    @property
     def family(self) -> CaseFamily:
         result = self.result
         return CaseFamily(
@@ -67,16 +72,13 @@ class ResultEntry(NamedTuple):
 
 def entries(runs: Iterable[Run]) -> list[ResultEntry]:
     """An entry for every result, oldest run first."""
+    # Thousands of results share each target, so they share its key too.
+    keys: dict[TargetKey, TargetKey] = {}
     return [
-        ResultEntry(_target(run, result), run, result)
+        ResultEntry(keys.setdefault(key := _target(run, result), key), run, result)
         for run in sorted(runs, key=started_utc)
         for result in run.results
     ]
-
-
-def latest(found: Sequence[ResultEntry]) -> list[ResultEntry]:
-    """The latest result of each case on each target, even if that one failed."""
-    return list({(e.target, e.family, e.result.case): e for e in found}.values())
 
 
 def _target(run: Run, result: Result) -> TargetKey:

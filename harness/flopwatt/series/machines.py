@@ -36,6 +36,10 @@ class Machines:
         names = self._renamed.get(run.machine.hardware)
         return run.tags.get(NODE_TAG) or (f"{names:,} hosts" if names else run.machine.host)
 
+    def is_renamed(self, run: Run) -> bool:
+        """Whether the run's machine has had several host names, and so perhaps several cards."""
+        return NODE_TAG not in run.tags and run.machine.hardware in self._renamed
+
     def notes(self) -> list[str]:
         return [
             f"The {names:,} host names of {hardware} follow one another, so they count as one "

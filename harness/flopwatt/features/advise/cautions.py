@@ -8,21 +8,10 @@ from flopwatt.features.advise.bills import Bill
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.records import Need
 from flopwatt.features.advise.targets import failure
-from flopwatt.schema.cautions import Caution, reworded
+from flopwatt.schema.cautions import DISTURBANCES, reworded
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.power import Scope
 from flopwatt.schema.result import Result
-
-# The warnings that make a latency or a power reading doubtful.
-_RELEVANT = (
-    Caution.UNSETTLED,
-    Caution.SHARED_DEVICE,
-    Caution.NOISY,
-    Caution.UNSTEADY,
-    Caution.THERMAL,
-    Caution.ON_BATTERY,
-    Caution.OTHER_LOAD,
-)
 
 
 def results_of(configuration: Configuration) -> list[Result]:
@@ -39,7 +28,7 @@ def cautions_for(configuration: Configuration, need: Need, measured: bool) -> It
         yield from _weak_tail(configuration)
     yield from _contradiction(configuration, need.p99_s)
     marks = reworded(w for result in results_of(configuration) for w in result.warnings)
-    yield from (f"A result is marked {warning}." for warning in marks if warning in _RELEVANT)
+    yield from (f"A result is marked {warning}." for warning in marks if warning in DISTURBANCES)
     variant = configuration.variant
     if variant.failures:
         count, last = len(variant.failures), variant.failures[-1]

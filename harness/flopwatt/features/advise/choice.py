@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.features.advise.bills import Bill, BillFigure
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
+from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.power import estimate_power
 from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import (
@@ -28,8 +29,8 @@ from flopwatt.schema.costs import Costs
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.load import FIXED, POISSON
 from flopwatt.schema.result import batch_among
-from flopwatt.schema.run import Run
 from flopwatt.series.entries import ResultEntry
+from flopwatt.series.selection import GivenRuns, select
 
 _Measure = Callable[[Bill], float | None]
 _MEASURES: dict[str, _Measure] = {
@@ -46,13 +47,15 @@ _BY_DEVICES = "fewest devices, then most headroom"
 _LEAST_RATE, _MOST_RATE = 1e-12, 1e18
 
 
-def advise(runs: Sequence[Run], need: Need, costs: Costs | None = None) -> Advice:
+def advise(given: GivenRuns, need: Need, costs: Costs | None = None) -> Advice:
     _check(need)
     costs = costs or Costs()
     by = need.by or (ENERGY if costs == Costs() else COST)
-    found = like_work(runs, need)
+    selected = select(given)
+    found = like_work(selected.runs, need)
     need = with_precision(need, found)
-    fleet = targets(found, need, costs)
+    devices = DeviceResults(found, selected)
+    fleet = targets(devices, need, costs)
     best = [_best(target, need, costs, by) for target in fleet]
     fitting = [sized.option for sized in best if sized and not sized.reason]
     measure, words = _MEASURES[by], f"{by} per million inferences"
@@ -89,7 +92,12 @@ def advise(runs: Sequence[Run], need: Need, costs: Costs | None = None) -> Advic
         winner=options[0].target if has_winner else None,
         others=tuple(others),
         nearest=others[0] if misses and not options else None,
-        notes=(*_notes(found, need, options, by), *notes_on(costs, (t.hardware for t in fleet))),
+        notes=(
+            *selected.notes,
+            *devices.notes(),
+            *_notes(found, need, options, by),
+            *notes_on(costs, (t.hardware for t in fleet)),
+        ),
     )
 
 

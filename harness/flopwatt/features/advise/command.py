@@ -36,7 +36,10 @@ def advise(
     ],
     workload: Annotated[
         str,
-        typer.Option(metavar="W", help="A workload's name, a case's id, or a model file's name."),
+        typer.Option(
+            metavar="W",
+            help="A workload's name, a case's id or fingerprint, or a model file's name.",
+        ),
     ],
     rate: Annotated[str, typer.Option(metavar="R", help="Inferences a second, in all.")],
     p99: Annotated[
@@ -85,7 +88,7 @@ def advise(
 
     Exits 1 if nothing meets the limits.
     """
-    from flopwatt.commands.sources import load_runs
+    from flopwatt.commands.sources import load_each
     from flopwatt.features.advise.choice import advise as choose
     from flopwatt.features.advise.records import Need
     from flopwatt.features.advise.view import PricedAdvice, advice_document, advice_json
@@ -108,7 +111,7 @@ def advise(
         by=by.value if by else None,
     )
     costs = Costs() if costs_file is None else read_costs(Path(_named("--costs", costs_file)))
-    runs = load_runs(sources, Access(anonymous, instance_credentials))
+    runs = load_each(sources, Access(anonymous, instance_credentials))
     answer = PricedAdvice(choose(runs, need, costs), costs)
     if form is Format.JSON:
         print_json(advice_json(answer))

@@ -59,7 +59,7 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     options: dict[str, str] = {}
     max_batch: int = 1
     max_wait_s: float = 0.0
-    # The labels of its results' caveats, such as `emulated`.
+    # The labels of its results' caveats and warnings, such as `emulated` and `noisy`.
     labels: tuple[str, ...] = ()
     # Null where no number of devices meets the p99.
     devices: int | None

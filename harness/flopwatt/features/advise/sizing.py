@@ -16,6 +16,7 @@ from flopwatt.features.advise.power import estimate_power
 from flopwatt.features.advise.prices import hardware_of
 from flopwatt.features.advise.records import MEASURED, MODELLED, HardwareOption, Need, Power
 from flopwatt.output.caveats import BLOCKING, COPIES, caveats_of
+from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.costs import Costs
 
 # `transfers` already reports copies, and sizing does not use the sustained throughput.
@@ -182,7 +183,10 @@ def _option(
         options=variant.options,
         max_batch=configuration.policy.max_batch,
         max_wait_s=configuration.policy.max_wait_s,
-        labels=tuple(dict.fromkeys(c.label for c in caveats if c not in _NOT_LABELLED)),
+        labels=(
+            *dict.fromkeys(c.label for c in caveats if c not in _NOT_LABELLED),
+            *disturbances(each for result in results_of(configuration) for each in result.warnings),
+        ),
         devices=None,
         rate_per_device=load.rate or None,
         utilisation=load.utilisation,

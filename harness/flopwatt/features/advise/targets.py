@@ -7,16 +7,17 @@ from dataclasses import dataclass
 from functools import cache
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.older_tests import joined, outdated
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
 from flopwatt.features.advise.records import Need
 from flopwatt.features.advise.work import batch_allowed, batch_of, precision_allowed
 from flopwatt.output.labels import outcome
-from flopwatt.schema.accelerator import is_host, is_placeholder
+from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import Load
 from flopwatt.schema.precision import UNSTATED
-from flopwatt.schema.result import Result, Status
+from flopwatt.schema.result import Result
 from flopwatt.series.entries import ResultEntry
 
 
@@ -67,8 +68,7 @@ def wait_of(load: Load) -> float:
     return load.max_wait_s if load.max_batch > 1 else 0.0
 
 
-def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[AdviceTarget]:
-    """`found` is oldest first."""
+def targets(devices: DeviceResults, need: Need, costs: Costs) -> list[AdviceTarget]:
     priced = cache(lambda hardware: entry_for(costs, hardware))
 
     def key(entry: ResultEntry) -> tuple[str, ...]:
@@ -81,7 +81,7 @@ def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[Advi
         name = f"{hardware.label}, {entry.result.backend}"
         return name, kind, hardware.machine, f"costs entry {priced(hardware) or 'none'}"
 
-    groups = grouped(found, key)
+    groups = grouped(devices.found, key)
     same_name = grouped(groups, lambda parts: parts[0])
     made = []
     for parts, group in groups.items():
@@ -89,7 +89,7 @@ def targets(found: Sequence[ResultEntry], need: Need, costs: Costs) -> list[Advi
             part for i, part in enumerate(parts) if any(o[i] != part for o in same_name[parts[0]])
         ]
         name = f"{parts[0]} ({', '.join(differing)})" if differing else parts[0]
-        variants = tuple(_variants([e for e in group if _allowed(e.result, need)]))
+        variants = tuple(_variants([e for e in group if _allowed(e.result, need)], devices))
         hardware = hardware_of(group[-1].run, group[-1].result)
         made.append(
             AdviceTarget(name, hardware, variants, None if variants else _why_none(group, need))
@@ -127,7 +127,7 @@ def _threads(entry: ResultEntry) -> int | None:
     return entry.run.settings.threads if on_host(entry.result) else None
 
 
-def _variants(group: Sequence[ResultEntry]) -> Iterator[Variant]:
+def _variants(group: Sequence[ResultEntry], devices: DeviceResults) -> Iterator[Variant]:
     stated = Counter(filter(None, map(_threads, group)))
     usual = max(stated, key=stated.__getitem__, default=None)
 
@@ -136,69 +136,44 @@ def _variants(group: Sequence[ResultEntry]) -> Iterator[Variant]:
         return entry.result.precision, tuple(sorted((entry.result.options | threads).items()))
 
     for (precision, options), alike in sorted(grouped(group, key).items()):
-        counted = [e for own in grouped(alike, _device).values() for e in _current_results(own)]
+        counted = devices.standing(alike)
         good = [e for e in counted if e.result.ok]
         timed = (e for e in good if e.result.kind == "bench" and _median(e) > 0)
         bench = {
-            batch: _typical_bench(same)
+            batch: _typical_bench(same, devices)
             for batch, same in sorted(grouped(timed, lambda e: batch_of(e.result)).items())
         }
-        own = grouped(good, _device)
-        stale = [e for e in good if e.result.load and outdated(e, own[_device(e)])]
+        own = grouped(good, devices.key)
+        stale = [e for e in good if e.result.load and outdated(e, own[devices.key(e)])]
         current = [e for e in good if not any(e is each for each in stale)]
         loaded = [TypicalLoadTest(e, 1, e.result.load) for e in current if e.result.load]
         policies = grouped(loaded, lambda p: (p.load.arrivals, p.load.max_batch, wait_of(p.load)))
-        loads = tuple(_typical_load(same) for _, same in sorted(policies.items()))
+        loads = tuple(_typical_load(same, devices) for _, same in sorted(policies.items()))
         if bench or loads:
             failures = tuple(e for e in counted if e.result.failed)
             yield Variant(precision, dict(options), bench, loads, failures, tuple(stale))
-
-
-def _device(entry: ResultEntry) -> tuple[str, str]:
-    """A device's key has both UUID and address: cards may share a UUID, and slices an address.
-
-    It takes both UUID and address: cards may share a UUID, and slices an address.
-    """
-    result = entry.result
-    uuid = None if is_placeholder(result.device_uuid) else result.device_uuid
-    identity = " ".join(filter(None, (uuid, result.device_pci)))
-    return entry.run.machine.host, identity or result.device
-
-
-def _current_results(own: Sequence[ResultEntry]) -> list[ResultEntry]:
-    """One device's results with no later failure, and its failures with no later success."""
-    kept: list[ResultEntry] = []
-    for entry in own:
-        result = entry.result
-        # A wrong or misplaced result cancels earlier results of both `run` and `load`.
-        any_kind = result.status in (Status.WRONG, Status.MISPLACED)
-        if result.ok or result.failed:
-            kept = [
-                e
-                for e in kept
-                if batch_of(e.result) != batch_of(result)
-                or not (any_kind or e.result.kind == result.kind)
-                or (e.result.ok and result.ok)
-            ]
-            kept.append(entry)
-    return kept
 
 
 def _median(entry: ResultEntry) -> float:
     return entry.result.latency_s.median if entry.result.latency_s else 0.0
 
 
-def _typical_bench(same: Sequence[ResultEntry]) -> TypicalResult:
-    """The newest result of the device with the median latency. Of two in the middle, the slower."""
-    newest = sorted({_device(e): e for e in same}.values(), key=lambda e: (_median(e), _device(e)))
-    return TypicalResult(newest[len(newest) // 2], len(newest))
+def _typical_bench(same: Sequence[ResultEntry], devices: DeviceResults) -> TypicalResult:
+    """The result of the device with the median latency."""
+    each = [_middle(repeats, devices) for repeats in grouped(same, devices.key).values()]
+    return TypicalResult(_middle(each, devices), len(each))
 
 
-def _typical_load(same: Sequence[TypicalLoadTest]) -> TypicalLoadTest:
+def _middle(found: Sequence[ResultEntry], devices: DeviceResults) -> ResultEntry:
+    """Of two in the middle, the slower."""
+    return sorted(found, key=lambda e: (_median(e), devices.key(e)))[len(found) // 2]
+
+
+def _typical_load(same: Sequence[TypicalLoadTest], devices: DeviceResults) -> TypicalLoadTest:
     def slowness(tests: Sequence[TypicalLoadTest]) -> tuple[float, tuple[str, str]]:
         smallest = min(tests[-1].load.service, key=lambda each: each.batch, default=None)
-        return smallest.mean_s if smallest else math.inf, _device(tests[-1].entry)
+        return smallest.mean_s if smallest else math.inf, devices.key(tests[-1].entry)
 
-    devices = sorted(grouped(same, lambda typical: _device(typical.entry)).values(), key=slowness)
-    tests = [typical.entry for typical in devices[len(devices) // 2]]
-    return TypicalLoadTest(tests[-1], len(devices), *joined(tests))
+    each = sorted(grouped(same, lambda typical: devices.key(typical.entry)).values(), key=slowness)
+    tests = [typical.entry for typical in each[len(each) // 2]]
+    return TypicalLoadTest(tests[-1], len(each), *joined(tests))

@@ -1,7 +1,7 @@
 """The results that did the same work, at any batch size and precision."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result, batch_among
 from flopwatt.schema.run import Run
 from flopwatt.series.entries import ResultEntry, entries
+from flopwatt.series.namesakes import same_network, told_apart
 
 BATCH = "batch"
 _LISTED = 12
@@ -50,9 +51,9 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
     """Oldest first. An error unless `need` picks out exactly one piece of work."""
     found = entries(runs)
     wanted = {need.workload.strip().casefold(), PurePath(need.workload).name.casefold()}
-    cases = {(e.result.case, e.result.label): e.result for e in found}
+    cases = {_naming(e.result): e.result for e in found}
     matching = {key for key, result in cases.items() if wanted & _names(result)}
-    named = [e for e in found if (e.result.case, e.result.label) in matching]
+    named = [e for e in found if _naming(e.result) in matching]
     if not named:
         raise unknown("workload", need.workload, sorted({e.result.workload for e in found}))
     named = [e for e in named if _is_inference(e.result)]
@@ -75,7 +76,9 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
         and _is_inference(e.result)
         and work_of(e.result) == work
     ]
-    _check_fingerprints(e for e in alike if precision_allowed(need, e.result))
+    if first.result.fingerprint in wanted:
+        alike = _of_version(alike, first.result)
+    _check_one_work([e for e in alike if e.result.ok and precision_allowed(need, e.result)])
     return alike
 
 
@@ -94,11 +97,15 @@ def _is_inference(result: Result) -> bool:
     return result.kind in ("bench", "load") and result.params.get("step") != "train"
 
 
+def _naming(result: Result) -> tuple[str | None, ...]:
+    return result.case, result.label, result.fingerprint
+
+
 def _names(result: Result) -> set[str]:
     label = result.label or result.workload
     names = (result.workload, result.workload.removesuffix(".onnx"), label, *label.split(", "))
     cases = (result.case, result.case.rpartition("/")[0], work_of(result), f"{work_of(result)}()")
-    return {name.casefold() for name in (*names, *cases) if name}
+    return {name.casefold() for name in (*names, *cases, result.fingerprint) if name}
 
 
 def _text(value: Param) -> str:
@@ -164,14 +171,46 @@ def _ambiguous(need: Need, results: Sequence[Result]) -> UserError:
     )
 
 
-def _check_fingerprints(found: Iterable[ResultEntry]) -> None:
-    printed = (e for e in found if e.result.ok and e.result.fingerprint)
-    for case, group in grouped(printed, lambda e: e.result.case).items():
-        runs = {e.result.fingerprint: e.run.id for e in group}
-        if len(runs) > 1:
-            listing = _listing([f"{fingerprint} in {run}" for fingerprint, run in runs.items()])
-            raise UserError(
-                f"{case} is not the same work in all these runs. Its fingerprint is {listing}.",
-                "Give only the runs of one version of the workload or model: "
-                "-p cannot tell them apart.",
-            )
+def _is_file(result: Result) -> bool:
+    """Whether the workload is named after a user's file, so that the name says little."""
+    return bool(PurePath(result.workload).suffix)
+
+
+def _of_version(found: Sequence[ResultEntry], chosen: Result) -> list[ResultEntry]:
+    """Without other networks, and without the runs of other versions of the chosen case."""
+    rivals = {
+        id(run)
+        for _, run, result in found
+        if result.case == chosen.case and result.fingerprint not in (None, chosen.fingerprint)
+    }
+    return [
+        e
+        for e in found
+        if e.result.fingerprint == chosen.fingerprint
+        or (id(e.run) not in rivals and (not _is_file(chosen) or same_network(chosen, e.result)))
+    ]
+
+
+def _check_one_work(found: Sequence[ResultEntry]) -> None:
+    versions = list({e.result.fingerprint: e for e in found if e.result.fingerprint}.values())
+    networks: list[ResultEntry] = []
+    for entry in versions:
+        if _is_file(entry.result) and not any(
+            same_network(entry.result, n.result) for n in networks
+        ):
+            networks.append(entry)
+    if len(networks) > 1:
+        name = networks[0].result.workload
+        raise _not_one(f"These runs have {len(networks)} different networks named {name}", networks)
+    for case, group in grouped(versions, lambda e: e.result.case).items():
+        if len(group) > 1:
+            raise _not_one(f"{case} is not the same work in all these runs", group)
+
+
+def _not_one(cause: str, works: Sequence[ResultEntry]) -> UserError:
+    described = zip(works, told_apart(works), strict=True)
+    listing = _listing([f"{e.result.fingerprint} ({words})" for e, words in described])
+    return UserError(
+        f"{cause}. By fingerprint: {listing}.",
+        f"Choose one, as in `--workload {works[-1].result.fingerprint}`, or give only its runs.",
+    )

@@ -1,6 +1,5 @@
-"""The columns of a comparison: one for each target of each machine, with a short, unique label."""
+"""The columns of a comparison: one for each target of each machine in each RUN argument."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import NamedTuple
@@ -8,13 +7,12 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.features.compare.headings import ColumnKey, HeadingFacts, headings
 from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.folders import started_utc
-from flopwatt.schema.result import Result
-from flopwatt.schema.run import Run
-
-# A column's results for each case and kind, oldest first.
-Results = dict[tuple[str, str], list[Result]]
+from flopwatt.series.current import Current, current
+from flopwatt.series.entries import ResultEntry, entries
+from flopwatt.series.revisions import branch_of, revision_of
+from flopwatt.series.selection import SelectedSource
 
 
 class TargetColumn(Struct, frozen=True, kw_only=True):
@@ -26,55 +24,105 @@ class TargetColumn(Struct, frozen=True, kw_only=True):
     device: str
     device_name: str | None
     options: dict[str, str]
-    # The ids of the runs that its results come from.
+    # The ids of the runs that its results come from, oldest first.
     runs: tuple[str, ...]
+    # The RUN arguments that hold those runs.
+    sources: tuple[str, ...] = ()
+    # The node's name, or the host's, or one name for a runner's many.
+    machine: str = ""
+    branch: str | None = None
+    commits: tuple[str, ...] = ()
 
 
-class _ColumnKey(NamedTuple):
-    """Runs that differ in any of these are not repeats of one another."""
-
-    hardware: str
-    target: str
-    options: tuple[tuple[str, str], ...]
-    host: str
-    version: str
-    threads: str
+class ColumnResults(NamedTuple):
+    key: ColumnKey
+    sources: list[str]
+    # Oldest first.
+    states: list[Current]
 
 
-def columns_of(runs: Sequence[Run]) -> list[tuple[TargetColumn, Results]]:
-    found: dict[_ColumnKey, list[tuple[Run, Result]]] = defaultdict(list)
-    for run in runs:
-        for result in run.results:
-            found[_key(run, result)].append((run, result))
+def columns_of(sources: Sequence[SelectedSource]) -> list[tuple[TargetColumn, list[Current]]]:
+    found = _joined([column for source in sources for column in _columns_in(source)])
+    used = [_used(column.states) for column in found]
+    facts = [
+        HeadingFacts(column.key, _commits(own), own[-1].run, column.sources[0])
+        for column, own in zip(found, used, strict=True)
+    ]
     columns = []
-    for index, (key, entries) in enumerate(found.items()):
-        entries.sort(key=lambda entry: started_utc(entry[0]))
-        results = grouped((result for _, result in entries), lambda r: (r.case, r.kind))
-        first = entries[0][1]
+    for index, label in enumerate(headings(facts)):
+        (key, names, states), (_, run, result) = found[index], used[index][-1]
         column = TargetColumn(
             letter=_letter(index),
-            label=_label(key, list(found)),
-            hardware=key.hardware,
-            host=key.host,
-            backend=first.backend,
-            device=first.device,
-            device_name=first.device_name,
-            options=first.options,
-            runs=tuple(dict.fromkeys(run.id for run, _ in entries)),
+            label=label,
+            hardware=key.target.hardware,
+            host=run.machine.host,
+            backend=result.backend,
+            device=result.device,
+            device_name=result.device_name,
+            options=result.options,
+            runs=tuple(dict.fromkeys(entry.run.id for entry in used[index])),
+            sources=tuple(names),
+            machine=key.machine,
+            branch=key.branch,
+            commits=facts[index].commits,
         )
-        columns.append((column, results))
+        columns.append((column, states))
     return columns
+
+
+def _columns_in(source: SelectedSource) -> list[ColumnResults]:
+    def key(entry: ResultEntry) -> ColumnKey:
+        target, run, result = entry
+        cache, version = result.options.get("cache"), run.software.get(result.backend)
+        return ColumnKey(target, cache, source.machines.name(run), branch_of(run), version)
+
+    return [
+        ColumnResults(key, [source.name], current(own, source.machines))
+        for key, own in grouped(entries(source.runs), key).items()
+    ]
+
+
+def _joined(columns: Sequence[ColumnResults]) -> list[ColumnResults]:
+    """Sources of one commit with no case in common, such as a run and a soak, fill one column."""
+    kept: list[ColumnResults] = []
+    alike: dict[object, list[tuple[ColumnResults, set[tuple[str, str]]]]] = {}
+    for column in columns:
+        cases = {(s.latest.result.case, s.latest.result.kind) for s in column.states}
+        earlier = alike.setdefault((column.key, _commits(_used(column.states))), [])
+        for other, taken in earlier:
+            if taken.isdisjoint(cases):
+                other.sources.extend(column.sources)
+                other.states.extend(column.states)
+                taken |= cases
+                break
+        else:
+            earlier.append((column, cases))
+            kept.append(column)
+    return kept
+
+
+def _used(states: Sequence[Current]) -> list[ResultEntry]:
+    found = (entry for state in states for entry in state.repeats or [state.latest])
+    return sorted(found, key=lambda entry: entry.started)
+
+
+def _commits(found: Sequence[ResultEntry]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (revision_of(entry.run) for entry in found))))
 
 
 def find_column(columns: Sequence[TargetColumn], name: str) -> int:
     """The index of the one column that `name` selects, by letter, label or descriptive words."""
     words = set(name.split())
-    matches = [c for c in columns if name in (c.letter, c.label)] or [
-        c for c in columns if words and words <= _names(c)
-    ]
+    matches = (
+        [c for c in columns if name in (c.letter, c.label)]
+        or [c for c in columns if name in c.sources]
+        or [c for c in columns if words and words <= _names(c)]
+    )
     if not matches:
         raise unknown("baseline", name, (column.label for column in columns))
-    if len(matches) > 1:
+    # Where the name fits one target in several runs, the run that was named first is meant.
+    targets = {(c.hardware, c.host, c.backend, c.device, *c.options.items()) for c in matches}
+    if len(targets) > 1 or len({c.sources for c in matches}) < len(matches):
         raise UserError(
             f"The baseline {name!r} fits {len(matches)} targets.",
             f"Give one's letter or label: {'; '.join(f'{c.letter} {c.label}' for c in matches)}.",
@@ -82,41 +130,14 @@ def find_column(columns: Sequence[TargetColumn], name: str) -> int:
     return columns.index(matches[0])
 
 
-def _names(column: TargetColumn) -> set[str]:
+def _names(column: TargetColumn) -> set[str | None]:
     devices = {column.device, column.device.partition(":")[0]}
     return {
-        *(column.hardware, column.host, column.backend, *column.runs, *devices),
+        *(column.hardware, column.host, column.machine, column.backend, column.branch),
+        *(*column.runs, *column.sources, *column.commits, *devices),
         *(f"{column.backend}:{device}" for device in devices),
         *(f"{key}={value}" for key, value in column.options.items()),
     }
-
-
-def _key(run: Run, result: Result) -> _ColumnKey:
-    version, threads = run.software.get(result.backend), run.settings.threads
-    return _ColumnKey(
-        run.machine.hardware,
-        result.target,
-        tuple(sorted(result.options.items())),
-        run.machine.host,
-        f"version={version}" if version else "",
-        f"threads={threads}" if threads else "",
-    )
-
-
-def _label(key: _ColumnKey, keys: Sequence[_ColumnKey]) -> str:
-    twins = [other for other in keys if other.hardware == key.hardware]
-    repeats = [other for other in twins if other[:4] == key[:4]]
-    details = [f"{name}={value}" for name, value in key.options]
-    details += [key.version] if any(other.version != key.version for other in repeats) else []
-    details += [key.threads] if any(other.threads != key.threads for other in repeats) else []
-    detail = ", ".join(filter(None, details))
-    parts = [
-        key.hardware if len(twins) < len(keys) else "",
-        key.host if any(other.host != key.host for other in twins) else "",
-        key.target,
-        f"({detail})" if detail else "",
-    ]
-    return " ".join(filter(None, parts))
 
 
 def _letter(index: int) -> str:

@@ -18,8 +18,8 @@ def compare(
         str | None,
         typer.Option(
             metavar="TARGET",
-            help="The column to compare with: a target, backend, hardware, host, letter or one "
-            "RUN. Default: the target with the most figures.",
+            help="The column to compare with: a target, backend, hardware, host, commit, "
+            "branch, letter or one RUN. Default: the target with the most figures.",
         ),
     ] = None,
     metric: MetricOption = Metric.LATENCY,
@@ -28,17 +28,13 @@ def compare(
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
     """Compare hardware and runtimes in a table of cases and targets."""
-    from flopwatt.commands.sources import load_runs
+    from flopwatt.commands.sources import load_each
     from flopwatt.features.compare.matrix import compare as tabulate
     from flopwatt.features.compare.view import matrix_document, matrix_markdown
     from flopwatt.output.streams import print_data, print_document, print_json
     from flopwatt.store.bucket import Access
 
-    access = Access(anonymous, instance_credentials)
-    runs = load_runs(sources, access)
-    if baseline is not None and baseline in sources:
-        baseline = load_runs([baseline], access)[-1].id
-    matrix = tabulate(runs, metric, baseline)
+    matrix = tabulate(load_each(sources, Access(anonymous, instance_credentials)), metric, baseline)
     if form is Format.JSON:
         print_json(matrix)
     elif form is Format.MARKDOWN:

@@ -10,16 +10,21 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.columns import TargetColumn, columns_of, find_column
+from flopwatt.features.compare.rows import RowResults, rows_of
 from flopwatt.features.load.comparing import without_loads
 from flopwatt.features.soak.comparing import length_notes, metric_for
 from flopwatt.output.caveats import caveats_of
 from flopwatt.output.labels import incomplete_notes
+from flopwatt.output.units import count
+from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
-from flopwatt.schema.run import Run
+from flopwatt.series.current import superseded_notes
+from flopwatt.series.selection import GivenRuns, select
 
 MISSING = "missing"
 NO_FIGURE = "no figure"
+OTHER_WORK = "another fingerprint"
 
 
 class MatrixCell(Struct, frozen=True, kw_only=True):
@@ -39,6 +44,8 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     fingerprint: str | None = None
     # What the figure covers: an energy scope, a method of device time, or whose memory.
     basis: str | None = None
+    # Such as `other-load` and `noisy`, from any of the results behind the figure.
+    warnings: tuple[str, ...] = ()
     # One for each caveat that has a `field`.
     emulated: bool = False
     unchecked: bool = False
@@ -54,6 +61,8 @@ class MatrixRow(Struct, frozen=True, kw_only=True):
     case: str
     kind: str
     workload: str
+    # Where one id names different work, what tells this row from the others.
+    work: str | None = None
     # One for each column.
     cells: tuple[MatrixCell, ...]
     # Whether the case counts in the geometric mean.
@@ -79,20 +88,25 @@ class _Figure(NamedTuple):
     basis: str | None = None
 
 
-def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) -> Matrix:
-    runs, left_out = without_loads(runs)
-    gathered = columns_of(runs)
+def compare(given: GivenRuns, metric: Metric, baseline: str | None = None) -> Matrix:
+    selected = select(given)
+    runs, left_out = without_loads(selected.runs)
+    gathered = columns_of(
+        [s._replace(runs=[run for run in s.runs if run.kind != "load"]) for s in selected.sources]
+    )
     if not gathered:
         raise UserError("These runs have no results.", "Name a run that measured something.")
     metric, notes = metric_for(runs, metric)
-    notes += [*left_out, *length_notes(runs)]
+    notes += [*left_out, *selected.notes, *length_notes(runs)]
+    notes += superseded_notes(sum(s.superseded for _, states in gathered for s in states))
     columns = tuple(column for column, _ in gathered)
-    cases = {(r.case, r.kind): r.workload for run in runs for r in run.results}
-    grid = [[_cell(results.get(case, []), metric) for _, results in gathered] for case in cases]
+    cases = list(rows_of([states for _, states in gathered]))
+    grid = [[_cell(row, index, metric) for index in range(len(columns))] for row in cases]
+    notes += _unmerged_notes(cases, grid, metric)
     base = _baseline(columns, grid, metric, baseline)
     grid = [[_against(cell, cells[base], metric) for cell in cells] for cells in grid]
     # A soak repeats a case under other conditions, so soaks and benchmarks never share a mean.
-    kinds = [kind for _, kind in cases]
+    kinds = [row.example.result.kind for row in cases]
     figured = {kind for kind, cells in zip(kinds, grid, strict=True) if cells[base].ratio}
     apart = {"soak"} if figured > {"soak"} else set()
     pooled = [cells for kind, cells in zip(kinds, grid, strict=True) if kind not in apart]
@@ -100,13 +114,14 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
     counted = [i for i in range(len(columns)) if any(cells[i].ratio for cells in pooled)]
     rows = tuple(
         MatrixRow(
-            case=case,
+            case=row.example.result.case,
             kind=kind,
-            workload=workload,
+            workload=row.example.result.workload,
+            work=row.work,
             cells=tuple(cells),
             shared=kind not in apart and all(cells[i].ratio for i in [base, *counted]),
         )
-        for ((case, kind), workload), cells in zip(cases.items(), grid, strict=True)
+        for row, kind, cells in zip(cases, kinds, grid, strict=True)
     )
     ratios = [
         [ratio for row in rows if row.shared and (ratio := row.cells[i].ratio)]
@@ -121,6 +136,18 @@ def compare(runs: Sequence[Run], metric: Metric, baseline: str | None = None) ->
         geometric_means=tuple(statistics.geometric_mean(r) if r else None for r in ratios),
         notes=tuple(notes),
     )
+
+
+def _unmerged_notes(
+    rows: Sequence[RowResults], grid: Sequence[Sequence[MatrixCell]], metric: Metric
+) -> list[str]:
+    unmerged = sum(
+        max(len(state.repeats), 1) - max(cells[index].runs, 1)
+        for row, cells in zip(rows, grid, strict=True)
+        for index, state in row.states.items()
+    )
+    why = f"the {metric} is missing, or was not measured as in the newest"
+    return [f"Left out {count(unmerged, 'earlier result')}: {why}."] if unmerged else []
 
 
 def _baseline(
@@ -163,24 +190,23 @@ def _figure(result: Result, metric: Metric) -> _Figure:
     return _Figure()
 
 
-def _cell(results: Sequence[Result], metric: Metric) -> MatrixCell:
-    """The median of the latest result and of the earlier ones that measured the same thing."""
-    if not results:
-        return MatrixCell(status=MISSING, reason=MISSING)
-    last = results[-1]
+def _cell(row: RowResults, column: int, metric: Metric) -> MatrixCell:
+    """The median of the latest result and its repeats."""
+    if (state := row.states.get(column)) is None:
+        return MatrixCell(status=MISSING, reason=OTHER_WORK if column in row.with_case else MISSING)
+    last = state.latest.result
     if not last.ok:
         return MatrixCell(status=last.status, reason=last.status)
     newest = _figure(last, metric)
     if newest.value is None:
         return MatrixCell(status=last.status, reason=NO_FIGURE)
-    figures = [
-        figure
-        for result in results
-        if result.ok
-        and (result.fingerprint, result.emulated) == (last.fingerprint, last.emulated)
-        and (figure := _figure(result, metric)).value is not None
+    merged = [
+        (entry.result, figure)
+        for entry in state.repeats
+        if (figure := _figure(entry.result, metric)).value is not None
         and figure.basis == newest.basis
     ]
+    results, figures = zip(*merged, strict=True)
     lows = [figure.low for figure in figures if figure.low is not None]
     highs = [figure.high for figure in figures if figure.high is not None]
     bounded = len(lows) == len(highs) == len(figures)
@@ -192,9 +218,10 @@ def _cell(results: Sequence[Result], metric: Metric) -> MatrixCell:
         runs=len(figures),
         fingerprint=last.fingerprint,
         basis=newest.basis,
-        unchecked=last.relative_error is None,
+        warnings=disturbances(warning for result in results for warning in result.warnings),
+        unchecked=any(result.relative_error is None for result in results),
     )
-    flags = {caveat.field: True for caveat in caveats_of(last) if caveat.field}
+    flags = {c.field: True for result in results for c in caveats_of(result) if c.field}
     return replace(cell, **flags)
 
 
@@ -204,7 +231,7 @@ def _against(cell: MatrixCell, base: MatrixCell, metric: Metric) -> MatrixCell:
     if cell.value is None or base.value is None or base.value <= 0:
         return cell
     if cell.fingerprint != base.fingerprint:
-        return replace(cell, reason="another fingerprint")
+        return replace(cell, reason=OTHER_WORK)
     # Device times from different profilers are comparable: each is the time that the device is
     # busy.
     if cell.basis != base.basis and metric is not Metric.DEVICE_TIME:

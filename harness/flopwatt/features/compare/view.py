@@ -4,27 +4,38 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from flopwatt.analysis.verdicts import Metric
+from flopwatt.features.compare.columns import TargetColumn
 from flopwatt.features.compare.matrix import MISSING, Matrix, MatrixCell, MatrixRow
 from flopwatt.output import metrics
 from flopwatt.output.caveats import CAVEATS, Caveat
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
+from flopwatt.output.labels import named
 from flopwatt.output.markdown import fit_comment
 from flopwatt.output.text import WIDTH
-from flopwatt.output.units import count
+from flopwatt.output.units import abridged, count
+from flopwatt.schema.cautions import disturbances, reworded
 
 # The width left for the columns, and the gap between two of them.
 _ROOM, _GAP = WIDTH - len("  figure"), 2
 _MEAN = "geometric mean"
+_MOST_COMMITS = 3
 
 
 def matrix_document(matrix: Matrix) -> Document:
     """For a terminal. If it is too wide, columns get letters and are split over tables."""
     groups = [
-        (_case(row), {"figure": _figures(row, matrix), "ratio": list(map(_ratio, row.cells))})
+        (
+            _case(row),
+            {
+                "figure": _figures(row, matrix),
+                "ratio": list(map(_ratio, row.cells)),
+                "marked": [_warnings([cell]) for cell in row.cells],
+            },
+        )
         for row in matrix.rows
     ]
-    groups.append((_mean_title(matrix), {"ratio": _means(matrix)}))
+    groups.append((_mean_title(matrix), {"ratio": _means(matrix), "marked": _mean_marks(matrix)}))
     texts = [cells for _, rows in groups for cells in rows.values()]
     sizes = [max(len(plain(text)) for text in column) for column in zip(*texts, strict=True)]
     names = [column.label for column in matrix.columns]
@@ -36,7 +47,10 @@ def matrix_document(matrix: Matrix) -> Document:
             "",
             names[span],
             [
-                Group(title, [Row(k, cells[span]) for k, cells in rows.items() if any(cells)])
+                Group(
+                    title,
+                    [Row(k, cells[span]) for k, cells in rows.items() if _shown(k, cells, span)],
+                )
                 for title, rows in groups
                 if any(map(any, rows.values()))
             ],
@@ -44,6 +58,10 @@ def matrix_document(matrix: Matrix) -> Document:
         for span in _column_ranges(names, sizes)
     ]
     return [*_opening(matrix), *tables, *_closing(matrix, matrix.rows, names)]
+
+
+def _shown(name: str, cells: Sequence[str], span: slice) -> bool:
+    return any(cells[span] if name == "marked" else cells)
 
 
 def matrix_markdown(matrix: Matrix) -> str:
@@ -55,7 +73,8 @@ def matrix_markdown(matrix: Matrix) -> str:
             Group(workload, [Row(_case(row), _joined(row, matrix)) for row in alike])
             for workload, alike in groupby(lines, lambda row: row.workload)
         ]
-        groups.append(Group("", [Row(_mean_title(matrix), _means(matrix))]))
+        means = list(map(_spaced, _means(matrix), _mean_marks(matrix)))
+        groups.append(Group("", [Row(_mean_title(matrix), means)]))
         return [
             *_opening(matrix),
             Table("workload", "case", names, groups),
@@ -78,19 +97,23 @@ def _column_ranges(names: Sequence[str], sizes: Sequence[int]) -> Iterator[slice
 
 
 def _case(row: MatrixRow) -> str:
-    return row.case if row.kind == "bench" else f"{row.case} ({row.kind})"
+    return named(row.case if row.kind == "bench" else f"{row.case} ({row.kind})", row.work)
+
+
+def _spaced(*words: str) -> str:
+    return " ".join(filter(None, words))
 
 
 def _figures(row: MatrixRow, matrix: Matrix) -> list[str]:
     shown = metrics.figures([cell.value for cell in row.cells], matrix.metric)
     return [
-        " ".join(filter(None, [text, _marks([cell])])) if text else _absence(cell)
+        _spaced(text, _marks([cell])) if text else _absence(cell)
         for text, cell in zip(shown, row.cells, strict=True)
     ]
 
 
 def _absence(cell: MatrixCell) -> str:
-    return "-" if cell.reason == MISSING else cell.reason or "-"
+    return "-" if cell.status == MISSING else cell.reason or "-"
 
 
 def _caveats(cells: Sequence[MatrixCell]) -> list[Caveat]:
@@ -102,6 +125,10 @@ def _marks(cells: Sequence[MatrixCell]) -> str:
     return "".join(caveat.mark for caveat in _caveats(cells))
 
 
+def _warnings(cells: Sequence[MatrixCell]) -> str:
+    return ", ".join(disturbances(name for cell in cells for name in cell.warnings))
+
+
 def _ratio(cell: MatrixCell) -> str:
     if cell.ratio is None:
         return "" if cell.value is None else "no ratio"
@@ -109,8 +136,10 @@ def _ratio(cell: MatrixCell) -> str:
 
 
 def _joined(row: MatrixRow, matrix: Matrix) -> list[str]:
-    pairs = zip(_figures(row, matrix), map(_ratio, row.cells), strict=True)
-    return [f"{figure} ({ratio})" if ratio else figure for figure, ratio in pairs]
+    return [
+        _spaced(figure, f"({ratio})" if (ratio := _ratio(cell)) else "", _warnings([cell]))
+        for figure, cell in zip(_figures(row, matrix), row.cells, strict=True)
+    ]
 
 
 def _mean_title(matrix: Matrix) -> str:
@@ -129,7 +158,27 @@ def _means(matrix: Matrix) -> list[str]:
     ]
 
 
+def _mean_marks(matrix: Matrix) -> list[str]:
+    return [
+        _warnings([row.cells[i] for row in matrix.rows if row.shared and row.cells[i].ratio])
+        for i in range(len(matrix.columns))
+    ]
+
+
+def _revision(column: TargetColumn) -> str:
+    """The commits and branch of a column, unless its label has them."""
+    commits, branch = column.commits, column.branch
+    said = len(commits) == 1 and f"commit={commits[0]}" in column.label
+    word = "commit" if len(commits) == 1 else "commits"
+    return _spaced(
+        f"{word} {abridged(commits[::-1], _MOST_COMMITS)}" if commits and not said else "",
+        f"on {branch}" if branch and f"branch={branch}" not in column.label else "",
+    )
+
+
 def _opening(matrix: Matrix) -> list[Block]:
+    revisions = {(column.commits, column.branch) for column in matrix.columns}
+    mixed = len(revisions) > 1 or len(matrix.columns[0].commits) > 1
     key = []
     for index, column in enumerate(matrix.columns):
         cells = [row.cells[index] for row in matrix.rows]
@@ -139,6 +188,7 @@ def _opening(matrix: Matrix) -> list[Block]:
         parts = [
             column.label,
             column.device_name,
+            _revision(column) if mixed else None,
             f"{what}: {bases}" if bases else None,
             f"median of up to {repeats:,} runs" if repeats > 1 else None,
             "the baseline" if index == matrix.baseline else None,
@@ -186,4 +236,5 @@ def _legend(matrix: Matrix) -> list[str]:
         lines.append("~: its 95% interval overlaps the baseline's, so either may be better.")
     if any(cell.value and cell.low is None for cell in cells):
         lines.append("Some figures have no interval, so small differences may be noise.")
+    lines += [f"{each}." for each in reworded(name for cell in cells for name in cell.warnings)]
     return lines + [f"{c.mark}: {c.label}, {c.meaning}." for c in _caveats(cells)]

@@ -35,7 +35,7 @@ def outliers(
     bare = {name for name in {each.folder for each in lacking} if not json_files(Path(name))}
     named = [source for source in sources if source not in bare]
     runs = Stream(named, Access(anonymous, instance_credentials))
-    verdict = find_outliers(runs)
+    verdict = find_outliers(runs.by_source())
     problems += runs.problems
     if not (verdict.runs or lacking):
         if not problems:

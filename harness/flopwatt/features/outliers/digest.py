@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from flopwatt.output.caveats import CHANGES_DATA, MADE_UP, caveats
 from flopwatt.schema.accelerator import Accelerator, card_of, unique_uuids, with_unique_uuids
+from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.power import Scope
 from flopwatt.schema.result import Result, Status
 from flopwatt.schema.run import NODE_TAG, Machine, Run, Selection
@@ -57,6 +58,7 @@ class DeviceReading(Struct, frozen=True, gc=False):
     soak_s: float | None = None
     fade: Fade | None = None
     caveats: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def failed(self) -> bool:
@@ -216,6 +218,7 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceRea
         soak_s=_positive(soak.duration_s) if soak else None,
         fade=soak.fade if soak else None,
         caveats=_data_caveats(result),
+        warnings=disturbances(result.warnings),
     )
 
 

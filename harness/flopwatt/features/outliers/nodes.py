@@ -158,6 +158,8 @@ def _add_earlier(device: FleetDevice, earlier: FleetDevice, node: str, notes: Om
             notes.add(what, "a later run of it was ok", node)
         elif kept.status == Status.OK and not kept.calls_per_s:
             device.readings[task] = reading
+        elif kept is not reading:
+            notes.add("earlier results", "a device's newest result of each case counts", node)
 
 
 def peer_groups(nodes: list[NodeHistory]) -> list[PeerGroup]:

@@ -49,6 +49,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     # The finding as a clause, with its figures.
     detail: str
     differences: tuple[Contrast, ...] = ()
+    # Such as `other-load` and `noisy`, on any result of the device. `detail` names them too.
+    warnings: tuple[str, ...] = ()
 
 
 class Check(Struct, frozen=True, kw_only=True):
@@ -135,5 +137,7 @@ class FleetVerdict(Struct, frozen=True, kw_only=True):
     shared_failures: tuple[SharedFailure, ...] = ()
     groups: tuple[GroupVerdict, ...] = ()
     left_out: tuple[Omission, ...] = ()
-    # By case: the labels that cast doubt on its data, such as `made-up inputs: x_lens=1000`.
+    # By case: the labels that cast doubt on it, such as `made-up inputs: x_lens=1000` or `noisy`.
     caveats: dict[str, tuple[str, ...]] = {}
+    # Sentences on runs that were left out, and on hosts that count as one machine.
+    notes: tuple[str, ...] = ()

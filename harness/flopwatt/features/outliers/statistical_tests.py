@@ -10,6 +10,7 @@ from flopwatt.features.outliers.low_values import Floats, Marks, too_low
 from flopwatt.features.outliers.nodes import PeerGroup
 from flopwatt.features.outliers.records import LEAST_PEERS, Check, Finding, Kind
 from flopwatt.features.outliers.table import FigureColumn, gaps, pool, tabulate
+from flopwatt.schema.cautions import disturbances
 
 # The chance of a false alarm in a whole fleet, by test. The sum leaves room under 1%.
 _POOLED, _ONE_CASE, _FADING, _POWER = 0.003, 0.0007, 0.001, 0.0007
@@ -175,6 +176,9 @@ class StatisticalTests:
         detail: str,
     ) -> Finding:
         node, device = self._peers.members[row]
+        warnings = disturbances(name for each in device.readings.values() for name in each.warnings)
+        if warnings:
+            detail += f"; its results are marked {', '.join(warnings)}"
         return Finding(
             kind=kind,
             node=node.name,
@@ -190,6 +194,7 @@ class StatisticalTests:
             unit=unit,
             peers=len(series.readings),
             detail=detail,
+            warnings=warnings,
         )
 
 

@@ -34,17 +34,21 @@ class Stream:
         self._texts, self._access = list(dict.fromkeys(texts)), access
         self.problems: list[UserError] = []
 
-    def __iter__(self) -> Iterator[Run]:
+    def by_source(self) -> dict[str, Iterator[Run]]:
+        """Files come first, so that a run named beside its folder counts as named."""
         seen: set[bytes] = set()
-        for text in self._texts:
-            for run in self._read(text):
-                if isinstance(run, Problem):
-                    self.problems.append(unusable(run))
-                elif isinstance(run, UserError):
-                    self.problems.append(run)
-                elif (digest := hashlib.sha256(msgspec.json.encode(run)).digest()) not in seen:
-                    seen.add(digest)
-                    yield run
+        texts = sorted(self._texts, key=lambda text: os.path.isdir(text) or is_store(text))  # noqa: PTH112
+        return {text: self._distinct(text, seen) for text in texts}
+
+    def _distinct(self, text: str, seen: set[bytes]) -> Iterator[Run]:
+        for run in self._read(text):
+            if isinstance(run, Problem):
+                self.problems.append(unusable(run))
+            elif isinstance(run, UserError):
+                self.problems.append(run)
+            elif (digest := hashlib.sha256(msgspec.json.encode(run)).digest()) not in seen:
+                seen.add(digest)
+                yield run
 
     def _read(self, text: str) -> Iterator[Run | Problem | UserError]:
         if is_object(text):
@@ -79,9 +83,7 @@ def wrong_attempts(folder: Path) -> Iterator[Run]:
 
 
 def nodes_without_results(texts: Sequence[str]) -> tuple[list[NodeWithoutResult], list[UserError]]:
-    """The nodes that `fleet` folders list without a result, and an error for each bad list.
-    list.
-    """
+    """The nodes that `fleet` folders list without a result, and an error for each bad list."""
     lacking, problems = [], []
     folders = {os.path.realpath(text): text for text in texts if os.path.isdir(text)}  # noqa: PTH112
     for text in folders.values():

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.features.outliers.absent import CardCounts
 from flopwatt.features.outliers.contrasts import UsualValues
-from flopwatt.features.outliers.digest import CPU, digest
+from flopwatt.features.outliers.digest import CPU
 from flopwatt.features.outliers.failures import Failures
 from flopwatt.features.outliers.nodes import (
     Omissions,
@@ -27,17 +27,16 @@ from flopwatt.features.outliers.records import (
     Kind,
     SharedFailure,
 )
+from flopwatt.features.outliers.selecting import selected_digests
 from flopwatt.features.outliers.statistical_tests import StatisticalTests
 from flopwatt.features.outliers.table import FigureColumn, gaps, note_unjudged
-from flopwatt.schema.run import Run
+from flopwatt.series.selection import GivenRuns
 
 
-def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
+def find_outliers(given: GivenRuns) -> FleetVerdict:
     """Takes the runs one at a time, in any order, and reads neither samples nor traces."""
-    known: dict[object, object] = {}
-    # A load test has no rate to judge, and must not stand for a node's latest run.
-    digests = [digest(run, known) for run in runs if run.kind != "load"]
     notes = Omissions()
+    digests, selection_notes = selected_digests(given, notes)
     nodes = join_nodes(digests, notes)
     groups = peer_groups(nodes)
     card_counts = CardCounts(nodes, groups, notes)
@@ -71,6 +70,7 @@ def find_outliers(runs: Iterable[Run]) -> FleetVerdict:
         groups=tuple(summaries),
         left_out=notes.omissions(),
         caveats=_caveats(groups),
+        notes=tuple(selection_notes),
     )
 
 
@@ -78,8 +78,8 @@ def _caveats(groups: Iterable[PeerGroup]) -> dict[str, tuple[str, ...]]:
     found: dict[str, set[str]] = {}
     for _, device in (member for peers in groups for member in peers.members):
         for task, reading in device.readings.items():
-            if reading.caveats:
-                found.setdefault(task.case, set()).update(reading.caveats)
+            if labels := (*reading.caveats, *reading.warnings):
+                found.setdefault(task.case, set()).update(labels)
     return {case: tuple(sorted(found[case])) for case in sorted(found)}
 
 

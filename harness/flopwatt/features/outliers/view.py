@@ -77,8 +77,8 @@ def outliers_document(outcome: FleetOutcome) -> Document:
     if verdict.caveats:
         lines = [f"{case}: {', '.join(labels)}" for case, labels in verdict.caveats.items()]
         blocks += [Heading("Caveats"), Notes(lines, "warning")]
-    if verdict.left_out:
-        blocks += [Heading("Left out"), Notes([omission(each) for each in verdict.left_out])]
+    if left_out := [*verdict.notes, *map(omission, verdict.left_out)]:
+        blocks += [Heading("Left out"), Notes(left_out)]
     return blocks
 
 

@@ -1,0 +1,38 @@
+"""The rows of a comparison: one for each case, or several where its id names different work."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from flopwatt.analysis.grouping import grouped
+from flopwatt.series.current import Current
+from flopwatt.series.entries import ResultEntry
+from flopwatt.series.namesakes import same_network, told_apart
+
+
+class RowResults(NamedTuple):
+    example: ResultEntry
+    # What tells it from the other rows of its case.
+    work: str | None
+    # By the column's index.
+    states: dict[int, Current]
+    # The columns that have the case at all.
+    with_case: set[int]
+
+
+def rows_of(columns: Sequence[Sequence[Current]]) -> Iterator[RowResults]:
+    placed = ((index, state) for index, states in enumerate(columns) for state in states)
+    by_case = grouped(placed, lambda p: (p[1].latest.result.case, p[1].latest.result.kind))
+    for found in by_case.values():
+        found.sort(key=lambda pair: pair[1].latest.started)
+        with_case = {index for index, _ in found}
+        works = list(grouped(found, lambda pair: pair[1].latest.result.fingerprint).values())
+        examples = [work[0][1].latest for work in works]
+        # Versions of one size share a row, with no ratio, unless that would hide one of them.
+        if len(works) == 1 or (
+            len(with_case) == len(found)
+            and all(same_network(examples[0].result, each.result) for each in examples)
+        ):
+            yield RowResults(examples[0], None, dict(found), with_case)
+        else:
+            for example, words, work in zip(examples, told_apart(examples), works, strict=True):
+                yield RowResults(example, words, dict(work), with_case)
