@@ -5,6 +5,7 @@ import pytest
 
 from flopwatt.features.export.csv import COLUMNS, to_csv
 from flopwatt.schema.result import Ran
+from flopwatt.schema.run import Git
 from support.records import CASE, bare, run_of, timed
 
 
@@ -27,6 +28,14 @@ def test_text_is_never_a_formula(text):
     (row,) = rows(run_of(result, tags={"t": text}, suite=text))
     names = ["reason", "param.p", "options", "warnings", "tag.t", "suite"]
     assert {row[name][0] for name in names} == {"'"}
+
+
+def test_commit_and_branch_follow_the_released_columns():
+    git = Git(commit="ab" * 20, branch="=fix", dirty=True)
+    own, tagged = rows(run_of(bare(), git=git), run_of(bare(), git=git, tags={"commit": "v2"}))
+    assert COLUMNS[-4:] == ("decomposed", "commit", "branch", "dirty")
+    assert [own[name] for name in COLUMNS[-3:]] == [git.commit, "'=fix", "true"]
+    assert [tagged[name] for name in COLUMNS[-3:]] == ["v2", "'=fix", "false"]
 
 
 def test_a_run_without_results_still_has_a_header():

@@ -11,6 +11,7 @@ from flopwatt.output.escape import spreadsheet
 from flopwatt.output.labels import pairs
 from flopwatt.schema.result import Param, Result, over_limit
 from flopwatt.schema.run import Run
+from flopwatt.series.revisions import branch_of, commit_of, is_dirty
 
 # Each column's name, and where a result keeps its value.
 _FIELDS = {
@@ -94,6 +95,7 @@ _POINT_ENERGY = ("joules_per_call", "watts", "idle_watts", "sensor", "scope", "r
 _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
 # Last, so that the columns before them keep their places.
 _EXPORT = {"opset": "ran.opset", "decomposed": "ran.decomposed"}
+_REVISION = {"commit": commit_of, "branch": branch_of, "dirty": is_dirty}
 _RUN_FIELDS = {
     "run": "id",
     "started": "started",
@@ -102,7 +104,7 @@ _RUN_FIELDS = {
     "host": "machine.host",
     "hardware": "machine.hardware",
 }
-COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPORT)
+COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPORT, *_REVISION)
 
 
 def to_csv(runs: Sequence[Run]) -> bytes:
@@ -142,6 +144,7 @@ def _fixed(run: Run, result: Result) -> dict[str, object]:
     fields = {**_FIELDS, **(_MEASURED if result.ok else {}), "energy_reason": "energy.reason"}
     values |= {name: _follow(result, path) for name, path in (fields | _EXPORT).items()}
     values["rounds"] = len(result.rounds)
+    values |= {name: read(run) for name, read in _REVISION.items()}
     return values
 
 
