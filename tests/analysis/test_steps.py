@@ -53,6 +53,13 @@ def test_a_bad_night_beside_a_step_widens_its_range():
     assert (level.earliest, level.latest) == (10, 11)
 
 
+def test_steps_in_a_steady_drift_are_called_gradual():
+    scatter = noisy(np.random.default_rng(0), 100, 0.02)
+    sloping = fit_levels(scatter * np.linspace(1, 1.5, 100)).levels[1:]
+    assert sloping and all(level.gradual for level in sloping)
+    assert [level.gradual for level in found(scatter * np.repeat([1, 1.1], 50))] == [False]
+
+
 def test_a_short_series_has_no_fit():
     assert fit_levels([1.0] * (FEWEST_RUNS - 1)) is None
     assert starts([1.0] * 4 + [2.0] * 4) == [4]

@@ -26,7 +26,7 @@ _LEAST_NOISE = 0.002
 _MOST_CORRELATION = 0.7
 # Levels are tried this many standard deviations apart.
 _GRID = 0.25
-# A place for a step is plausible if its loss is within this of the best.
+# Another place for a step, or a slope, is plausible if its loss is within this of the best.
 _PLAUSIBLE = 7.0
 
 Floats = NDArray[np.float64]
@@ -41,6 +41,8 @@ class Level(NamedTuple):
     # The range that `start` may lie in, inclusive.
     earliest: int
     latest: int
+    # Whether a slope through this level and the one before fits them about as well as the step.
+    gradual: bool
 
 
 class Fit(NamedTuple):
@@ -61,12 +63,13 @@ def fit_levels(values: Sequence[float]) -> Fit | None:
     noise, starts = _noise_and_starts(logs)
     scaled = logs / noise
     centres = [_centre(scaled[a:b]) for a, b in pairwise([*starts, len(scaled)])]
-    bounds, ranges = [*starts, len(scaled)], [(0, 0)]
+    bounds, ranges = [*starts, len(scaled)], [(0, 0, False)]
     for i in range(1, len(starts)):
         first = bounds[i - 1]
-        places = _places(scaled[first : bounds[i + 1]], centres[i - 1], centres[i])
+        both = scaled[first : bounds[i + 1]]
+        places = _places(both, centres[i - 1], centres[i])
         bounds[i], earliest, latest = (first + place for place in places)
-        ranges.append((earliest, latest))
+        ranges.append((earliest, latest, _is_gradual(both, places[0])))
     levels = [
         Level(a, b, math.exp(noise * _centre(scaled[a:b])), *plausible)
         for (a, b), plausible in zip(pairwise(bounds), ranges, strict=True)
@@ -145,6 +148,13 @@ def _centre(scaled: Floats) -> float:
     """The mean of the runs that are not outliers."""
     middle = np.sort(scaled)[len(scaled) // 2]
     return float(scaled[np.abs(scaled - middle) <= _CAP].mean())
+
+
+def _is_gradual(scaled: Floats, place: int) -> bool:
+    errors = np.concatenate([part - _centre(part) for part in np.split(scaled, [place])])
+    usual = np.flatnonzero(np.abs(errors) <= _CAP)
+    off_slope = scaled[usual] - np.polyval(np.polyfit(usual, scaled[usual], 1), usual)
+    return bool(off_slope @ off_slope < errors[usual] @ errors[usual] + _PLAUSIBLE)
 
 
 def _places(scaled: Floats, before: float, after: float) -> tuple[int, int, int]:

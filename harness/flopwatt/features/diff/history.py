@@ -40,6 +40,8 @@ class FoundStep(Struct, frozen=True, kw_only=True):
     runs_after: int
     # Above 1 is worse, whatever the metric.
     ratio: float
+    # Whether a steady drift fits the two levels about as well, so no one commit need be to blame.
+    gradual: bool
     # What else changed from `surely_before` to `surely_after`.
     differences: list[Difference]
     # The warnings and caveats that most runs of either level carry.
@@ -162,6 +164,7 @@ def _step(line: Line, step: Step, metric: Metric) -> FoundStep:
         runs_before=step.before.stop - step.before.start,
         runs_after=step.after.stop - step.after.start,
         ratio=_ratio(step.factor, metric),
+        gradual=step.after.gradual,
         differences=changed_between(early, late),
         notes=[
             n if n in before and n in after else f"{n} only {side}" for n, side in sides.items()

@@ -78,10 +78,10 @@ def in_words(changes: Iterable[Difference]) -> list[str]:
 
 def step_notes(step: FoundStep) -> list[str]:
     early, late = step.surely_before, step.surely_after
-    doubt = []
+    doubt = ["may be a steady drift"] * step.gradual
     if (early, late) != (step.last_before, step.first_after):
         span = commits(early, late) if early.commit != late.commit else ""
-        doubt = [f"could be anywhere in {span or f'{_when(early)} to {_when(late)}'}"]
+        doubt += [f"could be anywhere in {span or f'{_when(early)} to {_when(late)}'}"]
     return [*in_words(step.differences), *step.notes, *doubt]
 
 
@@ -204,10 +204,11 @@ def _answer(history: History, names: dict[int, str]) -> list[str]:
     events.sort(key=lambda event: -max(step.ratio for _, step in event))
     for event in events[:_MOST_EVENTS]:
         series, step = max(event, key=lambda pair: max(pair[1].ratio, 1 / pair[1].ratio))
-        where = [commits(step.last_before, step.first_after), *in_words(step.differences)[:3]]
+        where = [commits(step.surely_before, step.surely_after), *in_words(step.differences)[:3]]
         place = ", ".join(filter(None, [_when(step.first_after), *where]))
         more = f", the most of {len(event):,} series" if len(event) > 1 else ""
-        lines.append(f"{place}: {named(series)}, {change(step.ratio, metric)}{more}.")
+        size = change(step.ratio, metric) + " (perhaps gradually)" * step.gradual
+        lines.append(f"{place}: {named(series)}, {size}{more}.")
     lines += worst("Worse now than at first", lambda series: series.overall_ratio)
     lines += worst("Worse in the latest runs, but no step yet", lambda s: s.unsettled_ratio)
     failing = [(s, s.failures[-1]) for s in main if s.failures and s.failures[-1].ongoing]
