@@ -1,6 +1,7 @@
 # Copy to .github/workflows/, name your runners in the matrix, and set the repository variable
 # FLOPWATT_SOURCE to what pip should install, such as: flopwatt[torch] @ git+https://HOST/flopwatt.git@COMMIT
 # Set the variable FLOPWATT_STORE to a bucket, as in s3://BUCKET/benchmarks, with its keys as secrets.
+# To keep failed nights too, and see where each case changed, set FLOPWATT_HISTORY to a second store.
 name: Nightly benchmarks
 
 on:
@@ -39,6 +40,7 @@ jobs:
       ROUNDS: 7
       DEVICE: ${{ matrix.device }}
       FLOPWATT_STORE: ${{ vars.FLOPWATT_STORE }}
+      FLOPWATT_HISTORY: ${{ vars.FLOPWATT_HISTORY }}
       NEW_BASELINE: ${{ inputs.new_baseline }}
     steps:
       - uses: actions/checkout@v5
@@ -68,7 +70,7 @@ jobs:
           flopwatt run "$WHAT" --device "$DEVICE" --rounds "$ROUNDS" "${tags[@]}" \
             -o flopwatt-out/run.json
 
-      # Only this step has the store's keys. A run that fails is not published, so is no baseline.
+      # Only the steps that publish have the keys. A run that fails stops here, so is no baseline.
       - name: Compare and publish
         env:
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
@@ -89,6 +91,18 @@ jobs:
           fi
           if [ "$status" != 0 ]; then exit "$status"; fi
           flopwatt publish flopwatt-out/run.json "$FLOPWATT_STORE"
+
+      - name: History
+        if: ${{ !cancelled() && env.FLOPWATT_HISTORY != '' }}
+        env:
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+          AWS_REGION: ${{ vars.AWS_REGION || 'us-east-1' }}
+        run: |
+          flopwatt publish flopwatt-out/run.json "$FLOPWATT_HISTORY"
+          flopwatt diff "$FLOPWATT_HISTORY" --history --format markdown \
+            --base-tag "project=$GITHUB_REPOSITORY" --base-tag "branch=$GITHUB_REF_NAME" \
+            >> "$GITHUB_STEP_SUMMARY"
 
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -2,6 +2,7 @@
 # set the CI/CD variable FLOPWATT_SOURCE to what pip should install, such as:
 # flopwatt[torch] @ git+https://HOST/flopwatt.git@COMMIT
 # Set FLOPWATT_STORE to a bucket, as in s3://BUCKET/benchmarks, with its keys as protected variables.
+# To keep failed nights too, and see where each case changed, set FLOPWATT_HISTORY to a second store.
 
 .flopwatt:
   before_script:
@@ -47,7 +48,17 @@ flopwatt-nightly:
       mkdir -p flopwatt-out
       set -- --tag "project=$CI_PROJECT_PATH" --tag "branch=$CI_COMMIT_REF_NAME"
       if [ "${NEW_BASELINE:-}" = true ]; then set -- "$@" --tag baseline=start; fi
-      flopwatt run "$WHAT" --device "$DEVICE" --rounds "$ROUNDS" "$@" -o flopwatt-out/run.json
+      measured=0
+      flopwatt run "$WHAT" --device "$DEVICE" --rounds "$ROUNDS" "$@" -o flopwatt-out/run.json || measured=$?
+    # Before anything can end the job. A fault here must not keep the night from being judged.
+    - |
+      if [ -n "${FLOPWATT_HISTORY:-}" ]; then
+        flopwatt publish flopwatt-out/run.json "$FLOPWATT_HISTORY" &&
+          flopwatt diff "$FLOPWATT_HISTORY" --history \
+            --base-tag "project=$CI_PROJECT_PATH" --base-tag "branch=$CI_COMMIT_REF_NAME" ||
+          echo "There is no history tonight: the lines above say why."
+      fi
+      if [ "$measured" != 0 ]; then exit "$measured"; fi
     - |
       status=0
       if [ "${NEW_BASELINE:-}" = true ]; then

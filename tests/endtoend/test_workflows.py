@@ -127,8 +127,11 @@ def test_the_nightly_job_keeps_only_runs_that_passed_or_were_accepted(shell, ser
     assert (failures(job), len(kept())) == (0, 2)
 
     next_night(job, 10)
-    assert "gemm" in job.run(1)
-    assert (failures(job), len(kept())) == (1, 2)
+    history = job.home / "every night"
+    history.mkdir()
+    seen = job.run(1, FLOPWATT_HISTORY=str(history))
+    assert "gemm" in seen and "Too short to tell" in seen
+    assert (failures(job), len(kept()), len(list(history.rglob("*.json")))) == (1, 2, 1)
 
 
 # A negative sleep raises, which one pair decides. A slowdown takes several, so only one is planted.

@@ -42,12 +42,15 @@ class Job:
             file = "github-nightly.yml" if job == "nightly" else "github-pull-request.yml"
             definition = load(file)["jobs"][job]
             steps = [step for step in definition["steps"] if step.get("name") != "Install"]
-            self.scripts = [step["run"] for step in steps if "run" in step]
+            self.scripts = [step["run"] for step in steps if "run" in step and "if" not in step]
+            # It runs even after a failure, if FLOPWATT_HISTORY is set.
+            self.history = [step["run"] for step in steps if step.get("name") == "History"]
             variables = definition["env"]
         else:
             definition = load("gitlab-ci.yml")[f"flopwatt-{job}"]
             # GitLab runs a job's lines in one shell.
             self.scripts = ["\n".join(definition["script"])]
+            self.history = []
             variables = definition["variables"]
         self.env = {
             **{k: v for k, v in shell.env.items() if not k.startswith(("GIT", "CI_"))},
@@ -78,8 +81,9 @@ class Job:
         self.summary.write_text("")
         self.git("clean", "-ffdx")
         given = {"GITHUB_SHA" if self.github else "CI_COMMIT_SHA": self.git("rev-parse", "HEAD")}
-        for script in self.scripts:
-            done = subprocess.run(
+
+        def perform(script):
+            return subprocess.run(
                 ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", script],
                 cwd=self.folder,
                 env={**self.env, **given, **variables},
@@ -87,7 +91,11 @@ class Job:
                 capture_output=True,
                 timeout=300,
             )
-            if done.returncode:
+
+        for script in self.scripts:
+            if (done := perform(script)).returncode:
                 break
+        for script in self.history if "FLOPWATT_HISTORY" in variables else ():
+            perform(script).check_returncode()
         assert done.returncode == status, done.stdout + done.stderr + self.summary.read_text()
         return self.summary.read_text() if self.github else done.stdout
