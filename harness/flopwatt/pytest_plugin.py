@@ -28,7 +28,8 @@ class Fixture:
     def __call__(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         benchmark = self._benchmark
         bound = partial(function, *args, **kwargs)
-        if benchmark.disabled:
+        # Under `flopwatt ab`, `benchmark` itself waits for the device and times the call.
+        if benchmark.disabled or getattr(benchmark, "timed_in_turns", False):
             return benchmark(bound)  # type: ignore[no-any-return]
 
         from flopwatt.backends.calls import ArgumentWatch, prepared_call

@@ -143,8 +143,8 @@ def _file_workloads(file: Path) -> dict[str, WorkloadSpec]:
     if not found:
         raise UserError(
             f"{file} defines no workload.",
-            "Decorate a function in it with @flopwatt.workload or @flopwatt.benchmark."
-            + broken_forms(),
+            "Decorate a function in it with @flopwatt.workload or @flopwatt.benchmark. "
+            "For pytest's benchmarks, use `flopwatt ab` or pytest itself." + broken_forms(),
         )
     return found
 

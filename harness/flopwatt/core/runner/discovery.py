@@ -29,6 +29,7 @@ _FILE_NOTICE_S = 5.0
 _NOTICE_S = 30.0
 # More warnings than these, as a backend lists its devices, are one warning in a loop.
 _MOST_NOTES = 50
+_NEEDS_LONGER = "If it needs longer, raise --timeout."
 
 
 class ListAll(Struct, frozen=True):
@@ -104,13 +105,19 @@ def expand_selection(
     selection: Selection, launcher: Launcher = HERE, timeout_s: float | None = None
 ) -> CaseSet:
     """`timeout_s` is the user's. It shortens the wait only where their own code may be imported."""
-    limit_s, notice_s = timeout_s or DISCOVERY_TIMEOUT_S, _FILE_NOTICE_S
-    remedy = "If it needs longer, raise --timeout."
-    if selection.what.strip().lower().endswith((".py", ".toml")) or ".py:" in selection.what:
-        remedy = f"Move any code that waits at import into a function. {remedy}"
-    else:
-        limit_s, notice_s = max(limit_s, DISCOVERY_TIMEOUT_S), _NOTICE_S
-    return _ask_once(Expand(selection), selection.what, launcher, limit_s, notice_s, remedy)
+    task, what = Expand(selection), selection.what
+    if what.strip().lower().endswith((".py", ".toml")) or ".py:" in what:
+        return ask_users_code(task, what, launcher, timeout_s)
+    limit_s = max(timeout_s or 0, DISCOVERY_TIMEOUT_S)
+    return _ask_once(task, what, launcher, limit_s, _NOTICE_S, _NEEDS_LONGER)
+
+
+def ask_users_code(
+    task: WorkerTask[T], what: str, launcher: Launcher, timeout_s: float | None
+) -> T:
+    """Perform a task that imports the user's files, in a worker of its own."""
+    remedy = f"Move any code that waits at import into a function. {_NEEDS_LONGER}"
+    return _ask_once(task, what, launcher, timeout_s or DISCOVERY_TIMEOUT_S, _FILE_NOTICE_S, remedy)
 
 
 def _ask_once(

@@ -65,14 +65,21 @@ class Prepare(Struct, frozen=True):
 
     def _prepare(self) -> Outcome:
         # Loaded before the case's memory is counted, although only later tasks use them.
-        from flopwatt.core.measure import surroundings, trial  # noqa: F401
-        from flopwatt.core.measure.verified import verify
-        from flopwatt.core.measure.whole_request import served
+        from flopwatt.core.measure import surroundings, trial, whole_request  # noqa: F401
         from flopwatt.core.runner.setup import ready
+        from flopwatt.core.workers.child import serve_while
 
         if _HELD.pop(self.key, None):
             release()
         case = ready(self.item, self.item.threads, self.reference, serve=self.serve)
+        if case.enclose is None:
+            return self._hold(case)
+        return case.enclose(lambda: serve_while(self._hold(case), lambda: self.key in _HELD))
+
+    def _hold(self, case: "Ready") -> Outcome:
+        from flopwatt.core.measure.verified import verify
+        from flopwatt.core.measure.whole_request import served
+
         with case.located():
             calls = case.prepare()
             if self.serve:

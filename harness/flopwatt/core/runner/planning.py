@@ -3,7 +3,7 @@
 import os
 import platform
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -36,7 +36,7 @@ from flopwatt.core.runner.runfile import check_writable, choose_path, read_unfin
 from flopwatt.core.workers.worker import HERE, Launcher
 from flopwatt.hardware.ratings import Ratings, load_ratings
 from flopwatt.schema.privacy import scrub
-from flopwatt.schema.run import Run, Selection, Settings
+from flopwatt.schema.run import Machine, Run, Selection, Settings
 from flopwatt.sensors.poller import SensorReport
 
 
@@ -82,8 +82,7 @@ def make_plan(
 
     `vet` is given the cases before any backend is loaded, and may raise `UserError`.
     """
-    started = datetime.now(UTC).replace(microsecond=0)
-    run_id = f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
+    started, run_id = _start()
     earlier, path = None, request.resume
     if path is None:
         path = choose_path(request.output, folder, f"{run_id}.json", request.overwrite, resumable)
@@ -121,28 +120,11 @@ def make_plan(
     shortened: list[str] = []
     if selection.what.strip().lower().endswith(SHAPE_SUFFIXES) and not selection.slow:
         items, shortened = shorten_list(items, threads, rounds)
-    timeout_s = request.timeout_s or DEFAULT_TIMEOUT_S
-    run = Run(
-        id=run_id,
-        started=started,
-        complete=False,
-        suite=found.suite,
-        tags=request.tags,
-        git=describe_git(Path(), os.environ),
-        software=_software(reports, targets),
-        settings=Settings(
-            selection=_recorded(selection),
-            rounds=rounds,
-            threads=threads,
-            timeout_s=timeout_s,
-            energy=request.energy,
-            planned=len(items),
-            plan_digest=matrix.digest(items),
-        ),
-        machine=machine,
-        sources=sources,
-        results=(),
+    run = new_run(
+        request, found.suite, machine, _versions(reports, targets), items, rounds, threads
     )
+    # The file was named before the cases were known.
+    run = replace(run, id=run_id, started=started, sources=sources)
     notes = [
         *found.notes,
         *shortened,
@@ -179,13 +161,53 @@ def make_plan(
         launcher=launcher,
         rounds=rounds,
         threads=threads,
-        timeout_s=timeout_s,
+        timeout_s=request.timeout_s or DEFAULT_TIMEOUT_S,
         startup_s={report.name: report.startup_s for report in reports},
         coverage=coverage,
         sensors=tuple(report.name for report in sensors if set(report.sources) & set(sources)),
         meter=request.meter,
         notes=tuple(notes),
     )
+
+
+def new_run(
+    request: Request,
+    suite: str,
+    machine: Machine,
+    versions: Mapping[str, str],
+    items: Sequence[Item],
+    rounds: int,
+    threads: int,
+) -> Run:
+    """The run that will hold the results of `items`."""
+    started, run_id = _start()
+    ours = {"flopwatt": flopwatt.__version__, "python": platform.python_version()}
+    return Run(
+        id=run_id,
+        started=started,
+        complete=False,
+        suite=suite,
+        tags=request.tags,
+        git=describe_git(Path(), os.environ),
+        software=ours | {name: scrub(version) for name, version in versions.items()},
+        settings=Settings(
+            selection=_recorded(request.selection),
+            rounds=rounds,
+            threads=threads,
+            timeout_s=request.timeout_s or DEFAULT_TIMEOUT_S,
+            energy=request.energy,
+            planned=len(items),
+            plan_digest=matrix.digest(items),
+        ),
+        machine=machine,
+        results=(),
+    )
+
+
+def _start() -> tuple[datetime, str]:
+    """The time, and the id of a run that starts at it."""
+    started = datetime.now(UTC).replace(microsecond=0)
+    return started, f"{started:%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
 
 
 def _discover(
@@ -215,13 +237,9 @@ def _recorded(selection: Selection) -> Selection:
     return selection
 
 
-def _software(reports: Sequence[BackendReport], targets: Sequence[Target]) -> dict[str, str]:
+def _versions(reports: Sequence[BackendReport], targets: Sequence[Target]) -> dict[str, str]:
     used = {target.backend for target in targets}
-    software = {"flopwatt": flopwatt.__version__, "python": platform.python_version()}
-    for report in reports:
-        if report.name in used:
-            software.update({name: scrub(version) for name, version in report.versions.items()})
-    return software
+    return {name: text for r in reports if r.name in used for name, text in r.versions.items()}
 
 
 def _absences(reports: Sequence[BackendReport]) -> list[str]:

@@ -8,6 +8,7 @@ from functools import partial
 from flopwatt import plugins
 from flopwatt.backends.base import Prepared, Unsupported
 from flopwatt.core.measure.memory import HostPeak
+from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.workloads import load_form, place_in
@@ -24,6 +25,9 @@ class Ready:
     peak: HostPeak = field(default_factory=HostPeak)
     # The user's file, where its code runs in the call.
     file: str | None = None
+    # For a call that is valid only inside the user's code, such as a test. It is given a function
+    # that prepares and times the call, and its own outcome takes the place of that one's.
+    enclose: Callable[[Callable[[], Outcome]], Outcome] | None = None
 
     @contextmanager
     def located(self) -> Iterator[None]:
@@ -38,7 +42,7 @@ class Ready:
 
 def ready(item: Item, threads: int, reference: bytes, *, serve: bool = False) -> Ready:
     """`reference` is what `evaluate` gave for the case. `serve` asks for `Prepared.serve`."""
-    backend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
+    backend = plugins.registered(plugins.BACKENDS)[item.case.backend or item.target.backend].load()
     made = load_form(item.case.form).ready(item, backend, threads, reference, serve)
     return replace(made, prepare=partial(_every_copy, made, item)) if item.copies > 1 else made
 

@@ -7,7 +7,9 @@ import signal
 import sys
 import threading
 import traceback
-from typing import BinaryIO
+from collections.abc import Callable
+from functools import cache
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
@@ -21,6 +23,8 @@ from flopwatt.core.workers.protocol import (
     encode_answer,
 )
 from flopwatt.schema.errors import UserError
+
+T = TypeVar("T")
 
 
 def _take_channel() -> tuple[BinaryIO, BinaryIO]:
@@ -41,11 +45,42 @@ def _listen(tasks: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> None:
     os._exit(1)
 
 
-def _answer(inbox: "queue.SimpleQueue[bytes]") -> WorkerReply:
-    try:
+class _Channel:
+    def __init__(self) -> None:
+        tasks, self._answers = _take_channel()
+        self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        threading.Thread(target=_listen, args=(tasks, self._inbox), daemon=True).start()
+
+    def perform_next(self) -> Any:
         # Nothing keeps the line: freed later, it would be taken off a case's peak of memory.
-        value = decode_task(inbox.get()).perform()
-        return WorkerReply(value=encode_answer(value))
+        return decode_task(self._inbox.get()).perform()
+
+    def reply(self, reply: WorkerReply) -> None:
+        self.write(msgspec.json.encode(reply) + b"\n")
+
+    def write(self, line: bytes) -> None:
+        self._answers.write(line)
+        self._answers.flush()
+
+
+_channel = cache(_Channel)
+
+
+def serve_while(answer: T, condition: Callable[[], bool]) -> T:
+    """Answer the current task without leaving it, and perform later ones while `condition` holds.
+
+    Returns the last one's answer, which is still to be sent. What the current task goes on to
+    return or raise is sent in its place.
+    """
+    while condition():
+        _channel().reply(WorkerReply(value=encode_answer(answer)))
+        answer = _channel().perform_next()
+    return answer
+
+
+def _answer(channel: _Channel) -> WorkerReply:
+    try:
+        return WorkerReply(value=encode_answer(channel.perform_next()))
     except UserError as error:
         return WorkerReply(user_error=(bounded(error.cause), bounded(error.remedy)))
     except Exception as error:
@@ -55,16 +90,13 @@ def _answer(inbox: "queue.SimpleQueue[bytes]") -> WorkerReply:
 
 
 def serve() -> None:
-    tasks, answers = _take_channel()
+    channel = _channel()
     faulthandler.enable()
     silence_telemetry()
-    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(tasks, inbox), daemon=True).start()
-    answers.write(b"%b%d\n" % (GREETING, os.getpid()))
+    channel.write(b"%b%d\n" % (GREETING, os.getpid()))
     try:
         while True:
-            answers.flush()
-            answers.write(msgspec.json.encode(_answer(inbox)) + b"\n")
+            channel.reply(_answer(channel))
     except SystemExit as stop:
         # A normal exit would wait for any thread that a plugin left running.
         print(f"the code called sys.exit({stop.code!r})", file=sys.stderr, flush=True)

@@ -46,6 +46,22 @@ class Checkout:
         inside = path.is_relative_to(self.working)
         return self.copy / path.relative_to(self.working) if inside else path
 
+    def borrow(self, path: Path, *, tests: bool) -> bool:
+        """Give the copy a file or a folder of `tests` that the ref lacks. False if it has it."""
+        twin = self.twin(path)
+        if twin.exists() or not (path.is_file() or (tests and path.is_dir())):
+            return False
+        twin.parent.mkdir(parents=True, exist_ok=True)
+        twin.unlink(missing_ok=True)  # a link to nothing
+        if path.is_dir():
+            shutil.copytree(path, twin, symlinks=True, ignore=shutil.ignore_patterns("__pycache__"))
+        else:
+            shutil.copyfile(path, twin)
+        for folder in path.parents if tests else ():
+            self.borrow(folder / "conftest.py", tests=False)
+            self.borrow(folder / "__init__.py", tests=False)
+        return True
+
     def import_path(self, tree: Path, near: Path) -> list[Path]:
         """What editable installs and PYTHONPATH name, then the folders of `near`'s project."""
         known = [Path(entry).resolve() for entry in sys.path if entry]

@@ -35,7 +35,12 @@ _Settings = Annotated[
 @shared.with_option_groups
 def ab(
     *,
-    what: Annotated[str, Argument(metavar="WHAT", help="Anything that `flopwatt run` takes.")],
+    what: Annotated[
+        str,
+        Argument(
+            metavar="WHAT", help="Anything that `flopwatt run` takes, or pytest's benchmarks."
+        ),
+    ],
     new_what: Annotated[
         str | None, Argument(metavar="[NEW_WHAT]", help="What NEW runs. Default: WHAT.")
     ] = None,
@@ -80,6 +85,7 @@ def ab(
     \b
     Examples:
       flopwatt ab bench.py --base-ref main
+      flopwatt ab tests/test_perf.py --base-ref main
       flopwatt ab old.onnx new.onnx
       flopwatt ab quick --base-python old/bin/python --backend torch
       flopwatt ab attention --backend torch --new-option torch.attention=math

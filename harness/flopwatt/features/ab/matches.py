@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.features.ab.outputs import OutputCheck
+from flopwatt.forms.pytest.form import FORM as PYTEST
 from flopwatt.schema.errors import UserError
 
 
@@ -43,12 +44,13 @@ def match_items(base: Sequence[Item], new: Sequence[Item], varied: Collection[st
     cases = [[item.case for item in side] for side in (base, new)]
     models = all(c.saved_model and c.workload == side[0].workload for side in cases for c in side)
     one_precision = all(c.precision == side[0].precision for side in cases for c in side)
+    test_files = all(c.form == PYTEST and c.file == side[0].file for side in cases for c in side)
 
     def name_of(case: Case) -> object:
-        """Two models differ in name, and in precision too if one is quantised."""
+        """Two test files differ in name. So do two models, and in precision if one is quantised."""
         if models:
             return frozenset(case.params.items()), None if one_precision else case.precision
-        return case.id
+        return case.id.partition("::")[2] if test_files else case.id
 
     def keyed(items: Sequence[Item]) -> dict[object, Item]:
         found: dict[object, Item] = {}

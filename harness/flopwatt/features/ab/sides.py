@@ -1,7 +1,6 @@
 """Makes each side's plan, using that side's interpreter, variables and code."""
 
 import os
-import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +15,8 @@ from flopwatt.core.runner.revision import describe_git
 from flopwatt.core.workers.worker import THREAD_VARIABLES, Launcher, WorkerFailed
 from flopwatt.features.ab.checkout import Checkout, check_out
 from flopwatt.features.ab.interpreter import find_python, lend_flopwatt
+from flopwatt.features.ab.pytest_plan import plan_tests
+from flopwatt.forms.pytest.form import names_tests, split_node
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.privacy import scrub
 from flopwatt.schema.run import Git
@@ -51,20 +52,14 @@ def plan_sides(
     checkout, base_what, origin = None, base.what, ""
     borrowed = False
     if ref is not None:
-        file = Path(base.what).expanduser()
-        folder = file.parent.resolve()
+        tests = names_tests(base.what)
+        folder, path, node = _located(base.what)
         checkout = check_out(ref, folder, scratch)
         origin = f"at {ref} ({checkout.commit[:10]})"
-        if file.suffix:
-            file = folder / file.name
-            twin = checkout.twin(file)
-            if not twin.exists() and file.is_file():
-                twin.parent.mkdir(parents=True, exist_ok=True)
-                twin.unlink(missing_ok=True)  # a link to nothing
-                shutil.copyfile(file, twin)
-                borrowed = True
+        if path.suffix or tests:
+            if borrowed := checkout.borrow(path, tests=tests):
                 origin = f"of the working tree, on the code {origin}"
-            base_what = str(twin)
+            base_what = f"{checkout.twin(path)}{node}"
     plan_base = _prepare("BASE", request, base, base_what, origin, checkout, scratch)
     here = "in the working tree" * bool(ref)
     plan_new = _prepare("NEW", request, new, new.what, here, checkout, scratch)
@@ -77,6 +72,15 @@ def plan_sides(
         _made_on(first, Git(commit=checkout.commit, dirty=borrowed)),
         _made_on(second, describe_git(checkout.working, os.environ)),
     )
+
+
+def _located(what: str) -> tuple[Path, Path, str]:
+    """The folder that WHAT is in, or names; its path; and any `::test` after that."""
+    tests = names_tests(what)
+    path, node = split_node(what) if tests else (Path(what).expanduser(), "")
+    if tests and path.is_dir():
+        return path.resolve(), path.resolve(), node
+    return path.parent.resolve(), path.parent.resolve() / path.name, node
 
 
 def _made_on(side: Side, git: Git | None) -> Side:
@@ -104,7 +108,7 @@ def _prepare(
         first.append(lend_flopwatt(scratch / "lent"))
     if checkout is not None:
         tree = checkout.copy if name == "BASE" else checkout.working
-        first += checkout.import_path(tree, Path(asked.what).expanduser().parent.resolve())
+        first += checkout.import_path(tree, _located(asked.what)[0])
         prove = partial(checkout.prove, name, tree)
         if name == "BASE":
             launcher = replace(launcher, folder=checkout.twin(Path.cwd().resolve()))
@@ -125,7 +129,10 @@ def _prepare(
 
     def plan() -> Side:
         try:
-            made = make_plan(request, launcher=launcher)
+            if names_tests(what):
+                made = plan_tests(request, launcher, is_base=name == "BASE")
+            else:
+                made = make_plan(request, launcher=launcher)
         except UserError as error:
             raise UserError(f"{name}: {error.cause}", error.remedy) from None
         except WorkerFailed as failure:

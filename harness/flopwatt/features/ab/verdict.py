@@ -10,6 +10,7 @@ from flopwatt.analysis.verdicts import Change, Comparison, Metric, Verdict
 from flopwatt.features.ab.matches import Match
 from flopwatt.features.ab.paired import FEWEST_PAIRS, detectable
 from flopwatt.features.ab.session import AbSession
+from flopwatt.forms.pytest.form import TARGET as TESTS
 from flopwatt.output.caveats import data_notes
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
@@ -23,7 +24,7 @@ def comparison_of(session: AbSession, *, alike: bool) -> Comparison:
         if session.timed(match):
             rows.append(_timed_row(session, match, alike))
         elif row := by_status(*session.results(match), session.gate):
-            rows.append(_cut_short(row, session, match))
+            rows.append(_as_test(_cut_short(row, session, match), session, match))
     if not any(map(session.timed, session.matches)) and all(
         row.verdict != Verdict.BROKEN for row in rows
     ):
@@ -88,6 +89,18 @@ def _cut_short(row: Change, session: AbSession, match: Match) -> Change:
     )
 
 
+def _as_test(row: Change, session: AbSession, match: Match) -> Change:
+    """A test that fails in NEW fails the gate, as it fails pytest. A skipped one is missing."""
+    base, new = session.results(match)
+    if new is None or new.backend != TESTS.backend:
+        return row
+    if new.failed:
+        return replace(row, verdict=Verdict.BROKEN, fails=True)
+    if not new.ok and base is not None and base.ok:
+        return replace(row, verdict=Verdict.MISSING, fails=session.gate.fails(Verdict.MISSING))
+    return row
+
+
 def _gross(ratio: float | None) -> list[str]:
     return ["fails because it looks more than twice as slow"] if (ratio or 0) > GROSS_RATIO else []
 
@@ -148,7 +161,13 @@ def _remarks(base: Result, new: Result) -> list[str]:
     if base.options != new.options:
         options = ", ".join(f"{key}={value}" for key, value in base.options.items())
         notes.append(f"BASE ran with {options or 'no options'}")
-    if base.relative_error is None or new.relative_error is None:
+    if new.backend == TESTS.backend:
+        # A test's assertions stand for a reference, and pytest-benchmark has a reset of its own.
+        notes = [
+            note.replace("Timed(..., reset=...)", "benchmark.pedantic(..., setup=...)")
+            for note in notes
+        ]
+    elif base.relative_error is None or new.relative_error is None:
         notes.append("unchecked: the output was not compared with a reference")
     if emulated := [name for name, result in (("BASE", base), ("NEW", new)) if result.emulated]:
         notes.append(f"emulated in {' and '.join(emulated)}")
