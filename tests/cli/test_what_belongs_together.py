@@ -142,6 +142,21 @@ def test_advise_never_ranks_two_networks_as_one(cli, other):
     assert [(o["run"], o["max_batch"]) for o in advice["options"]] == [("a", 4)]
 
 
+def test_compare_names_the_network_of_every_row(cli):
+    saved("runs/a.json", network("aa", 1000), network("ab", 1000, batch=4))
+    saved("runs/b.json", network("bb", 9000, batch=8))
+    works = [row["work"] for row in cli.json("compare", "runs")[1]["rows"]]
+    assert works == ["1,000 parameters", "1,000 parameters", "9,000 parameters"]
+
+
+def test_flops_tell_networks_apart_only_at_equal_dimensions(cli):
+    short, long = network("a", 1000), network("b", 1000, precision="fp16", flops=8000)
+    works = [row["work"] for row in cli.json("compare", saved("a.json", short, long))[1]["rows"]]
+    assert works == ["2,000 FLOPs", "8,000 FLOPs"]
+    file = saved("b.json", short, replace(long, params={"length": 512}))
+    assert [row["work"] for row in cli.json("compare", file)[1]["rows"]] == [None, None]
+
+
 def test_one_network_is_ranked_across_precisions_and_batches(cli):
     saved("runs/a.json", network("a", 1000), **on("a"))
     saved("runs/b.json", network("b", 1000, batch=8, flops=1500), **on("b", "xeon"))

@@ -1,10 +1,11 @@
 """Different work under one name, as when two networks are both saved as `model.onnx`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
 
 from flopwatt.schema.folders import started_utc
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import Param, Result
 from flopwatt.series.entries import ResultEntry
 
 # Two exports of one network may differ by a few constants.
@@ -19,12 +20,30 @@ def same_network(one: Result, other: Result) -> bool:
     A fingerprint changes with both, so this goes by the parameters and the FLOPs of one item.
     """
     a, b = one.work, other.work
-    if a.parameters == b.parameters and a.items != b.items:
-        return True  # work on constants does not grow with the batch
+    # Only a model file's name can stand for anything. Other workloads say what they are.
+    if not (PurePath(one.workload).suffix and a.parameters and b.parameters):
+        return True
     tolerance = _LIKE_SIZE if one.precision == other.precision else _LIKE_SIZE_QUANTISED
-    return _close(a.parameters, b.parameters, tolerance) and _close(
-        a.flops and a.flops * b.items, b.flops and b.flops * a.items, _LIKE_SIZE
-    )
+    if not math.isclose(a.parameters, b.parameters, rel_tol=tolerance):
+        return False
+    # Work on constants does not grow with the batch.
+    rebatched = a.parameters == b.parameters and a.items != b.items
+    if rebatched or not (a.flops and b.flops) or _dimensions(one) != _dimensions(other):
+        return True
+    return math.isclose(a.flops * b.items, b.flops * a.items, rel_tol=_LIKE_SIZE)
+
+
+def _dimensions(result: Result) -> dict[str, Param]:
+    return {name: value for name, value in result.params.items() if name.lower() != "batch"}
+
+
+def networks(namesakes: Iterable[ResultEntry]) -> list[ResultEntry]:
+    """The first entry of each network."""
+    firsts: list[ResultEntry] = []
+    for entry in namesakes:
+        if not any(same_network(entry.result, first.result) for first in firsts):
+            firsts.append(entry)
+    return firsts
 
 
 def _close(a: int | None, b: int | None, tolerance: float) -> bool:

@@ -13,7 +13,7 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result, batch_among
 from flopwatt.schema.run import Run
 from flopwatt.series.entries import ResultEntry, entries
-from flopwatt.series.namesakes import same_network, told_apart
+from flopwatt.series.namesakes import networks, same_network, told_apart
 
 BATCH = "batch"
 _LISTED = 12
@@ -171,11 +171,6 @@ def _ambiguous(need: Need, results: Sequence[Result]) -> UserError:
     )
 
 
-def _is_file(result: Result) -> bool:
-    """Whether the workload is named after a user's file, so that the name says little."""
-    return bool(PurePath(result.workload).suffix)
-
-
 def _of_version(found: Sequence[ResultEntry], chosen: Result) -> list[ResultEntry]:
     """Without other networks, and without the runs of other versions of the chosen case."""
     rivals = {
@@ -187,21 +182,15 @@ def _of_version(found: Sequence[ResultEntry], chosen: Result) -> list[ResultEntr
         e
         for e in found
         if e.result.fingerprint == chosen.fingerprint
-        or (id(e.run) not in rivals and (not _is_file(chosen) or same_network(chosen, e.result)))
+        or (id(e.run) not in rivals and same_network(chosen, e.result))
     ]
 
 
 def _check_one_work(found: Sequence[ResultEntry]) -> None:
     versions = list({e.result.fingerprint: e for e in found if e.result.fingerprint}.values())
-    networks: list[ResultEntry] = []
-    for entry in versions:
-        if _is_file(entry.result) and not any(
-            same_network(entry.result, n.result) for n in networks
-        ):
-            networks.append(entry)
-    if len(networks) > 1:
-        name = networks[0].result.workload
-        raise _not_one(f"These runs have {len(networks)} different networks named {name}", networks)
+    if len(unlike := networks(versions)) > 1:
+        name = unlike[0].result.workload
+        raise _not_one(f"These runs have {len(unlike)} different networks named {name}", unlike)
     for case, group in grouped(versions, lambda e: e.result.case).items():
         if len(group) > 1:
             raise _not_one(f"{case} is not the same work in all these runs", group)

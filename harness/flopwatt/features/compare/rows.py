@@ -6,12 +6,12 @@ from typing import NamedTuple
 from flopwatt.analysis.grouping import grouped
 from flopwatt.series.current import Current
 from flopwatt.series.entries import ResultEntry
-from flopwatt.series.namesakes import same_network, told_apart
+from flopwatt.series.namesakes import networks, same_network, told_apart
 
 
 class RowResults(NamedTuple):
     example: ResultEntry
-    # What tells it from the other rows of its case.
+    # What tells it from the rows of other work with its name.
     work: str | None
     # By the column's index.
     states: dict[int, Current]
@@ -19,7 +19,22 @@ class RowResults(NamedTuple):
     with_case: set[int]
 
 
-def rows_of(columns: Sequence[Sequence[Current]]) -> Iterator[RowResults]:
+def rows_of(columns: Sequence[Sequence[Current]]) -> list[RowResults]:
+    """Where a file's name stands for several networks, each of its rows says which it is of."""
+    rows = list(_rows(columns))
+    for own in grouped(range(len(rows)), lambda i: rows[i].example.result.workload).values():
+        unlike = networks(rows[index].example for index in own)
+        described = list(zip(unlike, told_apart(unlike), strict=True))
+        for index in own if len(unlike) > 1 else ():
+            row = rows[index]
+            fitting = (
+                words for e, words in described if same_network(row.example.result, e.result)
+            )
+            rows[index] = row._replace(work=row.work or next(fitting))
+    return rows
+
+
+def _rows(columns: Sequence[Sequence[Current]]) -> Iterator[RowResults]:
     placed = ((index, state) for index, states in enumerate(columns) for state in states)
     by_case = grouped(placed, lambda p: (p[1].latest.result.case, p[1].latest.result.kind))
     for found in by_case.values():
