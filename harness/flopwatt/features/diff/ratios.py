@@ -7,13 +7,21 @@ import math
 import statistics
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from flopwatt.analysis.pooling import Variance
 from flopwatt.analysis.stats import fewest, mean_and_variance, ratio_of, t_quantile
+from flopwatt.features.diff.drift import CaseDrift, drift_of, reach
 
-# The share of suites in which any interval may miss its true ratio, on either side.
+# The share of suites in which any interval may miss its true ratio. The noise of rounds gets half
+# of it at each end, and the noise between baselines all of it.
 MISSES = 0.05
+# The same for a shift of the whole run. It is lower, since two baselines say so little of shifts.
+_SHIFT_MISSES = 0.015
+# NEW's rounds count as noisier than the baselines' if their variance is this many times as large.
+_NOISIER = 6
 # Processes may run in a fast or a slow mode. With few rounds, each side's may all land in one mode
 # and seem to have little noise. If that is likelier than `_MODE_RISK` in a suite, each case is
 # given at least this share of the typical case's variance. That widens its interval past the gap
@@ -21,24 +29,19 @@ MISSES = 0.05
 _MODE_RISK, _LEAST_VARIANCE_SHARE = 0.01, 0.5
 
 
-class Noise(Struct, frozen=True, kw_only=True):
-    """One case's ratio and its sources of error. Variances are None where no side has a repeat."""
+class Samples(NamedTuple):
+    """One case's values by round. All are positive, and higher is worse."""
 
-    # The logarithms of the ratio of the medians, and of the geometric means.
-    median: float
-    mean: float
-    base_rounds: int
-    new_rounds: int
-    base_variance: float | None
-    new_variance: float | None
-    base_degrees: int
-    runs: int
-    # The variance between baselines that their rounds do not explain.
-    drift: float
+    # For each baseline, latest first.
+    base: Sequence[Sequence[float]]
+    new: Sequence[float]
+    threshold: float
 
 
 class RatioEstimate(Struct, frozen=True, kw_only=True):
     ratio: float
+    # The places of the baselines that count. The others are outlying.
+    kept: Sequence[int]
     low: float | None = None
     high: float | None = None
     # How many rounds on each side would decide the verdict. None if that is more than a run can
@@ -48,30 +51,29 @@ class RatioEstimate(Struct, frozen=True, kw_only=True):
     drift_bound: bool = False
 
 
-def noise_of(base: Sequence[Sequence[float]], new: Sequence[float]) -> Noise:
-    """`base` has each baseline's values by round, and `new` has NEW's. All are positive."""
-    runs = [[math.log(value) for value in run] for run in base]
-    logs = [math.log(value) for value in new]
-    means = [sum(run) / len(run) for run in runs]
-    rounds = sum(map(len, runs))
-    degrees = rounds - len(runs)
-    squares = sum(mean_and_variance(run)[1] * (len(run) - 1) for run in runs if len(run) > 1)
-    within = squares / degrees if degrees else None
-    drift = 0.0
-    if len(runs) > 1:
-        explained = (within or 0.0) * statistics.fmean(1 / len(run) for run in runs)
-        drift = max(0.0, mean_and_variance(means)[1] - explained)
-    return Noise(
-        median=math.log(statistics.median(new)) - math.log(typical(base)),
-        mean=sum(logs) / len(logs) - sum(means) / len(means),
-        base_rounds=rounds,
-        new_rounds=len(logs),
-        base_variance=within,
-        new_variance=mean_and_variance(logs)[1] if len(logs) > 1 else None,
-        base_degrees=degrees,
-        runs=len(runs),
-        drift=drift,
-    )
+class _Noise(Struct, frozen=True, kw_only=True):
+    """One case's ratio and its sources of error."""
+
+    # The logarithms of the ratio of the medians, and of the geometric means.
+    median: float
+    mean: float
+    base_rounds: int
+    new_rounds: int
+    # The variance between rounds, of BASE and then of NEW. A side with no repeat has none.
+    variances: list[float]
+    drift: CaseDrift
+
+
+class _Shared(NamedTuple):
+    """What holds for all the cases that are estimated together."""
+
+    suite_size: int
+    # The typical case's variance between rounds.
+    variance: float
+    # How far a whole run may be shifted, going by the baselines.
+    shift: float
+    # The typical case's change: the lower and the higher median.
+    changes: tuple[float, float]
 
 
 def typical(runs: Sequence[Sequence[float]]) -> float:
@@ -79,67 +81,122 @@ def typical(runs: Sequence[Sequence[float]]) -> float:
     return statistics.median(statistics.median(run) for run in runs)
 
 
-def estimates(
-    noises: Sequence[Noise], thresholds: Sequence[float], cases: int
-) -> list[RatioEstimate]:
-    """The intervals of one target's cases, which share noise estimates.
+def estimates(cases: Sequence[Samples], suite_size: int, groups: int) -> list[RatioEstimate]:
+    """The intervals of cases that have the same target and baselines, and so share their noise.
 
-    The suite has `cases` in all.
+    The suite has `groups` such groups, with `suite_size` cases in all.
     """
-    variances = [statistics.fmean(known) for noise in noises if (known := _variances(noise))]
-    drifts = [noise.drift for noise in noises if noise.runs > 1]
-    variance = statistics.median_low(variances or [0.0])
-    drift = statistics.median_low(drifts or [0.0])
+    levels = [[statistics.fmean(map(math.log, run)) for run in case.base] for case in cases]
+    drift = drift_of(levels) if len(levels[0]) > 1 else None
+    drifts = drift.cases if drift else [CaseDrift([0], level, None) for (level,) in levels]
+    noises = list(map(_noise, cases, drifts))
+    variances = [statistics.fmean(noise.variances) for noise in noises if noise.variances]
+    shift = 0.0
+    if drift:
+        explained = statistics.median(
+            noise.drift.remainder.value if noise.drift.remainder else _from_rounds(noise)
+            for noise in noises
+        ) / len(cases)
+        unexplained = drift.shift._replace(value=max(0.0, drift.shift.value - explained))
+        shift = reach(unexplained, drift.shift.degrees + 1, _SHIFT_MISSES / groups)
+    means = [noise.mean for noise in noises]
+    changes = statistics.median_low(means), statistics.median_high(means)
+    shared = _Shared(suite_size, statistics.median_low(variances or [0.0]), shift, changes)
     return [
-        _estimate(noise, math.log1p(threshold), cases, variance, drift)
-        for noise, threshold in zip(noises, thresholds, strict=True)
+        _estimate(noise, math.log1p(case.threshold), shared)
+        for noise, case in zip(noises, cases, strict=True)
     ]
 
 
-def _variances(noise: Noise) -> list[float]:
-    return [value for value in (noise.base_variance, noise.new_variance) if value is not None]
+def _noise(case: Samples, drift: CaseDrift) -> _Noise:
+    base = [case.base[place] for place in drift.kept]
+    runs = [[math.log(value) for value in run] for run in base]
+    logs = [math.log(value) for value in case.new]
+    rounds = sum(map(len, runs))
+    squares = sum(mean_and_variance(run)[1] * (len(run) - 1) for run in runs if len(run) > 1)
+    variances = [squares / (rounds - len(runs))] if rounds > len(runs) else []
+    return _Noise(
+        median=math.log(statistics.median(case.new)) - math.log(typical(base)),
+        mean=sum(logs) / len(logs) - drift.level,
+        base_rounds=rounds,
+        new_rounds=len(logs),
+        variances=variances + ([mean_and_variance(logs)[1]] if len(logs) > 1 else []),
+        drift=drift,
+    )
 
 
-def _estimate(
-    noise: Noise, limit: float, cases: int, usual_variance: float, usual_drift: float
-) -> RatioEstimate:
-    known = _variances(noise)
-    if not known and noise.runs == 1:
-        return RatioEstimate(ratio=ratio_of(noise.median))
-    drift = 0.0
-    if noise.runs > 1:
-        # A few baselines may agree on one case by luck, so the typical case's drift is a floor.
-        spread = max(noise.drift, usual_drift) * (1 + 1 / noise.runs)
-        drift = _bound(noise.runs - 1, cases) * math.sqrt(spread)
+def _from_rounds(noise: _Noise) -> float:
+    """The variance between baselines that their rounds explain."""
+    runs = len(noise.drift.kept)
+    return noise.variances[0] * runs / noise.base_rounds if noise.base_rounds > runs else 0.0
 
-    def half(base_rounds: int, new_rounds: int, base_degrees: int) -> float:
-        if not known:
-            return drift
-        risky = cases * 0.5 ** (base_rounds + new_rounds) > _MODE_RISK
-        least = _LEAST_VARIANCE_SHARE * usual_variance if risky else 0.0
-        base = max(known[0], least) / base_rounds
-        new = max(known[-1], least) / new_rounds
-        if base_degrees and new_rounds > 1:
-            degrees = (base + new) ** 2 / (base**2 / base_degrees + new**2 / (new_rounds - 1))
-        else:  # a side with one round is taken to be as noisy as the other
-            degrees = base_degrees + new_rounds - 1
-        return math.hypot(_bound(round(degrees, 1), cases) * math.sqrt(base + new), drift)
 
-    half_width = half(noise.base_rounds, noise.new_rounds, noise.base_degrees)
+def _estimate(noise: _Noise, limit: float, shared: _Shared) -> RatioEstimate:
+    kept, runs = noise.drift.kept, len(noise.drift.kept)
+    if not noise.variances and runs == 1:
+        return RatioEstimate(ratio=ratio_of(noise.median), kept=kept)
+    # If the typical case moved less than a whole run might, a shift explains no more than that.
+    common = max(0.0, shared.changes[1] if noise.mean > 0 else -shared.changes[0])
     margin = abs(abs(noise.mean) - limit)
+
+    def halves(own: float) -> tuple[float, float]:
+        """The interval's reach towards a ratio of 1, and away from it."""
+        away = math.hypot(own, shared.shift)
+        return min(away, own + common), away
+
+    def decides(own: float) -> bool:
+        return halves(own)[abs(noise.mean) < limit] < margin
+
+    def with_rounds(count: int) -> float:
+        return max(
+            _within(noise, count * runs, count, shared),
+            _between(noise, noise.base_rounds / runs / count, shared),
+        )
+
+    own = max(
+        _within(noise, noise.base_rounds, noise.new_rounds, shared), _between(noise, 1, shared)
+    )
+    decidable = decides(_between(noise, 0, shared))
     needed = None
-    if known and drift < margin:
-        more = min(noise.base_rounds // noise.runs, noise.new_rounds) + 1
-        needed = more
-        if half_width >= margin:
-            needed = fewest(lambda n: half(n * noise.runs, n, (n - 1) * noise.runs) < margin, more)
+    if noise.variances and decidable:
+        more = min(noise.base_rounds // runs, noise.new_rounds) + 1
+        needed = more if decides(own) else fewest(lambda n: decides(with_rounds(n)), more)
+    below, above = halves(own)[:: 1 if noise.mean > 0 else -1]
     return RatioEstimate(
         ratio=ratio_of(noise.median),
-        low=ratio_of(min(noise.median, noise.mean - half_width)),
-        high=ratio_of(max(noise.median, noise.mean + half_width)),
+        kept=kept,
+        low=ratio_of(min(noise.median, noise.mean - below)),
+        high=ratio_of(max(noise.median, noise.mean + above)),
         rounds_needed=needed,
-        drift_bound=drift > 0 and drift >= margin,
+        drift_bound=runs > 1 and not decidable,
     )
+
+
+def _within(noise: _Noise, base_rounds: int, new_rounds: int, shared: _Shared) -> float:
+    """Half the interval that the case's own rounds give, by Welch's method."""
+    if not noise.variances:
+        return 0.0
+    risky = shared.suite_size * 0.5 ** (base_rounds + new_rounds) > _MODE_RISK
+    least = _LEAST_VARIANCE_SHARE * shared.variance if risky else 0.0
+    base = max(noise.variances[0], least) / base_rounds
+    new = max(noise.variances[-1], least) / new_rounds
+    base_degrees = base_rounds - len(noise.drift.kept)
+    alike = noise.drift.remainder and noise.variances[-1] < _NOISIER * noise.variances[0]
+    if base_degrees and new_rounds > 1 and not alike:
+        degrees = (base + new) ** 2 / (base**2 / base_degrees + new**2 / (new_rounds - 1))
+    else:  # the sides are taken to be equally noisy
+        degrees = base_degrees + new_rounds - 1
+    return _bound(round(degrees, 1), shared.suite_size) * math.sqrt(base + new)
+
+
+def _between(noise: _Noise, share: float, shared: _Shared) -> float:
+    """Half the interval that the remainders give, with this share of the noise of their rounds."""
+    remainder = noise.drift.remainder
+    if remainder is None:
+        return 0.0
+    value = remainder.value - (1 - share) * min(_from_rounds(noise), remainder.value)
+    risk = MISSES / shared.suite_size
+    return reach(Variance(value, remainder.degrees), len(noise.drift.kept), risk)
 
 
 @lru_cache(maxsize=16384)
