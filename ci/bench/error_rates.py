@@ -8,17 +8,41 @@ from pairs import report
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 
-from support.noise import SIMULATED, ab_rate, diff_rate, gpu, recording
+from support.noise import NIGHTS, SIMULATED, ab_rate, diff_rate, gpu, recording
 
 # The tests use another.
 SEED = 1
 # Suites to simulate, by the number of cases in each.
 DIFF_TRIALS = {4: 1500, 100: 300}
 AB_TRIALS = {4: 1000, 100: 150}
+HISTORY_TRIALS = 2000
 SUITES = [(recording, 4), *((source, cases) for source in SIMULATED for cases in (4, 100))]
 
 
+def history_goals() -> Iterator[bool]:
+    """20 cases of 5 rounds, with nights that differ by 1%."""
+    note = f"{HISTORY_TRIALS} suites"
+
+    def percent(**how: object) -> float:
+        return 100 * diff_rate(gpu, 20, 5, HISTORY_TRIALS, seed=SEED, **how)
+
+    bad = {"baselines": 5, "bad_night": 1.3}
+    for name, nights in NIGHTS.items():
+        for what, how, limit in (
+            ("false alarms, 2 baselines", {"baselines": 2}, 1),
+            ("false alarms, 5 with a bad night", bad, 1),
+            ("found, +20%, 2 baselines", {"baselines": 2, "slowdown": 1.2}, 99),
+            ("found, +10%, 5 baselines", {"baselines": 5, "slowdown": 1.1}, 75),
+            ("found, +10%, 5 with a bad night", {**bad, "slowdown": 1.1}, 75),
+        ):
+            rate = percent(**nights, **how)
+            yield report(f"diff, {name}, % {what}", rate, limit, note, least="slowdown" in how)
+    rate = percent(baselines=5, each=[0.1] + [0.01] * 19)
+    yield report("diff, % false alarms, one case 10 times as noisy", rate, 2, note)
+
+
 def goals() -> Iterator[bool]:
+    yield from history_goals()
     for source, cases in SUITES:
         name = f"% false alarms, {source.__name__.replace('_', ' ')}, {cases} cases"
         rate = diff_rate(source, cases, 5, trials := DIFF_TRIALS[cases], seed=SEED)

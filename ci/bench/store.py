@@ -17,18 +17,20 @@ from unittest.mock import patch
 
 from pairs import report
 
-from flopwatt.features.diff.command import BASE_RUNS
 from flopwatt.schema.files import encode_run
+from flopwatt.schema.result import Result
 from flopwatt.schema.run import Machine, Run
-from flopwatt.store.baseline import choose_baseline
+from flopwatt.series.baselines import BASE_RUNS, choose
+from flopwatt.series.candidates import InStore
 from flopwatt.store.bucket import Access, Bucket, open_store
 from flopwatt.store.keys import key_of
 from flopwatt.store.listing import open_run_store
 
 RUNS, MACHINES = 10_000, 4
 STORE = "s3://bench/team"
-# Of each machine's runs, one in so many is on the main branch.
-MAIN_EVERY = 4
+# Of each machine's runs, one in so many is a nightly one.
+NIGHTLY_EVERY = 4
+RESULT = Result(case="a", workload="a", precision="fp32", backend="b", device="cpu", status="ok")
 
 
 def run_number(number: int) -> Run:
@@ -38,9 +40,9 @@ def run_number(number: int) -> Run:
         started=started,
         complete=True,
         suite="quick",
-        tags={"branch": "topic" if number // MACHINES % MAIN_EVERY else "main"},
+        tags={"job": "trial" if number // MACHINES % NIGHTLY_EVERY else "nightly"},
         machine=Machine(host="node", hardware=f"epyc-{number % MACHINES}"),
-        results=(),
+        results=(RESULT,),
     )
 
 
@@ -96,10 +98,9 @@ def ls_seconds() -> float:
 
 def downloads(tags: dict[str, str]) -> int:
     with patch.object(Bucket, "get", autospec=True, side_effect=Bucket.get) as get:
-        baseline = choose_baseline(
-            open_run_store(STORE, Access()), run_number(RUNS), tags, BASE_RUNS
-        )
-    if len(baseline.found) != BASE_RUNS:
+        new = run_number(RUNS)
+        baseline = choose(InStore(open_run_store(STORE, Access()), new), new, tags, BASE_RUNS)
+    if len(baseline.runs) != BASE_RUNS:
         sys.exit("No full baseline was found.")
     return len(get.call_args_list)
 
@@ -123,9 +124,9 @@ def main() -> bool:
                 report(f"ls of {RUNS} runs, seconds", ls_seconds(), 3),
                 report(f"downloads for a baseline of {BASE_RUNS}", downloads({}), BASE_RUNS, among),
                 report(
-                    f"the same, where 1 run in {MAIN_EVERY} has the tag",
-                    downloads({"branch": "main"}),
-                    BASE_RUNS * MAIN_EVERY * 9 / 8,
+                    f"the same, where 1 run in {NIGHTLY_EVERY} has the tag",
+                    downloads({"job": "nightly"}),
+                    BASE_RUNS * NIGHTLY_EVERY * 9 / 8,
                     among,
                 ),
             ]

@@ -80,6 +80,17 @@ def test_each_file_is_one_round(cli):
     assert "files lack 1 case, such as b" in cli("diff", "base", "new")[1]
 
 
+def test_a_test_that_some_of_new_s_files_lack_fails(cli):
+    for n in range(5):
+        session(f"base/{n}.json", n, a=1 + n / 1000, b=1 + n / 1000)
+        session(f"new/{n}.json", 9 + n, a=1 + n / 1000, **({} if n else {"b": 1}))
+    status, report = cli.json("diff", "base", "new")
+    row = report["rows"][0]
+    assert (status, row["case"], row["verdict"]) == (1, "b", "missing")
+    assert "in 1 of 5 files" in row["notes"][0]
+    assert cli("diff", "base", "new", "--allow-missing")[0] == 0
+
+
 @pytest.mark.parametrize("median", [None, -1, float("nan"), float("inf"), "1"])
 def test_a_damaged_file_is_refused(cli, median):
     status, _, err = cli("compare", session("a.json", a=median))

@@ -5,12 +5,12 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.gate import Gate
 from flopwatt.analysis.verdicts import Metric
-from flopwatt.features.diff.comparison import diff
 from flopwatt.schema.accelerator import Accelerator, Link
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Energy, Memory, Ran, Round
 from flopwatt.schema.run import Machine, Settings
 from flopwatt.series.differences import differences
+from support.gates import diff
 from support.noise import measured
 from support.records import bare, run_of, timed
 
@@ -49,7 +49,7 @@ def row(base, new, **gate):
         (at(), at(0.8), "faster", False),
         (at(), None, "missing", True),
         (None, at(), "new", False),
-        (None, bare(status="wrong"), "new", False),
+        (None, bare(status="wrong"), "broken", True),
         (bare(status="error"), at(), "new", False),
         (at(), bare(status="wrong"), "broken", True),
         (at(), bare(status="unsupported"), "broken", True),
@@ -168,8 +168,8 @@ def test_what_was_left_out_or_unchecked_is_said():
     side = [at(relative_error=None), bare(status="unsupported", case="b")]
     found = compare(side, side)
     assert [r.notes[0].split(":")[0] for r in found.rows] == ["unchecked"]
-    assert "drift between runs is not covered" in found.notes[0]
-    assert found.notes[1] == "Left out 1 of 2 cases: unsupported or skipped."
+    assert "drift between runs is not covered" in found.notes[1]
+    assert found.notes[2] == "Left out 1 of 2 cases: unsupported or skipped."
 
 
 def test_the_spread_of_baselines_is_noise():
@@ -179,8 +179,24 @@ def test_the_spread_of_baselines_is_noise():
 
     assert against(1, 1.002, 0.998, 1).verdict == "fail"
     drifting = against(1, 1.12, 0.9, 1)
-    assert (drifting.verdict, drifting.notes) == ("inconclusive", ())
+    assert (drifting.verdict, drifting.notes[1:]) == ("inconclusive", ())
     assert drifting.rows[0].rounds_needed is None
+
+
+@pytest.mark.parametrize(
+    "nights", [(1,), (1, 1.01), (1, 1.01, 3, 0.99, 1), (1, 1.01, 0.99) * 3 + (1.6,)]
+)
+@pytest.mark.parametrize("whole_run", [False, True])
+def test_more_history_does_not_blunt_the_gate(nights, whole_run):
+    def suite(day, first, rest):
+        return night(day, at(first, case="0"), *(at(rest, case=str(n)) for n in range(1, 20)))
+
+    base = [suite(day, time, time if whole_run else 1) for day, time in enumerate(nights, 1)]
+    worst, *others = diff(base, suite(20, 1.89, 1), Gate(), wanted=10).rows
+    assert (worst.case, worst.verdict) == ("0", "slower")
+    assert 1.6 < worst.low < 1.89 < worst.high < 2.2
+    assert not any(row.fails for row in others)
+    assert {row.verdict for row in diff(base, suite(20, 1.3, 1.3), Gate()).rows[1:]} == {"slower"}
 
 
 def test_files_of_one_round_each_give_an_interval():
@@ -200,9 +216,8 @@ def test_only_comparable_baselines_count():
     found = diff(base, new, Gate())
     (only,) = found.rows
     assert only.verdict == "slower"
-    assert "only 1 of 2 baselines" in only.notes[0]
-    assert "NEW is among the baselines" in found.notes[0]
-    assert found.notes[1].endswith("latest in: torch, hardware.")
+    assert found.base.startswith("day4 on")
+    assert found.notes[1].endswith("1 of other hardware; 1 with another torch; 1 NEW itself.")
 
 
 @pytest.mark.parametrize("other", [{"machine": Machine(host="x", hardware="old")}, {"suite": "x"}])

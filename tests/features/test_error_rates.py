@@ -1,6 +1,6 @@
 import pytest
 
-from support.noise import SIMULATED, ab_rate, diff_rate, gpu, recording
+from support.noise import NIGHTS, SIMULATED, ab_rate, diff_rate, gpu, recording
 
 SUITES = [(recording, 4), *((source, cases) for source in SIMULATED for cases in (4, 100))]
 
@@ -23,6 +23,22 @@ def test_stopping_early_keeps_the_rate_with_no_threshold_to_help():
 def test_earlier_runs_cover_the_drift_that_misleads_a_single_baseline(baselines):
     assert diff_rate(gpu, 4, 5, 200, between=0.1, baselines=baselines) <= 0.05
     assert diff_rate(gpu, 4, 5, 50, between=0.1) > 0.15
+
+
+@pytest.mark.parametrize("nights", NIGHTS.values(), ids=NIGHTS)
+def test_a_history_finds_small_slowdowns_without_false_alarms(nights):
+    """Few trials, so the limits allow for chance. `make bench` holds the goals."""
+
+    def rate(**more):
+        return diff_rate(gpu, 20, 5, 40, **nights, **more)
+
+    assert rate(baselines=2) == rate(baselines=5, bad_night=1.3) == 0
+    assert rate(baselines=2, slowdown=1.2) >= 0.95
+    assert rate(baselines=5, slowdown=1.1, bad_night=1.3) >= 0.6
+
+
+def test_a_noisy_case_does_not_borrow_the_calm_of_the_others():
+    assert diff_rate(gpu, 20, 5, 60, baselines=5, each=[0.1] + [0.01] * 19) <= 0.05
 
 
 def test_ab_finds_ten_percent_on_the_recording():

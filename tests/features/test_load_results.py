@@ -8,11 +8,8 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.analysis.gate import Gate
-from flopwatt.commands.sources import RunSource
 from flopwatt.features.compare.matrix import compare
-from flopwatt.features.diff.baselines import baselines
-from flopwatt.features.diff.comparison import diff
-from flopwatt.features.diff.sides import latest
+from flopwatt.features.diff.new_side import load_new
 from flopwatt.features.export.csv import to_csv
 from flopwatt.features.load.view import LOAD_VIEW
 from flopwatt.features.outliers.verdict import find_outliers
@@ -26,8 +23,10 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import encode_run
 from flopwatt.schema.load import Miss
 from flopwatt.schema.metric import Metric
+from flopwatt.store.bucket import Access
 from flopwatt.store.publishing import prepare
 from support.commands import Commands
+from support.gates import diff
 from support.loads import load_of, loaded, overloaded, point, searched
 from support.records import run_of, save, timed
 
@@ -117,10 +116,12 @@ def test_csv_has_a_row_for_each_rate():
     assert (rows[0]["latency_median_s"], rows[0]["load.missed"]) == ("", "true")
 
 
-def test_a_load_test_stands_for_neither_side_of_a_diff():
+def test_a_load_test_stands_for_neither_side_of_a_diff(tmp_path):
     old, load, new, later = (on_day(n, loaded() if n % 2 else timed()) for n in (2, 3, 4, 5))
-    assert baselines([old, load], new)[0] == [old]
-    assert latest(RunSource("results", [old, new, later], True))[0].files == [new]
+    assert diff([old, load], new, Gate()).base.startswith(f"{old.id} on")
+    for run in (old, new, later):
+        save(tmp_path / f"{run.id}.json", run)
+    assert load_new(str(tmp_path), Access())[0].files == [new]
     for base, run, side in (([old], load, "NEW"), ([load], new, "BASE"), ([load], later, "NEW")):
         with pytest.raises(UserError, match=f"{side} is a load test"):
             diff(base, run, Gate())

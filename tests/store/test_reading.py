@@ -40,6 +40,10 @@ def night(day, result=RESULT, **fields):
     return run_of(result, id=f"{started:%Y%m%dT%H%M%SZ}-{day:08}", started=started, **fields)
 
 
+def asked(what, *backends):
+    return Settings(selection=Selection(what=what, backends=backends))
+
+
 def put(store, *runs):
     bucket = open_store(store, writing=True)
     for run in runs:
@@ -202,18 +206,21 @@ def test_a_baseline_is_the_latest_earlier_runs_and_costs_no_more(cli, downloads)
     assert cli("diff", "s", save(Path("slow.json"), night(50, measured(0.01))))[0] == 1
 
 
-def test_a_baseline_has_the_same_suite_hardware_and_selection(cli):
-    def asked(what, *backends):
-        return Settings(selection=Selection(what=what, backends=backends))
-
+def test_a_baseline_has_the_same_suite_and_hardware(cli):
     mine = asked("~/work/s.toml", "jax", "torch")
     put("s", night(1, settings=asked("C:\\ci\\s.toml", "torch", "jax")))
     put("s", night(2, settings=asked("~/work/s.toml", "jax")), night(3, settings=mine, suite="x"))
     put("s", night(4, settings=mine, machine=Machine(host="a", hardware="epyc-7763-2c-h100")))
     put("s", night(5, settings=mine, complete=False))
-    assert base_days(cli, "s", night(9, settings=mine)) == [1]
-    status, _, err = cli("diff", "s", save(Path("n.json"), night(9, settings=asked("s.py"))))
-    assert status == 2 and "no baseline" in err and "3 of another selection" in err
+    assert base_days(cli, "s", night(9, settings=mine)) == [2, 1]
+    status, _, err = cli("diff", "s", save(Path("n.json"), night(9, suite="s.py")))
+    assert status == 2 and "no baseline" in err
+
+
+def test_a_selection_is_the_same_in_any_folder_and_order(cli):
+    put("s", night(1, settings=asked("C:\\ci\\s.toml", "torch", "jax")))
+    put("s", night(2, measured(case="more"), settings=asked("s.toml")))
+    assert base_days(cli, "s", night(9, settings=asked("~/work/s.toml", "jax", "torch"))) == [1]
 
 
 def test_base_tags_match_tags_and_git_and_a_start_hides_earlier_runs(cli):
@@ -224,7 +231,7 @@ def test_base_tags_match_tags_and_git_and_a_start_hides_earlier_runs(cli):
     assert base_days(cli, "s", night(9), "--base-tag", "branch=main") == [3, 2]
     assert base_days(cli, "s", night(9), "--base-tag", "commit=abc1234") == [3]
     assert cli("diff", "s", "new.json", "--base-tag", "commit=")[0] == 2
-    assert "no store" in cli("diff", "new.json", "new.json", "--base-tag", "a=b")[2]
+    assert "a single run" in cli("diff", "new.json", "new.json", "--base-tag", "a=b")[2]
 
 
 def test_a_failed_download_never_falls_back_on_older_runs(cli, monkeypatch):

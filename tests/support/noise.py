@@ -14,11 +14,15 @@ import numpy as np
 from flopwatt.analysis.gate import DEFAULT_THRESHOLD, Gate
 from flopwatt.analysis.verdicts import Verdict
 from flopwatt.features.ab.paired import judge, pair_ratio
-from flopwatt.features.diff.comparison import diff
 from flopwatt.schema.result import Round
+from support.gates import diff
 from support.records import bare, run_of
 
 RECORDING = Path(__file__).parents[1] / "fixtures" / "noise" / "identical_code.csv.gz"
+
+
+# Ways for nights to differ by 1%, as arguments of `diff_rate`.
+NIGHTS = {"whole runs": {"between": 0.01}, "each case": {"each": 0.01}}
 
 
 def gpu(rng, shape):
@@ -87,19 +91,38 @@ def _run(logs, name):
     return run_of(*(measured(row, case=str(n)) for n, row in enumerate(times)), id=name)
 
 
-def diff_rate(source, cases, rounds, trials, *, slowdown=1.0, baselines=1, between=0.0, seed=0):
+def diff_rate(
+    source,
+    cases,
+    rounds,
+    trials,
+    *,
+    slowdown=1.0,
+    baselines=1,
+    between=0.0,
+    each=0.0,
+    bad_night=1.0,
+    everywhere=False,
+    seed=0,
+):
     """The share of suites that fail; with a slowdown in one case, of those that call it slower.
 
-    `between` is the spread of a shift that falls on a whole run.
+    `between` is the spread of a shift that falls on a whole run, and `each` that of a shift of each
+    case's own: one figure, or one a case. One baseline is `bad_night` times as slow. With
+    `everywhere`, all cases have the slowdown.
     """
     rng, hits = np.random.default_rng(seed), 0
     for _ in range(trials):
         logs = np.split(source(rng, (cases, rounds * (baselines + 1))), baselines + 1, axis=1)
         logs = [part + rng.normal(0, between) for part in logs]
         planted = rng.integers(cases)
-        logs[-1][planted] += np.log(slowdown)
+        logs[-1][slice(None) if everywhere else planted] += np.log(slowdown)
+        if np.any(each):
+            logs = [part + rng.normal(0, each, cases)[:, None] for part in logs]
+        if bad_night != 1:
+            logs[rng.integers(baselines)] += np.log(bad_night)
         *base, new = (_run(part, str(n)) for n, part in enumerate(logs))
-        rows = diff(base, new, Gate()).rows
+        rows = diff(base, new, Gate(), baselines).rows
         if slowdown == 1:
             hits += any(row.fails for row in rows)
         else:

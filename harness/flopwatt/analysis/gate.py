@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from flopwatt.analysis.verdicts import Change, Metric, Verdict
 from flopwatt.schema.result import Result
@@ -70,14 +69,15 @@ def by_status(base: Result | None, new: Result | None, gate: Gate) -> Change | N
         return new_row(base, new, gate, Verdict.MISSING)
     if new.ok:
         return new_row(
-            base, new, gate, Verdict.NEW, *([f"BASE was {_status(base)}"] if base else [])
+            base, new, gate, Verdict.NEW, *([f"BASE was {status_of(base)}"] if base else [])
         )
-    now = f"NEW is {_status(new)}"
-    if base is None:
-        return replace(new_row(base, new, gate, Verdict.NEW, now), fails=gate.strict)
-    if base.ok:
+    now = f"NEW is {status_of(new)}"
+    if base and base.ok:
         return new_row(base, new, gate, Verdict.BROKEN, now)
-    return new_row(base, new, gate, Verdict.INCONCLUSIVE, now, f"BASE was {base.status}")
+    was = f"BASE was {base.status}" if base else "BASE lacks it"
+    # Only a case that already failed is not this change's fault.
+    verdict = Verdict.INCONCLUSIVE if base and base.failed else Verdict.BROKEN
+    return new_row(base, new, gate, verdict, now, was)
 
 
 def new_row(
@@ -98,5 +98,5 @@ def new_row(
     )
 
 
-def _status(result: Result) -> str:
+def status_of(result: Result) -> str:
     return f"{result.status}: {result.reason}" if result.reason else result.status

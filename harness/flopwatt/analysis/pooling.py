@@ -30,6 +30,8 @@ def pooled(variances: Sequence[Variance]) -> list[Variance]:
     pool = Variance(typical, sum(v.degrees for v in variances))
     for _ in range(3):
         alike = [v for v in variances if abs(_surprise(v, pool)) < _UNLIKE]
+        if not alike:
+            return list(variances)
         degrees = sum(v.degrees for v in alike)
         pool = Variance(sum(v.value * v.degrees for v in alike) / degrees, degrees)
     return [_shared(own, pool) for own in variances]

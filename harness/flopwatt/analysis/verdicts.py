@@ -42,6 +42,9 @@ class Change(Struct, frozen=True, kw_only=True):
     fails: bool = False
     # Whether the sides gave different answers, which only `ab` can see. A note says how.
     outputs_differ: bool = False
+    # The names of each side's warnings about the machine, such as `other-load` and `noisy`.
+    base_warnings: tuple[str, ...] = ()
+    new_warnings: tuple[str, ...] = ()
     # About how many rounds a side, or pairs, would decide an inconclusive row.
     rounds_needed: int | None = None
     # Why there is no ratio, and whatever else a reader must know of this row.
@@ -62,6 +65,8 @@ class Comparison(Struct, frozen=True, kw_only=True):
     metric: Metric
     # Whether the samples are pairs of processes, as in `ab`, or else rounds.
     paired: bool = False
+    # Whether NEW has no `ok` result, which fails the gate.
+    nothing_measured: bool = False
     # What each side is, in words.
     base: str
     new: str

@@ -66,12 +66,16 @@ def headline(comparison: Comparison) -> str:
     )
     if differing := sum(row.outputs_differ for row in rows):
         why = f"; the outputs differ in {count(differing, 'row')}{why}"
-    return f"{comparison.verdict.upper()}: {_tally(rows) or 'no rows'}{why}"
+    if disturbed := [row.new_warnings for row in rows if row.fails and row.new_warnings]:
+        names = " or ".join(dict.fromkeys(name for names in disturbed for name in names))
+        why += f"; NEW has the warning {names} in {count(len(disturbed), 'failing row')}"
+    nothing = "NEW measured nothing; " if comparison.nothing_measured else ""
+    return f"{comparison.verdict.upper()}: {nothing}{_tally(rows) or 'no rows'}{why}"
 
 
 def _failing_cause(change: Change) -> str | None:
     passes = change.outputs_differ and change.verdict in (Verdict.SAME, Verdict.FASTER)
-    if not change.fails or not (passes or change.verdict in (Verdict.INCONCLUSIVE, Verdict.NEW)):
+    if not change.fails or not (passes or change.verdict == Verdict.INCONCLUSIVE):
         return None
     return _GROSS if (change.ratio or 0) > GROSS_RATIO else _STRICT
 

@@ -64,7 +64,7 @@ def run_document(run: Run, views: Sequence[KindView] = ()) -> Document:
         return [block for view, results in chosen for block in view.blocks(results, marks)]
 
     return [
-        Heading(f"Run {run.id}"),
+        Heading(f"Run {run.id}{'' if any(r.ok for r in run.results) else ' measured nothing'}"),
         Facts(_facts(run)),
         Table("case", "target", [*_COLUMNS, _SPEEDUP], groups),
         *blocks(with_power=False),

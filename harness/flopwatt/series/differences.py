@@ -19,6 +19,14 @@ _CARD_FACTS: dict[str, Callable[[Accelerator], str | None]] = {
     "ECC": lambda card: _switch(card.ecc),
     "MIG": lambda card: " + ".join(s.name or "slice" for s in card.slices) or _switch(card.mig),
 }
+# Baselines may differ in these, which change with routine updates. Their effect counts as noise.
+_ROUTINE = frozenset({"flopwatt", "operating system", "memory"})
+
+
+def material_differences(run: Run, other: Run) -> list[str]:
+    """The facts that keep two runs out of one baseline. Both must have recorded them."""
+    found = differences(run, other)
+    return [fact.name for fact in found if fact.base and fact.new and fact.name not in _ROUTINE]
 
 
 def differences(base: Run, new: Run) -> tuple[Difference, ...]:

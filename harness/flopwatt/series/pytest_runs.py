@@ -12,7 +12,7 @@ from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run, Settings
 
 # Begins the warning of a case that only some of the files have.
-PARTIAL = "partial"
+_PARTIAL = "partial: "
 
 
 def pool(sessions: Sequence[Run], name: str) -> Run:
@@ -36,6 +36,12 @@ def pool(sessions: Sequence[Run], name: str) -> Run:
     )
 
 
+def missing_from(result: Result) -> str | None:
+    """Such as "in 1 of 5 files; ...", if only some of the pooled files have the case."""
+    found = (w.removeprefix(_PARTIAL) for w in result.warnings if w.startswith(_PARTIAL))
+    return next(found, None)
+
+
 def _joint_id(sessions: Sequence[Run]) -> str:
     """The same for the same files, so that a store holds them once."""
     if len(sessions) == 1:
@@ -51,7 +57,7 @@ def _pooled(results: Sequence[Result], files: int) -> Result:
         for result in results
         if (result.fingerprint, result.emulated) == (last.fingerprint, last.emulated)
     )
-    partial = f"{PARTIAL}: in {len(rounds)} of {files} files; a test that fails is left out of one"
+    partial = f"{_PARTIAL}in {len(rounds)} of {files} files; a test that fails is left out of one"
     warnings = (partial,) if len(rounds) < files else ()
     own = dict.fromkeys(warning for result in results for warning in result.warnings)
     return summarize(replace(last, rounds=rounds, warnings=(*own, *warnings)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from flopwatt.schema.run import Run
 
-_USUAL_MAIN_BRANCHES = ("main", "master", "trunk")
+USUAL_MAIN_BRANCHES = ("main", "master", "trunk")
 _SHORT_COMMIT = 10
 
 
@@ -32,7 +32,7 @@ def revision_of(run: Run) -> str | None:
 def main_branch(runs: Iterable[Run]) -> str | None:
     """The branch with a usual name, or else the one with the most runs."""
     counts = Counter(map(branch_of, runs))
-    usual = [name for name in _USUAL_MAIN_BRANCHES if name in counts]
+    usual = [name for name in USUAL_MAIN_BRANCHES if name in counts]
     return max(usual or counts, key=counts.__getitem__, default=None)
 
 
@@ -44,12 +44,12 @@ def on_main_branch(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """
     hardware = {run.machine.hardware for run in runs}
     main = {
-        name: main_branch(run for run in runs if run.machine.hardware == name and _placed(run))
+        name: main_branch(run for run in runs if run.machine.hardware == name and is_placed(run))
         for name in hardware
     }
     kept, others = [], Counter[str]()
     for run in runs:
-        if not _placed(run) or branch_of(run) == main[run.machine.hardware]:
+        if not is_placed(run) or branch_of(run) == main[run.machine.hardware]:
             kept.append(run)
         else:
             others[branch_of(run) or "no branch"] += 1
@@ -60,5 +60,5 @@ def on_main_branch(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     return kept, [f"{left_out}, which are not of the main branch ({names}). Name one to use it."]
 
 
-def _placed(run: Run) -> bool:
+def is_placed(run: Run) -> bool:
     return run.git is not None or "branch" in run.tags

@@ -7,9 +7,9 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from flopwatt.schema.run import Run
-from flopwatt.store.baseline import has_tags
 from flopwatt.store.keys import Key, name_part
 from flopwatt.store.listing import Downloads, Problem, RunStore, StoredObject
+from flopwatt.store.tags import has_tags
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,12 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.gate import GROSS_RATIO, Gate, new_row
 from flopwatt.analysis.verdicts import Change, Metric, Verdict
-from flopwatt.features.diff.ratios import Noise, RatioEstimate, noise_of, typical
+from flopwatt.features.diff.disturbances import disturbance_notes, disturbances
+from flopwatt.features.diff.ratios import RatioEstimate, Samples, typical
 from flopwatt.features.diff.round_values import RoundValues, round_values, why_incomparable
 from flopwatt.output.caveats import data_notes
 from flopwatt.schema.result import Result
+from flopwatt.series.entries import ResultEntry
 
 # Less memory than one page counts as one page, since a ratio to zero is undefined.
 _PAGE_BYTES = 4096
@@ -23,35 +25,42 @@ class PendingRow(Struct, frozen=True):
     """A row that has no interval yet, because intervals depend on the rest of the suite."""
 
     row: Change
-    noise: Noise
+    samples: Samples
+    # The baselines that `samples` has, and their values as recorded.
+    base: list[ResultEntry]
+    values: list[tuple[float, ...]]
+    new: Result
 
 
-def by_rounds(history: Sequence[Result], new: Result, gate: Gate) -> Change | PendingRow | None:
+def by_rounds(
+    history: Sequence[ResultEntry], new: Result, gate: Gate
+) -> Change | PendingRow | None:
     """Compare `ok` results. `history` is BASE's, latest first. None if both lack the metric."""
-    base, metric = history[0], gate.metric
+    base, metric = history[0].result, gate.metric
     before, after = round_values(base, metric), round_values(new, metric)
     if not before.values and not after.values:
         return None
     why = why_incomparable(base, new, before, after)
     if why := why or _why_unusable("BASE", before, metric) or _why_unusable("NEW", after, metric):
         return new_row(base, new, gate, Verdict.INCOMPARABLE, why)
-    runs = [before.values]
-    for result in history[1:]:
-        series = round_values(result, metric)
-        if not why_incomparable(result, base, series, before) and not _why_unusable(
-            "BASE", series, metric
-        ):
+    used, runs = [history[0]], [before.values]
+    for entry in history[1:]:
+        series = round_values(entry.result, metric)
+        why = why_incomparable(entry.result, base, series, before)
+        if not why and not _why_unusable("BASE", series, metric):
+            used.append(entry)
             runs.append(series.values)
     notes = _remarks(base, new, gate)
     if len(runs) < len(history):
         notes.append(f"only {len(runs)} of {len(history)} baselines are comparable for this case")
     row = new_row(base, new, gate, Verdict.INCONCLUSIVE, *notes)
-    row = replace(row, base=typical(runs), new=typical([after.values]))
-    noise = noise_of([_costs(run, metric) for run in runs], _costs(after.values, metric))
-    return PendingRow(row, noise)
+    costs = [_costs(run, metric) for run in runs]
+    samples = Samples(costs, _costs(after.values, metric), row.threshold)
+    return PendingRow(replace(row, new=typical([after.values])), samples, used, runs, new)
 
 
-def decided(row: Change, estimate: RatioEstimate, gate: Gate) -> Change:
+def decided(pending: PendingRow, estimate: RatioEstimate, gate: Gate) -> Change:
+    row, base = pending.row, [pending.base[place].result for place in estimate.kept]
     ratio, low, high = estimate.ratio, estimate.low, estimate.high
     most = 1 + row.threshold
     verdict, needed, notes = Verdict.INCONCLUSIVE, None, []
@@ -73,12 +82,15 @@ def decided(row: Change, estimate: RatioEstimate, gate: Gate) -> Change:
     return replace(
         row,
         verdict=verdict,
+        base=typical([pending.values[place] for place in estimate.kept]),
         ratio=ratio,
         low=low,
         high=high,
         fails=gate.fails(verdict, ratio),
         rounds_needed=needed,
-        notes=(*notes, *row.notes),
+        base_warnings=tuple(disturbances(base)),
+        new_warnings=tuple(disturbances([pending.new])),
+        notes=(*notes, *disturbance_notes(base, pending.new), *row.notes),
     )
 
 
@@ -108,6 +120,8 @@ def _remarks(base: Result, new: Result, gate: Gate) -> list[str]:
         notes.append("unchecked: the output was not compared with a reference")
     if new.emulated:
         notes.append("emulated on both sides")
+    if base.target == new.target and base.device_name != new.device_name and base.device_name:
+        notes.append(f"BASE ran on {base.device_name}")
     if base.options != new.options:
         options = ", ".join(f"{key}={value}" for key, value in base.options.items())
         notes.append(f"BASE ran with {options or 'no options'}")

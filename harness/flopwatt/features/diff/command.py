@@ -11,9 +11,6 @@ from flopwatt.commands.store_options import AnonymousOption, InstanceCredentials
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
 
-# Enough to show the drift between runs, and few enough to follow a real improvement soon.
-BASE_RUNS = 5
-
 
 def diff(
     base: Annotated[
@@ -41,16 +38,14 @@ def diff(
     ] = None,
     base_tag: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="KEY=VALUE", help="Only a store's runs with this tag, branch or commit."
-        ),
+        typer.Option(metavar="KEY=VALUE", help="Only BASE's runs with this tag, branch or commit."),
     ] = None,
     base_runs: Annotated[
         int | None,
         typer.Option(
             parser=positive_count,
             metavar="N",
-            help=f"How many of a store's runs. Default: {BASE_RUNS}.",
+            help="How many baselines for each result. Default: 5.",
         ),
     ] = None,
     form: FormatOption = Format.TEXT,
@@ -60,18 +55,16 @@ def diff(
 ) -> None:
     """Judge a saved run against a baseline, and exit 1 if it is worse.
 
-    From a store, the baseline is the latest earlier runs of the same suite, selection and hardware.
+    From a folder or a store, each result's baselines are its latest earlier ones on main.
     Either side may be pytest-benchmark's JSON: each file is one round, and a folder is one run.
     """
     from msgspec.structs import replace
 
     from flopwatt.analysis.gate import Gate
-    from flopwatt.commands.sources import load
+    from flopwatt.features.diff.base_side import load_baseline
     from flopwatt.features.diff.comparison import diff as compare_runs
-    from flopwatt.features.diff.sides import choose_sides
-    from flopwatt.features.diff.stored_sides import against_store, load_new
+    from flopwatt.features.diff.new_side import load_new
     from flopwatt.store.bucket import Access
-    from flopwatt.store.listing import is_store
 
     rules = Gate(
         metric=metric,
@@ -91,18 +84,7 @@ def diff(
     if new is None:
         raise UserError("Missing argument NEW.", "Name the run to judge, or add --history.")
     gate.check_junit(junit)
-    if is_store(base):
-        judged, chosen = load_new(new, access)
-        sides = against_store(base, judged, access, tags, base_runs or BASE_RUNS)
-    else:
-        earlier = load(base, access)
-        if tags or base_runs:
-            raise UserError(
-                f"--base-tag and --base-runs need a store as BASE. There is no store at {base}.",
-                "Leave them out, or name a store that `flopwatt publish` has written to.",
-            )
-        judged, chosen = load_new(new, access)
-        sides = choose_sides(earlier, judged)
-    comparison = compare_runs(sides.base, sides.new, rules)
-    notes = (*chosen, *sides.notes, *comparison.notes)
-    gate.conclude(replace(comparison, notes=notes), form, junit)
+    judged, chosen = load_new(new, access)
+    baseline = load_baseline(base, judged, access, tags, base_runs)
+    comparison = compare_runs(baseline, judged.runs()[0], rules)
+    gate.conclude(replace(comparison, notes=(*chosen, *comparison.notes)), form, junit)

@@ -1,64 +1,68 @@
 """Compares saved runs, with intervals that hold for the whole suite at once."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.gate import Gate, by_status, overall, worst_first
+from flopwatt.analysis.gate import Gate, by_status, new_row, overall, status_of, worst_first
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
-from flopwatt.features.diff.baselines import baselines, histories
 from flopwatt.features.diff.changes import PendingRow, by_rounds, decided
+from flopwatt.features.diff.disturbances import explanations
 from flopwatt.features.diff.matching import Match, across_targets, by_identity
 from flopwatt.features.diff.ratios import estimates
 from flopwatt.features.diff.round_values import round_values
 from flopwatt.features.load.comparing import no_single_figure
 from flopwatt.features.soak.comparing import gate_notes, length_notes, metric_for
+from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
+from flopwatt.series.baselines import Baseline
 from flopwatt.series.differences import differences
+from flopwatt.series.pytest_runs import missing_from
 
 
-def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
-    """NEW against the latest of `base`, whose earlier runs show the drift between runs.
+def diff(baseline: Baseline, new: Run, gate: Gate) -> Comparison:
+    """Each result of NEW against its baselines, whose spread shows the drift between runs.
 
     Raises `UserError` where nothing can be compared, so that an empty comparison never passes.
     """
     if gate.threshold is not None and not 0 <= gate.threshold < math.inf:
         raise UserError(f"The threshold is {100 * gate.threshold:g}%.", "Give one such as 5%.")
-    runs, notes = baselines(base, new)
+    runs, histories = baseline.runs, baseline.histories
     for side, run in (("NEW", new), ("BASE", runs[0])):
         if run.kind == "load":
             raise no_single_figure(f"{side} is a load test")
     metric, swapped = metric_for([*runs, new], gate.metric)
     gate = replace(gate, metric=metric)
-    notes += [*swapped, *length_notes([*runs[:1], new]), *gate_notes(new)]
-    history = {
-        # A case that failed in the latest baseline is still compared with its earlier `ok` results.
-        identity: [result for result in results if result.ok] or results[:1]
-        for identity, results in histories(runs).items()
-    }
-    matches = _matches([results[0] for results in history.values()], new, gate)
+    matches = _matches([history[0].result for history in histories.values()], new, gate)
+    nothing_measured = not any(after and after.ok for _, after in matches)
     rows: list[Change] = []
     measured: list[PendingRow] = []
     not_run = no_metric = 0
     for before, after in matches:
-        row: Change | PendingRow | None
-        if before and after and before.ok and after.ok:
-            row = by_rounds(history[before.identity], after, gate)
+        row: Change | PendingRow | None = _lost(before, after, gate, nothing_measured)
+        if not row and before and after and before.ok and after.ok:
+            row = by_rounds(histories[before.identity], after, gate)
             no_metric += row is None
-        else:
+        elif not row:
             row = by_status(before, after, gate)
             not_run += row is None
         if isinstance(row, PendingRow):
             measured.append(row)
         elif row:
             rows.append(row if new.complete else _cut_short(row))
-    if not measured and not any(r.verdict in (Verdict.BROKEN, Verdict.INCOMPARABLE) for r in rows):
+    # A missing case alone shows nothing, unless it is a test that some of NEW's files have.
+    telling = any(row.verdict in (Verdict.BROKEN, Verdict.INCOMPARABLE) for row in rows)
+    if not measured and not telling and not any(map(missing_from, new.results)):
         raise _nothing_to_compare(matches, gate)
-    rows += _decide(measured, gate)
+    timed, outlying = _decide(measured, gate)
+    rows += timed
+    notes = [*baseline.notes, *outlying, *_few_baselines(runs, measured), *swapped]
+    notes += [*length_notes([*runs[:1], new]), *gate_notes(new)]
     notes += [
         f"{side} is a {run.noun} that was cut short."
         if not run.is_bench
@@ -68,11 +72,13 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
     ]
     left_out = {"unsupported or skipped": not_run, f"no {gate.metric} on either side": no_metric}
     notes += [f"Left out {n} of {len(matches)} cases: {why}." for why, n in left_out.items() if n]
+    notes += explanations([name for row in rows for name in row.new_warnings + row.base_warnings])
     across = bool(gate.base_target or gate.new_target)
     pair = next((before, after) for before, after in matches if before and after)
     return Comparison(
         verdict=overall(rows),
         metric=gate.metric,
+        nothing_measured=nothing_measured,
         base=_label(runs, pair[0] if across else None),
         new=_label([new], pair[1] if across else None),
         differences=differences(runs[0], new),
@@ -81,11 +87,33 @@ def diff(base: Sequence[Run], new: Run, gate: Gate) -> Comparison:
     )
 
 
+def _lost(
+    base: Result | None, new: Result | None, gate: Gate, nothing_measured: bool
+) -> Change | None:
+    """The row of a case that fails whatever BASE has."""
+    if new and nothing_measured:
+        return new_row(base, new, gate, Verdict.BROKEN, f"NEW is {status_of(new)}")
+    if new and not gate.allow_missing and (files := missing_from(new)):
+        return new_row(base, new, gate, Verdict.MISSING, f"NEW has it {files}")
+    return None
+
+
+def _few_baselines(runs: Sequence[Run], measured: Sequence[PendingRow]) -> list[str]:
+    if len(runs) == 1:
+        return [
+            "With a single baseline, drift between runs is not covered. "
+            "Name a folder of earlier runs as BASE, or use `flopwatt ab`."
+        ]
+    lone = sum(len(row.base) == 1 for row in measured)
+    which = f"{lone:,} of {len(measured):,} timed cases"
+    return [f"For {which} there is a single baseline, so drift is not covered."] if lone else []
+
+
 def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
     for side, results in (("BASE", base), ("NEW", new.results)):
         if not results:
             raise UserError(
-                f"{side} has no results, so the runs have nothing in common.",
+                f"{side} measured nothing, so the runs have nothing in common.",
                 "Repeat that run, or finish it with `flopwatt run --resume FILE`.",
             )
     if gate.base_target or gate.new_target:
@@ -115,12 +143,17 @@ def _cut_short(row: Change) -> Change:
     return replace(row, fails=True, notes=("NEW is incomplete, and may have stopped before it",))
 
 
-def _decide(measured: Sequence[PendingRow], gate: Gate) -> Iterator[Change]:
-    for entries in grouped(measured, lambda entry: (entry.row.backend, entry.row.device)).values():
-        noises = [entry.noise for entry in entries]
-        found = estimates(noises, [entry.row.threshold for entry in entries], len(measured))
-        for entry, estimate in zip(entries, found, strict=True):
-            yield decided(entry.row, estimate, gate)
+def _decide(measured: Sequence[PendingRow], gate: Gate) -> tuple[list[Change], list[str]]:
+    """The rows with their intervals, and a note that names the outlying baselines."""
+    groups = grouped(measured, lambda each: (each.new.target, *(id(e.run) for e in each.base)))
+    rows, outlying = [], Counter[str]()
+    for group in groups.values():
+        found = estimates([pending.samples for pending in group], len(measured), len(groups))
+        for pending, estimate in zip(group, found, strict=True):
+            rows.append(decided(pending, estimate, gate))
+            outlying.update(e.run.id for n, e in enumerate(pending.base) if n not in estimate.kept)
+    which = ", ".join(f"{run} for {count(cases, 'case')}" for run, cases in outlying.most_common())
+    return rows, [f"Left out as far from the other baselines: {which}."] if which else []
 
 
 def _nothing_to_compare(matches: Sequence[Match], gate: Gate) -> UserError:

@@ -20,9 +20,9 @@ from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.history import Line, lines
 from flopwatt.series.machines import Machines
 from flopwatt.series.revisions import branch_of, on_main_branch
-from flopwatt.store.baseline import has_tags
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import is_store
+from flopwatt.store.tags import has_tags
 
 _NOT_A_GATE = "It judges no run, so leave that out. `flopwatt diff STORE NEW` is the gate."
 

@@ -1,0 +1,240 @@
+"""Chooses the earlier results that each result of a new run is judged against.
+
+The rule is the same for a folder and a store. Runs are taken newest first, and only until every
+result has enough.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from flopwatt.schema.folders import started_utc
+from flopwatt.schema.result import Identity, Result
+from flopwatt.schema.run import Run
+from flopwatt.schema.slim import SlimRun
+from flopwatt.series.candidates import Candidate, Candidates
+from flopwatt.series.differences import material_differences
+from flopwatt.series.entries import ResultEntry, entries
+from flopwatt.series.revisions import USUAL_MAIN_BRANCHES, branch_of, is_placed
+from flopwatt.series.selections import selection_key
+from flopwatt.store.tags import has_tags
+
+# Enough to show the drift between runs, and few enough to follow a real improvement soon.
+BASE_RUNS = 5
+# Nothing is deleted from a store. Instead, a result's baselines end at a run with this tag.
+START = ("baseline", "start")
+# A case with no `ok` result in this many runs of the same command is new.
+_LOOK_BACK = 20
+# Once every result has its baselines, this many more runs are searched for one of NEW's command.
+_MOST_PASSED = 50
+# A branch with this many runs since the last of `main` is no pull request, but the main branch.
+_LONG_BRANCH = 25
+OTHER_THREADS, OTHER_BRANCH = "with other --threads", "not of the main branch"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    # For each case on each target, latest first: its `ok` results, or else its latest result.
+    histories: dict[Identity, list[ResultEntry]]
+    # The runs that those come from, latest first. Empty where there is no baseline.
+    runs: list[Run]
+    # How many of the runs that were looked at were left out, by reason.
+    left_out: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+
+def single(run: Run) -> Baseline:
+    """A run that the user named, whatever it measured."""
+    return Baseline(histories={e.result.identity: [e] for e in entries([run])}, runs=[run])
+
+
+def choose(
+    candidates: Candidates,
+    new: Run,
+    tags: Mapping[str, str],
+    wanted: int,
+    like: Run | None = None,
+) -> Baseline:
+    """Up to `wanted` baselines for each result of `new`.
+
+    They are earlier runs like `new`, or else runs from any time that are like the stand-in `like`.
+    """
+    named = "branch" in tags or "commit" in tags
+    search = _Search(new, like, tags, wanted, None if named else USUAL_MAIN_BRANCHES)
+    search.through(candidates)
+    if search.runs or not search.other_branches:
+        return search.baseline()
+    ((branch, _),) = search.other_branches.most_common(1)
+    search = _Search(new, like, tags, wanted, (branch,))
+    search.through(candidates)
+    search.notes.append(
+        f"No recent run is of a branch named main, so BASE is of {branch or 'no branch'}, which "
+        "has the most. Choose another with --base-tag branch=NAME."
+    )
+    return search.baseline()
+
+
+def stand_in(new: Run, candidates: Sequence[Candidate]) -> Run:
+    """The run that is most like `new`, and the latest of those. `candidates` are newest first."""
+
+    def fit(candidate: Candidate) -> tuple[bool, ...]:
+        run = candidate.header
+        threads = run.settings.threads == new.settings.threads
+        return run.machine.hardware == new.machine.hardware, threads, run.suite == new.suite
+
+    ranked = sorted(candidates, key=fit, reverse=True)
+    runs = (candidate.read(SlimRun) for candidate in ranked)
+    return next((run for run in runs if run.kind == new.kind), None) or ranked[0].read(SlimRun)
+
+
+class _Search:
+    """One pass over the candidates."""
+
+    def __init__(
+        self,
+        new: Run,
+        like: Run | None,
+        tags: Mapping[str, str],
+        wanted: int,
+        branches: Sequence[str | None] | None,
+    ) -> None:
+        self._new, self._like, self._tags = new, like or new, tags
+        self._wanted, self._branches = wanted, branches
+        self._results = {result.identity: result for result in new.results}
+        self._found: dict[Identity, list[ResultEntry]] = {}
+        # How many more `ok` results of its series each measured result of NEW can use.
+        self._lacking = {key: wanted for key, result in self._results.items() if result.ok}
+        self._closed: set[Identity] = set()
+        # The latest run of each selection says which cases it has.
+        self._cases: dict[str, list[Identity]] = {}
+        self._selection = selection_key(new)
+        self._same_command = self._passed = 0
+        self._left_out = Counter[str]()
+        self._seen: set[tuple[str, datetime]] = set()
+        self.runs: list[Run] = []
+        self.other_branches = Counter[str | None]()
+        self.notes: list[str] = []
+
+    def through(self, candidates: Candidates) -> None:
+        for candidate in candidates(lambda: max(1, self._wanted - self._same_command)):
+            same_command = selection_key(candidate.header) == self._selection
+            if reason := self._why_not(candidate.header):
+                self._left_out[reason] += 1
+                if reason == OTHER_BRANCH and self._is_main_after_all(candidate.header):
+                    return
+            elif same_command or self._lacking or not self.runs:
+                run = candidate.read(SlimRun)
+                if run.kind != self._like.kind:
+                    self._left_out[f"of another kind ({run.noun})"] += 1
+                elif self._take(run, same_command):
+                    return
+            else:
+                self._passed += 1
+                if self._passed >= _MOST_PASSED:
+                    return
+
+    def _why_not(self, run: Run) -> str | None:
+        like, strict = self._like, self._like is self._new
+        elsewhere = self._branches and is_placed(run) and branch_of(run) not in self._branches
+        reasons = {
+            "of other hardware": run.machine.hardware != like.machine.hardware,
+            "of another suite": run.suite != like.suite,
+            "later than NEW": strict and started_utc(run) > started_utc(like),
+            "incomplete": not run.complete and (strict or like.complete),
+            "a copy of another": (run.id, run.started) in self._seen,
+            OTHER_THREADS: run.settings.threads != like.settings.threads,
+            "without the --base-tag": not has_tags(run, self._tags),
+            OTHER_BRANCH: elsewhere,
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
+
+    def _is_main_after_all(self, run: Run) -> bool:
+        """Whether to stop looking for a usual name, which would otherwise read a whole store."""
+        self.other_branches[branch_of(run)] += 1
+        known = self._branches != USUAL_MAIN_BRANCHES or branch_of(self._new) in self._branches
+        return not known and not self.runs and self.other_branches[branch_of(run)] >= _LONG_BRANCH
+
+    def _take(self, run: Run, same_command: bool) -> bool:
+        """Add the run's results to the histories that can use them, and say if that is enough."""
+        self._seen.add((run.id, run.started))
+        self._same_command += same_command
+        latest = {entry.result.identity: entry for entry in entries([run])}
+        taken = [self._add(key, entry) for key, entry in latest.items() if key not in self._closed]
+        if any(taken) or not self.runs:
+            self.runs.append(run)
+        self._cases.setdefault(selection_key(run), list(latest))
+        if START in run.tags.items():
+            self.notes.append(
+                f"{run.id} has the tag baseline=start: its cases look no further back."
+            )
+            self._closed |= latest.keys()
+            self._lacking = {key: n for key, n in self._lacking.items() if key not in latest}
+            if same_command:
+                return True
+        if not self._lacking:
+            return self._same_command > 0
+        return self._same_command >= max(_LOOK_BACK, self._wanted)
+
+    def _add(self, key: Identity, entry: ResultEntry) -> bool:
+        history, own = self._found.setdefault(key, []), self._results.get(key)
+        if history and not entry.result.ok:
+            return False
+        usable = entry.result.ok and (own is None or _same_series(entry.result, own))
+        if usable and key in self._lacking:
+            self._lacking[key] -= 1
+            if not self._lacking[key]:
+                del self._lacking[key]
+                self._closed.add(key)
+        elif sum(each.result.ok for each in history) >= self._wanted:
+            return False
+        history.append(entry)
+        return True
+
+    def baseline(self) -> Baseline:
+        own = self._cases.get(self._selection)
+        expected = own or [key for cases in self._cases.values() for key in cases]
+        histories, unlike = {}, dict[str, None]()
+        for key in dict.fromkeys([*expected, *self._results]):
+            if found := self._found.get(key):
+                histories[key] = _of_one_series(found, self._results.get(key))
+        # Runs are compared once each, however many results they have.
+        kept: dict[tuple[int, ...], set[int]] = {}
+        for key, history in histories.items():
+            ids = tuple(id(entry.run) for entry in history)
+            if ids not in kept:
+                kept[ids], names = _alike([entry.run for entry in history], self._new)
+                unlike |= dict.fromkeys(names)
+            histories[key] = [entry for entry in history if id(entry.run) in kept[ids]]
+        used = {id(entry.run) for history in histories.values() for entry in history}
+        if unlike:
+            others = {each for ids, alike in kept.items() for each in ids if each not in alike}
+            self._left_out[f"with another {' or '.join(unlike)}"] = len(others)
+        runs = [run for run in self.runs if id(run) in used] or self.runs[:1]
+        return Baseline(histories=histories, runs=runs, left_out=self._left_out, notes=self.notes)
+
+
+def _same_series(result: Result, other: Result) -> bool:
+    """For results of one identity, hardware and thread count. What is not recorded matches."""
+    facts = (result.fingerprint, other.fingerprint), (result.device_name, other.device_name)
+    return all(a == b or not a or not b for a, b in facts)
+
+
+def _of_one_series(history: list[ResultEntry], own: Result | None) -> list[ResultEntry]:
+    """The `ok` results of NEW's series. With none, the latest series shows what has changed."""
+    ok = [entry for entry in history if entry.result.ok]
+    if not ok:
+        return history[:1]
+    alike = [entry for entry in ok if own and _same_series(entry.result, own)]
+    return alike or [entry for entry in ok if _same_series(entry.result, ok[0].result)]
+
+
+def _alike(runs: Sequence[Run], new: Run) -> tuple[set[int], list[str]]:
+    """The `id()` of each run with NEW's software and settings, or else with the latest run's.
+
+    Also gives the facts in which the other runs differ.
+    """
+    model = next((run for run in runs if not material_differences(run, new)), runs[0])
+    found = {id(run): material_differences(run, model) for run in runs}
+    facts = [name for names in found.values() for name in names]
+    return {each for each, names in found.items() if not names}, facts

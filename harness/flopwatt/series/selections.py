@@ -1,0 +1,38 @@
+"""Whether two runs were asked for the same cases."""
+
+from collections.abc import Mapping
+from pathlib import PureWindowsPath
+
+from msgspec.structs import replace
+
+from flopwatt.schema.run import Run
+
+
+def selection_key(run: Run) -> str:
+    """What was asked for, without the checkout's location and the order of flags."""
+    selection = run.settings.selection
+    if selection is None:
+        return ""
+    portable = replace(
+        selection,
+        # This splits at either kind of slash.
+        what=PureWindowsPath(selection.what).name,
+        inputs=selection.inputs and PureWindowsPath(selection.inputs).name,
+        shapes=_each_unordered(selection.shapes),
+        params=_each_unordered(selection.params),
+        options=_each_unordered(selection.options),
+        values=dict(sorted(selection.values.items())),
+        precisions=_unordered(selection.precisions),
+        backends=_unordered(selection.backends),
+        devices=_unordered(selection.devices),
+        caches=_unordered(selection.caches),
+    )
+    return repr(portable)
+
+
+def _each_unordered(sweeps: Mapping[str, tuple[object, ...]]) -> dict[str, tuple[str, ...]]:
+    return {name: _unordered(sweeps[name]) for name in sorted(sweeps)}
+
+
+def _unordered(values: tuple[object, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(str, values))))
