@@ -6,13 +6,13 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from flopwatt.features.report.page import to_html
+from flopwatt.features.report.page import to_html, without_shared_ends
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.schema.run import Machine
 from support.fleets import case_name, fleet, uuid_of
 from support.loads import load_of, loaded, overloaded, point
 from support.metered import metered
-from support.records import bare, run_of
+from support.records import bare, run_of, timed
 from support.roofs import measured_run
 from support.soaks import fading, soaked
 from support.tools import tool
@@ -64,15 +64,15 @@ def show(browser, tmp_path):
     page.on("pageerror", lambda error: errors.append(str(error)))
     page.on("request", lambda request: requests.append(request.url))
 
-    def open_report(runs, problems=(), width=1280, height=720):
+    def open_report(runs, problems=(), width=1280, height=720, address=""):
         file.write_bytes(to_html(runs, problems))
         page.set_viewport_size({"width": width, "height": height})
-        page.goto(file.as_uri())
+        page.goto(file.as_uri() + address)
         return page
 
     yield open_report
     page.close()
-    assert (errors, requests) == ([], [file.as_uri()])
+    assert (errors, set(requests)) == ([], {file.as_uri()})
 
 
 def drawn(page, section):
@@ -209,3 +209,89 @@ def test_a_large_fleets_map_is_set_in_columns(show):
     expect(page.locator("#fleet .node .found")).to_have_text("S")
     assert page.locator("#fleet .nodes").bounding_box()["height"] < 400
     assert page.locator("#machines").bounding_box()["height"] < 400
+
+
+def test_the_address_keeps_the_filters_and_the_section(show):
+    odd = "a&b=c #?%20+ü/  'x'"
+    page = show([run_of(timed("torch"), timed(odd), timed(workload="other", case="other()"))])
+    target, charts = page.locator("[name=target]"), page.locator("#latency figure:visible")
+    target.select_option(f"{odd}:cpu")
+    expect(charts).to_have_count(1)
+    page.click("nav >> text=Runs")
+    expect(page.locator("#runs")).to_be_focused()
+    page.reload()
+    expect(target).to_have_value(f"{odd}:cpu")
+    expect(page.locator("#runs")).to_be_in_viewport()
+    page.go_back()
+    page.go_back()
+    expect(target).to_have_value("")
+    expect(charts).to_have_count(2)
+    page.go_forward()
+    expect(charts).to_have_count(1)
+    # A link from another report, for a filter that this one has no use for.
+    expect(page.locator("[name=precision]")).to_be_hidden()
+    page.evaluate("location.hash = '#%zz?precision=fp4'")
+    expect(page.locator("[name=precision]")).to_be_visible()
+    expect(page.locator("#nothing")).to_be_visible()
+    page.click("#chosen button")
+    expect(charts).to_have_count(2)
+
+
+def test_every_chart_is_printed_in_light_colours_at_the_width_of_paper(show):
+    page = show([run_of(*(timed(case=f"case{n}()") for n in range(13)))], height=200)
+    page.emulate_media(color_scheme="dark")
+    # This listener runs after the page's own, and sees what the printer gets.
+    page.evaluate("""addEventListener("beforeprint", () => {
+        window.printed = [...document.querySelectorAll("#latency figure")].map((figure) => {
+            const text = figure.querySelector(".textpoint text"), svg = text.closest("svg");
+            return [figure.hidden, text.style.fill, svg.clientWidth];
+        });
+    })""")
+    page.pdf()
+    assert page.evaluate("printed") == [[False, "rgb(27, 34, 48)", 312]] * 13
+    expect(page.locator("#latency figure:visible")).to_have_count(12)
+    expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 25)")
+
+
+def test_on_a_phone_labels_are_whole_and_whiskers_set_no_axis(show):
+    names = [f"{'very-long-name-' * 5}{end}" for end in "ab"]
+    results = timed(names[0], 0.002), timed(names[1], 0.004, spread=0.5)
+    days = [run_of(*results, id=f"d{n}", started=datetime(2026, 12, n, tzinfo=UTC)) for n in (1, 2)]
+    page = show(days, width=360)
+    figure = drawn(page, "latency")
+    labels, plot = figure.locator(".textpoint"), figure.locator(".plot")
+    expect(labels).to_contain_text([f"{name}:cpu" for name in names])
+    box, bars = plot.bounding_box(), figure.locator(".bars .point path").all()
+    for label, bar in zip(labels.all(), bars, strict=True):
+        text = label.bounding_box()
+        assert text["x"] + text["width"] < box["x"] + box["width"]
+        assert text["y"] + text["height"] <= bar.bounding_box()["y"]
+    axis_and_cuts = "(p, axis) => [p.layout[axis].range, p.data.at(-1).marker.symbol]"
+    assert plot.evaluate(axis_and_cuts, "xaxis") == [[0, 4.6], ["triangle-right"]]
+    history = drawn(page, "history").locator(".plot")
+    assert history.evaluate(axis_and_cuts, "yaxis") == [[0, 4.6], ["triangle-up"] * 2]
+
+    figure.locator("summary").press("Enter")
+    rows = figure.locator("tbody tr")
+    expect(rows.locator("td:first-of-type")).to_have_text(["2", "4"])
+    time = results[1].latency_s
+    expect(rows.last).to_contain_text(f"{1e3 * time.low:.5g} to {1e3 * time.high:.5g}")
+    page.keyboard.press("Tab")
+    expect(figure.get_by_role("region")).to_be_focused()
+    page.select_option("[name=target]", f"{names[1]}:cpu")
+    expect(rows.locator("th")).to_contain_text([names[1]])
+    expect(rows).to_have_count(1)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+@pytest.mark.parametrize(
+    ("names", "shown"),
+    [
+        (["gpu-01", "gpu-02"], ["gpu-01", "gpu-02"]),
+        (["hpc-east-g01.example.org", "hpc-east-g12.example.org"], ["…g01…", "…g12…"]),
+        (["cluster-node-1", "cluster-node-1-b"], ["…1", "…1-b"]),
+        (["ip-10-0-1-17.internal", "ip-10-0-2-17.internal", "login"], None),
+    ],
+)
+def test_long_names_of_nodes_keep_what_tells_them_apart(names, shown):
+    assert without_shared_ends(names) == (shown or names)
