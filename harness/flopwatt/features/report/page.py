@@ -10,12 +10,19 @@ from importlib.resources import files
 import jinja2
 import msgspec
 from markupsafe import Markup
+from msgspec.structs import replace
 
 from flopwatt import __version__
 from flopwatt.features.report import fleet
-from flopwatt.features.report.answer import answers
+from flopwatt.features.report.answer import Choice, cards
 from flopwatt.features.report.history import when
-from flopwatt.features.report.model import ReportRuns, SourceFacts
+from flopwatt.features.report.model import (
+    Chart,
+    ChartSeries,
+    ReportRuns,
+    SourceFacts,
+    median_machine,
+)
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count
@@ -30,7 +37,7 @@ _COLOURS = (
 )
 # The step in hue between further colours. It keeps neighbours apart however many there are.
 _GOLDEN_ANGLE = 0.381966
-_SCRIPTS = ("labels", "charts", "figures", "filters", "page")
+_SCRIPTS = ("labels", "charts", "figures", "filters", "cards", "page")
 # A filter with more values than this is a search box, since a longer menu is slow to look through.
 _MOST_IN_MENU = 30
 # A node's name of up to this many characters leaves room for its cells on a phone.
@@ -49,9 +56,15 @@ def to_html(
         if any(content):
             sections.append((section, content))
     colours = {target: _colour(number) for target, number in view.index.items()}
+    answers, own_colours = cards(view), dict[str, str]()
     data = {
         "targets": [{"name": view.names[t], "colour": colour} for t, colour in colours.items()],
-        "charts": {section.name: content.charts for section, content in sections},
+        "charts": {
+            section.name: [_coloured(chart, own_colours, len(colours)) for chart in content.charts]
+            for section, content in sections
+        },
+        "cards": [answer.choices for answer in answers],
+        "medians": _medians(view),
     }
     plotly = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
     scripts = [plotly, *(_asset(f"{name}.js") for name in _SCRIPTS)]
@@ -72,7 +85,9 @@ def to_html(
         incomplete=[run.id for run in view.runs if not run.complete],
         filters=_filters(view),
         most_in_menu=_MOST_IN_MENU,
-        answers=answers(view),
+        answers=answers,
+        no_choice=Choice(),
+        notes=view.notes(),
         sections=sections,
         colours=colours,
         steps=fleet.STEPS,
@@ -104,7 +119,30 @@ def _filters(view: ReportRuns) -> dict[str, list[str]]:
         "workload": list(dict.fromkeys(entry.result.workload for entry in view.latest)),
         "precision": list(dict.fromkeys(entry.result.precision for entry in view.latest)),
         "target": list(view.names.values()),
+        "machine": view.machine_names,
+        "branch": view.branch_names,
     }
+
+
+def _medians(view: ReportRuns) -> dict[str, str]:
+    """For each machine that is one of many alike, the choice that shows their median."""
+    choices = set(view.machine_names)
+    pairs = ((view.machine(run), median_machine(run.machine.hardware)) for run in view.runs)
+    return {machine: median for machine, median in pairs if median in choices}
+
+
+def _coloured(chart: Chart, given: dict[str, str], first: int) -> Chart:
+    """Gives a colour to each line of one machine or branch, since only colour tells lines apart.
+
+    `given` collects the colours by name, so that a line has the same one in every chart.
+    """
+
+    def coloured(line: ChartSeries) -> ChartSeries:
+        if chart.kind == "bars" or line.colour or line.muted or not line.name:
+            return line
+        return replace(line, colour=given.setdefault(line.name, _colour(first + len(given))))
+
+    return replace(chart, series=[coloured(line) for line in chart.series])
 
 
 def _asset(name: str) -> str:

@@ -28,6 +28,12 @@ function showChosen() {
   for (const link of document.querySelectorAll("nav a")) link.href = address(link.dataset.section, chosen);
 }
 
+// Unlike a change of `location.hash`, this leaves the page where it is scrolled to.
+function choose(filters) {
+  history.pushState("visited", "", address("", filters));
+  dispatchEvent(new HashChangeEvent("hashchange"));
+}
+
 // Calls `changed` at once, and whenever the address has other filters.
 function followAddress(changed) {
   let shown;
@@ -41,10 +47,6 @@ function followAddress(changed) {
     // The browser itself puts a visited address back where it was scrolled to.
     if (!history.state) goTo(section);
     history.replaceState("visited", "");
-  }
-  function choose(filters) {
-    history.pushState("visited", "", address("", filters));
-    follow();
   }
   document.getElementById("filters").addEventListener("change", () => {
     choose(controls.filter(({ value }) => value).map(({ name, value }) => [name, value]));

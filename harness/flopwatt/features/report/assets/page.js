@@ -28,6 +28,7 @@ function chosenSeries(figure) {
 const shownSeries = (figure) => chosenSeries(figure).slice(0, KINDS[charts.get(figure).kind].most);
 
 function fits(item) {
+  if (cards.has(item)) return cardFits(item);
   if (charts.has(item)) return chosenSeries(item).length > 0;
   return passes({ ...item.dataset, target: report.targets[item.dataset.target]?.name });
 }
@@ -88,8 +89,7 @@ function refresh() {
   // All charts have one width. Asking each would lay the page out again each time.
   const width = figures[0]?.querySelector(".plot").clientWidth;
   for (const figure of figures) prepare(figure, width);
-  const results = figures.length > 0 || document.querySelector("tr[data-target]:not([hidden])");
-  document.getElementById("nothing").hidden = Boolean(results);
+  explainGaps(figures.length > 0 || document.querySelector("tr[data-target]:not([hidden])") !== null);
 }
 
 // The browser prints as soon as this returns, and has not yet switched to its print style. So a
