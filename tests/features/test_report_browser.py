@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from flopwatt.features.report.page import to_html, without_shared_ends
 from flopwatt.features.report.sections import SECTIONS
-from flopwatt.schema.run import Machine
+from flopwatt.schema.run import Git, Machine
 from support.fleets import case_name, fleet, uuid_of
 from support.loads import load_of, loaded, overloaded, point
 from support.metered import metered
@@ -36,8 +36,13 @@ def runs(name="jax", tag="main"):
                 for b, t in (("torch", 1), (name, 2))
                 for s in (64, 96)
             ),
-            metered(precision="bf16", workload="other", warnings=(f"custom: {tag}",)),
-            bare("numpy", "wrong", reason=tag, roofline_reason=tag),
+            metered(
+                precision="bf16",
+                workload="other",
+                warnings=(f"custom: {tag}",),
+                roofline_reason=tag,
+            ),
+            bare("numpy", "wrong", reason=tag),
             id=f"day{day}",
             started=datetime(2026, 12, day, tzinfo=UTC),
             software={"python": f"{tag}{day}"},
@@ -209,6 +214,14 @@ def test_a_large_fleets_map_is_set_in_columns(show):
     expect(page.locator("#fleet .node .found")).to_have_text("S")
     assert page.locator("#fleet .nodes").bounding_box()["height"] < 400
     assert page.locator("#machines").bounding_box()["height"] < 400
+    machine = page.locator("input[name=machine]")
+    machine.fill("gpu0077")
+    machine.press("Enter")
+    expect(page.locator("#fleet .node:visible .name")).to_have_text("gpu0077")
+    expect(page.locator("article:visible")).to_have_count(0)
+    page.click("#crowded button")
+    assert machine.input_value().startswith("median of")
+    expect(page.locator("article:visible")).to_have_count(1)
 
 
 def test_the_address_keeps_the_filters_and_the_section(show):
@@ -235,6 +248,37 @@ def test_the_address_keeps_the_filters_and_the_section(show):
     expect(page.locator("#nothing")).to_be_visible()
     page.click("#chosen button")
     expect(charts).to_have_count(2)
+
+
+def test_the_cards_obey_every_filter(show):
+    def run(host, branch, day, torch, jax):
+        return run_of(
+            timed("torch", torch),
+            timed("jax", jax),
+            id=f"{host}{day}",
+            started=datetime(2026, 12, day, tzinfo=UTC),
+            machine=Machine(host=host, hardware="epyc"),
+            git=Git(commit=str(day) * 40, branch=branch),
+        )
+
+    nights = [run("a", "main", day, 0.002, 0.004) for day in (1, 2)]
+    nights += [run(LINK, "main", day, 0.008, 0.006) for day in (1, 2)]
+    page = show([*nights, run("a", SCRIPT, 3, 0.002, 0.001)], address="#?target=jax:cpu")
+    leader = page.locator("article:visible .leader")
+    expect(leader).to_have_text("jax:cpu 4.00 ms a call")
+    page.select_option("[name=target]", "")
+    expect(leader).to_have_text("torch:cpu 2.00 ms a call")
+    lines = page.locator("#history .legend span", has_not_text="branch").locator("i")
+    assert len(set(lines.evaluate_all("all => all.map(dot => dot.style.background)"))) == 4
+    page.select_option("[name=branch]", SCRIPT)
+    expect(leader).to_have_text("jax:cpu 1.00 ms a call")
+    expect(page.locator("#runs tbody tr:visible")).to_have_count(1)
+    page.select_option("[name=machine]", LINK)
+    expect(leader).to_have_count(0)
+    expect(page.locator("#nothing")).to_be_visible()
+    page.select_option("[name=branch]", "")
+    expect(leader).to_have_text("jax:cpu 6.00 ms a call")
+    expect(drawn(page, "latency").locator(".textpoint")).to_contain_text(["6.00", "8.00"])
 
 
 def test_every_chart_is_printed_in_light_colours_at_the_width_of_paper(show):

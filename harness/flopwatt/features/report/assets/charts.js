@@ -63,14 +63,14 @@ function bars(chart, shown, theme, width) {
   const traces = [
     {
       type: "bar", orientation: "h", x: first("y"), y, width: 12,
-      marker: { color: shown.map(colourOf) },
+      marker: { color: shown.map(colourOf), opacity: shown.map((series) => (series.off_main ? 0.4 : 1)) },
       error_x: whiskers(first("y"), first("low"), first("high"), theme.text),
       hoverinfo: "text", hovertext,
     },
     {
       type: "scatter", mode: "text", x: rows.map(() => 0), y: rows.map((row) => row.start),
       text: rows.map((row) => row.label.map(asText).join("<br>").replace(/\S+/, "<b>$&</b>")),
-      textposition: "bottom right", textfont: { color: theme.text }, hoverinfo: "skip",
+      textposition: "bottom right", textfont: { color: theme.text }, hoverinfo: "skip", cliponaxis: false,
     },
     ...arrowheads(cuts),
   ];
