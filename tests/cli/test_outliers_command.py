@@ -156,9 +156,9 @@ def test_users_text_stays_text(cli):
 def test_a_fleet_gives_the_same_report_from_spooled_rounds(cli, monkeypatch):
     folder = written(nodes=20, cards=1, cases=1, rounds=2, samples=4, soak=True)
     names = [str(folder), str(folder / "gpu0003-standard.json")]
-    whole = load_runs(names)
-    monkeypatch.setattr("flopwatt.schema.spool.ROUNDS_IN_MEMORY", 0)
-    assert to_html(load_leniently(names)[0]) == to_html(whole)
+    spooled, _ = load_leniently(names)
+    monkeypatch.setattr("flopwatt.schema.spool.MOST_IN_MEMORY", 1000)
+    assert to_html(spooled) == to_html(load_runs(names))
 
 
 def test_files_are_read_only_as_they_are_asked_for(cli):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.files import read_run
+from flopwatt.schema.files import decode_run, read_run_bytes
 from flopwatt.schema.folders import (
     distinct,
     each_run,
@@ -20,7 +20,7 @@ from flopwatt.schema.folders import (
     started_utc,
 )
 from flopwatt.schema.run import Run
-from flopwatt.schema.spool import Spool
+from flopwatt.schema.spool import Spool, SpoolError
 from flopwatt.series.pytest_runs import pool
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import (
@@ -77,7 +77,7 @@ def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[lis
         try:
             runs += _load(text, access, spool, problems).runs()
         except UserError as error:
-            if not os.path.exists(text) or is_store(text):  # noqa: PTH110
+            if isinstance(error, SpoolError) or is_store(text) or not os.path.exists(text):  # noqa: PTH110
                 raise
             problems.append(error)
     return distinct(runs), list(dict.fromkeys(problem.cause for problem in problems))
@@ -94,19 +94,21 @@ def _load(
     lenient, is_folder = problems is not None, os.path.isdir(text)  # noqa: PTH112
     found: Iterable[Run | Problem | UserError]
     if is_object(text):
-        found, is_collection = [read_object(text, access)], False
+        found, is_collection = [read_object(text, access, spool.record_for(1))], False
     elif is_store(text):
-        found, is_collection = _in_store(text, access, lenient), True
+        found, is_collection = _in_store(text, access, spool, lenient), True
     elif sessions := sessions_in(Path(text), problems):
         return RunSource(text, sessions, is_folder, are_rounds=True)
     elif is_folder:
-        found, is_collection = _in_folder(text, lenient), True
+        found, is_collection = _in_folder(text, spool, lenient), True
     else:
-        found, is_collection = [read_run(text)], False
+        file = Path(text)
+        run = decode_run(read_run_bytes(file), str(file), spool.record_for(1))
+        found, is_collection = [run], False
     runs = []
     for each in found:
         if isinstance(each, Run):
-            runs.append(spool.shrink(each))
+            runs.append(spool.keep(each))
             continue
         error = unusable(each) if isinstance(each, Problem) else each
         if problems is None:
@@ -115,24 +117,29 @@ def _load(
     return RunSource(text, distinct(sorted(runs, key=started_utc)), is_collection)
 
 
-def _in_store(text: str, access: Access, lenient: bool) -> Iterator[Run | Problem | UserError]:
+def _in_store(
+    text: str, access: Access, spool: Spool, lenient: bool
+) -> Iterator[Run | Problem | UserError]:
     run_store = open_run_store(text, access)
     newest_first = run_store.entries() if lenient else listed_runs(run_store)
     if not newest_first:
         yield no_runs(text)
-    yield from (run for _, run in run_store.read_all(newest_first[::-1]))
+    record = spool.record_for(len(newest_first))
+    yield from (run for _, run in run_store.read_all(newest_first[::-1], record))
 
 
-def _in_folder(text: str, lenient: bool) -> Iterator[Run | UserError]:
+def _in_folder(text: str, spool: Spool, lenient: bool) -> Iterator[Run | UserError]:
     folder = Path(text)
+    files = json_files(folder)
+    record = spool.record_for(len(files))
     if not lenient:
         empty = empty_files(folder)
         say(*(f"Skipped: {file} is empty." for file in empty))
-        return each_run(folder, skipped=empty)
-    if not (files := json_files(folder)):
+        return each_run(folder, record, skipped=empty)
+    if not files:
         raise no_runs(text)
     # One by one, so that other programs' JSON is named too.
-    return (run for file in files for run in each_run(file))
+    return (run for file in files for run in each_run(file, record))
 
 
 def sessions_in(path: Path, problems: list[UserError] | None = None) -> list[Run]:

@@ -12,7 +12,7 @@ from flopwatt.schema.run import Run
 from flopwatt.schema.soak import Soak, SoakTrace
 
 
-class _Round(Round, frozen=True, kw_only=True):
+class SlimRound(Round, frozen=True, kw_only=True):
     trace: Trace | None = field(default=None, name="skipped trace")
     samples_s: tuple[float, ...] = field(default=(), name="skipped samples")
 
@@ -23,7 +23,7 @@ class _Soak(Soak, frozen=True, kw_only=True):
 
 class _Result(Result, frozen=True, kw_only=True):
     soak: _Soak | None = None
-    rounds: tuple[_Round, ...] = ()
+    rounds: tuple[SlimRound, ...] = ()
 
 
 class SlimRun(Run, frozen=True, kw_only=True):

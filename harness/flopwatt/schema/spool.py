@@ -9,66 +9,87 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-from msgspec import Struct, msgpack
-from msgspec.structs import astuple, force_setattr
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import asdict, astuple, replace
 
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result, Round
 from flopwatt.schema.run import Run
+from flopwatt.schema.slim import SlimRound
 
-# About 15 MB. A command that reads a few runs needs no temporary file.
-ROUNDS_IN_MEMORY = 2000
+# A command that reads no more files than this keeps them as they are, and needs no temporary file.
+MOST_IN_MEMORY = 16
 
-_decode = msgpack.Decoder(tuple[Round, ...]).decode
+_Record = TypeVar("_Record", bound=Struct)
+_WHOLE = msgspec.json.Decoder(tuple[Round, ...])
+_SLIM = msgspec.json.Decoder(tuple[SlimRound, ...])
+
+
+# Parsing the numbers of samples and traces would take most of the time, so they stay text.
+class _RawRound(Round, frozen=True, kw_only=True):
+    trace: Raw = Raw(b"null")  # type: ignore[assignment]
+    samples_s: Raw = Raw(b"[]")  # type: ignore[assignment]
+
+
+class _RawResult(Result, frozen=True, kw_only=True):
+    rounds: tuple[_RawRound, ...] = ()
+
+
+class _RawRun(Run, frozen=True, kw_only=True):
+    results: tuple[_RawResult, ...]
 
 
 class Spool:
-    """Shrinks the runs that one command reads, after the first few."""
+    """For the runs that one command reads: decode each as `record_for` says, and `keep` it."""
 
     def __init__(self) -> None:
-        self._file = _RoundsFile()
-        self._room = ROUNDS_IN_MEMORY
+        self._files = 0
+        self._rounds = _RoundsFile()
         self._previous: dict[tuple[str, ...], Result] = {}
 
-    def shrink(self, run: Run) -> Run:
-        """Shrink a run that was just decoded, in place. It stays equal to what it was."""
-        if self._room > 0:
-            self._room -= sum(len(result.rounds) for result in run.results)
+    def record_for(self, files: int) -> type[Run]:
+        """What to decode the next so many files as."""
+        self._files += files
+        return Run if self._files <= MOST_IN_MEMORY else _RawRun
+
+    def keep(self, run: Run) -> Run:
+        """A run that equals the one in the file."""
+        if not isinstance(run, _RawRun):
             return run
-        for result in run.results:
-            # The parameters as text, since 1, 1.0 and True are equal.
-            key = (result.case, result.backend, result.device, repr(result.params))
-            _share(result, self._previous.get(key, result))
-            self._previous[key] = result
-            if result.rounds:
-                force_setattr(result, "rounds", self._file.write(result.rounds))
-        return run
+        results = tuple(self._result(result, run.id) for result in run.results)
+        return Run(**asdict(run) | {"results": results})
+
+    def _result(self, raw: _RawResult, run_id: str) -> Result:
+        rounds = raw.rounds and SpooledRounds(self._rounds, raw.rounds, run_id)
+        result = Result(**asdict(raw) | {"rounds": rounds})
+        # The parameters as text, since 1, 1.0 and True are equal.
+        key = (result.case, result.backend, result.device, repr(result.params))
+        self._previous[key] = result = _sharing(result, self._previous.get(key, result))
+        return result
 
 
 class _RoundsFile:
     """A temporary file with no name. It lasts as long as any result whose rounds it holds."""
 
-    def read(self, start: int, size: int) -> tuple[Round, ...]:
-        self._file.seek(start)
-        return _decode(self._file.read(size))
-
-    def write(self, rounds: tuple[Round, ...]) -> Sequence[Round]:
+    def append(self, data: bytes) -> int:
+        """Returns where the data starts."""
         try:
-            data = msgpack.encode(rounds)
-            start = self._file.seek(0, os.SEEK_END)
-            written = 0
+            start, written = self._file.seek(0, os.SEEK_END), 0
             while written < len(data):
                 written += self._file.write(data[written:])
-        except OverflowError:  # an edited file, with an integer of over 64 bits
-            return rounds
         except OSError as error:
-            raise UserError(
+            raise SpoolError(
                 f"Cannot keep the runs' rounds in a temporary file: {error.strerror}.",
                 "Set TMPDIR to a folder with as much room as the runs take, or name fewer runs.",
             ) from None
-        return SpooledRounds(self, start, len(data), len(rounds))
+        return start
+
+    def read(self, start: int, size: int) -> bytes:
+        self._file.seek(start)
+        return self._file.read(size)
 
     @cached_property
     def _file(self) -> IO[bytes]:
@@ -77,19 +98,35 @@ class _RoundsFile:
         return file
 
 
+class SpoolError(UserError):
+    """The temporary file failed, which is no fault of the run that was being read."""
+
+
 class SpooledRounds(Sequence[Round]):
     """Stands in for a result's tuple of rounds, and reads them anew at each use but `len`."""
 
-    __slots__ = ("_count", "_file", "_size", "_start")
+    __slots__ = ("_count", "_file", "_run_id", "_size", "_start")
 
-    def __init__(self, file: _RoundsFile, start: int, size: int, count: int) -> None:
-        self._file, self._start, self._size, self._count = file, start, size, count
+    def __init__(self, file: _RoundsFile, rounds: Sequence[Round], run_id: str) -> None:
+        data = msgspec.json.encode(rounds)
+        self._file, self._start, self._size = file, file.append(data), len(data)
+        self._count, self._run_id = len(rounds), run_id
 
     def __len__(self) -> int:
         return self._count
 
     def __iter__(self) -> Iterator[Round]:
-        return iter(self._file.read(self._start, self._size))
+        return iter(self.read(_WHOLE))
+
+    def read(self, decoder: "msgspec.json.Decoder[Any]") -> Sequence[Round]:
+        try:
+            rounds: Sequence[Round] = decoder.decode(self._file.read(self._start, self._size))
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise UserError(
+                f"Run {self._run_id} has a damaged sample or trace: {error}.",
+                "Restore its file as it was written, or leave it out.",
+            ) from None
+        return rounds
 
     def __getitem__(self, index: Any) -> Any:
         return tuple(self)[index]
@@ -107,19 +144,27 @@ class SpooledRounds(Sequence[Round]):
         return hash(tuple(self))
 
 
+def round_figures(result: Result) -> Sequence[Round]:
+    """The rounds, perhaps without samples and traces, which is four times as fast to read."""
+    rounds: Sequence[Round] = result.rounds
+    return rounds.read(_SLIM) if isinstance(rounds, SpooledRounds) else rounds
+
+
 def unspooled(value: object) -> tuple[Round, ...]:
-    """The `enc_hook` with which msgspec writes a shrunk run whole."""
+    """The `enc_hook` with which msgspec writes such a run whole."""
     if not isinstance(value, SpooledRounds):
         raise NotImplementedError(f"Cannot encode a {type(value).__name__}")
     return tuple(value)
 
 
-def _share(new: Struct, old: Struct) -> None:
-    """Make `new` hold `old`'s own object wherever the two have equal values."""
-    for name, ours, theirs in zip(new.__struct_fields__, astuple(new), astuple(old), strict=True):
-        if ours is theirs or name == "rounds":
-            continue
-        if ours == theirs:
-            force_setattr(new, name, theirs)
-        elif type(ours) is type(theirs) and hasattr(ours, "__struct_fields__"):
-            _share(ours, theirs)
+def _sharing(new: _Record, old: _Record) -> _Record:
+    """Equal to `new`, but made of `old`'s own objects wherever the two agree."""
+    changes = {
+        name: _sharing(ours, theirs) if theirs and isinstance(ours, Struct) else ours
+        for name, ours, theirs in zip(
+            new.__struct_fields__, astuple(new), astuple(old), strict=True
+        )
+        # Comparing rounds would read them.
+        if ours is not theirs and (name == "rounds" or ours != theirs)
+    }
+    return replace(old, **changes)

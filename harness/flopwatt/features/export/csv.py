@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 
 from msgspec.structs import asdict
@@ -180,20 +181,28 @@ def _points(result: Result) -> list[dict[str, object]]:
 
 
 def _follow(record: object, path: str) -> object:
-    for name in path.split("."):
-        record = None if record is None else getattr(record, name)
+    for name in _steps(path):
+        if record is None:
+            break
+        record = getattr(record, name)
     return record
 
 
+@cache
+def _steps(path: str) -> list[str]:
+    return path.split(".")
+
+
 def _cell(value: object) -> Param | None:
-    match value:
-        case bool():
-            return str(value).lower()
-        case None | int() | float():
-            return value
-        case Mapping():
-            return spreadsheet(pairs(dict(sorted(value.items()))))
-        case tuple():
-            return spreadsheet("; ".join(value))
-        case _:
-            return spreadsheet(str(value))
+    # The commonest kinds come first, since an export has millions of cells.
+    if value is None or type(value) is float or type(value) is int:
+        return value
+    if isinstance(value, str):
+        return spreadsheet(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, tuple):
+        return spreadsheet("; ".join(value))
+    if isinstance(value, Mapping):
+        return spreadsheet(pairs(dict(sorted(value.items()))))
+    return spreadsheet(str(value))
