@@ -9,6 +9,8 @@ import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import compress
+from operator import ne
 from typing import IO, Any, TypeVar
 
 import msgspec
@@ -59,16 +61,22 @@ class Spool:
         """A run that equals the one in the file."""
         if not isinstance(run, _RawRun):
             return run
-        results = tuple(self._result(result, run.id) for result in run.results)
-        return Run(**asdict(run) | {"results": results})
+        texts = [msgspec.json.encode(raw.rounds) for raw in run.results]
+        start = self._rounds.append(b"".join(texts))
+        results = []
+        for raw, text in zip(run.results, texts, strict=True):
+            rounds = SpooledRounds(self._rounds, start, len(text), len(raw.rounds), run.id)
+            results.append(replace(self._without_rounds(raw), rounds=rounds or ()))  # type: ignore[arg-type]
+            start += len(text)
+        return Run(**asdict(run) | {"results": tuple(results)})
 
-    def _result(self, raw: _RawResult, run_id: str) -> Result:
-        rounds = raw.rounds and SpooledRounds(self._rounds, raw.rounds, run_id)
-        result = Result(**asdict(raw) | {"rounds": rounds})
+    def _without_rounds(self, raw: _RawResult) -> Result:
         # The parameters as text, since 1, 1.0 and True are equal.
-        key = (result.case, result.backend, result.device, repr(result.params))
-        self._previous[key] = result = _sharing(result, self._previous.get(key, result))
-        return result
+        key = (raw.case, raw.backend, raw.device, repr(raw.params))
+        raw = replace(raw, rounds=())
+        previous = self._previous.get(key)
+        self._previous[key] = _sharing(raw, previous) if previous else Result(**asdict(raw))
+        return self._previous[key]
 
 
 class _RoundsFile:
@@ -107,10 +115,9 @@ class SpooledRounds(Sequence[Round]):
 
     __slots__ = ("_count", "_file", "_run_id", "_size", "_start")
 
-    def __init__(self, file: _RoundsFile, rounds: Sequence[Round], run_id: str) -> None:
-        data = msgspec.json.encode(rounds)
-        self._file, self._start, self._size = file, file.append(data), len(data)
-        self._count, self._run_id = len(rounds), run_id
+    def __init__(self, file: _RoundsFile, start: int, size: int, count: int, run_id: str) -> None:
+        self._file, self._start, self._size = file, start, size
+        self._count, self._run_id = count, run_id
 
     def __len__(self) -> int:
         return self._count
@@ -158,13 +165,13 @@ def unspooled(value: object) -> tuple[Round, ...]:
 
 
 def _sharing(new: _Record, old: _Record) -> _Record:
-    """Equal to `new`, but made of `old`'s own objects wherever the two agree."""
+    """`old` with the values of `new`, so that the two hold one object wherever they agree."""
+    ours, theirs = astuple(new), astuple(old)
+    differing = compress(
+        zip(new.__struct_fields__, ours, theirs, strict=True), map(ne, ours, theirs)
+    )
     changes = {
-        name: _sharing(ours, theirs) if theirs and isinstance(ours, Struct) else ours
-        for name, ours, theirs in zip(
-            new.__struct_fields__, astuple(new), astuple(old), strict=True
-        )
-        # Comparing rounds would read them.
-        if ours is not theirs and (name == "rounds" or ours != theirs)
+        name: _sharing(value, was) if was and isinstance(value, Struct) else value
+        for name, value, was in differing
     }
     return replace(old, **changes)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.schema.result import Result
+from flopwatt.schema.spool import round_figures
 
 
 class RoundValues(Struct, frozen=True):
@@ -20,16 +21,14 @@ class RoundValues(Struct, frozen=True):
 
 def round_values(result: Result, metric: Metric) -> RoundValues:
     """The values of an `ok` result. If its rounds lack them, its summary counts as one round."""
-    rounds = result.rounds
     match metric:
         case Metric.LATENCY:
             latency = result.latency_s
-            return RoundValues(
-                _whole([r.median_s for r in rounds], latency.median if latency else None)
-            )
+            medians = [r.median_s for r in round_figures(result)]
+            return RoundValues(_whole(medians, latency.median if latency else None))
         case Metric.THROUGHPUT:
             rate = result.throughput.calls_per_s if result.throughput else None
-            return RoundValues(_whole([r.calls_per_s for r in rounds], rate))
+            return RoundValues(_whole([r.calls_per_s for r in round_figures(result)], rate))
         case Metric.DEVICE_TIME:
             return _device_time(result)
         case Metric.ENERGY:
@@ -68,7 +67,7 @@ def _whole(rounds: Sequence[float | None], summary: float | None) -> tuple[float
 
 def _device_time(result: Result) -> RoundValues:
     summary = result.device_time_s
-    timed = [r for r in result.rounds if r.device_time_s is not None]
+    timed = [r for r in round_figures(result) if r.device_time_s is not None]
     if summary is None and not timed:
         return RoundValues(reason=result.device_time_reason)
     method = summary.method if summary else timed[0].device_time_method
@@ -78,7 +77,7 @@ def _device_time(result: Result) -> RoundValues:
 
 
 def _energy(result: Result) -> RoundValues:
-    rounds = [r.energy for r in result.rounds]
+    rounds = [r.energy for r in round_figures(result)]
     energy = result.energy or next(filter(None, rounds), None)
     if energy is None:
         return RoundValues()
@@ -89,7 +88,7 @@ def _energy(result: Result) -> RoundValues:
 
 def _memory(result: Result) -> RoundValues:
     """The device's memory where it is known, and else the host's."""
-    rounds, summary = [r.memory for r in result.rounds], result.memory
+    rounds, summary = [r.memory for r in round_figures(result)], result.memory
     device = [memory.device_bytes if memory else None for memory in rounds]
     if values := _whole(device, summary.device_bytes if summary else None):
         return RoundValues(values, "the device's memory")
