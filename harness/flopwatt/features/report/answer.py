@@ -12,7 +12,6 @@ from flopwatt.features.report.model import NAMED, ReportRuns, marks, median_mach
 from flopwatt.features.report.rankings import RankedTarget, Ranking, rankings
 from flopwatt.features.report.standings import MOST_LIKE_MACHINES, standings
 from flopwatt.output.units import JOULES, SECONDS, Unit, abridged, count, quantity
-from flopwatt.schema.folders import started_utc
 from flopwatt.series.current import Current
 from flopwatt.series.entries import CaseFamily, TargetKey
 from flopwatt.series.revisions import revision_of
@@ -105,7 +104,7 @@ def _answer(
 def _newest(states: Sequence[Current]) -> list[Current]:
     """One state for each case, target and machine, whatever its fingerprint or lack of a branch."""
     groups = grouped(states, lambda s: (s.latest.target, s.latest.result.case, s.machine)).values()
-    return [max(group, key=lambda state: started_utc(state.latest.run)) for group in groups]
+    return [max(group, key=lambda state: state.latest.started) for group in groups]
 
 
 def _energy_notes(view: ReportRuns, ok: Sequence[Current], scopes: Sequence[str]) -> Iterator[str]:

@@ -58,7 +58,7 @@ def report(
     folders = [Path(text) for text in dict.fromkeys(sources) if Path(text).is_dir()]
     attempts = [run for folder in folders for run in wrong_attempts(folder)]
     # A shell's pattern for a whole history names its files one by one too, but many of them.
-    one_by_one = len(runs) <= len(sources) <= MOST_LIKE_MACHINES
+    one_by_one = not folders and len(runs) <= len(sources) <= MOST_LIKE_MACHINES
     page = to_html(runs, problems, SourceFacts(lacking, attempts, one_by_one))
     if to_stdout:
         print_data(page)

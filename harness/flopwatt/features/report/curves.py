@@ -19,7 +19,6 @@ from flopwatt.features.report.model import (
 )
 from flopwatt.features.report.standings import Standing, drawn
 from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precision
-from flopwatt.schema.folders import started_utc
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Param
 from flopwatt.series.current import Current
@@ -171,7 +170,7 @@ def _sweeps(found: Sequence[Current]) -> dict[ScalingSweep, list[tuple[float, Cu
 
     A line has one point for a case: if that has had several fingerprints, the newest.
     """
-    by_time = sorted(found, key=lambda state: started_utc(state.latest.run))
+    by_time = sorted(found, key=lambda state: state.latest.started)
     newest = {(state.branch, state.latest.work[:2]): state.latest.work for state in by_time}
     points: dict[ScalingSweep, list[tuple[float, Current]]] = defaultdict(list)
     for state in found:

@@ -34,11 +34,12 @@ SIGNS = {
 
 
 def fleet(view: ReportRuns) -> Content:
-    lacking, attempts, _ = view.facts
+    lacking, attempts, one_by_one = view.facts
     faulty = bool(lacking or attempts)
     if not faulty and len(view.machine_names) < 2:
         return Content()
-    verdict = find_outliers([*view.runs, *attempts])
+    runs = [*view.runs, *attempts]
+    verdict = find_outliers({str(i): [run] for i, run in enumerate(runs)} if one_by_one else runs)
     if not faulty and all(group.nodes < 2 for group in verdict.groups):
         return Content()
     headline = words.headline(words.FleetOutcome(verdict, lacking, ()))
@@ -49,7 +50,9 @@ def fleet(view: ReportRuns) -> Content:
     header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap there", "Differs in")
     shared = [ReportRow([words.shared_failure(each)]) for each in verdict.shared_failures]
     doubts = [ReportRow((case, ", ".join(labels))) for case, labels in verdict.caveats.items()]
-    left_out = [ReportRow([words.omission(each)]) for each in verdict.left_out]
+    left_out = [
+        ReportRow([line]) for line in (*verdict.notes, *map(words.omission, verdict.left_out))
+    ]
     return Content(
         tables=[
             ReportTable(findings, header, headline)

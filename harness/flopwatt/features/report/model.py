@@ -19,6 +19,7 @@ from flopwatt.schema.run import Run
 from flopwatt.series.current import Current, current
 from flopwatt.series.entries import CaseFamily, ResultEntry, TargetKey, entries
 from flopwatt.series.machines import Machines
+from flopwatt.series.namesakes import told_apart
 from flopwatt.series.revisions import branch_of, on_main_branch
 
 NO_BRANCH = "no branch"
@@ -270,15 +271,13 @@ class ReportRuns:
         """The ok entries of one kind, in groups of like work, each with its title."""
         timed = (entry for entry in found if entry.result.ok and entry.result.kind == kind)
         groups = grouped(timed, lambda entry: entry.work)
-        versions = grouped(groups, lambda work: work[:2])
-        return [
-            (
-                with_conditions(named(case, plain(group[-1].result.label or "")), family)
-                + (f", fingerprint {fingerprint}" if len(versions[family, case]) > 1 else ""),
-                group,
-            )
-            for (family, case, fingerprint), group in groups.items()
-        ]
+        titles = {}
+        for (family, case), works in grouped(groups, lambda work: work[:2]).items():
+            examples = [groups[work][-1] for work in works]
+            for entry, words in zip(examples, told_apart(examples), strict=True):
+                title = with_conditions(named(case, entry.result.label or ""), family)
+                titles[entry.work] = plain(f"{title}, {words}" if words else title)
+        return [(titles[work], group) for work, group in groups.items()]
 
 
 class Section(NamedTuple):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.figures import BoundedFigure
-from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Result
 from flopwatt.series.current import Current
 from flopwatt.series.entries import ResultEntry
@@ -34,7 +33,7 @@ def by_version(states: Iterable[Current]) -> Iterator[list[Current]]:
     """The states that differ only in their fingerprint, oldest first."""
     groups = grouped(states, lambda s: (s.latest.target, s.latest.work[:2], s.machine, s.branch))
     for group in groups.values():
-        yield sorted(group, key=lambda state: started_utc(state.latest.run))
+        yield sorted(group, key=lambda state: state.latest.started)
 
 
 def standings(states: Iterable[Current], read: Read) -> list[Standing]:
