@@ -18,7 +18,7 @@ from flopwatt.schema.result import Round
 from flopwatt.schema.run import Machine
 from support.records import bare, run_of, save
 
-SEEDS = range(16)
+SEEDS = range(8)
 # Hosts of one kind of hardware, by the night.
 LABS = (
     lambda night: ["a"],

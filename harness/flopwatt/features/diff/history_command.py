@@ -53,7 +53,7 @@ def show_history(
             f"None of the {count(len(runs), 'run')} in {source} has {pairs(tags)}.",
             "Check --base-tag against the runs' tags, branches and commits.",
         )
-    machines = Machines(chosen)
+    machines = Machines(on_main_branch(chosen)[0])
     if most:
         alike = grouped(
             chosen, lambda r: (r.suite, r.machine.hardware, machines.name(r), branch_of(r))
