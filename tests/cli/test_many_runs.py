@@ -62,7 +62,8 @@ def test_a_spooled_run_is_written_as_it_was_read(nights, place):
     runs = load_runs([place, "folder/night3.json"])
     assert isinstance(runs[1].results[1].rounds, SpooledRounds)
     assert runs == nights
-    assert list(map(encode_run, runs)) == list(map(encode_run, nights))
+    for run in runs:
+        assert encode_run(run) == encode_run(read_run(f"folder/{run.id}.json"))
 
 
 @pytest.mark.parametrize("place", ["folder", "store"])
