@@ -150,7 +150,8 @@ def test_metrics(metric, base, new, verdict, ratio):
     ("base", "new", "gate", "message"),
     [
         ([at()], [at(case="b")], {"allow_missing": True}, "nothing in common"),
-        ([at()], [], {}, "nothing in common"),
+        ([at()], [], {}, "NEW measured nothing"),
+        ([at()], [bare(case="b", status="skipped")], {}, "NEW measured nothing"),
         ([at()], [at(backend="jax")], {}, "--base-target torch:cpu --new-target jax:cpu"),
         ([at()], [at()], {"metric": Metric.ENERGY}, "has energy"),
         ([bare(status="error")], [at()], {}, "none is ok"),
@@ -197,6 +198,19 @@ def test_more_history_does_not_blunt_the_gate(nights, whole_run):
     assert 1.6 < worst.low < 1.89 < worst.high < 2.2
     assert not any(row.fails for row in others)
     assert {row.verdict for row in diff(base, suite(20, 1.3, 1.3), Gate()).rows[1:]} == {"slower"}
+
+
+@pytest.mark.parametrize(
+    ("older", "latest", "verdict"),
+    [
+        (at(9), at(), "slower"),
+        (at(), at(9, warnings=("other-load: busy",)), "slower"),
+        (at(), at(9), "inconclusive"),
+    ],
+)
+def test_the_far_worse_of_two_baselines_yields_if_older_or_disturbed(older, latest, verdict):
+    (found,) = diff([night(1, older), night(2, latest)], night(3, at(1.3)), Gate()).rows
+    assert found.verdict == verdict
 
 
 def test_files_of_one_round_each_give_an_interval():

@@ -19,6 +19,8 @@ from flopwatt.series.entries import ResultEntry
 _PAGE_BYTES = 4096
 # The fewest rounds whose interval is narrow enough to be of use.
 _USEFUL_ROUNDS = 5
+# Even nights that differ by 10% are this far apart in under 1% of pairs.
+_FAR_WORSE = 1.5
 
 
 class PendingRow(Struct, frozen=True):
@@ -53,10 +55,23 @@ def by_rounds(
     notes = _remarks(base, new, gate)
     if len(runs) < len(history):
         notes.append(f"only {len(runs)} of {len(history)} baselines are comparable for this case")
-    row = new_row(base, new, gate, Verdict.INCONCLUSIVE, *notes)
     costs = [_costs(run, metric) for run in runs]
+    if (worse := _bad_one_of_two(used, costs)) is not None:
+        notes.append(f"left out {used[worse].run.id}, which is far worse than the other baseline")
+        del used[worse], runs[worse], costs[worse]
+    row = new_row(base, new, gate, Verdict.INCONCLUSIVE, *notes)
     samples = Samples(costs, _costs(after.values, metric), row.threshold)
     return PendingRow(replace(row, new=typical([after.values])), samples, used, runs, new)
+
+
+def _bad_one_of_two(base: Sequence[ResultEntry], costs: Sequence[Sequence[float]]) -> int | None:
+    """Two baselines cannot outvote each other. The worse yields if it is older or disturbed."""
+    if len(base) != 2:
+        return None
+    latest, older = (typical([run]) for run in costs)
+    if older > _FAR_WORSE * latest:
+        return 1
+    return 0 if latest > _FAR_WORSE * older and disturbances([base[0].result]) else None
 
 
 def decided(pending: PendingRow, estimate: RatioEstimate, gate: Gate) -> Change:

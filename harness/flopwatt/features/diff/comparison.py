@@ -122,6 +122,11 @@ def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
         matches = by_identity(base, new.results)
     if any(before and after for before, after in matches):
         return matches
+    if not any(result.ok for result in new.results):
+        raise UserError(
+            "NEW measured nothing, and has nothing in common with BASE.",
+            "See why with `flopwatt show NEW`.",
+        )
     if all(result.is_soak for result in base) != new.is_soak:
         raise UserError(
             "One of BASE and NEW is a soak and the other is not, so they have nothing in common.",
