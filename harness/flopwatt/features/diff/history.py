@@ -99,6 +99,9 @@ class History(Struct, frozen=True, kw_only=True):
 
 def reader(metric: Metric) -> Reader:
     def read(result: Result) -> tuple[float | None, str | None]:
+        if metric is Metric.LATENCY and result.latency_s:
+            # The same figure, without reading the rounds of thousands of results.
+            return result.latency_s.median, None
         found = round_values(result, metric)
         return statistics.median(found.values) if found.values else None, found.basis
 

@@ -2,9 +2,11 @@
 
 import csv
 import io
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import attrgetter
+from typing import Any
 
 from msgspec.structs import asdict
 
@@ -107,6 +109,10 @@ _RUN_FIELDS = {
 }
 COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPORT, *_REVISION)
 
+_AS_THEY_ARE = frozenset({type(None), int, float})
+# An export has millions of cells, and few different texts.
+_escaped = lru_cache(4096)(spreadsheet)
+
 
 def to_csv(runs: Sequence[Run]) -> bytes:
     return b"".join(csv_pieces(runs))
@@ -121,10 +127,10 @@ def csv_pieces(runs: Sequence[Run]) -> Iterator[bytes]:
     for run in runs:
         for result in run.results:
             names.update(_optional(run, result), *_points(result))
-    optional = sorted(names)
-    yield _lines([[*COLUMNS, *optional]])
+    columns = [*COLUMNS, *sorted(names)]
+    yield _lines([columns])
     for run in runs:
-        yield _lines(row for result in run.results for row in _rows(run, result, optional))
+        yield _lines(_rows(run, columns))
 
 
 def _lines(rows: Iterable[Iterable[Param | None]]) -> bytes:
@@ -133,20 +139,35 @@ def _lines(rows: Iterable[Iterable[Param | None]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _rows(run: Run, result: Result, optional: Sequence[str]) -> Iterator[Iterable[Param | None]]:
-    values = _fixed(run, result) | _optional(run, result)
-    for point in _points(result):
-        yield map(_cell, map((values | point).get, (*COLUMNS, *optional)))
+def _rows(run: Run, columns: Sequence[str]) -> Iterator[Iterable[Param | None]]:
+    of_run = {name: attrgetter(path)(run) for name, path in _RUN_FIELDS.items()}
+    of_run["started"] = run.started.isoformat().replace("+00:00", "Z")
+    of_run |= {name: read(run) for name, read in _REVISION.items()}
+    empty = dict.fromkeys(columns) | _cells(of_run)
+    for result in run.results:
+        row = empty | _cells(_fixed(result) | _optional(run, result))
+        for point in _points(result):
+            yield (row | _cells(point)).values()
 
 
-def _fixed(run: Run, result: Result) -> dict[str, object]:
-    values = {name: attrgetter(path)(run) for name, path in _RUN_FIELDS.items()}
-    values["started"] = run.started.isoformat().replace("+00:00", "Z")
-    fields = {**_FIELDS, **(_MEASURED if result.ok else {}), "energy_reason": "energy.reason"}
-    values |= {name: _follow(result, path) for name, path in (fields | _EXPORT).items()}
-    values["rounds"] = len(result.rounds)
-    values |= {name: read(run) for name, read in _REVISION.items()}
+def _fixed(result: Result) -> dict[str, object]:
+    values: dict[str, object] = {"rounds": len(result.rounds)}
+    for path, fields in _by_record(result.ok).items():
+        if (record := _follow(result, path) if path else result) is not None:
+            for name, field in fields:
+                values[name] = getattr(record, field)
     return values
+
+
+@cache
+def _by_record(ok: bool) -> dict[str, list[tuple[str, str]]]:
+    """The columns and fields of each record in a result, so that a row finds the record once."""
+    found = defaultdict(list)
+    paths = {**_FIELDS, **(_MEASURED if ok else {}), "energy_reason": "energy.reason", **_EXPORT}
+    for name, path in paths.items():
+        record, _, field = path.rpartition(".")
+        found[record].append((name, field))
+    return found
 
 
 def _optional(run: Run, result: Result) -> dict[str, object]:
@@ -157,10 +178,10 @@ def _optional(run: Run, result: Result) -> dict[str, object]:
         fade = asdict(soak.fade) if soak.fade and result.ok else {}
         own = {name: getattr(soak, name) for name in _SOAK} | {"over_limit": over_limit(result)}
         values |= {f"soak.{name}": value for name, value in (own | fade).items()}
-    values |= {spreadsheet(f"param.{name}"): value for name, value in result.params.items()}
+    values |= {_escaped(f"param.{name}"): value for name, value in result.params.items()}
     made_up = result.ran.made_up if result.ran else {}
-    values |= {spreadsheet(f"made_up.{name}"): value for name, value in made_up.items()}
-    values |= {spreadsheet(f"tag.{key}"): value for key, value in run.tags.items()}
+    values |= {_escaped(f"made_up.{name}"): value for name, value in made_up.items()}
+    values |= {_escaped(f"tag.{key}"): value for key, value in run.tags.items()}
     return values
 
 
@@ -181,28 +202,24 @@ def _points(result: Result) -> list[dict[str, object]]:
 
 
 def _follow(record: object, path: str) -> object:
-    for name in _steps(path):
-        if record is None:
-            break
-        record = getattr(record, name)
+    for name in path.split("."):
+        record = None if record is None else getattr(record, name)
     return record
 
 
-@cache
-def _steps(path: str) -> list[str]:
-    return path.split(".")
+def _cells(values: Mapping[str, Any]) -> dict[str, Param | None]:
+    return {name: v if type(v) in _AS_THEY_ARE else _text(v) for name, v in values.items()}
 
 
-def _cell(value: object) -> Param | None:
-    # The commonest kinds come first, since an export has millions of cells.
-    if value is None or type(value) is float or type(value) is int:
-        return value
-    if isinstance(value, str):
-        return spreadsheet(value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, tuple):
-        return spreadsheet("; ".join(value))
-    if isinstance(value, Mapping):
-        return spreadsheet(pairs(dict(sorted(value.items()))))
-    return spreadsheet(str(value))
+def _text(value: object) -> str:
+    match value:
+        case str():
+            return _escaped(value)
+        case bool():
+            return str(value).lower()
+        case tuple():
+            return _escaped("; ".join(value))
+        case Mapping():
+            return _escaped(pairs(dict(sorted(value.items()))))
+        case _:
+            return _escaped(str(value))

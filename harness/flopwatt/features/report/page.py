@@ -76,7 +76,7 @@ def to_html(
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
     environment.filters["without_shared_ends"] = without_shared_ends
-    page = environment.from_string(_asset("page.html")).render(
+    pieces = environment.from_string(_asset("page.html")).generate(
         signature=Markup(SIGNATURE),
         version=__version__,
         view=view,
@@ -98,7 +98,8 @@ def to_html(
         scripts=[Markup(script) for script in scripts],
         hashes=Markup(" ".join(map(_hash, scripts))),
     )
-    return page.encode()
+    # One wide character would make the whole page, as one string, up to four times as large.
+    return b"".join(piece.encode() for piece in pieces)
 
 
 def without_shared_ends(names: Sequence[str]) -> list[str]:
