@@ -2,10 +2,11 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from flopwatt.commands.sources import load_runs
 from flopwatt.schema import files
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import decode_run, encode_run
-from flopwatt.schema.folders import each_run, read_runs, read_sessions, run_files
+from flopwatt.schema.folders import each_run, read_sessions, run_files
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
 from flopwatt.schema.soak import Fade, Soak, SoakTrace
@@ -55,5 +56,5 @@ def test_a_run_file_is_parsed_once(tmp_path, monkeypatch):
         lambda data, type: parsed.append(type) or decode(data, type=type),
     )
     assert (read_sessions(tmp_path), read_sessions(file), run_files(tmp_path)) == ([], [], [file])
-    assert read_runs([tmp_path]) == [run_of()]
+    assert load_runs([str(tmp_path)]) == [run_of()]
     assert parsed == [Run]

@@ -4,7 +4,7 @@ Every run is whole, however many there are: see `schema.spool`.
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -96,7 +96,7 @@ def _load(
     if is_object(text):
         found, is_collection = [read_object(text, access, spool.record_for(1))], False
     elif is_store(text):
-        found, is_collection = _in_store(text, access, spool, lenient), True
+        found, is_collection = in_store(text, access, spool.record_for, lenient), True
     elif sessions := sessions_in(Path(text), problems):
         return RunSource(text, sessions, is_folder, are_rounds=True)
     elif is_folder:
@@ -117,14 +117,15 @@ def _load(
     return RunSource(text, distinct(sorted(runs, key=started_utc)), is_collection)
 
 
-def _in_store(
-    text: str, access: Access, spool: Spool, lenient: bool
+def in_store(
+    text: str, access: Access, record_for: Callable[[int], type[Run]], lenient: bool = False
 ) -> Iterator[Run | Problem | UserError]:
+    """One at a time, oldest first. `record_for` is told how many there are."""
     run_store = open_run_store(text, access)
     newest_first = run_store.entries() if lenient else listed_runs(run_store)
     if not newest_first:
         yield no_runs(text)
-    record = spool.record_for(len(newest_first))
+    record = record_for(len(newest_first))
     yield from (run for _, run in run_store.read_all(newest_first[::-1], record))
 
 

@@ -1,4 +1,4 @@
-"""Reading the runs that a list of files and folders names."""
+"""Reading the runs in a file or a folder."""
 
 import json
 import os
@@ -18,19 +18,13 @@ _PLATFORM = re.compile(r".+-\d+\.\d+-\d+bit")
 _OPENING_BYTES = 64
 
 
-def read_runs(paths: Iterable[str | os.PathLike[str]]) -> list[Run]:
-    """The runs in the order named, a folder's oldest first, and copies of a run only once.
-
-    A folder stands for the run files directly in it. Its other JSON and its empty files are
-    ignored, but a file that may be a damaged run raises `UserError`.
-    """
-    return distinct(run for path in paths for run in _oldest_first(Path(path)))
-
-
 def each_run(
     path: Path, record: type[Run] = Run, skipped: Container[Path] = ()
 ) -> Iterator[Run | UserError]:
-    """A file's run, or a folder's one at a time, with an error in place of each damaged one."""
+    """A file's run, or a folder's one at a time, with an error in place of each damaged one.
+
+    A folder stands for the run files directly in it. Its other JSON is ignored.
+    """
     # Unlike Path.is_dir, this never raises. Reading the file then explains any error.
     if not os.path.isdir(path):  # noqa: PTH112
         yield _read(path, record)
@@ -174,15 +168,6 @@ def _read(file: Path, record: type[Run]) -> Run | UserError:
         return decode_run(read_run_bytes(file), str(file), record)
     except UserError as error:
         return error
-
-
-def _oldest_first(path: Path) -> list[Run]:
-    runs = []
-    for run in each_run(path, skipped=empty_files(path)):
-        if isinstance(run, UserError):
-            raise run
-        runs.append(run)
-    return sorted(runs, key=started_utc)
 
 
 def _begins_as_run(file: Path) -> bool:

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from flopwatt.commands.fleet_folder import nodes_without_result
+from flopwatt.commands.sources import load_runs
 from flopwatt.schema.files import read_run
-from flopwatt.schema.folders import read_runs
 from support.slurm import NODES, real_cluster, until
 
 TINY = ("-p", "m=8", "-p", "n=8", "-p", "k=8", "--precision", "fp32", "--backend", "numpy")
@@ -47,7 +47,7 @@ def test_three_nodes_give_three_runs_and_awkward_text_stays_text(cluster, tmp_pa
     arguments = ("--partition", "main", "-o", AWKWARD, "--tag", f"note={AWKWARD}", *TINY[6:])
     status, nodes = finish(cluster.flopwatt("fleet", f"{AWKWARD}.csv", *arguments, cwd=here))
     assert (status, [node["state"] for node in nodes.values()]) == (0, ["done"] * 3), nodes
-    runs = read_runs([here / AWKWARD])
+    runs = load_runs([str(here / AWKWARD)])
     assert sorted(run.tags["node"] for run in runs) == list(NODES)
     assert all(run.complete and run.results[0].ok for run in runs)
     assert {run.tags["note"] for run in runs} == {AWKWARD}

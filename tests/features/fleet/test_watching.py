@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from flopwatt.commands.fleet_folder import nodes_without_result
-from flopwatt.schema.folders import read_runs
+from flopwatt.commands.sources import load_runs
 from flopwatt.schema.soak import Fade, Soak
 from support.records import bare, timed
 from support.slurm_standin import SILENT, FakeJob
@@ -34,7 +34,7 @@ def test_each_node_gets_one_whole_node_job(fleet, slurm):
     }
     assert wanted.items() <= first.items()
     assert "--gres" not in third
-    assert len(read_runs([OUT])) == 3
+    assert len(load_runs([str(OUT)])) == 3
     assert nodes_without_result(OUT) == nodes_without_result(Path()) == {}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from flopwatt.commands.fleet_folder import nodes_without_result
-from flopwatt.commands.sources import check_named, listed_runs, no_runs, sessions_in, unusable
+from flopwatt.commands.sources import check_named, in_store, sessions_in, unusable
 from flopwatt.features.outliers.view import NodeWithoutResult
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run_bytes
@@ -19,7 +19,7 @@ from flopwatt.schema.slim import SlimRun
 from flopwatt.series.pytest_runs import pool
 from flopwatt.store.address import is_url
 from flopwatt.store.bucket import Access
-from flopwatt.store.listing import Problem, is_object, is_store, open_run_store, read_object
+from flopwatt.store.listing import Problem, is_object, is_store, read_object
 
 
 class Stream:
@@ -54,19 +54,12 @@ class Stream:
         if is_object(text):
             yield read_object(text, self._access, SlimRun)
         elif is_store(text):
-            yield from self._published(text)
+            yield from in_store(text, self._access, lambda _: SlimRun)
         elif sessions := sessions_in(Path(text), self.problems):
             yield pool(sessions, text)
         else:
             yield from each_run(Path(text), SlimRun)
             yield from wrong_attempts(Path(text))
-
-    def _published(self, text: str) -> Iterator[Run | Problem | UserError]:
-        run_store = open_run_store(text, self._access)
-        oldest_first = listed_runs(run_store)[::-1]
-        if not oldest_first:
-            yield no_runs(text)
-        yield from (run for _, run in run_store.read_all(oldest_first, SlimRun))
 
 
 def wrong_attempts(folder: Path) -> Iterator[Run]:
