@@ -16,7 +16,7 @@ from flopwatt.core.runner.turns import turn_order
 from flopwatt.features.ab.checkout import Checkout
 from flopwatt.features.ab.matches import Match, match_items
 from flopwatt.features.ab.outputs import mismatch, sketch, sketch_all
-from flopwatt.features.ab.pair import SideRound
+from flopwatt.features.ab.pair import Pair, SideRound
 from flopwatt.features.ab.session import AbSession
 from flopwatt.features.ab.sides import Side, check_variables
 from flopwatt.features.ab.verdict import comparison_of
@@ -133,6 +133,19 @@ def test_a_long_list_of_numbers_is_one_sketch():
     numbers = [*map(np.array, range(1000))]
     assert len(sketch_all(numbers)) == 1
     assert "differ" in mismatch(sketch_all(numbers), sketch_all(numbers[::-1]), "fp32")
+
+
+@pytest.mark.parametrize(("form", "second"), [("pytest", "ok"), ("callable", "error")])
+def test_a_test_that_cannot_follow_another_gets_fresh_processes(form, second):
+    class OneUse(Pair):
+        def _measure_together(self, items, *_):
+            status = Status.ERROR if self._workers else Status.OK
+            self._workers[0] = SimpleNamespace(close=lambda: None)
+            return {0: SideRound(Outcome(status=status))}
+
+    pair, each = OneUse([], [], 1), item("a")
+    items = {0: replace(each, case=replace(each.case, form=form))}
+    assert [pair.measure(items, 2)[0].outcome.status for _ in range(2)] == ["ok", second]
 
 
 def test_turns_come_in_whole_mirrored_blocks():

@@ -12,6 +12,8 @@ from flopwatt.core.runner.turns import TurnTaker, prepare_all, take_turns
 from flopwatt.features.ab.checkout import ListImports
 from flopwatt.features.ab.outputs import Sketch, SketchOutputs
 from flopwatt.features.ab.sides import Side
+from flopwatt.forms.pytest.form import FORM as PYTEST
+from flopwatt.schema.result import Status
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,14 @@ class Pair:
         items = {n: items[n] for n in self._order if n in items}
         compared = len(items) > 1
         if not any(item.target.device.exclusive for item in items.values()):
-            return self._measure_together(items, cases, compared)
+            used = bool(self._workers)
+            together = self._measure_together(items, cases, compared)
+            # pytest loads conftest.py again for each test, which may work only once in a process.
+            tests = any(item.case.form == PYTEST for item in items.values())
+            if tests and used and any(r.outcome.status == Status.ERROR for r in together.values()):
+                self.close()
+                return self._measure_together(items, cases, compared)
+            return together
         # A frozen process still holds its device, so each side's ends before the next starts.
         rounds: dict[int, SideRound] = {}
         for n, item in items.items():

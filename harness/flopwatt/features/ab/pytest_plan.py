@@ -18,7 +18,7 @@ from flopwatt.schema.run import Selection
 def plan_tests(request: Request, launcher: Launcher, *, is_base: bool) -> Plan:
     """Raises `UserError`. In BASE, a file that cannot be collected only makes its tests new."""
     what, keyword = request.selection.what, request.selection.keyword
-    path, _ = split_node(what)
+    path, node = split_node(what)
     if request.selection != Selection(what=what, keyword=keyword):
         raise UserError(
             "Tests choose their own parameters, precision, runtime and device.",
@@ -36,10 +36,12 @@ def plan_tests(request: Request, launcher: Launcher, *, is_base: bool) -> Plan:
             "Correct the file, or install what it imports.",
         )
     if not found.cases:
+        chosen = path.name + node + (f" -k {keyword!r}" if keyword else "")
         raise UserError(
-            f"No test {f'that matches -k {keyword!r} ' if keyword else ''}was found "
-            "that uses the fixture `benchmark` or `flopwatt`.",
-            "A test must be on both sides to be compared. `pytest --collect-only` lists them.",
+            f"`{chosen or '.'}` selects no test that uses the fixture `benchmark` or `flopwatt`.",
+            "Include a test that both sides have."
+            if is_base
+            else "Check the name: `pytest --collect-only -q` lists the tests.",
         )
     threads, timeout_s = request.threads or usable_cores(), request.timeout_s or DEFAULT_TIMEOUT_S
     items = tuple(Item(case=case, target=TARGET, threads=threads) for case in found.cases)
