@@ -83,6 +83,13 @@ def test_failed_nights_are_failures_even_without_a_fingerprint(cli):
 def test_other_work_under_one_name_is_another_series(cli):
     folder(night(n, timed(median=ms, fingerprint=f"f{ms}")) for n, ms in enumerate(STEP))
     assert [(line["runs"], line["steps"]) for line in series(cli)] == [(10, [])] * 2
+    assert "1 series ended before the newest run" in text(cli)
+
+
+def test_machines_that_run_side_by_side_are_named_and_kept_apart(cli):
+    folder([*nights(STEP, host="slow"), *(night(n + 0.01, timed(), host="ok") for n in range(20))])
+    assert [(s["machine"], len(s["steps"])) for s in series(cli)] == [("slow", 1), ("ok", 0)]
+    assert text(cli).endswith("on torch:cpu, machine slow, 20.0% slower.")
 
 
 def test_the_threshold_hides_a_step_but_not_the_sum_of_many(cli):

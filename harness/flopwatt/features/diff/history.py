@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.analysis.gate import Gate
 from flopwatt.analysis.steps import Level
@@ -99,11 +100,9 @@ class History(Struct, frozen=True, kw_only=True):
 
 def reader(metric: Metric) -> Reader:
     def read(result: Result) -> tuple[float | None, str | None]:
-        if metric is Metric.LATENCY and result.latency_s:
-            # The same figure, without reading the rounds of thousands of results.
-            return result.latency_s.median, None
-        found = round_values(result, metric)
-        return statistics.median(found.values) if found.values else None, found.basis
+        # Without rounds, the value is the summary. A large store's rounds wait on disk.
+        found = round_values(replace(result, rounds=()), metric)
+        return found.values[0] if found.values else None, found.basis
 
     return read
 

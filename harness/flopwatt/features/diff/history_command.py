@@ -75,7 +75,7 @@ def show_history(
             series_history(line, gate, own or not any(on_main))
             for line, own in zip(found, on_main, strict=True)
         ],
-        notes=[*machines.notes(), *_left_out(chosen, found, len(skipped))],
+        notes=[*machines.notes(), *_left_out(chosen, found, len(skipped)), *_ended(found)],
     )
     if form is Format.JSON:
         print_json(history)
@@ -120,3 +120,17 @@ def _left_out(runs: Sequence[Run], found: Sequence[Line], skipped: int) -> Itera
             f"Left out {count(other, 'figure')} of another scope or method than the latest of "
             "their series."
         )
+
+
+def _ended(found: Sequence[Line]) -> Iterator[str]:
+    """A case that was dropped, changed or became unsupported has a last level, but an old one."""
+    alike = grouped(
+        found, lambda e: (e.entries[-1].run.suite, e.series.target.hardware, e.machine, e.branch)
+    )
+    ended = []
+    for group in alike.values():
+        newest = max(started_utc(line.entries[-1].run) for line in group)
+        ended += [line for line in group if started_utc(line.entries[-1].run) < newest]
+    if ended:
+        cases = abridged(list(dict.fromkeys(line.series.case for line in ended)), 3)
+        yield f"{len(ended):,} series ended before the newest run of the same suite: {cases}."

@@ -1,7 +1,8 @@
 """A history as a document. The report's History section uses the same words."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from itertools import compress, groupby
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.steps import FEWEST_RUNS
@@ -17,9 +18,9 @@ _STEP_COLUMNS = ("first run (UTC)", "before", "after", "change", "commits")
 _FAILURE_COLUMNS = ("first run (UTC)", "runs", "status", "commits")
 # How many of the runs where something stepped are named in the answer.
 _MOST_EVENTS = 3
-# What may tell apart the series of one case and target.
+# What may tell apart the series of one case and target. Machine and branch come first.
 _DETAILS: tuple[Callable[[SeriesHistory], str], ...] = (
-    lambda series: f"on {series.machine}",
+    lambda series: f"machine {series.machine}",
     lambda series: f"branch {series.branch}" if series.branch else "no branch",
     lambda series: series.hardware,
     lambda series: series.device_name or "unknown device",
@@ -113,15 +114,13 @@ def _names(found: Sequence[SeriesHistory]) -> dict[int, str]:
     several = len({(series.machine, series.hardware) for series in found}) > 1
     alike = grouped(found, lambda s: (s.case, target_label(f"{s.backend}:{s.device}", s.options)))
     for (_, target), twins in alike.items():
-        for series in twins:
-            parts, rivals = [target], twins
-            always = (several, not series.on_main_branch)
-            for place, detail in enumerate(_DETAILS):
-                same = [rival for rival in rivals if detail(rival) == detail(series)]
-                if always[place] if place < len(always) else len(same) < len(rivals):
-                    parts.append(detail(series))
-                rivals = same
-            names[id(series)] = ", ".join(parts)
+        details = [tuple(detail(series) for detail in _DETAILS) for series in twins]
+        # How many share each series' first few details. A detail that lowers that tells some apart.
+        sharing = Counter(own[:size] for own in details for size in range(len(own) + 1))
+        for series, own in zip(twins, details, strict=True):
+            telling = [sharing[own[: i + 1]] < sharing[own[:i]] for i in range(len(own))]
+            telling[:2] = several, not series.on_main_branch
+            names[id(series)] = ", ".join([target, *compress(own, telling)])
     return names
 
 
@@ -174,7 +173,7 @@ def _answer(history: History, names: dict[int, str]) -> list[str]:
     steps = [(series, step) for series in main for step in series.steps]
 
     def named(series: SeriesHistory) -> str:
-        return f"{series.case} on {names[id(series)].replace(', on ', ', ')}"
+        return f"{series.case} on {names[id(series)]}"
 
     def worst(kind: str, ratio_of: Callable[[SeriesHistory], float | None]) -> list[str]:
         worse = [(ratio, s) for s in main if (ratio := ratio_of(s) or 0) > 1]

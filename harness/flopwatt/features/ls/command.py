@@ -141,9 +141,9 @@ def _print(found: "Found", headers: dict[str, "Run"], form: Format) -> None:
             bytes=entry.size,
             run=entry.name,
             downloaded=run is not None,
-            commit=run and commit_of(run),
-            revision=run and revision_of(run),
-            branch=run and branch_of(run),
+            commit=commit_of(run) if run else None,
+            revision=revision_of(run) if run else None,
+            branch=branch_of(run) if run else None,
         )
         for entry, run in ((entry, headers.get(entry.path)) for entry in found.runs)
         if (key := entry.key)
