@@ -315,6 +315,9 @@ def test_on_a_phone_labels_are_whole_and_whiskers_set_no_axis(show):
     history = drawn(page, "history").locator(".plot")
     assert history.evaluate(axis_and_cuts, "yaxis") == [[0, 4.6], ["triangle-up"] * 2]
 
+    page.locator("#history figure summary").press("Enter")
+    points = page.locator("#history figure tbody").first.locator("tr")
+    expect(points).to_contain_text([names[0], "2026-12-01", "2026-12-02"])
     figure.locator("summary").press("Enter")
     rows = figure.locator("tbody tr")
     expect(rows.locator("td:first-of-type")).to_have_text(["2", "4"])

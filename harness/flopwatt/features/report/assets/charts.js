@@ -136,9 +136,11 @@ function roofline(chart, shown, theme) {
   const all = (axis) => [...roofs, ...drawn.traces].flatMap((trace) => trace[axis]).map(Math.log10);
   const [low, high] = [Math.min(...all("y")), Math.max(...all("y"))];
   const room = 0.12 * (high - low);
+  const range = [Math.min(...all("x")), Math.max(...all("x"))];
   return {
     traces: [...roofs, ...drawn.traces], left: drawn.left,
-    xaxis: { range: [Math.min(...all("x")), Math.max(...all("x"))], nticks: 6 },
+    // Over more than two decades, ticks between the powers of ten would overlap on a phone.
+    xaxis: { range, ...(range[1] - range[0] > 2 ? { dtick: 1 } : { nticks: 6 }) },
     yaxis: { ...drawn.yaxis, range: [low - room, high + room], nticks: 6 },
   };
 }

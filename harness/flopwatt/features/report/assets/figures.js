@@ -2,30 +2,35 @@
 // A chart's figures as a table. It is made from the chart's data when it is opened, so it adds
 // nothing to the file.
 
-function figuresTable(chart, chosen) {
-  const points = chosen.flatMap((series) => series.y.map((_, i) => [series, i]));
-  const interval = (s, i) => s.low?.[i] && s.high?.[i] && `${s.low[i]} to ${s.high[i]}`;
+function columnsOf(chart, chosen) {
   const number = (value) => value && Number(value.toPrecision(5));
   const columns = [
-    ["Target", nameOf],
     [chart.x_title, (s, i) => s.x?.[i]],
     [chart.unit, (s, i) => (s.overloaded?.[i] ? "overloaded" : s.failed?.[i] ? "failed" : number(s.y[i]))],
-    ["95% interval", interval],
+    ["95% interval", (s, i) => (s.low?.[i] && s.high?.[i] ? `${s.low[i]} to ${s.high[i]}` : "")],
     [`Median, ${chart.unit}`, (s, i) => s.median?.[i]],
     ["Notes", (s, i) => s.hints?.[i]],
-  ]
-    .map(([name, read]) => [name, points.map((point) => String(read(...point) ?? ""))])
-    .filter(([, cells]) => cells.some(Boolean));
-  const head = columns.map(([name]) => element("th", { scope: "col" }, name));
-  const body = element("tbody");
-  for (const row of points.keys()) {
-    const [name, ...rest] = columns.map(([, cells]) => cells[row]);
-    const cells = rest.map((text) => element("td", { className: text.length > 24 ? "long" : "" }, text));
-    body.append(element("tr", {}, element("th", { scope: "row" }, name), ...cells));
-  }
-  const guides = (chart.guides ?? []).map((guide) => guide.text).join("; ");
-  const table = element("table", { ariaLabel: chart.title },
-    guides && element("caption", {}, `Lines: ${guides}`), element("thead", {}, element("tr", {}, ...head)), body);
+  ];
+  return columns
+    .map(([name, read]) => ({ name, text: (series, i) => String(read(series, i) ?? "") }))
+    .filter(({ text }) => chosen.some((series) => series.y.some((_, i) => text(series, i))));
+}
+
+// A bar is one row, which starts with its name. A line's name stands once, above its rows.
+function figuresTable(chart, chosen) {
+  const columns = columnsOf(chart, chosen), bars = chart.kind === "bars";
+  const row = (...cells) => element("tr", {}, ...cells);
+  const bodies = chosen.map((series) => {
+    const rows = series.y.map((_, i) => row(...columns.map(({ text }) => element("td", {}, text(series, i)))));
+    const name = element("span", {}, nameOf(series));
+    if (bars) rows[0].prepend(element("th", { scope: "row" }, name));
+    else rows.unshift(row(element("th", { scope: "rowgroup", colSpan: columns.length }, name)));
+    return element("tbody", {}, ...rows);
+  });
+  const names = [...(bars ? ["Target"] : []), ...columns.map(({ name }) => name)];
+  const head = element("thead", {}, row(...names.map((name) => element("th", { scope: "col" }, name))));
+  const table = element("table", {}, head, ...bodies);
+  if (chart.guides?.length) table.createCaption().append(chart.guides.map(({ text }) => text).join("; "));
   // It takes the focus, so that the arrow keys scroll it.
   return element("div", { tabIndex: 0, role: "region", ariaLabel: `Figures of ${chart.title}` }, table);
 }
