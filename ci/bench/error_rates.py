@@ -39,6 +39,12 @@ def history_goals() -> Iterator[bool]:
             yield report(f"diff, {name}, % {what}", rate, limit, note, least="slowdown" in how)
     rate = percent(baselines=5, each=[0.1] + [0.01] * 19)
     yield report("diff, % false alarms, one case 10 times as noisy", rate, 2, note)
+    rate = diff_rate(gpu, 20, 5, 500, baselines=2, each=[0.1] + [0.01] * 19, seed=SEED)
+    yield report("diff, the same from 2 baselines", 100 * rate, 10, "500 suites")
+    rate = diff_rate(
+        gpu, 20, 5, 300, baselines=5, between=0.01, slowdown=1.1, everywhere=True, seed=SEED
+    )
+    yield report("diff, % found, +10% in every case", 100 * rate, 60, "300 suites", least=True)
 
 
 def goals() -> Iterator[bool]:
