@@ -33,7 +33,14 @@ BENCHMARKS = {
 
 
 # Too long for every run.
-ON_REQUEST = ("live_gate", "load-model", "outlier-rates", "release-runtimes", "release-commands")
+ON_REQUEST = (
+    "live_gate",
+    "load-model",
+    "many-runs",
+    "outlier-rates",
+    "release-runtimes",
+    "release-commands",
+)
 
 
 def main(names: list[str]) -> int | str:

@@ -68,7 +68,7 @@ class Spool:
             rounds = SpooledRounds(self._rounds, start, len(text), len(raw.rounds), run.id)
             results.append(replace(self._without_rounds(raw), rounds=rounds or ()))  # type: ignore[arg-type]
             start += len(text)
-        return Run(**asdict(run) | {"results": tuple(results)})
+        return replace(Run(**asdict(run)), results=tuple(results))
 
     def _without_rounds(self, raw: _RawResult) -> Result:
         # The parameters as text, since 1, 1.0 and True are equal.

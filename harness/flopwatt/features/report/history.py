@@ -1,5 +1,6 @@
 """Each case's latency over all the runs: its steps, its failures, and what else changed."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 from itertools import pairwise
@@ -161,7 +162,8 @@ def _series(
     def hint(entry: ResultEntry, changed: list[str]) -> str:
         said = marks([entry]) if entry.result.ok else outcome(entry.result)
         parts = [steps.get(id(entry)), said, texts.origin[id(entry.run)], *changed]
-        return plain("; ".join(filter(None, parts)))
+        # Every case of a run has much the same hint.
+        return sys.intern(plain("; ".join(filter(None, parts))))
 
     return ChartSeries(
         **view.origin(_latest(line)),
