@@ -33,10 +33,11 @@ def test_text_is_never_a_formula(text):
 def test_commit_and_branch_follow_the_released_columns():
     git = Git(commit="ab" * 20, branch="=fix", dirty=True)
     own, tagged = rows(run_of(bare(), git=git), run_of(bare(), git=git, tags={"commit": "v2"}))
-    assert COLUMNS[-4:] == ("decomposed", "commit", "branch", "dirty")
-    assert [own[name] for name in COLUMNS[-3:]] == [git.commit, "'=fix", "true"]
-    assert [tagged[name] for name in COLUMNS[-3:]] == ["v2", "'=fix", "false"]
+    assert list(own)[len(COLUMNS) - 1] == "decomposed"
+    assert list(own)[-4:] == ["tag.commit", "commit", "branch", "dirty"]
+    assert list(own.values())[-3:] == [git.commit, "'=fix", "true"]
+    assert list(tagged.values())[-3:] == ["v2", "'=fix", "false"]
 
 
 def test_a_run_without_results_still_has_a_header():
-    assert to_csv([run_of()]).decode() == ",".join(COLUMNS) + "\n"
+    assert to_csv([run_of()]).decode() == ",".join(COLUMNS) + ",commit,branch,dirty\n"

@@ -95,14 +95,24 @@ def test_ls_filters_by_keys_alone(cli, downloads, monkeypatch):
     assert len(downloads) == 1
 
 
-def test_ls_downloads_only_the_newest_runs_for_their_commits(cli, downloads):
+def test_ls_gives_a_pipe_the_released_columns_and_downloads_nothing(cli, downloads):
+    put("s", night(1, git=Git(commit="ab" * 20, branch="fix")))
+    downloads.clear()
+    _, out, err = cli("ls", "s", "-n", 5)
+    assert out.splitlines()[1].split()[2:] == ["quick", "epyc-7763-2c", f"s/{key_of(night(1))}"]
+    assert not downloads and "--commits" in err
+    assert cli("ls", "s", "--commits")[1].splitlines()[1].split()[4:6] == ["ababababab", "fix"]
+
+
+def test_ls_downloads_only_the_newest_runs_for_their_commits(cli, downloads, monkeypatch):
+    monkeypatch.setattr("flopwatt.output.streams.is_terminal", lambda _: True)
     git = Git(commit="ab" * 20, branch="fix")
     put("s", *(night(day, git=git) for day in range(1, 22)), night(22, git=None))
     _, out, err = cli("ls", "s")
     where = [line.split()[4:6] for line in out.splitlines()[1:]]
     assert where == [["-", "-"], *[["ababababab", "fix"]] * 19, ["?", "?"], ["?", "?"]]
     assert len(downloads) == 20 and "newest 20" in err
-    oldest = cli.json("ls", "s", "-n", 22)[1]["runs"][-1]
+    oldest = cli.json("ls", "s", "--commits")[1]["runs"][-1]
     assert (oldest["commit"], oldest["branch"], oldest["downloaded"]) == (git.commit, "fix", True)
 
 
@@ -112,7 +122,7 @@ def test_ls_lists_a_store_that_it_may_not_read(cli, monkeypatch):
 
     put("s", night(1))
     monkeypatch.setattr(Bucket, "get", refuse)
-    status, out, err = cli("ls", "s")
+    status, out, err = cli("ls", "s", "--commits")
     assert (status, out.count("?")) == (0, 2) and "Access denied" in err
 
 

@@ -98,6 +98,7 @@ _POINT_ENERGY = ("joules_per_call", "watts", "idle_watts", "sensor", "scope", "r
 _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
 # Last, so that the columns before them keep their places.
 _EXPORT = {"opset": "ran.opset", "decomposed": "ran.decomposed"}
+# After the optional columns too, for the same reason.
 _REVISION = {"commit": commit_of, "branch": branch_of, "dirty": is_dirty}
 _RUN_FIELDS = {
     "run": "id",
@@ -107,7 +108,7 @@ _RUN_FIELDS = {
     "host": "machine.host",
     "hardware": "machine.hardware",
 }
-COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPORT, *_REVISION)
+COLUMNS = (*_RUN_FIELDS, *_FIELDS, "rounds", *_MEASURED, "energy_reason", *_EXPORT)
 
 _AS_THEY_ARE = frozenset({type(None), int, float})
 # An export has millions of cells, and few different texts.
@@ -121,13 +122,13 @@ def to_csv(runs: Sequence[Run]) -> bytes:
 def csv_pieces(runs: Sequence[Run]) -> Iterator[bytes]:
     """The header and then each run's rows, as UTF-8.
 
-    The fixed columns come first, then the optional ones (with a dot), sorted by name.
+    The fixed columns come first, then the optional ones (with a dot) by name, then the revision.
     """
     names: set[str] = set()
     for run in runs:
         for result in run.results:
             names.update(_optional(run, result), *_points(result))
-    columns = [*COLUMNS, *sorted(names)]
+    columns = [*COLUMNS, *sorted(names), *_REVISION]
     yield _lines([columns])
     for run in runs:
         yield _lines(_rows(run, columns))

@@ -1,5 +1,6 @@
 """`flopwatt ls`."""
 
+import sys
 from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING, Annotated
 
@@ -53,14 +54,20 @@ def ls(
     verify: Annotated[
         bool, typer.Option("--verify", help="Read every object, and exit 1 if one is bad.")
     ] = False,
+    commits: Annotated[
+        bool,
+        typer.Option("--commits", help="Show every run's commit and branch. Downloads runs."),
+    ] = False,
     form: FormatOption = Format.TEXT,
     anonymous: AnonymousOption = False,
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
     """List a store's runs, newest first.
 
-    Commit and branch take a download, so are shown for the newest 20, or for the N of --limit.
+    A terminal and JSON also get the commit and branch of the newest 20. --commits gives them
+    for every run, and in a pipe.
     """
+    from flopwatt.output.streams import is_terminal, say
     from flopwatt.store.bucket import Access
     from flopwatt.store.listing import is_object, open_run_store
     from flopwatt.store.query import Query, find
@@ -84,7 +91,14 @@ def ls(
         raise UserError("That URL names one object.", "Name its store, or use `flopwatt show`.")
     run_store = open_run_store(store, Access(anonymous, instance_credentials))
     found = find(run_store, query)
-    _print(found, _headers(run_store, found, limit or _MOST_DOWNLOADED), form)
+    # Scripts take the run from the fifth field or from the last, so a pipe has no room for more.
+    if commits or form is Format.JSON or is_terminal(sys.stdout):
+        most = len(found.runs) if commits else _MOST_DOWNLOADED
+        _print(found, _headers(run_store, found, most), form, commits=True)
+    else:
+        _print(found, {}, form, commits=False)
+        if found.runs:
+            say("--commits adds each run's commit and branch.")
     _conclude(found, run_store.name, verify, filtered=query != Query(limit=limit, verify=verify))
 
 
@@ -123,11 +137,11 @@ def _headers(store: "RunStore", found: "Found", most: int) -> dict[str, "Run"]:
         say(f"Commits and branches are not shown: {error.cause}")
     else:
         if any(entry.path not in headers for entry in found.runs[most:]):
-            say(f"Only the newest {most} show a commit and branch. `-n N` shows them for N.")
+            say(f"Only the newest {most} show a commit and branch. --commits shows them for all.")
     return headers
 
 
-def _print(found: "Found", headers: dict[str, "Run"], form: Format) -> None:
+def _print(found: "Found", headers: dict[str, "Run"], form: Format, *, commits: bool) -> None:
     from flopwatt.features.ls.view import Listed, listed_markdown, listed_text
     from flopwatt.output.streams import print_data, print_json
     from flopwatt.series.revisions import branch_of, commit_of, revision_of
@@ -151,7 +165,7 @@ def _print(found: "Found", headers: dict[str, "Run"], form: Format) -> None:
     if form is Format.JSON:
         print_json({"runs": runs, "problems": [problem._asdict() for problem in found.problems]})
     elif runs:
-        print_data(listed_markdown(runs) if form is Format.MARKDOWN else listed_text(runs))
+        print_data((listed_markdown if form is Format.MARKDOWN else listed_text)(runs, commits))
 
 
 def _conclude(found: "Found", name: str, verify: bool, *, filtered: bool) -> None:

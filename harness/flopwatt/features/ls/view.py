@@ -6,8 +6,6 @@ from datetime import datetime
 
 from flopwatt.output.escape import markdown, plain
 
-_TITLES = ("started (UTC)", "suite", "hardware", "commit", "branch", "run")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Listed:
@@ -25,16 +23,22 @@ class Listed:
     branch: str | None
 
 
-def listed_text(runs: Sequence[Listed]) -> str:
+def listed_text(runs: Sequence[Listed], commits: bool) -> str:
     """One line a run, however long, so that grep and awk can take it apart."""
-    rows = [_TITLES, *(tuple(map(plain, _cells(run))) for run in runs)]
-    sizes = [max(len(row[column]) for row in rows) for column in range(len(_TITLES) - 1)]
+    rows = [list(map(plain, row)) for row in _rows(runs, commits)]
+    sizes = [max(len(row[column]) for row in rows) for column in range(len(rows[0]) - 1)]
     return "".join("  ".join([*map(str.ljust, row, sizes), row[-1]]) + "\n" for row in rows)
 
 
-def listed_markdown(runs: Sequence[Listed]) -> str:
-    rows = [_TITLES, ["---"] * len(_TITLES), *(map(markdown, _cells(run)) for run in runs)]
+def listed_markdown(runs: Sequence[Listed], commits: bool) -> str:
+    titles, *cells = _rows(runs, commits)
+    rows = [titles, ["---"] * len(titles), *(map(markdown, row) for row in cells)]
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
+
+
+def _rows(runs: Sequence[Listed], commits: bool) -> list[tuple[str, ...]]:
+    rows = [("started (UTC)", "suite", "hardware", "commit", "branch", "run"), *map(_cells, runs)]
+    return rows if commits else [(*row[:3], row[-1]) for row in rows]
 
 
 def _cells(run: Listed) -> tuple[str, ...]:
