@@ -1,3 +1,5 @@
+import os
+import subprocess
 from datetime import UTC, datetime
 from itertools import count
 from types import SimpleNamespace
@@ -13,7 +15,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.runner.turns import turn_order
-from flopwatt.features.ab.checkout import Checkout
+from flopwatt.features.ab.checkout import Checkout, check_out
 from flopwatt.features.ab.matches import Match, match_items
 from flopwatt.features.ab.outputs import mismatch, sketch, sketch_all
 from flopwatt.features.ab.pair import Pair, SideRound
@@ -188,10 +190,37 @@ def test_one_wrong_element_shows_and_rounding_does_not():
     assert "differ" in mismatch([sketch(right)], [sketch(wrong)], "fp32")
 
 
+def test_an_installed_copy_of_any_changed_module_is_refused(tmp_path):
+    work, site = tmp_path / "work", tmp_path / "site-packages"
+    ours = {"solo": "solo.py", "space.a": "space/a.py", "deep": "deep/__init__.py"}
+    changed = [*(f"a/lib/{file}" for file in ours.values()), "a/lib/deep/six.py", "a/torch.py"]
+    changed.append("examples/onnx/helper.py")
+    work.mkdir()
+    for name in (*changed, "a/lib/same.py", "../site-packages/onnx/__init__.py"):
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
+        (work / name).touch()
+        os.utime(work / name, (1, 1))
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for line in ("init", "add .", "commit -m first"):
+        subprocess.run([*git, *line.split()], cwd=work, check=True, capture_output=True)
+    for name in changed:
+        (work / name).write_text("slow = True")
+    checkout = check_out("HEAD", work, tmp_path)
+
+    theirs = {"six": "six.py", "torch": "torch/__init__.py", "same": "same.py"}
+    theirs["onnx.helper"] = "onnx/helper.py"
+    assert checkout.prove("NEW", work, {k: str(site / v) for k, v in theirs.items()}) == 0
+    for module, file in ours.items():
+        with pytest.raises(UserError, match="not its own copy") as caught:
+            checkout.prove("BASE", checkout.copy, {module: str(site / file)})
+        assert f"PYTHONPATH={work}/a/lib," in caught.value.remedy
+
+
 @pytest.mark.parametrize("place", ["work/lib", "work/.venv/site-packages", "elsewhere"])
 def test_the_base_may_not_take_the_package_from_anywhere_else(tmp_path, place):
     copy = tmp_path / "copy"
-    checkout = Checkout(commit="c", working=tmp_path / "work", copy=copy, packages={"mine": "lib"})
+    work = tmp_path / "work"
+    checkout = Checkout(commit="c", working=work, copy=copy, packages={"mine": "lib"}, changed={})
     fine = {"mine": f"{copy}/lib/mine.py", "numpy": f"{tmp_path}/work/.venv/site-packages/numpy.py"}
     assert checkout.prove("BASE", copy, fine) == 1
     with pytest.raises(UserError, match="PYTHONPATH"):

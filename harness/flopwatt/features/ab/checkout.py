@@ -40,6 +40,8 @@ class Checkout:
     copy: Path
     # The folder that holds each of the repository's packages, from the top.
     packages: Mapping[str, str]
+    # The same for each file that may differ from the ref's, by every path it could be imported as.
+    changed: Mapping[str, str]
 
     def twin(self, path: Path) -> Path:
         """Where a path of the working tree is in the copy. Any other stays as it is."""
@@ -79,17 +81,28 @@ class Checkout:
                 continue
             if self._is_in(path, own):
                 count += 1
-            elif self._is_in(path, other) or (
-                top in self.packages and top not in sys.stdlib_module_names
-            ):
-                folder = self.packages.get(top, "FOLDER")
+            elif (folder := self._folder_of(name, path)) or self._is_in(path, other):
                 raise UserError(
                     f"{side} imported {name} from {path}, which is not its own copy of the code.",
-                    f"Set PYTHONPATH={self.working / folder}, the folder that holds {top}: each "
-                    "side then gets its own. Code that is built or not committed needs two "
-                    "environments, with --base-python and --new-python.",
+                    f"Set PYTHONPATH={self.working / (folder or 'FOLDER')}, the folder that holds "
+                    f"{top}: each side then gets its own. Code that is built or not committed "
+                    "needs two environments, with --base-python and --new-python.",
                 )
         return count
+
+    def _folder_of(self, module: str, file: Path) -> str | None:
+        """Where the repository keeps its own copy of a module, if it has one."""
+        names = module.split(".")
+        if names[0] in sys.stdlib_module_names:
+            return None
+        depth = len(names) + (file.stem == "__init__")
+        if folder := self.changed.get("/".join(file.parts[-depth:])):
+            # examples/onnx/helper.py is no copy of onnx.helper, whose folder is a package.
+            roots = (self.working / folder, Path(*file.parts[:-depth]))
+            ours, theirs = ((root / names[0] / "__init__.py").exists() for root in roots)
+            if ours or not theirs:
+                return folder
+        return self.packages.get(names[0])
 
     def _is_in(self, path: Path, tree: Path) -> bool:
         """An environment kept inside the tree is not the tree's code, nor is the other tree."""
@@ -147,17 +160,28 @@ def check_out(ref: str, near: Path, scratch: Path) -> Checkout:
                 f"Cannot check out {ref!r}: {_complaint(done)}.",
                 "Check that the commit is fetched whole, and that the temporary folder has room.",
             )
-    listed = _git(working, "ls-files", "-z", "--", "*/__init__.py").stdout
-    folders = {PurePosixPath(os.fsdecode(name)).parent for name in listed.split(b"\0") if name}
+    folders = {file.parent for file in _listed(working, "ls-files", "-z", "--", "*/__init__.py")}
     # Deeper ones are mostly vendored copies and test data, which nothing is meant to import.
     packages = {
         folder.name: str(folder.parent)
         for folder in sorted(folders)
-        if folder.parent not in folders
-        and (len(folder.parts) <= 2 or folder.parent.name == "src")
-        and folder.parts[0] not in ("tests", "test", "third_party", "vendor")
+        if folder.parent not in folders and (len(folder.parts) <= 2 or folder.parent.name == "src")
     }
-    return Checkout(commit=commit, working=working, copy=copy, packages=packages)
+    # Single modules and namespace packages have no __init__.py to be found by.
+    changed = {
+        str(file.relative_to(folder)): str(folder)
+        for file in _listed(working, "diff-index", "--name-only", "-z", commit, "--", "*.py")
+        for folder in file.parents
+        if folders.isdisjoint((folder, *folder.parents))
+    }
+    return Checkout(commit=commit, working=working, copy=copy, packages=packages, changed=changed)
+
+
+def _listed(working: Path, *arguments: str) -> list[PurePosixPath]:
+    """The files that a git command names, apart from tests and other people's code."""
+    names = os.fsdecode(_git(working, *arguments).stdout).split("\0")
+    others = ("tests/", "test/", "third_party/", "vendor/")
+    return [PurePosixPath(name) for name in names if name and not name.startswith(others)]
 
 
 def _git(folder: Path, *arguments: str, **variables: str) -> "subprocess.CompletedProcess[bytes]":
