@@ -100,7 +100,8 @@ def test_each_kind_of_test_gets_its_outcome_and_its_teardown(tmp_path):
             assert not (tmp_path / "open").exists() and not outcome.warnings
             return outcome.status, outcome.reason
 
-        assert len(collect("t", "context and not 1").cases) == 1
+        chosen = collect("t", "context and not 1")
+        assert (len(chosen.cases), chosen.deselected) == (1, 8)
         assert len(collect("t/test_a.py::TestGroup").cases) == 1
         assert not collect("t/test_a.py::test_absent").cases
         found = collect("t")
@@ -128,7 +129,8 @@ def test_each_kind_of_test_gets_its_outcome_and_its_teardown(tmp_path):
 TESTS = """
 import mine, pytest
 
-def test_nap(benchmark):
+@pytest.mark.parametrize("path", [mine.__file__])
+def test_nap(benchmark, path):
     benchmark(mine.nap)
 
 def test_answer(flopwatt):
@@ -146,26 +148,28 @@ MINE = "import time\nANSWER = {}\ndef nap():\n    time.sleep({})\n    return ANS
 
 def test_a_folder_of_tests_meets_a_ref(shell):
     write(shell.folder, {"src/mine/__init__.py": MINE.format(1, 0.001), "t/test_a.py": TESTS})
+    added = "open('untracked').close()\ndef test_added(benchmark):\n    benchmark(int)\n"
+    write(shell.folder, {"t/test_b.py": added, "untracked": ""})
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
     for line in ("init", "add src t", "commit -m first"):
         subprocess.run([*git, *line.split()], cwd=shell.folder, check=True, capture_output=True)
-    added = "def test_added(benchmark):\n    benchmark(int)\n"
-    write(shell.folder, {"src/mine/__init__.py": MINE.format(2, 0.03), "t/test_b.py": added})
+    write(shell.folder, {"src/mine/__init__.py": MINE.format(2, 0.03)})
     shell.env |= PLUGINS
 
     done = shell("ab t --base-ref HEAD --budget 0.1 --format json", status=1)
 
     rows = {row["case"].partition("::")[2]: row for row in json.loads(done.stdout)["rows"]}
     assert {name: (row["verdict"], row["fails"]) for name, row in rows.items()} == {
-        "test_nap": ("inconclusive", True),
+        "test_nap[src/mine/__init__.py]": ("inconclusive", True),
         "test_answer": ("broken", True),
         "test_always_fails": ("broken", True),
         "test_dropped": ("missing", True),
         "test_added": ("new", False),
     }
-    nap = rows["test_nap"]
-    assert (nap["case"], nap["backend"]) == ("t/test_a.py::test_nap", "pytest")
+    nap = rows["test_nap[src/mine/__init__.py]"]
+    assert nap["case"].startswith("t/test_a.py::") and nap["backend"] == "pytest"
     assert nap["ratio"] > 2 and nap["outputs_differ"]
+    assert any("BASE cannot collect t/test_b.py" in n for n in json.loads(done.stdout)["notes"])
     assert "assert 2 == 1" in rows["test_answer"]["notes"][0]
 
 

@@ -14,6 +14,8 @@ from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 
+_UNCOPIED = " The ref's folder has no untracked files, built extensions or submodules."
+
 
 def plan_tests(request: Request, launcher: Launcher, *, is_base: bool) -> Plan:
     """Raises `UserError`. In BASE, a file that cannot be collected only makes its tests new."""
@@ -30,13 +32,19 @@ def plan_tests(request: Request, launcher: Launcher, *, is_base: bool) -> Plan:
     platforms = {"JAX_PLATFORMS": os.environ.get("JAX_PLATFORMS", "")}
     launcher = replace(launcher, variables={**platforms, **launcher.variables})
     found = ask_users_code(CollectTests(what, keyword), what, launcher, request.timeout_s)
+    in_copy = launcher.folder is not None
     if found.errors and not (is_base and found.cases):
         raise UserError(
             f"pytest cannot collect {found.errors[0].rstrip('.')}.",
-            "Correct the file, or install what it imports.",
+            f"Correct the file, or install what it imports.{_UNCOPIED * in_copy}",
         )
     if not found.cases:
         chosen = path.name + node + (f" -k {keyword!r}" if keyword else "")
+        if found.deselected and not keyword:
+            raise UserError(
+                f"pytest's settings deselect every benchmark in `{chosen or '.'}`.",
+                "Overrule the -m or -k in `addopts`, as in PYTEST_ADDOPTS=\"-m ''\".",
+            )
         raise UserError(
             f"`{chosen or '.'}` selects no test that uses the fixture `benchmark` or `flopwatt`.",
             "Include a test that both sides have."
@@ -57,14 +65,16 @@ def plan_tests(request: Request, launcher: Launcher, *, is_base: bool) -> Plan:
         threads=threads,
         timeout_s=timeout_s,
         startup_s={},
-        notes=tuple(_notes(found, is_base)),
+        notes=tuple(_notes(found, is_base, in_copy)),
     )
 
 
-def _notes(found: Collected, is_base: bool) -> list[str]:
+def _notes(found: Collected, is_base: bool, in_copy: bool) -> list[str]:
     if is_base:
-        return [f"BASE cannot collect {error.rstrip('.')}." for error in found.errors]
-    others = (
-        f"Left out {count(found.others, 'test')} without the fixture `benchmark` or `flopwatt`."
-    )
-    return [others] if found.others else []
+        why = f"Its tests count as new.{_UNCOPIED * in_copy}"
+        return [f"BASE cannot collect {error.rstrip('.')}. {why}" for error in found.errors]
+    left_out = {
+        "without the fixture `benchmark` or `flopwatt`": found.others,
+        "that pytest deselected": found.deselected,
+    }
+    return [f"Left out {count(n, 'test')} {why}." for why, n in left_out.items() if n]

@@ -47,6 +47,9 @@ def comparison_of(session: AbSession, *, alike: bool) -> Comparison:
         )
     if session.sides[0].prove is not None:
         notes.append(_proof(session, rows))
+    if session.sides[0].plan.targets == (TESTS,):
+        # What BASE could not collect was not compared, which a reader of the table must learn.
+        notes += session.sides[0].plan.notes
     if left_out := len(session.matches) - len(rows):
         notes.append(
             f"Left out {left_out} of {len(session.matches)} cases: unsupported or skipped."

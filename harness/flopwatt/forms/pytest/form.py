@@ -67,6 +67,8 @@ class Collected(Struct, frozen=True, kw_only=True):
     cases: tuple[Case, ...]
     # How many selected tests use neither fixture.
     others: int
+    # How many benchmarks -k, -m or a plugin left out.
+    deselected: int
     # Why files could not be collected.
     errors: tuple[str, ...]
     versions: dict[str, str]
@@ -88,7 +90,11 @@ class CollectTests(Struct, frozen=True):
         found = collect(*split_node(self.what), self.keyword)
         cases = tuple(_case(name, file) for name, file in found.benchmarks.items())
         return Collected(
-            cases=cases, others=found.others, errors=tuple(found.errors), versions=VERSIONS
+            cases=cases,
+            others=found.others,
+            deselected=found.deselected,
+            errors=tuple(found.errors),
+            versions=VERSIONS,
         )
 
 

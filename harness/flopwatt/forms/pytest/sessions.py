@@ -96,14 +96,21 @@ class Collection(Session):
         super().__init__()
         # The file of each, by its name.
         self.benchmarks: dict[str, Path] = {}
-        self.others = 0
+        self.others = self.deselected = 0
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self.deselected += sum(map(_is_benchmark, items))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in session.items:
-            if "benchmark" in getattr(item, "fixturenames", ()):
+            if _is_benchmark(item):
                 self.benchmarks[name_of(item, session.startpath)] = item.path
             else:
                 self.others += 1
+
+
+def _is_benchmark(item: pytest.Item) -> bool:
+    return "benchmark" in getattr(item, "fixturenames", ())
 
 
 def collect(path: Path, node: str, keyword: str | None) -> Collection:
@@ -124,7 +131,9 @@ def name_of(item: pytest.Item, start: Path) -> str:
     """Its node id from the starting folder: pytest's root moves when a change adds an ini file."""
     if not item.path.is_relative_to(start):
         return item.nodeid
-    return f"{item.path.relative_to(start).as_posix()}::{item.nodeid.partition('::')[2]}"
+    # A parameter may be a path within the tree, and each side's tree is in another place.
+    test = item.nodeid.partition("::")[2].replace(os.path.join(start, ""), "")  # noqa: PTH118
+    return f"{item.path.relative_to(start).as_posix()}::{test}"
 
 
 def failure_of(report: pytest.CollectReport | pytest.TestReport) -> str:
