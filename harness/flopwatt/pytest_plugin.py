@@ -65,6 +65,7 @@ class _WithBenchmark:
         self._meter: CallMeter | None = None
         # The `extra_info` of each test, by its name.
         self._info: dict[str, dict[str, Any]] = {}
+        self._failed: set[str] = set()
 
     # pytest-benchmark finds its tests by their use of `benchmark`, so it must be an argument.
     @pytest.fixture
@@ -72,6 +73,16 @@ class _WithBenchmark:
         """`flopwatt(fn, *args, **kwargs)`: as `benchmark`, with device waits and energy."""
         self._info[benchmark.fullname] = benchmark.extra_info
         return Fixture(benchmark, self._shared_meter)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            self._failed.add(report.nodeid)
+
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        # pytest-benchmark saves the figures of a test that goes on to fail, and does not say so.
+        for benchmark in output_json["benchmarks"]:
+            if benchmark["fullname"] in self._failed:
+                benchmark["extra_info"]["flopwatt_failed"] = True
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         # Not Python warnings, which would fail the tests of a project that makes them errors.

@@ -124,6 +124,14 @@ def test_no_file_of_a_folder_is_dropped_without_a_word(cli):
     assert len(run.results[0].rounds) == 2 and "2.json is truncated" in problem
 
 
+def test_a_test_that_failed_in_any_file_is_wrong(cli):
+    session("base/1.json", a=1.0)
+    session("new/1.json", 1, extra={"flopwatt_failed": True}, a=0.1)
+    session("new/2.json", 2, a=0.1)
+    status, found = cli.json("diff", "base", "new")[:2]
+    assert (status, [row["verdict"] for row in found["rows"]]) == (1, ["broken"])
+
+
 def test_the_fixtures_energy_is_read(cli):
     for side, joules in (("base", 1.0), ("new", 2.0)):
         for n in range(5):

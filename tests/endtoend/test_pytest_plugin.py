@@ -99,13 +99,10 @@ def test_copy(flopwatt):
 """
 
 
-def test_a_call_that_changes_its_argument_is_named_and_its_warning_is_kept(shell):
-    out = run_pytest(shell, SORTING, "--benchmark-json=out.json", "--benchmark-max-time=0.01")
-    assert out.count("the call changes data") == out.count("test_in_place: the call changes") == 1
-    run = session_run(json.loads((shell.folder / "out.json").read_text()), "out.json")
-    assert [Caution.CHANGED_ARGUMENT in r.warnings for r in run.results] == [True, False]
-
-
+FAILING = """
+def test_wrong(benchmark):
+    assert benchmark(int) == 1
+"""
 LOADED = '''
 import itertools
 from flopwatt.core.measure import surroundings
@@ -128,11 +125,16 @@ def test_quiet(flopwatt, monkeypatch):
 '''
 
 
-def test_other_load_is_named_and_its_warning_is_kept(shell):
-    out = run_pytest(shell, LOADED, "--benchmark-json=out.json", "--benchmark-max-time=0.01")
-    assert out.count("other processes were") == out.count("test_busy: other processes were") == 1
+def test_changed_arguments_other_load_and_failures_are_named_and_kept(shell):
+    flags = ("--benchmark-json=out.json", "--benchmark-max-time=0.01")
+    out = run_pytest(shell, SORTING + LOADED + FAILING, *flags, status=1)
+    assert out.count("the call changes data") == out.count("test_in_place: the call changes") == 1
+    assert out.count("test_busy: other processes were") == 1 and "test_quiet: " not in out
     run = session_run(json.loads((shell.folder / "out.json").read_text()), "out.json")
-    assert [result.warnings for result in run.results] == [(Caution.OTHER_LOAD,), ()]
+    in_place, copy, busy, quiet, wrong = run.results
+    assert [Caution.CHANGED_ARGUMENT in r.warnings for r in (in_place, copy)] == [True, False]
+    assert (busy.warnings, quiet.warnings) == ((Caution.OTHER_LOAD,), ())
+    assert (quiet.status, wrong.status, wrong.latency_s) == ("ok", "wrong", None)
 
 
 UNTIMED = """

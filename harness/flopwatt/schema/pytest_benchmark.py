@@ -187,6 +187,9 @@ def _result(benchmark: _Benchmark) -> Result:
         rounds=(Round(count=stats.rounds, median_s=stats.median, energy=energy),),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+    if extra.get("flopwatt_failed"):
+        reason = "the test failed after it was timed"
+        return replace(result, status=Status.WRONG, reason=reason, latency_s=None, rounds=())
     origin = extra.get(ORIGIN)
     if origin is None:
         return result

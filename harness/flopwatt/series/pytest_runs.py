@@ -51,6 +51,8 @@ def _joint_id(sessions: Sequence[Run]) -> str:
 
 
 def _pooled(results: Sequence[Result], files: int) -> Result:
+    if failed := next((result for result in results if result.failed), None):
+        return failed
     last = results[-1]
     rounds = tuple(
         result.rounds[0]

@@ -34,7 +34,7 @@ def _run_file(sessions: list[Run], name: str) -> bytes:
     if not run.results:
         raise UserError(
             f"{name} holds no benchmark, so it would be a baseline for nothing.",
-            "pytest-benchmark leaves out a test that fails. Mend the tests and run them again.",
+            "pytest-benchmark leaves out a call that raises. Mend the tests and run them again.",
         )
     # The `commit` tag only abbreviates `git`, and would hide that the tree was dirty.
     return encode_run(replace(run, tags={}))
