@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import PurePath
+from pathlib import PurePath, PureWindowsPath
 
 from msgspec.structs import replace
 
@@ -76,10 +76,26 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
         and _is_inference(e.result)
         and work_of(e.result) == work
     ]
+
+    def usable(among: Sequence[ResultEntry]) -> list[ResultEntry]:
+        return [e for e in among if e.result.ok and precision_allowed(need, e.result)]
+
     if first.result.fingerprint in wanted:
         alike = _of_version(alike, first.result)
-    _check_one_work([e for e in alike if e.result.ok and precision_allowed(need, e.result)])
+    elif at_path := [e for e in usable(alike) if _ran_path(e.run, need.workload)]:
+        _check_one_work(at_path)
+        alike = _of_version(alike, at_path[-1].result)
+    _check_one_work(usable(alike))
     return alike
+
+
+def _ran_path(run: Run, path: str) -> bool:
+    """Whether one path ends with the other, and they share a folder as well as the file's name."""
+    what = run.settings.selection.what if run.settings.selection else ""
+    # This splits at either kind of slash.
+    ran, asked = PureWindowsPath(what).parts, PureWindowsPath(path).parts
+    shared = min(len(ran), len(asked))
+    return shared > 1 and ran[-shared:] == asked[-shared:]
 
 
 def with_precision(need: Need, found: Sequence[ResultEntry]) -> Need:
@@ -201,5 +217,6 @@ def _not_one(cause: str, works: Sequence[ResultEntry]) -> UserError:
     listing = _listing([f"{e.result.fingerprint} ({words})" for e, words in described])
     return UserError(
         f"{cause}. By fingerprint: {listing}.",
-        f"Choose one, as in `--workload {works[-1].result.fingerprint}`, or give only its runs.",
+        f"Choose one, as in `--workload {works[-1].result.fingerprint}`, or by its file's path, "
+        "or give only its runs.",
     )
