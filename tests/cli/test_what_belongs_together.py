@@ -79,7 +79,7 @@ def test_a_folder_merges_only_repeats_of_the_main_branch(cli):
     assert "median of up to 3 runs" in said(cli, "compare", "runs")
     _, values, notes = table(cli, "runs", "runs/5.json")
     assert (values, "main branch" in notes) == ([[0.002, 0.05]], False)
-    assert "commit c3 on pr" in said(cli, "compare", "runs", "runs/5.json")
+    assert "(branch=pr, commit=c3)" in said(cli, "compare", "runs", "runs/5.json")
 
 
 def test_the_newest_failure_stands_for_its_series(cli):
@@ -103,6 +103,66 @@ def test_a_renamed_runner_is_no_fleet(cli):
     for words in ("1 of 5 runs", "4 host names", "earlier results"):
         assert words in said(cli, "outliers", "runs")
     assert cli.json("outliers", *(f"runs/{day}.json" for day in range(1, 6)))[1]["nodes"] == 5
+
+
+def page(cli, *arguments):
+    return cli("report", *arguments, "-o", "-")[1].replace("<wbr>", "")
+
+
+@pytest.mark.parametrize("field", ["tags", "software"])
+def test_runs_that_a_heading_tells_apart_are_never_merged(cli, field):
+    saved("runs/1.json", bench(0.009), **{field: {"cuda": "12"}})
+    saved("runs/2.json", bench(0.001), day=2, **{field: {"cuda": "13"}})
+    _, values, notes = table(cli, "runs")
+    assert (values, "Left out 1 earlier result" in notes) == ([[0.001]], True)
+    assert "1.00 ms a call" in page(cli, "runs/1.json", "runs/2.json")
+    assert cli.json("advise", "runs", "--workload", "yolo", *NEED)[1]["options"][0]["run"] == "2"
+
+
+def test_a_named_pull_request_counts_in_the_report_as_in_advise(cli):
+    nightly(bench)
+    assert "2.00 ms a call" in page(cli, "runs")
+    advice = cli.json("advise", "runs", "runs/5.json", "--workload", "yolo", *NEED)[1]
+    assert [(o["run"], o["twins"]) for o in advice["options"]] == [("5", 1)]
+    both = page(cli, "runs", "runs/5.json")
+    assert "newest result counts: here from pr." in both
+    assert "are not of the main branch" not in both
+    assert 'id="fleet"' not in both
+
+
+def test_a_history_that_a_pattern_names_is_one_folder_but_for_its_columns(cli):
+    files = [
+        saved(f"{n}.json", timed(median=n), day=n, **on(f"ci{n}"), **at(f"c{n}", branch))
+        for n, branch in enumerate(["main"] * 9 + ["pr"], 1)
+    ]
+    verdict = cli.json("outliers", *files)[1]
+    assert (verdict["runs"], verdict["nodes"]) == (9, 1)
+    assert verdict["notes"][0].startswith("10 files, taken as one folder: Left out 1 of 10 runs")
+    assert "The 9 host names" in page(cli, *files)
+    assert table(cli, *files)[1] == [list(range(1, 11))]
+
+
+def test_hosts_that_have_a_folder_each_are_the_same_machines_in_every_command(cli):
+    for day, host in enumerate("abc", 1):
+        saved(f"{host}/{host}.json", timed(median=day), day=day, **on(host), **at(f"c{day}"))
+    assert cli.json("outliers", *"abc")[1]["nodes"] == 3
+    assert "the median of 3 like machines" in page(cli, *"abc")
+    assert 'id="fleet"' in page(cli, *"abc")
+
+
+def test_a_node_on_another_branch_is_still_judged(cli):
+    for n in range(4):
+        result, branch = (timed(), "main") if n else (bare(status="wrong"), None)
+        saved(f"runs/{n}.json", result, tags={"node": f"n{n}"}, **on(f"n{n}"), **at("c1", branch))
+    status, verdict = cli.json("outliers", "runs")
+    assert (status, [(f["node"], f["kind"]) for f in verdict["findings"]]) == (1, [("n0", "wrong")])
+
+
+def test_the_reports_fleet_says_which_runs_it_left_out(cli):
+    for n in range(3):
+        saved(f"runs/{n}.json", timed(), **on(f"n{n}"), **at("c1", "main" if n else "pr"))
+    (note,) = cli.json("outliers", "runs")[1]["notes"]
+    assert note in page(cli, "runs")
 
 
 def network(mark, parameters, batch=1, precision="fp32", flops=None):
@@ -140,6 +200,17 @@ def test_advise_never_ranks_two_networks_as_one(cli, other):
     assert "aa (1,000 parameters), bb (9,000 parameters)" in " ".join(err.split())
     advice = cli.json("advise", "runs", "--workload", "aa", "--rate", "2000", "--p99", "1s")[1]
     assert [(o["run"], o["max_batch"]) for o in advice["options"]] == [("a", 4)]
+
+
+@pytest.mark.parametrize("path", ["cats/model.onnx", "./cats/model.onnx", "/x/cats/model.onnx"])
+def test_advise_takes_the_network_whose_path_is_given(cli, path):
+    files = [("a", "/x/cats", 1000), ("b", "/x/dogs", 9000), ("c", "/copy", 1000)]
+    for host, folder, size in files:
+        settings = Settings(selection=Selection(what=f"{folder}/model.onnx"))
+        saved(f"runs/{host}.json", network(str(size), size), settings=settings, **on(host, host))
+    advice = cli.json("advise", "runs", "--workload", path, *NEED)[1]
+    assert sorted(option["run"] for option in advice["options"]) == ["a", "c"]
+    assert cli("advise", "runs", "--workload", "birds/model.onnx", *NEED)[0] == 2
 
 
 def test_compare_names_the_network_of_every_row(cli):

@@ -4,12 +4,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from flopwatt.schema.power import Source
 from flopwatt.schema.run import Git, Machine
 from flopwatt.series.current import current
 from flopwatt.series.entries import entries
 from flopwatt.series.machines import Machines
 from flopwatt.series.revisions import on_main_branch
 from support.records import bare, run_of, timed
+
+RAPL = Source(name="r", sensor="rapl", scope="package", covers="CPU", counter=True, period_s=1)
 
 
 def made(host, hours, commit=None, branch="main", result=None, **fields):
@@ -30,6 +33,7 @@ def made(host, hours, commit=None, branch="main", result=None, **fields):
         ([made(f"node{n}", n / 60) for n in range(8)], 8),
         ([made(f"runner{n}", 24 * n) for n in range(8)], 1),
         ([made("a", 0, "c1"), made("b", 1, "c2")], 1),
+        ([made("a", 0, "c1", sources=(RAPL,)), made("b", 1, "c2")], 2),
         ([made(host, 24 * n, f"c{n}") for n in range(8) for host in "ab"], 2),
         ([made("ab"[n % 2], 24 * n, f"c{n}") for n in range(8)], 2),
         ([made(f"r{n}", 24 * n, f"c{n}") for n in range(8)] + [made("again", 1, "c0")], 1),

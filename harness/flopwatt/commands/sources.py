@@ -66,21 +66,29 @@ def load_each(texts: Iterable[str], access: Access = _DEFAULT) -> dict[str, list
 
 
 def load_leniently(texts: Iterable[str], access: Access = _DEFAULT) -> tuple[list[Run], list[str]]:
-    """Like `load_runs`, but whatever is not a usable run gives a sentence instead of an error.
+    """As `load_each_leniently`, but in one list, with copies of a run only once."""
+    named, problems = load_each_leniently(texts, access)
+    return distinct(run for runs in named.values() for run in runs), problems
+
+
+def load_each_leniently(
+    texts: Iterable[str], access: Access = _DEFAULT
+) -> tuple[dict[str, list[Run]], list[str]]:
+    """Like `load_each`, but whatever is not a usable run gives a sentence instead of an error.
 
     There may be no runs at all. A path that does not exist, or a store that fails, still raises.
     """
     spool = Spool()
-    runs: list[Run] = []
+    named: dict[str, list[Run]] = {}
     problems: list[UserError] = []
-    for text in texts:
+    for text in dict.fromkeys(texts):
         try:
-            runs += _load(text, access, spool, problems).runs()
+            named[text] = _load(text, access, spool, problems).runs()
         except UserError as error:
             if isinstance(error, SpoolError) or is_store(text) or not os.path.exists(text):  # noqa: PTH110
                 raise
             problems.append(error)
-    return distinct(runs), list(dict.fromkeys(problem.cause for problem in problems))
+    return named, list(dict.fromkeys(problem.cause for problem in problems))
 
 
 def _load(

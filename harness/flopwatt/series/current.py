@@ -19,7 +19,7 @@ class Current(NamedTuple):
     # The `ok` results that measured what the newest did, oldest first and ending with it. Only
     # these may be merged into one figure. Empty if the newest is not `ok`.
     repeats: list[ResultEntry]
-    # How many earlier results are of other code or software, or failed.
+    # How many earlier results are of other code, software or tags, or failed.
     superseded: int
 
 
@@ -40,18 +40,25 @@ def superseded_notes(earlier: int) -> list[str]:
         return []
     results = "result" if earlier == 1 else "results"
     return [
-        f"Left out {earlier:,} earlier {results}: a later run of the case had other code or "
-        "software, or one of the two failed."
+        f"Left out {earlier:,} earlier {results}: a later run of the case had other code, "
+        "software or tags, or one of the two was not ok."
     ]
 
 
 def is_repeat(entry: ResultEntry, other: ResultEntry) -> bool:
-    """Whether two results of a series are `ok`, and measured the same code and runtime."""
-    return entry.result.ok and other.result.ok and _conditions(entry) == _conditions(other)
+    """Whether two results of a series are `ok`, and nothing recorded tells their runs apart."""
+    ours, theirs = entry.run.software, other.run.software
+    return (
+        entry.result.ok
+        and other.result.ok
+        and _conditions(entry) == _conditions(other)
+        # A run lists only the software that it used.
+        and all(ours[name] == theirs[name] for name in ours.keys() & theirs.keys())
+    )
 
 
 def _conditions(entry: ResultEntry) -> tuple[object, ...]:
     _, run, result = entry
     version = run.software.get(result.backend)
     # Uncommitted edits to the user's own modules show in their digests.
-    return commit_of(run), is_dirty(run), run.modules, version, result.emulated
+    return commit_of(run), is_dirty(run), run.modules, run.tags, version, result.emulated

@@ -5,7 +5,7 @@ A host name does not settle it: a CI runner may get a new name each night.
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.folders import started_utc
@@ -19,16 +19,23 @@ _FEWEST_NIGHTS = 3
 
 
 class Machines:
-    """Names the machine of each of a set of runs."""
+    """Names the machine of each run of some files, folders or stores.
 
-    def __init__(self, runs: Iterable[Run]) -> None:
-        untagged = (run for run in runs if NODE_TAG not in run.tags)
-        by_hardware = grouped(untagged, lambda run: run.machine.hardware)
+    Hosts that were given one to an argument stay apart. Once one argument shows a renamed runner,
+    the others' runs may be its too, as are those of a store of failed nights.
+    """
+
+    def __init__(self, *sources: Iterable[Run]) -> None:
+        by_hardware: dict[str, list[list[Run]]] = {}
+        for runs in sources:
+            untagged = (run for run in runs if NODE_TAG not in run.tags)
+            for hardware, alike in grouped(untagged, lambda run: run.machine.hardware).items():
+                by_hardware.setdefault(hardware, []).append(alike)
         # For each kind of hardware whose host name keeps changing, how many names it has had.
         self._renamed = {
-            hardware: len({run.machine.host for run in alike})
-            for hardware, alike in by_hardware.items()
-            if _is_renamed(alike)
+            hardware: len({run.machine.host for run in chain(*parts)})
+            for hardware, parts in by_hardware.items()
+            if any(map(_is_renamed, parts)) and _is_renamed(list(chain(*parts)))
         }
 
     def name(self, run: Run) -> str:
@@ -55,6 +62,9 @@ def _is_renamed(runs: Sequence[Run]) -> bool:
     surveys = [list(_surveys(alike)) for alike in by_suite]
     side_by_side = {host for each in surveys for names in each if len(names) > 1 for host in names}
     if len(hosts) < 2 or 2 * len(side_by_side) > len(hosts):
+        return False
+    # Two names are little evidence, and other power sensors outweigh it.
+    if len(hosts) == 2 and len({frozenset(s.name for s in run.sources) for run in runs}) > 1:
         return False
     commits = set(filter(None, map(commit_of, runs)))
     # A machine that returns night after night has a name of its own.

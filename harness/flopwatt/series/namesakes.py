@@ -46,10 +46,6 @@ def networks(namesakes: Iterable[ResultEntry]) -> list[ResultEntry]:
     return firsts
 
 
-def _close(a: int | None, b: int | None, tolerance: float) -> bool:
-    return a is None or b is None or math.isclose(a, b, rel_tol=tolerance)
-
-
 def told_apart(namesakes: Sequence[ResultEntry]) -> list[str]:
     """Words for each entry's work: its file and size where they differ, or else its date."""
     facts = [_facts(entry) for entry in namesakes]

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from flopwatt.schema.run import Run
+from flopwatt.analysis.grouping import grouped
+from flopwatt.schema.run import NODE_TAG, Run
 
 USUAL_MAIN_BRANCHES = ("main", "master", "trunk")
 _SHORT_COMMIT = 10
@@ -39,17 +40,17 @@ def main_branch(runs: Iterable[Run]) -> str | None:
 def on_main_branch(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """The runs that stand for the project's state, and a note if any were left out.
 
-    Each kind of hardware has its own main branch, so that none is lost. A run from outside any
-    repository is no pull request, and stays.
+    Each kind of hardware and each named node has its own main branch, so that none is lost. A run
+    from outside any repository is no pull request, and stays.
     """
-    hardware = {run.machine.hardware for run in runs}
-    main = {
-        name: main_branch(run for run in runs if run.machine.hardware == name and is_placed(run))
-        for name in hardware
-    }
+
+    def owner(run: Run) -> tuple[str, str | None]:
+        return run.machine.hardware, run.tags.get(NODE_TAG)
+
+    main = {key: main_branch(own) for key, own in grouped(filter(is_placed, runs), owner).items()}
     kept, others = [], Counter[str]()
     for run in runs:
-        if not is_placed(run) or branch_of(run) == main[run.machine.hardware]:
+        if not is_placed(run) or branch_of(run) == main[owner(run)]:
             kept.append(run)
         else:
             others[branch_of(run) or "no branch"] += 1

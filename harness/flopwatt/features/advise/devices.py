@@ -9,24 +9,23 @@ from flopwatt.schema.accelerator import is_placeholder
 from flopwatt.schema.result import Status
 from flopwatt.series.current import is_repeat, superseded_notes
 from flopwatt.series.entries import ResultEntry
-from flopwatt.series.selection import SelectedRuns
+from flopwatt.series.machines import Machines
 
 
 class DeviceResults:
-    def __init__(self, found: Sequence[ResultEntry], selected: SelectedRuns) -> None:
+    def __init__(self, found: Sequence[ResultEntry], machines: Machines) -> None:
         # Oldest first.
         self.found = found
-        self._machines = {id(run): s.machines for s in selected.sources for run in s.runs}
+        self._machines = machines
         self._superseded = self._most_repeats = 0
 
     def key(self, entry: ResultEntry) -> tuple[str, str]:
         """It has both UUID and address: cards may share a UUID, and slices an address."""
         _, run, result = entry
-        machines = self._machines[id(run)]
         uuid = None if is_placeholder(result.device_uuid) else result.device_uuid
         identity = " ".join(filter(None, (uuid, result.device_pci)))
-        if machines.is_renamed(run):
-            return machines.name(run), result.device
+        if self._machines.is_renamed(run):
+            return self._machines.name(run), result.device
         return run.machine.host, identity or result.device
 
     def standing(self, alike: Sequence[ResultEntry]) -> list[ResultEntry]:

@@ -12,7 +12,7 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.series.current import Current, current
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.revisions import branch_of, revision_of
-from flopwatt.series.selection import SelectedSource
+from flopwatt.series.selection import SelectedRuns
 
 
 class TargetColumn(Struct, frozen=True, kw_only=True):
@@ -41,8 +41,8 @@ class ColumnResults(NamedTuple):
     states: list[Current]
 
 
-def columns_of(sources: Sequence[SelectedSource]) -> list[tuple[TargetColumn, list[Current]]]:
-    found = _joined([column for source in sources for column in _columns_in(source)])
+def columns_of(selected: SelectedRuns) -> list[tuple[TargetColumn, list[Current]]]:
+    found = _joined([column for name in selected.sources for column in _columns_in(name, selected)])
     used = [_used(column.states) for column in found]
     facts = [
         HeadingFacts(column.key, _commits(own), own[-1].run, column.sources[0])
@@ -70,15 +70,17 @@ def columns_of(sources: Sequence[SelectedSource]) -> list[tuple[TargetColumn, li
     return columns
 
 
-def _columns_in(source: SelectedSource) -> list[ColumnResults]:
+def _columns_in(source: str, selected: SelectedRuns) -> list[ColumnResults]:
+    runs = (run for run in selected.sources[source] if run.kind != "load")
+
     def key(entry: ResultEntry) -> ColumnKey:
         target, run, result = entry
         cache, version = result.options.get("cache"), run.software.get(result.backend)
-        return ColumnKey(target, cache, source.machines.name(run), branch_of(run), version)
+        return ColumnKey(target, cache, selected.machines.name(run), branch_of(run), version)
 
     return [
-        ColumnResults(key, [source.name], current(own, source.machines))
-        for key, own in grouped(entries(source.runs), key).items()
+        ColumnResults(key, [source], current(own, selected.machines))
+        for key, own in grouped(entries(runs), key).items()
     ]
 
 

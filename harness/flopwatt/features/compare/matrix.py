@@ -89,11 +89,9 @@ class _Figure(NamedTuple):
 
 
 def compare(given: GivenRuns, metric: Metric, baseline: str | None = None) -> Matrix:
-    selected = select(given)
+    selected = select(given, keep_files_apart=True)
     runs, left_out = without_loads(selected.runs)
-    gathered = columns_of(
-        [s._replace(runs=[run for run in s.runs if run.kind != "load"]) for s in selected.sources]
-    )
+    gathered = columns_of(selected)
     if not gathered:
         raise UserError("These runs have no results.", "Name a run that measured something.")
     metric, notes = metric_for(runs, metric)

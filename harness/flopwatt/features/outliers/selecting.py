@@ -26,9 +26,8 @@ def selected_digests(given: GivenRuns, omissions: Omissions) -> tuple[list[RunDi
             headers.setdefault(name, []).append(header)
     selected = select(headers)
     return [
-        replace(digests[id(run)], host=f"{source.machines.name(run)} of {run.machine.hardware}")
-        if source.machines.is_renamed(run)
+        replace(digests[id(run)], host=f"{selected.machines.name(run)} of {run.machine.hardware}")
+        if selected.machines.is_renamed(run)
         else digests[id(run)]
-        for source in selected.sources
-        for run in source.runs
+        for run in selected.runs
     ], selected.notes

@@ -18,7 +18,7 @@ from flopwatt.series.revisions import revision_of
 
 
 class Choice(NamedTuple):
-    """The values of the page's filters. Empty is no choice, and for a branch means the main one."""
+    """The values of the page's filters. Empty is no choice, and for a branch: all that count."""
 
     # An index into the report's targets.
     target: str = ""
@@ -70,17 +70,18 @@ def _by_choice(view: ReportRuns, states: Sequence[Current]) -> dict[Choice, list
         for state in alike:
             target, run, _ = state.latest
             machine = median_machine(target.hardware) if crowded else view.machine(run)
-            branches = [""] * view.on_main(run) + [view.branch(run)]
+            branches = [""] * view.counts(run) + [view.branch(run)]
             for choice in product(["", str(view.index[target])], ["", machine], branches):
                 chosen[Choice(*choice)].append(state)
     return chosen
 
 
 def _answer(
-    view: ReportRuns, family: CaseFamily, states: Sequence[Current], choices: list[Choice]
+    view: ReportRuns, family: CaseFamily, given: Sequence[Current], choices: list[Choice]
 ) -> WorkloadAnswer:
-    works = {state.latest.work for state in states}
-    states = _newest(states)
+    works = {state.latest.work for state in given}
+    branches = {view.branch(state.latest.run) for state in given}
+    states = _newest(given)
     timed = standings(states, figures.latency)
     total = len({each.entry.work for each in timed})
     verdicts = [_verdict(view, "Fastest", ranking, SECONDS, total) for ranking in rankings(timed)]
@@ -96,6 +97,9 @@ def _answer(
     if earlier := works - {state.latest.work for state in states}:
         cases = abridged(sorted({case for _, case, _ in earlier}), NAMED)
         notes.append(f"Not counted, and charted apart: earlier work with the same name as {cases}.")
+    if len(branches) > 1 and not all(view.on_main(state.latest.run) for state in given):
+        used = abridged(sorted({view.branch(state.latest.run) for state in states}), NAMED)
+        notes.append(f"Of several branches, each target's newest result counts: here from {used}.")
     notes += _energy_notes(view, [s for s in states if s.latest.result.ok], list(scopes))
     title = with_conditions(family.workload, family)
     return WorkloadAnswer(family, title, verdicts, notes, choices)

@@ -32,14 +32,14 @@ def report(
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
     """Draw runs as one HTML page that works offline."""
-    from flopwatt.commands.sources import load_leniently
+    from flopwatt.commands.sources import load_each_leniently
     from flopwatt.features.outliers.stream import nodes_without_results, wrong_attempts
     from flopwatt.features.report.model import SourceFacts
     from flopwatt.features.report.page import to_html
-    from flopwatt.features.report.standings import MOST_LIKE_MACHINES
     from flopwatt.output.labels import incomplete_notes
     from flopwatt.output.streams import print_data, say
     from flopwatt.output.units import count
+    from flopwatt.schema.folders import distinct
     from flopwatt.store.bucket import Access
 
     to_stdout = output == Path("-")
@@ -47,7 +47,8 @@ def report(
         # Fail early, before a store is downloaded.
         _check(output, overwrite)
     access = Access(anonymous=anonymous, instance_credentials=instance_credentials)
-    runs, problems = load_leniently(sources, access)
+    named, problems = load_each_leniently(sources, access)
+    runs = distinct(run for own in named.values() for run in own)
     lacking, damaged = nodes_without_results(sources)
     problems += [f"Node {each.node} has no result: {each.state}" for each in lacking]
     problems += [error.cause for error in damaged]
@@ -55,11 +56,8 @@ def report(
     if not any(run.results for run in runs):
         raise UserError("There are no results to report.", "Name a run that measured something.")
     say(*incomplete_notes(runs))
-    folders = [Path(text) for text in dict.fromkeys(sources) if Path(text).is_dir()]
-    attempts = [run for folder in folders for run in wrong_attempts(folder)]
-    # A shell's pattern for a whole history names its files one by one too, but many of them.
-    one_by_one = not folders and len(runs) <= len(sources) <= MOST_LIKE_MACHINES
-    page = to_html(runs, problems, SourceFacts(lacking, attempts, one_by_one))
+    attempts = {t: list(wrong_attempts(Path(t))) for t in sources if Path(t).is_dir()}
+    page = to_html(named, problems, SourceFacts(lacking, attempts))
     if to_stdout:
         print_data(page)
     else:

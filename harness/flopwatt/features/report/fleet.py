@@ -34,12 +34,14 @@ SIGNS = {
 
 
 def fleet(view: ReportRuns) -> Content:
-    lacking, attempts, one_by_one = view.facts
-    faulty = bool(lacking or attempts)
+    lacking, attempts = view.facts
+    faulty = bool(lacking) or any(attempts.values())
     if not faulty and len(view.machine_names) < 2:
         return Content()
-    runs = [*view.runs, *attempts]
-    verdict = find_outliers({str(i): [run] for i, run in enumerate(runs)} if one_by_one else runs)
+    names = dict.fromkeys([*view.given, *attempts])
+    verdict = find_outliers(
+        {name: [*view.given.get(name, ()), *attempts.get(name, ())] for name in names}
+    )
     if not faulty and all(group.nodes < 2 for group in verdict.groups):
         return Content()
     headline = words.headline(words.FleetOutcome(verdict, lacking, ()))

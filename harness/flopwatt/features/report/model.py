@@ -1,6 +1,6 @@
 """What a report is made of. Text is plain here; the template and the script escape it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 from msgspec import Struct
@@ -18,9 +18,9 @@ from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
 from flopwatt.series.current import Current, current
 from flopwatt.series.entries import CaseFamily, ResultEntry, TargetKey, entries
-from flopwatt.series.machines import Machines
 from flopwatt.series.namesakes import told_apart
 from flopwatt.series.revisions import branch_of, on_main_branch
+from flopwatt.series.selection import GivenRuns, select, without_copies
 
 NO_BRANCH = "no branch"
 # How many branches besides the main one have their latest figures drawn. A store may hold hundreds.
@@ -144,29 +144,28 @@ class SourceFacts(NamedTuple):
 
     # The nodes that `fleet` folders list without a result.
     lacking: Sequence[NodeWithoutResult] = ()
-    # The wrong outputs of attempts that were run again.
-    attempts: Sequence[Run] = ()
-    # A few runs were named one by one, so each host name is a machine, as in `compare`.
-    one_by_one: bool = False
+    # The wrong outputs of attempts that were run again, by their folder.
+    attempts: Mapping[str, Sequence[Run]] = {}
 
 
 class ReportRuns:
     """The runs as every section sees them."""
 
-    def __init__(self, runs: Iterable[Run], facts: SourceFacts | None = None) -> None:
-        self.runs = sorted(runs, key=started_utc)
+    def __init__(self, given: GivenRuns, facts: SourceFacts | None = None) -> None:
+        self.given = without_copies(given)
+        self.runs = sorted((run for own in self.given.values() for run in own), key=started_utc)
         self.facts = facts or SourceFacts()
         self.entries = entries(self.runs)
         self.names = _names(list(dict.fromkeys(entry.target for entry in self.entries)))
         self.index = {target: number for number, target in enumerate(self.names)}
-        main = on_main_branch(self.runs)[0]
-        self.machines = Machines([] if self.facts.one_by_one else main)
-        self._main = set(map(id, main))
-        self._main_branches = list(dict.fromkeys(map(self.branch, main)))
-        others = (self.branch(run) for run in reversed(self.runs) if not self.on_main(run))
-        self._other_branches = [b for b in dict.fromkeys(others) if b not in self._main_branches]
-        # The choices of the branch filter: the main ones, then the newest of the others.
-        self.branch_names = self._main_branches + self._other_branches[:_MOST_BRANCHES]
+        selected, main = select(self.given), on_main_branch(self.runs)[0]
+        self.machines = selected.machines
+        self._main, self._counted = set(map(id, main)), set(map(id, selected.runs))
+        counted = list(dict.fromkeys(map(self.branch, [*main, *selected.runs])))
+        branches = dict.fromkeys(map(self.branch, reversed(self.runs)))
+        self._other_branches = [name for name in branches if name not in counted]
+        # The choices of the branch filter: the main and named ones, then the newest of the others.
+        self.branch_names = counted + self._other_branches[:_MOST_BRANCHES]
         recent = [entry for entry in self.entries if self.branch(entry.run) in self.branch_names]
         versions = list(by_version(current(recent, self.machines)))
         # Where each series stands on each machine, for these branches.
@@ -192,6 +191,10 @@ class ReportRuns:
 
     def on_main(self, run: Run) -> bool:
         return id(run) in self._main
+
+    def counts(self, run: Run) -> bool:
+        """Whether the run is of the main branch, or was named."""
+        return id(run) in self._counted
 
     def label(self, entry: ResultEntry, machine: str | None = None) -> str:
         """The target's name, with its machine and branch where the name alone leaves them open."""
@@ -228,7 +231,7 @@ class ReportRuns:
             "for each case; Fleet, Soak and the tables of failures and warnings cover each one."
             for name in self._crowded
         ]
-        if aside := [self.branch(run) for run in reversed(self.runs) if not self.on_main(run)]:
+        if aside := [self.branch(run) for run in reversed(self.runs) if not self.counts(run)]:
             notes.append(
                 f"{len(aside):,} of {len(self.runs):,} runs are not of the main branch "
                 f"({abridged(list(dict.fromkeys(aside)), NAMED)}). They count in a card only "
@@ -252,8 +255,8 @@ class ReportRuns:
             )
         if superseded := sum(state.superseded for state in timed):
             notes.append(
-                f"Only History has the {count(superseded, 'earlier result')} that measured other "
-                "code or software, failed, or came before a failure."
+                f"Only History has the {count(superseded, 'earlier result')} that had other "
+                "code, software or tags, failed, or came before a failure."
             )
         return notes
 

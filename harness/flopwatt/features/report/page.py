@@ -26,7 +26,7 @@ from flopwatt.features.report.model import (
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count
-from flopwatt.schema.run import Run
+from flopwatt.series.selection import GivenRuns
 
 # Every report starts with this, so that `report` can tell an earlier report from a file to keep.
 SIGNATURE = "<!doctype html>\n<!-- flopwatt report -->"
@@ -45,7 +45,7 @@ _SHORT_NAME = 12
 
 
 def to_html(
-    runs: Sequence[Run], problems: Sequence[str] = (), facts: SourceFacts | None = None
+    runs: GivenRuns, problems: Sequence[str] = (), facts: SourceFacts | None = None
 ) -> bytes:
     """The report of at least one run. `problems` name what could not be read."""
     view = ReportRuns(runs, facts)
