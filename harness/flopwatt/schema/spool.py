@@ -66,7 +66,7 @@ class Spool:
         results = []
         for raw, text in zip(run.results, texts, strict=True):
             rounds = SpooledRounds(self._rounds, start, len(text), len(raw.rounds), run.id)
-            results.append(replace(self._without_rounds(raw), rounds=rounds or ()))  # type: ignore[arg-type]
+            results.append(replace(self._without_rounds(raw), rounds=rounds or ()))
             start += len(text)
         return replace(Run(**asdict(run)), results=tuple(results))
 
