@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import module_from_spec
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ from flopwatt.core.workers.worker import Launcher, WorkerFailed
 from flopwatt.features.ab.pytest_plan import plan_tests
 from flopwatt.forms.pytest import form
 from flopwatt.forms.pytest.form import TARGET, CollectTests, names_tests
+from flopwatt.forms.pytest.sessions import SeedTorch
 from flopwatt.schema.run import Selection
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses signals")
@@ -72,6 +74,8 @@ def test_lacking(benchmark, absent):
 
 def test_plain():
     pass
+
+assert any("SeedTorch" in repr(finder) for finder in __import__("sys").meta_path)
 
 def test_tires(benchmark, opened):
     benchmark(list(range(20)).pop)
@@ -190,6 +194,15 @@ def test_tests_are_told_from_workloads(tmp_path, monkeypatch, what, text, wanted
     monkeypatch.chdir(tmp_path)
     write(tmp_path, {what.partition("::")[0] if ".py" in what else f"{what}/a.py": text})
     assert names_tests(what) == wanted
+
+
+def test_pytorch_is_seeded_when_a_test_imports_it(tmp_path, monkeypatch):
+    # Importing the real one afresh would take seconds.
+    write(tmp_path, {"torch.py": "seeds = []\nmanual_seed = seeds.append\n"})
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = SeedTorch.find_spec("torch")
+    spec.loader.exec_module(torch := module_from_spec(spec))
+    assert torch.seeds == [0] and SeedTorch.find_spec("json") is None
 
 
 def test_options_for_workloads_and_a_missing_pytest_are_refused(monkeypatch):

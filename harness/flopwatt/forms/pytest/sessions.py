@@ -2,9 +2,11 @@
 
 import io
 import os
+import sys
 import tempfile
 from collections.abc import Generator, Sequence
 from contextlib import redirect_stderr, redirect_stdout
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -45,6 +47,24 @@ _OVERRULED = {
 }
 
 
+class SeedTorch:
+    """An import hook. `seed` leaves out PyTorch until it is loaded, which only a test should do."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name) if name == "torch" else None
+        if spec is None or spec.loader is None:
+            return None
+        load = spec.loader.exec_module
+
+        def load_and_seed(module: Any) -> None:
+            load(module)
+            module.manual_seed(0)
+
+        spec.loader.exec_module = load_and_seed  # type: ignore[method-assign]
+        return spec
+
+
 class Session:
     """A plugin for one `pytest.main`."""
 
@@ -58,6 +78,8 @@ class Session:
         make_importable(*source_folders(path if path.is_dir() else path.parent))
         # A file may draw data as it loads.
         seed()
+        if SeedTorch not in sys.meta_path:
+            sys.meta_path.insert(0, SeedTorch)
         errors = io.StringIO()
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
