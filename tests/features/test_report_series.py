@@ -192,7 +192,7 @@ def test_earlier_work_under_one_name_is_charted_apart_and_neither_ranked_nor_sti
     view = ReportRuns(runs)
     (card,) = answers(view)
     assert [verdict.figure for verdict in card.verdicts] == ["7.00 ms a call"]
-    assert "earlier work with the same name as gemm(" in card.notes[0]
+    assert "later work has the same name: gemm(" in card.notes[0]
     assert [chart.series[0].y[0] for chart in comparisons.latency(view).charts] == [3, 4, 5, 7]
     assert "leaves out 2 results" in view.notes()[0]
     assert not tables.failures(view).tables[0].rows

@@ -95,8 +95,10 @@ def _answer(
     if timed and (failed := [state for state in states if state.latest.result.failed]):
         notes.append(f"Not counted: {count(len(failed), 'failure')}, on {_whose(view, failed)}.")
     if earlier := works - {state.latest.work for state in states}:
-        cases = abridged(sorted({case for _, case, _ in earlier}), NAMED)
-        notes.append(f"Not counted, and charted apart: earlier work with the same name as {cases}.")
+        charted = view.cases(state.latest for state in given)
+        titles = [title for title, found in charted if found[0].work in earlier]
+        cases = abridged(titles or sorted({case for _, case, _ in earlier}), NAMED)
+        notes.append(f"Not counted, as later work has the same name: {cases}.")
     if len(branches) > 1 and not all(view.on_main(state.latest.run) for state in given):
         used = abridged(sorted({view.branch(state.latest.run) for state in states}), NAMED)
         notes.append(f"Of several branches, each target's newest result counts: here from {used}.")
