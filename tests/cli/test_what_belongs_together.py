@@ -63,6 +63,12 @@ def test_runs_with_no_case_in_common_fill_one_column(cli):
     assert table(cli, *files)[:2] == (["torch:cpu"], [[1], [1]])
 
 
+def test_rows_keep_the_suites_order_where_the_first_target_lacks_a_case(cli):
+    results = [timed(case="a"), timed("jax", case="b"), timed(case="c")]
+    rows = cli.json("compare", saved("run.json", *results))[1]["rows"]
+    assert [row["case"] for row in rows] == ["a", "b", "c"]
+
+
 def nightly(make):
     """A renamed runner: an old commit, three repeats of the newest, and then a pull request."""
     nights = [(9, at("c1")), (1, at("c2")), (2, at("c2")), (6, at("c2")), (50, at("c3", "pr"))]
@@ -189,6 +195,7 @@ def test_compare_shows_both_networks_of_one_name(cli, second, paths, words):
         saved(f"runs/{day}.json", network(f"f{day}", size), day=day, settings=settings)
     assert [row["work"] for row in cli.json("compare", "runs")[1]["rows"]] == words
     assert all(f"[{each}]" in said(cli, "compare", "runs") for each in words)
+    assert f"the same name: model.onnx(batch=1)/fp32, {words[0]}." in page(cli, "runs")
 
 
 @pytest.mark.parametrize("other", [{}, {"batch": 8}, {"precision": "int8"}])

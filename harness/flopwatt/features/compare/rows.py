@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.schema.run import Run
 from flopwatt.series.current import Current
-from flopwatt.series.entries import ResultEntry
+from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.namesakes import networks, same_network, told_apart
 
 
@@ -19,9 +20,16 @@ class RowResults(NamedTuple):
     with_case: set[int]
 
 
-def rows_of(columns: Sequence[Sequence[Current]]) -> list[RowResults]:
-    """Where a file's name stands for several networks, each of its rows says which it is of."""
-    rows = list(_rows(columns))
+def rows_of(columns: Sequence[Sequence[Current]], runs: Sequence[Run]) -> list[RowResults]:
+    """In the order that the runs have their cases.
+
+    Where a file's name stands for several networks, each of its rows says which it is of.
+    """
+    by_case = grouped(
+        _rows(columns), lambda row: (row.example.result.case, row.example.result.kind)
+    )
+    order = dict.fromkeys((result.case, result.kind) for _, _, result in entries(runs))
+    rows = [row for case in order for row in by_case.get(case, ())]
     for own in grouped(range(len(rows)), lambda i: rows[i].example.result.workload).values():
         unlike = networks(rows[index].example for index in own)
         described = list(zip(unlike, told_apart(unlike), strict=True))
