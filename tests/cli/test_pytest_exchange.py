@@ -124,6 +124,13 @@ def test_no_file_of_a_folder_is_dropped_without_a_word(cli):
     assert len(run.results[0].rounds) == 2 and "2.json is truncated" in problem
 
 
+def test_publish_names_a_file_that_it_leaves_among_run_files(cli):
+    session("mixed/pytest.json", a=1.0)
+    saved("mixed/run.json", measured())
+    status, _, err = cli("publish", "mixed", "store")
+    assert (status, err.count("Skipped"), "pytest.json is among run files" in err) == (0, 1, True)
+
+
 def test_a_test_that_failed_in_any_file_is_wrong(cli):
     session("base/1.json", a=1.0)
     session("new/1.json", 1, extra={"flopwatt_failed": True}, a=0.1)

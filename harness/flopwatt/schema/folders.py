@@ -84,6 +84,11 @@ def read_sessions(
     return next(iter(found.values()), [])
 
 
+def is_session_file(file: Path) -> bool:
+    """Whether pytest-benchmark wrote it."""
+    return is_session(_peek(file))
+
+
 def run_files(folder: Path) -> list[Path]:
     """The files directly in a folder that are runs, or may be damaged ones."""
     return [file for file in json_files(folder) if not _is_other_json(file)]

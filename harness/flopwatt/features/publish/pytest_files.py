@@ -1,5 +1,6 @@
 """pytest-benchmark's files as runs to publish. Only what a run file would hold is kept."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -7,8 +8,10 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.commands.sources import sessions_in
+from flopwatt.output.streams import say
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import encode_run
+from flopwatt.schema.folders import is_session_file, json_files
 from flopwatt.schema.run import Run
 from flopwatt.series.pytest_runs import pool
 from flopwatt.store.originals import Original
@@ -20,6 +23,9 @@ def pytest_originals(path: Path) -> list[Original]:
     `--benchmark-autosave` fills one folder over many commits, which history must keep apart.
     """
     by_commit = grouped(sessions_in(path), lambda session: session.git)
+    if not by_commit and os.path.isdir(path):  # noqa: PTH112
+        for file in filter(is_session_file, json_files(path)):
+            say(f"Skipped: {file} is among run files. Publish it from a folder without them.")
     found: list[Original] = []
     for git, sessions in by_commit.items():
         name = str(path)
