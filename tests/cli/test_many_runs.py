@@ -16,6 +16,7 @@ from flopwatt.commands.sources import load_leniently, load_runs
 from flopwatt.schema import spool
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import decode_run, encode_run, read_run
+from flopwatt.schema.result import Ran
 from flopwatt.schema.slim import SlimRun
 from flopwatt.schema.spool import SpooledRounds, round_figures
 from flopwatt.store.keys import key_of
@@ -84,6 +85,17 @@ def test_every_command_says_the_same_as_from_whole_runs(cli, nights, monkeypatch
     assert spooled[0] < 2 and spooled[1]
     monkeypatch.setattr(spool, "MOST_IN_MEMORY", 1000)
     assert spooled == cli(*command.format(place).split())
+
+
+def test_tables_that_are_equal_keep_their_own_order(cli, monkeypatch):
+    monkeypatch.setattr(spool, "MOST_IN_MEMORY", 0)
+    ab, ba = {"a": "1", "b": "2"}, {"b": "2", "a": "1"}
+    runs = [
+        night(day, replace(timed(), options=options, ran=Ran(made_up=made_up)))
+        for day, (options, made_up) in enumerate([(ab, ab), (ba, ab), (ba, ba)])
+    ]
+    write(runs)
+    assert list(map(encode_run, load_runs(["folder"]))) == list(map(encode_run, runs))
 
 
 def test_spooled_rounds_act_as_a_tuple(nights):

@@ -71,8 +71,9 @@ class Spool:
         return replace(Run(**asdict(run)), results=tuple(results))
 
     def _without_rounds(self, raw: _RawResult) -> Result:
-        # The parameters as text, since 1, 1.0 and True are equal.
-        key = (raw.case, raw.backend, raw.device, repr(raw.params))
+        # As text, since 1, 1.0 and True are equal, and so are dicts in another order.
+        tables = repr((raw.params, raw.options, raw.ran and raw.ran.made_up))
+        key = (raw.case, raw.backend, raw.device, tables)
         raw = replace(raw, rounds=())
         previous = self._previous.get(key)
         self._previous[key] = _sharing(raw, previous) if previous else Result(**asdict(raw))
