@@ -16,6 +16,8 @@ from typing import NamedTuple
 from pairs import in_turns, report, report_no_slower
 from release import RELEASE, ROOT, Side, install_release
 
+from flopwatt.analysis.stats import median_with_bounds
+
 MACHINES, NIGHTS = 4, 250
 # Distinct measurements of each case. The nights take them in turn, so no two in a row are equal.
 VARIANTS = 23
@@ -129,13 +131,16 @@ def goals(name: str, place: str, top: Path, release: Side) -> list[bool]:
         # The release's nearest command that reads every run.
         command = COMMANDS["compare"].format(place)
     pairs = list(in_turns(ours, partial(cost, release, command, top), PAIRS))
-    seconds = sorted(new.seconds for new, _ in pairs)[PAIRS // 2]
+    seconds, low, high = median_with_bounds([new.seconds for new, _ in pairs])
     peak, before = (max(each.megabytes for each in side) for side in zip(*pairs, strict=True))
     met = [
         report(f"{what}, MB", peak, MOST_MB, f"{seconds:.1f} s; {RELEASE}: {before:.0f} MB"),
         report_no_slower(f"{what} / {RELEASE}", [new.seconds / old.seconds for new, old in pairs]),
     ]
-    return [*met, report(f"{what}, seconds", seconds, DIFF_S)] if name == "diff" else met
+    if name == "diff":
+        interval = f"{low:.2f} to {high:.2f}, {PAIRS} runs"
+        met.append(report(f"{what}, seconds", seconds, DIFF_S, interval))
+    return met
 
 
 def main() -> bool:
