@@ -128,6 +128,8 @@ def data_notes(base: Result, new: Result) -> list[str]:
 
 def caveats(result: Result) -> list[str]:
     """The labels to show beside any figure of this result, with their details."""
+    if not (found := caveats_of(result)):
+        return []
     ran = _ran(result)
     made_up = [f"{name}={value}" for name, value in ran.made_up.items()]
     more = len(made_up) - _MAX_NAMED
@@ -136,4 +138,4 @@ def caveats(result: Result) -> list[str]:
         DECOMPOSED: f" {' and '.join(ran.decomposed)}",
         MADE_UP: f": {' '.join(made_up[:_MAX_NAMED])}{f' and {more} more' if more > 0 else ''}",
     }
-    return [caveat.label + details.get(caveat, "") for caveat in caveats_of(result)]
+    return [caveat.label + details.get(caveat, "") for caveat in found]

@@ -29,7 +29,8 @@ def current(found: Sequence[ResultEntry], machines: Machines) -> list[Current]:
     states = []
     for (_, machine, branch), history in groups.items():
         latest = history[-1]
-        repeats = [entry for entry in history if is_repeat(entry, latest)]
+        repeats = [entry for entry in history[:-1] if is_repeat(entry, latest)]
+        repeats += [latest] if latest.result.ok else []
         superseded = len(history) - max(len(repeats), 1)
         states.append(Current(machine, branch, latest, repeats, superseded))
     return states

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 from flopwatt.schema.folders import started_utc
@@ -32,6 +33,10 @@ class CaseFamily(NamedTuple):
     cache: str | None
 
 
+# A report asks each of thousands of results for its family many times, and there are few.
+_family = cache(CaseFamily)
+
+
 class SeriesKey(NamedTuple):
     """Equal where results measure the same thing: the same work on the same target.
 
@@ -56,9 +61,7 @@ class ResultEntry(NamedTuple):
     @property
     def family(self) -> CaseFamily:
         result = self.result
-        return CaseFamily(
-            result.workload, result.precision, result.kind, result.options.get("cache")
-        )
+        return _family(result.workload, result.precision, result.kind, result.options.get("cache"))
 
     @property
     def work(self) -> tuple[CaseFamily, str, str | None]:

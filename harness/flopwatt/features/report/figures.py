@@ -54,7 +54,7 @@ def _energies(result: Result) -> dict[str, Energy]:
     """For each scope, the source nearest to the device that gave a figure."""
     found: dict[str, Energy] = {}
     for energy in (result.energy, *result.other_energy) if result.ok else ():
-        if energy and _figure(energy.joules_per_call):
+        if energy and (energy.joules_per_call or 0) > 0:
             found.setdefault(energy.scope or UNKNOWN_SCOPE, energy)
     return found
 
@@ -84,6 +84,6 @@ def _figure(
         return None
     return (
         BoundedFigure(value, low, high)
-        if low and high and min(low, high) > 0
+        if low and high and low > 0 and high > 0
         else BoundedFigure(value)
     )

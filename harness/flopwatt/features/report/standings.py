@@ -40,7 +40,10 @@ def standings(states: Iterable[Current], read: Read) -> list[Standing]:
     """As in `compare`, repeats give their median and the widest of their bounds."""
     found = []
     for state in states:
-        if not read(state.latest.result):
+        if not (latest := read(state.latest.result)):
+            continue
+        if len(state.repeats) == 1:
+            found.append(Standing(state.machine, latest, state.repeats))
             continue
         pairs = [(entry, figure) for entry in state.repeats if (figure := read(entry.result))]
         entries, figures = zip(*pairs, strict=True)
