@@ -3,11 +3,13 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Throughput
+from flopwatt.schema.run import Git
 from support.nights import commit, night, nights
-from support.records import bare, save, timed
+from support.records import CASE, bare, save, timed
 
 STEP = [5] * 10 + [6] * 10
 
@@ -65,6 +67,7 @@ def test_a_pull_request_has_a_line_of_its_own_and_no_part_in_the_answer(cli):
     assert (main["runs"], main["steps"], main["failures"]) == (10, [], [])
     assert (fix["branch"], fix["too_short"], fix["on_main_branch"]) == ("fix", True, False)
     assert text(cli).endswith("No step in 1 series.")
+    assert "leaves out 1 series of fix" in text(cli)
     assert "Still failing" in text(cli, "--base-tag", "branch=fix")
 
 
@@ -83,7 +86,49 @@ def test_failed_nights_are_failures_even_without_a_fingerprint(cli):
 def test_other_work_under_one_name_is_another_series(cli):
     folder(night(n, timed(median=ms, fingerprint=f"f{ms}")) for n, ms in enumerate(STEP))
     assert [(line["runs"], line["steps"]) for line in series(cli)] == [(10, [])] * 2
-    assert "1 series ended before the newest run" in text(cli)
+    assert "1 series gave way to another fingerprint" in text(cli)
+
+
+def test_a_replaced_series_says_nothing_of_now(cli):
+    old = [night(n, timed(median=ms, fingerprint="a")) for n, ms in enumerate(STEP)]
+    folder([*old, night(20, bare(status="wrong")), night(21, timed(fingerprint="b"))])
+    said = text(cli)
+    assert "Too short to tell: 1 more." in said and "none is failing now" in said
+    assert "than at first" not in said
+
+
+def test_a_dropped_target_is_named(cli):
+    folder(night(n, timed(), *[timed("jax")] * (n < 9)) for n in range(10))
+    assert f"same suite: {CASE} on jax:cpu." in text(cli)
+
+
+def test_a_step_that_was_undone_is_said_to_be(cli):
+    folder(nights([*STEP, *[5] * 10]))
+    assert text(cli).endswith("No series is on a worse level now than at first.")
+
+
+def measured(order, dated):
+    """A night for each of these commits, of which the tenth and later are slow."""
+    for n, number in enumerate(order):
+        made = night(number - 50).started if number in dated else None
+        git = Git(commit=commit(number), branch="main", committed=made)
+        yield replace(night(n, timed(median=STEP[number])), git=git)
+
+
+@pytest.mark.parametrize(
+    ("order", "dated"),
+    [
+        ([*range(20), 3, 4, 5, 6], ()),
+        (range(19, -1, -1), range(20)),
+        ([*range(8), 19, 13, 10, 8, 9, 11], range(8, 20)),
+    ],
+    ids=["reruns", "newest first", "bisected after undated runs"],
+)
+def test_runs_are_placed_by_their_commits(cli, order, dated):
+    folder(measured(order, dated))
+    ((step,),) = (line["steps"] for line in series(cli))
+    assert (step["last_before"]["commit"], step["first_after"]["commit"]) == (commit(9), commit(10))
+    assert "out of turn" in text(cli) and text(cli).endswith("20.0% slower.")
 
 
 def test_machines_that_run_side_by_side_are_named_and_kept_apart(cli):

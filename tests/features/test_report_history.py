@@ -35,3 +35,25 @@ def test_a_pull_request_is_not_on_the_line_of_main():
     main, fix = history(ReportRuns(runs)).charts[0].series
     assert (main.y, main.off_main) == ([5] * 9, False)
     assert (fix.y, fix.branch, fix.off_main) == ([1], "fix", True)
+
+
+def test_a_big_fleet_draws_its_median_machine_and_those_that_failed():
+    def run(day, node):
+        result = bare(status="wrong") if day and node >= 30 else timed(median=(1 + node) / 1000)
+        return night(day + node / 1000, result, tags={"node": f"n{node}"})
+
+    view = ReportRuns(run(day, node) for day in (0, 1) for node in range(41))
+    content = history(view)
+    median, *failed = content.charts[0].series
+    assert (median.machine, median.y) == (view.machine_names[0], [21, 21])
+    assert [line.failed for line in failed] == [[False, True]] * 7
+    assert len(tables(content)["Failed runs"]) == 11
+    assert "a chart draws" in tables(content)[""][-1][0]
+
+
+def test_a_rerun_is_drawn_at_its_date_and_makes_no_step():
+    runs = nights([5] * 10 + [6] * 10)
+    again = [night(20 + n, timed(), git=runs[n].git) for n in range(4)]
+    (line,) = history(ReportRuns([*runs, *again])).charts[0].series
+    assert line.y == [5] * 10 + [6] * 10 + [5] * 4
+    assert [night for night, marked in enumerate(line.marked) if marked] == [10]

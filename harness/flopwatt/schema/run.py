@@ -82,6 +82,8 @@ class Git(Struct, frozen=True, kw_only=True):
     branch: str | None = None
     # Whether tracked files differed from the commit.
     dirty: bool | None = None
+    # When the commit was made. It orders a history whose commits were measured out of turn.
+    committed: datetime | None = None
 
 
 class UserModule(Struct, frozen=True, kw_only=True):

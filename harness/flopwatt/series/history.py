@@ -1,7 +1,7 @@
 """Runs as lines in time: one for each series, machine and branch, with its steps and failures."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -10,10 +10,11 @@ from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.steps import Level, fit_levels
 from flopwatt.analysis.verdicts import Difference
 from flopwatt.schema.result import Result
+from flopwatt.schema.run import Run
 from flopwatt.series.differences import differences
 from flopwatt.series.entries import ResultEntry, SeriesKey
 from flopwatt.series.machines import Machines
-from flopwatt.series.revisions import branch_of
+from flopwatt.series.revisions import branch_of, commit_of, is_dirty
 
 # An `ok` result's figure, and what the figure covers. Those that differ in that share no fit.
 Reader = Callable[[Result], tuple[float | None, str | None]]
@@ -38,7 +39,7 @@ class Outage(NamedTuple):
 
     last_ok: ResultEntry | None
     failed: list[ResultEntry]
-    # Whether the line has had no `ok` result since.
+    # Whether the line has had no `ok` result since, and no other has replaced it.
     ongoing: bool
 
 
@@ -47,7 +48,7 @@ class Line:
     series: SeriesKey
     machine: str
     branch: str | None
-    # Every result that is `ok` or failed, oldest first.
+    # Every result that is `ok` or failed, in the order of their commits.
     entries: list[ResultEntry]
     # Those with a figure. Levels index into these.
     points: list[Point]
@@ -58,6 +59,8 @@ class Line:
     unsettled: list[Point]
     # How many figures were left out, since they cover something other than the latest does.
     other_basis: int
+    # Whether the case went on with another fingerprint or device, so that this is all in the past.
+    replaced: bool
 
     def steps(self, threshold: float) -> list[Step]:
         return steps_between(self.levels, threshold)
@@ -82,7 +85,8 @@ class Line:
             if ok:
                 last_ok = alike[-1]
             else:
-                found.append(Outage(last_ok, alike, alike[-1] is self.entries[-1]))
+                ongoing = alike[-1] is self.entries[-1] and not self.replaced
+                found.append(Outage(last_ok, alike, ongoing))
         return found
 
 
@@ -99,13 +103,53 @@ def lines(found: Sequence[ResultEntry], machines: Machines, read: Reader) -> lis
     """The lines of the benchmarks in `found`, which is oldest first."""
     runs = {id(entry.run): entry.run for entry in found}
     places = {key: (machines.name(run), branch_of(run)) for key, run in runs.items()}
+    ranks = {
+        id(run): rank
+        for alike in grouped(runs.values(), lambda run: places[id(run)]).values()
+        for rank, run in enumerate(by_commit(alike))
+    }
     tried = (e for e in found if e.result.kind == "bench" and (e.result.ok or e.result.failed))
     alike = grouped(tried, lambda e: (e.target[:4], e.family, e.result.case, places[id(e.run)]))
-    return [
-        _line(series, *place, entries, read)
-        for (*_, place), group in alike.items()
-        for series, entries in _by_series(group).items()
-    ]
+    drawn = []
+    for (*_, place), group in alike.items():
+        split = _by_series(sorted(group, key=lambda entry: ranks[id(entry.run)]))
+        last_start = max(ranks[id(entries[0].run)] for entries in split.values())
+        drawn += [
+            _line(series, *place, entries, read, ranks[id(entries[-1].run)] < last_start)
+            for series, entries in split.items()
+        ]
+    return drawn
+
+
+def by_commit(runs: Sequence[Run]) -> list[Run]:
+    """One branch's runs, given oldest first, in the order of their commits.
+
+    A rerun joins the first run of its commit. Then those that know their commit's time trade places
+    by it, since the time of a commit cannot be compared with that of a run.
+    """
+    alike = grouped(runs, lambda run: (not is_dirty(run) and commit_of(run)) or id(run)).values()
+    times = {id(same): next(filter(None, map(_committed, same)), 0.0) for same in alike}
+    dated = iter(sorted((same for same in alike if times[id(same)]), key=lambda s: times[id(s)]))
+    return [run for same in alike for run in (next(dated) if times[id(same)] else same)]
+
+
+def _committed(run: Run) -> float | None:
+    git = run.git
+    return (
+        git.committed.timestamp()
+        if git and git.committed and git.commit == commit_of(run)
+        else None
+    )
+
+
+def reordered(found: Sequence[Line]) -> Iterator[str]:
+    """A note, if commits were measured out of turn."""
+    pairs = (pair for line in found for pair in pairwise(line.entries))
+    if any(first.started > then.started for first, then in pairs):
+        yield (
+            "Some commits were measured again later, or out of turn. Steps and failures follow "
+            "the order of the commits, not the dates of the runs."
+        )
 
 
 def _by_series(group: list[ResultEntry]) -> dict[SeriesKey, list[ResultEntry]]:
@@ -124,7 +168,12 @@ def _by_series(group: list[ResultEntry]) -> dict[SeriesKey, list[ResultEntry]]:
 
 
 def _line(
-    series: SeriesKey, machine: str, branch: str | None, entries: list[ResultEntry], read: Reader
+    series: SeriesKey,
+    machine: str,
+    branch: str | None,
+    entries: list[ResultEntry],
+    read: Reader,
+    replaced: bool,
 ) -> Line:
     readings = ((entry, *read(entry.result)) for entry in entries if entry.result.ok)
     usable = [
@@ -142,6 +191,7 @@ def _line(
         noise=fit.noise if fit else None,
         unsettled=points[len(points) - fit.unsettled :] if fit else [],
         other_basis=len(usable) - len(points),
+        replaced=replaced,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
@@ -20,6 +21,7 @@ def git(tmp_path, env):
         command = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org", *arguments]
         return subprocess.check_output(command, cwd=tmp_path, env=env, text=True).strip()
 
+    env["GIT_COMMITTER_DATE"] = "2026-01-02T03:00:00+01:00"
     git("init", "-b", "main")
     (tmp_path / "a").write_text("1")
     git("add", "a")
@@ -35,7 +37,9 @@ def test_there_is_no_record_without_a_repository_or_git(tmp_path, env):
 def test_only_tracked_changes_make_a_tree_dirty(tmp_path, env, git):
     commit = git("rev-parse", "HEAD")
     (tmp_path / "run.json").write_text("{}")
-    assert describe_git(tmp_path, env) == Git(commit=commit, branch="main", dirty=False)
+    made = datetime(2026, 1, 2, 2, tzinfo=UTC)
+    clean = Git(commit=commit, branch="main", dirty=False, committed=made)
+    assert describe_git(tmp_path, env) == clean
     (tmp_path / "a").write_text("22")
     assert describe_git(tmp_path, env).dirty
 

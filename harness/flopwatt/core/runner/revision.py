@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 
 from flopwatt.schema.privacy import scrub
@@ -38,10 +39,13 @@ def describe_git(folder: Path, variables: Mapping[str, str]) -> Git | None:
     branch = head.removeprefix(_HEADS) if head else _ci_branch(commit, variables)
     # Untracked files do not count, or the first run's own file would make every later run dirty.
     changes = ask("status", "--porcelain", "--untracked-files=no")
+    seconds = ask("log", "-1", "--no-show-signature", "--format=%ct", commit, "--") or ""
     return Git(
         commit=commit,
         branch=scrub(branch).encode(errors="replace").decode() if branch else None,
         dirty=None if changes is None else bool(changes),
+        # Git accepts dates that `datetime` does not.
+        committed=datetime.fromtimestamp(int(seconds), UTC) if 0 < len(seconds) <= 10 else None,
     )
 
 

@@ -77,6 +77,8 @@ class SeriesHistory(Struct, frozen=True, kw_only=True):
     runs: int
     latest: RunMark
     too_short: bool
+    # Whether the case went on with another fingerprint or device, as another series.
+    replaced: bool
     # As fractions: the least step that is listed, and the scatter of runs about their level.
     threshold: float
     noise: float | None
@@ -131,6 +133,7 @@ def series_history(line: Line, gate: Gate, on_main_branch: bool) -> SeriesHistor
         runs=len(line.points),
         latest=_mark(line.entries[-1]),
         too_short=not levels,
+        replaced=line.replaced,
         threshold=threshold,
         noise=line.noise,
         steps=[_step(line, step, gate.metric) for step in line.steps(threshold)],

@@ -17,7 +17,7 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
 from flopwatt.series.entries import ResultEntry, entries
-from flopwatt.series.history import Line, lines
+from flopwatt.series.history import Line, lines, reordered
 from flopwatt.series.machines import Machines
 from flopwatt.series.revisions import branch_of, on_main_branch
 from flopwatt.store.bucket import Access
@@ -75,7 +75,12 @@ def show_history(
             series_history(line, gate, own or not any(on_main))
             for line, own in zip(found, on_main, strict=True)
         ],
-        notes=[*machines.notes(), *_left_out(chosen, found, len(skipped)), *_ended(found)],
+        notes=[
+            *machines.notes(),
+            *reordered(found),
+            *_left_out(chosen, found, len(skipped)),
+            *_ended(found, main),
+        ],
     )
     if form is Format.JSON:
         print_json(history)
@@ -122,15 +127,24 @@ def _left_out(runs: Sequence[Run], found: Sequence[Line], skipped: int) -> Itera
         )
 
 
-def _ended(found: Sequence[Line]) -> Iterator[str]:
+def _ended(found: Sequence[Line], main: set[int]) -> Iterator[str]:
     """A case that was dropped, changed or became unsupported has a last level, but an old one."""
-    alike = grouped(
-        found, lambda e: (e.entries[-1].run.suite, e.series.target.hardware, e.machine, e.branch)
-    )
+
+    def place(line: Line) -> tuple[object, ...]:
+        run = line.entries[-1].run
+        return run.suite, run.machine.hardware, line.machine, id(run) in main or line.branch
+
     ended = []
-    for group in alike.values():
-        newest = max(started_utc(line.entries[-1].run) for line in group)
-        ended += [line for line in group if started_utc(line.entries[-1].run) < newest]
-    if ended:
-        cases = abridged(list(dict.fromkeys(line.series.case for line in ended)), 3)
-        yield f"{len(ended):,} series ended before the newest run of the same suite: {cases}."
+    for group in grouped((line for line in found if not line.replaced), place).values():
+        newest = max(line.entries[-1].started for line in group)
+        ended += [line for line in group if line.entries[-1].started < newest]
+    kinds = {
+        "ended before the newest run of the same suite": ended,
+        "gave way to another fingerprint or device, and no step is sought across that": [
+            line for line in found if line.replaced
+        ],
+    }
+    for words, own in kinds.items():
+        if own:
+            names = dict.fromkeys(f"{e.series.case} on {e.series.target.name}" for e in own)
+            yield f"{len(own):,} series {words}: {abridged(list(names), 3)}."

@@ -12,7 +12,7 @@ from flopwatt.output import metrics
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table, Tone
 from flopwatt.output.labels import target_label
 from flopwatt.output.markdown import fit_comment
-from flopwatt.output.units import count, significant
+from flopwatt.output.units import abridged, count, significant
 
 _STEP_COLUMNS = ("first run (UTC)", "before", "after", "change", "commits")
 _FAILURE_COLUMNS = ("first run (UTC)", "runs", "status", "commits")
@@ -47,7 +47,7 @@ def history_document(history: History, shown: int | None = None) -> Document:
         *_table("Steps", _STEP_COLUMNS, steps),
         *_table("Failures", _FAILURE_COLUMNS, failures),
         Notes([f"{cut:,} series left out to fit a comment. Text and JSON have all."] * bool(cut)),
-        Notes(history.notes, "warning"),
+        Notes([*history.notes, *_off_main(history.series)], "warning"),
         Notes(_answer(history, names), "heading"),
     ]
 
@@ -97,7 +97,7 @@ def series_remarks(series: SeriesHistory, metric: Metric) -> list[str]:
     remarks = []
     if series.drift_ratio:
         remarks.append(f"drifted {change(series.drift_ratio, metric)}, by smaller steps")
-    if series.unsettled_ratio:
+    if series.unsettled_ratio and not series.replaced:
         runs = "run is" if series.unsettled_runs == 1 else f"{series.unsettled_runs} runs are"
         size = change(series.unsettled_ratio, metric)
         remarks.append(f"the latest {runs} {size}: too early to call a step")
@@ -166,17 +166,29 @@ def _failure_row(failure: Failure, name: str) -> Row:
     return Row(name, figures, failure_notes(failure), tone)
 
 
+def _off_main(found: Sequence[SeriesHistory]) -> list[str]:
+    others = [series for series in found if not series.on_main_branch]
+    if not others:
+        return []
+    branches = list(dict.fromkeys(series.branch or "no branch" for series in reversed(others)))
+    return [
+        f"The answer is about the main branch, and leaves out {len(others):,} series of "
+        f"{abridged(branches, 3)}. To ask about a branch, add `--base-tag branch=NAME`."
+    ]
+
+
 def _answer(history: History, names: dict[int, str]) -> list[str]:
     """About the main branch, since a pull request's failure says nothing of the project."""
     metric, main = history.metric, [s for s in history.series if s.on_main_branch]
     searched = [series for series in main if not series.too_short]
+    current = [series for series in main if not series.replaced]
     steps = [(series, step) for series in main for step in series.steps]
 
     def named(series: SeriesHistory) -> str:
         return f"{series.case} on {names[id(series)]}"
 
     def worst(kind: str, ratio_of: Callable[[SeriesHistory], float | None]) -> list[str]:
-        worse = [(ratio, s) for s in main if (ratio := ratio_of(s) or 0) > 1]
+        worse = [(ratio, s) for s in current if (ratio := ratio_of(s) or 0) > 1]
         if not worse:
             return []
         ratio, series = max(worse, key=lambda pair: pair[0])
@@ -197,6 +209,8 @@ def _answer(history: History, names: dict[int, str]) -> list[str]:
             f"{count(len(steps), 'step')} in {stepped:,} of {len(searched):,} series: "
             f"{worse:,} worse, {len(steps) - worse:,} better."
         ]
+    if searched and (short := sum(series.too_short for series in current)):
+        lines[0] += f" Too short to tell: {short:,} more."
     events = list(
         grouped(steps, lambda pair: (pair[1].first_after.run, pair[1].ratio > 1)).values()
     )
@@ -208,7 +222,11 @@ def _answer(history: History, names: dict[int, str]) -> list[str]:
         more = f", the most of {len(event):,} series" if len(event) > 1 else ""
         size = change(step.ratio, metric) + " (perhaps gradually)" * step.gradual
         lines.append(f"{place}: {named(series)}, {size}{more}.")
-    lines += worst("Worse now than at first", lambda series: series.overall_ratio)
+    worsened = any(step.ratio > 1 and not series.replaced for series, step in steps)
+    lines += (
+        worst("Worse now than at first", lambda series: series.overall_ratio)
+        or ["No series is on a worse level now than at first."] * worsened
+    )
     lines += worst("Worse in the latest runs, but no step yet", lambda s: s.unsettled_ratio)
     failing = [(s, s.failures[-1]) for s in main if s.failures and s.failures[-1].ongoing]
     if failing:

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC
 from itertools import pairwise
+from typing import NamedTuple
 
 from flopwatt.analysis.gate import Gate
 from flopwatt.analysis.grouping import grouped
@@ -29,7 +30,9 @@ from flopwatt.features.report.model import (
     ReportRuns,
     ReportTable,
     marks,
+    median_machine,
 )
+from flopwatt.features.report.standings import MOST_LIKE_MACHINES
 from flopwatt.output import metrics
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import outcome
@@ -38,12 +41,17 @@ from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
 from flopwatt.series.differences import differences
 from flopwatt.series.entries import ResultEntry
-from flopwatt.series.history import Line, lines, own_differences
+from flopwatt.series.history import Line, lines, own_differences, reordered
 from flopwatt.series.revisions import branch_of, revision_of
 
 _METRIC = Metric.LATENCY
 # Other branches are grey, so that a pull request's point is not read as the main branch's.
 _OFF_MAIN = "#8a94a6"
+_CROWDED = (
+    f"Of more than {MOST_LIKE_MACHINES} like machines, a chart draws the one with the median "
+    f"latest figure, and up to {MOST_LIKE_MACHINES - 1} with a step or a failure. The tables "
+    "cover them all."
+)
 _WHERE = ("Case", "Target", "Branch", "First run (UTC)", "Commits")
 _STEPS = (*_WHERE, "Before", "After", "Change", "Notes")
 _FAILURES = (*_WHERE, "Runs", "Status", "Notes")
@@ -89,17 +97,19 @@ def history(view: ReportRuns) -> Content:
     }
     texts = _RunTexts(view.runs)
     by_work = grouped(found, lambda line: line.series[1:])
-    charts = []
+    charts, crowded = [], False
     for title, newest in view.cases(line.points[-1].entry for line in found if line.points):
         drawn = [
-            (line, judged[id(line)])
+            _Drawn(line, judged[id(line)])
             for line in by_work[newest[0].work]
             if view.branch(line.entries[-1].run) in view.branch_names
         ]
-        if any(line.points and len(line.entries) > 1 for line, _ in drawn):
-            charts.append((title, drawn))
+        if any(each.line.points and len(each.line.entries) > 1 for each in drawn):
+            few = _few_machines(drawn)
+            charts.append((title, few))
+            crowded |= len(few) < len(drawn)
     # Cases with a step come first, since a long section is cut short.
-    charts.sort(key=lambda chart: not any(series.steps for _, series in chart[1]))
+    charts.sort(key=lambda chart: not any(each.series.steps for each in chart[1]))
     steps = [row for line in found for row in _step_rows(view, line, judged[id(line)])]
     failures = [
         row
@@ -108,13 +118,39 @@ def history(view: ReportRuns) -> Content:
         for row in _failure_rows(view, line, judged[id(line)])
     ]
     drawings = [_chart(view, title, drawn, texts) for title, drawn in charts]
+    notes = [_searched(list(judged.values())), *reordered(found), *[_CROWDED] * crowded]
     tables = [
-        ReportTable([ReportRow([_searched(list(judged.values()))])] if charts else []),
+        ReportTable([ReportRow([note]) for note in notes] if charts else []),
         ReportTable(_newest_first(steps), _STEPS, "Steps"),
         ReportTable(_newest_first(failures), _FAILURES, "Failed runs"),
         ReportTable(texts.rows(), _CHANGES, "What changed", folded=True),
     ]
     return Content(drawings, tables)
+
+
+class _Drawn(NamedTuple):
+    line: Line
+    series: SeriesHistory
+    # Whether it stands for many like machines.
+    median: bool = False
+
+
+def _few_machines(drawn: list[_Drawn]) -> list[_Drawn]:
+    kept = []
+    for alike in grouped(drawn, lambda each: (each.line.series, each.line.branch)).values():
+        if len(alike) <= MOST_LIKE_MACHINES:
+            kept += alike
+            continue
+        ordered = sorted((e for e in alike if e.line.points), key=_latest_value) or alike
+        middle = ordered[(len(ordered) - 1) // 2]
+        eventful = [e for e in alike if (e.series.steps or e.series.failures) and e is not middle]
+        eventful.sort(key=lambda each: -(each.series.overall_ratio or 1))
+        kept += [middle._replace(median=True), *eventful[: MOST_LIKE_MACHINES - 1]]
+    return kept
+
+
+def _latest_value(drawn: _Drawn) -> list[float]:
+    return [point.value for point in drawn.line.points[-1:]]
 
 
 def _searched(found: Sequence[SeriesHistory]) -> str:
@@ -125,20 +161,16 @@ def _searched(found: Sequence[SeriesHistory]) -> str:
     return f"Series with a step: {stepped:,} of {len(found) - short:,}.{rest}"
 
 
-def _chart(
-    view: ReportRuns, title: str, drawn: list[tuple[Line, SeriesHistory]], texts: _RunTexts
-) -> Chart:
-    values = [point.value for line, _ in drawn for point in line.points]
-    unit, result = common_unit(values, SECONDS), drawn[0][0].entries[-1].result
-    drawn.sort(
-        key=lambda pair: (not pair[1].on_main_branch, [p.value for p in pair[0].points[-1:]])
-    )
+def _chart(view: ReportRuns, title: str, drawn: list[_Drawn], texts: _RunTexts) -> Chart:
+    values = [point.value for each in drawn for point in each.line.points]
+    unit, result = common_unit(values, SECONDS), drawn[0].line.entries[-1].result
+    drawn.sort(key=lambda each: (not each.series.on_main_branch, _latest_value(each)))
     return Chart(
         kind="history",
         title=title,
         workload=result.workload,
         precision=result.precision,
-        series=[_series(view, line, series, unit, texts) for line, series in drawn],
+        series=[_series(view, each, unit, texts) for each in drawn],
         unit=unit.name,
         x_title="UTC",
         x_scale="date",
@@ -146,10 +178,14 @@ def _chart(
     )
 
 
-def _series(
-    view: ReportRuns, line: Line, series: SeriesHistory, unit: Unit, texts: _RunTexts
-) -> ChartSeries:
-    found = line.entries
+def _series(view: ReportRuns, drawn: _Drawn, unit: Unit, texts: _RunTexts) -> ChartSeries:
+    line, series, median = drawn
+    # The axis is the time of the run.
+    found = sorted(line.entries, key=lambda entry: texts.when[id(entry.run)])
+    origin = view.origin(_latest(line))
+    if median:
+        origin["machine"] = median_machine(series.hardware)
+        origin["name"] = view.label(_latest(line), f"median ({line.machine})")
     steps = {
         id(line.around(step)[1]): f"step: {change(step.factor, _METRIC)}"
         for step in line.steps(series.threshold)
@@ -166,7 +202,7 @@ def _series(
         return sys.intern(plain("; ".join(filter(None, parts))))
 
     return ChartSeries(
-        **view.origin(_latest(line)),
+        **origin,
         colour="" if series.on_main_branch else _OFF_MAIN,
         x=[texts.when[id(entry.run)] for entry in found],
         y=[figure and scaled(figure.value, unit) for figure in figures],
