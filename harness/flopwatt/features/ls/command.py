@@ -94,7 +94,9 @@ def ls(
     # Scripts take the run from the fifth field or from the last, so a pipe has no room for more.
     if commits or form is Format.JSON or is_terminal(sys.stdout):
         most = len(found.runs) if commits else _MOST_DOWNLOADED
-        _print(found, _headers(run_store, found, most), form, commits=True)
+        headers, lacking = _headers(run_store, found, most)
+        _print(found, headers, form, commits=True)
+        say(*lacking)
     else:
         _print(found, {}, form, commits=False)
         if found.runs:
@@ -117,11 +119,13 @@ def _moment(flag: str, text: str | None, of_day: time) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _headers(store: "RunStore", found: "Found", most: int) -> dict[str, "Run"]:
-    """The newest runs without their results, by path. Finding bad objects is left to --verify."""
+def _headers(store: "RunStore", found: "Found", most: int) -> tuple[dict[str, "Run"], list[str]]:
+    """The newest runs without their results, by path, and why any are lacking.
+
+    Finding bad objects is left to --verify.
+    """
     from msgspec.structs import replace
 
-    from flopwatt.output.streams import say
     from flopwatt.schema.run import Run
     from flopwatt.schema.slim import SlimRun
     from flopwatt.store.bucket import StoreError
@@ -134,11 +138,10 @@ def _headers(store: "RunStore", found: "Found", most: int) -> dict[str, "Run"]:
                 headers[entry.path] = replace(run, results=())
     except StoreError as error:
         # A key may allow listing and not reading.
-        say(f"Commits and branches are not shown: {error.cause}")
-    else:
-        if any(entry.path not in headers for entry in found.runs[most:]):
-            say(f"Only the newest {most} show a commit and branch. --commits shows them for all.")
-    return headers
+        return headers, [f"Commits and branches are not shown: {error.cause}"]
+    if all(entry.path in headers for entry in found.runs[most:]):
+        return headers, []
+    return headers, [f"Only the newest {most} show a commit and branch. --commits shows all."]
 
 
 def _print(found: "Found", headers: dict[str, "Run"], form: Format, *, commits: bool) -> None:
