@@ -222,6 +222,45 @@ def test_a_large_fleets_map_is_set_in_columns(show):
     page.click("#crowded button")
     assert machine.input_value().startswith("median of")
     expect(page.locator("article:visible")).to_have_count(1)
+    expect(page.locator("#fleet .node:visible")).to_have_count(120)
+
+
+def test_a_fleets_findings_and_shared_rows_follow_the_machine(show):
+    absent = bare("jax", "unsupported", reason="no bf16")
+    nodes = fleet(nodes=10, cards=1, cases=1, spread=0.004, slow={(2, 0): 0.3, (4, 0): 0.2})
+    *others, last = (replace(run, results=(*run.results, absent)) for run in nodes)
+    # Two hosts have one tag, so Fleet calls this one `gpu0004 (gpu0009)`.
+    last = replace(last, tags={"node": "gpu0004"})
+    page = show([*others, last], address="#?machine=gpu0004")
+    findings = page.locator("#fleet details.panel").first
+    expect(findings.locator("tbody tr:visible")).to_contain_text(["gpu0004"])
+    expect(findings.locator("summary")).to_contain_text("1 of 2 rows")
+    expect(page.locator("#failures tbody tr:not([hidden])")).to_contain_text("9 machines'")
+    page.locator(".heat", has_text="H200").locator("summary").press("Enter")
+    figures = page.locator(".heat tr")
+    expect(figures).to_contain_text([uuid_of(4, 0), uuid_of(9, 0)])
+    expect(page.locator("#unfiltered")).to_be_hidden()
+    page.evaluate("location.hash = '#?machine=gpu0003&precision=bf16'")
+    expect(figures).to_contain_text(uuid_of(3, 0))
+    expect(findings).to_be_hidden()
+    expect(page.locator("#unfiltered")).to_be_visible()
+
+
+def test_steps_are_counted_among_the_series_that_pass(show):
+    def night(day):
+        results = timed("torch", 0.002 if day < 6 else 0.004), timed("jax")
+        new = [timed("numpy")] if day > 8 else []
+        return run_of(*results, *new, id=f"d{day}", started=datetime(2026, 12, day, tzinfo=UTC))
+
+    page = show([night(day) for day in range(1, 11)])
+    counts = page.locator(".tally:visible")
+    expect(counts).to_contain_text(["with a step: 1 of 2.", "under 8 runs: 1 of 3."])
+    page.select_option("[name=target]", "jax:cpu")
+    expect(counts.first).to_have_text("Series with a step: 0 of 1.")
+    page.select_option("[name=target]", "numpy:cpu")
+    expect(counts).to_contain_text("under 8 runs: 1 of 1.")
+    page.evaluate("location.hash = '#?branch=gone'")
+    expect(page.locator("#history")).to_be_hidden()
 
 
 def test_the_address_keeps_the_filters_and_the_section(show):
@@ -282,10 +321,12 @@ def test_the_cards_obey_every_filter(show):
 
 
 def test_every_chart_is_printed_in_light_colours_at_the_width_of_paper(show):
-    page = show([run_of(*(timed(case=f"case{n}()") for n in range(13)))], height=200)
+    results = (timed(case=f"case{n}()", warnings=("custom: odd",)) for n in range(13))
+    page = show([run_of(*results)], height=200)
     page.emulate_media(color_scheme="dark")
     # This listener runs after the page's own, and sees what the printer gets.
     page.evaluate("""addEventListener("beforeprint", () => {
+        window.unfolded = document.querySelector("#warnings details").open;
         window.printed = [...document.querySelectorAll("#latency figure")].map((figure) => {
             const text = figure.querySelector(".textpoint text"), svg = text.closest("svg");
             return [figure.hidden, text.style.fill, svg.clientWidth];
@@ -293,6 +334,8 @@ def test_every_chart_is_printed_in_light_colours_at_the_width_of_paper(show):
     })""")
     page.pdf()
     assert page.evaluate("printed") == [[False, "rgb(27, 34, 48)", 312]] * 13
+    assert page.evaluate("unfolded")
+    expect(page.locator("#warnings table")).to_be_hidden()
     expect(page.locator("#latency figure:visible")).to_have_count(12)
     expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 25)")
 

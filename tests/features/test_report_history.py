@@ -27,7 +27,7 @@ def test_a_failed_night_has_a_mark_and_no_figure():
     assert (line.target, line.y, line.failed) == (0, [5, None], [False, True])
     assert line.hints[1].startswith("crashed: signal; commit c001000000")
     assert tables(content)["Failed runs"][0][4:7] == ("c000000000..c001000000", "1", "crashed")
-    assert "Too short" in tables(content)[""][0][0]
+    assert "Too short" in content.tallies[-1].text
 
 
 def test_a_pull_request_is_not_on_the_line_of_main():

@@ -47,10 +47,13 @@ def fleet(view: ReportRuns) -> Content:
     headline = words.headline(words.FleetOutcome(verdict, lacking, ()))
     findings = [_finding(each) for each in words.worst_first(verdict.findings)]
     findings += [
-        ReportRow((each.node, f"no result: {each.state}", "", "", "", "")) for each in lacking
+        ReportRow((each.node, f"no result: {each.state}", "", "", "", ""), machines=[each.node])
+        for each in lacking
     ]
     header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap there", "Differs in")
-    shared = [ReportRow([words.shared_failure(each)]) for each in verdict.shared_failures]
+    shared = [
+        ReportRow([words.shared_failure(e)], machines=e.nodes) for e in verdict.shared_failures
+    ]
     doubts = [ReportRow((case, ", ".join(labels))) for case, labels in verdict.caveats.items()]
     left_out = [
         ReportRow([line]) for line in (*verdict.notes, *map(words.omission, verdict.left_out))
@@ -77,7 +80,8 @@ def _finding(finding: Finding) -> ReportRow:
             finding.case or "",
             words.gap_of(finding),
             words.contrasts(finding),
-        )
+        ),
+        machines=[finding.node],
     )
 
 

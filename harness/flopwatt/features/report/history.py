@@ -29,6 +29,7 @@ from flopwatt.features.report.model import (
     ReportRow,
     ReportRuns,
     ReportTable,
+    Tally,
     marks,
     median_machine,
 )
@@ -76,13 +77,16 @@ class _RunTexts:
             self._changes[key] = after.run, differences(before.run, after.run)
         return in_words(own_differences(self._changes[key][1], after))
 
-    def rows(self) -> list[ReportRow]:
-        rows = {}
+    def rows(self, view: ReportRuns) -> list[ReportRow]:
+        rows: dict[tuple[str, ...], list[Run]] = {}
         for run, changes in self._changes.values():
             if changes:
                 where = run.machine.hardware, branch_of(run) or "", revision_of(run) or ""
-                rows[when(run), *where, "; ".join(in_words(changes))] = run
-        return [ReportRow(cells, run=rows[cells]) for cells in sorted(rows, reverse=True)]
+                rows.setdefault((when(run), *where, "; ".join(in_words(changes))), []).append(run)
+        return [
+            ReportRow(cells, run=rows[cells][0], machines=[*map(view.machine, rows[cells])])
+            for cells in sorted(rows, reverse=True)
+        ]
 
 
 def history(view: ReportRuns) -> Content:
@@ -118,14 +122,15 @@ def history(view: ReportRuns) -> Content:
         for row in _failure_rows(view, line, judged[id(line)])
     ]
     drawings = [_chart(view, title, drawn, texts) for title, drawn in charts]
-    notes = [_searched(list(judged.values())), *reordered(found), *[_CROWDED] * crowded]
+    notes = [*reordered(found), *[_CROWDED] * crowded]
     tables = [
         ReportTable([ReportRow([note]) for note in notes] if charts else []),
         ReportTable(_newest_first(steps), _STEPS, "Steps"),
         ReportTable(_newest_first(failures), _FAILURES, "Failed runs"),
-        ReportTable(texts.rows(), _CHANGES, "What changed", folded=True),
+        ReportTable(texts.rows(view), _CHANGES, "What changed", folded=True),
     ]
-    return Content(drawings, tables)
+    searched = [(_latest(line), judged[id(line)]) for line in found]
+    return Content(drawings, tables, tallies=_tallies(searched) if charts else [])
 
 
 class _Drawn(NamedTuple):
@@ -153,12 +158,13 @@ def _latest_value(drawn: _Drawn) -> list[float]:
     return [point.value for point in drawn.line.points[-1:]]
 
 
-def _searched(found: Sequence[SeriesHistory]) -> str:
-    short, stepped = sum(s.too_short for s in found), sum(bool(s.steps) for s in found)
-    if short == len(found):
-        return f"Too short to look for steps: a series needs {FEWEST_RUNS} runs."
-    rest = f" Too short to tell, with under {FEWEST_RUNS} runs: {short:,} more." if short else ""
-    return f"Series with a step: {stepped:,} of {len(found) - short:,}.{rest}"
+def _tallies(found: Sequence[tuple[ResultEntry, SeriesHistory]]) -> list[Tally]:
+    stepped = [(entry, bool(series.steps)) for entry, series in found if not series.too_short]
+    short = [(entry, series.too_short) for entry, series in found]
+    tallies = [Tally("Series with a step", stepped)]
+    if len(stepped) < len(found):
+        tallies.append(Tally(f"Too short to tell, with under {FEWEST_RUNS} runs", short))
+    return tallies
 
 
 def _chart(view: ReportRuns, title: str, drawn: list[_Drawn], texts: _RunTexts) -> Chart:

@@ -105,6 +105,8 @@ class ReportRow(NamedTuple):
     entry: ResultEntry | None = None
     # For a row about a whole run, which only the filters for machine and branch test.
     run: Run | None = None
+    # The machines or a fleet's nodes that the row is about, in place of the run's own.
+    machines: Sequence[str] = ()
 
 
 class ReportTable(NamedTuple):
@@ -133,10 +135,19 @@ class HeatMap(NamedTuple):
     dense: bool
 
 
+class Tally(NamedTuple):
+    """A line such as `Series with a step: 4 of 18.`, which counts what passes the filters."""
+
+    text: str
+    # Each thing, and whether it is one of the 4.
+    things: Sequence[tuple[ResultEntry, bool]]
+
+
 class Content(NamedTuple):
     charts: Sequence[Chart] = ()
     tables: Sequence[ReportTable] = ()
     maps: Sequence[HeatMap] = ()
+    tallies: Sequence[Tally] = ()
 
 
 class SourceFacts(NamedTuple):

@@ -4,7 +4,7 @@ import base64
 import colorsys
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib.resources import files
 
 import jinja2
@@ -21,11 +21,13 @@ from flopwatt.features.report.model import (
     ChartSeries,
     ReportRuns,
     SourceFacts,
+    Tally,
     median_machine,
 )
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count
+from flopwatt.series.entries import ResultEntry
 from flopwatt.series.selection import GivenRuns
 
 # Every report starts with this, so that `report` can tell an earlier report from a file to keep.
@@ -57,6 +59,12 @@ def to_html(
             sections.append((section, content))
     colours = {target: _colour(number) for target, number in view.index.items()}
     answers, own_colours = cards(view), dict[str, str]()
+    # Numbered, since many rows of a fleet are about the same long list of machines.
+    rows = (row for _, content in sections for table in content.tables for row in table.rows)
+    nodes = (node for _, content in sections for heat in content.maps for node in heat.nodes)
+    lists = dict.fromkeys([*(tuple(row.machines) for row in rows), *((node,) for node in nodes)])
+    machine_lists = {names: number for number, names in enumerate(lists)}
+    known = set(view.machine_names)
     data = {
         "targets": [{"name": view.names[t], "colour": colour} for t, colour in colours.items()],
         "charts": {
@@ -65,6 +73,8 @@ def to_html(
         },
         "cards": [answer.choices for answer in answers],
         "medians": _medians(view),
+        "tallies": [_tally(view, tally) for _, content in sections for tally in content.tallies],
+        "machine_lists": [[_machine(name, known) for name in names] for names in machine_lists],
     }
     plotly = files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
     scripts = [plotly, *(_asset(f"{name}.js") for name in _SCRIPTS)]
@@ -90,6 +100,7 @@ def to_html(
         notes=view.notes(),
         sections=sections,
         colours=colours,
+        machine_list=lambda names: machine_lists[tuple(names)],
         steps=fleet.STEPS,
         signs=fleet.SIGNS,
         # With no `<`, nothing in the data can end its element.
@@ -130,6 +141,26 @@ def _medians(view: ReportRuns) -> dict[str, str]:
     choices = set(view.machine_names)
     pairs = ((view.machine(run), median_machine(run.machine.hardware)) for run in view.runs)
     return {machine: median for machine, median in pairs if median in choices}
+
+
+def _machine(node: str, known: Container[str]) -> str:
+    """The filter's name for a node. `outliers` adds words to a name that several nodes share."""
+    words = plain(node).split(" ")
+    starts = (" ".join(words[:end]) for end in range(len(words), 0, -1))
+    return next((start for start in starts if start in known), plain(node))
+
+
+def _tally(view: ReportRuns, tally: Tally) -> tuple[str, list[tuple[dict[str, str | int], bool]]]:
+    def facts(entry: ResultEntry) -> dict[str, str | int]:
+        return {
+            "workload": plain(entry.result.workload),
+            "precision": plain(entry.result.precision),
+            "target": view.index[entry.target],
+            "machine": view.machine(entry.run),
+            "branch": view.branch(entry.run),
+        }
+
+    return tally.text, [(facts(entry), counted) for entry, counted in tally.things]
 
 
 def _coloured(chart: Chart, given: dict[str, str], first: int) -> Chart:

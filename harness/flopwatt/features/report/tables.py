@@ -101,7 +101,8 @@ def _shared_rows(
     groups = grouped(found, lambda pair: (pair[0].series, view.branch(pair[0].run), pair[1]))
     for (*_, cells), alike in groups.items():
         if len(alike) > MOST_LIKE_MACHINES:
-            rows.append(row(view, alike[0][0], *cells, machine=f"{len(alike):,} machines'"))
+            shared = row(view, alike[0][0], *cells, machine=f"{len(alike):,} machines'")
+            rows.append(shared._replace(machines=[view.machine(e.run) for e, _ in alike]))
         else:
             rows += [row(view, entry, *cells) for entry, _ in alike]
     return rows

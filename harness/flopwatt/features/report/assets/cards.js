@@ -2,7 +2,6 @@
 // Picks the cards. The page judges nothing: it holds one for every choice of target, machine and branch.
 
 const cards = new Map([...document.querySelectorAll("article")].map((card, i) => [card, report.cards[i]]));
-const medians = new Map(Object.entries(report.medians));
 
 function cardFits(card) {
   const isChosen = ([target, machine, branch]) =>

@@ -31,6 +31,18 @@ function figuresTable(chart, chosen) {
   const head = element("thead", {}, row(...names.map((name) => element("th", { scope: "col" }, name))));
   const table = element("table", {}, head, ...bodies);
   if (chart.guides?.length) table.createCaption().append(chart.guides.map(({ text }) => text).join("; "));
-  // It takes the focus, so that the arrow keys scroll it.
-  return element("div", { tabIndex: 0, role: "region", ariaLabel: `Figures of ${chart.title}` }, table);
+  return scrolling(table, chart.title);
 }
+
+// A heat map's hovers, which neither a keyboard nor a finger reaches.
+function heatTable(map) {
+  const rows = [...map.querySelectorAll(".node:not([hidden]) .cell")].map((cell) => {
+    const [device, ...facts] = cell.title.split("\n");
+    return element("tr", {}, element("th", { scope: "row" }, device), element("td", {}, facts.join("; ")));
+  });
+  return scrolling(element("table", {}, element("tbody", {}, ...rows)), map.querySelector("h3").textContent);
+}
+
+// It takes the focus, so that the arrow keys scroll it.
+const scrolling = (table, title) =>
+  element("div", { tabIndex: 0, role: "region", ariaLabel: `Figures of ${title}` }, table);

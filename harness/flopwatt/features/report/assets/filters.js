@@ -6,8 +6,20 @@ const controls = [...document.querySelectorAll("#filters [name]")];
 // The value of each filter that is set, by its name.
 let chosen = {};
 
+// For each machine that is one of many alike, the choice that shows their median.
+const medians = new Map(Object.entries(report.medians));
+
 // `facts` has a value for each filter that applies. The other filters let it pass.
-const passes = (facts) => Object.entries(chosen).every(([name, value]) => (facts[name] ?? value) === value);
+function passes(facts) {
+  const named = { ...facts, target: report.targets[facts.target]?.name };
+  return Object.entries(chosen).every(([name, value]) => (named[name] ?? value) === value);
+}
+
+// A row passes if any of its machines does. Their median stands for them all, so it hides no fault.
+function rowPasses(facts) {
+  const own = report.machine_lists[facts.machines] ?? [facts.machine];
+  return own.some((name) => passes({ ...facts, machine: medians.get(name) === chosen.machine ? null : name }));
+}
 
 function address(section, filters) {
   const query = String(new URLSearchParams(filters));

@@ -3,6 +3,8 @@
 
 // More than these make a section endless. Paper has no button for the rest, so it gets more.
 const MOST_CHARTS = { screen: 12, paper: 100 };
+// Paper cannot unfold a table, so one of up to this many rows is printed even if it is folded.
+const MOST_ROWS_UNFOLDED = 30;
 
 const root = document.documentElement;
 const printing = () => root.classList.contains("paper");
@@ -10,10 +12,10 @@ const sections = [...document.querySelectorAll("section")];
 const charts = new Map();
 const expanded = new Set();
 for (const section of sections) {
-  section.querySelectorAll("figure").forEach((figure, i) => {
-    charts.set(figure, report.charts[section.id][i]);
-    figure.querySelector("details").addEventListener("toggle", () => tabulate(figure));
-  });
+  section.querySelectorAll("figure").forEach((figure, i) => charts.set(figure, report.charts[section.id][i]));
+  for (const details of section.querySelectorAll(".figures")) {
+    details.addEventListener("toggle", () => tabulate(details.parentElement));
+  }
   section.querySelector(".more button")?.addEventListener("click", () => {
     expanded.add(section);
     refresh();
@@ -22,7 +24,7 @@ for (const section of sections) {
 
 function chosenSeries(figure) {
   const { workload, precision, series } = charts.get(figure);
-  return series.filter((each) => passes({ ...each, workload, precision, target: report.targets[each.target].name }));
+  return series.filter((each) => passes({ ...each, workload, precision }));
 }
 
 const shownSeries = (figure) => chosenSeries(figure).slice(0, KINDS[charts.get(figure).kind].most);
@@ -30,13 +32,30 @@ const shownSeries = (figure) => chosenSeries(figure).slice(0, KINDS[charts.get(f
 function fits(item) {
   if (cards.has(item)) return cardFits(item);
   if (charts.has(item)) return chosenSeries(item).length > 0;
-  return passes({ ...item.dataset, target: report.targets[item.dataset.target]?.name });
+  return rowPasses(item.dataset);
 }
 
-function tabulate(figure) {
-  const details = figure.querySelector("details");
+// `drawing` is a chart's figure or a heat map.
+function tabulate(drawing) {
+  const details = drawing.querySelector("details"), chart = charts.get(drawing);
   details.querySelector("div")?.remove();
-  if (details.open) details.append(figuresTable(charts.get(figure), chosenSeries(figure)));
+  if (details.open) details.append(chart ? figuresTable(chart, chosenSeries(drawing)) : heatTable(drawing));
+}
+
+// So that no count on the page disagrees with the rows that are left.
+function recount() {
+  const share = (some, all) => `${some.length.toLocaleString("en")} of ${all.length.toLocaleString("en")}`;
+  document.querySelectorAll(".tally").forEach((line, i) => {
+    const [text, things] = report.tallies[i], left = things.filter(([facts]) => rowPasses(facts));
+    line.textContent = `${text}: ${share(left.filter(([, counted]) => counted), left)}.`;
+    line.hidden = left.length === 0;
+  });
+  for (const panel of document.querySelectorAll("details.panel")) {
+    const rows = [...panel.querySelectorAll(".item")], left = rows.filter((row) => !row.hidden);
+    panel.querySelector("summary span").textContent = left.length < rows.length ? `${share(left, rows)} rows` : "";
+  }
+  const fleetIgnores = Object.keys(chosen).some((name) => name !== "machine");
+  document.getElementById("unfiltered")?.toggleAttribute("hidden", !fleetIgnores);
 }
 
 function draw(figure) {
@@ -80,15 +99,18 @@ function refresh() {
       more.hidden = rest.length === 0;
       more.querySelector("span").textContent = `The first ${most} of ${figures.length} charts.`;
     }
-    for (const part of [...section.querySelectorAll(".panel"), section]) {
-      part.hidden = !part.querySelector(".item:not([hidden])");
-    }
+    for (const panel of section.querySelectorAll(".panel")) panel.hidden = !panel.querySelector(".item:not([hidden])");
+    // A remark on charts is no reason to keep their section.
+    const content = section.querySelector("figure") ? ":is(figure, [data-machine], [data-machines])" : ".item";
+    section.hidden = !section.querySelector(`${content}:not([hidden])`);
     document.querySelector(`nav [data-section="${section.id}"]`)?.toggleAttribute("hidden", section.hidden);
   }
   const figures = document.querySelectorAll("figure:not([hidden])");
   // All charts have one width. Asking each would lay the page out again each time.
   const width = figures[0]?.querySelector(".plot").clientWidth;
   for (const figure of figures) prepare(figure, width);
+  document.querySelectorAll(".heat").forEach(tabulate);
+  recount();
   explainGaps(figures.length > 0 || document.querySelector("tr[data-target]:not([hidden])") !== null);
 }
 
@@ -97,6 +119,10 @@ function refresh() {
 addEventListener("beforeprint", () => {
   root.classList.add("paper");
   refresh();
+  for (const panel of document.querySelectorAll("details.panel:not([open])")) {
+    panel.open = panel.querySelectorAll(".item:not([hidden])").length <= MOST_ROWS_UNFOLDED;
+    if (panel.open) addEventListener("afterprint", () => (panel.open = false), { once: true });
+  }
   document.querySelectorAll("figure:not([hidden])").forEach(draw);
 });
 addEventListener("afterprint", () => {
