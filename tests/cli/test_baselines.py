@@ -10,12 +10,14 @@ from xml.etree import ElementTree
 import pytest
 from msgspec.structs import replace
 
+from flopwatt.analysis.gate import Gate
 from flopwatt.schema import folders
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.files import encode_run
 from flopwatt.schema.run import Git, Machine, Selection, Settings
 from flopwatt.store.bucket import Bucket
 from flopwatt.store.keys import key_of
+from support.gates import diff
 from support.records import bare, run_of, save
 from support.saved import measured
 
@@ -152,6 +154,68 @@ def test_a_main_branch_of_another_name_is_found_without_reading_everything(judge
     assert len(keys) < 45
 
 
+@pytest.mark.parametrize("branch", ["topic", ""])
+def test_a_pull_request_that_is_pushed_often_is_not_its_own_baseline(branch):
+    def pushed(day, name, time):
+        return replace(night(day, a=time), git=Git(commit="f" * 40, branch=name or None))
+
+    history = [pushed(0, "main", 1), *(pushed(day, branch, 1.5) for day in range(1, 31))]
+    assert diff(history, pushed(40, branch, 1.5), Gate()).verdict == "fail"
+
+
+def test_many_runs_of_some_cases_do_not_hide_a_missing_one_in_silence():
+    history = [night(0, a=1, b=1), *(night(day, keyword="a", a=1) for day in range(1, 300))]
+    assert diff(history[:100], night(300, a=1), Gate()).rows[0].verdict == "missing"
+    assert "may go unnoticed" in " ".join(diff(history, night(300, a=1), Gate()).notes)
+
+
+@pytest.mark.parametrize("last", [{}, {"a": "crashed"}])
+def test_a_night_that_measured_nothing_retires_no_case(judge, last):
+    found = judge([night(1, a=1, b=1), night(2, **last)], night(3, a=1))
+    assert found[:2] == (1, {"a": "same", "b": "missing"})
+
+
+def test_a_retired_case_and_a_stale_baseline_are_named(judge):
+    status, _, report = judge([night(1, a=1, b=1), night(2, a=1)], night(402, a=1))
+    notes = " ".join(report["notes"])
+    assert status == 0 and "lack: 1, such as b." in notes and "400 days older than NEW" in notes
+
+
+def test_a_row_says_if_its_failure_began_before_new(judge):
+    status, _, report = judge(
+        [night(1, a=1, b=1), night(2, a=1, b="wrong")], night(3, a=1, b="wrong")
+    )
+    assert status == 1
+    assert report["rows"][0]["notes"] == ["NEW is wrong", "the latest baseline is wrong"]
+
+
+def test_a_case_added_last_night_borrows_the_drift_of_the_others(judge):
+    def suite(day, level, **added):
+        return night(day, **dict.fromkeys("abcd", level), **added)
+
+    history = [*(suite(day, t) for day, t in enumerate((1, 1.1, 0.9, 1.05))), suite(4, 1, e=1)]
+    assert judge(history, suite(5, 1.1, e=1.1))[0] == 0
+    assert judge(history, suite(5, 1, e=1.1))[1]["e"] == "slower"
+
+
+def test_an_interrupted_run_stands_in_only_if_it_reached_every_case(cli, judge):
+    history = [replace(night(1, a=1), complete=False)]
+    assert judge(history, night(9, a=1, b=5))[0] == 2
+    assert cli("diff", "folder", save(Path("new.json"), night(9, a=2)))[0] == 1
+
+
+def test_a_folder_measured_after_new_stands_in_with_its_complete_runs(cli):
+    lay_out([night(2, a=1, b=1), replace(night(3, a=1), complete=False)], night(1, a=1, b=2))
+    status, report = cli.json("diff", "folder", "new.json")
+    assert status == 1 and report["base"].startswith("night2 on")
+
+
+def test_no_later_run_stands_in_where_an_earlier_one_was_left_out(judge):
+    history = [night(1, a=1), night(9, tags={"p": "1"}, a=2)]
+    assert judge(history, night(5, a=2), "--base-tag", "p=1")[0] == 2
+    assert judge([night(9, threads=1, a=4)], night(5, a=2))[0] == 2
+
+
 def test_only_the_chosen_files_of_a_folder_are_read(cli, monkeypatch):
     lay_out([night(day, a=1) for day in range(30)], night(40, a=1))
     read, whole = [], folders.read_run_bytes
@@ -240,16 +304,36 @@ def any_night(rng, day):
     return replace(run, id=f"run{rng.randrange(10**9)}", **fields)
 
 
-def test_any_history_gives_one_verdict_as_a_folder_and_as_a_store(judge):
-    rng, statuses = random.Random(16), set()
-    for _ in range(40):
+def test_any_history_gives_one_verdict_as_a_folder_and_as_a_store(cli):
+    """Where one of them refuses to judge, it is for one of two reasons, which the other names."""
+    rng, seen = random.Random(16), set()
+
+    def answer(base, flags):
+        status, out, err = cli("diff", base, "new.json", "--format", "json", *flags)
+        report = json.loads(out or '{"rows": [], "notes": []}')
+        return (status, report["rows"], report.get("headline")), " ".join([*report["notes"], err])
+
+    for _ in range(50):
         new = any_night(rng, 10)
-        history = [any_night(rng, rng.randrange(12)) for _ in range(rng.randrange(16))]
-        # Without any earlier run like NEW, a folder's other runs would stand in.
-        history.append(
-            replace(any_night(rng, 0), suite=new.suite, machine=new.machine, complete=True)
-        )
+        history = [any_night(rng, rng.randrange(12)) for _ in range(rng.choice([1, 2, 6, 15]))]
         history += [new] * rng.randrange(2)
         flags = rng.choice([(), (), ("--base-tag", "p=1"), ("--base-runs", 2), ("--strict",)])
-        statuses.add(judge(history, new, *flags)[0])
-    assert statuses == {0, 1, 2}
+        lay_out(history, new)
+        (folder, said), (store, why) = answer("folder", flags), answer("store", flags)
+        if folder != store:
+            assert store[0] == 2 and "no baseline" in why and "stand in" in said
+            assert not any(
+                (run.suite, run.machine) == (new.suite, new.machine)
+                for run in history
+                if run.complete and run.started <= new.started
+            )
+        seen.add(store[0] if folder == store else "stand-in")
+        if rng.random() < 0.2:
+            cut = replace(new, id="cut", started=new.started - timedelta(hours=1))
+            for path in (Path("folder/cut.json"), Path("store", key_of(cut))):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(encode_run(cut)[: rng.randrange(100, 600)])
+            (refusal, said), (despite, _) = answer("folder", flags), answer("store", flags)
+            assert (refusal[0], "cut.json" in said, despite) == (2, True, store)
+            seen.add("damaged")
+    assert seen == {0, 1, 2, "stand-in", "damaged"}

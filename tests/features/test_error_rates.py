@@ -34,7 +34,7 @@ def test_a_history_finds_small_slowdowns_without_false_alarms(nights):
 
     assert rate(baselines=2) == rate(baselines=5, bad_night=1.3) == 0
     assert rate(baselines=2, slowdown=1.2) >= 0.95
-    assert rate(baselines=5, slowdown=1.1, bad_night=1.3) >= 0.6
+    assert rate(baselines=5, slowdown=1.1, bad_night=1.3) >= 0.8
 
 
 def test_a_noisy_case_does_not_borrow_the_calm_of_the_others():

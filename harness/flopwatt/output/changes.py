@@ -17,6 +17,8 @@ from flopwatt.output.units import count
 
 _COLUMNS = ("verdict", "base", "new", "ratio", "interval")
 _STRICT, _GROSS = "because of --strict", "for looking more than twice as bad"
+_HELD = " Each end of an interval is a bound of 95% or more, widened for the number of rows."
+_HELD_IN_PAIRS = " The intervals hold for all rows at once."
 _TONES: dict[Verdict, Tone] = {Verdict.INCONCLUSIVE: "warning", Verdict.FASTER: "good"}
 
 
@@ -166,6 +168,7 @@ def _legend(comparison: Comparison) -> list[str]:
     how = "base / new" if comparison.metric is Metric.THROUGHPUT else "new / base"
     if comparison.paired:
         how += " within each pair"
-    bounded = any(row.low is not None for row in comparison.rows)
-    held = " The intervals hold for all rows at once." if bounded else ""
+    held = ""
+    if any(row.low is not None for row in comparison.rows):
+        held = _HELD_IN_PAIRS if comparison.paired else _HELD
     return [f"ratio: {how}, so above 1 is worse.{held}"]

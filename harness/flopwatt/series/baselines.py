@@ -5,7 +5,7 @@ result has enough.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -13,7 +13,7 @@ from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Identity, Result
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
-from flopwatt.series.candidates import Candidate, Candidates
+from flopwatt.series.candidates import Candidate, Candidates, held
 from flopwatt.series.differences import material_differences
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.revisions import USUAL_MAIN_BRANCHES, branch_of, is_placed
@@ -26,11 +26,11 @@ BASE_RUNS = 5
 START = ("baseline", "start")
 # A case with no `ok` result in this many runs of the same command is new.
 _LOOK_BACK = 20
-# Once every result has its baselines, this many more runs are searched for one of NEW's command.
-_MOST_PASSED = 50
+# This many runs are passed over in the search for one of NEW's command, or for one of `main`.
+_MOST_PASSED = 250
 # A branch with this many runs since the last of `main` is no pull request, but the main branch.
 _LONG_BRANCH = 25
-OTHER_THREADS, OTHER_BRANCH = "with other --threads", "not of the main branch"
+OTHER_BRANCH = "not of the main branch"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +39,8 @@ class Baseline:
     histories: dict[Identity, list[ResultEntry]]
     # The runs that those come from, latest first. Empty where there is no baseline.
     runs: list[Run]
+    # The status of each case that has `ok` results, but failed in the latest run that has it.
+    failing: dict[Identity, str] = field(default_factory=dict)
     # How many of the runs that were looked at were left out, by reason.
     left_out: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
@@ -75,17 +77,28 @@ def choose(
     return search.baseline()
 
 
-def stand_in(new: Run, candidates: Sequence[Candidate]) -> Run:
-    """The run that is most like `new`, and the latest of those. `candidates` are newest first."""
+def stand_in(new: Run, candidates: Sequence[Candidate]) -> Run | None:
+    """The run that is most like `new`, and the latest of those. `candidates` are newest first.
+
+    None if it has NEW's hardware and suite, and the reason for leaving it out still holds.
+    """
 
     def fit(candidate: Candidate) -> tuple[bool, ...]:
         run = candidate.header
         threads = run.settings.threads == new.settings.threads
-        return run.machine.hardware == new.machine.hardware, threads, run.suite == new.suite
+        here = run.machine.hardware == new.machine.hardware
+        earlier = here and run.suite == new.suite and started_utc(run) <= started_utc(new)
+        return here, run.suite == new.suite, run.complete, earlier, threads
 
     ranked = sorted(candidates, key=fit, reverse=True)
     runs = (candidate.read(SlimRun) for candidate in ranked)
-    return next((run for run in runs if run.kind == new.kind), None) or ranked[0].read(SlimRun)
+    like = next((run for run in runs if run.kind == new.kind), None) or ranked[0].read(SlimRun)
+    here, same_suite, complete, earlier, threads = fit(held(like))
+    # The cases that it did not reach would pass as new.
+    unreached = not complete and {r.case for r in new.results} - {r.case for r in like.results}
+    if unreached or (here and same_suite and (not threads or (complete and earlier))):
+        return None
+    return like
 
 
 class _Search:
@@ -108,6 +121,7 @@ class _Search:
         self._closed: set[Identity] = set()
         # The latest run of each selection says which cases it has.
         self._cases: dict[str, list[Identity]] = {}
+        self._ever_selected: dict[Identity, None] = {}
         self._selection = selection_key(new)
         self._same_command = self._passed = 0
         self._left_out = Counter[str]()
@@ -132,6 +146,10 @@ class _Search:
             else:
                 self._passed += 1
                 if self._passed >= _MOST_PASSED:
+                    self.notes.append(
+                        f"The search for a run with NEW's selection ended after {_MOST_PASSED} "
+                        "others, so a case that NEW lacks may go unnoticed."
+                    )
                     return
 
     def _why_not(self, run: Run) -> str | None:
@@ -143,7 +161,7 @@ class _Search:
             "later than NEW": strict and started_utc(run) > started_utc(like),
             "incomplete": not run.complete and (strict or like.complete),
             "a copy of another": (run.id, run.started) in self._seen,
-            OTHER_THREADS: run.settings.threads != like.settings.threads,
+            "with other --threads": run.settings.threads != like.settings.threads,
             "without the --base-tag": not has_tags(run, self._tags),
             OTHER_BRANCH: elsewhere,
         }
@@ -153,7 +171,10 @@ class _Search:
         """Whether to stop looking for a usual name, which would otherwise read a whole store."""
         self.other_branches[branch_of(run)] += 1
         known = self._branches != USUAL_MAIN_BRANCHES or branch_of(self._new) in self._branches
-        return not known and not self.runs and self.other_branches[branch_of(run)] >= _LONG_BRANCH
+        # A pull request must not become its own baseline by being pushed often, and runs with no
+        # branch may be of many pull requests.
+        enough = _MOST_PASSED if branch_of(run) in (None, branch_of(self._new)) else _LONG_BRANCH
+        return not known and not self.runs and self.other_branches[branch_of(run)] >= enough
 
     def _take(self, run: Run, same_command: bool) -> bool:
         """Add the run's results to the histories that can use them, and say if that is enough."""
@@ -163,7 +184,11 @@ class _Search:
         taken = [self._add(key, entry) for key, entry in latest.items() if key not in self._closed]
         if any(taken) or not self.runs:
             self.runs.append(run)
-        self._cases.setdefault(selection_key(run), list(latest))
+        # A run that measured nothing may have failed before it could list its cases.
+        if any(result.ok for result in run.results):
+            self._cases.setdefault(selection_key(run), list(latest))
+        if same_command:
+            self._ever_selected |= dict.fromkeys(latest)
         if START in run.tags.items():
             self.notes.append(
                 f"{run.id} has the tag baseline=start: its cases look no further back."
@@ -211,7 +236,24 @@ class _Search:
             others = {each for ids, alike in kept.items() for each in ids if each not in alike}
             self._left_out[f"with another {' or '.join(unlike)}"] = len(others)
         runs = [run for run in self.runs if id(run) in used] or self.runs[:1]
-        return Baseline(histories=histories, runs=runs, left_out=self._left_out, notes=self.notes)
+        failing = {
+            key: latest.status
+            for key, history in histories.items()
+            if history[0].result.ok and (latest := self._found[key][0].result).failed
+        }
+        notes = [*self.notes, *self._retired(histories)]
+        return Baseline(
+            histories=histories, runs=runs, failing=failing, left_out=self._left_out, notes=notes
+        )
+
+    def _retired(self, compared: Container[Identity]) -> list[str]:
+        keys = [key for key in self._ever_selected if key not in compared and self._found.get(key)]
+        if not keys:
+            return []
+        return [
+            f"Earlier baselines have cases that both NEW and the latest lack: {len(keys):,}, such "
+            f"as {self._found[keys[0]][0].result.case}. They do not count as missing."
+        ]
 
 
 def _same_series(result: Result, other: Result) -> bool:

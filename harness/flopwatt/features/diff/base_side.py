@@ -11,7 +11,7 @@ from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.folders import run_files, started_utc
 from flopwatt.schema.run import Run
-from flopwatt.series.baselines import BASE_RUNS, OTHER_THREADS, Baseline, choose, single, stand_in
+from flopwatt.series.baselines import BASE_RUNS, Baseline, choose, single, stand_in
 from flopwatt.series.candidates import Candidate, InStore
 from flopwatt.series.pytest_runs import missing_from
 from flopwatt.series.revisions import branch_of, revision_of
@@ -22,6 +22,8 @@ from flopwatt.store.listing import is_store, open_run_store
 
 # How many runs or skipped objects a note names, since it goes into a pull request.
 _MOST_NAMED = 10
+# A baseline this much older than NEW suggests that the job which makes baselines has stopped.
+_STALE_DAYS = 30
 
 
 def load_baseline(
@@ -54,8 +56,7 @@ def from_folder(
         baseline.left_out["NEW itself"] = len(own)
     # A folder may have been made to compare with another machine or suite. A store never is.
     apart = not any(c.read(Run) == new or c.header.complete != new.complete for c in own)
-    if not baseline.runs and apart and OTHER_THREADS not in baseline.left_out:
-        like = stand_in(new, candidates)
+    if not baseline.runs and apart and (like := stand_in(new, candidates)):
         baseline = choose(lambda _: iter(candidates), new, tags, wanted, like)
         baseline.notes.append(
             f"{name} holds no complete run {_like(new)}, so its runs of {like.suite} on "
@@ -101,7 +102,9 @@ def _explained(baseline: Baseline, name: str, new: Run, skipped: list[str]) -> B
         )
     which = "; ".join([*map(_described, runs[:_MOST_NAMED]), *["..."] * (len(runs) > _MOST_NAMED)])
     chosen = f"BASE is the latest {count(len(runs), 'matching run')} in {name}: {which}."
-    return replace(baseline, notes=[chosen, *left_out, *baseline.notes, *skipped])
+    days = (started_utc(new) - started_utc(runs[0])).days
+    stale = [f"The latest baseline is {days:,} days older than NEW."] * (days >= _STALE_DAYS)
+    return replace(baseline, notes=[chosen, *stale, *left_out, *baseline.notes, *skipped])
 
 
 def _like(new: Run) -> str:

@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.gate import GROSS_RATIO, Gate, new_row
 from flopwatt.analysis.verdicts import Change, Metric, Verdict
-from flopwatt.features.diff.disturbances import disturbance_notes, disturbances
+from flopwatt.features.diff.disturbances import disturbance_counts, disturbance_notes
 from flopwatt.features.diff.ratios import RatioEstimate, Samples, typical
 from flopwatt.features.diff.round_values import RoundValues, round_values, why_incomparable
 from flopwatt.output.caveats import data_notes
+from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.result import Result
 from flopwatt.series.entries import ResultEntry
 
@@ -60,7 +61,8 @@ def by_rounds(
         notes.append(f"left out {used[worse].run.id}, which is far worse than the other baseline")
         del used[worse], runs[worse], costs[worse]
     row = new_row(base, new, gate, Verdict.INCONCLUSIVE, *notes)
-    samples = Samples(costs, _costs(after.values, metric), row.threshold)
+    sources = tuple(id(entry.run) for entry in used)
+    samples = Samples(costs, _costs(after.values, metric), row.threshold, new.target, sources)
     return PendingRow(replace(row, new=typical([after.values])), samples, used, runs, new)
 
 
@@ -71,7 +73,7 @@ def _bad_one_of_two(base: Sequence[ResultEntry], costs: Sequence[Sequence[float]
     latest, older = (typical([run]) for run in costs)
     if older > _FAR_WORSE * latest:
         return 1
-    return 0 if latest > _FAR_WORSE * older and disturbances([base[0].result]) else None
+    return 0 if latest > _FAR_WORSE * older and disturbances(base[0].result.warnings) else None
 
 
 def decided(pending: PendingRow, estimate: RatioEstimate, gate: Gate) -> Change:
@@ -103,8 +105,8 @@ def decided(pending: PendingRow, estimate: RatioEstimate, gate: Gate) -> Change:
         high=high,
         fails=gate.fails(verdict, ratio),
         rounds_needed=needed,
-        base_warnings=tuple(disturbances(base)),
-        new_warnings=tuple(disturbances([pending.new])),
+        base_warnings=tuple(disturbance_counts(base)),
+        new_warnings=disturbances(pending.new.warnings),
         notes=(*notes, *disturbance_notes(base, pending.new), *row.notes),
     )
 

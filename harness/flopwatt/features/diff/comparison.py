@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from flopwatt.analysis.gate import Gate, by_status, new_row, overall, status_of, worst_first
-from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
 from flopwatt.features.diff.changes import PendingRow, by_rounds, decided
 from flopwatt.features.diff.disturbances import explanations
@@ -51,6 +50,8 @@ def diff(baseline: Baseline, new: Run, gate: Gate) -> Comparison:
         elif not row:
             row = by_status(before, after, gate)
             not_run += row is None
+            if row and before and (failure := baseline.failing.get(before.identity)):
+                row = replace(row, notes=(*row.notes, f"the latest baseline is {failure}"))
         if isinstance(row, PendingRow):
             measured.append(row)
         elif row:
@@ -106,7 +107,8 @@ def _few_baselines(runs: Sequence[Run], measured: Sequence[PendingRow]) -> list[
         ]
     lone = sum(len(row.base) == 1 for row in measured)
     which = f"{lone:,} of {len(measured):,} timed cases"
-    return [f"For {which} there is a single baseline, so drift is not covered."] if lone else []
+    drift = "Only other cases of the same target can show their drift between runs."
+    return [f"For {which} there is a single baseline. {drift}"] if lone else []
 
 
 def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
@@ -150,13 +152,11 @@ def _cut_short(row: Change) -> Change:
 
 def _decide(measured: Sequence[PendingRow], gate: Gate) -> tuple[list[Change], list[str]]:
     """The rows with their intervals, and a note that names the outlying baselines."""
-    groups = grouped(measured, lambda each: (each.new.target, *(id(e.run) for e in each.base)))
     rows, outlying = [], Counter[str]()
-    for group in groups.values():
-        found = estimates([pending.samples for pending in group], len(measured), len(groups))
-        for pending, estimate in zip(group, found, strict=True):
-            rows.append(decided(pending, estimate, gate))
-            outlying.update(e.run.id for n, e in enumerate(pending.base) if n not in estimate.kept)
+    found = estimates([pending.samples for pending in measured])
+    for pending, estimate in zip(measured, found, strict=True):
+        rows.append(decided(pending, estimate, gate))
+        outlying.update(e.run.id for n, e in enumerate(pending.base) if n not in estimate.kept)
     which = ", ".join(f"{run} for {count(cases, 'case')}" for run, cases in outlying.most_common())
     return rows, [f"Left out as far from the other baselines: {which}."] if which else []
 

@@ -10,7 +10,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.pooling import Variance
 from flopwatt.analysis.stats import fewest, mean_and_variance, ratio_of, t_quantile
 from flopwatt.features.diff.drift import CaseDrift, drift_of, reach
@@ -27,6 +29,8 @@ _NOISIER = 6
 # given at least this share of the typical case's variance. That widens its interval past the gap
 # between the modes.
 _MODE_RISK, _LEAST_VARIANCE_SHARE = 0.01, 0.5
+# With fewer baselines a noisy case can look calm, so its interval is never narrowed.
+_FEWEST_TO_NARROW = 3
 
 
 class Samples(NamedTuple):
@@ -36,6 +40,9 @@ class Samples(NamedTuple):
     base: Sequence[Sequence[float]]
     new: Sequence[float]
     threshold: float
+    # Cases share their noise if they have the same target, and the same runs as baselines.
+    target: str
+    sources: tuple[int, ...]
 
 
 class RatioEstimate(Struct, frozen=True, kw_only=True):
@@ -81,11 +88,30 @@ def typical(runs: Sequence[Sequence[float]]) -> float:
     return statistics.median(statistics.median(run) for run in runs)
 
 
-def estimates(cases: Sequence[Samples], suite_size: int, groups: int) -> list[RatioEstimate]:
-    """The intervals of cases that have the same target and baselines, and so share their noise.
+def estimates(cases: Sequence[Samples]) -> list[RatioEstimate]:
+    """The interval of each case of a suite."""
+    groups = grouped(range(len(cases)), lambda n: (cases[n].target, cases[n].sources)).values()
+    fitted: dict[int, tuple[_Noise, _Shared]] = {}
+    # For each target, the largest group that has several baselines.
+    lenders: dict[str, tuple[list[_Noise], _Shared]] = {}
+    for places in sorted(groups, key=lambda g: (len(cases[g[0]].base) > 1, len(g)), reverse=True):
+        group = [cases[place] for place in places]
+        noises, shared = _fit(group, len(cases), len(groups))
+        if len(group[0].base) > 1:
+            lenders.setdefault(group[0].target, (noises, shared))
+        elif lender := lenders.get(group[0].target):
+            noises, shared = _borrowing(noises, shared, *lender)
+        fitted |= {place: (noise, shared) for place, noise in zip(places, noises, strict=True)}
+    rows = [(*fitted[n], math.log1p(case.threshold)) for n, case in enumerate(cases)]
+    reaches = [_own_reach(noise, shared, len(cases)) for noise, shared, _ in rows]
+    suspects = sum(
+        noise.mean + own >= limit for (noise, _, limit), own in zip(rows, reaches, strict=True)
+    )
+    return [_estimate(*row, own, suspects) for row, own in zip(rows, reaches, strict=True)]
 
-    The suite has `groups` such groups, with `suite_size` cases in all.
-    """
+
+def _fit(cases: Sequence[Samples], suite_size: int, groups: int) -> tuple[list[_Noise], _Shared]:
+    """The noise of one of a suite's `groups` of cases with the same target and baselines."""
     levels = [[statistics.fmean(map(math.log, run)) for run in case.base] for case in cases]
     drift = drift_of(levels) if len(levels[0]) > 1 else None
     drifts = drift.cases if drift else [CaseDrift([0], level, None) for (level,) in levels]
@@ -101,11 +127,19 @@ def estimates(cases: Sequence[Samples], suite_size: int, groups: int) -> list[Ra
         shift = reach(unexplained, drift.shift.degrees + 1, _SHIFT_MISSES / groups)
     means = [noise.mean for noise in noises]
     changes = statistics.median_low(means), statistics.median_high(means)
-    shared = _Shared(suite_size, statistics.median_low(variances or [0.0]), shift, changes)
-    return [
-        _estimate(noise, math.log1p(case.threshold), shared)
-        for noise, case in zip(noises, cases, strict=True)
-    ]
+    return noises, _Shared(suite_size, statistics.median_low(variances or [0.0]), shift, changes)
+
+
+def _borrowing(
+    noises: list[_Noise], shared: _Shared, others: list[_Noise], theirs: _Shared
+) -> tuple[list[_Noise], _Shared]:
+    """Give cases that have a single baseline the drift of others, which have more."""
+    remainders = [other.drift.remainder for other in others if other.drift.remainder]
+    usual = sorted(remainders)[len(remainders) // 2] if remainders else None
+    runs = len(others[0].drift.kept)
+    shift = theirs.shift * math.sqrt(2 / (1 + 1 / runs))
+    lent = [replace(noise, drift=noise.drift._replace(remainder=usual)) for noise in noises]
+    return lent, shared._replace(shift=shift, changes=theirs.changes)
 
 
 def _noise(case: Samples, drift: CaseDrift) -> _Noise:
@@ -131,7 +165,10 @@ def _from_rounds(noise: _Noise) -> float:
     return noise.variances[0] * runs / noise.base_rounds if noise.base_rounds > runs else 0.0
 
 
-def _estimate(noise: _Noise, limit: float, shared: _Shared) -> RatioEstimate:
+def _estimate(
+    noise: _Noise, shared: _Shared, limit: float, own: float, suspects: int
+) -> RatioEstimate:
+    """`suspects` counts the suite's cases that may lie above their thresholds."""
     kept, runs = noise.drift.kept, len(noise.drift.kept)
     if not noise.variances and runs == 1:
         return RatioEstimate(ratio=ratio_of(noise.median), kept=kept)
@@ -150,26 +187,33 @@ def _estimate(noise: _Noise, limit: float, shared: _Shared) -> RatioEstimate:
     def with_rounds(count: int) -> float:
         return max(
             _within(noise, count * runs, count, shared),
-            _between(noise, noise.base_rounds / runs / count, shared),
+            _between(noise, noise.base_rounds / runs / count, shared.suite_size),
         )
 
-    own = max(
-        _within(noise, noise.base_rounds, noise.new_rounds, shared), _between(noise, 1, shared)
-    )
-    decidable = decides(_between(noise, 0, shared))
+    decidable = decides(_between(noise, 0, shared.suite_size))
     needed = None
     if noise.variances and decidable:
         more = min(noise.base_rounds // runs, noise.new_rounds) + 1
         needed = more if decides(own) else fewest(lambda n: decides(with_rounds(n)), more)
     below, above = halves(own)[:: 1 if noise.mean > 0 else -1]
+    if own < limit < noise.mean and runs >= _FEWEST_TO_NARROW:
+        # Only a suspect can be called slower by mistake, so only those share the risk, as in
+        # Holm's method. A case as calm as this one is far from that risk if it has not changed.
+        below = halves(_own_reach(noise, shared, suspects))[0]
     return RatioEstimate(
         ratio=ratio_of(noise.median),
         kept=kept,
         low=ratio_of(min(noise.median, noise.mean - below)),
         high=ratio_of(max(noise.median, noise.mean + above)),
         rounds_needed=needed,
-        drift_bound=runs > 1 and not decidable,
+        drift_bound=not decidable and (runs > 1 or shared.shift > 0),
     )
+
+
+def _own_reach(noise: _Noise, shared: _Shared, sharers: int) -> float:
+    """Half the interval, without shifts of the whole run. `sharers` is as for `_between`."""
+    within = _within(noise, noise.base_rounds, noise.new_rounds, shared)
+    return max(within, _between(noise, 1, sharers))
 
 
 def _within(noise: _Noise, base_rounds: int, new_rounds: int, shared: _Shared) -> float:
@@ -189,14 +233,16 @@ def _within(noise: _Noise, base_rounds: int, new_rounds: int, shared: _Shared) -
     return _bound(round(degrees, 1), shared.suite_size) * math.sqrt(base + new)
 
 
-def _between(noise: _Noise, share: float, shared: _Shared) -> float:
-    """Half the interval that the remainders give, with this share of the noise of their rounds."""
+def _between(noise: _Noise, share: float, sharers: int) -> float:
+    """Half the interval that the remainders give, with this share of the noise of their rounds.
+
+    The risk of a miss is divided among `sharers` cases.
+    """
     remainder = noise.drift.remainder
     if remainder is None:
         return 0.0
     value = remainder.value - (1 - share) * min(_from_rounds(noise), remainder.value)
-    risk = MISSES / shared.suite_size
-    return reach(Variance(value, remainder.degrees), len(noise.drift.kept), risk)
+    return reach(Variance(value, remainder.degrees), len(noise.drift.kept), MISSES / sharers)
 
 
 @lru_cache(maxsize=16384)
