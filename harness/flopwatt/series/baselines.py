@@ -92,7 +92,9 @@ def stand_in(new: Run, candidates: Sequence[Candidate]) -> Run | None:
 
     ranked = sorted(candidates, key=fit, reverse=True)
     runs = (candidate.read(SlimRun) for candidate in ranked)
-    like = next((run for run in runs if run.kind == new.kind), None) or ranked[0].read(SlimRun)
+    like = next((run for run in runs if run.kind == new.kind), None)
+    if like is None:
+        return ranked[0].read(SlimRun)  # the comparison then says why the kinds do not match
     here, same_suite, complete, earlier, threads = fit(held(like))
     # The cases that it did not reach would pass as new.
     unreached = not complete and {r.case for r in new.results} - {r.case for r in like.results}
