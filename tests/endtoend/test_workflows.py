@@ -120,6 +120,7 @@ def test_the_nightly_job_keeps_only_runs_that_passed_or_were_accepted(shell, ser
     assert "Nothing was compared" in job.run(0, NEW_BASELINE="true")
     (first,) = (json.loads(file.read_text()) for file in kept())
     assert first["tags"] == {"project": "o/r", "branch": "a $(b)", "baseline": "start"}
+    assert first["git"].pop("committed")
     assert first["git"] == {"commit": commit, "branch": "x", "dirty": False}
 
     next_night(job, 1)
