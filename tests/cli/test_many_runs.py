@@ -76,6 +76,7 @@ def test_a_spooled_run_is_written_as_it_was_read(nights, place):
         "compare {} --metric energy",
         "diff {} --history --format json",
         "diff {} folder/night11.json --format json",
+        "diff folder/night0.json {} --format json",
         "export {}",
         "report {} -o -",
     ],

@@ -5,8 +5,8 @@ import gc
 import os
 import re
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -88,18 +88,24 @@ def decode_run(data: bytes, name: str, record: type[Run] = Run) -> Run:
         ) from None
 
 
-def _decode_uncollected(data: bytes, record: type[Run]) -> Run:
-    """Decode with the garbage collector off.
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Turn the garbage collector off.
 
-    Records have no cycles, and searching a large run for them takes longer than decoding it.
+    Records have no cycles, and searching large runs for them can take longer than the work itself.
     """
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return msgspec.json.decode(data, type=record)
+        yield
     finally:
         if collecting:
             gc.enable()
+
+
+def _decode_uncollected(data: bytes, record: type[Run]) -> Run:
+    with uncollected():
+        return msgspec.json.decode(data, type=record)
 
 
 def encode_run(run: Run) -> bytes:

@@ -93,12 +93,16 @@ def _bars(
     view: ReportRuns, title: str, found: Sequence[Current], measures: Sequence[ChartMeasure]
 ) -> Iterator[Chart]:
     """A bar chart of the measure that most targets have. The earlier measure wins a tie."""
-    measure = max(measures, key=lambda m: sum(bool(m.read(each.latest.result)) for each in found))
+    results = [each.latest.result for each in found]
+    # The first that all have cannot be beaten, and saves reading the rest.
+    measure = next((m for m in measures if all(map(m.read, results))), None) or max(
+        measures, key=lambda m: sum(bool(m.read(result)) for result in results)
+    )
     bars = drawn(found, measure.read)
     if not bars:
         return
     bars.sort(key=lambda bar: bar.figure.value, reverse=measure.more_is_better)
-    result = found[0].latest.result
+    result = results[0]
     scale = units.for_precision(measure.units, result.precision)
     unit = common_unit((bar.figure.value for bar in bars), scale)
     series = [

@@ -182,6 +182,7 @@ class ReportRuns:
         # Where each series stands on each machine, for these branches.
         self.current = [state for each in versions for state in each[-_MOST_VERSIONS:]]
         self.latest = [state.latest for state in self.current]
+        self._states: dict[str, list[tuple[str, list[Current]]]] = {}
         # Of those, the ones whose case has not done other work since.
         self.newest = [each[-1] for each in versions]
         self._undrawn = sum(len(each[:-_MOST_VERSIONS]) for each in versions)
@@ -273,11 +274,13 @@ class ReportRuns:
 
     def states(self, kind: str = "bench") -> list[tuple[str, list[Current]]]:
         """As `cases`, for where each series stands."""
-        by_entry = {id(state.latest): state for state in self.current}
-        return [
-            (title, [by_entry[id(entry)] for entry in found])
-            for title, found in self.cases(self.latest, kind)
-        ]
+        if kind not in self._states:
+            by_entry = {id(state.latest): state for state in self.current}
+            self._states[kind] = [
+                (title, [by_entry[id(entry)] for entry in found])
+                for title, found in self.cases(self.latest, kind)
+            ]
+        return self._states[kind]
 
     def cases(
         self, found: Iterable[ResultEntry], kind: str = "bench"

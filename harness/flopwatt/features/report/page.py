@@ -27,6 +27,7 @@ from flopwatt.features.report.model import (
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count
+from flopwatt.schema.files import uncollected
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.selection import GivenRuns
 
@@ -46,6 +47,7 @@ _MOST_IN_MENU = 30
 _SHORT_NAME = 12
 
 
+@uncollected()
 def to_html(
     runs: GivenRuns, problems: Sequence[str] = (), facts: SourceFacts | None = None
 ) -> bytes:
