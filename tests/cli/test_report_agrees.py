@@ -74,7 +74,7 @@ def of_main(view, rows):
 def failed(view):
     rows = of_main(view, tables.failures(view).tables[0].rows)
     return {
-        (e.result.case, e.result.backend, view.machine(e.run), e.result.status) for _, e, _ in rows
+        (e.result.case, e.result.backend, view.machine(e.run), e.result.status) for _, e, *_ in rows
     }
 
 
