@@ -106,6 +106,15 @@ class Throughput(Struct, frozen=True, kw_only=True):
     method: str | None = None
 
 
+class VsBest(Struct, frozen=True, kw_only=True):
+    """Latency divided by that of the case's best result, from ratios within rounds."""
+
+    ratio: float
+    # The intervals of a case hold together at 95%. A result is slower if `low` is above 1.
+    low: float | None = None
+    high: float | None = None
+
+
 class Memory(Struct, frozen=True, kw_only=True):
     """Peak bytes that this case added while it was being called."""
 
@@ -119,6 +128,12 @@ class Round(Struct, frozen=True, kw_only=True):
     started: datetime | None = None
     # In `ab`: the other side's round with this number took turns with this one.
     pair: int | None = None
+    # In `run`: the rounds with this number, in any result of the run, took turns with each other.
+    group: int | None = None
+    # The geometric mean of the medians of its turns, which its ratios are taken from.
+    turns_s: float | None = None
+    # Why it took no turns with the other targets that share its CPU.
+    apart_reason: str | None = None
     count: int
     median_s: float
     p90_s: float | None = None
@@ -171,6 +186,8 @@ class Result(Struct, frozen=True, kw_only=True):
     prepare_s: float | None = None
     first_call_s: float | None = None
     latency_s: Latency | None = None
+    # Null where the case has no other `ok` result.
+    vs_best: VsBest | None = None
     device_time_s: DeviceTime | None = None
     device_time_reason: str | None = None
     throughput: Throughput | None = None
