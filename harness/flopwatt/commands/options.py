@@ -15,6 +15,7 @@ from flopwatt.commands.parsing import (
     parse_options,
     parse_output,
     parse_params,
+    parse_relative_to,
     parse_shapes,
     parse_tags,
     parse_values,
@@ -61,6 +62,15 @@ RoundsOption = Annotated[
         parser=whole_number,
         metavar="N",
         help="Fresh processes for each result. Default: the suite's, or 5.",
+    ),
+]
+RelativeToOption = Annotated[
+    str | None,
+    typer.Option(
+        "--relative-to",
+        parser=parse_relative_to,
+        metavar="NAME=VALUE",
+        help="Take ratios across a parameter, against this value of it, such as impl=lib.",
     ),
 ]
 TimeoutOption = Annotated[

@@ -82,6 +82,15 @@ def parse_tags(values: Iterable[str] | None, flag: str = "--tag") -> dict[str, s
     return tags
 
 
+def parse_relative_to(text: str) -> str:
+    """`NAME=VALUE` as `Settings.relative_to` keeps it: split it at the first `=`."""
+    form = "NAME=VALUE, as in `--relative-to impl=lib`"
+    name, value = _assignment("--relative-to", text, form)
+    if not value.strip():
+        raise UserError(f"--relative-to {name} has no value.", f"Write {form}.")
+    return f"{name}={value.strip()}"
+
+
 def parse_max_drop(text: str | None) -> float | None:
     from flopwatt.schema.quantities import parse_fraction
 
