@@ -50,3 +50,14 @@ def _surprise(own: Variance, pool: Variance) -> float:
     a, b = 2 / (9 * own.degrees), 2 / (9 * pool.degrees)
     root = math.cbrt(own.value / pool.value)
     return ((1 - b) * root - (1 - a)) / math.sqrt(a + b * root**2)
+
+
+def pool_of(variances: Sequence[Variance]) -> Variance:
+    degrees = sum(v.degrees for v in variances)
+    return Variance(sum(v.value * v.degrees for v in variances) / degrees, degrees)
+
+
+def at_least(own: Variance, pool: Variance) -> Variance:
+    if _surprise(own, pool) > _NOISIER:
+        return own
+    return Variance(max(own.value, pool.value), min(pool.degrees, _MOST_DEGREES))

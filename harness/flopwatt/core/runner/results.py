@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.ranking import ranked
 from flopwatt.analysis.roofline import place
 from flopwatt.analysis.summary import summarize
 from flopwatt.backends.base import Profile
@@ -25,6 +26,7 @@ class RoundResults:
 
     def __init__(self, run: Run, items: Sequence[Item], ratings: Ratings | None = None) -> None:
         ratings = ratings or Ratings()
+        self._run = run
         self._sites = {item.identity: site_of(item, run.machine, ratings) for item in items}
         self._results = {result.identity: result for result in run.results}
         for item in items:
@@ -90,9 +92,14 @@ class RoundResults:
         return self._results.get(item.identity)
 
     def all(self) -> tuple[Result, ...]:
+        return self.as_run().results
+
+    def as_run(self) -> Run:
+        """The run with the results so far, and the figures that depend on other results."""
         keys = [key for key in self._sites if key in self._results]
         # Placed on the roofline only now, since a later result may raise a measured roof.
-        return place([self._results[key] for key in keys], [self._sites[key] for key in keys])
+        placed = place([self._results[key] for key in keys], [self._sites[key] for key in keys])
+        return ranked(replace(self._run, results=placed))
 
 
 def retried(outcome: Outcome) -> Outcome:
