@@ -1,9 +1,7 @@
-"""The order of a run's measurements, and how long the rest of them will take.
-
-Targets take turns, so that a drift in the machine's speed affects all alike.
-"""
+"""How long the rest of a run will take."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from flopwatt.core.plan.estimate import item_seconds
@@ -11,36 +9,9 @@ from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.power.coverage import distinct
 from flopwatt.core.power.polling import idle_seconds
 from flopwatt.core.runner.planning import Plan
+from flopwatt.features.run.rivals import Rivals
+from flopwatt.features.run.schedule import Stage, schedule
 from flopwatt.schema.result import Result
-
-
-@dataclass(frozen=True)
-class Turn:
-    """One round of one target's items, which one fresh worker measures."""
-
-    # From 1.
-    round: int
-    target: Target
-    items: tuple[Item, ...]
-
-
-def schedule(plan: Plan) -> list[Turn]:
-    """The turns that remain. An item whose result is not `ok` gets no more."""
-    items, results, rounds = plan.items, plan.run.results, plan.rounds
-    had = {r.identity: len(r.rounds) if r.ok else rounds for r in results}
-    by_target: dict[str, list[Item]] = {}
-    for item in items:
-        if item.skip is None:
-            by_target.setdefault(item.target.name, []).append(item)
-    groups = list(by_target.values())
-    turns = []
-    for number in range(1, rounds + 1):
-        # Every other round runs backwards, so that no target is always first or last.
-        for group in groups if number % 2 else reversed(groups):
-            owed = tuple(item for item in group if had.get(item.identity, 0) < number)
-            if owed:
-                turns.append(Turn(number, group[0].target, owed))
-    return turns
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,30 +28,54 @@ class RunProgress:
 
 
 class Forecast:
-    """Starts from rough estimates, and replaces each with the time that its item really took."""
+    """Starts from rough estimates, and replaces each with the time that it really took."""
 
     def __init__(self, plan: Plan) -> None:
-        turns, coverage = schedule(plan), plan.coverage
-        self._owed = Counter(item.identity for turn in turns for item in turn.items)
         metered_s = {
             name: lengths.ramp_s + lengths.window_s
-            for name, each in coverage.items()
+            for name, each in plan.coverage.items()
             if (lengths := each.lengths)
         }
         self._seconds = {
             item.identity: item_seconds(item, item.threads, metered_s.get(item.target.name, 0.0))
-            for turn in turns
-            for item in turn.items
+            for item in plan.items
         }
+        # By the target's name: how long its worker takes to start, and how often it still will.
+        self._start_s = {t.name: plan.startup_s.get(t.backend, 0.0) for t in plan.targets}
+        self._starts: Counter[str] = Counter()
+        self._owed: Counter[object] = Counter()
+        self._items_s = 0.0
+        self.done = self.total = 0
+        self.expect(stages := schedule(plan))
         # Spent once, before the first measurement.
-        self._idle_s = idle_seconds(distinct(c.awaited for c in coverage.values())) if turns else 0
-        for turn in {turn.target.name: turn for turn in turns}.values():
-            first = turn.items[0]
-            self._seconds[first.identity] += plan.startup_s.get(first.target.backend, 0.0)
-        self.done = 0
-        self.total = self._owed.total()
-        self.seconds_left = sum(self._seconds[key] * owed for key, owed in self._owed.items())
-        self.seconds_left += self._idle_s
+        awaited = distinct(each.awaited for each in plan.coverage.values())
+        self._idle_s = idle_seconds(awaited) if stages else 0
+
+    @property
+    def seconds_left(self) -> float:
+        if self.done == self.total:
+            return 0.0
+        starts_s = sum(self._start_s[name] * count for name, count in self._starts.items())
+        return max(0.0, self._idle_s + self._items_s + starts_s)
+
+    def round_seconds(self, groups: Sequence[Rivals]) -> float:
+        """How long one more round of these would take, with starting its workers."""
+        items = [item for group in groups for item in group]
+        starts_s = sum(self._start_s[name] for name in {item.target.name for item in items})
+        return starts_s + sum(self._seconds[item.identity] for item in items)
+
+    def expect(self, stages: Sequence[Stage]) -> None:
+        for stage in stages:
+            items = stage.items
+            self._starts.update({item.target.name for item in items})
+            self._owed.update(item.identity for item in items)
+            self._items_s += sum(self._seconds[item.identity] for item in items)
+            self.total += len(items)
+
+    def started(self, target: Target, seconds: float) -> None:
+        """The target's first worker of a round has started. `seconds` is its share of the wait."""
+        self._starts[target.name] -= 1
+        self._start_s[target.name], self._idle_s = seconds, 0
 
     def finished(self, item: Item, seconds: float, *, last: bool) -> None:
         """`last` drops the item's remaining rounds."""
@@ -88,10 +83,8 @@ class Forecast:
         owed = self._owed[key]
         left = 0 if last else owed - 1
         self.done += 1
-        self.seconds_left -= self._idle_s
-        self._idle_s = 0
         self.total -= owed - 1 - left
-        self.seconds_left = max(0.0, self.seconds_left - self._seconds[key] * owed + seconds * left)
+        self._items_s += seconds * left - self._seconds[key] * owed
         self._owed[key], self._seconds[key] = left, seconds
 
 

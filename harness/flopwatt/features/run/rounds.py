@@ -1,7 +1,7 @@
 """Carries out a run: one worker at a time, and a fresh one for each target and round."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -11,7 +11,9 @@ from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.results import RoundResults, retried
 from flopwatt.core.runner.runner import Runner
-from flopwatt.features.run.forecast import Forecast, RunProgress, Turn, schedule
+from flopwatt.features.run.forecast import Forecast, RunProgress
+from flopwatt.features.run.rivals import Rivals
+from flopwatt.features.run.schedule import Stage, one_round, schedule
 from flopwatt.features.run.tasks import MeasureRound, ProfileRound
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Result
@@ -24,19 +26,37 @@ _HELD_SHARE = 0.1
 _HELD_BYTES = 2**29
 
 
-def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: None) -> Run:
+# Asked once the plan's rounds are done, and after each further round: the groups to measure once
+# more. The run ends when there are none.
+MoreRounds = Callable[[Sequence[Result], Forecast], Sequence[Rivals]]
+
+
+def execute(
+    plan: Plan,
+    on_progress: Callable[[RunProgress], None] = lambda _: None,
+    more: MoreRounds = lambda *_: (),
+) -> Run:
     """The finished run. However this ends, the run file holds all that was measured."""
     if plan.run.complete:
         return plan.run
     results, forecast = RoundResults(plan.run, plan.items, plan.ratings), Forecast(plan)
 
-    def report(turn: Turn, item: Item, result: Result | None) -> None:
+    def stages() -> Iterator[Stage]:
+        yield from schedule(plan)
+        number = max([plan.rounds, *(len(result.rounds) for result in plan.run.results)])
+        while groups := more(results.all(), forecast):
+            number += 1
+            further = one_round(number, [tuple(filter(results.is_open, g)) for g in groups])
+            forecast.expect(further)
+            yield from further
+
+    def report(stage: Stage, item: Item, result: Result | None) -> None:
         on_progress(
             RunProgress(
                 done=forecast.done,
                 total=forecast.total,
-                round=turn.round,
-                rounds=plan.rounds,
+                round=stage.round,
+                rounds=max(plan.rounds, stage.round),
                 seconds_left=forecast.seconds_left,
                 item=item,
                 result=result,
@@ -45,16 +65,21 @@ def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: N
 
     with Runner(plan, results.all) as runner:
         worker = _RoundWorker(runner, results)
-        for turn in schedule(plan):
-            for item in filter(results.is_open, turn.items):
-                report(turn, item, None)
-                outcome, seconds = worker.measure(item)
-                result = results.add(item, outcome)
-                forecast.finished(item, seconds, last=not result.ok)
-                runner.save_if_due()
-                report(turn, item, result)
-            runner.compute_references()
-            worker.finish()
+        for stage in stages():
+            targets = list({item.target.name: item.target for item in stage.items}.values())
+            for target in targets[::-1] if stage.backwards else targets:
+                forecast.started(target, plan.startup_s.get(target.backend, 0.0))
+                for item in filter(results.is_open, stage.items):
+                    if item.target.name != target.name:
+                        continue
+                    report(stage, item, None)
+                    outcome, seconds = worker.measure(item)
+                    result = results.add(item, outcome)
+                    forecast.finished(item, seconds, last=not result.ok)
+                    runner.save_if_due()
+                    report(stage, item, result)
+                runner.compute_references()
+                worker.finish()
     return runner.run
 
 
