@@ -60,8 +60,10 @@ def test_show_in_each_format(cli, file):
     assert "  2.00 µs  " in cli("show", file)[1]
     assert "| 2.00 µs |" in cli("show", file, "--format", "Markdown")[1]
     stored = json.loads(file.read_bytes())
-    assert json.loads(cli("show", file, "--format", "json")[1]) == stored
-    assert json.loads(cli("show", ".", "--format", "json")[1]) == [stored]
+    shown = json.loads(cli("show", file, "--format", "json")[1])
+    assert json.loads(cli("show", ".", "--format", "json")[1]) == [shown]
+    assert shown.pop("summary")["fastest"]
+    assert shown == stored
 
 
 def test_show_succeeds_on_a_folder_with_a_failed_run(cli, file):

@@ -1,18 +1,19 @@
 """Which power sources cover a device, and the warnings that their readings give."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from flopwatt.analysis.trace import HostSample, trace_of
 from flopwatt.analysis.watts import Sample, watts_over, window_needed
 from flopwatt.schema.accelerator import unique_uuids
 from flopwatt.schema.cautions import Caution
-from flopwatt.schema.power import Scope, Source, Throttle
+from flopwatt.schema.power import HARDWARE_SLOWDOWN, POWER_BRAKE, Scope, Source, Throttle
 
 __all__ = [
     "HostSample",
     "Sample",
     "cautions_of",
     "sources_for",
+    "throttle_cautions",
     "trace_of",
     "watts_over",
     "window_needed",
@@ -59,13 +60,22 @@ def cautions_of(
     source: Source, samples: Sequence[Sample], start_s: float, end_s: float
 ) -> list[Caution]:
     seen = [reading.throttle for time_s, reading in samples if start_s <= time_s <= end_s]
-    cautions = [
-        caution
-        for throttle, caution in _THROTTLES.items()
-        if sum(throttle in reasons for reasons in seen) > _THROTTLED_SHARE * len(seen)
-    ]
+    cautions = throttle_cautions(seen)
     if source.on_battery:
         cautions.append(Caution.ON_BATTERY)
     if source.shared:
         cautions.append(Caution.SHARED_SENSOR)
     return cautions
+
+
+def throttle_cautions(seen: Sequence[Collection[str]]) -> list[Caution]:
+    """The warnings for the throttle reasons of successive readings."""
+    counts = {
+        caution: sum(throttle in reasons for reasons in seen)
+        for throttle, caution in _THROTTLES.items()
+    }
+    counts[Caution.POWER_BRAKE] = sum(
+        POWER_BRAKE in reasons or (HARDWARE_SLOWDOWN in reasons and Throttle.THERMAL not in reasons)
+        for reasons in seen
+    )
+    return [caution for caution, count in counts.items() if count > _THROTTLED_SHARE * len(seen)]

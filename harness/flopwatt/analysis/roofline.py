@@ -6,9 +6,20 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.schema.accelerator import card_of, is_host
 from flopwatt.schema.cautions import Caution, reworded
-from flopwatt.schema.result import Result
-from flopwatt.schema.roofline import COMPUTE, LAUNCH, MEASURED, MEMORY, Roof, Roofline
+from flopwatt.schema.result import Identity, Result
+from flopwatt.schema.roofline import (
+    COMPUTE,
+    LAUNCH,
+    MEASURED,
+    MEMORY,
+    RATED,
+    DeviceRoof,
+    Roof,
+    Roofline,
+)
+from flopwatt.schema.run import Machine, Run
 
 OFF_DEVICE = "a transfer crosses the host's link, not the device's memory"
 NO_RATE = "no sustained throughput was measured"
@@ -80,6 +91,78 @@ def place(results: Sequence[Result], known: Sequence[DeviceLimits]) -> tuple[Res
     return tuple(placed)
 
 
+def device_roofs(
+    results: Sequence[Result], known: Mapping[Identity, DeviceLimits], machine: Machine
+) -> tuple[DeviceRoof, ...]:
+    """The roofs that the benchmarks among `results` measured on each device."""
+    pairs = [
+        (result, known[result.identity])
+        for result in results
+        if result.is_bench and _rate(result) and not result.emulated and result.identity in known
+    ]
+    roofs = []
+    for found in grouped(pairs, lambda pair: pair[1].device).values():
+        first = found[0][0]
+        for precision, best, per_s in _MeasuredRoofs(found).best():
+            limits = known[best.identity]
+            if precision is None:
+                rated = limits.rated_memory or _drivers_bandwidth(best, machine)
+            else:
+                rated = limits.rated_compute.get(precision)
+            roof = DeviceRoof(
+                device=first.device,
+                device_name=first.device_name,
+                kind=COMPUTE if precision else MEMORY,
+                precision=precision,
+                per_s=per_s,
+                case=best.case,
+                backend=best.backend,
+                rated=rated,
+                share=per_s / rated.per_s if rated else None,
+            )
+            roofs.append(roof)
+    return tuple(roofs)
+
+
+def roofs_of(run: Run) -> tuple[DeviceRoof, ...]:
+    """The roofs that the run recorded, or else those that its results still show."""
+    if run.roofs is not None:
+        return run.roofs
+    known = {result.identity: _limits_shown(result, run.machine) for result in run.results}
+    return device_roofs(run.results, known, run.machine)
+
+
+def _limits_shown(result: Result, machine: Machine) -> DeviceLimits:
+    """As much of the device's limits as a saved result holds."""
+    line, ran = result.roofline, result.ran
+    return DeviceLimits(
+        device=(result.device_uuid if _is_slice(result) else result.device_pci) or result.device,
+        cache_bytes=machine.cache_bytes if is_host(result.device) else None,
+        rated_compute={line.precision: line.compute}
+        if line and line.compute and line.compute.basis == RATED
+        else {},
+        rated_memory=line.memory if line and line.memory.basis == RATED else None,
+        # A user's callable has no precision read back, and a user's model has its own reference.
+        counted=bool(ran and ran.precision and not ran.reference)
+        and result.params.get("step") != "train",
+    )
+
+
+def _is_slice(result: Result) -> bool:
+    return (result.device_uuid or "").startswith("MIG-")
+
+
+def _drivers_bandwidth(result: Result, machine: Machine) -> Roof | None:
+    """The peak of a whole NVIDIA card, whose bus makes two transfers in each of NVML's clocks."""
+    card = card_of(machine.accelerators, result.device_uuid, result.device_pci)
+    if card is None or card.vendor != "NVIDIA" or card.mig or _is_slice(result):
+        return None
+    if not card.memory_bus_bits or not card.max_memory_clock_hz:
+        return None
+    per_s = 2 * card.max_memory_clock_hz * card.memory_bus_bits / 8
+    return Roof(per_s=per_s, basis=RATED, source=f"the driver of {card.name}")
+
+
 class _MeasuredRoofs:
     """The roofs that one run measured on one device."""
 
@@ -97,6 +180,11 @@ class _MeasuredRoofs:
         self._memory = _best(large, "bytes") if streamed else None
         dense = grouped((result for result, _ in usable if _is_dense(result)), _precision)
         self._compute = {precision: _best(each, "flops") for precision, each in dense.items()}
+
+    def best(self) -> list[tuple[str | None, Result, float]]:
+        """Each roof's precision (None for memory), the result that set it, and its rate."""
+        limits = [*self._compute.items(), (None, self._memory)]
+        return [(key, each.best, each.roof.per_s) for key, each in limits if each and each.best]
 
     def judge(self, result: Result, limits: DeviceLimits) -> Roofline:
         flops, size, precision = result.work.flops, result.work.bytes, _precision(result)

@@ -85,13 +85,17 @@ def drive(plan: Callable[[], PlannedCommand], options: DriverOptions) -> None:
 def _measure(command: PlannedCommand, form: Format, destination: Destination | None) -> int:
     from flopwatt.output.results import run_document
     from flopwatt.output.streams import say
+    from flopwatt.output.summary import summary_document, with_summary
 
     run, path = command.measure(), command.path
     say("")
     if not run.complete and not any(result.ok or result.failed for result in run.results):
         say(_NOTHING_MEASURED)
         return INTERRUPTED
-    form.print(lambda: run, lambda: run_document(run, command.views))
+    form.print(
+        lambda: with_summary(run),
+        lambda: [*run_document(run, command.views), *summary_document(run)],
+    )
     if not run.complete:
         say(f"Interrupted. The results so far are in {path}")
         return INTERRUPTED

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from flopwatt.hardware.nvidia import UNNAMED, model_of
 from flopwatt.hardware.pci import pci_cards
 from flopwatt.hardware.sysfs import read, sysfs_root
-from flopwatt.schema.accelerator import Accelerator
+from flopwatt.schema.accelerator import Accelerator, Link
 
 # NVML's cards, or why it does not work.
 Survey = Callable[[], list[Accelerator] | str]
@@ -68,7 +68,8 @@ def _join(on_bus: list[Accelerator], surveyed: list[Accelerator]) -> list[Accele
             strays.append(card)
             continue
         named = seen if card.model == UNNAMED.model else card
-        cards.append(replace(card, name=named.name, model=named.model, pcie=card.pcie or seen.pcie))
+        link = _joined_link(card.pcie, seen.pcie)
+        cards.append(replace(card, name=named.name, model=named.model, pcie=link))
     # A card whose NVML address is unreadable, or differs from the bus's, must not count twice.
     for card in strays:
         same = (c for c in left.values() if card.pci_id in (None, c.pci_id))
@@ -81,6 +82,13 @@ def _join(on_bus: list[Accelerator], surveyed: list[Accelerator]) -> list[Accele
         withheld = card.driver == "nvidia"
         cards.append(replace(card, name=named.name, model=named.model, withheld=withheld))
     return cards
+
+
+def _joined_link(surveyed: Link | None, on_bus: Link | None) -> Link | None:
+    """NVML lowers the greatest width to the slot's, which would hide a narrow slot."""
+    if surveyed and on_bus and (on_bus.max_width or 0) > (surveyed.max_width or 0):
+        return replace(surveyed, max_width=on_bus.max_width)
+    return surveyed or on_bus
 
 
 def apple_gpu(chip: str, registry: str) -> Accelerator:

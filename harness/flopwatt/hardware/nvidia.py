@@ -69,6 +69,7 @@ def _card(nvml: Nvml, handle: Any, version: str | None) -> Accelerator:
         return int(megahertz) * 10**6 if megahertz else None
 
     name, bus, milliwatts = ask("Name"), ask("PciInfo"), ask("EnforcedPowerLimit")
+    default_milliwatts = ask("PowerManagementDefaultLimit")
     # Each is the mode now, then the mode after a reset.
     ecc, mig = ask("EccMode"), ask("MigMode")
     link = Link(
@@ -93,6 +94,7 @@ def _card(nvml: Nvml, handle: Any, version: str | None) -> Accelerator:
         max_core_clock_hz=top_clock(nvml.module.NVML_CLOCK_SM),
         max_memory_clock_hz=top_clock(nvml.module.NVML_CLOCK_MEM),
         power_limit_watts=milliwatts / 1000 if milliwatts else None,
+        default_power_limit_watts=default_milliwatts / 1000 if default_milliwatts else None,
         pcie=None if link == Link() else link,
         ecc=bool(ecc[0]) if ecc else None,
         mig=bool(mig[0]) if mig else None,

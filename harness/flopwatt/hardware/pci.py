@@ -148,6 +148,7 @@ def _with_amd_facts(card: Accelerator, folder: Path) -> Accelerator:
         max_core_clock_hz=top_clock("pp_dpm_sclk"),
         max_memory_clock_hz=top_clock("pp_dpm_mclk"),
         power_limit_watts=_watts(folder, "power1_cap"),
+        default_power_limit_watts=_watts(folder, "power1_cap_default"),
         ecc=bool(int(checked[1], 16) & 1) if checked else None,
     )
 

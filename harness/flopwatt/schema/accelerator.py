@@ -49,6 +49,7 @@ class Accelerator(Struct, frozen=True, kw_only=True):
     max_core_clock_hz: int | None = None
     max_memory_clock_hz: int | None = None
     power_limit_watts: float | None = None
+    default_power_limit_watts: float | None = None
     pcie: Link | None = None
     ecc: bool | None = None
     mig: bool | None = None
@@ -57,6 +58,15 @@ class Accelerator(Struct, frozen=True, kw_only=True):
     withheld: bool = False
     # Why the driver gave no information about it.
     reason: str | None = None
+
+
+class UnusedCard(Struct, frozen=True, kw_only=True):
+    """A card that no installed runtime can use."""
+
+    name: str
+    pci: str | None = None
+    reason: str
+    remedy: str
 
 
 def is_placeholder(uuid: str | None) -> bool:

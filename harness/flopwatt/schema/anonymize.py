@@ -26,7 +26,8 @@ _SERIAL_TAG = re.compile(r"serial|uuid|(?:^|[-_.])(?:sn|s/n)$", re.I)
 _FIXED_NAMES = """
     id started finished hardware cpu architecture instruction_sets governor vendor kind kinds model
     name device_name pci device_pci pci_id driver status backend backends device devices precision
-    precisions sensor source scope method fingerprint plan_digest commit
+    precisions sensor source scope method fingerprint plan_digest commit governor_driver
+    energy_preference basis
 """
 _FIXED = frozenset(_FIXED_NAMES.split())
 # These fields say what was measured, and are used to match runs.

@@ -39,6 +39,10 @@ class Caution(StrEnum):
         "compare only with devices that have the same limit"
     )
     THERMAL = "thermal: the device got hot and lowered its clock; check the cooling and run again"
+    POWER_BRAKE = (
+        "power-brake: the hardware cut the clock to protect its power supply; check the supply "
+        "and the card's power cables"
+    )
     ON_BATTERY = "on-battery: a machine on battery may lower its clocks; plug it in for full speed"
     OTHER_LOAD = (
         "other-load: other processes were using the CPU, which slows the host and raises its "
@@ -80,6 +84,7 @@ DISTURBANCES = (
     Caution.NOISY,
     Caution.SHARED_DEVICE,
     Caution.THERMAL,
+    Caution.POWER_BRAKE,
     Caution.ON_BATTERY,
     Caution.UNSETTLED,
     Caution.UNSTEADY,

@@ -16,6 +16,10 @@ class Throttle(StrEnum):
     THERMAL = "thermal"
 
 
+# NVIDIA's reasons for a clock that the hardware holds down. Heat also sets the second.
+POWER_BRAKE, HARDWARE_SLOWDOWN = "power brake", "hardware slowdown"
+
+
 class Source(Struct, frozen=True, kw_only=True):
     """What one series of readings covers. Series are never added: they may overlap."""
 

@@ -12,8 +12,26 @@ class Roof(Struct, frozen=True, kw_only=True):
     per_s: float
     # `rated` or `measured`.
     basis: str
-    # The catalogue's entry, or the case that reached this rate.
+    # The catalogue's entry, the card whose driver gave it, or the case that reached this rate.
     source: str
+
+
+class DeviceRoof(Struct, frozen=True, kw_only=True):
+    """The best rate that a run measured on one device, in one precision or from its memory."""
+
+    device: str
+    device_name: str | None = None
+    # `compute` or `memory`.
+    kind: str
+    # Null for memory.
+    precision: str | None = None
+    per_s: float
+    # What reached it.
+    case: str
+    backend: str
+    rated: Roof | None = None
+    # `per_s` as a fraction of the rated peak.
+    share: float | None = None
 
 
 class Roofline(Struct, frozen=True, kw_only=True):

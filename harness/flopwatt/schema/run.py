@@ -4,9 +4,10 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from flopwatt.schema.accelerator import Accelerator
+from flopwatt.schema.accelerator import Accelerator, UnusedCard
 from flopwatt.schema.power import Source
 from flopwatt.schema.result import Param, Result
+from flopwatt.schema.roofline import DeviceRoof
 
 SCHEMA_VERSION = 1
 # Each round is a process, and is kept in the file.
@@ -35,6 +36,9 @@ class Machine(Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None
     os: str | None = None
     governor: str | None = None
+    # The CPU frequency driver and its energy preference, which decide what the governor means.
+    governor_driver: str | None = None
+    energy_preference: str | None = None
     accelerators: tuple[Accelerator, ...] = ()
 
 
@@ -114,6 +118,10 @@ class Run(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     modules: tuple[UserModule, ...] = ()
     machine: Machine
+    # Null where not every runtime was asked, or `--device` chose the devices.
+    unused_cards: tuple[UnusedCard, ...] | None = None
+    # Null where they were not recorded.
+    roofs: tuple[DeviceRoof, ...] | None = None
     # The power sources that were read.
     sources: tuple[Source, ...] = ()
     results: tuple[Result, ...]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from flopwatt.hardware.nvidia import Nvml, survey
 from flopwatt.hardware.pci import pci_cards
 from flopwatt.schema.accelerator import Accelerator
-from flopwatt.schema.power import Reading, Scope, Source, Throttle
+from flopwatt.schema.power import HARDWARE_SLOWDOWN, POWER_BRAKE, Reading, Scope, Source, Throttle
 from flopwatt.sensors.base import Absence, Channel, SensorError
 from flopwatt.sensors.counter import Counter
 
@@ -33,11 +33,11 @@ _IDLE = 0x1
 _REASONS = {
     0x2: "application clocks",
     0x4: Throttle.POWER.value,
-    0x8: "hardware slowdown",
+    0x8: HARDWARE_SLOWDOWN,
     0x10: "sync boost",
     0x20: Throttle.THERMAL.value,
     0x40: Throttle.THERMAL.value,
-    0x80: "power brake",
+    0x80: POWER_BRAKE,
     0x100: "display clocks",
     0x200: "board limit",
     0x400: "reliability",

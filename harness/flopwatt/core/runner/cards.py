@@ -10,7 +10,8 @@ from msgspec import Struct
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.records import BackendReport
 from flopwatt.hardware.obstacles import Host, Obstacle, hiding, obstacle
-from flopwatt.schema.accelerator import Accelerator, card_of
+from flopwatt.schema.accelerator import Accelerator, UnusedCard, card_of
+from flopwatt.schema.privacy import scrub
 from flopwatt.schema.run import Machine
 
 # The device kinds that a card of each vendor and kind may appear as, where there is no address.
@@ -45,6 +46,8 @@ _INSTALL = {
     ("Apple", "gpu"): {"torch": "torch under an arm64 Python"},
 }
 _JAX_PLUGIN = re.compile(r"jax[-_](cuda|rocm)|libtpu", re.IGNORECASE)
+# A variable may name a card by the start of its UUID, which `--anonymize` could not recognise.
+_UUID_START = re.compile(r"\b(GPU|MIG)-[0-9a-fA-F-]+")
 
 
 class CardStatus(Struct, frozen=True, kw_only=True):
@@ -83,6 +86,32 @@ def unused_note(
     )
     parts = [f"{f'{n} × ' if n > 1 else ''}{name} ({why})" for (name, why), n in unused.items()]
     return f"Not used: {', '.join(parts)}. `flopwatt devices` says what to do." if parts else None
+
+
+def unused_cards(
+    machine: Machine, reports: Sequence[BackendReport], host: Host | None = None
+) -> tuple[UnusedCard, ...]:
+    """The cards that no backend can use. `reports` must be of all backends.
+
+    Where a job is given some of a maker's cards, the rest are kept from it on purpose.
+    """
+    host = host or Host()
+    statuses = card_statuses(machine, reports, host)
+    # Devices with no address cannot be matched to one of several cards, but do use them.
+    unmatched = {d.kind for report in reports for d in report.devices if not (d.pci or d.uuid)}
+    given = {(status.card.vendor, status.card.kind) for status in statuses if status.targets}
+    found = []
+    for status in statuses:
+        card, family = status.card, (status.card.vendor, status.card.kind)
+        kept_away = card.withheld or (hiding(card, host) and not obstacle(card, host))
+        if status.targets or (kept_away and family in given):
+            continue
+        if family not in given and unmatched & set(_KINDS.get(family, ())):
+            continue
+        reason = _UUID_START.sub(r"\1-...", scrub(status.reason or ""))
+        remedy = scrub(status.remedy or "")
+        found.append(UnusedCard(name=card.name, pci=card.pci, reason=reason, remedy=remedy))
+    return tuple(found)
 
 
 def cards_fitting(device: Device, cards: Sequence[Accelerator]) -> list[Accelerator]:

@@ -82,6 +82,7 @@ def describe_host(root: Path = Path("/")) -> Machine:
         cpu, features = _cpu_without_proc()
         logical, physical = os.cpu_count() or 0, psutil.cpu_count(logical=False)
     cpu = " ".join(cpu.split()) if cpu else None
+    cpufreq = root / _CPUS / "cpu0/cpufreq"
     return Machine(
         host=platform.node() or "unknown",
         hardware=_hardware(cpu, first, logical),
@@ -94,7 +95,9 @@ def describe_host(root: Path = Path("/")) -> Machine:
         cache_bytes=_cache(root),
         memory_bytes=_memory(root),
         os=_system(root),
-        governor=read(root / _CPUS / "cpu0/cpufreq/scaling_governor") or None,
+        governor=read(cpufreq / "scaling_governor") or None,
+        governor_driver=read(cpufreq / "scaling_driver") or None,
+        energy_preference=read(cpufreq / "energy_performance_preference") or None,
     )
 
 

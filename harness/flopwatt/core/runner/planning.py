@@ -26,7 +26,7 @@ from flopwatt.core.plan.targets import (
 from flopwatt.core.power.coverage import Coverage, check_meter, coverage_of, distinct
 from flopwatt.core.power.polling import Polling
 from flopwatt.core.runner import resume
-from flopwatt.core.runner.cards import unused_note
+from flopwatt.core.runner.cards import unused_cards, unused_note
 from flopwatt.core.runner.discovery import discover, expand_selection
 from flopwatt.core.runner.edits import CodeWatch
 from flopwatt.core.runner.machine import describe_host, describe_machine, usable_cores
@@ -134,6 +134,8 @@ def make_plan(
     ]
     if not selection.devices and (unused := unused_note(machine, reports)):
         notes.append(unused)
+    if not selection.devices and set(names) >= set(backends_to_probe(Selection())):
+        run = replace(run, unused_cards=unused_cards(machine, reports))
     if idle := [
         target.name
         for target in chosen

@@ -8,6 +8,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.roofline import device_roofs
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.power.metering import Metering
 from flopwatt.core.runner.case_worker import CaseWorker
@@ -17,6 +18,7 @@ from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.references import References
 from flopwatt.core.runner.runfile import RunFile
 from flopwatt.core.runner.signals import stops_as_interrupts
+from flopwatt.core.runner.sites import site_of
 from flopwatt.core.workers.worker import WorkerFailed
 from flopwatt.schema.result import Result, Status
 
@@ -36,6 +38,7 @@ class Runner:
         self.metering = Metering(plan.coverage, plan.sensors, plan.meter)
         self.code = CodeWatch(plan.run, plan.items)
         self._watch = DeviceWatch(plan.run.machine.accelerators)
+        self._sites = {i.identity: site_of(i, plan.run.machine, plan.ratings) for i in plan.items}
         self._workers: list[CaseWorker] = []
         self._reference_lock = threading.Lock()
         self._ended = False
@@ -124,6 +127,7 @@ class Runner:
         self.run = replace(
             self.run,
             results=results,
+            roofs=device_roofs(results, self._sites, self.run.machine),
             modules=self.code.modules,
             complete=complete,
             finished=finished,

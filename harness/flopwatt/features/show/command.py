@@ -24,11 +24,16 @@ def show(
     from flopwatt.features.load.view import LOAD_VIEW
     from flopwatt.features.soak.view import SOAK_VIEW
     from flopwatt.output.results import run_document
+    from flopwatt.output.summary import summary_document, with_summary
     from flopwatt.store.bucket import Access
 
     loaded = load(source, Access(anonymous, instance_credentials))
     runs = loaded.runs()
     form.print(
-        lambda: runs if loaded.is_collection else runs[0],
-        lambda: [block for run in runs for block in run_document(run, [SOAK_VIEW, LOAD_VIEW])],
+        lambda: list(map(with_summary, runs)) if loaded.is_collection else with_summary(runs[0]),
+        lambda: [
+            block
+            for run in runs
+            for block in (*run_document(run, [SOAK_VIEW, LOAD_VIEW]), *summary_document(run))
+        ],
     )

@@ -1,0 +1,194 @@
+"""The last lines of a run: what won, the devices' roofs, and the state of the machine."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import asdict
+
+from flopwatt.analysis.answer import summary_of
+from flopwatt.analysis.grouping import grouped
+from flopwatt.analysis.ranking import Rank
+from flopwatt.output import units
+from flopwatt.output.caveats import caveats
+from flopwatt.output.document import Block, Document, Facts, Heading, Notes
+from flopwatt.output.labels import named, target_label
+from flopwatt.output.roofline import percent
+from flopwatt.schema.health import Health, Unchecked
+from flopwatt.schema.roofline import COMPUTE, MEMORY, DeviceRoof
+from flopwatt.schema.run import Run
+from flopwatt.schema.summary import CaseAnswer, Entrant, Summary
+
+# With more cases than this, wins are counted rather than listed.
+_MOST_LISTED = 12
+_MOST_NAMED = 4
+# Halving an interval takes four times the rounds.
+_BUDGET_GROWTH = 4
+_LEAST_BUDGET_S = 120
+_ROOF_NEEDS = {COMPUTE: "a large `gemm`", MEMORY: "a `copy` larger than the cache"}
+
+
+def with_summary(run: Run) -> dict[str, object]:
+    """The run's fields and its summary, for JSON."""
+    return {**asdict(run), "summary": summary_of(run, caveats)}
+
+
+def summary_document(run: Run) -> Document:
+    summary = summary_of(run, caveats)
+    blocks: list[Block] = [Heading("Summary" if run.complete else "Summary so far")]
+    if summary.fastest:
+        blocks += [
+            Facts([*_winners(summary), *_relative(summary.relative, run.settings.relative_to)]),
+            Notes([*_open_questions(summary, run), *_roofs(summary.roofs)]),
+        ]
+    return [*blocks, *health_notes(summary.machine)]
+
+
+def health_notes(health: Health) -> Document:
+    """The machine's findings, each with its remedy, and what was not checked."""
+    unchecked = "; ".join(map(_unchecked, health.unchecked))
+    rest = [f"Not checked: {unchecked}."] if unchecked else []
+    if not health.findings:
+        return [Notes([" ".join(["Machine: nothing wrong was found.", *rest])])]
+    found = [f"Machine: {each.problem}. {each.remedy}" for each in health.findings]
+    return [Notes(found, "warning"), Notes(rest, "quiet")]
+
+
+def _unchecked(each: Unchecked) -> str:
+    where = f" of {units.abridged(each.devices, _MOST_NAMED)}" if each.devices else ""
+    return f"{each.name}{where} ({each.reason})"
+
+
+def _name(entrant: Entrant) -> str:
+    return target_label(entrant.target, entrant.options)
+
+
+def _flagged(entrant: Entrant) -> str:
+    return _name(entrant) + (f" [{', '.join(entrant.caveats)}]" if entrant.caveats else "")
+
+
+def _times(ratio: float) -> str:
+    return f"{units.significant(ratio)}×"
+
+
+def _margin(margin: float) -> str:
+    return f"±{margin:.0%}" if margin >= 0.01 else "±1%"
+
+
+def _contested(answers: Sequence[CaseAnswer]) -> list[CaseAnswer]:
+    return [answer for answer in answers if answer.rivals]
+
+
+def _tied(answer: CaseAnswer) -> list[Entrant]:
+    return [rival for rival in answer.rivals if rival.verdict == Rank.TIED]
+
+
+def _winners(summary: Summary) -> Iterator[tuple[str, str]]:
+    efficient = _contested(summary.most_efficient)
+    if not _contested(summary.fastest):
+        return
+    if len(summary.fastest) > _MOST_LISTED:
+        yield "fastest", _wins(summary.fastest)
+        for scope, answers in grouped(efficient, lambda answer: answer.scope).items():
+            yield f"most efficient ({scope})", _wins(answers)
+        return
+    by_case = grouped(efficient, lambda answer: answer.case)
+    for answer in summary.fastest:
+        sentences = [_verdict(answer, "fastest", "slower")]
+        for each in by_case.get(answer.case, ()):
+            read, timed = len(each.rivals) + 1, len(answer.rivals) + 1
+            among = f", {read} of {timed} targets" if read < timed else ""
+            title = f"most efficient ({each.scope} power{among})"
+            sentences.append(_verdict(each, title, "the energy"))
+        yield named(answer.case, answer.label), " ".join(sentences)
+
+
+def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:
+    best = _flagged(answer.best)
+    if not answer.rivals:
+        return f"Only {best} ran it."
+    closest, tied = answer.rivals[0], _tied(answer)
+    if tied:
+        names = units.abridged([best, *map(_flagged, tied)], _MOST_NAMED)
+        return f"Tied for {title}: {names} ({_margin(max(each.margin or 0 for each in tied))})."
+    verb = "is" if worse == "slower" else "takes"
+    behind = f"{_flagged(closest)} {verb} {_times(closest.ratio)} {worse}"
+    if answer.sure:
+        return f"{best} is {title}; {behind} ({_margin(closest.margin or 0)})."
+    return f"{best} may be {title}, but one round cannot tell; {behind}."
+
+
+def _wins(answers: Sequence[CaseAnswer]) -> str:
+    sure = grouped((answer for answer in answers if answer.sure), lambda each: _name(each.best))
+    wins = []
+    for name, won in sorted(sure.items(), key=lambda entry: -len(entry[1])):
+        leads = [answer.rivals[0].ratio for answer in won]
+        span = " to ".join(dict.fromkeys((_times(min(leads)), _times(max(leads)))))
+        # A caveat's details, after its colon, would make each one differ.
+        marks = Counter(mark.partition(":")[0] for each in won for mark in each.best.caveats)
+        flags = "".join(f"; {number:,} {mark}" for mark, number in marks.items())
+        wins.append(f"{name} in {len(won):,} (by {span}{flags})")
+    others = Counter(
+        "tied" if _tied(answer) else "not ranked" if answer.rivals else "with no rival"
+        for answer in answers
+        if not answer.sure
+    )
+    parts = [units.abridged(wins, 2 * _MOST_NAMED), *(f"{n:,} {k}" for k, n in others.items())]
+    return f"Of {units.count(len(answers), 'case')}: {'; '.join(filter(None, parts))}."
+
+
+def _relative(compared: Sequence[Entrant], reference: str | None) -> Iterator[tuple[str, str]]:
+    if len(compared) > _MOST_LISTED:
+        verdicts = Counter(each.verdict for each in compared).most_common()
+        counts = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts)
+        yield f"against {reference}", f"Of {len(compared):,} results: {counts}."
+        return
+    for each in compared:
+        way = "slower" if each.ratio >= 1 else "faster"
+        gap = f"{_times(max(each.ratio, 1 / each.ratio))} {way} than {reference}"
+        if each.margin is None:
+            said = f"may be {gap}, but one round cannot tell"
+        else:
+            said = f"tied with {reference}" if each.verdict == Rank.TIED else gap
+            said += f" ({_margin(each.margin)})"
+        yield each.case, f"On {_flagged(each)}: {said}."
+
+
+def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
+    if failed := sum(result.failed for result in run.results):
+        yield f"{units.count(failed, 'result')} failed, and took no part."
+    contested, efficient = _contested(summary.fastest), _contested(summary.most_efficient)
+    if not contested and not summary.relative:
+        yield "Nothing to rank: no case ran on two targets."
+    if summary.undecided:
+        budget_s = max(_LEAST_BUDGET_S, _BUDGET_GROWTH * (run.settings.budget_s or 0))
+        cases = units.count(summary.undecided, "undecided case")
+        yield f"To settle {cases}, run again with `--budget {budget_s:.0f}`."
+    elif any(not answer.sure for answer in efficient):
+        yield "To settle the most efficient, run again with more `--rounds`."
+    if contested and not summary.most_efficient:
+        yield "Most efficient: unknown, since no power was read."
+    elif contested and not efficient:
+        yield "Most efficient: unknown, since no two targets have sensors of the same scope."
+    if (contested and len(summary.fastest) > _MOST_LISTED) or len(summary.relative) > _MOST_LISTED:
+        yield "`--format json` has each case's answer."
+
+
+def _roofs(roofs: Sequence[DeviceRoof]) -> Iterator[str]:
+    if not roofs:
+        yield f"No roof was measured: that needs {' or '.join(_ROOF_NEEDS.values())}."
+    for (device, name), found in grouped(roofs, lambda r: (r.device, r.device_name)).items():
+        line = f"Roofs of {device}{f' ({name})' if name and device != 'cpu' else ''}: "
+        line += ", ".join(map(_roof, found))
+        for kind in _ROOF_NEEDS.keys() - {roof.kind for roof in found}:
+            line += f"; {kind} needs {_ROOF_NEEDS[kind]}"
+        yield f"{line}."
+
+
+def _roof(roof: DeviceRoof) -> str:
+    scale = (
+        units.for_precision(units.FLOP_RATE, roof.precision) if roof.precision else units.BYTE_RATE
+    )
+    text = f"{roof.precision or MEMORY} {units.quantity(roof.per_s, scale)}"
+    if roof.rated is None or roof.share is None:
+        return text
+    return f"{text} ({percent(roof.share)} of the rated {units.quantity(roof.rated.per_s, scale)})"
