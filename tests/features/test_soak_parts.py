@@ -175,6 +175,8 @@ def test_a_slow_disk_does_not_thin_out_the_saves(monkeypatch):
     record = record_of(Coverage())
 
     class Worker:
+        waited_s = 0.0
+
         closed, steps = False, count()
 
         def send(self, task):

@@ -7,7 +7,7 @@ from flopwatt.backends.base import CPU, Device
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.runner.drivers import DeviceWatch, survey_nvidia
-from flopwatt.core.runner.held import Prepare
+from flopwatt.core.runner.held import LoadRuntime, Prepare
 from flopwatt.core.workers.worker import Worker, WorkerFailed
 from flopwatt.features.run.rounds import execute
 from flopwatt.hardware.pci import pci_cards
@@ -89,6 +89,8 @@ def test_a_run_warns_of_use_before_or_after_its_worker(monkeypatch, names, looks
     workers, looks = [], list(looks)
 
     class Timing:
+        waited_s = 0.0
+
         def __init__(self, threads, variables):
             self.closed = False
             workers.append(self)
@@ -97,6 +99,8 @@ def test_a_run_warns_of_use_before_or_after_its_worker(monkeypatch, names, looks
             pass
 
         def receive(self, task, *_):
+            if isinstance(task, LoadRuntime):
+                return 0.0
             if isinstance(task, Prepare) and task.item.case.id == "crash":
                 self.close()
                 raise WorkerFailed(Status.CRASHED, "it died")

@@ -1,5 +1,4 @@
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -90,8 +89,8 @@ def test_one_time_out_covers_preparing_and_what_follows(monkeypatch):
         (worker,) = runner.open([item])
         preparation = worker.preparation(item)
         # Preparing seems to take the whole 120 s.
-        clock = SimpleNamespace(monotonic=iter([0, 120]).__next__)
-        monkeypatch.setattr("flopwatt.core.runner.case_worker.time", clock)
+        readings = iter([0, 120])
+        monkeypatch.setattr(type(worker), "waited_s", property(lambda _: next(readings)))
         with pytest.raises(CaseFailed, match="within 120 s") as caught:
             worker.ask_after(preparation, WarmUp())
     assert caught.value.outcome.status == "timeout"

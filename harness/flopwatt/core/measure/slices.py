@@ -4,10 +4,19 @@ import statistics
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.stats import SAMPLES_NEEDED
 from flopwatt.core.measure.cold import rotating
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.measure.timing import NANO, Samples, sample, warm_up
-from flopwatt.core.measure.trial import round_of
+from flopwatt.core.measure.timing import (
+    CPU_SAMPLE_S,
+    MIN_CALLS,
+    NANO,
+    Samples,
+    Warmed,
+    sample,
+    warmed_up,
+)
+from flopwatt.core.measure.trial import TimedCall, round_of
 from flopwatt.core.measure.verified import VerifiedCall
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Status
@@ -15,7 +24,9 @@ from flopwatt.schema.result import Status
 # Shorter than most changes of a shared machine's speed.
 SLICE_S = 0.02
 # Not timed: another process has filled the caches, and this one's threads must wake.
-_WAKING_S = 0.002
+WAKING_S = 0.002
+# A longer call is too long for that to matter.
+LONGEST_WOKEN_S = 0.05
 
 
 class SliceTimer:
@@ -23,27 +34,56 @@ class SliceTimer:
         self._verified, self._clock = verified, verified.timer.clock
         self._call = rotating(verified.calls)
         self._times: list[int] = []
-        self._settled = True
+        self._elapsed_s = 0.0
+        self._warmed = Warmed(settled=True, call_s=0.0)
 
-    def warm_up(self) -> None:
-        self._settled = warm_up(self._call, self._clock)
+    def warm_up(self) -> float:
+        """About how long a call takes, in seconds."""
+        self._warmed = warmed_up(self._call, self._clock)
+        return self._warmed.call_s
 
     def time_slice(self) -> float:
         """The slice's median, in seconds."""
-        sample(self._call, _WAKING_S, clock=self._clock)
-        times = sample(self._call, SLICE_S, clock=self._clock).nanoseconds
-        self._times += times
-        return statistics.median(times) * NANO
+        self._wake()
+        return statistics.median(self._sample(SLICE_S).nanoseconds) * NANO
+
+    def timed(self, *, in_turns: bool) -> TimedCall:
+        """The slices, with any calls that they lack for the percentiles of an unbroken loop.
+
+        If not `in_turns`, that loop is run in their place.
+        """
+        if not in_turns:
+            self._times, self._elapsed_s = [], 0.0
+            self._wake()
+            self._sample(CPU_SAMPLE_S, MIN_CALLS)
+        elif (lacking := self._wanted() - len(self._times)) > 0:
+            self._wake()
+            self._sample(0, lacking)
+        return TimedCall(self._call, Samples(self._times, self._elapsed_s), self._warmed.settled)
+
+    def _wanted(self) -> int:
+        unbroken = CPU_SAMPLE_S * len(self._times) / max(self._elapsed_s, NANO)
+        return max([MIN_CALLS, *(n for n in SAMPLES_NEEDED.values() if n <= unbroken)])
+
+    def _wake(self) -> None:
+        if self._warmed.call_s < LONGEST_WOKEN_S:
+            sample(self._call, WAKING_S, clock=self._clock)
+
+    def _sample(self, seconds: float, min_calls: int = 1) -> Samples:
+        samples = sample(self._call, seconds, min_calls, self._clock)
+        self._times += samples.nanoseconds
+        self._elapsed_s += samples.elapsed_s
+        return samples
 
     def finish(self) -> Outcome:
-        """Verify the call again, and make one round of all the slices."""
+        """Verify the call again, and make a round that has only the slices' latency."""
         outcome = self._verified.check_again()
         if outcome.status != Status.OK:
             return outcome
         measured = round_of(Samples(self._times, max(sum(self._times), 1) * NANO))
-        # Slices never keep the device full, so they give no throughput.
+        # Slices never keep an accelerator full, so they give no throughput.
         measured = replace(
             measured, started=self._verified.started, calls_per_s=None, throughput_method=None
         )
-        warnings = () if self._settled else (Caution.UNSETTLED,)
+        warnings = () if self._warmed.settled else (Caution.UNSETTLED,)
         return replace(outcome, round=measured, warnings=(*outcome.warnings, *warnings))

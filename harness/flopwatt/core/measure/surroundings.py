@@ -31,7 +31,7 @@ class Usage:
     cores: int
 
 
-def usage(whole_machine: bool) -> Usage:
+def usage(whole_machine: bool, in_worker: bool = True) -> Usage:
     """CPU time on all cores, or on those that this process may use. Interrupts are left out."""
     cores = psutil.cpu_times(percpu=True)
     if not whole_machine and hasattr(os, "sched_getaffinity"):
@@ -43,7 +43,7 @@ def usage(whole_machine: bool) -> Usage:
     own_s = 0.0
     # A worker leads a session. On Linux, its keeper stands between it and the main process.
     kept = sys.platform == "linux" and os.getsid(0) == me.pid
-    above = me.parents()[: 2 if kept else 1]
+    above = me.parents()[: 2 if kept else 1] if in_worker else []
     for process in [me, *above, *me.children(recursive=True)]:
         with suppress(psutil.Error):
             times = process.cpu_times()
@@ -82,12 +82,17 @@ def on_battery(sysfs: Path) -> bool:
     return False
 
 
-def watch_surroundings(needed: int | None) -> Callable[[], list[Caution]]:
-    """Call as timing starts, and call the result as it ends. `needed` is as for `others_loaded`."""
+def watch_surroundings(
+    needed: int | None, *, in_worker: bool = True
+) -> Callable[[], list[Caution]]:
+    """Call as timing starts, and call the result as it ends. `needed` is as for `others_loaded`.
+
+    In the main process, the work of all its workers counts as ours.
+    """
 
     def look() -> Usage | None:
         with suppress(OSError, psutil.Error):  # a sandbox may hide /proc
-            return usage(whole_machine=needed is None)
+            return usage(whole_machine=needed is None, in_worker=in_worker)
         return None
 
     before = look()

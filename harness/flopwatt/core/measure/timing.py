@@ -1,6 +1,7 @@
 """The timing loop, and the rule for when warm-up ends."""
 
 import gc
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -110,14 +111,26 @@ def sample(
     return Samples(times, (end - began) * NANO)
 
 
+@dataclass(frozen=True)
+class Warmed:
+    # False if times were still falling at the time limit.
+    settled: bool
+    # The median of the fastest block.
+    call_s: float
+
+
 def warm_up(call: Prepared, clock: Clock = time.perf_counter_ns) -> bool:
     """Call until times stop falling. False if they were still falling at the time limit."""
-    best, level_blocks, spent_s, fell = None, 0, 0.0, False
+    return warmed_up(call, clock).settled
+
+
+def warmed_up(call: Prepared, clock: Clock) -> Warmed:
+    best, level_blocks, spent_s, fell = math.inf, 0, 0.0, False
     while level_blocks < SETTLED_BLOCKS and spent_s < WARM_UP_LIMIT_S:
         block = sample(call, BLOCK_S, clock=clock)
         spent_s += block.elapsed_s
-        median = statistics.median(block.nanoseconds)
-        fell = best is not None and median < best * STILL_FALLING
-        level_blocks = 0 if best is None or fell else level_blocks + 1
-        best = median if best is None else min(best, median)
-    return not fell
+        median, first = statistics.median(block.nanoseconds), best == math.inf
+        fell = not first and median < best * STILL_FALLING
+        level_blocks = 0 if first or fell else level_blocks + 1
+        best = min(best, median)
+    return Warmed(not fell, best * NANO)

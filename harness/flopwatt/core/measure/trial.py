@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -48,6 +49,14 @@ WITH_RESET = "the figure would include the benchmark's reset"
 Lookout = Callable[[], Callable[[], Sequence[str]]]
 
 
+@dataclass(frozen=True)
+class TimedCall:
+    # In rotation with its copies.
+    call: Prepared
+    samples: Samples
+    settled: bool
+
+
 class _Failed(Exception):
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
@@ -65,24 +74,29 @@ def measure(
     `lengths` is given where a power sensor is being read. `paced` also times calls with rests
     between them, which a model of a queue needs.
     """
-    try:
-        _passed(verified.outcome)
-        return _measure(verified, peak, lengths, lookout, paced)
-    except _Failed as failure:
-        return failure.outcome
-
-
-def _measure(
-    verified: VerifiedCall, peak: HostPeak, lengths: Lengths | None, lookout: Lookout, paced: bool
-) -> Outcome:
-    calls, proof, timer = verified.calls, verified.proof, verified.timer
-    call = rotating(calls)
+    if verified.outcome.status != Status.OK:
+        return verified.outcome
+    call, clock = rotating(verified.calls), verified.timer.clock
     look_back = lookout()
     peak.restart()
-    settled = warm_up(call, timer.clock)
-    seconds = CPU_SAMPLE_S if proof.on_cpu else ACCELERATOR_SAMPLE_S
+    settled = warm_up(call, clock)
+    seconds = CPU_SAMPLE_S if verified.proof.on_cpu else ACCELERATOR_SAMPLE_S
+    timed = TimedCall(call, sample(call, seconds, MIN_CALLS, clock), settled)
+    return complete_round(verified, timed, peak, lengths, paced, look_back)
+
+
+def complete_round(
+    verified: VerifiedCall,
+    timed: TimedCall,
+    peak: HostPeak,
+    lengths: Lengths | None,
+    paced: bool,
+    look_back: Callable[[], Sequence[str]] = tuple,
+) -> Outcome:
+    """All that follows the latency samples, however they were taken."""
+    calls, proof, timer, call = verified.calls, verified.proof, verified.timer, timed.call
     measured = replace(
-        round_of(sample(call, seconds, MIN_CALLS, timer.clock)),
+        round_of(timed.samples),
         started=verified.started,
         prepare_s=verified.prepare_s,
         first_call_s=verified.first_call_s,
@@ -90,24 +104,22 @@ def _measure(
         memory=_memory(call, peak) if len(calls) == 1 else None,
     )
     if call.reset is None:
-        measured, window = _with_throughput(measured, call, proof, timer, lengths)
+        try:
+            measured, window = _with_throughput(measured, call, proof, timer, lengths)
+        except _Failed as failure:
+            return failure.outcome
     else:
         energy, window = Energy(reason=WITH_RESET), None
         measured = replace(measured, calls_per_s=None, throughput_method=None, energy=energy)
-    warnings = (*(() if settled else (Caution.UNSETTLED,)), *look_back())
+    warnings = (*(() if timed.settled else (Caution.UNSETTLED,)), *look_back())
     if paced:
         paced_s = paced_seconds(lambda: call_once(call), measured.median_s, timer)
         measured = replace(measured, paced_s=paced_s)
     if not proof.on_cpu:
         measured = replace(measured, device_time_reason=WITH_RESET if call.reset else NO_PROFILER)
-    last = _passed(verified.check_again())
+    if (last := verified.check_again()).status != Status.OK:
+        return last
     return replace(last, round=measured, window=window, warnings=(*last.warnings, *warnings))
-
-
-def _passed(outcome: Outcome, when: str = "") -> Outcome:
-    if outcome.status != Status.OK:
-        raise _Failed(replace(outcome, reason=f"{when}{outcome.reason}"))
-    return outcome
 
 
 def _memory(call: Prepared, peak: HostPeak) -> Memory:
@@ -132,8 +144,8 @@ def _with_throughput(
     rate = window.calls_per_s
     peak_rate = None if proof.on_cpu else burst(full, rate, timer).calls_per_s
     method = method_of(call, full)
-    if full is not call:
-        _passed(proof.check(full, call_once(full)), "with asynchronous requests, ")
+    if full is not call and (seen := proof.check(full, call_once(full))).status != Status.OK:
+        raise _Failed(replace(seen, reason=f"with asynchronous requests, {seen.reason}"))
     measured = replace(
         measured, calls_per_s=rate, burst_calls_per_s=peak_rate, throughput_method=method
     )

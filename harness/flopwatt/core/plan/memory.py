@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flopwatt.backends.base import Device
-from flopwatt.core.plan.records import Case
+from flopwatt.core.plan.records import Case, Item
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Machine
 
@@ -36,6 +36,12 @@ def too_large(
     return _on_host(case, host_memory_bytes, copies) or _shortage(
         on_device, device.memory_bytes, device.slot
     )
+
+
+def bytes_together(items: Sequence[Item], idle_workers: int = 0) -> int:
+    """About how much of the host's memory these take at once, each in a worker of its own."""
+    held = sum(_host_bytes(item.case, item.copies) for item in items)
+    return held + idle_workers * _WORKER_BYTES
 
 
 def cannot_check(case: Case, machine: Machine) -> str | None:

@@ -51,6 +51,11 @@ class Coverage:
         needs = [window_needed(source) for source in self.awaited]
         return Lengths(*map(max, zip(*needs, strict=True))) if needs else None
 
+    @property
+    def seconds(self) -> float:
+        """What those add to a round. It does not count towards the time-out."""
+        return lengths.ramp_s + lengths.window_s if (lengths := self.lengths) else 0.0
+
 
 def coverage_of(device: Device, reports: Sequence[SensorReport]) -> Coverage:
     sources = [source for report in reports for source in report.sources]

@@ -1,7 +1,6 @@
 """A worker that measures cases on one target, and the rule that turns a failure into an outcome."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
@@ -64,6 +63,11 @@ class CaseWorker:
         """False after `close`, a crash, a hang or an error. A refusal leaves it alive."""
         return not self._process.closed
 
+    @property
+    def waited_s(self) -> float:
+        """How long its tasks have taken. A time-out is counted on this clock."""
+        return self._process.waited_s
+
     def preparation(self, item: Item, key: int = 0, *, serve: bool = False) -> Prepare:
         """The task that prepares `item`. Its reference is computed now, if it is not yet known."""
         with as_case_failure():
@@ -75,10 +79,10 @@ class CaseWorker:
 
     def ask_after(self, preparation: Prepare, task: WorkerTask[T], more_s: float = 0.0) -> T:
         """Prepare a call and perform `task` on it. One time-out covers both."""
-        began = time.monotonic()
+        before_s = self.waited_s
         self.ask(preparation, more_s)
         self.send(task)
-        return self.receive(task, more_s, spent_s=time.monotonic() - began)
+        return self.receive(task, more_s, spent_s=self.waited_s - before_s)
 
     def send(self, task: WorkerTask[object]) -> None:
         self._freezer.thaw()
@@ -103,9 +107,9 @@ class CaseWorker:
                 raise CaseFailed(answer)
         return answer
 
-    def freeze(self) -> None:
-        """Stop the process until it is sent its next task."""
-        self._freezer.freeze()
+    def freeze(self) -> bool:
+        """Stop the process until it is sent its next task. False if that cannot be done."""
+        return self._freezer.freeze()
 
     def restart(self, item: Item) -> None:
         """Replace the process by a fresh one for `item`, which is on the same physical device."""

@@ -1,5 +1,6 @@
 """The task that prepares a case in a worker, and the calls that the worker then holds."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -37,6 +38,22 @@ class HeldCall:
 
 
 _HELD: dict[int, HeldCall] = {}
+
+
+class LoadRuntime(Struct, frozen=True):
+    """Import what an item needs. Many workers may do so at once, since no figure includes it."""
+
+    item: Item
+
+    def perform(self) -> float:
+        """When it was done, on the monotonic clock."""
+        from flopwatt.core.measure import slices, surroundings, whole_request  # noqa: F401
+        from flopwatt.core.runner.imports import noting_imports
+        from flopwatt.core.runner.setup import backend_of
+
+        with noting_imports():
+            backend_of(self.item)
+        return time.monotonic()
 
 
 class Prepare(Struct, frozen=True):

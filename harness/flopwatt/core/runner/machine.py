@@ -148,6 +148,20 @@ def _memory(root: Path) -> int:
     return min([installed, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
+def available_memory(root: Path = Path("/")) -> int:
+    """The bytes that can still be had without swapping, within the limits of the cgroups."""
+    free = re.search(r"^MemAvailable:\s*(\d+) kB", read(root / "proc/meminfo"), re.MULTILINE)
+    left = [int(free[1]) * 1024 if free else int(psutil.virtual_memory().available)]
+    for group in _cgroups(root, "memory"):
+        limit = read(group / "memory.max") or read(group / "memory.limit_in_bytes")
+        used = read(group / "memory.current") or read(group / "memory.usage_in_bytes")
+        if limit.isdecimal() and used.isdecimal():
+            # Cached files that nothing is using are given up on demand.
+            cached = re.findall(r"inactive_file (\d+)", read(group / "memory.stat"))
+            left.append(int(limit) - int(used) + max(map(int, cached), default=0))
+    return max(0, min(left))
+
+
 def _cache(root: Path) -> int | None:
     """The total last-level cache of the cores that affinity allows. A quota excludes no core."""
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()

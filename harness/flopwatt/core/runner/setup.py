@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from flopwatt import plugins
-from flopwatt.backends.base import Prepared, Unsupported
+from flopwatt.backends.base import Backend, Prepared, Unsupported
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
@@ -40,9 +40,15 @@ class Ready:
             raise
 
 
+def backend_of(item: Item) -> Backend:
+    name = item.case.backend or item.target.backend
+    backend: Backend = plugins.registered(plugins.BACKENDS)[name].load()
+    return backend
+
+
 def ready(item: Item, threads: int, reference: bytes, *, serve: bool = False) -> Ready:
     """`reference` is what `evaluate` gave for the case. `serve` asks for `Prepared.serve`."""
-    backend = plugins.registered(plugins.BACKENDS)[item.case.backend or item.target.backend].load()
+    backend = backend_of(item)
     made = load_form(item.case.form).ready(item, backend, threads, reference, serve)
     return replace(made, prepare=partial(_every_copy, made, item)) if item.copies > 1 else made
 

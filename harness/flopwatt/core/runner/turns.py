@@ -17,17 +17,17 @@ from flopwatt.core.workers.protocol import WorkerTask
 
 T = TypeVar("T")
 
-# One block for two workers is A B B A. Calls longer than a slice get fewer blocks.
-_BLOCK_S = 0.1
-_FEWEST_BLOCKS, _MOST_BLOCKS = 8, 20
+# How long turns last, for each worker. The least is enough to rank runtimes.
+LEAST_TURNS_S, _MOST_TURNS_S = 0.4, 1.0
 
 
 class WarmUp(Struct, frozen=True):
-    def perform(self) -> None:
+    def perform(self) -> float:
+        """About how long a call takes."""
         from flopwatt.core.measure.slices import SliceTimer
 
         with held_call() as held:
-            held.state(SliceTimer).warm_up()
+            return held.state(SliceTimer).warm_up()
 
 
 class TimeSlice(Struct, frozen=True):
@@ -47,7 +47,7 @@ class FinishSlices(Struct, frozen=True):
             return held.state(SliceTimer).finish()
 
 
-@dataclass
+@dataclass(eq=False)
 class TurnTaker:
     """One item, in a worker of its own."""
 
@@ -57,11 +57,15 @@ class TurnTaker:
     outcome: Outcome | None = None
     # Each slice's median, in seconds.
     slices: list[float] = field(default_factory=list)
+    # If set, one time-out covers all its tasks since the worker's `waited_s` had this value.
+    since_s: float | None = None
 
-    def ask(self, task: WorkerTask[T]) -> T | None:
+    def ask(self, task: WorkerTask[T], more_s: float = 0.0) -> T | None:
         """None if the task fails, which sets `outcome`."""
+        spent_s = 0.0 if self.since_s is None else self.worker.waited_s - self.since_s
         with self.turn():
-            return self.worker.ask(task)
+            self.worker.send(task)
+            return self.worker.receive(task, more_s, spent_s=spent_s)
         return None
 
     @contextmanager
@@ -90,35 +94,46 @@ def prepare_all(takers: Sequence[TurnTaker], *, keep_outputs: bool = False) -> N
                 taker.worker.receive(task)
 
 
+def running(takers: Sequence[TurnTaker]) -> list[TurnTaker]:
+    return [taker for taker in takers if taker.outcome is None]
+
+
 def take_turns(takers: Sequence[TurnTaker], seconds: float, *, compared: bool = True) -> None:
     """Time those that were prepared, for about `seconds`, and give each its outcome.
 
     If they are not `compared`, or failures leave only one, one slice shows that each runs.
     """
-
-    def running() -> list[TurnTaker]:
-        return [taker for taker in takers if taker.outcome is None]
-
-    for taker in running():
+    for taker in running(takers):
         taker.ask(WarmUp())
-    for taker in turn_order(running(), seconds):
-        if taker.outcome is None and (median_s := taker.ask(TimeSlice())) is not None:
-            taker.slices.append(median_s)
-        left = running()
-        no_rival = not compared or len(left) < min(len(takers), 2)
-        if no_rival and all(each.slices for each in left):
-            break
-    for taker in running():
+    time_slices(takers, seconds, compared=compared)
+    for taker in running(takers):
         taker.outcome = taker.ask(FinishSlices()) or taker.outcome
 
 
+def time_slices(
+    takers: Sequence[TurnTaker], seconds: float = 0.0, *, compared: bool = True, blocks: int = 1
+) -> None:
+    """The turns themselves, of workers that are warm."""
+    for taker in turn_order(running(takers), seconds, blocks=blocks):
+        if taker.outcome is None and (median_s := taker.ask(TimeSlice())) is not None:
+            taker.slices.append(median_s)
+        left = running(takers)
+        no_rival = not compared or len(left) < min(len(takers), 2)
+        if no_rival and all(each.slices for each in left):
+            break
+
+
 def turn_order(
-    takers: Sequence[T], seconds: float, clock: Callable[[], float] = time.monotonic
+    takers: Sequence[T],
+    seconds: float,
+    clock: Callable[[], float] = time.monotonic,
+    blocks: int = 1,
 ) -> Iterator[T]:
-    """Whole blocks, forwards and then backwards, which cancels a steady drift."""
-    seconds = min(max(seconds, _FEWEST_BLOCKS * _BLOCK_S), _MOST_BLOCKS * _BLOCK_S)
-    deadline = clock() + seconds
+    """At least `blocks` whole blocks, such as A B B A, which cancel a steady drift."""
+    shares = max(len(takers), 2)
+    deadline = clock() + min(max(seconds, shares * LEAST_TURNS_S), shares * _MOST_TURNS_S)
     while takers:
         yield from (*takers, *reversed(takers))
-        if clock() >= deadline:
+        blocks -= 1
+        if blocks <= 0 and clock() >= deadline:
             return

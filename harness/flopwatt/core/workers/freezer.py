@@ -23,10 +23,10 @@ class Freezer:
         self._frozen = False
         self._guard: subprocess.Popen[bytes] | None = None
 
-    def freeze(self) -> None:
-        """Returns once the worker has stopped."""
+    def freeze(self) -> bool:
+        """Returns once the worker has stopped. False if it cannot be stopped."""
         if self._frozen or (process := self._living()) is None:
-            return
+            return self._frozen
         self._frozen = True
         if sys.platform != "win32" and self._guard is None:
             self._guard = subprocess.Popen(
@@ -45,6 +45,8 @@ class Freezer:
             still = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
             while process.status() not in still and time.monotonic() < deadline:
                 time.sleep(0.0002)
+            return process.status() in still
+        return False
 
     def thaw(self) -> None:
         if not self._frozen or (process := self._living()) is None:

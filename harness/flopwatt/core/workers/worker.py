@@ -107,6 +107,8 @@ class Worker:
             for descriptor in inherited:
                 os.close(descriptor)
         self.closed = False
+        # How long its answers have been waited for, in all.
+        self.waited_s = 0.0
         self._tasks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._log = WorkerLog()
@@ -187,15 +189,14 @@ class Worker:
         self._logger.join(1)
 
     def _next_line(self, timeout_s: float, meanwhile: Callable[[], None], spent_s: float) -> bytes:
-        deadline = time.monotonic() + timeout_s - spent_s
+        deadline = self.waited_s + timeout_s - spent_s
         while True:
-            left = deadline - time.monotonic()
             try:
-                line = self._answers.get(timeout=min(_POLL_S, max(left, 0)))
+                line = self._await_line(min(_POLL_S, max(deadline - self.waited_s, 0)))
             except queue.Empty:
                 if self._process.poll() is not None:
                     raise self._death() from None
-                if time.monotonic() >= deadline:
+                if self.waited_s >= deadline:
                     self.close()
                     reason = f"no answer within {timeout_s:g} s; --timeout allows longer"
                     raise WorkerFailed(Status.TIMEOUT, reason) from None
@@ -204,6 +205,14 @@ class Worker:
                 if line is None:
                     raise self._death()
                 return line
+
+    def _await_line(self, seconds: float) -> bytes | None:
+        began = time.monotonic()
+        try:
+            return self._answers.get(timeout=seconds)
+        finally:
+            # Any longer, and this process was suspended, which is no fault of the worker's.
+            self.waited_s += min(time.monotonic() - began, seconds + _POLL_S)
 
     def _death(self) -> WorkerFailed:
         with suppress(subprocess.TimeoutExpired):

@@ -31,11 +31,7 @@ class Forecast:
     """Starts from rough estimates, and replaces each with the time that it really took."""
 
     def __init__(self, plan: Plan) -> None:
-        metered_s = {
-            name: lengths.ramp_s + lengths.window_s
-            for name, each in plan.coverage.items()
-            if (lengths := each.lengths)
-        }
+        metered_s = {name: each.seconds for name, each in plan.coverage.items()}
         self._seconds = {
             item.identity: item_seconds(item, item.threads, metered_s.get(item.target.name, 0.0))
             for item in plan.items
