@@ -123,7 +123,7 @@ def test_the_legend_gives_the_roofs_or_one_short_line():
         "Roofs of cpu: memory 20.0 GB/s measured, fp32 100 GFLOP/s measured."
     ]
     (line,) = roofline_legend(placed(LARGE, SMALL, did("model", None, None, 1)))
-    assert "add `copy`" in line and len(line) <= 80
+    assert "`copy`" in line and len(line) <= 80
 
 
 def test_csv_has_the_share_and_its_basis():

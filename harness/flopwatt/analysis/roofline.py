@@ -25,10 +25,8 @@ OFF_DEVICE = "a transfer crosses the host's link, not the device's memory"
 NO_RATE = "no sustained throughput was measured"
 NO_COUNT = "the case's FLOPs or bytes are not known"
 NO_PRECISION = "the precision that it was emulated in is not known"
-# Another run's roofs are never borrowed, so running `standard` apart would not help.
-_REMEDY = "add `copy` and a large `gemm` to the suite"
-NO_BANDWIDTH = f"no bandwidth is known; {_REMEDY}"
-ONLY_ITSELF = f"only the case itself measures its roof; {_REMEDY}"
+NO_BANDWIDTH = "no bandwidth is known: no `copy` or `triad` overflowed the cache"
+ONLY_ITSELF = "only the case itself measures its roof"
 
 # A bandwidth roof needs one of these workloads. Others may raise it, but may be far below it.
 _STREAMS = frozenset({"copy", "triad"})
@@ -201,7 +199,7 @@ class _MeasuredRoofs:
             rated = limits.rated_compute.get(precision)
             compute = _Limit(rated) if rated else self._compute.get(precision)
             if compute is None:
-                raise _NoRoof(f"no {precision} peak is rated or measured; {_REMEDY}")
+                raise _NoRoof(f"no {precision} peak is rated, or measured by a large case")
             if flops / compute.roof.per_s >= least_s:
                 bound, roof_used, least_s = COMPUTE, compute, flops / compute.roof.per_s
         if roof_used.cases == {result.case}:

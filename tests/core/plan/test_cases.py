@@ -25,6 +25,7 @@ QUICK_16_BIT = [
     "attention(heads=32,q_len=4096,head_dim=128,batch=4,causal=true)/bf16",
     "conv2d(in_channels=256,out_channels=256,size=56,kernel=3,batch=32)/fp16",
 ]
+COPIES = [f"copy(n={2**power})/fp32" for power in range(24, 30)]
 GEMM = '[[case]]\nworkload = "gemm"\n'
 
 
@@ -44,8 +45,8 @@ def refusal(what="quick", **selection):
 def test_quick_is_pinned_and_documented():
     quick = expand(Selection(what="Quick"))
     assert (quick.suite, quick.rounds) == ("quick", 3)
-    assert [case.id for case in quick.cases] == QUICK + QUICK_16_BIT
-    assert ids() == QUICK
+    assert [case.id for case in quick.cases if case.workload != "copy"] == QUICK + QUICK_16_BIT
+    assert ids() == QUICK + COPIES
     assert all(f"`{case}`" in DOCS for case in QUICK + QUICK_16_BIT)
 
 
@@ -80,6 +81,7 @@ def test_an_override_reaches_only_workloads_with_that_parameter():
         *QUICK[:2],
         "conv2d(in_channels=64,out_channels=64,size=64,kernel=3)/fp32",
         "yolo(size=64)/fp32",
+        *COPIES,
     ]
 
 
@@ -190,7 +192,7 @@ def test_the_documented_examples_load(tmp_path):
     for text in re.findall(r"```toml\n(.*?)```", DOCS, re.DOTALL):
         (tmp_path / "example.toml").write_text(text)
         found.append(ids(tmp_path / "example.toml"))
-    sweep, own, tuned, ruled = found
-    assert (len(tuned), len(ruled)) == (2, 1)
+    sweep, own, tuned, ruled, sized = found
+    assert (len(tuned), len(ruled), len(sized)) == (2, 1, 3)
     assert len(sweep) == 8
     assert own == ["projection(tokens=1,width=512)/fp32", "projection(tokens=128,width=512)/fp32"]

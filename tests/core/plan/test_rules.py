@@ -12,22 +12,23 @@ def rows(made):
     return [(item.case.workload, item.case.precision) for item in made.items]
 
 
-def test_quick_on_a_cpu_is_four_fp32_cases(plan):
+def test_quick_on_a_cpu_is_five_fp32_cases(plan):
     made = plan(devices=("cpu",))
-    assert plan_summary(made).startswith("4 cases on 2 targets")
+    assert plan_summary(made).startswith("5 cases on 2 targets")
     assert {item.case.precision for item in made.items} == {"fp32"}
-    assert made.run.settings.planned == 8
+    assert made.run.settings.planned == 10
 
 
 def test_quick_on_a_large_card_adds_five_16_bit_cases(plan):
     made = plan(devices=("cuda",))
-    assert plan_summary(made).startswith("9 cases on 1 target")
+    assert plan_summary(made).startswith("10 cases on 1 target")
     assert rows(made)[5:] == [
         *[("yolo", "fp16")] * 2,
         ("gemm", "fp16"),
         ("gemm", "bf16"),
         ("attention", "bf16"),
         ("conv2d", "fp16"),
+        ("copy", "fp32"),
     ]
     assert not any(item.skip for item in made.items)
 
@@ -35,11 +36,14 @@ def test_quick_on_a_large_card_adds_five_16_bit_cases(plan):
 def test_quick_gives_fp16_rows_to_a_device_with_no_fp32(plan):
     made = plan(devices=("npu",))
     small = ["gemm", "attention", "conv2d", "yolo"]
-    assert rows(made) == [(w, p) for p in ("fp32", "fp16") for w in small] + [("gemm", "fp16")]
-    for item in made.items[:4]:
-        assert item.skip_status == "unsupported"
-        assert item.skip == "openvino:npu has no fp32, only fp16"
-    assert not any(item.skip for item in made.items[4:])
+    more = [("gemm", "fp16"), ("copy", "fp32"), ("copy", "fp16")]
+    assert rows(made) == [(w, p) for p in ("fp32", "fp16") for w in small] + more
+    for item in made.items:
+        if item.case.precision == "fp32":
+            assert item.skip_status == "unsupported"
+            assert item.skip == "openvino:npu has no fp32, only fp16"
+        else:
+            assert item.skip is None
 
 
 def test_overrides_that_merge_entries_make_each_result_once(plan):
@@ -50,7 +54,7 @@ def test_overrides_that_merge_entries_make_each_result_once(plan):
 
 def test_an_override_that_breaks_an_entry_matters_only_where_the_entry_runs(plan):
     params = {"kv_len": ("1024",)}
-    assert len(plan(params=params, backends=("numpy",)).items) == 4
+    assert len(plan(params=params, backends=("numpy",)).items) == 5
     with pytest.raises(UserError, match="Cannot build attention"):
         plan(params=params)
 

@@ -55,6 +55,9 @@ def expand(selection: Selection) -> CaseSet:
     faults = []
     for entry, sweep in zip((each.entry for each in loaded), sweeps, strict=True):
         use = replace(entry.use, caches=caches or entry.use.caches)
+        if not overrides.keys().isdisjoint(entry.params):
+            # Sizes that the user names are all measured.
+            use = replace(use, out_of_cache=False)
         try:
             with located(use.place):
                 for case in load_form(sweep.spec.form).expand(sweep):
@@ -65,7 +68,8 @@ def expand(selection: Selection) -> CaseSet:
         except UserError as error:
             if not overrides or use.where == Rule():
                 raise
-            faults.append(Fault(where=use.where, cause=error.cause, remedy=error.remedy))
+            cause, remedy = error.cause, error.remedy
+            faults.append(Fault(where=use.where, entry=use.entry, cause=cause, remedy=remedy))
         notes += sweep.notes
     if not cases and faults:
         raise UserError(faults[0].cause, faults[0].remedy)
@@ -77,6 +81,8 @@ def expand(selection: Selection) -> CaseSet:
     return CaseSet(
         suite=suite.name,
         rounds=suite.rounds,
+        budget_s=suite.budget_s,
+        shipped=suite.shipped,
         cases=tuple(cases.values()),
         notes=(*suite.notes, *notes),
         faults=tuple(faults),

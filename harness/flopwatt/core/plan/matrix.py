@@ -17,6 +17,7 @@ from flopwatt.core.plan.options import (
     combinations,
     overridden,
 )
+from flopwatt.core.plan.out_of_cache import one_size_each
 from flopwatt.core.plan.records import BackendReport, Case, CaseSet, Item, Target, Use
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.schema.errors import UserError
@@ -91,6 +92,7 @@ def combine(
         if not any(case.runs_on(t) for case in cases for t in targets):
             raise _no_backend(cases)
         raise _ruled_out(cases, targets)
+    admitted = one_size_each(admitted, machine)
     check_flags(flags, [(case, target) for case, target, _ in admitted])
     items: dict[Identity, Item] = {}
     for case, target, use in admitted:

@@ -1,6 +1,7 @@
 """What planning produces. These records cross between processes as JSON."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.backends.base import DEFAULT_FORM, Device
 from flopwatt.backends.built_in import traits_of
@@ -19,7 +20,10 @@ class Use(Struct, frozen=True, kw_only=True):
     caches: tuple[str, ...] = ("warm",)
     # The values of each `backend.KEY`.
     options: dict[str, tuple[str, ...]] = {}
-    # The suite and the entry's number, for errors.
+    # Each device takes only one of the entry's cases: the smallest that overflows its cache.
+    out_of_cache: bool = False
+    # The entry's number, from 1, and for errors the suite with that number.
+    entry: int = 1
     place: str | None = None
 
 
@@ -101,6 +105,7 @@ class Fault(Struct, frozen=True, kw_only=True):
     """A suite's entry that `-p` has made invalid. It is an error only if the run uses it."""
 
     where: Rule
+    entry: int = 1
     cause: str
     remedy: str
 
@@ -110,10 +115,26 @@ class CaseSet(Struct, frozen=True, kw_only=True):
 
     suite: str
     rounds: int
+    # The seconds for further rounds of undecided cases.
+    budget_s: float = 0.0
+    # The suite comes with flopwatt, so a later version may have more entries at its end.
+    shipped: bool = False
     cases: tuple[Case, ...]
     # For the user: a plugin that failed to load, say.
     notes: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
+
+    def up_to(self, entry: int) -> "CaseSet":
+        """What the suite would give if it ended with that entry."""
+        cases = (
+            replace(case, uses=tuple(use for use in case.uses if use.entry <= entry))
+            for case in self.cases
+        )
+        return replace(
+            self,
+            cases=tuple(case for case in cases if case.uses),
+            faults=tuple(fault for fault in self.faults if fault.entry <= entry),
+        )
 
 
 class BackendReport(Struct, frozen=True, kw_only=True):

@@ -1,6 +1,6 @@
 """From the name that the user gave to a suite, and from its entries to workloads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flopwatt import plugins
@@ -41,7 +41,7 @@ def load_suite(
 ) -> tuple[Suite, list[LoadedWorkload], list[str]]:
     """The suite that `what` stands for, its workloads, and notes on what will not be measured."""
     workloads = plugins.registered(plugins.WORKLOADS)
-    if suite := _find_suite(what, precisions):
+    if suite := find_suite(what, precisions):
         loaded, notes = _load_entries(suite)
     elif spec := _recognise_file(Path(), what):
         entry = SuiteEntry(workload=what)
@@ -54,12 +54,13 @@ def load_suite(
     return suite, loaded, list(dict.fromkeys([*notes, *_unknown_backends(loaded)]))
 
 
-def _find_suite(what: str, precisions: tuple[str, ...]) -> Suite | None:
+def find_suite(what: str, precisions: tuple[str, ...] = ()) -> Suite | None:
+    """None where `what` is for a form to recognise. No workload is loaded."""
     key = what.strip().lower()
     workloads = plugins.registered(plugins.WORKLOADS)
     suites = suite_names(workloads)
     if shipped := suites.get(key) or suites.get(key.removeprefix(SUITE_PREFIX)):
-        return read_suite(shipped)
+        return replace(read_suite(shipped), shipped=True)
     if key in workloads:
         return Suite(name=key, entries=(SuiteEntry(workload=key),))
     name, file = split_workload(what, Path())

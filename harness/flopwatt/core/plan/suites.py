@@ -8,6 +8,8 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from flopwatt.core.plan.cold import parse_caches
 from flopwatt.core.plan.options import overridden, parse_options
 from flopwatt.core.plan.records import Use
@@ -26,8 +28,10 @@ DEFAULT_ROUNDS = 5
 # Far above any real suite: a mistaken path must not fill the memory.
 _LIMIT = SizeLimit("a suite", 16 * MB, "Check the path, or write the cases as sweeps.")
 
-_SUITE_KEYS = ("description", "rounds", "precision", "cache", "options", "threshold", "case")
-_CASE_KEYS = ("workload", "precision", "params", "cache", "options", "where", "threshold")
+_SHARED_KEYS = ("precision", "cache", "options", "threshold")
+_SUITE_KEYS = ("description", "rounds", "budget", *_SHARED_KEYS, "case")
+_CASE_KEYS = ("workload", "params", *_SHARED_KEYS, "where", "out_of_cache")
+_OUT_OF_CACHE = Parameter("out_of_cache", bool)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +62,8 @@ class Suite:
     name: str
     description: str = ""
     rounds: int = DEFAULT_ROUNDS
+    budget_s: float = 0.0
+    shipped: bool = False
     entries: tuple[SuiteEntry, ...]
     # For the user: what reading the file left out, say.
     notes: tuple[str, ...] = ()
@@ -98,9 +104,10 @@ def read_suite(file: Traversable) -> Suite:
         if not isinstance(description, str):
             raise UserError("`description` is not text.", "Put it in quotes.")
         rounds = _rounds(table.get("rounds", DEFAULT_ROUNDS))
+        budget_s = _budget(table.get("budget", 0))
         precisions = _precisions(table, ())
         threshold = _threshold(table)
-        use = _use(table, Use(), None)
+        use = _use(table, Use())
         cases = table.get("case")
         if not isinstance(cases, list) or not cases:
             raise UserError(
@@ -108,13 +115,13 @@ def read_suite(file: Traversable) -> Suite:
                 'Start each entry with [[case]], in double brackets, then `workload = "gemm"`.',
             )
     entries = tuple(
-        _entry(case, precisions, use, Path(str(file)).parent, f"{file}, [[case]] {number}")
-        for number, case in enumerate(cases, 1)
+        _entry(case, precisions, use, file, number) for number, case in enumerate(cases, 1)
     )
     return Suite(
         name=Path(file.name).stem,
         description=description,
         rounds=rounds,
+        budget_s=budget_s,
         entries=entries,
         threshold=threshold,
     )
@@ -140,9 +147,17 @@ def _rounds(value: object) -> int:
     )
 
 
+def _budget(value: object) -> float:
+    with suppress(UserError):
+        if (seconds := float(convert(Parameter("budget", float), str(value)))) >= 0:
+            return seconds
+    raise UserError(f"`budget` cannot be {value!r}.", "Give seconds, such as 30, or 0 for none.")
+
+
 def _entry(
-    case: object, precisions: tuple[str, ...], use: Use, folder: Path, place: str
+    case: object, precisions: tuple[str, ...], use: Use, suite: Traversable, number: int
 ) -> SuiteEntry:
+    folder, place = Path(str(suite)).parent, f"{suite}, [[case]] {number}"
     with located(place):
         table = _table(case, "the entry")
         _refuse_unknown(table, _CASE_KEYS, " Parameters go in `params = { name = value }`.")
@@ -160,7 +175,7 @@ def _entry(
             folder=folder,
             asked=_precisions(table, precisions),
             params={key: _sweep(key, value) for key, value in params.items()},
-            use=_use(table, use, place),
+            use=replace(_use(table, use), entry=number, place=place),
             threshold=_threshold(table),
         )
 
@@ -169,7 +184,7 @@ def _threshold(table: Mapping[str, object]) -> float | None:
     return parse_fraction(table["threshold"], "`threshold`") if "threshold" in table else None
 
 
-def _use(table: Mapping[str, object], inherited: Use, place: str | None) -> Use:
+def _use(table: Mapping[str, object], inherited: Use) -> Use:
     caches = _sweep("cache", table["cache"]) if "cache" in table else inherited.caches
     options = table.get("options", {})
     if not isinstance(options, dict):
@@ -178,7 +193,7 @@ def _use(table: Mapping[str, object], inherited: Use, place: str | None) -> Use:
         where=parse_rule(_table(table.get("where", {}), "`where`")),
         caches=parse_caches(map(str, caches)),
         options=overridden(inherited.options, parse_options(_dotted(options))),
-        place=place,
+        out_of_cache=bool(convert(_OUT_OF_CACHE, str(table.get("out_of_cache", False)))),
     )
 
 

@@ -105,8 +105,14 @@ def make_plan(
         resume.check_machine(earlier, machine)
     reports, sensors = _discover(names, request, launcher)
     chosen = choose_targets(selection, reports)
-    matrix.check_suite(found, chosen, reports, flags)
-    items = matrix.combine(found.cases, chosen, machine, flags)
+
+    def combine(found: CaseSet) -> list[Item]:
+        matrix.check_suite(found, chosen, reports, flags)
+        return matrix.combine(found.cases, chosen, machine, flags)
+
+    if earlier is not None:
+        found = resume.cases_of(earlier, found, combine)
+    items = combine(found)
     used = {item.target.name for item in items}
     targets = [target for target in chosen if target.name in used]
     coverage = {t.name: coverage_of(t.device, sensors) for t in targets if request.energy}

@@ -1,10 +1,14 @@
 """Checks that nothing has changed before a run is resumed, so that its rounds are comparable."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
+from flopwatt.core.plan.matrix import digest
+from flopwatt.core.plan.records import CaseSet, Item
 from flopwatt.core.runner.request import Request
 from flopwatt.schema.accelerator import with_unique_uuids
 from flopwatt.schema.errors import UserError
@@ -60,6 +64,20 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         timeout_s=request.timeout_s or settings.timeout_s,
         energy=bool(settings.energy),
     )
+
+
+def cases_of(earlier: Run, found: CaseSet, combine: Callable[[CaseSet], list[Item]]) -> CaseSet:
+    """`found` without the entries that a shipped suite has gained since `earlier` began.
+
+    Entries are only ever added at the end, and the plan's digest tells where the suite ended.
+    """
+    entries = {use.entry for case in found.cases for use in case.uses}
+    for last in sorted(entries, reverse=True) if found.shipped else ():
+        then = found.up_to(last)
+        with suppress(UserError):
+            if digest(combine(then)) == earlier.settings.plan_digest:
+                return then
+    return found
 
 
 def check_machine(earlier: Run, machine: Machine) -> None:
