@@ -119,10 +119,10 @@ def test_a_failure_has_no_roofline_and_no_reason():
 
 
 def test_the_legend_gives_the_roofs_or_one_short_line():
-    assert roofline_legend(measured_run().results) == [
+    assert roofline_legend(measured_run().results).terms[-1] == (
         "Roofs of cpu: memory 20.0 GB/s measured, fp32 100 GFLOP/s measured."
-    ]
-    (line,) = roofline_legend(placed(LARGE, SMALL, did("model", None, None, 1)))
+    )
+    (line,) = roofline_legend(placed(LARGE, SMALL, did("model", None, None, 1))).remarks
     assert "`copy`" in line and len(line) <= 80
 
 

@@ -95,7 +95,7 @@ def test_export_to_an_unwritable_place(cli, file, output):
 def test_piped_output_is_plain_and_survives_ascii(file):
     done = spawn("show", file, PYTHONIOENCODING="ascii", FORCE_COLOR="1", COLUMNS="20")
     assert (done.returncode, done.stderr) == (0, b"")
-    assert b"2.00 us  1.96-2.04 us" in done.stdout
+    assert b"2.00 us  ~2%" in done.stdout
     assert b"\x1b" not in done.stdout
 
 

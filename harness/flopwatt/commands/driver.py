@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flopwatt.commands.options import Format, FormatOption, PublishOption, PublishStoreOption
+from flopwatt.commands.options import (
+    ExplainOption,
+    Format,
+    FormatOption,
+    PublishOption,
+    PublishStoreOption,
+)
 from flopwatt.commands.publishing import (
     AnonymizeOption,
     Destination,
@@ -40,6 +46,7 @@ class DriverOptions:
     anonymize: AnonymizeOption = False
     instance_credentials: InstanceCredentialsOption = False
     form: FormatOption = Format.TEXT
+    explain: ExplainOption = False
 
     def destination(self) -> Destination | None:
         return destination_of(self.publish, self.store, self.anonymize, self.instance_credentials)
@@ -79,10 +86,12 @@ def drive(plan: Callable[[], PlannedCommand], options: DriverOptions) -> None:
     if options.dry_run:
         options.form.print(command.plan_data, command.plan_document)
     else:
-        raise typer.Exit(_measure(command, options.form, destination))
+        raise typer.Exit(_measure(command, options, destination))
 
 
-def _measure(command: PlannedCommand, form: Format, destination: Destination | None) -> int:
+def _measure(
+    command: PlannedCommand, options: DriverOptions, destination: Destination | None
+) -> int:
     from flopwatt.output.results import run_document
     from flopwatt.output.streams import say
     from flopwatt.output.summary import summary_document, with_summary
@@ -92,9 +101,9 @@ def _measure(command: PlannedCommand, form: Format, destination: Destination | N
     if not run.complete and not any(result.ok or result.failed for result in run.results):
         say(_NOTHING_MEASURED)
         return INTERRUPTED
-    form.print(
+    options.form.print(
         lambda: with_summary(run),
-        lambda: [*run_document(run, command.views), *summary_document(run)],
+        lambda: [*run_document(run, command.views, options.explain), *summary_document(run)],
     )
     if not run.complete:
         say(f"Interrupted. The results so far are in {path}")

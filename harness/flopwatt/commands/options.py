@@ -50,6 +50,9 @@ class Format(StrEnum):
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="How to print the table.")
 ]
+ExplainOption = Annotated[
+    bool, typer.Option("--explain", help="Say what each column and term of the table means.")
+]
 ThreadsOption = Annotated[
     int | None,
     typer.Option(

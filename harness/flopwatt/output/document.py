@@ -40,6 +40,8 @@ class Row:
 class Group:
     heading: str
     rows: Sequence[Row]
+    # They hold for every row that has figures.
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Table:
     label_title: str
     columns: Sequence[str]
     groups: Sequence[Group]
+    # On a narrow page these columns, in this order, become a line under each group.
+    foldable: Sequence[str] = ()
 
     @property
     def rows(self) -> list[Row]:
@@ -59,11 +63,13 @@ class Table:
     def without_empty_columns(self) -> "Table":
         filled = [row.figures for row in self.rows if row.figures]
         keep = [i for i in range(len(self.columns)) if any(figures[i] for figures in filled)]
+        return self.with_columns(keep)
 
+    def with_columns(self, keep: Sequence[int]) -> "Table":
         def narrow(row: Row) -> Row:
             return replace(row, figures=[row.figures[i] for i in keep]) if row.figures else row
 
-        groups = [Group(group.heading, [narrow(r) for r in group.rows]) for group in self.groups]
+        groups = [replace(group, rows=[narrow(r) for r in group.rows]) for group in self.groups]
         return replace(self, columns=[self.columns[i] for i in keep], groups=groups)
 
 

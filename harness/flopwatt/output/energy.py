@@ -6,6 +6,7 @@ from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
 from flopwatt.output.document import Group, Row, Table
 from flopwatt.output.labels import case_label, named, target_label
+from flopwatt.output.legend import Legend
 from flopwatt.schema.power import Energy, Scope
 from flopwatt.schema.result import Result
 
@@ -24,21 +25,23 @@ def energy_table(results: Sequence[Result]) -> Table:
     return Table("case", "target", _COLUMNS if groups else (), groups)
 
 
-def energy_legend(results: Sequence[Result]) -> list[str]:
+def energy_legend(results: Sequence[Result]) -> Legend:
     timed = [result for result in results if result.ok]
     if not timed:
-        return []
+        return Legend()
     read = [energy for result in timed for energy in _sources(result) if has_figure(energy)]
     if not read:
         reasons = (energy.reason for result in timed for energy in _sources(result))
         why = "; ".join(dict.fromkeys(reason.rstrip(".") for reason in reasons if reason))
-        return [f"No energy reading: {why or 'none was recorded'}. See `flopwatt devices`."]
+        absent = f"No energy reading: {why or 'none was recorded'}. See `flopwatt devices`."
+        return Legend(remarks=[absent])
     lines = ["power, a call, efficiency: over the sustained window, with idle power included."]
     scopes = {energy.scope for energy in read}
     lines += [f"({scope}): covers {what}." for scope, what in SCOPES.items() if scope in scopes]
+    remarks = _absences(timed)
     if any(sum(map(has_figure, _sources(result))) > 1 for result in timed):
-        lines.append("One target's sensors may overlap, so do not add their figures.")
-    return lines + _absences(timed)
+        remarks.insert(0, "One target's sensors may overlap, so do not add their figures.")
+    return Legend(terms=lines, remarks=remarks)
 
 
 def _sources(result: Result) -> list[Energy]:

@@ -45,9 +45,8 @@ def _table(table: Table) -> str:
     ]
     for group in table.groups:
         for row in group.rows:
-            lines.append(
-                _line([group.heading, row.label, *(row.figures or blank), ", ".join(row.notes)])
-            )
+            notes = ", ".join([*row.notes, *(group.notes if row.figures else ())])
+            lines.append(_line([group.heading, row.label, *(row.figures or blank), notes]))
     return "\n".join(lines)
 
 

@@ -24,7 +24,7 @@ _STYLES: dict[Tone, str] = {
     "bad": "red",
 }
 # Each replacement is one character wide, so that columns stay aligned.
-_ASCII = str.maketrans("µ–×", "u-x")
+_ASCII = str.maketrans("µ–×±", "u-x~")
 # Prose is hard to read in longer lines.
 _MAX_WIDTH = 100
 

@@ -1,5 +1,6 @@
 """Lays a document out in lines. What does not fit moves to the next line, and is never cut."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,6 +24,8 @@ WIDTH = 80
 _GAP = "  "
 # A longer name takes a line of its own rather than push every other row to the right.
 _MAX_LABEL = 26
+_MOST_ROWS = 0.9
+_MAX_MARK = len("[1][2]")
 
 
 class Line(NamedTuple):
@@ -96,21 +99,63 @@ def _facts(facts: Facts, width: int) -> Iterator[Line]:
         yield from _wrap(text, width, "", _GAP + _pad(label, size) + _GAP, margin)
 
 
-def _table(table: Table, width: int) -> Iterator[Line]:
-    header = Row(table.label_title, table.columns, tone="quiet")
-    rows = [header, *table.rows]
-    columns = zip(*(map(plain, row.figures) for row in rows if row.figures), strict=True)
-    sizes = [max(map(len, column)) for column in columns]
-    room = width - len(_GAP) - sum(len(_GAP) + size for size in sizes)
-    label_size = _label_width([row.label for row in rows], room)
+def _table(whole: Table, width: int) -> Iterator[Line]:
+    table = _fitted(whole, width)
+    rows, sizes = _with_header(table), _column_sizes(table)
+    label_size = _label_width([row.label for row in rows], _label_room(table, width))
+    folded = [i for i, name in enumerate(whole.columns) if name not in table.columns]
     if table.columns:
-        yield from _row(header, label_size, sizes, width)
-    for index, group in enumerate(table.groups):
+        yield from _row(rows[0], label_size, sizes, width)
+    for index, (group, unfolded) in enumerate(zip(table.groups, whole.groups, strict=True)):
         if index:
             yield Line("")
-        yield from _heading(group.heading, width)
+        yield from _with_notes(list(_heading(group.heading, width)), group.notes, width)
         for row in group.rows:
             yield from _row(row, label_size, sizes, width)
+        for column in folded:
+            figures = [row.figures[column] for row in unfolded.rows if row.figures]
+            if any(figures):
+                listed = ", ".join(figure or "-" for figure in figures)
+                yield from _wrap(f"{whole.columns[column]}: {listed}", width, "quiet", _GAP)
+
+
+def _with_header(table: Table) -> list[Row]:
+    return [Row(table.label_title, table.columns, tone="quiet"), *table.rows]
+
+
+def _column_sizes(table: Table) -> list[int]:
+    filled = (map(plain, row.figures) for row in _with_header(table) if row.figures)
+    return [max(map(len, column)) for column in zip(*filled, strict=True)]
+
+
+def _label_room(table: Table, width: int) -> int:
+    sizes = _column_sizes(table)
+    if table.foldable:
+        # A footnote's mark would look lost on a line of its own.
+        firsts = (len(row.notes[0]) for row in table.rows if row.figures and row.notes)
+        sizes += sorted(size for size in firsts if size <= _MAX_MARK)[-1:]
+    return width - len(_GAP) - sum(len(_GAP) + size for size in sizes)
+
+
+def _fitted(table: Table, width: int) -> Table:
+    """Without as many foldable columns as it takes to keep labels and figures on one line."""
+    if not table.foldable:
+        return table
+    # The few longest labels may take lines of their own.
+    labels = sorted((row.label for row in table.rows), key=len)
+    needed = _label_width(labels[: math.ceil(len(labels) * _MOST_ROWS)], width)
+    for name in table.foldable:
+        if _label_room(table, width) < needed:
+            table = table.with_columns([i for i, own in enumerate(table.columns) if own != name])
+    return table
+
+
+def _with_notes(heading: Sequence[Line], notes: Sequence[str], width: int) -> list[Line]:
+    *first, last = heading
+    said = plain(", ".join(notes))
+    if notes and cell_len(last.text + _GAP + said) <= width:
+        return [*first, Line(last.text + _GAP + said, last.tone)]
+    return [*heading, *(_wrap(said, width, "", _GAP * 2, _GAP * 2) if notes else ())]
 
 
 def _heading(text: str, width: int) -> Iterator[Line]:

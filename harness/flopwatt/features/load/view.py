@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
+from flopwatt.output.benchmarks import footnotes
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Block, Facts, Group, Heading, Row, Table, Tone
 from flopwatt.output.energy import SCOPES, has_figure
 from flopwatt.output.labels import case_label, named, outcome, target_label
-from flopwatt.output.results import KindView, footnotes
+from flopwatt.output.legend import Legend
+from flopwatt.output.results import KindView
 from flopwatt.schema.load import FIXED, POISSON, Load, LoadPoint, Miss
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Result
@@ -152,17 +154,17 @@ def _tone(load: Load, point: LoadPoint) -> Tone:
     return "good" if point.offered_per_s == load.highest_per_s else ""
 
 
-def _legend(results: Sequence[Result]) -> list[str]:
+def _legend(results: Sequence[Result]) -> Legend:
     points = [point for r in results if r.ok and r.load for point in r.load.points]
     if not points:
-        return []
+        return Legend()
     lines = [
         "median, p90, p99: from a request's scheduled arrival to its answer, queueing included.",
         "batch: mean requests in a batch. busy: utilisation, the share of time spent serving.",
     ]
     if any(has_figure(_energy(point)) for point in points):
         lines.append("power, energy (a request): at that rate, with idle time included.")
-    return lines
+    return Legend("median, p90, p99: a request's latency, queueing included.", lines)
 
 
 def _tally(results: Sequence[Result]) -> list[str]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.options import ExplainOption, Format, FormatOption
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 
 
@@ -13,6 +13,7 @@ def show(
         str, typer.Argument(metavar="RUN", help="A run file, a folder or a store URL.")
     ],
     form: FormatOption = Format.TEXT,
+    explain: ExplainOption = False,
     anonymous: AnonymousOption = False,
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
@@ -34,6 +35,9 @@ def show(
         lambda: [
             block
             for run in runs
-            for block in (*run_document(run, [SOAK_VIEW, LOAD_VIEW]), *summary_document(run))
+            for block in (
+                *run_document(run, [SOAK_VIEW, LOAD_VIEW], explain),
+                *summary_document(run),
+            )
         ],
     )

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
+from flopwatt.output.benchmarks import footnotes
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Group, Row, Table, Tone
 from flopwatt.output.labels import case_label, named, outcome, target_label
-from flopwatt.output.results import KindView, footnotes
+from flopwatt.output.legend import Legend
+from flopwatt.output.results import KindView
 from flopwatt.schema.result import Result, over_limit
 from flopwatt.schema.run import Run
 from flopwatt.schema.soak import Fade
@@ -92,19 +94,20 @@ def _blocks(results: Sequence[Result], marks: Mapping[str, str]) -> list[Table]:
     return [Table("case", "target", COLUMNS if groups else (), groups)]
 
 
-def _legend(results: Sequence[Result]) -> list[str]:
+def _legend(results: Sequence[Result]) -> Legend:
     fades = [result.soak.fade for result in results if result.soak and result.soak.fade]
     if not fades:
-        return []
+        return Legend()
     lines = [
         "burst: the opening rate. settled, power: of the last part. drop: 1 - settled / burst.",
         "checks: how often the outputs were compared during the soak.",
     ]
+    doubts = []
     if any(_drop(fade).startswith("~") for fade in fades):
-        lines.append("~: within the noise. The first half's rate is used as the burst.")
+        doubts.append("~: within the noise. The first half's rate is used as the burst.")
     if any(fade.still_falling for fade in fades):
-        lines.append(f"{NOT_SETTLED}: the rate was still falling at the end. Soak for longer.")
-    return lines
+        doubts.append(f"{NOT_SETTLED}: the rate was still falling at the end. Soak for longer.")
+    return Legend("drop: from the opening rate (burst) to the last (settled).", lines, doubts)
 
 
 def _tally(results: Sequence[Result]) -> list[str]:

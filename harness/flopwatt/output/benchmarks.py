@@ -1,0 +1,131 @@
+"""The table of a run's benchmarks: a group for each case, and a row for each target."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from flopwatt.analysis.ranking import Rank, Standing, by_case, case_rankings, speedups
+from flopwatt.analysis.rate_gap import rate_gap
+from flopwatt.output import standings, units
+from flopwatt.output.caveats import caveats
+from flopwatt.output.document import Group, Row, Table, Tone
+from flopwatt.output.labels import case_label, named, outcome, target_label
+from flopwatt.output.roofline import bound_notes, share_cell
+from flopwatt.schema.result import Identity, Result
+from flopwatt.schema.run import Run
+
+APART = "measured apart"
+# A smaller gap between burst and sustained rates is noise.
+_BURST_SHOWN = 0.05
+
+
+def benchmark_table(run: Run, results: Sequence[Result], marks: Mapping[str, str]) -> Table:
+    """`results` are those of `run` to show, and `marks` has the footnote mark of each warning."""
+    ranks = {id(s.result): s for ranking in case_rankings(run) for s in ranking.standings}
+    gains = speedups(run.results)
+    # A column formats all the ok results of one case together, so that they share a unit.
+    columns: dict[str, Callable[[Sequence[Result]], list[str]]] = {
+        "latency": _latency,
+        "95%": lambda timed: list(map(_interval, timed)),
+        "verdict": lambda timed: [_verdict(ranks.get(id(result))) for result in timed],
+        "device": _device_time,
+        "throughput": _throughput,
+        "roof": lambda timed: list(map(share_cell, timed)),
+        "error": _error,
+    }
+
+    def group(own: Sequence[Result]) -> Group:
+        timed = [result for result in own if result.ok]
+        figures = zip(*(column(timed) for column in columns.values()), strict=True)
+        conditions = {id(result): _conditions(result, run.settings.rounds) for result in timed}
+        shared = [
+            note
+            for note in next(iter(conditions.values()), [])
+            if all(note in notes for notes in conditions.values())
+        ]
+        rows = []
+        for result in own:
+            label, warned = target_label(result.target, result.options), footnotes(result, marks)
+            if result.ok:
+                notes = [*warned, *_remarks(result, gains)]
+                notes += [note for note in conditions[id(result)] if note not in shared]
+                won = id(result) in ranks and ranks[id(result)].verdict == Rank.FASTEST
+                rows.append(Row(label, next(figures), notes, "good" if won else ""))
+            else:
+                tone: Tone = "bad" if result.failed else "quiet"
+                rows.append(Row(label, (), [outcome(result), *warned], tone))
+        return Group(named(case_label(own[0]), own[0].label), rows, shared)
+
+    groups = list(map(group, by_case(results)))
+    return Table("case", "target", list(columns), groups, foldable=("error", "roof"))
+
+
+def footnotes(result: Result, marks: Mapping[str, str]) -> list[str]:
+    """The marks of the result's warnings as one note, or no note."""
+    warned = "".join(marks[warning] for warning in dict.fromkeys(result.warnings))
+    return [warned] if warned else []
+
+
+def burst_notes(result: Result) -> list[str]:
+    rate = result.throughput
+    if not result.is_bench or rate is None or not rate.burst_calls_per_s or not rate.calls_per_s:
+        return []
+    gain = rate.burst_calls_per_s / rate.calls_per_s - 1
+    return [f"burst +{gain:.0%}"] if gain >= _BURST_SHOWN else []
+
+
+def _remarks(result: Result, gains: Mapping[Identity, float]) -> list[str]:
+    notes = caveats(result)
+    if gain := gains.get(result.identity):
+        notes.append(f"{gain:.2f}× the speed of fp32")
+    if gap := rate_gap(result):
+        side = "above" if gap.factor > 1 else "below"
+        notes.append(f"throughput {abs(gap.factor - 1):.0%} {side} 1/latency: {gap.cause}")
+    return notes + burst_notes(result)
+
+
+def _conditions(result: Result, planned: int | None) -> list[str]:
+    """The notes that often hold for a whole case, and then stand beside its name."""
+    notes, rounds = bound_notes(result), len(result.rounds)
+    if planned and rounds > planned:
+        notes.append(units.count(rounds, "round"))
+    if apart := sum(r.apart_reason is not None for r in result.rounds):
+        notes.append(APART if apart == rounds else f"{APART} in {units.count(apart, 'round')}")
+    return notes
+
+
+def _verdict(standing: Standing | None) -> str:
+    return standings.verdict(standing.verdict, standing.ratio, standing.margin) if standing else ""
+
+
+def _latency(results: Sequence[Result]) -> list[str]:
+    times = [result.latency_s for result in results]
+    return units.column([time.median if time else None for time in times], units.SECONDS)
+
+
+def _interval(result: Result) -> str:
+    time = result.latency_s
+    return standings.interval(time.median, time.low, time.high) if time else ""
+
+
+def _device_time(results: Sequence[Result]) -> list[str]:
+    times = [result.device_time_s for result in results]
+    return units.column([time.median if time else None for time in times], units.SECONDS)
+
+
+def _throughput(results: Sequence[Result]) -> list[str]:
+    """The first rate that the case has: named items such as tokens, FLOPs, bytes, or items."""
+    rates = [result.throughput for result in results]
+    items = [rate.items_per_s if rate else None for rate in rates]
+    name = next((r.work.unit for r in results if r.work and r.work.unit), None)
+    for values, scale in (
+        *([(items, units.rate_of(name))] if name else []),
+        ([rate.flops_per_s if rate else None for rate in rates], units.FLOP_RATE),
+        ([rate.bytes_per_s if rate else None for rate in rates], units.BYTE_RATE),
+        (items, units.ITEM_RATE),
+    ):
+        if any(values):
+            return units.column(values, units.for_precision(scale, results[0].precision))
+    return [""] * len(results)
+
+
+def _error(results: Sequence[Result]) -> list[str]:
+    return ["" if r.relative_error is None else f"{r.relative_error:.1e}" for r in results]

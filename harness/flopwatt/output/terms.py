@@ -1,0 +1,91 @@
+"""What the words in the table of benchmarks mean. Each function takes `ok` results."""
+
+from collections.abc import Iterator, Sequence
+
+from flopwatt.analysis.ranking import by_case, speedups
+from flopwatt.analysis.rate_gap import rate_gap
+from flopwatt.output.benchmarks import APART, burst_notes
+from flopwatt.output.caveats import CAVEATS
+from flopwatt.output.legend import Legend
+from flopwatt.schema.result import Result
+
+_VERDICTS = (
+    "verdict: latency against the case's best, from ratios within rounds. These cancel the "
+    "machine's drift, so a gap can be sure where two intervals overlap.",
+    "fastest: every rival is surely slower. tied (±N%): not told apart from the best, and the "
+    "ratio is known to within N%. A case's verdicts hold together at 95%.",
+)
+
+
+def benchmark_legend(timed: Sequence[Result]) -> Legend:
+    if not timed:
+        return Legend()
+    terms, brief = ["latency: the median time from a call until the device has finished."], ""
+    if any(result.latency_s and result.latency_s.low is not None for result in timed):
+        terms.append("95%: the median's 95% interval, as ±%, or as -down/+up where it is lopsided.")
+        brief = "95%: the latency's interval."
+        if any(len(rivals) > 1 for rivals in by_case(timed)):
+            terms += _VERDICTS
+            brief += " tied: too close to tell."
+    terms += [*_rounds(timed), *_rates(timed), *_errors(timed)]
+    return Legend(brief, terms, list(_remarks(timed)))
+
+
+def caveat_legend(timed: Sequence[Result]) -> Legend:
+    """For results of any kind."""
+    lines = [f"{c.label}: {c.meaning}." for c in CAVEATS if any(map(c.applies, timed))]
+    if any(result.workload == "transformer" and not result.is_load for result in timed):
+        lines.append("tokens/s: through one block. Divide by a model's number of blocks.")
+    return Legend(remarks=lines)
+
+
+def _remarks(timed: Sequence[Result]) -> Iterator[str]:
+    if any(result.latency_s and result.latency_s.low is None for result in timed):
+        yield "One round gives no interval, and so no ranking."
+    absences = (result.device_time_reason for result in timed if result.device_time_reason)
+    yield from (f"No device time: {reason.rstrip('.')}." for reason in dict.fromkeys(absences))
+    if speedups(timed) or any(map(_is_quantised, timed)):
+        yield "The error is numerical: it is not task accuracy, such as top-1 or mAP."
+
+
+def _rounds(timed: Sequence[Result]) -> Iterator[str]:
+    if len({len(result.rounds) for result in timed}) > 1:
+        yield "rounds: fresh processes. With a budget, an undecided case gets more of them."
+    cases: dict[str, dict[str, None]] = {}
+    for result in timed:
+        for reason in filter(None, (r.apart_reason for r in result.rounds)):
+            cases.setdefault(reason, {})[result.case] = None
+    for reason, names in cases.items():
+        yield f"{APART}, not in turns, because {reason}: {', '.join(names)}."
+
+
+def _rates(timed: Sequence[Result]) -> Iterator[str]:
+    if methods := {result.device_time_s.method for result in timed if result.device_time_s}:
+        how = " or ".join(sorted(filter(None, methods))) or "profiler"
+        yield f"device: time that the device is busy for one call (method: {how})."
+    if any(result.throughput for result in timed):
+        yield "throughput: work done a second while the device is kept full."
+    if any(map(rate_gap, timed)):
+        yield "1/latency: the rate of calls made one after another, each taking the median."
+    if any(map(burst_notes, timed)):
+        yield "burst: the rate just after a rest, above the sustained throughput."
+    if speedups(timed):
+        yield "speed of fp32: by median latency, on the same target."
+
+
+def _errors(timed: Sequence[Result]) -> Iterator[str]:
+    checked = {r.ran and r.ran.reference: None for r in timed if r.relative_error is not None}
+    for source in filter(None, checked):
+        yield f"error of a model: relative L2 distance from {source}."
+    if None in checked:
+        own = any(r.ran and r.ran.precision is None and r.tolerance is not None for r in timed)
+        source = "the case's reference" if own else "a float64 reference"
+        yield f"error: relative L2 distance from {source}."
+    if any(r.params.get("step") == "train" and r.tolerance is not None for r in timed):
+        yield "error of a training step: that of its worst gradient."
+    if any(map(_is_quantised, timed)):
+        yield "int8: one op is compared on its quantised operands, a network with floats."
+
+
+def _is_quantised(result: Result) -> bool:
+    return result.precision == "int8" and not (result.ran and result.ran.reference)
