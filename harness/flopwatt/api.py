@@ -32,6 +32,7 @@ def run(
     keyword: str | None = None,
     slow: bool = False,
     rounds: int | None = None,
+    budget: float | None = None,
     threads: int | None = None,
     timeout: float | None = None,
     meter: str | None = None,
@@ -74,6 +75,7 @@ def run(
     request = Request(
         selection=selection,
         rounds=rounds,
+        budget_s=budget,
         threads=threads,
         timeout_s=timeout,
         tags={str(key): str(value) for key, value in (tags or {}).items()},
@@ -83,7 +85,7 @@ def run(
         energy=bool(energy),
         meter=meter,
     )
-    plan = make_plan(request)
+    plan = make_plan(request, budgeted=True)
     for note in plan.notes:
         warnings.warn(note, stacklevel=2)
     return execute(plan)

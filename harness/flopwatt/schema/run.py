@@ -72,6 +72,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     rounds: int | None = None
     # The seconds that may go to further rounds of undecided cases. Null where `rounds` is exact.
     budget_s: float | None = None
+    budget_spent_s: float | None = None
     # The parameter and value that ratios are taken against, such as `impl=lib`.
     relative_to: str | None = None
     threads: int | None = None

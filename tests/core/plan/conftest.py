@@ -44,10 +44,11 @@ def plan(monkeypatch, tmp_path):
         planning, "discover", lambda names, _: [r for r in REPORTS if r.name in names]
     )
 
-    def make(what="quick", **selection):
+    def make(what="quick", request=None, **selection):
         if "\n" in str(what):
             (tmp_path / "suite.toml").write_text(what)
             what = tmp_path / "suite.toml"
-        return planning.make_plan(Request(selection=Selection(what=str(what), **selection)))
+        asked = Request(selection=Selection(what=str(what), **selection), **request or {})
+        return planning.make_plan(asked, budgeted=True)
 
     return make

@@ -102,7 +102,7 @@ def test_a_run_of_a_released_suite_resumes_with_its_own_plan(plan, tmp_path, nam
     run, (planned, digest) = plan(f"suite:{name}").run, RELEASED[name]
     settings = replace(run.settings, planned=planned, plan_digest=digest, budget_s=None)
     (tmp_path / "run.json").write_bytes(encode(replace(run, settings=settings)))
-    resumed = make_plan(Request(selection=Selection(), resume=tmp_path / "run.json"))
+    resumed = make_plan(Request(selection=Selection(), resume=tmp_path / "run.json"), budgeted=True)
     assert resumed.run.settings == settings
     assert len(resumed.items) == planned
 

@@ -150,6 +150,8 @@ def test_dry_run_works_without_slurm(cli, slurm):
     assert (status, out.splitlines()[0]) == (0, "#!/bin/sh")
     assert "--partition=gpu" in out
     assert out.endswith(" -- quick\n")
+    # No node takes extra rounds.
+    assert " run --rounds=3 " in out
     assert json.loads(cli(*arguments, "--dry-run", "--format", "json")[1])[0]["node"] == "NODE"
     assert cli(*arguments)[0] == 2
     assert not Path("out").exists()

@@ -1,5 +1,6 @@
 """From a request to a plan. Cheap checks come first, so that bad input fails at once."""
 
+import dataclasses
 import os
 import platform
 import secrets
@@ -76,10 +77,12 @@ def make_plan(
     folder: Path | None = None,
     launcher: Launcher = HERE,
     resumable: bool = True,
+    budgeted: bool = False,
     vet: Callable[[CaseSet], None] = lambda _: None,
 ) -> Plan:
     """Raises `UserError`. With no output named, the run file goes into `folder`, if given.
 
+    `budgeted` says that the command takes extra rounds, so that a suite's `budget` applies.
     `vet` is given the cases before any backend is loaded, and may raise `UserError`.
     """
     started, run_id = _start()
@@ -120,6 +123,8 @@ def make_plan(
 
     cores = usable_cores()
     rounds, threads = request.rounds or found.rounds, request.threads or cores
+    if budgeted and request.budget_s is None and request.rounds is None:
+        request = dataclasses.replace(request, budget_s=found.budget_s)
     items = skip_slow(
         items, machine, threads, by_hand=bool(selection.params), forced=selection.slow
     )
@@ -152,7 +157,7 @@ def make_plan(
         notes.append(f"{threads} threads share {cores} usable cores, which slows most runtimes.")
     if earlier is not None:
         resume.check_plan(earlier, run)
-        run = replace(earlier, settings=run.settings)
+        run = resume.continued(earlier, run.settings)
         if earlier.complete:
             notes.append(f"{path} is already complete.")
         else:
@@ -201,6 +206,7 @@ def new_run(
         settings=Settings(
             selection=_recorded(request.selection),
             rounds=rounds,
+            budget_s=float(request.budget_s) if request.budget_s else None,
             threads=threads,
             timeout_s=request.timeout_s or DEFAULT_TIMEOUT_S,
             energy=request.energy,

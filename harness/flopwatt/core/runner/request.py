@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ class Request:
 
     selection: Selection
     rounds: int | None = None
+    budget_s: float | None = None
     threads: int | None = None
     timeout_s: float | None = None
     tags: dict[str, str] = field(default_factory=dict)
@@ -42,6 +44,12 @@ class Request:
             raise UserError(
                 f"Rounds must be a whole number from 1 to {MAX_ROUNDS}, not {rounds!r}.",
                 "Try --rounds 5; an interval needs at least 2.",
+            )
+        budget_s = self.budget_s
+        if budget_s is not None and not (isinstance(budget_s, Real) and 0 <= budget_s < math.inf):
+            raise UserError(
+                f"The budget must be a number of seconds, not {budget_s!r}.",
+                "Try --budget 60, or --budget 0 for no extra rounds.",
             )
         threads = self.threads
         if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):

@@ -13,14 +13,14 @@ from flopwatt.core.runner.request import Request
 from flopwatt.schema.accelerator import with_unique_uuids
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.privacy import restore
-from flopwatt.schema.run import Machine, Run, Selection
+from flopwatt.schema.run import Machine, Run, Selection, Settings
 from flopwatt.sensors.opening import METER
 
 _START_AGAIN = "Start a new run: rounds from different set-ups cannot be mixed."
 
 
 def request_of(earlier: Run, request: Request, path: Path) -> Request:
-    """The request that began `earlier`. Only the time-out and the files' paths may change."""
+    """The request that began `earlier`. Only time limits and the files' paths may change."""
     settings, asked = earlier.settings, request.selection
     if not earlier.is_bench:
         raise UserError(
@@ -45,7 +45,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
     if not unchanged:
         raise UserError(
             f"--resume finishes {path} in place, with the cases and settings that it began with.",
-            "Leave out the other options; only --timeout may change.",
+            "Leave out the other options; only --timeout and --budget may change.",
         )
     metered = any(source.sensor == METER for source in earlier.sources)
     if metered and request.meter is None and not earlier.complete:
@@ -60,6 +60,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         request,
         selection=msgspec.structs.replace(settings.selection, what=what, inputs=inputs),
         rounds=settings.rounds,
+        budget_s=settings.budget_s if request.budget_s is None else request.budget_s,
         threads=settings.threads,
         timeout_s=request.timeout_s or settings.timeout_s,
         energy=bool(settings.energy),
@@ -78,6 +79,13 @@ def cases_of(earlier: Run, found: CaseSet, combine: Callable[[CaseSet], list[Ite
             if digest(combine(then)) == earlier.settings.plan_digest:
                 return then
     return found
+
+
+def continued(earlier: Run, settings: Settings) -> Run:
+    """`earlier` under its new time limits. A run that has had extra rounds keeps a budget."""
+    spent_s = earlier.settings.budget_spent_s
+    kept = {"budget_s": settings.budget_s or spent_s, "budget_spent_s": spent_s}
+    return msgspec.structs.replace(earlier, settings=msgspec.structs.replace(settings, **kept))
 
 
 def check_machine(earlier: Run, machine: Machine) -> None:

@@ -5,9 +5,11 @@ import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from flopwatt.commands.fleet_folder import FleetLedger, FleetWork, log_file, run_file, soak_file
+from flopwatt.core.plan.sources import find_suite
 from flopwatt.features.fleet.slurm import SlurmNode
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.quantities import parse_duration
@@ -68,7 +70,7 @@ def job_script(ledger: FleetLedger, folder: Path, node: str, files: Sequence[Pat
 
     commands = []
     if (path := run_file(folder, node)) in files:
-        commands.append(line("run", path, {"rounds": work.rounds}))
+        commands.append(line("run", path, {"rounds": work.rounds or _exact_rounds(work)}))
     if (path := soak_file(folder, node)) in files:
         if commands:
             commands += ["status=$?  # 1 is a failed case", '[ "$status" -le 1 ] || exit "$status"']
@@ -77,6 +79,15 @@ def job_script(ledger: FleetLedger, folder: Path, node: str, files: Sequence[Pat
     *first, last = commands
     lines = ["#!/bin/sh", f"cd {_quote(work.directory)} || exit 2", *first, f"exec {last}"]
     return "".join(f"{text}\n" for text in lines)
+
+
+def _exact_rounds(work: FleetWork) -> int | None:
+    """The rounds of a suite that has a budget. Naming them turns it off, so all nodes do alike."""
+    # A suite that cannot be read here is reported by each node.
+    with suppress(UserError):
+        if (suite := find_suite(work.selection.what)) and suite.budget_s:
+            return suite.rounds
+    return None
 
 
 def _shared(work: FleetWork) -> list[str]:

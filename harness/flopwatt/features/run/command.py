@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,6 +21,7 @@ from flopwatt.commands.options import (
     TimeoutOption,
     with_option_groups,
 )
+from flopwatt.commands.parsing import seconds
 from flopwatt.commands.publishing import Destination
 from flopwatt.schema.errors import UserError
 
@@ -41,6 +43,14 @@ def run(
     ] = "quick",
     select: SelectionOptions,
     rounds: RoundsOption = None,
+    budget: Annotated[
+        float | None,
+        Option(
+            parser=seconds,
+            metavar="SECONDS",
+            help="Time for more rounds of undecided cases. Default: 30 for quick without --rounds.",
+        ),
+    ] = None,
     threads: ThreadsOption = None,
     timeout: TimeoutOption = None,
     record: RecordingOptions,
@@ -63,24 +73,22 @@ def run(
       flopwatt run my_suite.toml --rounds 7 --tag rack=7 -o nightly.json
     """
     request = record.request(select.selection(what), threads, timeout, rounds, resume)
+    request = replace(request, budget_s=budget)
     drive(partial(_plan, request, options), options)
 
 
 def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     from flopwatt.core.runner.planning import make_plan
-    from flopwatt.features.run.forecast import estimated_seconds
-    from flopwatt.features.run.plan_view import plan_data, plan_document, plan_summary
+    from flopwatt.features.run.plan_view import plan_data, plan_document, plan_summary, plan_time
     from flopwatt.features.run.progress_view import show_progress
     from flopwatt.features.run.rounds import execute
     from flopwatt.output.streams import say
-    from flopwatt.output.units import duration
 
-    plan = make_plan(request, folder=RESULTS)
+    plan = make_plan(request, folder=RESULTS, budgeted=True)
 
     def measure() -> Run:
         try:
-            wait = duration(estimated_seconds(plan))
-            say(f"Running {plan.run.suite}: {plan_summary(plan)}, about {wait}.")
+            say(f"Running {plan.run.suite}: {plan_summary(plan)}, {plan_time(plan)}.")
             with show_progress() as report:
                 return execute(plan, report)
         except KeyboardInterrupt:

@@ -20,9 +20,11 @@ class RunProgress:
 
     done: int
     total: int
+    # An extra round's number is above `rounds`.
     round: int
     rounds: int
     seconds_left: float
+    budget_left_s: float = 0.0
     item: Item
     result: Result | None
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from flopwatt.features.run.extra_rounds import budget_left
 from flopwatt.features.run.forecast import estimated_seconds
 from flopwatt.output.document import Document, Facts, Group, Heading, Row, Table
 from flopwatt.output.labels import machine_summary, named, target_label
@@ -24,7 +26,16 @@ def plan_summary(plan: Plan) -> str:
         parts.append(count(settings.rounds, "round"))
     if settings.threads:
         parts.append(count(settings.threads, "thread"))
+    if settings.relative_to:
+        parts.append(f"relative to {settings.relative_to}")
     return ", ".join(parts)
+
+
+def plan_time(plan: Plan) -> str:
+    text = f"about {duration(estimated_seconds(plan))}"
+    if more_s := budget_left(plan):
+        text += f", and up to {math.ceil(more_s):,} s more on undecided cases"
+    return text
 
 
 def plan_document(plan: Plan) -> Document:
@@ -46,7 +57,7 @@ def plan_document(plan: Plan) -> Document:
                 ("work", plan_summary(plan)),
                 ("machine", machine_summary(plan.run.machine)),
                 ("results", results),
-                ("time", f"about {duration(estimated_seconds(plan))}"),
+                ("time", plan_time(plan)),
             ]
         ),
     ]
@@ -65,6 +76,8 @@ def plan_data(plan: Plan) -> object:
         "rounds": plan.run.settings.rounds,
         "threads": plan.run.settings.threads,
         "estimated_s": estimated_seconds(plan),
+        "budget_s": budget_left(plan),
+        "relative_to": plan.run.settings.relative_to,
         "targets": [target.name for target in plan.targets],
         "items": [
             {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,11 +36,19 @@ def result_line(result: Result) -> str:
     return f"{result.case}  {target_label(result.target, result.options)}  {text}"
 
 
+def _time_left(progress: RunProgress) -> str:
+    more = f"up to {math.ceil(progress.budget_left_s):,} s more"
+    if progress.round > progress.rounds:
+        return f"extra round {progress.round}, {more}"
+    left = f"{duration(progress.seconds_left)} left"
+    return f"{left}, and {more}" if progress.budget_left_s else left
+
+
 def _log(progress: RunProgress) -> None:
     if progress.result is None:
         return
     total = str(progress.total)
-    left = f"  ({duration(progress.seconds_left)} left)" if progress.done < progress.total else ""
+    left = f"  ({_time_left(progress)})" if progress.done < progress.total else ""
     say(f"[{progress.done:>{len(total)}}/{total}] {result_line(progress.result)}{left}")
 
 
@@ -62,12 +71,13 @@ def _bar() -> Iterator[Callable[[RunProgress], None]]:
 
     def report(progress: RunProgress) -> None:
         item, result = progress.item, progress.result
+        extra = progress.round > progress.rounds
+        planned = "" if extra else f"round {progress.round}/{progress.rounds}, "
         bar.update(
             task,
             completed=progress.done,
             total=progress.total,
-            status=f"round {progress.round}/{progress.rounds}, "
-            f"{duration(progress.seconds_left)} left",
+            status=planned + _time_left(progress),
             description=displayable(f"{item.target.name} {item.case.workload}"),
         )
         if result is not None and (progress.round == 1 or result.failed):

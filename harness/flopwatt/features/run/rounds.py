@@ -1,50 +1,45 @@
 """Carries out a run: its rounds, each in fresh workers, and then any further rounds."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.results import RoundResults
 from flopwatt.core.runner.runner import Runner
+from flopwatt.features.run.extra_rounds import ExtraRounds
 from flopwatt.features.run.forecast import Forecast, RunProgress
-from flopwatt.features.run.rivals import Rivals
 from flopwatt.features.run.schedule import Stage, one_round, schedule
 from flopwatt.features.run.stage import StageMeasurer
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 
-# Asked once the plan's rounds are done, and after each further round: the groups to measure once
-# more. The run ends when there are none.
-MoreRounds = Callable[[Sequence[Result], Forecast], Sequence[Rivals]]
 
-
-def execute(
-    plan: Plan,
-    on_progress: Callable[[RunProgress], None] = lambda _: None,
-    more: MoreRounds = lambda *_: (),
-) -> Run:
+def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: None) -> Run:
     """The finished run. However this ends, the run file holds all that was measured."""
     if plan.run.complete:
         return plan.run
     results, forecast = RoundResults(plan.run, plan.items, plan.ratings), Forecast(plan)
+    extra = ExtraRounds(plan, forecast.round_seconds)
 
     def stages() -> Iterator[Stage]:
         yield from schedule(plan)
         number = max([plan.rounds, *(len(result.rounds) for result in plan.run.results)])
-        while groups := more(results.all(), forecast):
+        while groups := extra.next_round(results.all()):
             number += 1
             further = one_round(number, [tuple(filter(results.is_open, g)) for g in groups])
             forecast.expect(further)
             yield from further
 
     def report(stage: Stage, item: Item, result: Result | None) -> None:
+        runner.run = extra.charged(runner.run)
         on_progress(
             RunProgress(
                 done=forecast.done,
                 total=forecast.total,
                 round=stage.round,
-                rounds=max(plan.rounds, stage.round),
+                rounds=plan.rounds,
                 seconds_left=forecast.seconds_left,
+                budget_left_s=extra.seconds_left,
                 item=item,
                 result=result,
             )
