@@ -112,6 +112,11 @@ def test_roofs_are_measured_and_set_against_the_rated_peak():
     assert "fp32 100 GFLOP/s (25% of the rated 400 GFLOP/s), memory 20.0 GB/s." in text
 
 
+def test_a_disturbed_roof_says_so():
+    loaded = replace(COPY, warnings=(Caution.OTHER_LOAD,))
+    assert "memory 20.0 GB/s [other-load]" in said(loaded, roofs=roofs(loaded))
+
+
 def test_cached_data_and_emulated_precisions_set_no_roof():
     cached = did("copy small", 0, 10**7, 1e-4)
     emulated = replace(LARGE, case="gemm half", precision="fp16", ran=Ran(precision="fp32"))

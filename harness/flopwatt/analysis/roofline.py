@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.accelerator import card_of, is_host
-from flopwatt.schema.cautions import Caution, reworded
+from flopwatt.schema.cautions import Caution, disturbances, reworded
 from flopwatt.schema.result import Identity, Result
 from flopwatt.schema.roofline import (
     COMPUTE,
@@ -115,6 +115,7 @@ def device_roofs(
                 per_s=per_s,
                 case=best.case,
                 backend=best.backend,
+                disturbances=disturbances(best.warnings),
                 rated=rated,
                 share=per_s / rated.per_s if rated else None,
             )

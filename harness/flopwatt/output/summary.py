@@ -63,7 +63,11 @@ def _name(entrant: Entrant) -> str:
 
 
 def _flagged(entrant: Entrant) -> str:
-    return _name(entrant) + (f" [{', '.join(entrant.caveats)}]" if entrant.caveats else "")
+    return _name(entrant) + _marks(entrant.caveats)
+
+
+def _marks(labels: Sequence[str]) -> str:
+    return f" [{', '.join(labels)}]" if labels else ""
 
 
 def _times(ratio: float) -> str:
@@ -189,6 +193,7 @@ def _roof(roof: DeviceRoof) -> str:
         units.for_precision(units.FLOP_RATE, roof.precision) if roof.precision else units.BYTE_RATE
     )
     text = f"{roof.precision or MEMORY} {units.quantity(roof.per_s, scale)}"
+    text += _marks(roof.disturbances)
     if roof.rated is None or roof.share is None:
         return text
     return f"{text} ({percent(roof.share)} of the rated {units.quantity(roof.rated.per_s, scale)})"

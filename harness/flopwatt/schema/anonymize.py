@@ -27,7 +27,7 @@ _FIXED_NAMES = """
     id started finished hardware cpu architecture instruction_sets governor vendor kind kinds model
     name device_name pci device_pci pci_id driver status backend backends device devices precision
     precisions sensor source scope method fingerprint plan_digest commit governor_driver
-    energy_preference basis
+    energy_preference
 """
 _FIXED = frozenset(_FIXED_NAMES.split())
 # These fields say what was measured, and are used to match runs.

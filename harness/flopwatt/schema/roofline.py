@@ -29,6 +29,8 @@ class DeviceRoof(Struct, frozen=True, kw_only=True):
     # What reached it.
     case: str
     backend: str
+    # The names of that result's warnings that the machine was disturbed.
+    disturbances: tuple[str, ...] = ()
     rated: Roof | None = None
     # `per_s` as a fraction of the rated peak.
     share: float | None = None
