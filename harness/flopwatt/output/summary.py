@@ -13,6 +13,7 @@ from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes
 from flopwatt.output.labels import named, target_label
 from flopwatt.output.roofline import percent
+from flopwatt.output.standings import margin, times
 from flopwatt.schema.health import Health, Unchecked
 from flopwatt.schema.roofline import COMPUTE, MEMORY, DeviceRoof
 from flopwatt.schema.run import Run
@@ -70,14 +71,6 @@ def _marks(labels: Sequence[str]) -> str:
     return f" [{', '.join(labels)}]" if labels else ""
 
 
-def _times(ratio: float) -> str:
-    return f"{units.significant(ratio)}×"
-
-
-def _margin(margin: float) -> str:
-    return f"±{margin:.0%}" if margin >= 0.01 else "±1%"
-
-
 def _contested(answers: Sequence[CaseAnswer]) -> list[CaseAnswer]:
     return [answer for answer in answers if answer.rivals]
 
@@ -113,11 +106,11 @@ def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:
     closest, tied = answer.rivals[0], _tied(answer)
     if tied:
         names = units.abridged([best, *map(_flagged, tied)], _MOST_NAMED)
-        return f"Tied for {title}: {names} ({_margin(max(each.margin or 0 for each in tied))})."
+        return f"Tied for {title}: {names} ({margin(max(each.margin or 0 for each in tied))})."
     verb = "is" if worse == "slower" else "takes"
-    behind = f"{_flagged(closest)} {verb} {_times(closest.ratio)} {worse}"
+    behind = f"{_flagged(closest)} {verb} {times(closest.ratio)} {worse}"
     if answer.sure:
-        return f"{best} is {title}; {behind} ({_margin(closest.margin or 0)})."
+        return f"{best} is {title}; {behind} ({margin(closest.margin or 0)})."
     return f"{best} may be {title}, but one round cannot tell; {behind}."
 
 
@@ -126,7 +119,7 @@ def _wins(answers: Sequence[CaseAnswer]) -> str:
     wins = []
     for name, won in sorted(sure.items(), key=lambda entry: -len(entry[1])):
         leads = [answer.rivals[0].ratio for answer in won]
-        span = " to ".join(dict.fromkeys((_times(min(leads)), _times(max(leads)))))
+        span = " to ".join(dict.fromkeys((times(min(leads)), times(max(leads)))))
         # A caveat's details, after its colon, would make each one differ.
         marks = Counter(mark.partition(":")[0] for each in won for mark in each.best.caveats)
         flags = "".join(f"; {number:,} {mark}" for mark, number in marks.items())
@@ -148,12 +141,12 @@ def _relative(compared: Sequence[Entrant], reference: str | None) -> Iterator[tu
         return
     for each in compared:
         way = "slower" if each.ratio >= 1 else "faster"
-        gap = f"{_times(max(each.ratio, 1 / each.ratio))} {way} than {reference}"
+        gap = f"{times(max(each.ratio, 1 / each.ratio))} {way} than {reference}"
         if each.margin is None:
             said = f"may be {gap}, but one round cannot tell"
         else:
             said = f"tied with {reference}" if each.verdict == Rank.TIED else gap
-            said += f" ({_margin(each.margin)})"
+            said += f" ({margin(each.margin)})"
         yield each.case, f"On {_flagged(each)}: {said}."
 
 
