@@ -13,6 +13,7 @@ BENCHMARKS = {
     "commands": ["commands.py"],
     "refusals": ["refusals.py"],
     "live_gate": ["live_gate.py"],
+    "live_ranking": ["live_ranking.py"],
     **{name: ["overhead.py", name] for name in BACKENDS},
     # A script named copy.py would hide the standard library's module from all the others.
     "copy": ["bandwidth.py"],
@@ -35,6 +36,7 @@ BENCHMARKS = {
 # Too long for every run.
 ON_REQUEST = (
     "live_gate",
+    "live_ranking",
     "load-model",
     "many-runs",
     "outlier-rates",
