@@ -17,6 +17,7 @@ BENCHMARKS = {
     **{name: ["overhead.py", name] for name in BACKENDS},
     # A script named copy.py would hide the standard library's module from all the others.
     "copy": ["bandwidth.py"],
+    "turns": ["turns.py"],
     "energy": ["energy.py"],
     "load-overhead": ["load_overhead.py"],
     "load-model": ["load_model.py"],

@@ -23,6 +23,8 @@ class Traits:
     quantizes: bool = False
     # Why it lacks a precision, where that needs explaining.
     lacks: Mapping[str, str] = field(default_factory=dict)
+    # The modules that it imports only when it first lowers a graph.
+    lowering_imports: tuple[str, ...] = ()
 
     # The rest only feeds rough estimates of a run's length.
     # How much slower than fp32 it is on a CPU with no instructions for a precision. The default is
@@ -35,6 +37,7 @@ class Traits:
 
 
 _WITH_ONNX = (*CPU.forms, "onnx")
+_EXPORTER = ("flopwatt.backends.exports",)
 _WITH_TRAINING = (*CPU.forms, "training", "transfer")
 
 # In the order in which tables show them.
@@ -49,11 +52,14 @@ TRAITS = {
     "torch": Traits(
         kinds=("cpu", "cuda", "rocm", "mps", "xpu"), forms=_WITH_TRAINING, compile_s=(0.05, 0.05)
     ),
-    "onnxruntime": Traits(forms=_WITH_ONNX, quantizes=True, emulation_slowdown=2.0),
+    "onnxruntime": Traits(
+        forms=_WITH_ONNX, quantizes=True, lowering_imports=_EXPORTER, emulation_slowdown=2.0
+    ),
     "openvino": Traits(
         kinds=("cpu", "gpu", "npu"),
         forms=_WITH_ONNX,
         quantizes=True,
+        lowering_imports=_EXPORTER,
         emulation_slowdown=2.0,
         pipelined=True,
     ),

@@ -11,6 +11,7 @@ from flopwatt.core.measure.timing import (
     CPU_SAMPLE_S,
     MIN_CALLS,
     NANO,
+    SLICE_S,
     Samples,
     Warmed,
     sample,
@@ -21,8 +22,6 @@ from flopwatt.core.measure.verified import VerifiedCall
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Status
 
-# Shorter than most changes of a shared machine's speed.
-SLICE_S = 0.02
 # Not timed: another process has filled the caches, and this one's threads must wake.
 WAKING_S = 0.002
 # A longer call is too long for that to matter.
@@ -39,7 +38,7 @@ class SliceTimer:
 
     def warm_up(self) -> float:
         """About how long a call takes, in seconds."""
-        self._warmed = warmed_up(self._call, self._clock)
+        self._warmed = warmed_up(self._call, self._clock, SLICE_S)
         return self._warmed.call_s
 
     def time_slice(self) -> float:

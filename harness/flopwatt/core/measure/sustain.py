@@ -70,10 +70,16 @@ def ramp(call: Prepared, calls_per_s: float, seconds: float, clock: Clock) -> fl
     return calls_per_s
 
 
-def sustain(call: Prepared, calls_per_s: float, timer: Timer, ramp_s: float = RAMP_S) -> Window:
+def sustain(
+    call: Prepared,
+    calls_per_s: float,
+    timer: Timer,
+    ramp_s: float = RAMP_S,
+    window_s: float = WINDOW_S,
+) -> Window:
     """The window that follows the ramp, with no pause between them."""
     rate = ramp(call, calls_per_s, ramp_s, timer.clock)
-    return queued(call, max(2 * call.depth, calls_in(WINDOW_S, rate)), timer.clock)
+    return queued(call, max(2 * call.depth, calls_in(window_s, rate)), timer.clock)
 
 
 def sustain_for(call: Prepared, calls_per_s: float, timer: Timer, least: Lengths) -> Window:

@@ -27,6 +27,10 @@ class Timer:
 # More rounds sharpen a result; a longer round hardly does. An accelerator's calls vary less.
 CPU_SAMPLE_S = 0.5
 ACCELERATOR_SAMPLE_S = 0.25
+# A turn is shorter than most changes of a shared machine's speed.
+SLICE_S = 0.02
+# The least that each worker's turns take in all. Longer ones hardly sharpen a ratio.
+TURNS_S = 0.25
 # The fewest calls whose median shrugs off two disturbed ones.
 MIN_CALLS = 5
 # Bounds the memory that the samples of a very short call take.
@@ -124,10 +128,10 @@ def warm_up(call: Prepared, clock: Clock = time.perf_counter_ns) -> bool:
     return warmed_up(call, clock).settled
 
 
-def warmed_up(call: Prepared, clock: Clock) -> Warmed:
+def warmed_up(call: Prepared, clock: Clock, block_s: float = BLOCK_S) -> Warmed:
     best, level_blocks, spent_s, fell = math.inf, 0, 0.0, False
     while level_blocks < SETTLED_BLOCKS and spent_s < WARM_UP_LIMIT_S:
-        block = sample(call, BLOCK_S, clock=clock)
+        block = sample(call, block_s, clock=clock)
         spent_s += block.elapsed_s
         median, first = statistics.median(block.nanoseconds), best == math.inf
         fell = not first and median < best * STILL_FALLING

@@ -16,6 +16,7 @@ from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.requests import paced_seconds
 from flopwatt.core.measure.sustain import (
     RAMP_S,
+    WINDOW_S,
     Lengths,
     Window,
     burst,
@@ -105,7 +106,7 @@ def complete_round(
     )
     if call.reset is None:
         try:
-            measured, window = _with_throughput(measured, call, proof, timer, lengths)
+            measured, window = _with_throughput(measured, timed, proof, timer, lengths)
         except _Failed as failure:
             return failure.outcome
     else:
@@ -129,15 +130,18 @@ def _memory(call: Prepared, peak: HostPeak) -> Memory:
 
 
 def _with_throughput(
-    measured: Round, call: Prepared, proof: Proof, timer: Timer, lengths: Lengths | None
+    measured: Round, timed: TimedCall, proof: Proof, timer: Timer, lengths: Lengths | None
 ) -> tuple[Round, Window | None]:
+    call = timed.call
     full, rate = fullest(call, 1 / measured.median_s, timer)
     if proof.on_cpu and full is call and lengths is None:
         return measured, None  # the latency samples kept the CPU full
     # A CPU has been under load since the warm-up.
     ramp_s = 0 if proof.on_cpu else RAMP_S
     if lengths is None:
-        window = sustain(full, rate, timer, ramp_s)
+        # On a CPU it stands in for the latency samples, and need be no longer.
+        window_s = min(WINDOW_S, timed.samples.elapsed_s) if proof.on_cpu else WINDOW_S
+        window = sustain(full, rate, timer, ramp_s, window_s)
     else:
         least = Lengths(max(ramp_s, lengths.ramp_s), lengths.window_s)
         window = sustain_for(full, rate, timer, least)

@@ -1,13 +1,17 @@
 """The task that prepares a case in a worker, and the calls that the worker then holds."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec import Struct, structs
 
+from flopwatt.backends.base import DEFAULT_FORM
+from flopwatt.backends.built_in import traits_of
 from flopwatt.core.measure.memory import release
 from flopwatt.core.measure.outcome import LoadedModule, Outcome
 from flopwatt.core.measure.timing import Timer
@@ -53,6 +57,11 @@ class LoadRuntime(Struct, frozen=True):
 
         with noting_imports():
             backend_of(self.item)
+        if self.item.case.form == DEFAULT_FORM:
+            for name in traits_of(self.item.target.backend).lowering_imports:
+                import_module(name)
+        # Each case collects garbage twice, which would go through all of the runtime's objects.
+        gc.freeze()
         return time.monotonic()
 
 

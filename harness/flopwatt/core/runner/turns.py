@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.timing import TURNS_S
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.held import free_call, held_call
@@ -17,8 +18,8 @@ from flopwatt.core.workers.protocol import WorkerTask
 
 T = TypeVar("T")
 
-# How long turns last, for each worker. The least is enough to rank runtimes.
-LEAST_TURNS_S, _MOST_TURNS_S = 0.4, 1.0
+# How long the turns of all workers last, unless they are so many that each would get too little.
+_LEAST_S, _MOST_S = 0.8, 2.0
 
 
 class WarmUp(Struct, frozen=True):
@@ -130,8 +131,7 @@ def turn_order(
     blocks: int = 1,
 ) -> Iterator[T]:
     """At least `blocks` whole blocks, such as A B B A, which cancel a steady drift."""
-    shares = max(len(takers), 2)
-    deadline = clock() + min(max(seconds, shares * LEAST_TURNS_S), shares * _MOST_TURNS_S)
+    deadline = clock() + max(min(seconds, _MOST_S), _LEAST_S, len(takers) * TURNS_S)
     while takers:
         yield from (*takers, *reversed(takers))
         blocks -= 1
