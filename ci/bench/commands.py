@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -29,14 +30,25 @@ def seconds(arguments: str) -> float:
     return time.perf_counter() - start
 
 
+def tree_bytes(parent: psutil.Process) -> int:
+    """Too high, if anything: each process counts the libraries that it shares with the others."""
+    total = 0
+    with suppress(psutil.Error):
+        for process in (parent, *parent.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += process.memory_info().rss
+    return total
+
+
 def quick() -> list[bool]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "run.json")
-        start, first, peak = time.perf_counter(), float("inf"), 0
-        command = [*FLOPWATT, "run", "--device", "cpu", "-o", str(file)]
+        start, first, peak, tree_peak = time.perf_counter(), float("inf"), 0, 0
+        command = [*FLOPWATT, "run", "--device", "cpu", "--rounds", "3", "-o", str(file)]
         with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as parent:
             while parent.poll() is None:
                 peak = max(peak, parent.memory_info().rss)
+                tree_peak = max(tree_peak, tree_bytes(parent))
                 if first == float("inf") and file.exists() and b'"rounds":[{' in file.read_bytes():
                     first = time.perf_counter() - start
                 time.sleep(0.2)
@@ -47,6 +59,7 @@ def quick() -> list[bool]:
         report("quick, seconds", total, 120),
         report("quick, seconds to the first result", first, 10),
         report("quick, the parent's MB", peak / 1e6, 200),
+        report("quick, MB of all its processes", tree_peak / 1e6, 3000),
     ]
 
 

@@ -4,13 +4,12 @@ import statistics
 import sys
 import time
 from collections import defaultdict
-from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from pairs import report
 from unbroken import TurnThenLoop
 
-from flopwatt.analysis.stats import median_with_bounds
 from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
 from flopwatt.core.runner.runner import Runner
@@ -38,22 +37,29 @@ def compare(takers: list[TurnTaker], seconds: float) -> list[bool]:
                 sys.exit(f"{taker.item.target.name} failed: {taker.outcome}")
             pairs[taker.item.target.backend].append(pair)
     case = takers[0].item.case.id.partition("/")[0]
-    everyone = [pair for each in pairs.values() for pair in each]
-    return [judge(f"{case} {name}", each) for name, each in [*pairs.items(), ("all", everyone)]]
+    ratios = {name: sorted(turn / loop for turn, loop in each) for name, each in pairs.items()}
+    met = []
+    for name, each in ratios.items():
+        # One backend's pairs are too few for more: it fails if its whole interval is off.
+        median, low, high = median_with_interval(each)
+        latency = quantity(statistics.median(loop for _, loop in pairs[name]), SECONDS)
+        note = f"{median:.3f}, {low:.3f} to {high:.3f}, {len(each)} pairs of {latency}"
+        met.append(report(f"{case} {name}, least bias", max(low - 1, 1 - high, 0), LIMIT, note))
+    median, low, high = median_with_interval(sorted(chain(*ratios.values())))
+    note = f"{median:.3f}, {low:.3f} to {high:.3f}"
+    return [*met, report(f"{case}, bias of all", abs(median - 1), LIMIT, note)]
 
 
-def judge(name: str, pairs: list[tuple[float, float]]) -> bool:
-    """Missed where the whole interval of the ratio lies further from 1 than the limit."""
-    median, low, high = median_with_bounds([turn / loop for turn, loop in pairs])
-    latency = quantity(statistics.median(loop for _, loop in pairs), SECONDS)
-    note = f"turns / loop {median:.3f}, {low:.3f} to {high:.3f}, {len(pairs)} pairs of {latency}"
-    return report(f"{name}, least bias", max(low - 1, 1 - high, 0), LIMIT, note)
+def median_with_interval(ordered: list[float]) -> tuple[float, float, float]:
+    """From order statistics, since a stall on either side gives a pair any ratio."""
+    outside = max(0, int(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5) - 1)
+    return statistics.median(ordered), ordered[outside], ordered[-1 - outside]
 
 
 def main(seconds: float) -> bool:
-    request = Request(selection=Selection(what=str(HERE / "turns.toml"), devices=("cpu",)))
+    selection = Selection(what=str(HERE / "turns.toml"), devices=("cpu",))
     launcher = Launcher(variables={"PYTHONPATH": str(HERE)})
-    plan = make_plan(replace(request, energy=False), launcher=launcher)
+    plan = make_plan(Request(selection=selection, energy=False), launcher=launcher)
     groups, met = rivals(plan), []
     with Runner(plan, tuple) as runner:
         runner.compute_references(plan.items)

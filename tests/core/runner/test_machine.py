@@ -5,7 +5,7 @@ import msgspec
 import psutil
 import pytest
 
-from flopwatt.core.runner.machine import describe_machine, usable_cores
+from flopwatt.core.runner.machine import available_memory, describe_machine, usable_cores
 
 GIB = 2**30
 
@@ -117,6 +117,28 @@ def test_the_tightest_memory_limit_holds(tree, membership, files, gib):
     groups = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     proc = {"proc/self/cgroup": membership, "proc/meminfo": f"MemTotal: {16 * 2**20} kB"}
     assert describe_machine(tree(proc | groups)).memory_bytes == gib * GIB
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "gib"),
+    [
+        ("0::/a", {"a/memory.max": "max", "a/memory.current": GIB}, 8),
+        ("0::/a/b", {"a/memory.max": 4 * GIB, "a/memory.current": 3 * GIB}, 1),
+        (
+            "4:memory:/",
+            {
+                "memory/memory.limit_in_bytes": 4 * GIB,
+                "memory/memory.usage_in_bytes": 3 * GIB,
+                "memory/memory.stat": f"inactive_file 0\ntotal_inactive_file {GIB}",
+            },
+            2,
+        ),
+    ],
+)
+def test_available_memory_is_what_the_tightest_limit_leaves(tree, membership, files, gib):
+    groups = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    proc = {"proc/self/cgroup": membership, "proc/meminfo": f"MemAvailable: {8 * 2**20} kB"}
+    assert available_memory(tree(proc | groups)) == gib * GIB
 
 
 def test_each_last_level_cache_of_the_usable_cores_counts_once(tree):

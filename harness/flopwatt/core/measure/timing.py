@@ -29,8 +29,8 @@ CPU_SAMPLE_S = 0.5
 ACCELERATOR_SAMPLE_S = 0.25
 # A turn is shorter than most changes of a shared machine's speed.
 SLICE_S = 0.02
-# The least that each worker's turns take in all. Longer ones hardly sharpen a ratio.
-TURNS_S = 0.25
+# The turns of all workers take so long, unless each would then get less than its least share.
+_LEAST_TURNS_S, _MOST_TURNS_S, _LEAST_SHARE_S = 0.8, 2.0, 0.25
 # The fewest calls whose median shrugs off two disturbed ones.
 MIN_CALLS = 5
 # Bounds the memory that the samples of a very short call take.
@@ -51,6 +51,11 @@ class Samples:
     nanoseconds: list[int]
     # With any resets between them.
     elapsed_s: float
+
+
+def turns_seconds(takers: int, wanted_s: float = 0.0) -> float:
+    """How long the turns of that many workers last in all."""
+    return max(min(wanted_s, _MOST_TURNS_S), _LEAST_TURNS_S, takers * _LEAST_SHARE_S)
 
 
 @contextmanager

@@ -4,7 +4,14 @@ from flopwatt.backends.built_in import traits_of
 from flopwatt.core.measure.device_time import PROFILE_S
 from flopwatt.core.measure.pacing import FEWEST_PACED, PACED_S, PACED_SHARE
 from flopwatt.core.measure.sustain import BURST_S, RAMP_S, REST_S, WINDOW_S
-from flopwatt.core.measure.timing import ACCELERATOR_SAMPLE_S, CPU_SAMPLE_S, MIN_CALLS
+from flopwatt.core.measure.timing import (
+    ACCELERATOR_SAMPLE_S,
+    BLOCK_S,
+    CPU_SAMPLE_S,
+    MIN_CALLS,
+    SLICE_S,
+    turns_seconds,
+)
 from flopwatt.core.plan.records import Item
 
 _WARM_UP_S = 0.25
@@ -52,10 +59,11 @@ def call_seconds(item: Item, threads: int) -> float:
     return max((work.flops or 0) / flops, (work.bytes or 0) / bandwidth)
 
 
-def item_seconds(item: Item, threads: int, metered_s: float = 0.0) -> float:
+def item_seconds(item: Item, threads: int, metered_s: float = 0.0, takers: int = 1) -> float:
     """About how long one round of `item` takes, without starting its worker.
 
-    `metered_s` is the ramp and the window that the power sensors need.
+    `metered_s` is the ramp and the window that the power sensors need. `takers` is how many items
+    take turns, this one included.
     """
     if item.skip is not None:
         return 0.0
@@ -70,9 +78,13 @@ def item_seconds(item: Item, threads: int, metered_s: float = 0.0) -> float:
         prepare += _MODEL_CODEGEN_S if item.case.is_model else _CODEGEN_S
     replicas = (item.copies - 1) * (_REPLICA_S + (work.bytes or 0) / _CORE_BYTES_PER_S + call)
     sampling = max(CPU_SAMPLE_S if on_cpu else ACCELERATOR_SAMPLE_S, MIN_CALLS * call)
-    seconds = data + prepare + call + replicas + max(_WARM_UP_S, call) + sampling
+    warm_up, sustain = _WARM_UP_S, _SUSTAIN_S
+    if takers > 1:
+        sampling = max(turns_seconds(takers) / takers, MIN_CALLS * call)
+        warm_up, sustain = _WARM_UP_S * SLICE_S / BLOCK_S, sampling
+    seconds = data + prepare + call + replicas + max(warm_up, call) + sampling
     if item.paced and call < _LONGEST_PACED_S:
         seconds += PACED_S
     if metered_s or not on_cpu or (traits.pipelined and item.copies == 1):
-        seconds += max(_SUSTAIN_S, metered_s, _SUSTAIN_CALLS * call)
+        seconds += max(sustain, metered_s, _SUSTAIN_CALLS * call)
     return seconds if on_cpu else seconds + _BURSTS_S + _BURST_CALLS * call

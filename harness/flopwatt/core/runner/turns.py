@@ -10,16 +10,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.measure.timing import TURNS_S
+from flopwatt.core.measure.timing import turns_seconds
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.held import free_call, held_call
 from flopwatt.core.workers.protocol import WorkerTask
 
 T = TypeVar("T")
-
-# How long the turns of all workers last, unless they are so many that each would get too little.
-_LEAST_S, _MOST_S = 0.8, 2.0
 
 
 class WarmUp(Struct, frozen=True):
@@ -131,7 +128,7 @@ def turn_order(
     blocks: int = 1,
 ) -> Iterator[T]:
     """At least `blocks` whole blocks, such as A B B A, which cancel a steady drift."""
-    deadline = clock() + max(min(seconds, _MOST_S), _LEAST_S, len(takers) * TURNS_S)
+    deadline = clock() + turns_seconds(len(takers), seconds)
     while takers:
         yield from (*takers, *reversed(takers))
         blocks -= 1

@@ -8,10 +8,12 @@ from flopwatt.core.plan.estimate import item_seconds
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.power.coverage import distinct
 from flopwatt.core.power.polling import idle_seconds
+from flopwatt.core.runner.machine import available_memory
 from flopwatt.core.runner.planning import Plan
-from flopwatt.features.run.rivals import Rivals
-from flopwatt.features.run.schedule import Stage, schedule
-from flopwatt.schema.result import Result
+from flopwatt.features.run.apart import why_apart
+from flopwatt.features.run.rivals import Rivals, rivals
+from flopwatt.features.run.schedule import Stage, one_round, schedule, shares_cpu
+from flopwatt.schema.result import Identity, Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +36,17 @@ class Forecast:
 
     def __init__(self, plan: Plan) -> None:
         metered_s = {name: each.seconds for name, each in plan.coverage.items()}
+        takers = _takers(plan)
         self._seconds = {
-            item.identity: item_seconds(item, item.threads, metered_s.get(item.target.name, 0.0))
+            item.identity: item_seconds(
+                item, item.threads, metered_s.get(item.target.name, 0.0), takers[item.identity]
+            )
             for item in plan.items
         }
         # By the target's name: how long its worker takes to start, and how often it still will.
         self._start_s = {t.name: plan.startup_s.get(t.backend, 0.0) for t in plan.targets}
         self._starts: Counter[str] = Counter()
-        self._owed: Counter[object] = Counter()
+        self._owed: Counter[Identity] = Counter()
         self._items_s = 0.0
         self.done = self.total = 0
         self.expect(stages := schedule(plan))
@@ -84,6 +89,14 @@ class Forecast:
         self.total -= owed - 1 - left
         self._items_s += seconds * left - self._seconds[key] * owed
         self._owed[key], self._seconds[key] = left, seconds
+
+
+def _takers(plan: Plan) -> Counter[Identity]:
+    """For each item that is likely to take turns, how many do."""
+    available_bytes = available_memory()
+    groups = [group for stage in one_round(1, rivals(plan)) for group in stage.groups]
+    sharing = [g for g in groups if shares_cpu(g[0]) and not why_apart(g, available_bytes)]
+    return Counter({item.identity: len(group) for group in sharing for item in group})
 
 
 def estimated_seconds(plan: Plan) -> float:

@@ -45,7 +45,10 @@ def one_round(number: int, groups: Sequence[Rivals]) -> list[Stage]:
     return stages[::-1] if stages and stages[0].backwards else stages
 
 
+def shares_cpu(item: Item) -> bool:
+    """Whether it could take turns. A frozen process would still hold any other device."""
+    return item.target.device.kind == "cpu" and not item.target.device.exclusive
+
+
 def _place(item: Item) -> str | None:
-    """None for the targets that can share the CPU. A frozen process still holds a device."""
-    device = item.target.device
-    return None if device.kind == "cpu" and not device.exclusive else item.target.name
+    return None if shares_cpu(item) else item.target.name

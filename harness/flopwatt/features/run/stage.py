@@ -15,7 +15,7 @@ from flopwatt.features.run import apart
 from flopwatt.features.run.forecast import Forecast
 from flopwatt.features.run.in_turns import measure_in_turns, measured_apart, prepare_each
 from flopwatt.features.run.rivals import rivals
-from flopwatt.features.run.schedule import Stage
+from flopwatt.features.run.schedule import Stage, shares_cpu
 from flopwatt.features.run.workers import StageWorkers
 from flopwatt.schema.result import Identity, Result, Status
 
@@ -63,7 +63,7 @@ class StageMeasurer:
     def _take_turns(self, items: Sequence[Item]) -> Outcomes:
         """Those that get no outcome are still to be measured."""
         items = [item for item in items if item.identity not in self._apart]
-        if len(items) < 2:
+        if len(items) < 2 or not shares_cpu(items[0]):
             return {}
         if reason := apart.why_apart(items, self._available_bytes):
             self._apart |= {item.identity: reason for item in items}
