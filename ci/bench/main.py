@@ -29,6 +29,7 @@ BENCHMARKS = {
     "error-rates": ["error_rates.py"],
     "outlier-rates": ["outlier_rates.py"],
     "step-rates": ["step_rates.py"],
+    "ranking-rates": ["ranking_rates.py"],
     "release-runtimes": ["release.py", "runtimes"],
     "release-commands": ["release.py", "commands"],
 }
@@ -41,6 +42,7 @@ ON_REQUEST = (
     "load-model",
     "many-runs",
     "outlier-rates",
+    "ranking-rates",
     "release-runtimes",
     "release-commands",
 )

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 # In normal deviates. Chance alone passes these once in 50 and once in 1,000 times.
-_NOISIER, _UNLIKE = 2.05, 3.09
+_NOISIER, UNLIKE = 2.05, 3.09
 # Student's t is as good as normal from here on.
-_MOST_DEGREES = 200
+MOST_DEGREES = 200
 
 
 class Variance(NamedTuple):
@@ -29,7 +29,7 @@ def pooled(variances: Sequence[Variance]) -> list[Variance]:
     typical = statistics.median_low(v.value / (1 - 2 / (9 * v.degrees)) ** 3 for v in variances)
     pool = Variance(typical, sum(v.degrees for v in variances))
     for _ in range(3):
-        alike = [v for v in variances if abs(_surprise(v, pool)) < _UNLIKE]
+        alike = [v for v in variances if abs(surprise(v, pool)) < UNLIKE]
         if not alike:
             return list(variances)
         degrees = sum(v.degrees for v in alike)
@@ -38,26 +38,18 @@ def pooled(variances: Sequence[Variance]) -> list[Variance]:
 
 
 def _shared(own: Variance, pool: Variance) -> Variance:
-    surprise = _surprise(own, pool)
-    if abs(surprise) >= _UNLIKE:
+    deviate = surprise(own, pool)
+    if abs(deviate) >= UNLIKE:
         return own
-    degrees = max(own.degrees, min(pool.degrees, _MOST_DEGREES))
-    return Variance(own.value if surprise > _NOISIER else pool.value, degrees)
+    degrees = max(own.degrees, min(pool.degrees, MOST_DEGREES))
+    return Variance(own.value if deviate > _NOISIER else pool.value, degrees)
 
 
-def _surprise(own: Variance, pool: Variance) -> float:
-    """The ratio of two variances as a normal deviate, by Paulson's approximation to F."""
-    a, b = 2 / (9 * own.degrees), 2 / (9 * pool.degrees)
-    root = math.cbrt(own.value / pool.value)
+def surprise(own: tuple[float, float], pool: tuple[float, float]) -> float:
+    """The ratio of two variances as a normal deviate, by Paulson's approximation to F.
+
+    Each is a value and its degrees of freedom.
+    """
+    a, b = 2 / (9 * own[1]), 2 / (9 * pool[1])
+    root = math.cbrt(own[0] / pool[0])
     return ((1 - b) * root - (1 - a)) / math.sqrt(a + b * root**2)
-
-
-def pool_of(variances: Sequence[Variance]) -> Variance:
-    degrees = sum(v.degrees for v in variances)
-    return Variance(sum(v.value * v.degrees for v in variances) / degrees, degrees)
-
-
-def at_least(own: Variance, pool: Variance) -> Variance:
-    if _surprise(own, pool) > _NOISIER:
-        return own
-    return Variance(max(own.value, pool.value), min(pool.degrees, _MOST_DEGREES))

@@ -1,15 +1,16 @@
 """Which result of each case is best, by how much, and whether that is sure."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flopwatt.analysis.families import families
 from flopwatt.analysis.grouping import grouped
-from flopwatt.analysis.noise import Series, logs_of
-from flopwatt.analysis.ratios import Ratio, ratio
+from flopwatt.analysis.intervals import with_pooled_intervals
+from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.result import Identity, Param, Result, VsBest
 from flopwatt.schema.run import Run
@@ -71,7 +72,8 @@ class CaseRanking(Struct, frozen=True, kw_only=True):
 
 
 def ranked(run: Run) -> Run:
-    """`run` with each result's `vs_best` and intervals worked out afresh from the rounds."""
+    """`run` with each result's intervals and `vs_best` worked out afresh from the rounds."""
+    run = replace(run, results=with_pooled_intervals(run.results))
     found = {
         id(standing.result): _vs_best(standing)
         for ranking in case_rankings(run)
@@ -90,42 +92,77 @@ def _vs_best(standing: Standing) -> VsBest:
 def case_rankings(run: Run, metric: Metric = Metric.LATENCY) -> list[CaseRanking]:
     """A ranking for each case that has an `ok` bench result with this figure, in the run's order.
 
-    It is worked out from the rounds, so a file needs no `vs_best`.
+    The metric is latency or energy. All comes from the rounds, so a file needs no `vs_best`.
     """
-    series = _series(run, metric)
-    cases = grouped(series, lambda each: (each.result.case, each.method))
+    return _case_rankings(ratios_in(run, metric))
+
+
+def _case_rankings(ratios: Ratios) -> list[CaseRanking]:
+    series = ratios.series
+    cases = grouped(range(len(series)), lambda n: (series[n].result.case, series[n].method))
     return [
-        CaseRanking(case=case, scope=scope, standings=_standings(rivals))
+        CaseRanking(case=case, scope=scope, standings=_standings(ratios, rivals))
         for (case, scope), rivals in cases.items()
     ]
 
 
-def _standings(rivals: Sequence[Series]) -> tuple[Standing, ...]:
-    pairs = max(1, math.comb(len(rivals), 2))
-    best = min(rivals, key=lambda each: each.stated)
-    for each in rivals:
-        if each is not best and ratio(each, best, pairs).ratio < 1:
-            best = each
-    others = [_standing(e, best, ratio(e, best, pairs)) for e in rivals if e is not best]
+def _standings(ratios: Ratios, rivals: Sequence[int]) -> tuple[Standing, ...]:
+    best = _best(ratios, rivals)
+    others = _stepwise(ratios, rivals, best, _among_pairs)
+    # Pairs that share different rounds can beat each other in a circle. Then none is the winner.
+    others = [replace(s, verdict=Rank.TIED) if s.verdict == Rank.FASTER else s for s in others]
     others.sort(key=lambda standing: standing.ratio)
     tied = next((standing for standing in others if standing.verdict == Rank.TIED), None)
     verdict = Rank.TIED if tied else Rank.UNRANKED
     if others and all(standing.verdict == Rank.SLOWER for standing in others):
         verdict = Rank.FASTEST
-    margin = tied.margin if tied else None
-    return Standing(
-        result=best.result, against=best.result, verdict=verdict, margin=margin
-    ), *others
+    result, margin = ratios.series[best].result, tied.margin if tied else None
+    return Standing(result=result, against=result, verdict=verdict, margin=margin), *others
 
 
-def _standing(each: Series, against: Series, found: Ratio) -> Standing:
+def _among_pairs(rivals: int) -> float:
+    """How many comparisons the best and so many rivals amount to.
+
+    The best is chosen from the same data, so every pair counts. Pairs overlap, and so count for
+    less than one each. At this weight, no interval is narrower than Tukey's at 95%.
+    """
+    return 0.3 + 0.7 * math.comb(rivals + 1, 2)
+
+
+def _best(ratios: Ratios, rivals: Sequence[int]) -> int:
+    """By ratios, since medians that cover different rounds also differ by the machine's drift."""
+    best, *challengers = sorted(rivals, key=lambda n: ratios.series[n].stated)
+    for n in challengers:
+        if ratios.estimate(n, best) < 1:
+            best = n
+    return best
+
+
+def _stepwise(
+    ratios: Ratios, places: Sequence[int], against: int, comparisons: Callable[[int], float]
+) -> list[Standing]:
+    """The standings of all but `against`. `comparisons` says how many so many rivals make.
+
+    As in Holm's method, only the rivals that are still open share the risk of a wrong verdict.
+    """
+    remaining = [n for n in places if n != against]
+    found: dict[int, Standing] = {}
+    while remaining:
+        found |= {n: _standing(ratios, n, against, comparisons(len(remaining))) for n in remaining}
+        still = [n for n in remaining if found[n].verdict in (Rank.TIED, Rank.UNRANKED)]
+        remaining = still if len(still) < len(remaining) else []
+    return list(found.values())
+
+
+def _standing(ratios: Ratios, n: int, against: int, comparisons: float) -> Standing:
+    found = ratios.of(n, against, comparisons)
     verdict, margin = Rank.UNRANKED, None
     if found.low is not None and found.high is not None:
-        margin = math.sqrt(found.high / found.low) - 1
+        margin = math.sqrt(found.high) / math.sqrt(found.low) - 1
         verdict = Rank.SLOWER if found.low > 1 else Rank.FASTER if found.high < 1 else Rank.TIED
     return Standing(
-        result=each.result,
-        against=against.result,
+        result=ratios.series[n].result,
+        against=ratios.series[against].result,
         verdict=verdict,
         margin=margin,
         **found._asdict(),
@@ -137,28 +174,16 @@ def relative(run: Run, parameter: str, value: Param) -> list[Standing]:
 
     The references are among them. A result with no such counterpart on its target is left out.
     """
-    named = [each for each in _series(run, Metric.LATENCY) if parameter in each.result.params]
+    return _relative(run, ratios_in(run), parameter, value)
+
+
+def _relative(run: Run, ratios: Ratios, parameter: str, value: Param) -> list[Standing]:
+    results = [each.result for each in ratios.series]
     standings = []
-    for family in grouped(named, lambda each: _without(each.result, parameter)).values():
-        base = next((e for e in family if _is(e.result.params[parameter], value)), None)
-        if base is None:
-            continue
-        for each in family:
-            standings.append(
-                Standing(result=base.result, against=base.result, verdict=Rank.REFERENCE)
-                if each is base
-                else _standing(each, base, ratio(each, base, len(family) - 1))
-            )
+    for base, family in families(run, results, parameter, value):
+        reference = Standing(result=results[base], against=results[base], verdict=Rank.REFERENCE)
+        standings += [reference, *_stepwise(ratios, family, base, lambda count: count)]
     return standings
-
-
-def _without(result: Result, parameter: str) -> tuple[object, ...]:
-    rest = sorted(entry for entry in result.params.items() if entry[0] != parameter)
-    return result.workload, result.precision, *rest, *result.identity[1:]
-
-
-def _is(found: Param, wanted: Param) -> bool:
-    return found == wanted or str(found).lower() == str(wanted).lower()
 
 
 def undecided(run: Run) -> list[Result]:
@@ -166,10 +191,11 @@ def undecided(run: Run) -> list[Result]:
 
     With `settings.relative_to`, ties against the reference count too.
     """
-    standings = [standing for ranking in case_rankings(run) for standing in ranking.standings]
+    ratios = ratios_in(run)
+    standings = [standing for ranking in _case_rankings(ratios) for standing in ranking.standings]
     if run.settings.relative_to:
         parameter, _, value = run.settings.relative_to.partition("=")
-        standings += relative(run, parameter, value)
+        standings += _relative(run, ratios, parameter, value)
     wanted = {id(r) for s in standings if _is_open(s) for r in (s.result, s.against)}
     return [result for result in run.results if id(result) in wanted]
 
@@ -180,39 +206,6 @@ def _is_open(standing: Standing) -> bool:
     if standing.margin is None:
         return True
     return standing.verdict == Rank.TIED and standing.margin > _CLOSE_ENOUGH
-
-
-def _series(run: Run, metric: Metric) -> list[Series]:
-    read = {Metric.LATENCY: _latency, Metric.ENERGY: _energies}[metric]
-    return [
-        each for result in run.results if result.ok and result.is_bench for each in read(result)
-    ]
-
-
-def _latency(result: Result) -> Iterator[Series]:
-    if (latency := result.latency_s) and latency.median > 0:
-        logs = logs_of([r.median_s for r in result.rounds])
-        turns = {
-            r.group: (math.log(r.turns_s) if r.turns_s else log, log)
-            for r, log in zip(result.rounds, logs, strict=False)
-            if r.group is not None
-        }
-        yield Series(result, latency.median, latency.low, latency.high, logs, turns)
-
-
-def _energies(result: Result) -> Iterator[Series]:
-    """One for each scope, from the nearest source that covers the device."""
-    covering = (result.energy, *(e for e in result.other_energy if e.items_per_joule))
-    read = (energy for energy in covering if energy and energy.joules_per_call)
-    for scope, (energy, *_) in grouped(read, lambda energy: energy.scope).items():
-        joules = [
-            e.joules_per_call or 0.0
-            for r in result.rounds
-            for e in (r.energy, *r.other_energy)
-            if e and e.source == energy.source
-        ]
-        stated = energy.joules_per_call or 0.0
-        yield Series(result, stated, energy.low, energy.high, logs_of(joules), {}, scope)
 
 
 def by_case(results: Iterable[Result]) -> list[list[Result]]:

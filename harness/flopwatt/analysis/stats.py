@@ -11,7 +11,7 @@ from flopwatt.schema.run import MAX_ROUNDS
 # The samples that each percentile needs, by MLPerf's early-stopping rule at 99% confidence.
 SAMPLES_NEEDED = {90: 64, 99: 662}
 # A floor on the variance: equal readings come from a coarse clock, and still have noise.
-_LEAST_VARIANCE = 1e-4**2
+LEAST_VARIANCE = 1e-4**2
 # The exponential of anything larger overflows a float.
 _LARGEST_LOG = 700.0
 
@@ -76,7 +76,7 @@ def mean_and_variance(values: Sequence[float]) -> tuple[float, float]:
     """Needs two values or more. The `statistics` module is exact, but fifty times as slow."""
     mean = sum(values) / len(values)
     variance = sum((value - mean) ** 2 for value in values) / (len(values) - 1)
-    return mean, max(variance, _LEAST_VARIANCE)
+    return mean, max(variance, LEAST_VARIANCE)
 
 
 def fewest(enough: Callable[[int], bool], start: int) -> int | None:

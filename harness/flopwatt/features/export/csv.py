@@ -100,6 +100,11 @@ _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
 _EXPORT = {"opset": "ran.opset", "decomposed": "ran.decomposed"}
 # After the optional columns too, for the same reason.
 _REVISION = {"commit": commit_of, "branch": branch_of, "dirty": is_dirty}
+_VS_BEST = {
+    "vs_best": "vs_best.ratio",
+    "vs_best_low": "vs_best.low",
+    "vs_best_high": "vs_best.high",
+}
 _RUN_FIELDS = {
     "run": "id",
     "started": "started",
@@ -122,13 +127,14 @@ def to_csv(runs: Sequence[Run]) -> bytes:
 def csv_pieces(runs: Sequence[Run]) -> Iterator[bytes]:
     """The header and then each run's rows, as UTF-8.
 
-    The fixed columns come first, then the optional ones (with a dot) by name, then the revision.
+    The fixed columns come first, then the optional ones (with a dot) by name, then the revision
+    and the ratio to the case's best.
     """
     names: set[str] = set()
     for run in runs:
         for result in run.results:
             names.update(_optional(run, result), *_points(result))
-    columns = [*COLUMNS, *sorted(names), *_REVISION]
+    columns = [*COLUMNS, *sorted(names), *_REVISION, *_VS_BEST]
     yield _lines([columns])
     for run in runs:
         yield _lines(_rows(run, columns))
@@ -164,7 +170,8 @@ def _fixed(result: Result) -> dict[str, object]:
 def _by_record(ok: bool) -> dict[str, list[tuple[str, str]]]:
     """The columns and fields of each record in a result, so that a row finds the record once."""
     found = defaultdict(list)
-    paths = {**_FIELDS, **(_MEASURED if ok else {}), "energy_reason": "energy.reason", **_EXPORT}
+    measured = _MEASURED | _VS_BEST if ok else {}
+    paths = {**_FIELDS, **measured, "energy_reason": "energy.reason", **_EXPORT}
     for name, path in paths.items():
         record, _, field = path.rpartition(".")
         found[record].append((name, field))

@@ -1,0 +1,67 @@
+"""How often rankings and their intervals mislead, and how many real gaps they call."""
+
+import sys
+import time
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from pairs import report
+
+from flopwatt.analysis.ranking import ranked
+
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+
+from support.rankings import SOURCES, drift, error_rates, gaps_called, run_from
+
+# The tests use another.
+SEED = 10_000
+# Simulated cases for each figure.
+CASES = 4_000
+PLANS = {"3 rounds": {}, "5 rounds": {"rounds": 5}, "budget": {"rounds": 12, "budget": True}}
+
+
+def power() -> Iterator[bool]:
+    for rounds, goal in ((3, 55), (5, 80)):
+        pairs, to_best = gaps_called(rounds)
+        note = f"{100 * to_best:.1f}% of those to the best"
+        yield report(f"% of gaps called, {rounds} rounds", 100 * pairs, goal, note, least=True)
+    for name, plan in (
+        ("with a budget", {"budget_s": 30}),
+        ("apart", {"in_turns": False}),
+    ):
+        pairs, to_best = gaps_called(3, **plan)
+        print(f"       3 rounds, {name}: {pairs:.1%} of gaps, {to_best:.1%} of those to the best")
+
+
+def errors(count: int) -> Iterator[bool]:
+    """Each figure is the worst of: 1 and 5 cases, 2 and 5 targets, in turns and apart."""
+    for source, (name, plan) in product(SOURCES, PLANS.items()):
+        found = {
+            f"cases {cases}, targets {targets}, {'in turns' if turns else 'apart'}": error_rates(
+                source, cases, targets, count // cases, in_turns=turns, seed=SEED, **plan
+            )
+            for cases, targets, turns in product((1, 5), (2, 5), (True, False))
+        }
+        title = f"{source.__name__}, {name}"
+        rate, where = max((rates["apart"], where) for where, rates in found.items())
+        yield report(f"% ranked apart: {title}", 100 * rate, 5, where)
+        for kind in ("ratios", "own"):
+            rate, where = min((rates[kind], where) for where, rates in found.items())
+            yield report(f"% covered, {kind}: {title}", 100 * rate, 93, where, least=True)
+        if "noisy" in title:
+            least = ", ".join(f"{rates['first']:.1%}" for rates in found.values())
+            print(f"       the noisy target's own interval covers {least}")
+
+
+def cost() -> bool:
+    run = run_from(*drift(np.random.default_rng(SEED), (400, 5, 3), True), True)
+    start = time.process_time()
+    ranked(run)
+    return report("CPU seconds to rank 2,000 results", time.process_time() - start, 0.25)
+
+
+if __name__ == "__main__":
+    met = [cost(), *power(), *errors(int(sys.argv[1]) if sys.argv[1:] else CASES)]
+    sys.exit(not all(met))
