@@ -215,7 +215,7 @@ def test_tables_give_the_speed_up_over_the_same_target_in_fp32():
     slow, fast = result("openvino", "fp32", 0.1), result("openvino", "int8", 0.04)
     alone = result("onnxruntime", "int8", 0.01, ran=Ran(integers_unproved=True))
     text = to_text(run_document(run_of(slow, fast, alone)))
-    assert text.count("the speed of fp32") == 1
-    assert "2.50× the speed of fp32" in text.partition("yolo/int8")[2].partition("onnxruntime")[0]
+    assert text.count("than fp32") == 1
+    assert "2.50× faster than fp32" in text.partition("yolo/int8")[2].partition("onnxruntime")[0]
     assert "not task accuracy" in text and "int8 not proved" in text
-    assert "of fp32" not in to_text(run_document(run_of(slow)))
+    assert "than fp32" not in to_text(run_document(run_of(slow)))

@@ -87,15 +87,6 @@ def test_many_cases_are_counted():
     assert len(text) < 800
 
 
-def test_mine_against_the_librarys():
-    mine, lib = (
-        measured("torch", seconds, case=f"op(impl={impl})", params={"impl": impl})
-        for impl, seconds in (("mine", 1), ("lib", 2))
-    )
-    text = said(mine, lib, settings=Settings(relative_to="impl=lib"))
-    assert "op(impl=mine) On torch:cpu: 2.00× faster than impl=lib (±" in text
-
-
 def test_a_cases_name_stays_text_in_markdown():
     run = run_of(*(measured(b, s, case="<img src=x>") for b, s in (("torch", 1), ("jax", 2))))
     assert " <img" not in to_markdown(summary_document(run)).replace("**", " ")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from flopwatt.analysis.health import machine_health
-from flopwatt.analysis.ranking import Rank, Standing, case_rankings, relative, undecided
+from flopwatt.analysis.ranking import Standing, case_rankings, undecided
 from flopwatt.analysis.roofline import roofs_of
 from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.metric import Metric
@@ -42,12 +42,9 @@ def summary_of(run: Run, caveats: Callable[[Result], Sequence[str]]) -> Summary:
             for ranking in case_rankings(run, metric)
         )
 
-    parameter, _, value = (run.settings.relative_to or "").partition("=")
-    compared = relative(run, parameter, value) if parameter else []
     return Summary(
         fastest=answers(Metric.LATENCY),
         most_efficient=answers(Metric.ENERGY),
-        relative=tuple(entrant(each) for each in compared if each.verdict != Rank.REFERENCE),
         undecided=len({result.case for result in undecided(run)}),
         roofs=roofs_of(run),
         machine=machine_health(run),

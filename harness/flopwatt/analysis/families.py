@@ -1,51 +1,107 @@
-"""Results that differ only in one parameter, and which of them has a given value."""
+"""Results that differ only in one parameter, option or precision, and which has a given value."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.schema.errors import unknown
 from flopwatt.schema.result import Param, Result
-from flopwatt.schema.run import Run
+from flopwatt.schema.run import Run, Selection
 
-# Names the case whose id leaves the parameter out.
+# Names the case whose id leaves the parameter out, or the result without the option.
 DEFAULT = "default"
+_PRECISION, _PARAMETER, _OPTION = "precision", "parameter", "option"
+
+
+class Axis:
+    """What `name=value` speaks of in a run."""
+
+    def __init__(self, run: Run, name: str, value: Param) -> None:
+        self._results = [result for result in run.results if result.is_bench]
+        self._selection = run.settings.selection or Selection()
+        self._value = value
+        # An option may be written as for --option, after its backend's name.
+        backend, _, key = name.partition(".")
+        self.name = key if key and any(r.backend == backend for r in self._results) else name
+        # conv2d has a parameter `kernel`, and a custom kernel is an option of that name.
+        kinds = [kind for kind in (_PARAMETER, _OPTION, _PRECISION) if self._shown(kind)]
+        fitting = [kind for kind in kinds if any(_same(v, value) for v in self._shown(kind))]
+        self._kind = fitting[0] if fitting else kinds[-1] if kinds else _PARAMETER
+        showing = (r for r in self._results if self.name in _settings(r, self._kind))
+        self._defaults = {
+            workload: self._default({_settings(r, self._kind)[self.name] for r in own})
+            for workload, own in grouped(showing, lambda result: result.workload).items()
+        }
+
+    def value_of(self, result: Result) -> Param | None:
+        """None for a workload that has no such parameter."""
+        return _settings(result, self._kind).get(self.name, self._defaults.get(result.workload))
+
+    def is_reference(self, result: Result) -> bool:
+        if (own := self.value_of(result)) is None:
+            return False
+        omitted = self.name not in _settings(result, self._kind)
+        return _same(own, self._value) or (omitted and self._value == DEFAULT)
+
+    def rest(self, result: Result) -> tuple[object, ...]:
+        """Equal for the results of one family."""
+        others = frozenset(
+            (kind, name, value)
+            for kind in (_PARAMETER, _OPTION, _PRECISION)
+            for name, value in _settings(result, kind).items()
+            if (kind, name) != (self._kind, self.name)
+        )
+        # The cases of a pytest test differ by their ids alone.
+        stem = result.case.partition("(")[0].removesuffix(f"/{result.precision}")
+        return result.workload, stem, result.kind, result.target, others
+
+    def check(self) -> None:
+        """Raises where no result has this name, or this value of it."""
+        if not self._defaults:
+            kinds = (_PARAMETER, _OPTION, _PRECISION)
+            names = (name for kind in kinds for r in self._results for name in _settings(r, kind))
+            raise unknown("--relative-to parameter", self.name, names)
+        if not any(map(self.is_reference, self._results)):
+            values = (self.value_of(result) for result in self._results)
+            known = (spelled(value) for value in values if value is not None)
+            raise unknown(f"value of {self.name}", str(self._value), known)
+
+    def _shown(self, kind: str) -> set[Param]:
+        tables = (_settings(result, kind) for result in self._results)
+        return {table[self.name] for table in tables if self.name in table}
+
+    def _default(self, shown: set[Param]) -> Param:
+        """The value of the results that leave it out, as far as the run tells."""
+        swept: Sequence[Param] = self._selection.params.get(self.name, ())
+        if self._kind == _OPTION:
+            sweeps = self._selection.options.items()
+            swept = [v for key, own in sweeps if key.partition(".")[2] == self.name for v in own]
+            swept = ["warm"] if self.name == "cache" else swept
+        elif all(isinstance(each, bool) for each in shown):
+            swept = [True, False]
+        unseen = {each for each in swept if not any(_same(seen, each) for seen in shown)}
+        return unseen.pop() if len(unseen) == 1 else DEFAULT
 
 
 def families(
     run: Run, results: Sequence[Result], parameter: str, value: Param
 ) -> Iterator[tuple[int, list[int]]]:
     """For each family among `results`: the place of the one with `value`, and those of all."""
-    named = grouped((r for r in run.results if parameter in r.params), lambda r: r.workload)
-    omitted = {
-        workload: _is_default(run, parameter, value, {r.params[parameter] for r in showing})
-        for workload, showing in named.items()
-    }
-
-    def has_value(result: Result) -> bool:
-        if parameter in result.params:
-            return _same(result.params[parameter], value)
-        return omitted[result.workload]
-
-    places = (n for n, result in enumerate(results) if result.workload in named)
-    for family in grouped(places, lambda n: _without(results[n], parameter)).values():
-        if found := [n for n in family if has_value(results[n])]:
+    axis = Axis(run, parameter, value)
+    places = (n for n, result in enumerate(results) if axis.value_of(result) is not None)
+    for family in grouped(places, lambda n: axis.rest(results[n])).values():
+        if found := [n for n in family if axis.is_reference(results[n])]:
             yield found[0], family
 
 
-def _is_default(run: Run, parameter: str, value: Param, shown: set[Param]) -> bool:
-    """Whether `value` is that of the cases whose ids leave the parameter out."""
-    if any(_same(each, value) for each in shown):
-        return False
-    if all(isinstance(each, bool) for each in shown):
-        return value == DEFAULT or _same(True, value) or _same(False, value)
-    selection = run.settings.selection
-    swept = selection.params.get(parameter, ()) if selection else ()
-    unseen = {each for each in swept if not any(_same(seen, each) for seen in shown)}
-    return value == DEFAULT or (len(unseen) == 1 and _same(unseen.pop(), value))
+def spelled(value: Param) -> str:
+    """As in a case's id."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _without(result: Result, parameter: str) -> tuple[object, ...]:
-    rest = frozenset(entry for entry in result.params.items() if entry[0] != parameter)
-    return result.workload, result.precision, rest, *result.identity[1:]
+def _settings(result: Result, kind: str) -> Mapping[str, Param]:
+    if kind == _PRECISION:
+        return {_PRECISION: result.precision}
+    return result.params if kind == _PARAMETER else result.options
 
 
 def _same(found: Param, wanted: Param) -> bool:

@@ -92,9 +92,8 @@ def drive(plan: Callable[[], PlannedCommand], options: DriverOptions) -> None:
 def _measure(
     command: PlannedCommand, options: DriverOptions, destination: Destination | None
 ) -> int:
-    from flopwatt.output.results import run_document
+    from flopwatt.output.run import whole_data, whole_document
     from flopwatt.output.streams import say
-    from flopwatt.output.summary import summary_document, with_summary
 
     run, path = command.measure(), command.path
     say("")
@@ -102,8 +101,7 @@ def _measure(
         say(_NOTHING_MEASURED)
         return INTERRUPTED
     options.form.print(
-        lambda: with_summary(run),
-        lambda: [*run_document(run, command.views, options.explain), *summary_document(run)],
+        lambda: whole_data(run), lambda: whole_document(run, command.views, options.explain)
     )
     if not run.complete:
         say(f"Interrupted. The results so far are in {path}")

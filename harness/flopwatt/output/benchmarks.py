@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from flopwatt.analysis.ranking import Rank, Standing, by_case, case_rankings, speedups
+from flopwatt.analysis.counterparts import standings_of
+from flopwatt.analysis.ranking import BASELINE, Rank, Standing, by_case, case_rankings
 from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output import standings, units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Group, Row, Table, Tone
 from flopwatt.output.labels import case_label, named, outcome, target_label
 from flopwatt.output.roofline import bound_notes, share_cell
-from flopwatt.schema.result import Identity, Result
+from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 
 APART = "measured apart"
@@ -20,7 +21,7 @@ _BURST_SHOWN = 0.05
 def benchmark_table(run: Run, results: Sequence[Result], marks: Mapping[str, str]) -> Table:
     """`results` are those of `run` to show, and `marks` has the footnote mark of each warning."""
     ranks = {id(s.result): s for ranking in case_rankings(run) for s in ranking.standings}
-    gains = speedups(run.results)
+    gains = {id(each.result): each for each in standings_of(run, f"precision={BASELINE}")}
     # A column formats all the ok results of one case together, so that they share a unit.
     columns: dict[str, Callable[[Sequence[Result]], list[str]]] = {
         "latency": _latency,
@@ -45,7 +46,7 @@ def benchmark_table(run: Run, results: Sequence[Result], marks: Mapping[str, str
         for result in own:
             label, warned = target_label(result.target, result.options), footnotes(result, marks)
             if result.ok:
-                notes = [*warned, *_remarks(result, gains)]
+                notes = [*warned, *_remarks(result, gains.get(id(result)))]
                 notes += [note for note in conditions[id(result)] if note not in shared]
                 won = id(result) in ranks and ranks[id(result)].verdict == Rank.FASTEST
                 rows.append(Row(label, next(figures), notes, "good" if won else ""))
@@ -72,10 +73,13 @@ def burst_notes(result: Result) -> list[str]:
     return [f"burst +{gain:.0%}"] if gain >= _BURST_SHOWN else []
 
 
-def _remarks(result: Result, gains: Mapping[Identity, float]) -> list[str]:
+def _remarks(result: Result, gain: Standing | None) -> list[str]:
     notes = caveats(result)
-    if gain := gains.get(result.identity):
-        notes.append(f"{gain:.2f}× the speed of fp32")
+    if gain:
+        tied = gain.verdict == Rank.TIED
+        notes.append(
+            f"tied with {BASELINE}" if tied else f"{standings.gap(gain.ratio)} than {BASELINE}"
+        )
     if gap := rate_gap(result):
         side = "above" if gap.factor > 1 else "below"
         notes.append(f"throughput {abs(gap.factor - 1):.0%} {side} 1/latency: {gap.cause}")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from flopwatt.schema.accelerator import is_host
-from flopwatt.schema.cautions import Caution, reworded
+from flopwatt.schema.cautions import Caution, disturbances, reworded
 from flopwatt.schema.result import Ran, Result
 
 # A label must fit in a table's cell.
@@ -139,3 +139,8 @@ def caveats(result: Result) -> list[str]:
         MADE_UP: f": {' '.join(made_up[:_MAX_NAMED])}{f' and {more} more' if more > 0 else ''}",
     }
     return [caveat.label + details.get(caveat, "") for caveat in found]
+
+
+def flags(result: Result) -> list[str]:
+    """For a figure that stands away from its footnotes: its caveats, and what disturbed it."""
+    return [*caveats(result), *disturbances(result.warnings)]

@@ -38,7 +38,7 @@ def summary_document(run: Run) -> Document:
     blocks: list[Block] = [Heading("Summary" if run.complete else "Summary so far")]
     if summary.fastest:
         blocks += [
-            Facts([*_winners(summary), *_relative(summary.relative, run.settings.relative_to)]),
+            Facts(list(_winners(summary))),
             Notes([*_open_questions(summary, run), *_roofs(summary.roofs)]),
         ]
     return [*blocks, *health_notes(summary.machine)]
@@ -133,28 +133,11 @@ def _wins(answers: Sequence[CaseAnswer]) -> str:
     return f"Of {units.count(len(answers), 'case')}: {'; '.join(filter(None, parts))}."
 
 
-def _relative(compared: Sequence[Entrant], reference: str | None) -> Iterator[tuple[str, str]]:
-    if len(compared) > _MOST_LISTED:
-        verdicts = Counter(each.verdict for each in compared).most_common()
-        counts = ", ".join(f"{number:,} {verdict}" for verdict, number in verdicts)
-        yield f"against {reference}", f"Of {len(compared):,} results: {counts}."
-        return
-    for each in compared:
-        way = "slower" if each.ratio >= 1 else "faster"
-        gap = f"{times(max(each.ratio, 1 / each.ratio))} {way} than {reference}"
-        if each.margin is None:
-            said = f"may be {gap}, but one round cannot tell"
-        else:
-            said = f"tied with {reference}" if each.verdict == Rank.TIED else gap
-            said += f" ({margin(each.margin)})"
-        yield each.case, f"On {_flagged(each)}: {said}."
-
-
 def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
     if failed := sum(result.failed for result in run.results):
         yield f"{units.count(failed, 'result')} failed, and took no part."
     contested, efficient = _contested(summary.fastest), _contested(summary.most_efficient)
-    if not contested and not summary.relative:
+    if not contested and not run.settings.relative_to:
         yield "Nothing to rank: no case ran on two targets."
     if summary.undecided:
         budget_s = max(_LEAST_BUDGET_S, _BUDGET_GROWTH * (run.settings.budget_s or 0))
@@ -166,7 +149,7 @@ def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
         yield "Most efficient: unknown, since no power was read."
     elif contested and not efficient:
         yield "Most efficient: unknown, since no two targets have sensors of the same scope."
-    if (contested and len(summary.fastest) > _MOST_LISTED) or len(summary.relative) > _MOST_LISTED:
+    if contested and len(summary.fastest) > _MOST_LISTED:
         yield "`--format json` has each case's answer."
 
 

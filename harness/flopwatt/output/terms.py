@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from flopwatt.analysis.ranking import by_case, speedups
+from flopwatt.analysis.ranking import BASELINE, by_case
 from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output.benchmarks import APART, burst_notes
 from flopwatt.output.caveats import CAVEATS
 from flopwatt.output.legend import Legend
+from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Result
 
 _VERDICTS = (
@@ -44,7 +45,7 @@ def _remarks(timed: Sequence[Result]) -> Iterator[str]:
         yield "One round gives no interval, and so no ranking."
     absences = (result.device_time_reason for result in timed if result.device_time_reason)
     yield from (f"No device time: {reason.rstrip('.')}." for reason in dict.fromkeys(absences))
-    if speedups(timed) or any(map(_is_quantised, timed)):
+    if _mixes_precisions(timed) or any(map(_is_quantised, timed)):
         yield "The error is numerical: it is not task accuracy, such as top-1 or mAP."
 
 
@@ -69,8 +70,8 @@ def _rates(timed: Sequence[Result]) -> Iterator[str]:
         yield "1/latency: the rate of calls made one after another, each taking the median."
     if any(map(burst_notes, timed)):
         yield "burst: the rate just after a rest, above the sustained throughput."
-    if speedups(timed):
-        yield "speed of fp32: by median latency, on the same target."
+    if _mixes_precisions(timed):
+        yield "than fp32: latency against the same case and target in fp32."
 
 
 def _errors(timed: Sequence[Result]) -> Iterator[str]:
@@ -89,3 +90,7 @@ def _errors(timed: Sequence[Result]) -> Iterator[str]:
 
 def _is_quantised(result: Result) -> bool:
     return result.precision == "int8" and not (result.ran and result.ran.reference)
+
+
+def _mixes_precisions(timed: Sequence[Result]) -> bool:
+    return {result.precision for result in timed} - {UNSTATED} > {BASELINE}

@@ -14,7 +14,7 @@ class Entrant(Struct, frozen=True, kw_only=True):
     options: dict[str, str] = {}
     # A `Rank`.
     verdict: str
-    # Its figure over that of the best, or of the reference, with the 95% interval.
+    # Its figure over that of the best, with the 95% interval.
     ratio: float = 1.0
     low: float | None = None
     high: float | None = None
@@ -41,8 +41,6 @@ class CaseAnswer(Struct, frozen=True, kw_only=True):
 class Summary(Struct, frozen=True, kw_only=True):
     fastest: tuple[CaseAnswer, ...] = ()
     most_efficient: tuple[CaseAnswer, ...] = ()
-    # With `--relative-to`: each result against its reference.
-    relative: tuple[Entrant, ...] = ()
     # How many cases more rounds could still decide.
     undecided: int = 0
     roofs: tuple[DeviceRoof, ...] = ()

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from flopwatt.commands.gate import MetricOption
-from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.options import Format, FormatOption, RelativeToOption
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
+from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
 
 
@@ -22,6 +23,7 @@ def compare(
             "branch, letter or one RUN. Default: the target with the most figures.",
         ),
     ] = None,
+    relative_to: RelativeToOption = None,
     metric: MetricOption = Metric.LATENCY,
     form: FormatOption = Format.TEXT,
     anonymous: AnonymousOption = False,
@@ -34,7 +36,12 @@ def compare(
     from flopwatt.output.streams import print_data, print_document, print_json
     from flopwatt.store.bucket import Access
 
-    matrix = tabulate(load_each(sources, Access(anonymous, instance_credentials)), metric, baseline)
+    if baseline is not None and relative_to:
+        raise UserError(
+            "--baseline and --relative-to both say what to divide by.", "Give only one of them."
+        )
+    given = load_each(sources, Access(anonymous, instance_credentials))
+    matrix = tabulate(given, metric, baseline, relative_to)
     if form is Format.JSON:
         print_json(matrix)
     elif form is Format.MARKDOWN:

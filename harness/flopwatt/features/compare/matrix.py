@@ -1,60 +1,28 @@
 """The table of `compare`: each figure, its ratio to a baseline, and a mean of the ratios."""
 
-import math
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import compress
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flopwatt.analysis.counterparts import Relative
 from flopwatt.analysis.verdicts import Metric
+from flopwatt.features.compare.across import across
+from flopwatt.features.compare.cells import MatrixCell, against, cell_of
 from flopwatt.features.compare.columns import TargetColumn, columns_of, find_column
+from flopwatt.features.compare.one_run import RunRatios
 from flopwatt.features.compare.rows import RowResults, rows_of
 from flopwatt.features.load.comparing import without_loads
 from flopwatt.features.soak.comparing import length_notes, metric_for
-from flopwatt.output.caveats import caveats_of
 from flopwatt.output.labels import incomplete_notes
 from flopwatt.output.units import count
-from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.result import Result
 from flopwatt.series.current import superseded_notes
 from flopwatt.series.selection import GivenRuns, select
 
-MISSING = "missing"
-NO_FIGURE = "no figure"
-OTHER_WORK = "another fingerprint"
-
-
-class MatrixCell(Struct, frozen=True, kw_only=True):
-    # The latest result's status, or `missing`.
-    status: str
-    # In SI units, with its 95% interval. For repeated runs, their median and the widest bounds.
-    value: float | None = None
-    low: float | None = None
-    high: float | None = None
-    runs: int = 0
-    # Above 1 is worse than the baseline, whatever the metric.
-    ratio: float | None = None
-    # Whether the interval does not overlap the baseline's. Null if either has none.
-    distinct: bool | None = None
-    # Why this cell has no ratio. Null if the cause is in the baseline's cell.
-    reason: str | None = None
-    fingerprint: str | None = None
-    # What the figure covers: an energy scope, a method of device time, or whose memory.
-    basis: str | None = None
-    # Such as `other-load` and `noisy`, from any of the results behind the figure.
-    warnings: tuple[str, ...] = ()
-    # One for each caveat that has a `field`.
-    emulated: bool = False
-    unchecked: bool = False
-    copies: bool = False
-    placement_unproved: bool = False
-    integers_unproved: bool = False
-    decomposed: bool = False
-    changes_data: bool = False
-    made_up: bool = False
+_ONE_COLUMN = "There is one target. To compare across a parameter, add --relative-to NAME=VALUE."
 
 
 class MatrixRow(Struct, frozen=True, kw_only=True):
@@ -79,16 +47,13 @@ class Matrix(Struct, frozen=True, kw_only=True):
     # all.
     geometric_means: tuple[float | None, ...]
     notes: tuple[str, ...]
+    # With `--relative-to`. A cell's ratio is then to its counterpart, and `baseline` plays no part.
+    relative: Relative | None = None
 
 
-class _Figure(NamedTuple):
-    value: float | None = None
-    low: float | None = None
-    high: float | None = None
-    basis: str | None = None
-
-
-def compare(given: GivenRuns, metric: Metric, baseline: str | None = None) -> Matrix:
+def compare(
+    given: GivenRuns, metric: Metric, baseline: str | None = None, relative_to: str | None = None
+) -> Matrix:
     selected = select(given, keep_files_apart=True)
     runs, left_out = without_loads(selected.runs)
     gathered = columns_of(selected)
@@ -99,41 +64,72 @@ def compare(given: GivenRuns, metric: Metric, baseline: str | None = None) -> Ma
     notes += superseded_notes(sum(s.superseded for _, states in gathered for s in states))
     columns = tuple(column for column, _ in gathered)
     cases = rows_of([states for _, states in gathered], runs)
-    grid = [[_cell(row, index, metric) for index in range(len(columns))] for row in cases]
+    grid = [[cell_of(row, index, metric) for index in range(len(columns))] for row in cases]
     notes += _unmerged_notes(cases, grid, metric)
     base = _baseline(columns, grid, metric, baseline)
-    grid = [[_against(cell, cells[base], metric) for cell in cells] for cells in grid]
+    notes += incomplete_notes(runs)
+    if relative_to:
+        relative, grid, means = across(relative_to, metric, columns, cases, grid)
+        shared = [any(cell.ratio for cell in cells) for cells in grid]
+    else:
+        ratios = RunRatios(metric)
+        grid = [
+            _against_baseline(*row, base, metric, ratios) for row in zip(cases, grid, strict=True)
+        ]
+        relative, (shared, means) = None, _means(cases, grid, base)
+        notes += [_ONE_COLUMN] if len(columns) == 1 else []
+    rows = tuple(
+        MatrixRow(
+            case=row.example.result.case,
+            kind=row.example.result.kind,
+            workload=row.example.result.workload,
+            work=row.work,
+            cells=tuple(cells),
+            shared=counts,
+        )
+        for row, cells, counts in zip(cases, grid, shared, strict=True)
+    )
+    return Matrix(
+        metric=metric,
+        columns=columns,
+        baseline=base,
+        rows=rows,
+        geometric_means=means,
+        notes=tuple(notes),
+        relative=relative,
+    )
+
+
+def _against_baseline(
+    row: RowResults, cells: Sequence[MatrixCell], base: int, metric: Metric, ratios: RunRatios
+) -> list[MatrixCell]:
+    """Two results of one run get that run's ratio, so that its table is never contradicted."""
+    found = [against(cell, cells[base], metric) for cell in cells]
+    for index, cell in enumerate(found):
+        if cell.ratio and (own := ratios.of(row.states[index], row.states[base], cell.basis)):
+            sure = None if own.low is None or own.high is None else not own.low <= 1 <= own.high
+            found[index] = replace(cell, ratio=own.ratio, distinct=sure)
+    return found
+
+
+def _means(
+    cases: Sequence[RowResults], grid: Sequence[Sequence[MatrixCell]], base: int
+) -> tuple[list[bool], tuple[float | None, ...]]:
+    """Which rows count in the geometric mean, and each column's mean."""
+    columns = range(len(grid[0]))
     # A soak repeats a case under other conditions, so soaks and benchmarks never share a mean.
     kinds = [row.example.result.kind for row in cases]
     figured = {kind for kind, cells in zip(kinds, grid, strict=True) if cells[base].ratio}
     apart = {"soak"} if figured > {"soak"} else set()
     pooled = [cells for kind, cells in zip(kinds, grid, strict=True) if kind not in apart]
     # Ignore targets with no ratio at all, or no case would count as shared.
-    counted = [i for i in range(len(columns)) if any(cells[i].ratio for cells in pooled)]
-    rows = tuple(
-        MatrixRow(
-            case=row.example.result.case,
-            kind=kind,
-            workload=row.example.result.workload,
-            work=row.work,
-            cells=tuple(cells),
-            shared=kind not in apart and all(cells[i].ratio for i in [base, *counted]),
-        )
-        for row, kind, cells in zip(cases, kinds, grid, strict=True)
-    )
-    ratios = [
-        [ratio for row in rows if row.shared and (ratio := row.cells[i].ratio)]
-        for i in range(len(columns))
+    counted = [i for i in columns if any(cells[i].ratio for cells in pooled)]
+    shared = [
+        kind not in apart and all(cells[i].ratio for i in [base, *counted])
+        for kind, cells in zip(kinds, grid, strict=True)
     ]
-    notes += incomplete_notes(runs)
-    return Matrix(
-        metric=metric,
-        columns=columns,
-        baseline=base,
-        rows=rows,
-        geometric_means=tuple(statistics.geometric_mean(r) if r else None for r in ratios),
-        notes=tuple(notes),
-    )
+    ratios = ([r for cells in compress(grid, shared) if (r := cells[i].ratio)] for i in columns)
+    return shared, tuple(statistics.geometric_mean(own) if own else None for own in ratios)
 
 
 def _unmerged_notes(
@@ -167,76 +163,3 @@ def _baseline(
             "Choose another --baseline or --metric.",
         )
     return index
-
-
-def _figure(result: Result, metric: Metric) -> _Figure:
-    if metric is Metric.LATENCY and (latency := result.latency_s):
-        return _Figure(latency.median, latency.low, latency.high)
-    if metric is Metric.DEVICE_TIME and (busy := result.device_time_s):
-        return _Figure(busy.median, busy.low, busy.high, busy.method)
-    if metric is Metric.THROUGHPUT and (rate := result.throughput):
-        calls = rate.calls_per_s
-        if calls is None and rate.items_per_s and result.work.items:
-            calls = rate.items_per_s / result.work.items
-        return _Figure(calls, rate.calls_per_s_low, rate.calls_per_s_high)
-    if metric is Metric.ENERGY and (energy := result.energy):
-        return _Figure(energy.joules_per_call, energy.low, energy.high, energy.scope)
-    if metric is Metric.MEMORY and (memory := result.memory):
-        if memory.device_bytes is not None:
-            return _Figure(memory.device_bytes, basis="device")
-        return _Figure(memory.host_bytes, basis="host")
-    return _Figure()
-
-
-def _cell(row: RowResults, column: int, metric: Metric) -> MatrixCell:
-    """The median of the latest result and its repeats."""
-    if (state := row.states.get(column)) is None:
-        return MatrixCell(status=MISSING, reason=OTHER_WORK if column in row.with_case else MISSING)
-    last = state.latest.result
-    if not last.ok:
-        return MatrixCell(status=last.status, reason=last.status)
-    newest = _figure(last, metric)
-    if newest.value is None:
-        return MatrixCell(status=last.status, reason=NO_FIGURE)
-    merged = [
-        (entry.result, figure)
-        for entry in state.repeats
-        if (figure := _figure(entry.result, metric)).value is not None
-        and figure.basis == newest.basis
-    ]
-    results, figures = zip(*merged, strict=True)
-    lows = [figure.low for figure in figures if figure.low is not None]
-    highs = [figure.high for figure in figures if figure.high is not None]
-    bounded = len(lows) == len(highs) == len(figures)
-    cell = MatrixCell(
-        status=last.status,
-        value=statistics.median(figure.value or 0.0 for figure in figures),
-        low=min(lows) if bounded else None,
-        high=max(highs) if bounded else None,
-        runs=len(figures),
-        fingerprint=last.fingerprint,
-        basis=newest.basis,
-        warnings=disturbances(warning for result in results for warning in result.warnings),
-        unchecked=any(result.relative_error is None for result in results),
-    )
-    flags = {c.field: True for result in results for c in caveats_of(result) if c.field}
-    return replace(cell, **flags)
-
-
-def _against(cell: MatrixCell, base: MatrixCell, metric: Metric) -> MatrixCell:
-    if cell.value is not None and cell.value <= 0:
-        return replace(cell, reason="a figure of zero")
-    if cell.value is None or base.value is None or base.value <= 0:
-        return cell
-    if cell.fingerprint != base.fingerprint:
-        return replace(cell, reason=OTHER_WORK)
-    # Device times from different profilers are comparable: each is the time that the device is
-    # busy.
-    if cell.basis != base.basis and metric is not Metric.DEVICE_TIME:
-        return replace(cell, reason=f"another {metric} scope")
-    ratio = base.value / cell.value if metric is Metric.THROUGHPUT else cell.value / base.value
-    if not 0 < ratio < math.inf:
-        return replace(cell, reason="a figure out of range")
-    if cell is base or not (cell.low and cell.high and base.low and base.high):
-        return replace(cell, ratio=ratio)
-    return replace(cell, ratio=ratio, distinct=cell.low > base.high or cell.high < base.low)

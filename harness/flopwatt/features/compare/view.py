@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from flopwatt.analysis.counterparts import Relative
 from flopwatt.analysis.verdicts import Metric
+from flopwatt.features.compare.cells import MISSING, MatrixCell
 from flopwatt.features.compare.columns import TargetColumn
-from flopwatt.features.compare.matrix import MISSING, Matrix, MatrixCell, MatrixRow
+from flopwatt.features.compare.matrix import Matrix, MatrixRow
 from flopwatt.output import metrics
 from flopwatt.output.caveats import CAVEATS, Caveat
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named
 from flopwatt.output.markdown import fit_comment
+from flopwatt.output.relative import answer, relative_heading, relative_table
 from flopwatt.output.text import WIDTH
 from flopwatt.output.units import abridged, count
 from flopwatt.schema.cautions import disturbances, reworded
@@ -24,6 +27,8 @@ _MOST_COMMITS = 3
 
 def matrix_document(matrix: Matrix) -> Document:
     """For a terminal. If it is too wide, columns get letters and are split over tables."""
+    if matrix.relative:
+        return _relative_document(matrix, matrix.relative)
     groups = [
         (
             _case(row),
@@ -60,11 +65,24 @@ def matrix_document(matrix: Matrix) -> Document:
     return [*_opening(matrix), *tables, *_closing(matrix, matrix.rows, names)]
 
 
+def _relative_document(matrix: Matrix, relative: Relative, shown: int | None = None) -> Document:
+    return [
+        relative_heading(relative),
+        _key(matrix),
+        *relative_table(relative, shown),
+        Notes(matrix.notes, "warning"),
+        Notes(_warning_lines(matrix), "quiet"),
+        answer(relative),
+    ]
+
+
 def _shown(name: str, cells: Sequence[str], span: slice) -> bool:
     return any(cells[span] if name == "marked" else cells)
 
 
 def matrix_markdown(matrix: Matrix) -> str:
+    if relative := matrix.relative:
+        return fit_comment(lambda n: _relative_document(matrix, relative, n), len(relative.rows))
     names = [column.label for column in matrix.columns]
 
     def document(shown: int) -> Document:
@@ -177,6 +195,12 @@ def _revision(column: TargetColumn) -> str:
 
 
 def _opening(matrix: Matrix) -> list[Block]:
+    name = metrics.NAMES[matrix.metric].capitalize()
+    base = matrix.columns[matrix.baseline].label
+    return [Heading(f"{name} against {base}: a ratio above 1 is worse"), _key(matrix)]
+
+
+def _key(matrix: Matrix) -> Facts:
     revisions = {(column.commits, column.branch) for column in matrix.columns}
     mixed = len(revisions) > 1 or len(matrix.columns[0].commits) > 1
     key = []
@@ -191,12 +215,10 @@ def _opening(matrix: Matrix) -> list[Block]:
             _revision(column) if mixed else None,
             f"{what}: {bases}" if bases else None,
             f"median of up to {repeats:,} runs" if repeats > 1 else None,
-            "the baseline" if index == matrix.baseline else None,
+            "the baseline" if index == matrix.baseline and not matrix.relative else None,
         ]
         key.append((column.letter, ", ".join(filter(None, parts))))
-    name = metrics.NAMES[matrix.metric].capitalize()
-    base = matrix.columns[matrix.baseline].label
-    return [Heading(f"{name} against {base}: a ratio above 1 is worse"), Facts(key)]
+    return Facts(key)
 
 
 def _closing(matrix: Matrix, lines: Sequence[MatrixRow], names: Sequence[str]) -> list[Block]:
@@ -233,8 +255,13 @@ def _legend(matrix: Matrix) -> list[str]:
         "0.500× is twice as good as the baseline."
     ]
     if any(cell.distinct is False for cell in cells):
-        lines.append("~: its 95% interval overlaps the baseline's, so either may be better.")
+        lines.append("~: tied with the baseline at 95%, so either may be better.")
     if any(cell.value and cell.low is None for cell in cells):
         lines.append("Some figures have no interval, so small differences may be noise.")
-    lines += [f"{each}." for each in reworded(name for cell in cells for name in cell.warnings)]
+    lines += _warning_lines(matrix)
     return lines + [f"{c.mark}: {c.label}, {c.meaning}." for c in _caveats(cells)]
+
+
+def _warning_lines(matrix: Matrix) -> list[str]:
+    names = (name for row in matrix.rows for cell in row.cells for name in cell.warnings)
+    return [f"{each}." for each in reworded(names)]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from flopwatt.commands.options import ExplainOption, Format, FormatOption
+from flopwatt.commands.options import ExplainOption, Format, FormatOption, RelativeToOption
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 
 
@@ -13,6 +13,7 @@ def show(
         str, typer.Argument(metavar="RUN", help="A run file, a folder or a store URL.")
     ],
     form: FormatOption = Format.TEXT,
+    relative_to: RelativeToOption = None,
     explain: ExplainOption = False,
     anonymous: AnonymousOption = False,
     instance_credentials: InstanceCredentialsOption = False,
@@ -21,23 +22,24 @@ def show(
 
     A folder's runs are shown oldest first; as JSON, they make a list.
     """
+    from flopwatt.analysis.counterparts import check_reference
     from flopwatt.commands.sources import load
     from flopwatt.features.load.view import LOAD_VIEW
     from flopwatt.features.soak.view import SOAK_VIEW
-    from flopwatt.output.results import run_document
-    from flopwatt.output.summary import summary_document, with_summary
+    from flopwatt.output.run import whole_data, whole_document
     from flopwatt.store.bucket import Access
 
     loaded = load(source, Access(anonymous, instance_credentials))
     runs = loaded.runs()
+    if relative_to:
+        check_reference(runs, relative_to)
+
+    def data() -> object:
+        each = [whole_data(run, relative_to) for run in runs]
+        return each if loaded.is_collection else each[0]
+
+    views = [SOAK_VIEW, LOAD_VIEW]
     form.print(
-        lambda: list(map(with_summary, runs)) if loaded.is_collection else with_summary(runs[0]),
-        lambda: [
-            block
-            for run in runs
-            for block in (
-                *run_document(run, [SOAK_VIEW, LOAD_VIEW], explain),
-                *summary_document(run),
-            )
-        ],
+        data,
+        lambda: [part for run in runs for part in whole_document(run, views, explain, relative_to)],
     )
