@@ -110,6 +110,14 @@ def test_an_answer_from_one_of_several_cases_names_it(cli, command):
 
 
 @COMMANDS
+def test_a_tie_gives_its_ratio_and_what_disturbed_both_sides(cli, command):
+    run = saved("a.json", *(op(k, 1.0, warnings=("other-load: x",)) for k in ("mine", "lib")))
+    assert answer(cli, command, run, "--relative-to", "impl=lib") == (
+        "impl=mine is tied with impl=lib on torch:cpu (ratio 1.000 ±1%) [both: other-load]."
+    )
+
+
+@COMMANDS
 def test_one_round_gives_no_verdict(cli, command):
     run = saved("a.json", op("mine", 2.0, rounds=1), op("lib", 1.0, rounds=1))
     assert "may be 2.00× slower" in answer(cli, command, run, "--relative-to", "impl=lib")

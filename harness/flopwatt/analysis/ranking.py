@@ -12,7 +12,7 @@ from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.intervals import with_pooled_intervals
 from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.schema.metric import Metric
-from flopwatt.schema.result import Identity, Param, Result, VsBest
+from flopwatt.schema.result import Param, Result, VsBest
 from flopwatt.schema.run import Run
 
 BASELINE = "fp32"
@@ -231,19 +231,3 @@ def fastest(results: Iterable[Result]) -> Result | None:
         return None
     (_, high, best), *others = sorted(timed, key=lambda entry: entry[1])
     return best if all(high < low for low, _, _ in others) else None
-
-
-def speedups(results: Sequence[Result]) -> dict[Identity, float]:
-    """The fp32 latency divided by each result's, where `results` has the same case in fp32."""
-    timed = [(r, r.latency_s.median) for r in results if r.ok and r.latency_s]
-    base = {result.identity: seconds for result, seconds in timed if result.precision == BASELINE}
-    return {
-        result.identity: base[_twin(result)] / seconds
-        for result, seconds in timed
-        if result.precision != BASELINE and seconds > 0 and _twin(result) in base
-    }
-
-
-def _twin(result: Result) -> Identity:
-    case = result.case.removesuffix(result.precision) + BASELINE
-    return case, *result.identity[1:]

@@ -93,8 +93,11 @@ def _said(rows: Sequence[RelativeRow], relative: Relative, target: str) -> str:
     gap = f"{_in_terms(standings.gap(row.ratio or 1.0), metric)} than {reference} on {target}"
     if row.margin is None:
         return f"may be {gap}, but there is no interval to tell: measure more rounds"
-    said = f"tied with {reference} on {target}" if row.verdict == Rank.TIED else gap
-    return f"is {said} ({standings.margin(row.margin)})"
+    margin = standings.margin(row.margin)
+    if row.verdict == Rank.TIED:
+        ratio = metrics.ratio(row.ratio or 1.0)
+        return f"is tied with {reference} on {target} (ratio {ratio} {margin})"
+    return f"is {gap} ({margin})"
 
 
 def _tally(rows: Sequence[RelativeRow]) -> Iterator[str]:
@@ -117,4 +120,6 @@ def _flags(rows: Sequence[RelativeRow], relative: Relative) -> str:
             c.partition(":")[0] for r in rows for c in r.reference_caveats
         ),
     }
+    if len({frozenset(names) for names in sides.values()}) == 1:
+        sides = {"both": sides[relative.reference]}
     return "".join(f" [{side}: {', '.join(names)}]" for side, names in sides.items() if names)
