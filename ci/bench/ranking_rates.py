@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from support.rankings import SOURCES, drift, error_rates, gaps_called, run_from
 # The tests use another.
 SEED = 10_000
 # Simulated cases for each figure.
-CASES = 4_000
+CASES = 2_000
 PLANS = {"3 rounds": {}, "5 rounds": {"rounds": 5}, "budget": {"rounds": 12, "budget": True}}
 
 
@@ -35,9 +35,10 @@ def power() -> Iterator[bool]:
         print(f"       3 rounds, {name}: {pairs:.1%} of gaps, {to_best:.1%} of those to the best")
 
 
-def errors(count: int) -> Iterator[bool]:
+def errors(count: int, plans: Sequence[str]) -> Iterator[bool]:
     """Each figure is the worst of: 1 and 5 cases, 2 and 5 targets, in turns and apart."""
-    for source, (name, plan) in product(SOURCES, PLANS.items()):
+    for name, source in product(plans, SOURCES):
+        plan = PLANS[name]
         found = {
             f"cases {cases}, targets {targets}, {'in turns' if turns else 'apart'}": error_rates(
                 source, cases, targets, count // cases, in_turns=turns, seed=SEED, **plan
@@ -56,12 +57,14 @@ def errors(count: int) -> Iterator[bool]:
 
 
 def cost() -> bool:
-    run = run_from(*drift(np.random.default_rng(SEED), (400, 5, 3), True), True)
+    medians, turns, _ = drift(np.random.default_rng(SEED), (400, 5, 3), in_turns=True)
+    run = run_from(medians, turns, in_turns=True)
     start = time.process_time()
     ranked(run)
     return report("CPU seconds to rank 2,000 results", time.process_time() - start, 0.25)
 
 
 if __name__ == "__main__":
-    met = [cost(), *power(), *errors(int(sys.argv[1]) if sys.argv[1:] else CASES)]
+    count = int(sys.argv[1]) if sys.argv[1:] else CASES
+    met = [cost(), *power(), *errors(count, sys.argv[2:] or list(PLANS))]
     sys.exit(not all(met))

@@ -4,7 +4,7 @@ import io
 import pytest
 
 from flopwatt.features.export.csv import COLUMNS, to_csv
-from flopwatt.schema.result import Ran
+from flopwatt.schema.result import Ran, VsBest
 from flopwatt.schema.run import Git
 from support.records import CASE, bare, run_of, timed
 
@@ -34,10 +34,17 @@ def test_commit_and_branch_follow_the_released_columns():
     git = Git(commit="ab" * 20, branch="=fix", dirty=True)
     own, tagged = rows(run_of(bare(), git=git), run_of(bare(), git=git, tags={"commit": "v2"}))
     assert list(own)[len(COLUMNS) - 1] == "decomposed"
-    assert list(own)[-4:] == ["tag.commit", "commit", "branch", "dirty"]
+    assert list(own)[-7:-3] == ["tag.commit", "commit", "branch", "dirty"]
     assert list(own.values())[-3:] == [git.commit, "'=fix", "true"]
     assert list(tagged.values())[-3:] == ["v2", "'=fix", "false"]
 
 
 def test_a_run_without_results_still_has_a_header():
-    assert to_csv([run_of()]).decode() == ",".join(COLUMNS) + ",commit,branch,dirty\n"
+    last = ("commit", "branch", "dirty", "vs_best", "vs_best_low", "vs_best_high")
+    assert to_csv([run_of()]).decode() == ",".join((*COLUMNS, *last)) + "\n"
+
+
+def test_the_ratio_to_the_best_ends_each_row():
+    slower, failed = rows(run_of(bare(vs_best=VsBest(ratio=1.5, low=1.25, high=2)), bare("jax")))
+    assert list(slower.values())[-3:] == ["1.5", "1.25", "2"]
+    assert list(failed.values())[-3:] == ["", "", ""]

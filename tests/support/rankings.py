@@ -1,13 +1,14 @@
 """Runs made of recorded and simulated noise, and how often their rankings mislead.
 
 A source takes a generator and a shape, cases by targets by rounds. It gives logarithms of times
-around a true value of 0: each round's median, and what its ratios are taken from.
+for equal targets: each round's median, and what its ratios are taken from. Then it gives the
+machine's state in each round, whose mean is the truth that a result's own interval should hold.
 """
 
 import csv
 import gzip
 from collections import Counter
-from functools import cache
+from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
@@ -71,15 +72,17 @@ def recording(rng, shape, in_turns):
     draws = [(case % 3, rng.permutation(12)[:rounds]) for case in rng.permutation(6)[:cases]]
     columns = ("median_ns", "turns_ns") if in_turns else ("apart_ns", "apart_ns")
     centred = (recorded(name) - recorded(name).mean(-1, keepdims=True) for name in columns)
-    return [signs * [logs[case][chosen][:, at] for case, at in draws] for logs in centred]
+    drawn = [signs * [logs[case][chosen][:, at] for case, at in draws] for logs in centred]
+    return *drawn, np.zeros(rounds)
 
 
-def _simulated(draw):
+def _simulated(draw, wander=0.0):
     def source(rng, shape, in_turns):
-        logs = draw(rng, shape)
+        state = rng.normal(0, wander, shape[2]).cumsum()
+        logs = draw(rng, shape) + state
         if in_turns:
             logs = logs + rng.normal(0, SHARED, (shape[0], 1, shape[2]))
-        return logs, logs
+        return logs, logs, state
 
     source.__name__ = draw.__name__
     return source
@@ -95,11 +98,9 @@ def two_modes(rng, shape):
     return noise.two_modes(rng, shape) - np.log(1.3) / 2
 
 
-@_simulated
+@partial(_simulated, wander=0.02)
 def drift(rng, shape):
-    """The truth is the machine's mean state in the first three rounds."""
-    wander = rng.normal(0, 0.02, shape[2]).cumsum()
-    return rng.normal(0, 0.05, shape) + wander - wander[:3].mean()
+    return rng.normal(0, 0.05, shape)
 
 
 @_simulated
@@ -114,7 +115,6 @@ SOURCES = (recording, heavy_tails, two_modes, drift, one_noisy_target)
 def with_budget(medians, turns, in_turns):
     """The run as it ends, if each undecided result has further rounds while there are any."""
     counts, most = np.full(medians.shape[:2], 3), medians.shape[2]
-    medians, turns = medians.copy(), turns.copy()
     for extra in range(3, most + 1):
         run = run_from(medians, turns, in_turns, counts, rounds=3, budget_s=30.0)
         wanted = [(int(r.case), int(r.backend)) for r in undecided(run)] if extra < most else []
@@ -131,11 +131,12 @@ def error_rates(source, cases, targets, trials, *, in_turns=True, rounds=3, budg
     """For equal targets, the shares of: cases ranked apart, and intervals that hold the truth."""
     rng, counts = np.random.default_rng(seed), Counter()
     for _ in range(trials):
-        logs = source(rng, (cases, targets, rounds), in_turns)
+        *logs, state = source(rng, (cases, targets, rounds), in_turns)
         run = ranked(with_budget(*logs, in_turns) if budget else run_from(*logs, in_turns))
         counts["apart"] += len({r.case for r in run.results if r.vs_best.low > 1})
         for each in run.results:
-            held = each.latency_s.low <= 1 <= each.latency_s.high
+            truth = np.exp(state[: len(each.rounds)].mean())
+            held = each.latency_s.low <= truth <= each.latency_s.high
             counts["own"] += held
             counts["first"] += held and each.backend == "0"
             counts["ratios"] += each.vs_best.low <= 1 <= each.vs_best.high

@@ -102,7 +102,7 @@ def _expected(
     def limited(pool: Noise, places: Sequence[int]) -> Noise:
         return Noise(pool.variance, min(pool.degrees, most_degrees(places)))
 
-    expected = {}
+    expected: dict[int, Noise] = {}
     for places in grouped(own, lambda n: _hardware(series[n].result, series[n].method)).values():
         targets = grouped(places, lambda n: series[n].result.identity[1:]).values()
         cases = grouped(places, lambda n: series[n].result.case).values()
@@ -112,9 +112,8 @@ def _expected(
         usual = _pool([own[n] for n in alike])
         unusual: dict[int, Noise] = {}
         for members in (group for group in (*targets, *cases) if len(group) > 1):
-            pool = _pool([own[n] for n in members])
+            pool = limited(_pool([own[n] for n in members]), members)
             if noisy.issuperset(members) or _is_calmer(pool, usual):
-                pool = limited(pool, members)
                 unusual |= {n: max(pool, unusual.get(n, pool)) for n in members}
         expected |= dict.fromkeys(places, limited(usual, alike)) | unusual
     return expected

@@ -24,7 +24,7 @@ from flopwatt.schema.run import Run, Settings
 _MISSES = 0.042
 # A run with a budget looks again after each round, and each look may err. Its first look gets this
 # share of the risk, and later ones less in proportion to their rounds.
-_FIRST_LOOK = 0.4
+_FIRST_LOOK = 1 / 3
 _USUAL_ROUNDS = 3
 # Three calm rounds of a noisy target pass for calm, and pull a small pool down with them. Without
 # this many of the pool's degrees of freedom, five targets with one such are still ranked safely.

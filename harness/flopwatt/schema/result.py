@@ -110,7 +110,7 @@ class VsBest(Struct, frozen=True, kw_only=True):
     """Latency divided by that of the case's best result, from ratios within rounds."""
 
     ratio: float
-    # The intervals of a case hold together at 95%. A result is slower if `low` is above 1.
+    # At least 95%, allowing for the case's other results. A result is slower if `low` is above 1.
     low: float | None = None
     high: float | None = None
 
