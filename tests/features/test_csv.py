@@ -35,8 +35,8 @@ def test_commit_and_branch_follow_the_released_columns():
     own, tagged = rows(run_of(bare(), git=git), run_of(bare(), git=git, tags={"commit": "v2"}))
     assert list(own)[len(COLUMNS) - 1] == "decomposed"
     assert list(own)[-7:-3] == ["tag.commit", "commit", "branch", "dirty"]
-    assert list(own.values())[-3:] == [git.commit, "'=fix", "true"]
-    assert list(tagged.values())[-3:] == ["v2", "'=fix", "false"]
+    assert list(own.values())[-6:-3] == [git.commit, "'=fix", "true"]
+    assert list(tagged.values())[-6:-3] == ["v2", "'=fix", "false"]
 
 
 def test_a_run_without_results_still_has_a_header():

@@ -92,14 +92,11 @@ class RoundResults:
         return self._results.get(item.identity)
 
     def all(self) -> tuple[Result, ...]:
-        return self.as_run().results
-
-    def as_run(self) -> Run:
-        """The run with the results so far, and the figures that depend on other results."""
+        """With the figures that depend on other results: rooflines, intervals and ratios."""
         keys = [key for key in self._sites if key in self._results]
         # Placed on the roofline only now, since a later result may raise a measured roof.
         placed = place([self._results[key] for key in keys], [self._sites[key] for key in keys])
-        return ranked(replace(self._run, results=placed))
+        return ranked(replace(self._run, results=placed)).results
 
 
 def retried(outcome: Outcome) -> Outcome:

@@ -131,12 +131,15 @@ class RunFile:
     def due(self) -> bool:
         return self._path is not None and time.monotonic() >= self._next_save
 
-    def save(self, run: Run) -> None:
-        """If the disk fails, the run goes to the temporary folder and `UserError` says where."""
+    def save(self, run: Run, spent_s: float = 0.0) -> None:
+        """If the disk fails, the run goes to the temporary folder and `UserError` says where.
+
+        `spent_s` is the time that it took to put `run` together, which counts as saving.
+        """
         if self._path is None or not self._is_worth_saving(run):
             return
         self._empty = False
-        began = time.monotonic()
+        began = time.monotonic() - spent_s
         data = encode_run(run)
         try:
             write_atomically(self._path, data)

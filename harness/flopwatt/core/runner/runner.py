@@ -1,6 +1,7 @@
 """Everything that a measuring command needs besides its own way of measuring."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from datetime import UTC, datetime
@@ -70,8 +71,9 @@ class Runner:
             self._file.save(self.run)
 
     def save(self) -> None:
+        began = time.monotonic()
         self._update(complete=False)
-        self._file.save(self.run)
+        self._file.save(self.run, time.monotonic() - began)
 
     def save_if_due(self) -> None:
         """Save, unless the last save was slow and is still recent."""
