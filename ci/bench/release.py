@@ -76,7 +76,7 @@ def main(parts: list[str]) -> bool:
     with TemporaryDirectory() as scratch:
         file = Path(scratch, "run.json")
         beside = partial(compare, ({}, install_release(Path(scratch))))
-        quick = ("run", "--device", "cpu", "--overwrite", "-o", file)
+        quick = ("run", "--device", "cpu", "--rounds", "3", "--overwrite", "-o", file)
         met = []
         if "runtimes" in parts:
             for backend in ("onnxruntime", "openvino"):

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from flopwatt.commands.parsing import parse_relative_to
 from flopwatt.core.plan.values import as_text
 from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
@@ -33,6 +34,7 @@ def run(
     slow: bool = False,
     rounds: int | None = None,
     budget: float | None = None,
+    relative_to: str | None = None,
     threads: int | None = None,
     timeout: float | None = None,
     meter: str | None = None,
@@ -76,6 +78,7 @@ def run(
         selection=selection,
         rounds=rounds,
         budget_s=budget,
+        relative_to=None if relative_to is None else parse_relative_to(str(relative_to)),
         threads=threads,
         timeout_s=timeout,
         tags={str(key): str(value) for key, value in (tags or {}).items()},

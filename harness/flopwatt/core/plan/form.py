@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import TYPE_CHECKING, Any, Protocol
 
+from msgspec.structs import replace
+
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.values import show
@@ -126,9 +128,11 @@ class ParameterSweep:
                 for p in (*spec.parameters, *spec.implied)
                 if p.name in every and not (p.optional and every[p.name] == default_of(p, values))
             }
+            implied = {p.name: p.default for p in spec.implied if p.default is not None}
+            omitted = {name: v for name, v in (implied | every).items() if name not in shown}
             for precision in precisions or self._precisions:
                 if case := self.case(shown, precision, batch_among(values)):
-                    yield case, values
+                    yield replace(case, omitted=omitted), values
 
     def combinations(self) -> Iterator[dict[str, Param]]:
         for combination in product(*self.values.values()):

@@ -34,6 +34,8 @@ class Case(Struct, frozen=True, kw_only=True):
     workload: str
     # The parameters that the id shows.
     params: dict[str, Param]
+    # Those that it leaves out, which are at their defaults.
+    omitted: dict[str, Param] = {}
     # Its `batch` parameter, even where the id leaves that out.
     batch: int | None = None
     precision: str

@@ -26,7 +26,7 @@ from flopwatt.core.plan.targets import (
 )
 from flopwatt.core.power.coverage import Coverage, check_meter, coverage_of, distinct
 from flopwatt.core.power.polling import Polling
-from flopwatt.core.runner import resume
+from flopwatt.core.runner import relative, resume
 from flopwatt.core.runner.cards import unused_cards, unused_note
 from flopwatt.core.runner.discovery import discover, expand_selection
 from flopwatt.core.runner.edits import CodeWatch
@@ -47,6 +47,8 @@ class Plan:
 
     items: tuple[Item, ...]
     targets: tuple[Target, ...]
+    # The items that `--relative-to` compares.
+    families: tuple[relative.Family, ...] = ()
     run: Run
     path: Path | None
     # Whether a file at `path` may be replaced.
@@ -136,6 +138,10 @@ def make_plan(
     )
     # The file was named before the cases were known.
     run = replace(run, id=run_id, started=started, sources=sources)
+    families: tuple[relative.Family, ...] = ()
+    if request.relative_to is not None:
+        reference, families = relative.resolve(request.relative_to, run, items)
+        run = replace(run, settings=replace(run.settings, relative_to=reference))
     notes = [
         *found.notes,
         *shortened,
@@ -166,6 +172,7 @@ def make_plan(
         ratings=ratings,
         items=tuple(replace(item, threads=threads) for item in items),
         targets=tuple(targets),
+        families=families,
         run=run,
         path=path,
         replace=request.overwrite,

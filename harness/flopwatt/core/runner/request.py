@@ -23,6 +23,8 @@ class Request:
     selection: Selection
     rounds: int | None = None
     budget_s: float | None = None
+    # `NAME=VALUE`: the reference for ratios across a parameter.
+    relative_to: str | None = None
     threads: int | None = None
     timeout_s: float | None = None
     tags: dict[str, str] = field(default_factory=dict)

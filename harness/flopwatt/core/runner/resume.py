@@ -36,6 +36,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
             msgspec.structs.replace(settings.selection, inputs=None),
         )
         and request.rounds in (None, settings.rounds)
+        and request.relative_to in (None, settings.relative_to)
         and request.threads in (None, settings.threads)
         and (request.energy or not settings.energy)
         and (request.meter is None or any(source.sensor == METER for source in earlier.sources))
@@ -61,6 +62,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         selection=msgspec.structs.replace(settings.selection, what=what, inputs=inputs),
         rounds=settings.rounds,
         budget_s=settings.budget_s if request.budget_s is None else request.budget_s,
+        relative_to=settings.relative_to,
         threads=settings.threads,
         timeout_s=request.timeout_s or settings.timeout_s,
         energy=bool(settings.energy),

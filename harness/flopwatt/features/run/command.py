@@ -15,6 +15,7 @@ from flopwatt.commands.driver import INTERRUPTED, DriverOptions, PlannedCommand,
 from flopwatt.commands.options import (
     RESULTS,
     RecordingOptions,
+    RelativeToOption,
     RoundsOption,
     SelectionOptions,
     ThreadsOption,
@@ -51,6 +52,7 @@ def run(
             help="Time for more rounds of undecided cases. Default: 30 for quick without --rounds.",
         ),
     ] = None,
+    relative_to: RelativeToOption = None,
     threads: ThreadsOption = None,
     timeout: TimeoutOption = None,
     record: RecordingOptions,
@@ -68,12 +70,13 @@ def run(
       flopwatt run
       flopwatt run gemm -p m=256,1024 --precision fp32,bf16 --backend torch
       flopwatt run attention --option torch.attention=math --cache cold
+      flopwatt run bench.py -p impl=lib,mine --relative-to impl=lib --budget 60
       flopwatt run model.onnx -p batch=1,8
       flopwatt run shapes.csv --dry-run
       flopwatt run my_suite.toml --rounds 7 --tag rack=7 -o nightly.json
     """
     request = record.request(select.selection(what), threads, timeout, rounds, resume)
-    request = replace(request, budget_s=budget)
+    request = replace(request, budget_s=budget, relative_to=relative_to)
     drive(partial(_plan, request, options), options)
 
 

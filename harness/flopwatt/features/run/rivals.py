@@ -2,20 +2,33 @@
 
 from collections.abc import Hashable
 
+from flopwatt.analysis.grouping import grouped
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.planning import Plan
 
 # Items whose latencies are compared. Those on the CPU take turns.
 Rivals = tuple[Item, ...]
 
+# Each takes a worker's memory. With more, each target's cases take their turns without the others'.
+_MOST_JOINED = 16
+
 
 def rivals(plan: Plan) -> list[Rivals]:
     """Every item that is to be measured, each in one group, in the plan's order."""
-    groups: dict[Hashable, list[Item]] = {}
-    for item in plan.items:
-        if item.skip is None:
-            groups.setdefault(_compared_by(item), []).append(item)
-    return [tuple(group) for group in groups.values()]
+    items = {item.identity: item for item in plan.items if item.skip is None}
+    # `--relative-to` joins the cases that differ only in its parameter.
+    joined = {key: {key} for key in map(_compared_by, items.values())}
+    for family in plan.families:
+        together = set().union(*(joined[_compared_by(items[each])] for each in family))
+        joined |= dict.fromkeys(together, together)
+    family_of = {each: family for family in plan.families for each in family}
+    groups: list[list[Item]] = []
+    for group in grouped(items.values(), lambda i: frozenset(joined[_compared_by(i)])).values():
+        if len(group) > _MOST_JOINED:
+            groups += grouped(group, lambda i: family_of.get(i.identity, _compared_by(i))).values()
+        else:
+            groups.append(group)
+    return [tuple(group) for group in groups]
 
 
 def _compared_by(item: Item) -> Hashable:
