@@ -25,7 +25,7 @@ def main() -> None:
     # ONNX Runtime has a run of its own, of one round, which leaves the reference run its time.
     reference = "onnxruntime" not in backends
     start = time.perf_counter()
-    made = run(name, "quick", sized("" if reference else "--rounds 1", f"--rounds 1 {TINY}"))
+    made = run(name, "quick", sized(f"--rounds {3 if reference else 1}", f"--rounds 1 {TINY}"))
     at_most(f"{name}, seconds", time.perf_counter() - start, MOST_S)
     holds(f"{name}, ran to its end", bool(made and made.complete))
     for backend in backends:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from flopwatt.analysis.grouping import grouped
-from flopwatt.analysis.roofline import OFF_DEVICE
+from flopwatt.analysis.roofline import OFF_DEVICE, ONLY_ITSELF
 from flopwatt.output.legend import Legend
 from flopwatt.output.units import BYTE_RATE, FLOP_RATE, for_precision, quantity
 from flopwatt.schema.result import Result
@@ -68,5 +68,8 @@ def roofline_legend(results: Sequence[Result]) -> Legend:
         lines.append(f"{IN_CACHE}: warm data fits the cache, so it may beat the memory roof.")
     reasons = Counter(r.roofline_reason for r in results if r.roofline_reason)
     del reasons[OFF_DEVICE]
+    if placed:
+        # It gave the others their roof, as `copy` does in `quick`.
+        del reasons[ONLY_ITSELF]
     title = "Unplaced" if placed else "No roofline"
     return Legend(terms=lines, remarks=[f"{title}: {why}." for why, _ in reasons.most_common(1)])
