@@ -12,7 +12,7 @@ from flopwatt.core.measure.trial import BLOCKING, PIPELINED, QUEUED
 from flopwatt.output.escape import plain
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.results import run_document
-from flopwatt.output.standings import interval
+from flopwatt.output.standings import gap, interval
 from flopwatt.output.text import to_text
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.files import decode_run, read_run
@@ -228,3 +228,12 @@ def test_a_whole_run_fits_the_page_and_loses_no_figure(width):
     errors = [f"{result.relative_error:.1e}" for result in run.results if result.ok]
     assert re.findall(r"\d\.\de[-+]\d\d", text) == errors
     assert "× slower" in text
+
+
+def test_a_small_gap_never_reads_as_none():
+    said = [gap(ratio) for ratio in (1.42, 1.004, 1.0004, 0.5)]
+    assert said == ["1.42× slower", "1.004× slower", "1.0004× slower", "2.00× faster"]
+
+
+def test_no_fp32_result_is_compared_with_fp32():
+    assert "fp32" not in text_of(timed(median=1, case="op(a)"), timed(median=2, case="op(b)"))

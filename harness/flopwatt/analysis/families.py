@@ -90,7 +90,7 @@ def families(
     places = (n for n, result in enumerate(results) if axis.value_of(result) is not None)
     for family in grouped(places, lambda n: axis.rest(results[n])).values():
         if found := [n for n in family if axis.is_reference(results[n])]:
-            yield found[0], family
+            yield found[0], [n for n in family if n not in found[1:]]
 
 
 def spelled(value: Param) -> str:

@@ -1,5 +1,7 @@
 """Verdicts and intervals in words, shared so that every view says the same."""
 
+import math
+
 from flopwatt.analysis.ranking import Rank
 from flopwatt.output.units import significant
 
@@ -9,7 +11,9 @@ _LOPSIDED = 0.15
 
 def times(ratio: float) -> str:
     """A gap that is sure must not read as 1.00×."""
-    return f"{ratio:.3f}×" if 0 < abs(ratio - 1) < 0.005 else f"{significant(ratio)}×"
+    if 0 < (distance := abs(ratio - 1)) <= 0.005:
+        return f"{ratio:.{min(math.ceil(-math.log10(distance)), 6)}f}×"
+    return f"{significant(ratio)}×"
 
 
 def margin(fraction: float) -> str:
