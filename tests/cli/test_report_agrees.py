@@ -12,7 +12,7 @@ from flopwatt.commands.sources import load_leniently
 from flopwatt.features.report import comparisons, fleet, history, tables
 from flopwatt.features.report.answer import Choice, answers
 from flopwatt.features.report.model import ReportRuns
-from flopwatt.output.units import SECONDS, quantity
+from flopwatt.output.units import SECONDS, column
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Round
 from flopwatt.schema.run import Machine
@@ -105,10 +105,10 @@ def agrees_with_compare(view, matrix):
                 for (case, backend, where), cell in cells.items()
                 if (case, where) == (f"{card.family.workload}/fp32", machine) and cell["value"]
             ]
-            best = [
-                (quantity(s, SECONDS) + " a call", f"{name}:cpu") for s, name in sorted(own)[:1]
-            ]
-            assert [(v.figure, v.target.name) for v in card.verdicts] == best
+            shown = [(p.figure, p.target.name) for r in card.rankings for p in r.places]
+            texts = column([seconds for seconds, _ in own], SECONDS)
+            names = (f"{name}:cpu" for _, name in own)
+            assert sorted(shown) == sorted(zip(texts, names, strict=True))
     return {"failures": len(broken), "repeats": sum(cell["runs"] > 1 for cell in cells.values())}
 
 

@@ -23,7 +23,8 @@ def test_sections_with_no_data_are_left_out_and_a_report_may_be_replaced(cli):
     for _ in range(2):
         assert cli("report", "run.json", "-o", "site/index.html")[0] == 0
     found = re.findall(r'<section id="(\w+)"', Path("site/index.html").read_text("utf-8"))
-    assert found == ["answer", "throughput", "latency", "distributions", "machines", "runs"]
+    assert found[0] == "health"
+    assert found[1:] == ["answer", "throughput", "latency", "distributions", "machines", "runs"]
 
 
 def test_a_damaged_run_is_named_and_skipped(cli):

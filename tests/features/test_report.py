@@ -1,11 +1,12 @@
 from datetime import UTC, datetime
 
 import pytest
+from msgspec.structs import replace
 
 from flopwatt.features.report import comparisons, curves, history, roofline
 from flopwatt.features.report.answer import answers
 from flopwatt.features.report.model import ReportRuns
-from flopwatt.schema.result import Ran, Throughput, Work
+from flopwatt.schema.result import Energy, Ran, Throughput, Work
 from flopwatt.schema.run import Machine
 from support.metered import metered
 from support.records import bare, run_of, timed
@@ -16,61 +17,64 @@ def on(day, *results, **fields):
     return run_of(*results, id=f"day{day}", started=datetime(2026, 12, day, tzinfo=UTC), **fields)
 
 
-def verdicts(*runs):
+def places(*runs):
+    """Of each ranking on each card."""
     view = ReportRuns(runs)
-    return [(view.names[v.target], v) for answer in answers(view) for v in answer.verdicts]
+    return [
+        [(view.names[place.target], place.figure, place.verdict) for place in ranking.places]
+        for card in answers(view)
+        for ranking in card.rankings
+    ]
 
 
 def test_the_fastest_need_not_be_the_most_efficient():
-    (fast, speed), (frugal, energy) = verdicts(
-        run_of(metered("torch", 0.002, watts=400), metered("jax", 0.004, watts=50))
-    )
-    assert (fast, speed.figure, speed.clear) == ("torch:cpu", "2.00 ms a call", True)
-    assert "jax:cpu, takes 2.00×" in speed.margin
-    assert (frugal, energy.figure, energy.clear) == ("jax:cpu", "200 mJ a call", True)
-
-
-@pytest.mark.parametrize(("spread", "words"), [(0.2, "Too close to call"), (None, "one round")])
-def test_a_lead_that_the_rounds_cannot_show_is_not_claimed(spread, words):
-    [(_, verdict)] = verdicts(run_of(timed("torch", 0.005, spread), timed("jax", 0.006)))
-    assert not verdict.clear
-    assert words in verdict.margin
-
-
-def test_a_target_does_not_win_by_running_only_the_small_case():
-    results = [
-        metered("torch", 0.001, size=64),
-        metered("torch", 1),
-        metered("jax", 0.002, size=64),
+    run = run_of(metered("torch", 0.002, watts=400), metered("jax", 0.004, watts=50))
+    assert places(run) == [
+        [("torch:cpu", "2.00 ms", "fastest"), ("jax:cpu", "4.00 ms", "2.00× slower")],
+        [("jax:cpu", "200 mJ", "most efficient"), ("torch:cpu", "800 mJ", "4.00× the energy")],
     ]
-    name, verdict = verdicts(run_of(*results))[0]
-    assert name == "torch:cpu"
-    assert "1 of 2 cases" in verdict.basis
+
+
+@pytest.mark.parametrize(("spread", "rank"), [(0.2, "tied"), (None, "unranked")])
+def test_a_lead_that_the_rounds_cannot_show_is_not_claimed(spread, rank):
+    [card] = answers(ReportRuns([run_of(timed("torch", 0.005, spread), timed("jax", 0.006))]))
+    [ranking] = card.rankings
+    assert [place.rank for place in ranking.places] == [rank, rank]
+    assert ("A single round" in ranking.basis) == (spread is None)
 
 
 @pytest.mark.parametrize("unlike", [{"fingerprint": "other"}, {"options": {"cache": "cold"}}])
 def test_unlike_work_is_never_ranked_or_charted_together(unlike):
     run = run_of(timed("torch", 0.001, **unlike), timed("jax", 0.005))
-    assert [verdict.clear for _, verdict in verdicts(run)] == [False, False]
-    assert len({chart.title for chart in comparisons.latency(ReportRuns([run])).charts}) == 2
+    assert list(map(len, places(run))) == [1, 1]
+    titles = {chart.title for chart in comparisons.latency(ReportRuns([run])).charts}
+    assert len(titles) == 2
+    assert {card.title for card in answers(ReportRuns([run]))} == titles
 
 
 def test_energy_scopes_are_ranked_apart():
     view = ReportRuns([run_of(metered("torch", watts=10), metered("jax", scope="system"))])
-    [answer] = answers(view)
-    assert [(v.heading, v.clear) for v in answer.verdicts[1:]] == [
-        ("Most efficient, device energy", False),
-        ("Most efficient, system energy", False),
+    [card] = answers(view)
+    assert [(ranking.heading, len(ranking.places)) for ranking in card.rankings[1:]] == [
+        ("Most efficient, device energy", 1),
+        ("Most efficient, system energy", 1),
     ]
-    assert "ranked apart" in answer.notes[0]
+    assert "ranked apart" in card.notes[0]
     assert [len(chart.series) for chart in comparisons.efficiency(view).charts] == [1, 1]
+
+
+def test_a_sensor_that_leaves_out_the_device_is_neither_ranked_nor_charted():
+    idle_card = Energy(joules_per_call=0.001, source="nvml", scope="device")
+    view = ReportRuns([run_of(replace(metered(scope="package"), other_energy=(idle_card,)))])
+    [card] = answers(view)
+    assert [ranking.heading for ranking in card.rankings[1:]] == ["Most efficient, package energy"]
+    assert len(comparisons.efficiency(view).charts) == 1
 
 
 def test_emulated_and_unchecked_results_are_marked():
     run = run_of(timed("torch", 0.001, ran=Ran(emulated=True)), timed("jax", relative_error=None))
-    [(_, verdict)] = verdicts(run)
-    assert verdict.caveats == "emulated"
-    assert "jax:cpu (unchecked)" in verdict.margin
+    [card] = answers(ReportRuns([run]))
+    assert [place.caveats for place in card.rankings[0].places] == ["emulated", "unchecked"]
 
 
 def test_the_latest_result_of_each_hardware_counts_even_if_it_failed():
@@ -80,7 +84,8 @@ def test_the_latest_result_of_each_hardware_counts_even_if_it_failed():
         on(1, timed("torch", 0.001)),
         on(2, timed("torch", 0.009), machine=other),
     ]
-    assert [name for name, _ in verdicts(*runs)] == ["torch:cpu on xeon"]
+    [[(name, *_)]] = places(*runs)
+    assert name == "torch:cpu on xeon"
 
 
 def test_intervals_follow_the_figure_into_its_unit():
@@ -147,9 +152,9 @@ def test_unlike_cards_in_one_slot_are_two_targets():
         on(1, timed(median=0.001, device="cuda:0", device_name="H100")),
         on(2, timed(median=0.009, device="cuda:0", device_name="T4")),
     ]
-    [(name, verdict)] = verdicts(*runs)
-    assert (name, verdict.figure) == ("torch:cuda:0 (device=H100)", "1.00 ms a call")
-    assert "torch:cuda:0 (device=T4), takes 9.00×" in verdict.margin
+    [[first, second]] = places(*runs)
+    assert first == ("torch:cuda:0 (device=H100)", "1.00 ms", "fastest")
+    assert second == ("torch:cuda:0 (device=T4)", "9.00 ms", "9.00× slower")
     assert not history.history(ReportRuns(runs)).charts
 
 

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from flopwatt.features.report.page import to_html, without_shared_ends
 from flopwatt.features.report.sections import SECTIONS
+from flopwatt.schema.cautions import Caution
 from flopwatt.schema.run import Git, Machine
 from support.fleets import case_name, fleet, uuid_of
 from support.loads import load_of, loaded, overloaded, point
@@ -91,6 +92,7 @@ def test_every_section_is_drawn_when_it_comes_into_view(show):
     page = show(runs())
     ids = page.locator("section").evaluate_all("all => all.map(section => section.id)")
     assert ids == [
+        "health",
         "answer",
         *(section.name for section in SECTIONS if section.name not in ("fleet", "soak", "load")),
     ]
@@ -156,7 +158,7 @@ def test_filters_on_a_phone_in_the_dark(show):
     page.select_option("[name=workload]", "gemm")
     expect(page.locator("#nothing")).to_be_visible()
     page.select_option("[name=precision]", "")
-    expect(page.locator("#answer article:visible")).to_have_count(1)
+    expect(page.locator("#answer article:visible")).to_have_count(3)
     page.select_option("[name=target]", label="jax:cpu")
     expect(drawn(page, "latency").locator(".textpoint")).to_have_text(["2.00 jax:cpu"])
     assert page.evaluate("document.documentElement.scrollWidth") == 360
@@ -303,21 +305,59 @@ def test_the_cards_obey_every_filter(show):
     nights = [run("a", "main", day, 0.002, 0.004) for day in (1, 2)]
     nights += [run(LINK, "main", day, 0.008, 0.006) for day in (1, 2)]
     page = show([*nights, run("a", SCRIPT, 3, 0.002, 0.001)], address="#?target=jax:cpu")
-    leader = page.locator("article:visible .leader")
-    expect(leader).to_have_text("jax:cpu 4.00 ms a call")
+    places = page.locator("article li:visible")
+    leader = places.first
+    expect(places).to_have_text(["torch:cpu 2.00 ms fastest", "jax:cpu 4.00 ms 2.00× slower"])
+    page.select_option("[name=target]", "torch:cpu")
+    expect(places).to_have_text(["torch:cpu 2.00 ms fastest"])
     page.select_option("[name=target]", "")
-    expect(leader).to_have_text("torch:cpu 2.00 ms a call")
+    expect(places).to_have_count(2)
     lines = page.locator("#history .legend span", has_not_text="branch").locator("i")
     assert len(set(lines.evaluate_all("all => all.map(dot => dot.style.background)"))) == 4
     page.select_option("[name=branch]", SCRIPT)
-    expect(leader).to_have_text("jax:cpu 1.00 ms a call")
+    expect(leader).to_have_text("jax:cpu 1.00 ms fastest")
     expect(page.locator("#runs tbody tr:visible")).to_have_count(1)
     page.select_option("[name=machine]", LINK)
     expect(leader).to_have_count(0)
     expect(page.locator("#nothing")).to_be_visible()
     page.select_option("[name=branch]", "")
-    expect(leader).to_have_text("jax:cpu 6.00 ms a call")
+    expect(leader).to_have_text("jax:cpu 6.00 ms fastest")
     expect(drawn(page, "latency").locator(".textpoint")).to_contain_text(["6.00", "8.00"])
+
+
+def test_a_machines_latest_faults_stand_above_the_cards(show):
+    def run(host, day, *warnings):
+        started, machine = datetime(2026, 12, day, tzinfo=UTC), Machine(host=host, hardware=host)
+        return run_of(
+            timed(warnings=warnings), id=host + str(day), started=started, machine=machine
+        )
+
+    page = show([run("a", 1, Caution.ON_BATTERY), run("a", 2), run(SCRIPT, 2, Caution.THERMAL)])
+    faults = page.locator("#health p:not(.quiet):visible")
+    expect(faults).to_contain_text(["cpu got hot and lowered its clock. Check the fans"])
+    expect(faults).to_contain_text(SCRIPT)
+    page.select_option("[name=machine]", "a")
+    expect(faults).to_have_count(0)
+    expect(page.locator("#health p:visible")).to_contain_text("nothing wrong was found")
+
+
+def test_many_cases_and_targets_are_counted_and_cut_short_on_a_phone(show):
+    def seconds(case, target):
+        return 1 if target in ({0}, {0}, {1}, {0, 1})[case % 4] else 2 + target
+
+    results = (timed(f"b{t}", seconds(c, t), case=f"c{c}") for c in range(20) for t in range(8))
+    page = show([run_of(*results)], width=360)
+    cards = page.locator("article:visible")
+    expect(page.locator("#wins")).to_have_text(
+        "Fastest, of 20 cases: b0:cpu 10 b1:cpu 5 undecided 5"
+    )
+    expect(cards).to_have_count(18)
+    expect(cards.first.locator("li:visible")).to_have_count(6)
+    page.click("#answer .more button")
+    expect(cards).to_have_count(20)
+    page.select_option("[name=target]", "b7:cpu")
+    expect(cards.last.locator("li:visible")).to_contain_text(["tied", "b7:cpu 9.00 s 9.00× slower"])
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_every_chart_is_printed_in_light_colours_at_the_width_of_paper(show):

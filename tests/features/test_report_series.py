@@ -40,9 +40,13 @@ def bars(view):
     return [(bar.machine, bar.branch, bar.y[0]) for bar in chart.series]
 
 
-def fastest(view, **choice):
+def by_time(view, **choice):
     (card,) = answers(view, Choice(**choice))
-    return card.verdicts[0]
+    return card.rankings[0]
+
+
+def fastest(view, **choice):
+    return by_time(view, **choice).places[0]
 
 
 def test_the_newer_of_two_like_hosts_does_not_hide_the_older():
@@ -51,16 +55,16 @@ def test_the_newer_of_two_like_hosts_does_not_hide_the_older():
     view = ReportRuns([made(0, older), made(30, unmetered, host="b")])
     assert bars(view) == [("a", "no branch", 2), ("b", "no branch", 3)]
     (card,) = answers(view)
-    speed, energy = card.verdicts
-    assert "On a, the better of 2 like machines; b takes 1.50× the time." in speed.basis
-    assert (energy.figure, energy.basis[-5:]) == ("200 mJ a call", "On a.")
+    speed, energy = card.rankings
+    assert "on a, the better of 2 like machines; b takes 1.50× the time." in speed.basis
+    assert (energy.places[0].figure, energy.basis[-5:]) == ("200 mJ", "on a.")
     assert card.notes == ["No energy figure for b torch:cpu: no power sensor."]
 
 
 def test_a_fleet_is_headed_by_its_median_node_which_is_named():
-    verdict = fastest(ReportRuns(nodes(0.0021, 0.002, 0.001, 0.0019, 0.004)))
-    assert verdict.figure == "2.00 ms a call"
-    assert "On n1, the median of 5 like machines; n4 takes 2.00× the time." in verdict.basis
+    ranking = by_time(ReportRuns(nodes(0.0021, 0.002, 0.001, 0.0019, 0.004)))
+    assert ranking.places[0].figure == "2.00 ms"
+    assert "on n1, the median of 5 like machines; n4 takes 2.00× the time." in ranking.basis
 
 
 def test_a_large_fleet_is_drawn_as_its_median_and_shares_its_rows():
@@ -68,7 +72,7 @@ def test_a_large_fleet_is_drawn_as_its_median_and_shares_its_rows():
     absent = bare("jax", "unsupported", reason="no bf16")
     view = ReportRuns(replace(run, results=(*run.results, absent)) for run in runs)
     assert bars(view) == [("median of epyc", "no branch", 6)]
-    assert fastest(view, machine="median of epyc").figure == "6.00 ms a call"
+    assert fastest(view, machine="median of epyc").figure == "6.00 ms"
     assert view.machine_names[:2] == ["median of epyc", "n0"]
     assert view.notes()[0].startswith("11 machines are epyc. Charts and cards show their median")
     (row,) = tables.failures(view).tables[1].rows
@@ -77,13 +81,15 @@ def test_a_large_fleet_is_drawn_as_its_median_and_shares_its_rows():
 
 def test_system_energy_is_ranked_where_it_is_not_the_nearest_source():
     wall = Energy(joules_per_call=0.6, low=0.59, high=0.61, scope="system", flops_per_joule=1e9)
+    wall = replace(wall, items_per_joule=1 / 0.6)
     card = replace(metered(watts=50), other_energy=(wall,))
     view = ReportRuns(
         [made(0, card, hardware="gpu"), made(1, metered(watts=200, scope="system"), host="b")]
     )
-    *_, system = answers(view)[0].verdicts
-    assert (system.heading, system.figure) == ("Most efficient, system energy", "600 mJ a call")
-    assert (system.target.hardware, system.clear) == ("gpu", True)
+    *_, system = answers(view)[0].rankings
+    first = system.places[0]
+    assert (system.heading, first.figure) == ("Most efficient, system energy", "0.600 J")
+    assert (first.target.hardware, first.rank) == ("gpu", "fastest")
     assert [len(chart.series) for chart in comparisons.efficiency(view).charts] == [1, 2]
 
 
@@ -108,9 +114,9 @@ def test_a_pull_request_counts_only_when_its_branch_is_chosen():
             made(1, timed(median=0.001), branch="faster", commit="bbb"),
         ]
     )
-    main, chosen = fastest(view), fastest(view, branch="faster")
-    assert (main.figure, main.basis[-11:]) == ("2.00 ms a call", "Commit aaa.")
-    assert (chosen.figure, chosen.basis[-11:]) == ("1.00 ms a call", "Commit bbb.")
+    main, chosen = by_time(view), by_time(view, branch="faster")
+    assert (main.places[0].figure, main.basis[-11:]) == ("2.00 ms", "Commit aaa.")
+    assert (chosen.places[0].figure, chosen.basis[-11:]) == ("1.00 ms", "Commit bbb.")
     (chart,) = comparisons.latency(view).charts
     assert [(bar.name, bar.off_main) for bar in chart.series] == [
         ("torch:cpu, branch faster", True),
@@ -145,22 +151,14 @@ def test_a_runner_that_is_renamed_each_night_is_one_machine_and_no_fleet():
 def test_repeats_give_their_median_and_keep_their_warnings():
     busy = timed(median=0.009, warnings=(Caution.OTHER_LOAD,))
     view = ReportRuns([made(0, busy), made(1, timed(median=0.002)), made(2, timed(median=0.001))])
-    assert (fastest(view).figure, fastest(view).caveats) == ("2.00 ms a call", "other-load")
+    assert (fastest(view).figure, fastest(view).caveats) == ("2.00 ms", "other-load")
     (bar,) = comparisons.latency(view).charts[0].series
     assert (bar.caveats, bar.low, bar.high) == ("other-load", [0.98], [9.18])
     assert bar.hints == ["the median of 3 runs, up to run2"]
     assert [row.cells[2] for row in tables.warnings(view).tables[0].rows] == [Caution.OTHER_LOAD]
 
 
-@pytest.mark.parametrize(
-    ("choice", "figure"),
-    [
-        ({}, "1.00"),
-        ({"machine": "b"}, "3.00"),
-        ({"target": "1"}, "2.00"),
-        ({"target": "0", "machine": "b"}, "4.00"),
-    ],
-)
+@pytest.mark.parametrize(("choice", "figure"), [({}, "1.00"), ({"machine": "b"}, "3.00")])
 def test_a_card_is_judged_among_what_the_filters_show(choice, figure):
     view = ReportRuns(
         [
@@ -168,12 +166,12 @@ def test_a_card_is_judged_among_what_the_filters_show(choice, figure):
             made(1, timed("torch", 0.004), timed("jax", 0.003), host="b"),
         ]
     )
-    assert fastest(view, **choice).figure == f"{figure} ms a call"
+    assert fastest(view, **choice).figure == f"{figure} ms"
 
 
 def test_filters_that_show_the_same_results_share_a_card():
     (card,) = cards(ReportRuns([made(0, timed())]))
-    assert len(card.choices) == 8
+    assert len(card.choices) == 4
 
 
 def test_each_machine_has_a_line_of_its_own():
@@ -191,7 +189,7 @@ def test_earlier_work_under_one_name_is_charted_apart_and_neither_ranked_nor_sti
     runs[5] = made(6, bare(status="wrong", fingerprint="v6"))
     view = ReportRuns(runs)
     (card,) = answers(view)
-    assert [verdict.figure for verdict in card.verdicts] == ["7.00 ms a call"]
+    assert [place.figure for place in card.rankings[0].places] == ["7.00 ms"]
     assert "later work has the same name: gemm(" in card.notes[0]
     assert [chart.series[0].y[0] for chart in comparisons.latency(view).charts] == [3, 4, 5, 7]
     assert "leaves out 2 results" in view.notes()[0]

@@ -101,12 +101,13 @@ def _case_rankings(ratios: Ratios) -> list[CaseRanking]:
     series = ratios.series
     cases = grouped(range(len(series)), lambda n: (series[n].result.case, series[n].method))
     return [
-        CaseRanking(case=case, scope=scope, standings=_standings(ratios, rivals))
+        CaseRanking(case=case, scope=scope, standings=standings_among(ratios, rivals))
         for (case, scope), rivals in cases.items()
     ]
 
 
-def _standings(ratios: Ratios, rivals: Sequence[int]) -> tuple[Standing, ...]:
+def standings_among(ratios: Ratios, rivals: Sequence[int]) -> tuple[Standing, ...]:
+    """Of the series at these places, the best first."""
     best = _best(ratios, rivals)
     others = _stepwise(ratios, rivals, best, _among_pairs)
     # Pairs that share different rounds can beat each other in a circle. Then none is the winner.

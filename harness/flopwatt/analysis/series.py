@@ -62,10 +62,14 @@ def energy_of(result: Result, energy: Energy | None) -> Iterator[Series]:
         yield Series(result, energy.joules_per_call, energy.low, energy.high, logs, energy.scope)
 
 
+def covering_energies(result: Result) -> tuple[Energy | None, ...]:
+    """The nearest first. A source that leaves out the device does not count."""
+    return result.energy, *(energy for energy in result.other_energy if energy.items_per_joule)
+
+
 def energy_by_scope(result: Result) -> Iterator[Series]:
-    """For each scope, from the nearest source. One that leaves out the device does not count."""
-    covering = (result.energy, *(e for e in result.other_energy if e.items_per_joule))
-    series = (each for energy in covering for each in energy_of(result, energy))
+    """For each scope, from the nearest source."""
+    series = (each for energy in covering_energies(result) for each in energy_of(result, energy))
     return (nearest for nearest, *_ in grouped(series, lambda each: each.method).values())
 
 

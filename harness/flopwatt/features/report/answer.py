@@ -1,4 +1,4 @@
-"""The words that a report opens with: who is fastest, who is most efficient, and how surely."""
+"""The cards that a report opens with: for each case, what is fastest and what is most efficient."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,61 +6,80 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+from flopwatt.analysis.across import MOST_REPEATS, Ranker, Rival
 from flopwatt.analysis.grouping import grouped
+from flopwatt.analysis.ranking import Rank
+from flopwatt.analysis.ranking import Standing as Verdict
+from flopwatt.analysis.series import Series
 from flopwatt.features.report import figures
 from flopwatt.features.report.model import NAMED, ReportRuns, marks, median_machine, with_conditions
-from flopwatt.features.report.rankings import RankedTarget, Ranking, rankings
-from flopwatt.features.report.standings import MOST_LIKE_MACHINES, standings
-from flopwatt.output.units import JOULES, SECONDS, Unit, abridged, count, quantity
+from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing, standings, typical
+from flopwatt.output.standings import times, verdict
+from flopwatt.output.units import JOULES, SECONDS, abridged, column
+from flopwatt.schema.metric import Metric
 from flopwatt.series.current import Current
 from flopwatt.series.entries import CaseFamily, TargetKey
 from flopwatt.series.revisions import revision_of
 
 
 class Choice(NamedTuple):
-    """The values of the page's filters. Empty is no choice, and for a branch: all that count."""
+    """The filters that decide who competes. Empty is no choice, and for a branch: all that count.
 
-    # An index into the report's targets.
-    target: str = ""
+    The filter for targets is not among them, since a target keeps its verdict when it is chosen.
+    """
+
     machine: str = ""
     branch: str = ""
 
 
-class Winner(NamedTuple):
-    heading: str
+class Place(NamedTuple):
     target: TargetKey
     figure: str
+    rank: Rank
+    verdict: str
     caveats: str
-    # Whether the first target's interval overlaps none of the others'.
-    clear: bool
-    margin: str
-    # The cases, machines and commits that the figure comes from.
+
+
+class CardRanking(NamedTuple):
+    heading: str
+    # Best first.
+    places: list[Place]
+    # The machines, runs and commits that the figures come from.
     basis: str
 
 
-class WorkloadAnswer(NamedTuple):
+class Card(NamedTuple):
     family: CaseFamily
     title: str
-    verdicts: list[Winner]
+    rankings: list[CardRanking]
     notes: list[str]
-    # The card is for these settings of the filters. Of a family's cards, at most one has each.
+    # Those that have a result, even one with no figure.
+    targets: list[TargetKey]
+    # The card is for these settings of the filters.
     choices: list[Choice]
 
 
-def cards(view: ReportRuns) -> list[WorkloadAnswer]:
-    """A card for every setting of the filters, so that the page only picks and never judges."""
+def cards(view: ReportRuns) -> list[Card]:
+    """A card for every case and choice, so that the page only picks and never judges."""
     timed = (state for state in view.current if state.latest.result.is_bench)
-    made = []
-    for family, states in grouped(timed, lambda state: state.latest.family).items():
+    writer, made = _CardWriter(view), list[Card]()
+    for states in grouped(timed, lambda state: state.latest.work[:2]).values():
         chosen = _by_choice(view, states)
         for choices in grouped(chosen, lambda choice: tuple(map(id, chosen[choice]))).values():  # noqa: B023
-            made.append(_answer(view, family, chosen[choices[0]], choices))
+            made += writer.cards(chosen[choices[0]], choices)
     return made
 
 
-def answers(view: ReportRuns, choice: Choice | None = None) -> list[WorkloadAnswer]:
+def answers(view: ReportRuns, choice: Choice | None = None) -> list[Card]:
     """The cards of one setting of the filters. By default, of none."""
     return [card for card in cards(view) if (choice or Choice()) in card.choices]
+
+
+def common_notes(found: Sequence[Card]) -> list[str]:
+    """What every card says, and the page can say once."""
+    ranked = [card for card in found if card.rankings]
+    candidates = ranked[0].notes if len(ranked) > 1 else []
+    return [note for note in candidates if all(note in card.notes for card in ranked)]
 
 
 def _by_choice(view: ReportRuns, states: Sequence[Current]) -> dict[Choice, list[Current]]:
@@ -70,131 +89,129 @@ def _by_choice(view: ReportRuns, states: Sequence[Current]) -> dict[Choice, list
         for state in alike:
             target, run, _ = state.latest
             machine = median_machine(target.hardware) if crowded else view.machine(run)
-            branches = [""] * view.counts(run) + [view.branch(run)]
-            for choice in product(["", str(view.index[target])], ["", machine], branches):
+            for choice in product(["", machine], [""] * view.counts(run) + [view.branch(run)]):
                 chosen[Choice(*choice)].append(state)
     return chosen
 
 
-def _answer(
-    view: ReportRuns, family: CaseFamily, given: Sequence[Current], choices: list[Choice]
-) -> WorkloadAnswer:
-    works = {state.latest.work for state in given}
-    branches = {view.branch(state.latest.run) for state in given}
-    states = _newest(given)
-    timed = standings(states, figures.latency)
-    total = len({each.entry.work for each in timed})
-    verdicts = [_verdict(view, "Fastest", ranking, SECONDS, total) for ranking in rankings(timed)]
-    scopes = dict.fromkeys(s for state in states for s in figures.scopes(state.latest.result))
-    verdicts += [
-        _verdict(view, f"Most efficient, {scope} energy", ranking, JOULES, total)
-        for scope in scopes
-        for ranking in rankings(standings(states, partial(figures.joules, scope)))
-    ]
-    notes = [] if timed else ["No target has a figure: see what failed."]
-    if timed and (failed := [state for state in states if state.latest.result.failed]):
-        notes.append(f"Not counted: {count(len(failed), 'failure')}, on {_whose(view, failed)}.")
-    if earlier := works - {state.latest.work for state in states}:
-        charted = view.cases(state.latest for state in given)
-        titles = [title for title, found in charted if found[0].work in earlier]
-        cases = abridged(titles or sorted({case for _, case, _ in earlier}), NAMED)
-        notes.append(f"Not counted, as later work has the same name: {cases}.")
-    if len(branches) > 1 and not all(view.on_main(state.latest.run) for state in given):
-        used = abridged(sorted({view.branch(state.latest.run) for state in states}), NAMED)
-        notes.append(f"Of several branches, each target's newest result counts: here from {used}.")
-    notes += _energy_notes(view, [s for s in states if s.latest.result.ok], list(scopes))
-    title = with_conditions(family.workload, family)
-    return WorkloadAnswer(family, title, verdicts, notes, choices)
+class _CardWriter:
+    def __init__(self, view: ReportRuns) -> None:
+        self._view = view
+        self._titles = {found[0].latest.work: title for title, found in view.states()}
+        self._several_commits = len(set(map(revision_of, view.runs))) > 1
+        self._rankers = {metric: Ranker(metric) for metric in (Metric.LATENCY, Metric.ENERGY)}
+
+    def cards(self, given: Sequence[Current], choices: list[Choice]) -> Iterator[Card]:
+        """For one case's name: a card, or several where the targets did different work under it."""
+        view, newest = self._view, _newest(given)
+        lacking = [state for state in newest if not state.latest.result.ok]
+        works = grouped((s for s in newest if s.latest.result.ok), lambda s: s.latest.work)
+        notes = [
+            f"{status.capitalize()}: {_whose(view, states)}."
+            for status, states in grouped(lacking, lambda s: s.latest.result.status).items()
+        ]
+        earlier = {s.latest.work for s in given if s.latest.result.ok} - works.keys()
+        if earlier:
+            titles = abridged(sorted(self._titles[work] for work in earlier), NAMED)
+            notes.append(f"Not counted, as later work has the same name: {titles}.")
+        branches = {view.branch(state.latest.run) for state in given}
+        if len(branches) > 1 and not all(view.on_main(state.latest.run) for state in given):
+            used = abridged(sorted({view.branch(state.latest.run) for state in newest}), NAMED)
+            notes.append(f"Of several branches, each target's newest counts: here from {used}.")
+        for states in works.values() or [[]]:
+            entry = (states or lacking)[0].latest
+            title = self._titles.get(entry.work) or with_conditions(entry.result.case, entry.family)
+            scopes = list(dict.fromkeys(s for e in states for s in figures.scopes(e.latest.result)))
+            rankings = [r for scope in (None, *scopes) for r in self._ranking(states, scope)]
+            targets = list(dict.fromkeys(state.latest.target for state in (*states, *lacking)))
+            said = [*notes, *_energy_notes(view, states, scopes)]
+            yield Card(entry.family, title, rankings, said, targets, choices)
+
+    def _ranking(self, states: Sequence[Current], scope: str | None) -> Iterator[CardRanking]:
+        """By the energy of a scope, or with none by time. Like machines count by their median."""
+        metric, units = (Metric.ENERGY, JOULES) if scope else (Metric.LATENCY, SECONDS)
+        found = standings(states, partial(figures.joules, scope) if scope else figures.latency)
+        if not found:
+            return
+        each = map(typical, grouped(found, lambda standing: standing.entry.target).values())
+        by_result = {id(standing.entry.result): standing for standing in each}
+        ranked = self._rankers[metric].standings([_rival(s, scope) for s in by_result.values()])
+        ordered = [by_result[id(own.result)] for own in ranked]
+        texts = column([standing.figure.value for standing in ordered], units)
+        places = [
+            Place(s.entry.target, text, own.verdict, _words(own, metric), marks(s.entries))
+            for s, own, text in zip(ordered, ranked, texts, strict=True)
+        ]
+        cost = "energy" if scope else "time"
+        basis = [*_machines(self._view, ordered[0], cost), *_repeats(ordered)]
+        basis += _commits(ordered) if self._several_commits else ()
+        if len(ranked) > 1 and any(own.low is None for own in ranked[1:]):
+            basis.append("A single round gives no verdict.")
+        heading = f"Most efficient, {scope} energy" if scope else "Fastest"
+        yield CardRanking(heading, places, " ".join(basis))
+
+
+def _words(own: Verdict, metric: Metric) -> str:
+    if metric == Metric.ENERGY and own.verdict == Rank.FASTEST:
+        return "most efficient"
+    if metric == Metric.ENERGY and own.verdict == Rank.SLOWER:
+        return f"{times(own.ratio)} the energy"
+    return verdict(own.verdict, own.ratio, own.margin)
+
+
+def _rival(standing: Standing, scope: str | None) -> Rival:
+    method = None if scope == figures.UNKNOWN_SCOPE else scope
+    series = Series(standing.entry.result, *standing.figure, [], method)
+    return Rival(series, [(entry.run, entry.result) for entry in standing.entries])
 
 
 def _newest(states: Sequence[Current]) -> list[Current]:
-    """One state for each case, target and machine, whatever its fingerprint or lack of a branch."""
-    groups = grouped(states, lambda s: (s.latest.target, s.latest.result.case, s.machine)).values()
+    """One state for each target and machine, whatever its fingerprint or lack of a branch."""
+    groups = grouped(states, lambda state: (state.latest.target, state.machine)).values()
     return [max(group, key=lambda state: state.latest.started) for group in groups]
 
 
 def _energy_notes(view: ReportRuns, ok: Sequence[Current], scopes: Sequence[str]) -> Iterator[str]:
     if len(scopes) > 1:
         yield "Energy of different scopes covers different parts, and is ranked apart."
-    metered = [state for state in ok if figures.scopes(state.latest.result)]
+    read = [(state, figures.scopes(state.latest.result)) for state in ok]
     for scope in scopes:
-        if lacking := [s for s in metered if scope not in figures.scopes(s.latest.result)]:
+        if lacking := [state for state, own in read if own and scope not in own]:
             yield f"No {scope} energy for {_whose(view, lacking)}."
-    if without := [state for state in ok if not figures.scopes(state.latest.result)]:
+    if without := [state for state, own in read if not own]:
         energies = (state.latest.result.energy for state in without)
         reasons = {energy.reason if energy else None for energy in energies}
         why = f": {reason}" if len(reasons) == 1 and (reason := reasons.pop()) else ""
-        whose = f" for {_whose(view, without)}" if metered else ""
+        whose = f" for {_whose(view, without)}" if scopes else ""
         yield f"No energy figure{whose}{why.rstrip('.')}."
 
 
-def _verdict(
-    view: ReportRuns, heading: str, ranking: Ranking, units: Sequence[Unit], total: int
-) -> Winner:
-    first, *others = ranking.places
-    cost = "time" if units is SECONDS else "energy"
-    clear = bool(others) and ranking.bounded and not ranking.close
-    if not others:
-        margin = "The only target to compare."
-    elif ranking.close:
-        close = abridged([_name(view, place) for place in ranking.close], NAMED)
-        margin = f"Too close to call: its interval overlaps that of {close}."
-    elif not ranking.bounded:
-        margin = "Not established: a target has no interval, as with one round."
-    else:
-        ratio = others[0].figure.value / first.figure.value
-        margin = f"The next, {_name(view, others[0])}, takes {ratio:.2f}× the {cost}."
-    cases = len(first.standings)
-    if cases == 1:
-        basis = first.standings[0].entry.result.case
-        basis += f", 1 of {total} cases." if total > 1 else "."
-    else:
-        basis = f"Geometric mean of {cases}{f' of {total}' if total > cases else ''} cases"
-        basis += f"; best in {ranking.wins}." if others else "."
-    basis = " ".join([basis, *_machines(view, first, cost), *_commits(ranking)])
-    if ranking.absent:
-        absent = abridged([view.names[target] for target in ranking.absent], NAMED)
-        basis += f" Not ranked here, as they lack these cases: {absent}."
-    figure = f"{quantity(first.figure.value, units)} a call"
-    return Winner(heading, first.target, figure, _marks(first), clear, margin, basis)
+def _machines(view: ReportRuns, first: Standing, cost: str) -> Iterator[str]:
+    """Which machine the best figure comes from, and how far behind the worst like it is."""
+    if first.peers:
+        worst, like = first.peers[-1], len(first.peers)
+        which = "the better of 2" if like == 2 else f"the median of {like:,}"
+        ratio = worst.figure.value / first.figure.value
+        yield (
+            f"The first is on {first.machine}, {which} like machines; "
+            f"{worst.machine} takes {ratio:.2f}× the {cost}."
+        )
+    elif len(view.machine_names) > 1:
+        yield f"The first is on {first.machine}."
 
 
-def _machines(view: ReportRuns, place: RankedTarget, cost: str) -> Iterator[str]:
-    """Which machine the figure comes from, and how far behind the worst like it is."""
-    names = list(dict.fromkeys(each.machine for each in place.standings))
-    among = [each for each in place.standings if each.peers]
-    if not among:
-        if len(view.machine_names) > 1:
-            yield f"On {abridged(names, NAMED)}."
-        return
-    most = max(len(each.peers) for each in among)
-    which = "the better of 2" if most == 2 else f"the median of {most:,}"
-    where = f"On {names[0]}," if len(names) == 1 else "Each case on"
-    ratio, worst = max(
-        (e.peers[-1].figure.value / e.figure.value, e.peers[-1].machine) for e in among
-    )
-    up_to = "up to " if len(place.standings) > 1 else ""
-    yield f"{where} {which} like machines; {worst} takes {up_to}{ratio:.2f}× the {cost}."
+def _repeats(ordered: Sequence[Standing]) -> Iterator[str]:
+    first, *others = ({id(e.run) for e in each.entries[-MOST_REPEATS:]} for each in ordered)
+    if (repeats := max((len(first & runs) for runs in others), default=0)) > 1:
+        yield f"A verdict must hold in each of {repeats} repeats."
 
 
-def _commits(ranking: Ranking) -> Iterator[str]:
-    runs = (each.entry.run for place in ranking.places for each in place.standings)
-    revisions = list(dict.fromkeys(filter(None, map(revision_of, runs))))
+def _commits(ordered: Sequence[Standing]) -> Iterator[str]:
+    revisions = list(dict.fromkeys(filter(None, (revision_of(s.entry.run) for s in ordered))))
     if len(revisions) == 1:
         yield f"Commit {revisions[0]}."
     elif revisions:
         yield f"Measured at different commits: {abridged(revisions, NAMED)}."
-
-
-def _name(view: ReportRuns, place: RankedTarget) -> str:
-    """A runner-up, with its machine and caveats."""
-    one = len({each.machine for each in place.standings}) == 1
-    name = view.label(place.standings[0].entry) if one else view.names[place.target]
-    return f"{name} ({words})" if (words := _marks(place)) else name
-
-
-def _marks(place: RankedTarget) -> str:
-    return marks(entry for each in place.standings for entry in each.entries)
 
 
 def _whose(view: ReportRuns, states: Sequence[Current]) -> str:

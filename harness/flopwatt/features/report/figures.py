@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from flopwatt.analysis.series import covering_energies
 from flopwatt.schema.result import Energy, Result
 
 UNKNOWN_SCOPE = "unknown"
@@ -53,7 +54,7 @@ def items_per_joule(scope: str, result: Result) -> BoundedFigure | None:
 def _energies(result: Result) -> dict[str, Energy]:
     """For each scope, the source nearest to the device that gave a figure."""
     found: dict[str, Energy] = {}
-    for energy in (result.energy, *result.other_energy) if result.ok else ():
+    for energy in covering_energies(result) if result.ok else ():
         if energy and (energy.joules_per_call or 0) > 0:
             found.setdefault(energy.scope or UNKNOWN_SCOPE, energy)
     return found

@@ -1,20 +1,23 @@
 """Joins the sections, the template, the style and the scripts into one page."""
 
 import base64
+import codecs
 import colorsys
 import hashlib
+import io
 import re
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from importlib.resources import files
 
 import jinja2
 import msgspec
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from msgspec.structs import replace
 
 from flopwatt import __version__
 from flopwatt.features.report import fleet
-from flopwatt.features.report.answer import Choice, cards
+from flopwatt.features.report.answer import Choice, cards, common_notes
+from flopwatt.features.report.health import health_lines
 from flopwatt.features.report.history import when
 from flopwatt.features.report.model import (
     Chart,
@@ -29,6 +32,7 @@ from flopwatt.output.escape import plain
 from flopwatt.output.units import count
 from flopwatt.schema.files import uncollected
 from flopwatt.series.entries import ResultEntry
+from flopwatt.series.revisions import revision_of
 from flopwatt.series.selection import GivenRuns
 
 # Every report starts with this, so that `report` can tell an earlier report from a file to keep.
@@ -43,8 +47,11 @@ _GOLDEN_ANGLE = 0.381966
 _SCRIPTS = ("labels", "charts", "figures", "filters", "cards", "page")
 # A filter with more values than this is a search box, since a longer menu is slow to look through.
 _MOST_IN_MENU = 30
+# A card folds away the targets beyond this many.
+_MOST_PLACES = 6
 # A node's name of up to this many characters leaves room for its cells on a phone.
 _SHORT_NAME = 12
+_PIECE_BYTES = 2**16
 
 
 @uncollected()
@@ -60,11 +67,12 @@ def to_html(
         if any(content):
             sections.append((section, content))
     colours = {target: _colour(number) for target, number in view.index.items()}
-    answers, own_colours = cards(view), dict[str, str]()
+    answers, health, own_colours = cards(view), health_lines(view), dict[str, str]()
     # Numbered, since many rows of a fleet are about the same long list of machines.
     rows = (row for _, content in sections for table in content.tables for row in table.rows)
     nodes = (node for _, content in sections for heat in content.maps for node in heat.nodes)
-    lists = dict.fromkeys([*(tuple(row.machines) for row in rows), *((node,) for node in nodes)])
+    about = [*(row.machines for row in rows), *(line.machines for line in health)]
+    lists = dict.fromkeys([*map(tuple, about), *((node,) for node in nodes)])
     machine_lists = {names: number for number, names in enumerate(lists)}
     known = set(view.machine_names)
     data = {
@@ -73,7 +81,10 @@ def to_html(
             section.name: [_coloured(chart, own_colours, len(colours)) for chart in content.charts]
             for section, content in sections
         },
-        "cards": [answer.choices for answer in answers],
+        "cards": [
+            {"choices": card.choices, "targets": [view.index[t] for t in card.targets]}
+            for card in answers
+        ],
         "medians": _medians(view),
         "tallies": [_tally(view, tally) for _, content in sections for tally in content.tallies],
         "machine_lists": [[_machine(name, known) for name in names] for names in machine_lists],
@@ -87,7 +98,7 @@ def to_html(
         lstrip_blocks=True,
         finalize=lambda value: plain(value) if type(value) is str else value,
     )
-    environment.filters["without_shared_ends"] = without_shared_ends
+    environment.filters |= {"without_shared_ends": without_shared_ends, "breakable": _breakable}
     pieces = environment.from_string(_asset("page.html")).generate(
         signature=Markup(SIGNATURE),
         version=__version__,
@@ -97,7 +108,10 @@ def to_html(
         incomplete=[run.id for run in view.runs if not run.complete],
         filters=_filters(view),
         most_in_menu=_MOST_IN_MENU,
-        answers=answers,
+        health=health,
+        cards=answers,
+        card_notes=common_notes(answers),
+        most_places=_MOST_PLACES,
         no_choice=Choice(),
         notes=view.notes(),
         sections=sections,
@@ -105,14 +119,28 @@ def to_html(
         machine_list=lambda names: machine_lists[tuple(names)],
         steps=fleet.STEPS,
         signs=fleet.SIGNS,
-        # With no `<`, nothing in the data can end its element.
-        data=Markup(msgspec.json.encode(data).decode().replace("<", "\\u003c")),
+        data=_json_pieces(data),
         style=Markup(_asset("page.css")),
         scripts=[Markup(script) for script in scripts],
         hashes=Markup(" ".join(map(_hash, scripts))),
     )
     # One wide character would make the whole page, as one string, up to four times as large.
-    return b"".join(piece.encode() for piece in pieces)
+    page = io.BytesIO()
+    page.writelines(piece.encode() for piece in pieces)
+    return page.getvalue()
+
+
+def _json_pieces(value: object) -> Iterator[Markup]:
+    """In small pieces, since each step from bytes to the page copies its text."""
+    data = msgspec.json.encode(value)
+    pieces = (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+    # With no `<`, nothing in the data can end its element.
+    return (Markup(text.replace("<", "\\u003c")) for text in codecs.iterdecode(pieces, "utf-8"))
+
+
+def _breakable(text: str) -> Markup:
+    """A case's name has no spaces, so let it break between its parameters."""
+    return Markup(str(escape(plain(text))).replace(",", ",<wbr>"))
 
 
 def without_shared_ends(names: Sequence[str]) -> list[str]:
@@ -198,4 +226,7 @@ def _summary(view: ReportRuns) -> str:
     hardware = list(dict.fromkeys(run.machine.hardware for run in view.runs))
     where = hardware[0] if len(hardware) == 1 else f"{len(hardware)} kinds of hardware"
     days = " to ".join(dict.fromkeys(when(view.runs[i])[:10] for i in (0, -1)))
-    return f"{count(len(view.runs), 'run')} · {count(len(view.names), 'target')} · {where} · {days}"
+    revision, *others = set(map(revision_of, view.runs))
+    commit = [f"commit {revision}"] if revision and not others else []
+    amounts = count(len(view.runs), "run"), count(len(view.names), "target")
+    return " · ".join([*amounts, where, days, *commit])

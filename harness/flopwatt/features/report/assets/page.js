@@ -2,7 +2,7 @@
 // Shows what passes the filters. Each chart is drawn when it comes near the screen, or is printed.
 
 // More than these make a section endless. Paper has no button for the rest, so it gets more.
-const MOST_CHARTS = { screen: 12, paper: 100 };
+const MOST_SHOWN = { charts: 12, cases: 18, paper: 100 };
 // Paper cannot unfold a table, so one of up to this many rows is printed even if it is folded.
 const MOST_ROWS_UNFOLDED = 30;
 
@@ -88,16 +88,17 @@ function prepare(figure, width) {
 
 function refresh() {
   nearScreen.disconnect();
-  const most = printing() ? MOST_CHARTS.paper : MOST_CHARTS.screen;
   for (const section of sections) {
     for (const item of section.querySelectorAll(".item")) item.hidden = !fits(item);
-    const figures = [...section.querySelectorAll("figure:not([hidden])")];
-    const rest = expanded.has(section) ? [] : figures.slice(most);
-    for (const figure of rest) figure.hidden = true;
+    const boxes = [...section.querySelectorAll(":is(figure, article):not([hidden])")];
+    if (section === answer) fitCards(boxes);
+    const noun = section === answer ? "cases" : "charts", most = MOST_SHOWN[printing() ? "paper" : noun];
+    const rest = expanded.has(section) ? [] : boxes.slice(most);
+    for (const box of rest) box.hidden = true;
     const more = section.querySelector(".more");
     if (more) {
       more.hidden = rest.length === 0;
-      more.querySelector("span").textContent = `The first ${most} of ${figures.length} charts.`;
+      more.querySelector("span").textContent = `The first ${most} of ${boxes.length.toLocaleString("en")} ${noun}.`;
     }
     for (const panel of section.querySelectorAll(".panel")) panel.hidden = !panel.querySelector(".item:not([hidden])");
     // A remark on charts is no reason to keep their section.
