@@ -1,7 +1,9 @@
 """How often rankings and their intervals mislead, and how many real gaps they call."""
 
+import statistics
 import sys
 import time
+import timeit
 from collections.abc import Iterator, Sequence
 from itertools import product
 from pathlib import Path
@@ -59,9 +61,8 @@ def errors(count: int, plans: Sequence[str]) -> Iterator[bool]:
 def cost() -> bool:
     medians, turns, _ = drift(np.random.default_rng(SEED), (400, 5, 3), in_turns=True)
     run = run_from(medians, turns, in_turns=True)
-    start = time.process_time()
-    ranked(run)
-    return report("CPU seconds to rank 2,000 results", time.process_time() - start, 0.25)
+    seconds = timeit.repeat(lambda: ranked(run), "gc.enable()", time.process_time, 5, 1)
+    return report("CPU seconds to rank 2,000 results", statistics.median(seconds), 0.25)
 
 
 if __name__ == "__main__":

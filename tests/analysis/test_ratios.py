@@ -161,7 +161,7 @@ def test_a_noisy_result_neither_borrows_calm_nor_spoils_it():
 
 
 def variant(factor, backend="torch", **params):
-    return result(scaled(factor), backend, case=str(params), params=params)
+    return result(scaled(factor), backend, case=f"gemm({params})", params=params)
 
 
 def test_relative_compares_results_that_differ_in_one_parameter():

@@ -22,6 +22,9 @@ from flopwatt.schema.result import Result
 _DEGREES_FOR_CALM = 6
 # One result's few rounds often show this many times the true variance.
 _BY_CHANCE = 2
+# A target or case that is noisier by this many normal deviates, which chance passes once in 200
+# times, is judged by its own pool even while it stays in the common one.
+_SUSPECT = 2.58
 
 
 class Noise(NamedTuple):
@@ -113,7 +116,8 @@ def _expected(
         unusual: dict[int, Noise] = {}
         for members in (group for group in (*targets, *cases) if len(group) > 1):
             pool = limited(_pool([own[n] for n in members]), members)
-            if noisy.issuperset(members) or _is_calmer(pool, usual):
+            noisier = noisy.issuperset(members) or surprise(pool, usual) > _SUSPECT
+            if noisier or _is_calmer(pool, usual):
                 unusual |= {n: max(pool, unusual.get(n, pool)) for n in members}
         expected |= dict.fromkeys(places, limited(usual, alike)) | unusual
     return expected

@@ -127,7 +127,7 @@ def _among_pairs(rivals: int) -> float:
     The best is chosen from the same data, so every pair counts. Pairs overlap, and so count for
     less than one each. At this weight, no interval is narrower than Tukey's at 95%.
     """
-    return 0.3 + 0.7 * math.comb(rivals + 1, 2)
+    return 0.35 + 0.65 * math.comb(rivals + 1, 2)
 
 
 def _best(ratios: Ratios, rivals: Sequence[int]) -> int:
