@@ -25,6 +25,9 @@ _BY_CHANCE = 2
 # A target or case that is noisier by this many normal deviates, which chance passes once in 200
 # times, is judged by its own pool even while it stays in the common one.
 _SUSPECT = 2.58
+# There, a result counts for at most this many times the usual variance, so that a single wild one
+# widens the others only a little.
+_WILDEST = 16
 
 
 class Noise(NamedTuple):
@@ -115,9 +118,11 @@ def _expected(
         usual = _pool([own[n] for n in alike])
         unusual: dict[int, Noise] = {}
         for members in (group for group in (*targets, *cases) if len(group) > 1):
-            pool = limited(_pool([own[n] for n in members]), members)
-            noisier = noisy.issuperset(members) or surprise(pool, usual) > _SUSPECT
-            if noisier or _is_calmer(pool, usual):
+            left = noisy.issuperset(members)
+            most = math.inf if left else _WILDEST * usual.variance
+            capped = [Noise(min(own[n].variance, most), own[n].degrees) for n in members]
+            pool = limited(_pool(capped), members)
+            if left or surprise(pool, usual) > _SUSPECT or _is_calmer(pool, usual):
                 unusual |= {n: max(pool, unusual.get(n, pool)) for n in members}
         expected |= dict.fromkeys(places, limited(usual, alike)) | unusual
     return expected
