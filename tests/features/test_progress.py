@@ -57,3 +57,13 @@ def test_a_terminal_gets_a_bar_the_first_round_and_failures(monkeypatch):
     assert "5.00 ms, emulated: fp64" in shown
     assert "6.00 ms" not in shown
     assert "crashed: [/bold]\\x07" in shown
+
+
+def test_a_log_says_how_much_more_a_budget_may_take():
+    with redirect_stderr(io.StringIO()) as stream, show_progress() as report:
+        for number, budget_left_s in ((3, 30), (4, 20.5)):
+            where = {"done": 1, "total": 3, "round": number, "rounds": 3, "seconds_left": 9}
+            report(RunProgress(**where, budget_left_s=budget_left_s, item=ITEM, result=timed()))
+    planned, extra = stream.getvalue().splitlines()
+    assert planned.endswith("(9 s left, and up to 30 s more)")
+    assert extra.endswith("(extra round 4, up to 21 s more)")

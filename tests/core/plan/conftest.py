@@ -48,7 +48,8 @@ def plan(monkeypatch, tmp_path):
         if "\n" in str(what):
             (tmp_path / "suite.toml").write_text(what)
             what = tmp_path / "suite.toml"
-        asked = Request(selection=Selection(what=str(what), **selection), **request or {})
+        fields = {"energy": False, **(request or {})}
+        asked = Request(selection=Selection(what=str(what), **selection), **fields)
         return planning.make_plan(asked, budgeted=True)
 
     return make

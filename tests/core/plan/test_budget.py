@@ -1,4 +1,5 @@
 import math
+import re
 
 import pytest
 
@@ -28,8 +29,9 @@ def test_rounds_are_exact_unless_there_is_a_budget(plan, what, asked, rounds, bu
     made = plan(what, asked, keyword="gemm")
     assert (made.rounds, made.run.settings.budget_s) == (rounds, budget_s)
     assert plan_data(made)["budget_s"] == (budget_s or 0)
-    assert (f"up to {budget_s} s more" if budget_s else " s") in plan_time(made)
-    assert ("more" in plan_time(made)) == bool(budget_s)
+    assert re.findall(r"up to (\d+) s more", plan_time(made)) == (
+        [str(budget_s)] if budget_s else []
+    )
 
 
 def test_no_more_time_is_announced_where_nothing_is_compared(plan):
@@ -37,7 +39,8 @@ def test_no_more_time_is_announced_where_nothing_is_compared(plan):
 
 
 def test_other_commands_ignore_a_suites_budget(plan):
-    assert make_plan(Request(selection=Selection(keyword="gemm"))).run.settings.budget_s is None
+    request = Request(selection=Selection(keyword="gemm"), energy=False)
+    assert make_plan(request).run.settings.budget_s is None
 
 
 @pytest.mark.parametrize("budget", [-1, math.nan, math.inf, "soon"])
