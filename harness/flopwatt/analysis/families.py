@@ -9,7 +9,7 @@ from flopwatt.schema.run import Run, Selection
 
 # Names the case whose id leaves the parameter out, or the result without the option.
 DEFAULT = "default"
-_PRECISION, _PARAMETER, _OPTION = "precision", "parameter", "option"
+_KINDS = _PARAMETER, _OPTION, _PRECISION = "parameter", "option", "precision"
 
 
 class Axis:
@@ -23,10 +23,11 @@ class Axis:
         backend, _, key = name.partition(".")
         self.name = key if key and any(r.backend == backend for r in self._results) else name
         # conv2d has a parameter `kernel`, and a custom kernel is an option of that name.
-        kinds = [kind for kind in (_PARAMETER, _OPTION, _PRECISION) if self._shown(kind)]
-        fitting = [kind for kind in kinds if any(_same(v, value) for v in self._shown(kind))]
+        kinds = [kind for kind in _KINDS if self._values(kind)]
+        fitting = [kind for kind in kinds if any(_same(v, value) for v in self._values(kind))]
         self._kind = fitting[0] if fitting else kinds[-1] if kinds else _PARAMETER
         showing = (r for r in self._results if self.name in _settings(r, self._kind))
+        # By workload, for the results that do not record their defaults.
         self._defaults = {
             workload: self._default({_settings(r, self._kind)[self.name] for r in own})
             for workload, own in grouped(showing, lambda result: result.workload).items()
@@ -34,7 +35,7 @@ class Axis:
 
     def value_of(self, result: Result) -> Param | None:
         """None for a workload that has no such parameter."""
-        return _settings(result, self._kind).get(self.name, self._defaults.get(result.workload))
+        return _known(result, self._kind).get(self.name, self._defaults.get(result.workload))
 
     def is_reference(self, result: Result) -> bool:
         if (own := self.value_of(result)) is None:
@@ -46,7 +47,7 @@ class Axis:
         """Equal for the results of one family."""
         others = frozenset(
             (kind, name, value)
-            for kind in (_PARAMETER, _OPTION, _PRECISION)
+            for kind in _KINDS
             for name, value in _settings(result, kind).items()
             if (kind, name) != (self._kind, self.name)
         )
@@ -56,17 +57,16 @@ class Axis:
 
     def check(self) -> None:
         """Raises where no result has this name, or this value of it."""
-        if not self._defaults:
-            kinds = (_PARAMETER, _OPTION, _PRECISION)
-            names = (name for kind in kinds for r in self._results for name in _settings(r, kind))
+        if not self._values(self._kind):
+            names = (name for kind in _KINDS for r in self._results for name in _known(r, kind))
             raise unknown("--relative-to parameter", self.name, names)
         if not any(map(self.is_reference, self._results)):
             values = (self.value_of(result) for result in self._results)
             known = (spelled(value) for value in values if value is not None)
             raise unknown(f"value of {self.name}", str(self._value), known)
 
-    def _shown(self, kind: str) -> set[Param]:
-        tables = (_settings(result, kind) for result in self._results)
+    def _values(self, kind: str) -> set[Param]:
+        tables = (_known(result, kind) for result in self._results)
         return {table[self.name] for table in tables if self.name in table}
 
     def _default(self, shown: set[Param]) -> Param:
@@ -102,6 +102,11 @@ def _settings(result: Result, kind: str) -> Mapping[str, Param]:
     if kind == _PRECISION:
         return {_PRECISION: result.precision}
     return result.params if kind == _PARAMETER else result.options
+
+
+def _known(result: Result, kind: str) -> Mapping[str, Param]:
+    """With the parameters that the id leaves out."""
+    return result.defaults | result.params if kind == _PARAMETER else _settings(result, kind)
 
 
 def _same(found: Param, wanted: Param) -> bool:

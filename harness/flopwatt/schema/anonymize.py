@@ -33,7 +33,7 @@ _FIXED = frozenset(_FIXED_NAMES.split())
 # These fields say what was measured, and are used to match runs.
 _MEASURED = frozenset(("suite", "case", "workload", "params", "options", "what", "keyword"))
 # Their keys are the user's text, not field names.
-_MAPPINGS = frozenset(("tags", "software", "params", "options"))
+_MAPPINGS = frozenset(("tags", "software", "params", "defaults", "options"))
 
 
 def anonymize(run: Run, key: bytes) -> Run:

@@ -164,6 +164,8 @@ class Result(Struct, frozen=True, kw_only=True):
     kind: str = "bench"
     workload: str
     params: dict[str, Param] = {}
+    # The optional parameters that the id leaves out, since they have their defaults.
+    defaults: dict[str, Param] = {}
     # The `batch` parameter, even where the id leaves it out as a default.
     batch: int | None = None
     precision: str

@@ -2,9 +2,12 @@ import pytest
 from msgspec.json import encode
 
 from flopwatt import UserError
+from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
+from flopwatt.core.runner.results import blank
 from flopwatt.features.run.rivals import rivals
+from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
 
 CPU = {"devices": ("cpu",), "backends": ("torch",)}
@@ -32,7 +35,7 @@ def mine(x):
     [
         ("gemm", {"params": {"m": ("10", "20"), "k": ("8", "9")}}, "M=1e1", "m=10", [2, 2]),
         ("gemm", {"params": {"batch": ("1", "2", "4")}}, "batch=1", "batch=1", [3]),
-        (BATCHES, {}, "batch=1", "batch=default", [2, 2]),
+        (BATCHES, {}, "batch=1", "batch=1", [2, 2]),
         ("attention", {"params": {"causal": ("no", "yes")}}, "causal=No", "causal=false", [2]),
         ("gemm", {"params": {"step": ("infer", "train")}}, "step=train", "step=train", [2]),
         ("gemm", {"precisions": ("fp32", "bf16")}, "precision=float32", "precision=fp32", [2]),
@@ -59,6 +62,12 @@ def test_a_users_benchmark_and_kernel_can_be_compared(plan, tmp_path):
     for reference in ("kernel=mine", "kernel=default"):
         (family,) = plan(file, {"relative_to": reference}, **selection).families
         assert [identity[-1] for identity in family] == [(), (("kernel", "mine"),)]
+
+
+def test_the_results_record_a_default_that_their_ids_leave_out(plan):
+    made = plan(BATCHES, {}, **CPU)
+    results = [blank(item, Outcome(status=Status.OK)) for item in made.items]
+    assert [result.defaults.get("batch") for result in results] == [1, None, 1, None]
 
 
 @pytest.mark.parametrize(("count", "sizes"), [(8, [16]), (9, [9, 9])])

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.families import DEFAULT, Axis, families
+from flopwatt.analysis.families import Axis, families
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.plan.values import as_text, convert
 from flopwatt.core.runner.results import blank
 from flopwatt.graph.workload import Parameter
-from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.errors import UserError
 from flopwatt.schema.precision import parse_precision
 from flopwatt.schema.result import Identity, Param, Status
 from flopwatt.schema.run import Run
@@ -29,10 +29,6 @@ def resolve(reference: str, run: Run, items: Sequence[Item]) -> tuple[str, tuple
     name = next((key for own in settings for key in own if key.lower() == name.lower()), name)
     values = list(dict.fromkeys(own[name] for own in settings if name in own))
     value = next((as_text(each) for each in values if _means(text, name, each)), text)
-    omitted = {as_text(i.case.omitted[name]) for i in items if name in i.case.omitted}
-    if value in omitted and not any(map(Axis(run, name, value).is_reference, results)):
-        # The results alone cannot tell which value their ids leave out.
-        value = DEFAULT
     measured = [result for result, item in zip(results, items, strict=True) if item.skip is None]
     found = tuple(
         tuple(measured[n].identity for n in family)
@@ -41,10 +37,7 @@ def resolve(reference: str, run: Run, items: Sequence[Item]) -> tuple[str, tuple
     )
     if found:
         return f"{name}={value}", found
-    if omitted and value not in (DEFAULT, *map(as_text, values)):
-        raise unknown(f"value of {name}", text, map(as_text, values))
-    if not omitted:
-        Axis(run, name, value).check()
+    Axis(run, name, value).check()
     raise UserError(
         f"--relative-to {reference} has nothing to compare: "
         f"no target measures that value of {name} and another, with all else the same.",

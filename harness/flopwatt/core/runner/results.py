@@ -118,6 +118,7 @@ def blank(item: Item, outcome: Outcome) -> Result:
         label=case.label,
         workload=case.workload,
         params=case.params,
+        defaults=case.omitted,
         batch=case.batch,
         precision=case.precision,
         fingerprint=case.fingerprint,
