@@ -88,6 +88,12 @@ def test_a_cards_link_and_limit(answers, expected):
     assert seen(machine=machine(h100(**WELL | answers))) == expected
 
 
+def test_the_remedy_for_a_lowered_limit_touches_only_that_card():
+    box = machine(h100(**WELL | {"EnforcedPowerLimit": 400_000}))
+    (finding,) = machine_health(run_of(machine=box, unused_cards=())).findings
+    assert finding.remedy.endswith("sudo nvidia-smi -i 0000:3b:00.0 -pl 700")
+
+
 def test_a_narrow_slot_is_found_though_nvml_calls_it_the_maximum(tmp_path):
     widths = {"current_link_width": 8, "max_link_width": 16}
     plug(tmp_path, "0000:3b:00.0", "10de:2330", "nvidia", files=widths)

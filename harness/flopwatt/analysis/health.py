@@ -149,7 +149,10 @@ def _power_limits(run: Run) -> _Seen:
         if not limit or not default:
             unread.append(address)
         elif limit < _LOWERED_BELOW * default:
-            tool = "nvidia-smi -pl" if card.vendor == "NVIDIA" else "rocm-smi --setpoweroverdrive"
+            # Unless a card is named, each tool sets every card's limit.
+            tool = "rocm-smi -d INDEX --setpoweroverdrive"
+            if card.vendor == "NVIDIA":
+                tool = f"nvidia-smi -i {card.pci or 'INDEX'} -pl"
             yield Finding(
                 name="power-limit",
                 device=address,
