@@ -80,6 +80,17 @@ def test_a_value_that_the_id_leaves_out_is_known_from_the_sweep(cli, command):
 
 
 @COMMANDS
+@pytest.mark.parametrize("value", ["lib", "default"])
+def test_a_recorded_default_is_known_by_its_name(cli, command, value):
+    lib = measured(1.0, case="op(n=8)/fp32", params={"n": 8}, defaults={"impl": "lib"})
+    run = saved("a.json", op("mine", 1.31), lib)
+    said = answer(cli, command, run, "--relative-to", f"impl={value}")
+    assert said.startswith(ANSWER.replace("lib", value))
+    said = answer(cli, command, run, "--relative-to", "impl=mine")
+    assert said.startswith("impl=lib is 1.31× faster")
+
+
+@COMMANDS
 def test_several_cases_are_counted_and_the_rest_explained(cli, command):
     mine = {1: 1.5, 2: 2.0, 3: 0.5, 4: 1.0}
     run = saved(
@@ -95,7 +106,7 @@ def test_several_cases_are_counted_and_the_rest_explained(cli, command):
         "2.00× faster in 1; tied in 1 [impl=mine: unchecked]."
     )
     out = cli(*asked)[1]
-    assert "op(n=5,impl=mine)/fp32: no counterpart on torch:cpu." in out
+    assert "op(n=5,impl=mine)/fp32" in out.partition("No counterpart for ")[2].split("\n")[0]
     assert "op(n=6,impl=mine)/fp32: wrong on torch:cpu." in out
 
 
@@ -169,3 +180,33 @@ def test_compare_of_one_run_has_that_runs_ratio(cli, baseline):
     assert rival["verdict"] == "slower"
     assert jax["ratio"] / torch["ratio"] == pytest.approx(rival["ratio"])
     assert (jax if baseline == "torch" else torch)["distinct"]
+
+
+@pytest.mark.parametrize("baseline", ["torch", "jax"])
+def test_compare_calls_a_pair_with_the_best_as_the_table_does(cli, baseline):
+    """The rivals that are surely slower leave the last one a narrower interval."""
+    scatter = {"torch": (0, 0, 0), "jax": (0.01, 0, -0.01)}
+    slow = ("numpy", "onnxruntime", "openvino")
+
+    def result(backend, seconds):
+        times = (seconds * (1 + each) for each in scatter.get(backend, (0, 0.01, -0.01)))
+        rounds = tuple(Round(count=9, median_s=t, group=n) for n, t in enumerate(times))
+        return summarize(bare(backend, rounds=rounds))
+
+    verdicts = set()
+    for gap in range(2, 40, 2):
+        pair = result("torch", 1), result("jax", 1 + gap / 400)
+        run = saved("a.json", *pair, *(result(backend, 5) for backend in slow))
+        verdict = cli.json("show", run)[1]["summary"]["fastest"][0]["rivals"][0]["verdict"]
+        cells = cli.json("compare", run, "--baseline", baseline)[1]["rows"][0]["cells"]
+        assert cells[baseline == "torch"]["distinct"] == (verdict == "slower")
+        verdicts.add(verdict)
+    assert verdicts == {"tied", "slower"}
+
+
+@COMMANDS
+def test_many_cases_with_no_counterpart_share_a_line(cli, command):
+    run = saved("a.json", op("mine", 1.31), *(op("lib", 1.0, n) for n in range(8, 20)))
+    out = " ".join(cli(command, run, "--relative-to", "impl=lib")[1].split())
+    assert "No counterpart for op(n=9,impl=lib)/fp32, op(n=10," in out
+    assert "and 8 more." in out

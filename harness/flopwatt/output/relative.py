@@ -1,9 +1,8 @@
 """The table of `--relative-to`, and the sentences that answer it."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from flopwatt.analysis.counterparts import Relative, RelativeRow
+from flopwatt.analysis.counterparts import NO_COUNTERPART, Relative, RelativeRow
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ranking import Rank
 from flopwatt.output import metrics, standings
@@ -13,6 +12,7 @@ from flopwatt.schema.metric import Metric
 
 _TONES: dict[Rank | None, Tone] = {Rank.FASTER: "good"}
 _MOST_NAMED = 6
+_MOST_LONE = 3
 
 
 def relative_document(relative: Relative, shown: int | None = None) -> Document:
@@ -30,16 +30,23 @@ def relative_table(relative: Relative, shown: int | None = None) -> Document:
     compared = grouped((row for row in rows if row.verdict), lambda row: row.case)
     groups = [Group(case, [_row(row, metric) for row in own]) for case, own in compared.items()]
     columns = (metrics.NAMES[metric], "reference", "ratio", "95%", "verdict")
-    absent = grouped((row for row in rows if not row.verdict), lambda row: (row.case, row.reason))
-    sizes, notes = Counter(row.case for row in rows), []
-    for (case, reason), own in absent.items():
-        targets = abridged([row.target for row in own], _MOST_NAMED)
-        notes.append(
-            f"{case}: {reason} on {'any target' if len(own) == sizes[case] > 1 else targets}."
-        )
+    notes = list(_absences(rows))
     if rest := len(relative.rows) - len(rows):
         notes.append(f"{count(rest, 'row')} left out to fit a comment.")
     return [Table("case", "target", columns if groups else (), groups), Notes(notes, "warning")]
+
+
+def _absences(rows: Sequence[RelativeRow]) -> Iterator[str]:
+    cases = grouped(rows, lambda row: row.case)
+    # In a suite, most cases have nothing to do with the parameter.
+    lone = [case for case, own in cases.items() if all(r.reason == NO_COUNTERPART for r in own)]
+    if lone:
+        yield f"No counterpart for {abridged(lone, _MOST_LONE)}."
+    for case in lone:
+        del cases[case]
+    for case, own in cases.items():
+        for reason, alike in grouped((r for r in own if not r.verdict), lambda r: r.reason).items():
+            yield f"{case}: {reason} on {abridged([r.target for r in alike], _MOST_NAMED)}."
 
 
 def answer(relative: Relative) -> Notes:
@@ -73,7 +80,8 @@ def _row(row: RelativeRow, metric: Metric) -> Row:
         bounds,
         _in_terms(standings.verdict(row.verdict or Rank.UNRANKED, ratio, row.margin), metric),
     ]
-    notes = [*row.caveats, *(f"reference: {caveat}" for caveat in row.reference_caveats)]
+    notes = [f"both: {each}" if each in row.reference_caveats else each for each in row.caveats]
+    notes += [f"reference: {each}" for each in row.reference_caveats if each not in row.caveats]
     return Row(row.target, figures, notes, _TONES.get(row.verdict, ""))
 
 

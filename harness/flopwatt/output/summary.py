@@ -19,8 +19,8 @@ from flopwatt.schema.roofline import COMPUTE, MEMORY, DeviceRoof
 from flopwatt.schema.run import Run
 from flopwatt.schema.summary import CaseAnswer, Entrant, Summary
 
-# With more cases than this, wins are counted rather than listed.
-_MOST_LISTED = 12
+# With more cases than this, wins are counted rather than listed. `standard` has fewer.
+_MOST_LISTED = 40
 _MOST_NAMED = 4
 # Halving an interval takes four times the rounds.
 _BUDGET_GROWTH = 4

@@ -1,8 +1,9 @@
 """Ratios between two results of one run, as that run's own table has them."""
 
 import math
-from collections import Counter
 
+from flopwatt.analysis.grouping import grouped
+from flopwatt.analysis.ranking import Standing, standings_among
 from flopwatt.analysis.ratios import Ratio, Ratios, ratios_in
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.run import Run
@@ -33,11 +34,28 @@ class RunRatios:
         a, b = (ranked.places.get((id(state.latest.result), scope)) for state in (one, base))
         if a is None or b is None or a == b:
             return None
-        return ranked.ratios.of(a, b, math.comb(ranked.rivals[one.latest.result.case, scope], 2))
+        return ranked.between(a, b)
 
 
 class _Ranked:
     def __init__(self, ratios: Ratios) -> None:
-        self.ratios = ratios
-        self.places = {(id(each.result), each.method): n for n, each in enumerate(ratios.series)}
-        self.rivals = Counter((each.result.case, each.method) for each in ratios.series)
+        self._ratios = ratios
+        series = ratios.series
+        self.places = {(id(each.result), each.method): n for n, each in enumerate(series)}
+        cases = grouped(range(len(series)), lambda n: (series[n].result.case, series[n].method))
+        self._rivals = {n: rivals for rivals in cases.values() for n in rivals}
+        self._standings: dict[int, dict[int, Standing]] = {}
+
+    def between(self, a: int, b: int) -> Ratio:
+        """A pair with the case's best has the interval, and so the verdict, of the run's table."""
+        rivals, series = self._rivals[a], self._ratios.series
+        if rivals[0] not in self._standings:
+            found = standings_among(self._ratios, rivals)
+            self._standings[rivals[0]] = {id(each.result): each for each in found}
+        own, base = (self._standings[rivals[0]][id(series[n].result)] for n in (a, b))
+        if own.against is base.result:
+            return Ratio(own.ratio, own.low, own.high, own.rounds, own.in_turns)
+        if base.against is own.result:
+            low, high = (bound and 1 / bound for bound in (base.high, base.low))
+            return Ratio(1 / base.ratio, low, high, base.rounds, base.in_turns)
+        return self._ratios.of(a, b, math.comb(len(rivals), 2))
