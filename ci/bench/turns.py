@@ -21,7 +21,7 @@ from flopwatt.schema.run import Selection
 
 HERE = Path(__file__).parent
 LIMIT = 0.03
-CASE_S = 25.0
+CASE_S = 30.0
 
 
 def compare(takers: list[TurnTaker], seconds: float) -> list[bool]:

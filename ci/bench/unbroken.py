@@ -7,8 +7,8 @@ from msgspec import Struct
 from flopwatt.core.measure.timing import NANO, SLICE_S, sample
 from flopwatt.core.runner.held import held_call
 
-# With the turn before it, as long as the shortest warm-up of an unbroken round.
-LEAD_S = 0.1
+# Not timed. It is far longer than caches and threads take to wake.
+LEAD_S = 0.06
 
 
 class TurnThenLoop(Struct, frozen=True):

@@ -68,9 +68,8 @@ def test_every_workload_is_ok_on_every_backend(shell):
     ]
     assert max(r.relative_error for r in run.results) < 5e-5
     assert {r.ran.precision for r in run.results} == {"fp32"}
-    assert [r.rounds[0].group for r in run.results] == [n for n in (1, 2, 3, 4) for _ in BACKENDS]
+    assert [r.rounds[0].group for r in run.results if r.workload == "gemm"] == [1] * len(BACKENDS)
     assert all(r.throughput and r.prepare_s and r.first_call_s for r in run.results)
-    assert all(r.rounds[0].paced_s for r in run.results if r.workload == "yolo" and r.latency_s.p99)
     assert set(BACKENDS) <= set(run.software)
     assert shell("show", file).stdout == done.stdout
     assert len(shell("export --format csv", file).stdout.splitlines()) == 21

@@ -1,4 +1,6 @@
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -64,6 +66,20 @@ def test_workers_take_turns_frozen_and_a_failure_costs_one_result():
         assert len(takers[0].slices) == len(takers[2].slices) >= 2
         assert {psutil.Process(started[n].pid).status() for n in (0, 2)} == {psutil.STATUS_STOPPED}
     assert runner.run.complete and all(worker.closed for worker in started)
+
+
+def test_time_spent_suspended_does_not_count_towards_the_time_out(monkeypatch):
+    item = gemm(8)
+    with runner_of([]) as runner:
+        (worker,) = runner.open([item])
+        taker, preparation = TurnTaker(worker, item, since_s=0.0), worker.preparation(item)
+        worker.ask(preparation)
+        # An hour passes between any two readings of the clock.
+        clock = SimpleNamespace(monotonic=count(0, 3600).__next__)
+        monkeypatch.setattr("flopwatt.core.workers.worker.time", clock)
+        assert taker.ask(WarmUp()) > 0 and taker.ask(WarmUp()) > 0
+        taker.since_s -= 120
+        assert taker.ask(WarmUp()) is None and taker.outcome.status == "timeout"
 
 
 def test_an_interrupted_run_is_saved_and_its_workers_end(tmp_path):
