@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import msgspec
@@ -60,6 +61,21 @@ def test_one_round_or_one_target_names_no_winner():
     assert "fastest" not in said(measured("torch", 1))
 
 
+def test_the_rival_that_leaves_a_case_open_is_named():
+    text = said(measured("torch", 1), measured("jax", 2), measured("numpy", 3, [1]), complete=False)
+    assert "one round cannot tell; numpy:cpu is 3.0" in text
+    assert "--budget" not in text
+
+
+def test_a_tie_gives_its_narrowest_and_its_widest_interval():
+    rivals = measured("jax", 1.001), measured("numpy", 1.3, (0.5, 1, 2))
+    assert re.search(r"numpy:cpu \(±\d+% to ±\d+%\)\.", said(measured("torch", 1), *rivals))
+
+
+def test_a_run_whose_results_all_failed_says_so():
+    assert "Nothing to rank: no result is ok." in said(bare("torch", "wrong"))
+
+
 def test_sensors_of_different_scopes_are_not_ranked():
     card = measured("jax", 2, joules=1, scope="device", device="cuda:0")
     assert "Most efficient: unknown, since no two" in said(measured("torch", 1, joules=6), card)
@@ -68,6 +84,12 @@ def test_sensors_of_different_scopes_are_not_ranked():
 def test_a_doubtful_winner_says_so():
     best = measured("torch", 1, ran=Ran(emulated=True, unchecked=True), warnings=(Caution.THERMAL,))
     assert "torch:cpu [emulated, unchecked, thermal] is fastest" in said(best, measured("jax", 2))
+
+
+def test_each_case_of_a_large_suite_has_its_answer_under_its_name():
+    cases = ["launch()", *(f"{'long' * 9}{n}" for n in range(34))]
+    results = (measured(b, s, case=case) for case in cases for b, s in (("torch", 1), ("jax", 2)))
+    assert to_text(summary_document(run_of(*results))).count("\n    torch:cpu is fastest") == 35
 
 
 def test_many_cases_are_counted():

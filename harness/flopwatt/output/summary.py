@@ -21,7 +21,7 @@ from flopwatt.schema.summary import CaseAnswer, Entrant, Summary
 
 # With more cases than this, wins are counted rather than listed. `standard` has fewer.
 _MOST_LISTED = 40
-_MOST_NAMED = 4
+_MOST_NAMED = 5
 # Halving an interval takes four times the rounds.
 _BUDGET_GROWTH = 4
 _LEAST_BUDGET_S = 120
@@ -41,6 +41,8 @@ def summary_document(run: Run) -> Document:
             Facts(list(_winners(summary))),
             Notes([*_open_questions(summary, run), *_roofs(summary.roofs)]),
         ]
+    elif run.is_bench:
+        blocks.append(Notes(["Nothing to rank: no result is ok."]))
     return [*blocks, *health_notes(summary.machine)]
 
 
@@ -103,10 +105,13 @@ def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:
     best = _flagged(answer.best)
     if not answer.rivals:
         return f"Only {best} ran it."
-    closest, tied = answer.rivals[0], _tied(answer)
-    if tied:
+    if tied := _tied(answer):
         names = units.abridged([best, *map(_flagged, tied)], _MOST_NAMED)
-        return f"Tied for {title}: {names} ({margin(max(each.margin or 0 for each in tied))})."
+        widths = sorted(each.margin or 0 for each in tied)
+        span = " to ".join(dict.fromkeys(map(margin, (widths[0], widths[-1]))))
+        return f"Tied for {title}: {names} ({span})."
+    # The rival that leaves the answer open, if one does.
+    closest = min(answer.rivals, key=lambda rival: rival.verdict == Rank.SLOWER)
     verb = "is" if worse == "slower" else "takes"
     behind = f"{_flagged(closest)} {verb} {times(closest.ratio)} {worse}"
     if answer.sure:
@@ -139,7 +144,9 @@ def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
     contested, efficient = _contested(summary.fastest), _contested(summary.most_efficient)
     if not contested and not run.settings.relative_to:
         yield "Nothing to rank: no case ran on two targets."
-    if summary.undecided:
+    if not run.complete:
+        yield "The verdicts may change once the run is finished."
+    elif summary.undecided:
         budget_s = max(_LEAST_BUDGET_S, _BUDGET_GROWTH * (run.settings.budget_s or 0))
         cases = units.count(summary.undecided, "undecided case")
         yield f"To settle {cases}, run again with `--budget {budget_s:.0f}`."

@@ -90,6 +90,9 @@ def _label_width(labels: Sequence[str], room: int) -> int:
 
 def _facts(facts: Facts, width: int) -> Iterator[Line]:
     size = _label_width([name for name, _ in facts.pairs], width // 2)
+    if 2 * sum(cell_len(plain(name)) > size for name, _ in facts.pairs) > len(facts.pairs):
+        # Most names take lines of their own, so the few short ones need no column.
+        size = 0
     margin = _GAP + " " * size + _GAP
     for name, text in facts.pairs:
         label = plain(name)
