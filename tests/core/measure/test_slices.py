@@ -35,6 +35,15 @@ def test_turns_give_every_figure_of_an_unbroken_loop(call_s):
     assert turns.count >= 5
 
 
+@pytest.mark.parametrize(("times", "made"), [([0.1] * 9, 2), ([0.4, 0.2] + [0.1] * 7, 4)])
+def test_a_long_call_warms_up_until_one_is_no_faster(times, made):
+    clock, left = FakeClock(), [1.0, *times]
+    call = fake_call(lambda: clock.pass_time(left.pop(0)))
+    timer = SliceTimer(verify(iter([call]), PROOF, Timer(clock)))
+    assert timer.warm_up() == pytest.approx(0.1)
+    assert len(times) - len(left) == made
+
+
 def test_a_faster_pipeline_gives_the_throughput():
     clock = FakeClock()
     pipeline = fake_call(lambda: clock.pass_time(0.005), wait=lambda _: None)

@@ -24,8 +24,8 @@ from flopwatt.schema.result import Status
 
 # Not timed: another process has filled the caches, and this one's threads must wake.
 WAKING_S = 0.002
-# A longer call is too long for that to matter.
-LONGEST_WOKEN_S = 0.05
+# Such a call is too long for that to matter, and outlasts two blocks of a warm-up.
+_LONG_CALL_S = 0.05
 
 
 class SliceTimer:
@@ -38,7 +38,7 @@ class SliceTimer:
 
     def warm_up(self) -> float:
         """About how long a call takes, in seconds."""
-        self._warmed = warmed_up(self._call, self._clock, SLICE_S)
+        self._warmed = warmed_up(self._call, self._clock, SLICE_S, _LONG_CALL_S)
         return self._warmed.call_s
 
     def time_slice(self) -> float:
@@ -65,7 +65,7 @@ class SliceTimer:
         return max([MIN_CALLS, *(n for n in SAMPLES_NEEDED.values() if n <= unbroken)])
 
     def _wake(self) -> None:
-        if self._warmed.call_s < LONGEST_WOKEN_S:
+        if self._warmed.call_s < _LONG_CALL_S:
             sample(self._call, WAKING_S, clock=self._clock)
 
     def _sample(self, seconds: float, min_calls: int = 1) -> Samples:

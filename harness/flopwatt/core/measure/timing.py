@@ -133,13 +133,18 @@ def warm_up(call: Prepared, clock: Clock = time.perf_counter_ns) -> bool:
     return warmed_up(call, clock).settled
 
 
-def warmed_up(call: Prepared, clock: Clock, block_s: float = BLOCK_S) -> Warmed:
+def warmed_up(
+    call: Prepared, clock: Clock, block_s: float = BLOCK_S, long_call_s: float = math.inf
+) -> Warmed:
+    """A call longer than `long_call_s` has settled after one block that shows no fall."""
     best, level_blocks, spent_s, fell = math.inf, 0, 0.0, False
-    while level_blocks < SETTLED_BLOCKS and spent_s < WARM_UP_LIMIT_S:
+    needed = SETTLED_BLOCKS
+    while level_blocks < needed and spent_s < WARM_UP_LIMIT_S:
         block = sample(call, block_s, clock=clock)
         spent_s += block.elapsed_s
         median, first = statistics.median(block.nanoseconds), best == math.inf
         fell = not first and median < best * STILL_FALLING
         level_blocks = 0 if first or fell else level_blocks + 1
         best = min(best, median)
+        needed = 1 if best * NANO > long_call_s else SETTLED_BLOCKS
     return Warmed(not fell, best * NANO)
