@@ -1,5 +1,7 @@
 """The window that sensors ask for, and the warnings that need no sensor."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import psutil
@@ -7,7 +9,7 @@ import pytest
 
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.proof import Proof
-from flopwatt.core.measure.surroundings import Usage, on_battery, others_loaded
+from flopwatt.core.measure.surroundings import Usage, on_battery, others_loaded, usage
 from flopwatt.core.measure.sustain import Lengths, sustain_for
 from flopwatt.core.measure.timing import Timer
 from flopwatt.core.measure.trial import measure
@@ -58,6 +60,16 @@ def test_other_load_is_what_our_processes_did_not_use(cores, needed, busy, own, 
     before = Usage(wall_s=5, busy_s=100, own_s=10, cores=cores)
     after = Usage(wall_s=6, busy_s=100 + busy, own_s=10 + own, cores=cores)
     assert others_loaded(before, after, needed) is loaded
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="only Linux gives the time of ended children")
+def test_a_program_that_a_worker_ran_to_its_end_is_our_own_load():
+    busy = "import time\nwhile time.process_time() < 0.2: pass"
+    worker = ["sh", "-c", '"$0" -S -c "$1"; echo; read line', sys.executable, busy]
+    before = usage(whole_machine=True, in_worker=False)
+    with subprocess.Popen(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        assert usage(whole_machine=True, in_worker=False).own_s - before.own_s > 0.15
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads sysfs")

@@ -48,7 +48,7 @@ def usage(whole_machine: bool, in_worker: bool = True) -> Usage:
         with suppress(psutil.Error):
             times = process.cpu_times()
             own_s += times.user + times.system
-            if process is me:
+            if process not in above:
                 own_s += times.children_user + times.children_system
     return Usage(
         wall_s=time.perf_counter(),
