@@ -200,6 +200,19 @@ def test_a_worker_that_starves_beside_its_rivals_is_given_the_machine(host):
     assert marks(results) == [[1, 2], [1, 2], [apart.SHORT_OF_MEMORY] * 2]
 
 
+@pytest.mark.parametrize("status", [Status.ERROR, Status.TIMEOUT])
+def test_own_code_that_cannot_be_set_up_beside_a_rival_is_measured_alone(host, status):
+    host.faults["c", "Prepare"] = WorkerFailed(status, "the port is taken")
+    results = host.run(*(item(backend, own_code=True) for backend in "abc"), rounds=2)
+    assert marks(results) == [[1, 2], [1, 2], [apart.CLASH] * 2]
+
+
+def test_own_code_that_fails_with_no_rival_set_up_is_not_tried_again(host):
+    host.faults["a", "Prepare"] = WorkerFailed(Status.ERROR, "a typo")
+    results = host.run(*(item(backend, own_code=True) for backend in "abc"))
+    assert [result.status for result in results] == ["error", "ok", "ok"]
+
+
 def test_a_resumed_run_numbers_its_groups_on(host):
     items = [*map(item, "abc")]
     first, second, third = host.run(*items, rounds=2)

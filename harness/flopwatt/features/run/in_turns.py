@@ -13,6 +13,7 @@ from flopwatt.core.runner.machine import available_memory
 from flopwatt.core.runner.turns import TurnTaker, running, time_slices
 from flopwatt.features.run import apart
 from flopwatt.features.run.tasks import BeginTurns, FinishTurns
+from flopwatt.schema.result import Status
 
 # Calls so long that each fills a turn still get four.
 _FEWEST_BLOCKS = 2
@@ -33,6 +34,18 @@ def prepare_each(takers: Sequence[TurnTaker]) -> str | None:
         if waiting and not apart.fits(largest, after):
             return apart.SHORT_OF_MEMORY
     return None
+
+
+def clashing(takers: Sequence[TurnTaker]) -> list[TurnTaker]:
+    """Those whose own set-up may have failed on a port or a lock that a prepared rival holds."""
+    return [
+        taker
+        for place, taker in enumerate(takers)
+        if taker.item.case.own_code
+        and taker.outcome is not None
+        and taker.outcome.status in (Status.ERROR, Status.TIMEOUT)
+        and running(takers[:place])
+    ]
 
 
 def measure_in_turns(takers: Sequence[TurnTaker], metering: Metering, group: int) -> None:

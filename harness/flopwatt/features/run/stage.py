@@ -13,7 +13,7 @@ from flopwatt.core.runner.results import RoundResults, retried
 from flopwatt.core.runner.runner import Runner
 from flopwatt.features.run import apart
 from flopwatt.features.run.forecast import Forecast
-from flopwatt.features.run.in_turns import measure_in_turns, measured_apart, prepare_each
+from flopwatt.features.run.in_turns import clashing, measure_in_turns, measured_apart, prepare_each
 from flopwatt.features.run.rivals import rivals
 from flopwatt.features.run.schedule import Stage, shares_cpu
 from flopwatt.features.run.workers import StageWorkers
@@ -128,7 +128,9 @@ class StageMeasurer:
 
     def _attempt_in_turns(self, items: Sequence[Item]) -> Outcomes:
         takers = self._workers.start(items)
-        if reason := prepare_each(takers):
+        reason = prepare_each(takers)
+        again = {taker.item.identity: apart.CLASH for taker in clashing(takers)}
+        if reason:
             unfit = self._cpu_rivals if reason == apart.NO_FREEZING else [i.identity for i in items]
             self._apart |= dict.fromkeys(unfit, reason)
         else:
@@ -136,10 +138,11 @@ class StageMeasurer:
         outcomes = {taker.item.identity: taker.outcome for taker in takers if taker.outcome}
         # Its rivals may have taken the memory that it lacked.
         starved = [key for key, each in outcomes.items() if each.status == Status.OUT_OF_MEMORY]
-        self._apart |= dict.fromkeys(starved, apart.SHORT_OF_MEMORY)
-        if reason or starved:
+        again |= dict.fromkeys(starved, apart.SHORT_OF_MEMORY)
+        self._apart |= again
+        if reason or again:
             self._workers.close()
-        return {key: outcome for key, outcome in outcomes.items() if key not in starved}
+        return {key: outcome for key, outcome in outcomes.items() if key not in again}
 
     def _explained(self, item: Item, outcome: Outcome, beside: Outcomes) -> Outcome:
         """With the reason why it took no turns, if it still has a rival on the CPU."""
