@@ -129,6 +129,14 @@ def test_a_tie_gives_its_ratio_and_what_disturbed_both_sides(cli, command):
 
 
 @COMMANDS
+def test_a_row_says_whose_each_warning_is(cli, command):
+    mine = op("mine", 2.0, warnings=("other-load: x", "unsettled: x"))
+    run = saved("a.json", mine, op("lib", 1.0, warnings=("other-load: x", "thermal: x")))
+    out = cli(command, run, "--relative-to", "impl=lib", "--format", "markdown")[1]
+    assert "| other-load (both), unsettled, thermal (reference) |" in out
+
+
+@COMMANDS
 def test_one_round_gives_no_verdict(cli, command):
     run = saved("a.json", op("mine", 2.0, rounds=1), op("lib", 1.0, rounds=1))
     assert "may be 2.00× slower" in answer(cli, command, run, "--relative-to", "impl=lib")

@@ -80,8 +80,8 @@ def _row(row: RelativeRow, metric: Metric) -> Row:
         bounds,
         _in_terms(standings.verdict(row.verdict or Rank.UNRANKED, ratio, row.margin), metric),
     ]
-    notes = [f"both: {each}" if each in row.reference_caveats else each for each in row.caveats]
-    notes += [f"reference: {each}" for each in row.reference_caveats if each not in row.caveats]
+    notes = [f"{each} (both)" if each in row.reference_caveats else each for each in row.caveats]
+    notes += [f"{each} (reference)" for each in row.reference_caveats if each not in row.caveats]
     return Row(row.target, figures, notes, _TONES.get(row.verdict, ""))
 
 
