@@ -63,13 +63,16 @@ def test_other_load_is_what_our_processes_did_not_use(cores, needed, busy, own, 
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux gives the time of ended children")
-def test_a_program_that_a_worker_ran_to_its_end_is_our_own_load():
+@pytest.mark.parametrize("is_worker", [True, False])
+def test_a_program_is_our_own_load_only_if_a_worker_ran_it(is_worker):
     busy = "import time\nwhile time.process_time() < 0.2: pass"
-    worker = ["sh", "-c", '"$0" -S -c "$1"; echo; read line', sys.executable, busy]
+    child = ["sh", "-c", '"$0" -S -c "$1"; echo; read line', sys.executable, busy]
     before = usage(whole_machine=True, in_worker=False)
-    with subprocess.Popen(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(child, start_new_session=is_worker, **pipes) as process:
         process.stdout.readline()
-        assert usage(whole_machine=True, in_worker=False).own_s - before.own_s > 0.15
+        own_s = usage(whole_machine=True, in_worker=False).own_s - before.own_s
+    assert (own_s > 0.15) is is_worker
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="reads sysfs")

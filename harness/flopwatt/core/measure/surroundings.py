@@ -44,7 +44,8 @@ def usage(whole_machine: bool, in_worker: bool = True) -> Usage:
     # A worker leads a session. On Linux, its keeper stands between it and the main process.
     kept = sys.platform == "linux" and os.getsid(0) == me.pid
     above = me.parents()[: 2 if kept else 1] if in_worker else []
-    for process in [me, *above, *me.children(recursive=True)]:
+    below = me.children(recursive=True) if in_worker else _workers_of(me)
+    for process in [me, *above, *below]:
         with suppress(psutil.Error):
             times = process.cpu_times()
             own_s += times.user + times.system
@@ -56,6 +57,16 @@ def usage(whole_machine: bool, in_worker: bool = True) -> Usage:
         own_s=own_s,
         cores=len(cores),
     )
+
+
+def _workers_of(main: psutil.Process) -> list[psutil.Process]:
+    """With all that they started. A program that calls flopwatt may have other children."""
+    found = []
+    for child in main.children():
+        with suppress(OSError, psutil.Error):
+            if sys.platform == "win32" or os.getsid(child.pid) == child.pid:
+                found += [child, *child.children(recursive=True)]
+    return found
 
 
 def others_loaded(before: Usage, after: Usage, needed: int | None) -> bool:
