@@ -173,6 +173,7 @@ def test_an_interval_never_looks_narrower_or_more_even_than_it_is(low, high, sho
         (1.5, BLOCKING, Caution.POWER_CAPPED, 1, "50% above 1/latency: no cause was recorded"),
         (0.5, BLOCKING, None, 4, "50% below 1/latency: a long tail"),
         (0.5, QUEUED, Caution.POWER_CAPPED, 1.3, "50% below 1/latency: a power cap"),
+        (0.5, BLOCKING, Caution.OTHER_LOAD, 1, "50% below 1/latency: other load"),
         (0.5, QUEUED, None, 1.3, "50% below 1/latency: no cause was recorded"),
         (1.1, QUEUED, None, 1, None),
     ],

@@ -19,6 +19,7 @@ class Cause(StrEnum):
     LONG_TAIL = "a long tail of slow calls"
     POWER_CAP = "a power cap"
     THERMAL = "thermal throttling"
+    OTHER_LOAD = "other load"
     LAUNCH_BOUND = "launch-bound"
     UNKNOWN = "no cause was recorded"
 
@@ -52,6 +53,7 @@ def rate_gap(result: Result) -> RateGap | None:
             Cause.LONG_TAIL: _mean_over_median(result) ** 2 * factor >= 1,
             Cause.POWER_CAP: Caution.POWER_CAPPED in warnings,
             Cause.THERMAL: Caution.THERMAL in warnings,
+            Cause.OTHER_LOAD: Caution.OTHER_LOAD in warnings,
             Cause.LAUNCH_BOUND: launch_bound,
         }
     return RateGap(factor, next((cause for cause, seen in causes.items() if seen), Cause.UNKNOWN))
