@@ -19,8 +19,8 @@ from support.rankings import SOURCES, drift, error_rates, gaps_called, run_from
 
 # The tests use another.
 SEED = 10_000
-# Simulated cases for each figure.
-CASES = 2_000
+# Simulated cases for each figure. With a budget, a case costs seven times as much.
+CASES, CASES_WITH_BUDGET = 2_000, 500
 PLANS = {"3 rounds": {}, "5 rounds": {"rounds": 5}, "budget": {"rounds": 12, "budget": True}}
 
 
@@ -37,10 +37,11 @@ def power() -> Iterator[bool]:
         print(f"       3 rounds, {name}: {pairs:.1%} of gaps, {to_best:.1%} of those to the best")
 
 
-def errors(count: int, plans: Sequence[str]) -> Iterator[bool]:
+def errors(scale: int, plans: Sequence[str]) -> Iterator[bool]:
     """Each figure is the worst of: 1 and 5 cases, 2 and 5 targets, in turns and apart."""
     for name, source in product(plans, SOURCES):
         plan = PLANS[name]
+        count = scale * (CASES_WITH_BUDGET if name == "budget" else CASES)
         found = {
             f"cases {cases}, targets {targets}, {'in turns' if turns else 'apart'}": error_rates(
                 source, cases, targets, count // cases, in_turns=turns, seed=SEED, **plan
@@ -50,12 +51,10 @@ def errors(count: int, plans: Sequence[str]) -> Iterator[bool]:
         title = f"{source.__name__}, {name}"
         rate, where = max((rates["apart"], where) for where, rates in found.items())
         yield report(f"% ranked apart: {title}", 100 * rate, 5, where)
-        for kind in ("ratios", "own"):
+        # The noisy target is the first, and the calm ones must not hide its misses.
+        for kind in ("ratios", "own", *["first"] * ("noisy" in title)):
             rate, where = min((rates[kind], where) for where, rates in found.items())
             yield report(f"% covered, {kind}: {title}", 100 * rate, 93, where, least=True)
-        if "noisy" in title:
-            least = ", ".join(f"{rates['first']:.1%}" for rates in found.values())
-            print(f"       the noisy target's own interval covers {least}")
 
 
 def cost() -> bool:
@@ -66,6 +65,7 @@ def cost() -> bool:
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1]) if sys.argv[1:] else CASES
-    met = [cost(), *power(), *errors(count, sys.argv[2:] or list(PLANS))]
+    # How many times the usual cases to simulate, and then the plans.
+    scale = int(sys.argv[1]) if sys.argv[1:] else 1
+    met = [cost(), *power(), *errors(scale, sys.argv[2:] or list(PLANS))]
     sys.exit(not all(met))

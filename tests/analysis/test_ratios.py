@@ -9,7 +9,8 @@ from scipy.stats import studentized_range
 
 from flopwatt.analysis.ranking import (
     Rank,
-    _among_pairs,
+    among_pairs,
+    by_case,
     case_rankings,
     ranked,
     relative,
@@ -19,7 +20,7 @@ from flopwatt.analysis.ratios import _MISSES
 from flopwatt.analysis.stats import median_with_bounds, t_quantile
 from flopwatt.analysis.summary import summarize
 from flopwatt.schema.metric import Metric
-from flopwatt.schema.result import Energy, VsBest
+from flopwatt.schema.result import Energy, Ran, VsBest
 from flopwatt.schema.run import Selection, Settings
 from support.rankings import SOURCES, drift, error_rates, gaps_called, result
 from support.records import bare, run_of
@@ -46,7 +47,9 @@ def test_the_ratio_comes_from_turns_and_loses_the_noise_that_they_share():
     b = result(scaled(1.4, shared), "b", groups=(0, 1, 2), turns=(1.5, 4.53, 2.98))
     slower, best, failed = ranked(run_of(b, a, bare("c", "crashed"))).results
     assert best.vs_best == VsBest(ratio=1, low=1, high=1)
-    assert 1.45 < slower.vs_best.low < slower.vs_best.ratio < slower.vs_best.high < 1.55
+    # The interval reaches to the ratio of the medians.
+    assert slower.vs_best.low == pytest.approx(1.4)
+    assert slower.vs_best.ratio < slower.vs_best.high < 1.55
     assert slower.vs_best.ratio == pytest.approx(1.5, rel=1e-3)
     assert failed.vs_best is None
     assert verdicts(a, b) == {"a": Rank.FASTEST, "b": Rank.SLOWER}
@@ -99,6 +102,39 @@ def test_no_verdict_goes_against_the_medians_of_the_same_rounds():
     assert set(verdicts(a, b).values()) == {Rank.TIED}
 
 
+def test_stalled_turns_do_not_make_a_ratio_that_the_medians_lack():
+    """As under load, where some turns hold a single call, which waited for a core."""
+    stalled = result(scaled(2), "a", range(3), turns=(80, 30, 2))
+    (ranking,) = case_rankings(run_of(stalled, result(CALM, "b", range(3))))
+    found = ranking.runner_up
+    assert found.verdict == Rank.SLOWER
+    assert found.low <= 2 <= found.ratio <= 2.5
+
+
+def test_one_stalled_round_widens_a_ratio_and_hardly_moves_it():
+    (ranking,) = case_rankings(run_of(result((1.1, 300, 1.1), "a"), result((1, 1, 1), "b")))
+    found = ranking.runner_up
+    assert (found.verdict, found.ratio) == (Rank.TIED, pytest.approx(1.1 * 1.25))
+    assert found.ratio * (1 + found.margin) == pytest.approx(found.high)
+
+
+@pytest.mark.parametrize("other", [{"options": {"cache": "cold"}}, {"fingerprint": "other"}])
+def test_other_work_under_one_name_is_ranked_apart(other):
+    a, b = result(CALM, "a"), result(scaled(2), "b")
+    c, d = result(scaled(9), "a", **other), result(scaled(3), "b", **other)
+    run = run_of(a, c, b, d)
+    assert [r.vs_best.ratio for r in ranked(run).results] == pytest.approx([1, 3, 2, 1])
+    assert by_case(run.results) == [[a, b], [c, d]]
+    assert undecided(run_of(a, replace(a, **other))) == []
+
+
+@pytest.mark.parametrize(
+    "ran", [Ran(emulated=True), Ran(threads=1)], ids=["emulated", "other threads"]
+)
+def test_the_same_work_done_another_way_is_a_rival(ran):
+    assert verdicts(result(CALM, "a", ran=ran), result(scaled(2), "b"))["a"] == Rank.FASTEST
+
+
 def test_a_case_may_mix_turns_and_rounds_apart():
     cpus = [result(scaled(n), str(n), range(3)) for n in (2, 3)]
     (ranking,) = case_rankings(run_of(*cpus, result(CALM, "card", device="cuda:0")))
@@ -138,7 +174,7 @@ def test_energy_is_ranked_within_a_scope():
 
 
 def test_every_figure_shares_its_noise_with_its_own_hardware():
-    cpus = [metered(str(n), 1, "package") for n in range(10)]
+    cpus = [metered("cpu", 1, "package", case=str(n)) for n in range(10)]
     card = metered("card", 1, "package", device="cuda:0")
     run = ranked(run_of(*cpus, card))
     assert ranked(run) == run
@@ -150,9 +186,15 @@ def test_every_figure_shares_its_noise_with_its_own_hardware():
     assert pooled.throughput.calls_per_s_low > card.throughput.calls_per_s_low
 
 
+def test_a_target_seen_in_one_case_is_not_taken_to_be_as_calm_as_the_rest():
+    first, *_ = ranked(run_of(*(result(CALM, str(n)) for n in range(5)))).results
+    bounds = first.latency_s.low, first.latency_s.high
+    assert bounds == pytest.approx(median_with_bounds(CALM)[1:])
+
+
 def test_a_noisy_result_neither_borrows_calm_nor_spoils_it():
     wild = (1, 2, 0.5)
-    calm = [result(CALM, str(n)) for n in range(10)]
+    calm = [result(CALM, "calm", case=str(n)) for n in range(10)]
     first, *_, noisy = ranked(run_of(*calm, result(wild))).results
     assert (noisy.latency_s.low, noisy.latency_s.high) == pytest.approx(
         median_with_bounds(wild)[1:]
@@ -193,7 +235,7 @@ def test_the_reference_may_be_the_default_that_an_id_leaves_out(shown, value, fo
 
 @pytest.mark.parametrize(("targets", "degrees"), [(2, 4), (3, 200), (5, 8), (5, 200), (12, 200)])
 def test_no_interval_is_narrower_than_tukeys(targets, degrees):
-    ours = -t_quantile(_MISSES / 2 / _among_pairs(targets - 1), degrees)
+    ours = -t_quantile(_MISSES / 2 / among_pairs(targets - 1), degrees)
     assert ours >= studentized_range.ppf(0.95, targets, degrees) / math.sqrt(2)
 
 

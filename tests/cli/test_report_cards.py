@@ -138,6 +138,32 @@ def test_the_cards_agree_with_show_for_every_case(cli, tmp_path):
     assert len(seen) == 8
 
 
+def test_every_view_ranks_warm_and_cold_caches_apart(cli, tmp_path):
+    cold = {"options": {"cache": "cold"}}
+    entrants = [("torch", 1, {}), ("jax", 2, {}), ("torch", 9, cold), ("jax", 3, cold)]
+    run = run_of(*(in_turns(b, [n * s for s in DRIFT], 50, **how) for b, n, how in entrants))
+    assert [card.rankings[0].places[1].verdict for card in answers(ReportRuns([run]))] == [
+        "2.00× slower",
+        "3.00× slower",
+    ]
+    path = save(tmp_path / "run.json", run)
+    text = cli("show", path, "--format", "markdown")[1]
+    assert sorted(shown(text).values()) == ["2.00× slower", "3.00× slower", "fastest", "fastest"]
+    assert ", cold caches" in text.partition("Summary")[2]
+    assert text.count("most efficient (package") == 2
+    summary = cli.json("show", path)[1]["summary"]
+    assert [(each["cache"], each["best"]["target"]) for each in summary["fastest"]] == [
+        (None, "torch:cpu"),
+        ("cold", "jax:cpu"),
+    ]
+    assert cli("compare", path)[0] == 0
+
+
+def test_a_margin_of_over_100_percent_is_a_factor():
+    assert verdict(Rank.TIED, 1.1, 0.9) == "tied (±90%)"
+    assert verdict(Rank.TIED, 1.1, 7.44) == "tied (×/÷8.44)"
+
+
 @pytest.mark.parametrize("path", REFERENCE, ids=lambda path: path.name)
 def test_the_reference_run_has_a_card_for_every_case(path):
     run = read_run(path)

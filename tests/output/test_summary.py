@@ -68,7 +68,7 @@ def test_the_rival_that_leaves_a_case_open_is_named():
 
 
 def test_a_tie_gives_its_narrowest_and_its_widest_interval():
-    rivals = measured("jax", 1.001), measured("numpy", 1.3, (0.5, 1, 2))
+    rivals = measured("jax", 1.001), measured("numpy", 1.1, (0.9, 1, 1.1))
     assert re.search(r"numpy:cpu \(±\d+% to ±\d+%\)\.", said(measured("torch", 1), *rivals))
 
 

@@ -13,7 +13,7 @@ from itertools import combinations
 
 import numpy as np
 
-from flopwatt.analysis.ranking import Rank, _among_pairs, case_rankings, ranked, undecided
+from flopwatt.analysis.ranking import Rank, among_pairs, case_rankings, ranked, undecided
 from flopwatt.analysis.ratios import ratios_in
 from flopwatt.schema.result import Latency, Round
 from flopwatt.schema.run import Settings
@@ -163,7 +163,7 @@ def gaps_called(rounds, *, in_turns=True, every=1, **settings):
         ratios = ratios_in(run)
         for a, b in np.argwhere(truth[:, None] - truth > gap).tolist():
             if a // 5 == b // 5:
-                pairs.append(ratios.of(a, b, _among_pairs(4)).low > 1)
+                pairs.append(ratios.of(a, b, among_pairs(4)).low > 1)
         for ranking, true in zip(case_rankings(run), truth.reshape(3, 5), strict=True):
             behind = [s for s in ranking.standings if true[int(s.result.backend)] - min(true) > gap]
             to_best += [standing.verdict == Rank.SLOWER for standing in behind]

@@ -33,6 +33,7 @@ def summary_of(run: Run, caveats: Callable[[Result], Sequence[str]]) -> Summary:
         return tuple(
             CaseAnswer(
                 case=ranking.case,
+                cache=ranking.best.cache,
                 label=ranking.best.label,
                 scope=ranking.scope,
                 sure=ranking.sure,
@@ -45,7 +46,7 @@ def summary_of(run: Run, caveats: Callable[[Result], Sequence[str]]) -> Summary:
     return Summary(
         fastest=answers(Metric.LATENCY),
         most_efficient=answers(Metric.ENERGY),
-        undecided=len({result.case for result in undecided(run)}),
+        undecided=len({result.work_done for result in undecided(run)}),
         roofs=roofs_of(run),
         machine=machine_health(run),
     )

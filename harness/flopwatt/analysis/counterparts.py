@@ -30,7 +30,7 @@ class RelativeRow(Struct, frozen=True, kw_only=True):
     # Its figure and the reference's, in SI units.
     value: float | None = None
     reference_value: float | None = None
-    # Above 1 is worse. With its 95% interval, and that interval's half-width as a fraction.
+    # Above 1 is worse. With its 95% interval, and how far its farther bound is, as a fraction.
     ratio: float | None = None
     low: float | None = None
     high: float | None = None

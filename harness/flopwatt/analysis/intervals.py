@@ -1,10 +1,11 @@
 """Each result's own intervals, from the noise that its run's results show together."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.noise import between_rounds, noise_of, with_own
+from flopwatt.analysis.noise import Noise, between_rounds, noise_of, with_own
 from flopwatt.analysis.series import Series, device_time_of, energy_of, latency_of, throughput_of
 from flopwatt.analysis.stats import ratio_of
 from flopwatt.schema.power import Energy
@@ -57,9 +58,18 @@ def with_pooled_intervals(results: Sequence[Result]) -> tuple[Result, ...]:
 
 def _bounds(series: Sequence[Series]) -> Iterator[tuple[Series, Bounds]]:
     """As `stats.median_with_bounds`: around the geometric mean, and widened to hold the median."""
-    for n, expected in between_rounds(series).items():
+    pools, shown = between_rounds(series), Counter[object]()
+    for n in pools:
+        shown[_target(series[n])] += len(series[n].logs) - 1
+    for n, pool in pools.items():
         each = series[n]
+        # A noisy target's few rounds can look calm: trust the pool only as far as its own go.
+        expected = Noise(pool.variance, min(pool.degrees, shown[_target(each)]))
         centre = sum(each.logs) / len(each.logs)
         half = with_own(expected, noise_of(each.logs)).reach(len(each.logs), _MISSES)
         low, high = ratio_of(centre - half), ratio_of(centre + half)
         yield each, (min(each.stated, low), max(each.stated, high))
+
+
+def _target(series: Series) -> object:
+    return series.result.identity[1:], series.method

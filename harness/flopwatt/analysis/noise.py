@@ -111,7 +111,7 @@ def _expected(
     expected: dict[int, Noise] = {}
     for places in grouped(own, lambda n: _hardware(series[n].result, series[n].method)).values():
         targets = grouped(places, lambda n: series[n].result.identity[1:]).values()
-        cases = grouped(places, lambda n: series[n].result.case).values()
+        cases = grouped(places, lambda n: series[n].result.work_done).values()
         noisy = {n for groups in (targets, cases) for n in _noisier(own, groups)}
         noisy.update(_noisier(own, ([n] for n in places if n not in noisy)))
         alike = [n for n in places if n not in noisy] or places

@@ -11,6 +11,8 @@ from flopwatt.analysis.families import families
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.intervals import with_pooled_intervals
 from flopwatt.analysis.ratios import Ratios, ratios_in
+from flopwatt.analysis.series import Series
+from flopwatt.analysis.stats import ratio_of
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.result import Param, Result, VsBest
 from flopwatt.schema.run import Run
@@ -43,7 +45,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     ratio: float = 1.0
     low: float | None = None
     high: float | None = None
-    # The interval's half-width as a fraction. A tied best has that of its closest tied rival.
+    # How far its farther bound is, as a fraction. A tied best has that of its closest tied rival.
     margin: float | None = None
     # How many rounds the ratio rests on, and whether the two took turns in them.
     rounds: int = 0
@@ -92,24 +94,34 @@ def _vs_best(standing: Standing) -> VsBest:
 def case_rankings(run: Run, metric: Metric = Metric.LATENCY) -> list[CaseRanking]:
     """A ranking for each case that has an `ok` bench result with this figure, in the run's order.
 
-    The metric is latency or energy. All comes from the rounds, so a file needs no `vs_best`.
+    Warm and cold caches have one each. The metric is latency or energy. All comes from the rounds,
+    so a file needs no `vs_best`.
     """
     return _case_rankings(ratios_in(run, metric))
 
 
 def _case_rankings(ratios: Ratios) -> list[CaseRanking]:
     series = ratios.series
-    cases = grouped(range(len(series)), lambda n: (series[n].result.case, series[n].method))
     return [
-        CaseRanking(case=case, scope=scope, standings=standings_among(ratios, rivals))
-        for (case, scope), rivals in cases.items()
+        CaseRanking(
+            case=series[rivals[0]].result.case,
+            scope=series[rivals[0]].method,
+            standings=standings_among(ratios, rivals),
+        )
+        for rivals in rivals_among(series)
     ]
+
+
+def rivals_among(series: Sequence[Series]) -> Iterable[list[int]]:
+    """The places of the series, in the groups that are ranked together."""
+    places = range(len(series))
+    return grouped(places, lambda n: (series[n].result.work_done, series[n].method)).values()
 
 
 def standings_among(ratios: Ratios, rivals: Sequence[int]) -> tuple[Standing, ...]:
     """Of the series at these places, the best first."""
     best = _best(ratios, rivals)
-    others = _stepwise(ratios, rivals, best, _among_pairs)
+    others = _stepwise(ratios, rivals, best, among_pairs)
     # Pairs that share different rounds can beat each other in a circle. Then none is the winner.
     others = [replace(s, verdict=Rank.TIED) if s.verdict == Rank.FASTER else s for s in others]
     others.sort(key=lambda standing: standing.ratio)
@@ -121,7 +133,7 @@ def standings_among(ratios: Ratios, rivals: Sequence[int]) -> tuple[Standing, ..
     return Standing(result=result, against=result, verdict=verdict, margin=margin), *others
 
 
-def _among_pairs(rivals: int) -> float:
+def among_pairs(rivals: int) -> float:
     """How many comparisons the best and so many rivals amount to.
 
     The best is chosen from the same data, so every pair counts. Pairs overlap, and so count for
@@ -159,7 +171,8 @@ def _standing(ratios: Ratios, n: int, against: int, comparisons: float) -> Stand
     found = ratios.of(n, against, comparisons)
     verdict, margin = Rank.UNRANKED, None
     if found.low is not None and found.high is not None:
-        margin = math.sqrt(found.high) / math.sqrt(found.low) - 1
+        low, centre, high = map(math.log, (found.low, found.ratio, found.high))
+        margin = ratio_of(max(centre - low, high - centre)) - 1
         verdict = Rank.SLOWER if found.low > 1 else Rank.FASTER if found.high < 1 else Rank.TIED
     return Standing(
         result=ratios.series[n].result,
@@ -211,7 +224,7 @@ def _is_open(standing: Standing) -> bool:
 
 def by_case(results: Iterable[Result]) -> list[list[Result]]:
     """The results in groups that did the same work, in order of first appearance."""
-    return list(grouped(results, lambda result: (result.case, result.kind)).values())
+    return list(grouped(results, lambda result: result.work_done).values())
 
 
 def fastest(results: Iterable[Result]) -> Result | None:

@@ -14,7 +14,7 @@ from flopwatt.analysis.noise import (
     with_own,
     within_turns,
 )
-from flopwatt.analysis.series import Series, energy_by_scope, latency_of
+from flopwatt.analysis.series import Series, energy_by_scope, latency_of, near_median
 from flopwatt.analysis.stats import ratio_of
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.run import Run, Settings
@@ -47,6 +47,11 @@ class _Common(NamedTuple):
     figures: list[tuple[float, float]]
     in_turns: bool
 
+    def centres(self) -> tuple[float, float]:
+        """The mean of the differences, and the difference of the two sides' medians."""
+        first, second = map(statistics.median, zip(*self.figures, strict=True))
+        return sum(self.differences) / len(self.differences), first - second
+
 
 class Ratios:
     """Compares any two of a run's series, which are named by their places."""
@@ -74,13 +79,9 @@ class Ratios:
             degrees -= _WITHHELD_DEGREES + (0 if common.in_turns else own.degrees)
             noise = with_own(Noise(variance, max(own.degrees, degrees)), own)
         half = noise.reach(rounds, self._misses(rounds) / comparisons)
-        low, high = math.log(ratio) - half, math.log(ratio) + half
-        # No verdict goes against the medians of the same rounds.
-        first, second = map(statistics.median, zip(*common.figures, strict=True))
-        if low > 0 >= first - second:
-            low = first - second
-        elif high < 0 <= first - second:
-            high = first - second
+        # Widened to hold the ratio of the same rounds' medians, so no verdict goes against them.
+        mean, medians = common.centres()
+        low, high = min(mean - half, medians), max(mean + half, medians)
         return Ratio(ratio, ratio_of(low), ratio_of(high), rounds, common.in_turns)
 
     @cached_property
@@ -98,7 +99,7 @@ class Ratios:
 
     def _estimate(self, a: int, b: int, common: _Common) -> float:
         if common.differences:
-            return ratio_of(sum(common.differences) / len(common.differences))
+            return ratio_of(near_median(*common.centres()))
         return ratio_of(math.log(self.series[a].stated) - math.log(self.series[b].stated))
 
     def _common(self, a: int, b: int) -> _Common:

@@ -8,6 +8,10 @@ from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Result
 
+# Under load, a stalled turn or round moves a mean many times over, and the median not at all.
+# Ratios must stay those of the latency, and on a steady machine the two are nearer than this.
+_FARTHEST_MEAN = math.log(1.25)
+
 
 class Series(NamedTuple):
     result: Result
@@ -27,11 +31,16 @@ def latency_of(result: Result) -> Iterator[Series]:
     if (latency := result.latency_s) and latency.median > 0:
         logs = _logs(r.median_s for r in result.rounds)
         turns = {
-            r.group: (math.log(r.turns_s) if r.turns_s and r.turns_s > 0 else log, log)
+            r.group: (near_median((_logs([r.turns_s]) or [log])[0], log), log)
             for r, log in zip(result.rounds, logs, strict=False)
             if r.group is not None
         }
         yield Series(result, latency.median, latency.low, latency.high, logs, turns=turns)
+
+
+def near_median(mean: float, median: float) -> float:
+    """`mean`, or the nearest to it that the median bears out. Both are logarithms."""
+    return max(median - _FARTHEST_MEAN, min(mean, median + _FARTHEST_MEAN))
 
 
 def throughput_of(result: Result) -> Iterator[Series]:

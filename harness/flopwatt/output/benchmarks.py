@@ -8,7 +8,7 @@ from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output import standings, units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Group, Row, Table, Tone
-from flopwatt.output.labels import case_label, named, outcome, target_label
+from flopwatt.output.labels import case_heading, outcome, target_label
 from flopwatt.output.roofline import bound_notes, share_cell
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
@@ -53,7 +53,7 @@ def benchmark_table(run: Run, results: Sequence[Result], marks: Mapping[str, str
             else:
                 tone: Tone = "bad" if result.failed else "quiet"
                 rows.append(Row(label, (), [outcome(result), *warned], tone))
-        return Group(named(case_label(own[0]), own[0].label), rows, shared)
+        return Group(case_heading(own[0]), rows, shared)
 
     groups = list(map(group, by_case(results)))
     return Table("case", "target", list(columns), groups, foldable=("error", "roof"))

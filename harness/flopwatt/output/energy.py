@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
 from flopwatt.output.document import Group, Row, Table
-from flopwatt.output.labels import case_label, named, target_label
+from flopwatt.output.labels import case_heading, target_label
 from flopwatt.output.legend import Legend
 from flopwatt.schema.power import Energy, Scope
 from flopwatt.schema.result import Result
@@ -83,4 +83,4 @@ def _group(results: Sequence[Result]) -> Group:
         )
         for (result, energy), *figures in zip(read, *columns, strict=True)
     ]
-    return Group(named(case_label(results[0]), results[0].label), rows)
+    return Group(case_heading(results[0]), rows)

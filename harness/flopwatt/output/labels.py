@@ -22,6 +22,15 @@ def named(case: str, label: str | None) -> str:
     return f"{case} [{label}]" if label else case
 
 
+def with_caches(heading: str, cache: str | None) -> str:
+    return f"{heading}, {cache} caches" if cache else heading
+
+
+def case_heading(result: Result) -> str:
+    """For a group of results that did the same work."""
+    return with_caches(named(case_label(result), result.label), result.cache)
+
+
 def target_label(target: str, options: Mapping[str, str]) -> str:
     return f"{target} ({pairs(options)})" if options else target
 

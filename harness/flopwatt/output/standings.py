@@ -17,7 +17,8 @@ def times(ratio: float) -> str:
 
 
 def margin(fraction: float) -> str:
-    return f"±{max(fraction, 0.01):.0%}"
+    """It multiplies and divides, so from 100% on a ± would reach below nothing."""
+    return f"×/÷{significant(1 + fraction)}" if fraction >= 1 else f"±{max(fraction, 0.01):.0%}"
 
 
 def interval(median: float, low: float | None, high: float | None) -> str:

@@ -11,7 +11,7 @@ from flopwatt.analysis.ranking import Rank
 from flopwatt.output import units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes
-from flopwatt.output.labels import named, target_label
+from flopwatt.output.labels import named, target_label, with_caches
 from flopwatt.output.roofline import percent
 from flopwatt.output.standings import margin, times
 from flopwatt.schema.health import Health, Unchecked
@@ -90,15 +90,15 @@ def _winners(summary: Summary) -> Iterator[tuple[str, str]]:
         for scope, answers in grouped(efficient, lambda answer: answer.scope).items():
             yield f"most efficient ({scope})", _wins(answers)
         return
-    by_case = grouped(efficient, lambda answer: answer.case)
+    by_case = grouped(efficient, lambda answer: (answer.case, answer.cache))
     for answer in summary.fastest:
         sentences = [_verdict(answer, "fastest", "slower")]
-        for each in by_case.get(answer.case, ()):
+        for each in by_case.get((answer.case, answer.cache), ()):
             read, timed = len(each.rivals) + 1, len(answer.rivals) + 1
             among = f", {read} of {timed} targets" if read < timed else ""
             title = f"most efficient ({each.scope} power{among})"
             sentences.append(_verdict(each, title, "the energy"))
-        yield named(answer.case, answer.label), " ".join(sentences)
+        yield with_caches(named(answer.case, answer.label), answer.cache), " ".join(sentences)
 
 
 def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:

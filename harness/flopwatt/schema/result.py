@@ -249,6 +249,16 @@ class Result(Struct, frozen=True, kw_only=True):
         return f"{self.backend}:{self.device}"
 
     @property
+    def cache(self) -> str | None:
+        """`cold`, or None for warm caches."""
+        return self.options.get("cache")
+
+    @property
+    def work_done(self) -> tuple[str, str, str | None, str | None]:
+        """Equal where results did the same work, and so may be ranked against each other."""
+        return (self.case, self.kind, self.cache, self.fingerprint)
+
+    @property
     def identity(self) -> Identity:
         """What makes two results measurements of the same thing."""
         options = tuple(sorted(self.options.items()))

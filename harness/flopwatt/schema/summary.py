@@ -18,7 +18,7 @@ class Entrant(Struct, frozen=True, kw_only=True):
     ratio: float = 1.0
     low: float | None = None
     high: float | None = None
-    # The interval's half-width as a fraction.
+    # How far the farther bound is from the ratio, as a fraction.
     margin: float | None = None
     # Such as `emulated`, `unchecked` or `other-load`.
     caveats: tuple[str, ...] = ()
@@ -28,6 +28,8 @@ class CaseAnswer(Struct, frozen=True, kw_only=True):
     """One case's best result, by latency or by energy."""
 
     case: str
+    # `cold` where the caches were. A case has one answer for warm caches and one for cold.
+    cache: str | None = None
     label: str | None = None
     # By energy: what the sensors cover. A case has one answer for each scope.
     scope: str | None = None

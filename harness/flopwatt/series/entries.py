@@ -61,7 +61,7 @@ class ResultEntry(NamedTuple):
     @property
     def family(self) -> CaseFamily:
         result = self.result
-        return _family(result.workload, result.precision, result.kind, result.options.get("cache"))
+        return _family(result.workload, result.precision, result.kind, result.cache)
 
     @property
     def work(self) -> tuple[CaseFamily, str, str | None]:

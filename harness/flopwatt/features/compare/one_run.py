@@ -1,9 +1,6 @@
 """Ratios between two results of one run, as that run's own table has them."""
 
-import math
-
-from flopwatt.analysis.grouping import grouped
-from flopwatt.analysis.ranking import Standing, standings_among
+from flopwatt.analysis.ranking import Standing, among_pairs, rivals_among, standings_among
 from flopwatt.analysis.ratios import Ratio, Ratios, ratios_in
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.run import Run
@@ -42,13 +39,15 @@ class _Ranked:
         self._ratios = ratios
         series = ratios.series
         self.places = {(id(each.result), each.method): n for n, each in enumerate(series)}
-        cases = grouped(range(len(series)), lambda n: (series[n].result.case, series[n].method))
-        self._rivals = {n: rivals for rivals in cases.values() for n in rivals}
+        self._rivals = {n: rivals for rivals in rivals_among(series) for n in rivals}
         self._standings: dict[int, dict[int, Standing]] = {}
 
     def between(self, a: int, b: int) -> Ratio:
         """A pair with the case's best has the interval, and so the verdict, of the run's table."""
         rivals, series = self._rivals[a], self._ratios.series
+        if b not in rivals:
+            # Cold caches against warm ones, which the table does not rank together.
+            return self._ratios.of(a, b, 1)
         if rivals[0] not in self._standings:
             found = standings_among(self._ratios, rivals)
             self._standings[rivals[0]] = {id(each.result): each for each in found}
@@ -58,4 +57,4 @@ class _Ranked:
         if base.against is own.result:
             low, high = (bound and 1 / bound for bound in (base.high, base.low))
             return Ratio(1 / base.ratio, low, high, base.rounds, base.in_turns)
-        return self._ratios.of(a, b, math.comb(len(rivals), 2))
+        return self._ratios.of(a, b, among_pairs(len(rivals) - 1))

@@ -8,7 +8,7 @@ from flopwatt.output.benchmarks import footnotes
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Block, Facts, Group, Heading, Row, Table, Tone
 from flopwatt.output.energy import SCOPES, has_figure
-from flopwatt.output.labels import case_label, named, outcome, target_label
+from flopwatt.output.labels import case_heading, outcome, target_label
 from flopwatt.output.legend import Legend
 from flopwatt.output.results import KindView
 from flopwatt.schema.load import FIXED, POISSON, Load, LoadPoint, Miss
@@ -128,7 +128,7 @@ def failures(run: Run) -> list[str]:
 def _blocks(results: Sequence[Result], marks: Mapping[str, str]) -> list[Block]:
     blocks: list[Block] = []
     for group in by_case(results):
-        blocks.append(Heading(named(case_label(group[0]), group[0].label)))
+        blocks.append(Heading(case_heading(group[0])))
         for result in group:
             blocks += _result_blocks(result, marks)
     return blocks

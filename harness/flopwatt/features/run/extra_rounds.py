@@ -1,7 +1,6 @@
 """Spends a run's budget on further rounds of the results that are still undecided."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
@@ -16,8 +15,7 @@ from flopwatt.schema.run import MAX_ROUNDS, Run
 def budget_left(plan: Plan) -> float:
     """The seconds that may still go to extra rounds. Where nothing is compared, there are none."""
     settings = plan.run.settings
-    cases = Counter(item.case.id for item in plan.items if item.skip is None)
-    if plan.run.complete or not (settings.relative_to or max(cases.values(), default=0) > 1):
+    if plan.run.complete or not (settings.relative_to or any(len(g) > 1 for g in rivals(plan))):
         return 0.0
     return max(0.0, (settings.budget_s or 0.0) - (settings.budget_spent_s or 0.0))
 

@@ -8,7 +8,7 @@ from flopwatt.output import units
 from flopwatt.output.benchmarks import footnotes
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Group, Row, Table, Tone
-from flopwatt.output.labels import case_label, named, outcome, target_label
+from flopwatt.output.labels import case_heading, outcome, target_label
 from flopwatt.output.legend import Legend
 from flopwatt.output.results import KindView
 from flopwatt.schema.result import Result, over_limit
@@ -133,7 +133,7 @@ def _group(results: Sequence[Result], marks: Mapping[str, str]) -> Group:
         notes = [*remarks(result), *footnotes(result, marks)]
         label = target_label(result.target, result.options)
         rows.append(Row(label, figures(result, size, unit), notes, tone))
-    return Group(named(case_label(results[0]), results[0].label), rows)
+    return Group(case_heading(results[0]), rows)
 
 
 SOAK_VIEW = KindView(
