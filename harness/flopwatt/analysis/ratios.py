@@ -68,8 +68,8 @@ class Ratios:
     def of(self, a: int, b: int, comparisons: float) -> Ratio:
         """With an interval whose risk of a miss is shared among so many comparisons."""
         common = self._common(a, b)
-        ratio, rounds = self._estimate(a, b, common), len(common.differences)
-        if rounds < 2:
+        if (rounds := len(common.differences)) < 2:
+            ratio = self._estimate(a, b, common)
             return Ratio(ratio, *_from_bounds(self.series[a], self.series[b]), rounds)
         noise = own = noise_of(common.differences)
         expected = self._within_turns if common.in_turns else self._between_rounds
@@ -82,6 +82,7 @@ class Ratios:
         # Widened to hold the ratio of the same rounds' medians, so no verdict goes against them.
         mean, medians = common.centres()
         low, high = min(mean - half, medians), max(mean + half, medians)
+        ratio = ratio_of(near_median(mean, medians))
         return Ratio(ratio, ratio_of(low), ratio_of(high), rounds, common.in_turns)
 
     @cached_property

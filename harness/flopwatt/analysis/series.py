@@ -31,7 +31,7 @@ def latency_of(result: Result) -> Iterator[Series]:
     if (latency := result.latency_s) and latency.median > 0:
         logs = _logs(r.median_s for r in result.rounds)
         turns = {
-            r.group: (near_median((_logs([r.turns_s]) or [log])[0], log), log)
+            r.group: (near_median(math.log(s), log) if (s := r.turns_s or 0) > 0 else log, log)
             for r, log in zip(result.rounds, logs, strict=False)
             if r.group is not None
         }
