@@ -170,7 +170,13 @@ def test_anonymizing_hides_the_node_and_keeps_the_soak():
 
 def test_the_report_ranks_no_soak():
     page = to_html([mixed()]).decode()
-    assert re.findall('<section id="(.*?)"', page) == ["soak", "failures", "machines", "runs"]
+    assert re.findall('<section id="(.*?)"', page) == [
+        "health",
+        "soak",
+        "failures",
+        "machines",
+        "runs",
+    ]
 
 
 def test_the_report_tells_twin_nodes_apart_and_puts_the_worst_first():
