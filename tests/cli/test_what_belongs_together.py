@@ -121,17 +121,17 @@ def test_runs_that_a_heading_tells_apart_are_never_merged(cli, field):
     saved("runs/2.json", bench(0.001), day=2, **{field: {"cuda": "13"}})
     _, values, notes = table(cli, "runs")
     assert (values, "Left out 1 earlier result" in notes) == ([[0.001]], True)
-    assert "1.00 ms a call" in page(cli, "runs/1.json", "runs/2.json")
+    assert "<span>1.00 ms</span>" in page(cli, "runs/1.json", "runs/2.json")
     assert cli.json("advise", "runs", "--workload", "yolo", *NEED)[1]["options"][0]["run"] == "2"
 
 
 def test_a_named_pull_request_counts_in_the_report_as_in_advise(cli):
     nightly(bench)
-    assert "2.00 ms a call" in page(cli, "runs")
+    assert "<span>2.00 ms</span>" in page(cli, "runs")
     advice = cli.json("advise", "runs", "runs/5.json", "--workload", "yolo", *NEED)[1]
     assert [(o["run"], o["twins"]) for o in advice["options"]] == [("5", 1)]
     both = page(cli, "runs", "runs/5.json")
-    assert "newest result counts: here from pr." in both
+    assert "newest counts: here from pr." in both
     assert "are not of the main branch" not in both
     assert 'id="fleet"' not in both
 

@@ -31,7 +31,7 @@ class Host:
     """Starts the stand-ins, and fails any that is timed while another is awake."""
 
     def __init__(self):
-        self.workers, self.tasks, self.progress = [], [], []
+        self.workers, self.tasks, self.progress, self.timed_s = [], [], [], []
         self.most_alive, self.memory, self.call_bytes, self.freezes = 0, 64 * GIB, 0, True
         # By backend. A fault is raised once, by the task of that name.
         self.faults, self.call_s = {}, {}
@@ -73,6 +73,8 @@ class StandIn:
             return 0.0
         assert [worker for worker in host.alive() if not worker.frozen] == [self]
         self.holds, call_s = name != "FinishTurns", host.call_s.get(self.backend, 0.01)
+        if name == "MeasureRound":
+            host.timed_s.append(task.cpu_sample_s)
         if name == "TimeSlice":
             self.slices += 1
             return call_s * (4 if self.slices % 2 else 1)
@@ -138,6 +140,8 @@ def test_a_large_case_is_measured_apart_in_the_same_workers(host):
     large = [item(backend, "copy", memory_bytes=GIB) for backend in "ab"]
     assert marks(host.run(*large, item("a"), item("b"))) == [[apart.LARGE]] * 2 + [[1]] * 2
     assert len(host.workers) == 2
+    host.run(large[0])
+    assert host.timed_s == [0.25, 0.25, 0.5]
 
 
 def test_with_little_memory_there_is_one_worker_at_a_time(host):

@@ -29,8 +29,10 @@ CPU_SAMPLE_S = 0.5
 ACCELERATOR_SAMPLE_S = 0.25
 # A turn is shorter than most changes of a shared machine's speed.
 SLICE_S = 0.02
-# The turns of all workers take so long, unless each would then get less than its least share.
-_LEAST_TURNS_S, _MOST_TURNS_S, _LEAST_SHARE_S = 0.8, 2.0, 0.25
+# How long each of several rivals on the CPU is timed in a round, at least.
+RIVAL_SAMPLE_S = 0.25
+# The turns of all workers take so long, unless each would then get less than that.
+_LEAST_TURNS_S, _MOST_TURNS_S = 0.8, 2.0
 # The fewest calls whose median shrugs off two disturbed ones.
 MIN_CALLS = 5
 # Bounds the memory that the samples of a very short call take.
@@ -55,7 +57,7 @@ class Samples:
 
 def turns_seconds(takers: int, wanted_s: float = 0.0) -> float:
     """How long the turns of that many workers last in all."""
-    return max(min(wanted_s, _MOST_TURNS_S), _LEAST_TURNS_S, takers * _LEAST_SHARE_S)
+    return max(min(wanted_s, _MOST_TURNS_S), _LEAST_TURNS_S, takers * RIVAL_SAMPLE_S)
 
 
 @contextmanager

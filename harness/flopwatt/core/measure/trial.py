@@ -69,6 +69,7 @@ def measure(
     lengths: Lengths | None = None,
     lookout: Lookout = lambda: tuple,
     paced: bool = False,
+    cpu_sample_s: float = CPU_SAMPLE_S,
 ) -> Outcome:
     """Time the call, in rotation with its copies. Only an outcome that is `ok` has a round.
 
@@ -81,7 +82,7 @@ def measure(
     look_back = lookout()
     peak.restart()
     settled = warm_up(call, clock)
-    seconds = CPU_SAMPLE_S if verified.proof.on_cpu else ACCELERATOR_SAMPLE_S
+    seconds = cpu_sample_s if verified.proof.on_cpu else ACCELERATOR_SAMPLE_S
     timed = TimedCall(call, sample(call, seconds, MIN_CALLS, clock), settled)
     return complete_round(verified, timed, peak, lengths, paced, look_back)
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 
 from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.timing import CPU_SAMPLE_S, RIVAL_SAMPLE_S
 from flopwatt.core.plan.memory import bytes_together
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.machine import available_memory
@@ -124,7 +125,11 @@ class StageMeasurer:
         return kept | {key: retried(o) if key in killed else o for key, o in again.items()}
 
     def _attempt_alone(self, items: Sequence[Item]) -> Outcomes:
-        return {item.identity: self._workers.measure_alone(item) for item in items}
+        (item,) = items
+        # Only its size kept it from turns, so it gets the time that it would have had in them.
+        large = self._apart.get(item.identity) == apart.LARGE
+        seconds = RIVAL_SAMPLE_S if large else CPU_SAMPLE_S
+        return {item.identity: self._workers.measure_alone(item, seconds)}
 
     def _attempt_in_turns(self, items: Sequence[Item]) -> Outcomes:
         takers = self._workers.start(items)

@@ -19,6 +19,7 @@ class MeasureRound(Struct, frozen=True):
     lengths: Lengths | None
     # Whether a sensor counts the power of the host, and so that of other processes.
     host_metered: bool
+    cpu_sample_s: float
 
     def perform(self) -> Outcome:
         from flopwatt.core.measure.surroundings import watch_surroundings
@@ -28,7 +29,8 @@ class MeasureRound(Struct, frozen=True):
             item, verified = held.item, held.verified
             cores = item.threads if verified.proof.on_cpu else 1
             lookout = partial(watch_surroundings, None if self.host_metered else cores)
-            outcome = measure(verified, held.ready.peak, self.lengths, lookout, item.paced)
+            peak = held.ready.peak
+            outcome = measure(verified, peak, self.lengths, lookout, item.paced, self.cpu_sample_s)
         if not verified.proof.on_cpu:
             outcome = awaiting_profiler(outcome, verified.calls[0])
         if outcome.held:

@@ -64,10 +64,10 @@ class StageWorkers:
         self.setup_s += (time.monotonic() if first else referenced) - began
         return takers
 
-    def measure_alone(self, item: Item) -> Outcome:
+    def measure_alone(self, item: Item, cpu_sample_s: float) -> Outcome:
         """One unbroken round. Any other worker must be frozen."""
         (taker,) = self.start([item])
-        return taker.outcome or self._workers[item.target.name, 0].measure(item)
+        return taker.outcome or self._workers[item.target.name, 0].measure(item, cpu_sample_s)
 
     def idle_beside(self, items: Sequence[Item]) -> int:
         """How many workers there are that `items` would not use."""
@@ -107,11 +107,11 @@ class _TargetWorker:
         self._worker, self._last = self._worker or self._runner.open([item])[0], item
         return self._worker, fresh
 
-    def measure(self, item: Item) -> Outcome:
+    def measure(self, item: Item, cpu_sample_s: float) -> Outcome:
         worker, key = self._worker, len(self._held)
         assert worker is not None
         coverage = self._runner.metering.begin(item.target)
-        task = MeasureRound(key, coverage.lengths, coverage.counts_host)
+        task = MeasureRound(key, coverage.lengths, coverage.counts_host, cpu_sample_s)
         try:
             outcome = worker.ask_after(worker.preparation(item, key), task, coverage.seconds)
         except CaseFailed as failure:
