@@ -18,7 +18,7 @@ from release import RELEASE, ROOT, Side, install_release
 
 from flopwatt.analysis.stats import median_with_bounds
 
-MACHINES, NIGHTS = 4, 250
+MACHINES, NIGHTS, RESULTS = 4, 250, 80
 # Distinct measurements of each case. The nights take them in turn, so no two in a row are equal.
 VARIANTS = 23
 PAIRS = 3
@@ -84,7 +84,7 @@ def write_runs(top: Path) -> None:
         rounds = tuple(metered(each, level * rng.lognormal(0, 0.01)) for each in old.rounds)
         return summarize(replace(old, rounds=rounds))
 
-    variants = [tuple(map(again, reference.results)) for _ in range(VARIANTS)]
+    variants = [tuple(map(again, reference.results[:RESULTS])) for _ in range(VARIANTS)]
     (top / "folder").mkdir(parents=True)
     for number in range(MACHINES * NIGHTS + 1):
         night, machine = divmod(number, MACHINES)

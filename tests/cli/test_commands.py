@@ -63,6 +63,7 @@ def test_show_in_each_format(cli, file):
     shown = json.loads(cli("show", file, "--format", "json")[1])
     assert json.loads(cli("show", ".", "--format", "json")[1]) == [shown]
     assert shown.pop("summary")["fastest"]
+    assert shown.pop("relative") is None
     assert shown == stored
 
 
