@@ -51,6 +51,7 @@ def test_a_tie_names_who_is_tied_and_what_would_settle_it():
     results = measured("torch", 1, wide), measured("jax", 1.02), measured("numpy", 9, wide)
     text = said(*results, bare("openvino", "wrong"), settings=Settings(budget_s=100))
     assert "Tied for fastest: torch:cpu, jax:cpu (±" in text
+    assert "%). Slower: numpy:cpu 9.00×." in text
     assert "To settle 1 undecided case, run again with `--budget 400`." in text
     assert "1 result failed" in text
     assert text.count("efficient") == 1

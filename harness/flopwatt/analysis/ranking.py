@@ -225,23 +225,3 @@ def _is_open(standing: Standing) -> bool:
 def by_case(results: Iterable[Result]) -> list[list[Result]]:
     """The results in groups that did the same work, in order of first appearance."""
     return list(grouped(results, lambda result: result.work_done).values())
-
-
-def fastest(results: Iterable[Result]) -> Result | None:
-    """Of one case's results, the one whose latency interval lies below all the others'.
-
-    None where intervals touch, where one is missing (a single round has none), or where only one
-    target was timed.
-    """
-    timed: list[tuple[float, float, Result]] = []
-    for result in results:
-        if not result.ok:
-            continue
-        latency = result.latency_s
-        if latency is None or latency.low is None or latency.high is None:
-            return None
-        timed.append((latency.low, latency.high, result))
-    if len({result.target for _, _, result in timed}) < 2:
-        return None
-    (_, high, best), *others = sorted(timed, key=lambda entry: entry[1])
-    return best if all(high < low for low, _, _ in others) else None

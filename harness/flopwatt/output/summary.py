@@ -109,7 +109,11 @@ def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:
         names = units.abridged([best, *map(_flagged, tied)], _MOST_NAMED)
         widths = sorted(each.margin or 0 for each in tied)
         span = " to ".join(dict.fromkeys(map(margin, (widths[0], widths[-1]))))
-        return f"Tied for {title}: {names} ({span})."
+        slower = (rival for rival in answer.rivals if rival.verdict == Rank.SLOWER)
+        beaten = [f"{_flagged(rival)} {times(rival.ratio)}" for rival in slower]
+        rest = "Slower" if worse == "slower" else "More energy"
+        behind = f" {rest}: {units.abridged(beaten, _MOST_NAMED)}." if beaten else ""
+        return f"Tied for {title}: {names} ({span}).{behind}"
     # The rival that leaves the answer open, if one does.
     closest = min(answer.rivals, key=lambda rival: rival.verdict == Rank.SLOWER)
     verb = "is" if worse == "slower" else "takes"
