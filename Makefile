@@ -48,7 +48,7 @@ $(BIN)/python:
 
 # The plugin stays off the path, or it would be a target. Where it has no wheel, its tests skip.
 .venv/.dev: .venv/.product ci/dev.txt
-	$(INSTALL) -r ci/dev.txt
+	$(INSTALL) -r ci/dev.txt -e '.[models]'
 	-$(INSTALL) --no-deps --upgrade --target .venv/plugins onnxruntime-qnn
 	@touch $@
 

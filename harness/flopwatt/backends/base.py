@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from flopwatt.graph.data import Array
     from flopwatt.graph.ir import Graph, Tensor
 
+# A model as a function on the host, from its named inputs to its outputs.
+Inference = Callable[[Mapping[str, "Array"]], Sequence["Array"]]
+
 
 class Unsupported(Exception):
     """The runtime refuses this op, precision or shape. The message is its reason."""

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.load import Load
 from flopwatt.schema.power import Energy as Energy
 from flopwatt.schema.power import Trace
@@ -170,6 +171,11 @@ class Result(Struct, frozen=True, kw_only=True):
     batch: int | None = None
     precision: str
     fingerprint: str | None = None
+    # For a user's model: the id and fingerprint of its full-precision case, which may be this one.
+    original: str | None = None
+    original_fingerprint: str | None = None
+    # The commit of a model that came from a hub.
+    revision: str | None = None
     backend: str
     device: str
     device_name: str | None = None
@@ -182,6 +188,8 @@ class Result(Struct, frozen=True, kw_only=True):
     ran: Ran | None = None
     relative_error: float | None = None
     tolerance: float | None = None
+    fidelity: Fidelity | None = None
+    fidelity_reason: str | None = None
     # The suite's limit for a slowdown of this case, as a fraction.
     threshold: float | None = None
     work: Work = Work()

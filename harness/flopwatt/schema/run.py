@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from flopwatt.schema.accelerator import Accelerator, UnusedCard
+from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.power import Source
 from flopwatt.schema.result import Param, Result
 from flopwatt.schema.roofline import DeviceRoof
@@ -61,6 +62,10 @@ class Selection(Struct, frozen=True, kw_only=True):
     inputs: str | None = None
     # The numbers that fill some of a model's inputs, such as `0.5,1`.
     values: dict[str, str] = {}
+    # An `.npz` file of many inputs, for calibration and fidelity.
+    samples: str | None = None
+    # Other versions of the model, which the user made.
+    variants: tuple[str, ...] = ()
     # No case is skipped as too slow.
     slow: bool = False
 
@@ -75,6 +80,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     budget_spent_s: float | None = None
     # The parameter and value that ratios are taken against, such as `impl=lib`.
     relative_to: str | None = None
+    fidelity_limits: FidelityLimits | None = None
     threads: int | None = None
     timeout_s: float | None = None
     # Whether power sensors were looked for.

@@ -40,6 +40,7 @@ def expand(selection: Selection) -> CaseSet:
             values=_values(each, overrides),
             precisions=precisions or each.entry.asked,
             inputs=selection.inputs,
+            samples=selection.samples,
             input_values={name.lower(): text for name, text in selection.values.items()},
             keyword=(selection.keyword or "").strip().lower(),
         )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
@@ -20,8 +20,9 @@ from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Param, Work, batch_among
 
 if TYPE_CHECKING:
-    from flopwatt.backends.base import Backend
+    from flopwatt.backends.base import Backend, Inference
     from flopwatt.core.runner.setup import Ready
+    from flopwatt.graph.data import Array
 
 DEFAULT_PRECISION = "fp32"
 MAX_CASES = 100_000
@@ -30,8 +31,8 @@ MAX_CASES = 100_000
 class Form(Protocol):
     """Found through the `flopwatt.forms` entry points. Subclass it to inherit the defaults.
 
-    `refusal` runs in the main process, so a form's module must import no runtime at the top. The
-    other methods run only in workers, and may import what they need.
+    `refusal`, `conversion` and `version` run in the main process, so a form's module must import
+    no runtime at the top. The other methods run only in workers, and may import what they need.
     """
 
     def recognise(self, what: object) -> WorkloadSpec | None:
@@ -52,9 +53,25 @@ class Form(Protocol):
             return f"{item.target.name} does not take {item.case.form} cases"
         return missing_precision(item.case.precision, item.target)
 
+    def conversion(self, case: Case, target: Target) -> str | None:
+        """How a model gets to the case's precision there, if it must: `options.conversion`."""
+        return None
+
     def reference(self, case: Case, threads: int) -> bytes:
         """What the outputs should be, in any encoding. It is computed once a run."""
         return b""
+
+    def version(self, item: Item) -> str:
+        """A name for the converted model that the item runs. Empty where it runs the case's own."""
+        return ""
+
+    def convert(self, item: Item, threads: int) -> bytes:
+        """Make the item's `version`, and give what `ready` then gets in place of the reference.
+
+        It is called once a run for each case and version, while nothing is being timed.
+        `Unsupported` gives that status to the results that need it.
+        """
+        return self.reference(item.case, threads)
 
     def ready(
         self, item: Item, backend: Backend, threads: int, reference: bytes, serve: bool
@@ -68,6 +85,22 @@ class Form(Protocol):
             changed = case.file or case.workload
             raise UserError(f"{changed} changed during the run.", "Start a new run.")
         return spec.workload, with_defaults(spec, case.params)
+
+
+@runtime_checkable
+class ModelForm(Form, Protocol):
+    """A form of users' models, whose versions are compared with their original."""
+
+    def timed_inputs(self, case: Case) -> Mapping[str, Array]:
+        """The value of each input in the timed call, by name and in the model's order."""
+
+    def exact(self, case: Case, threads: int) -> Inference:
+        """The model as the user gave it, at the highest precision that it allows."""
+
+    def inference(
+        self, item: Item, backend: Backend, reference: bytes, like: Mapping[str, Array]
+    ) -> Inference:
+        """What the item times, on its target, for inputs of the shapes of `like`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +139,8 @@ class ParameterSweep:
     inputs: str | None
     # What --value gives, by the input's name in lower case.
     input_values: Mapping[str, str] = field(default_factory=dict)
+    # The file that --samples names.
+    samples: str | None = None
     # What -k wants in a case's id, in lower case.
     keyword: str
     # A form adds sentences here for the user to read.

@@ -115,11 +115,15 @@ def _items(case: Case, target: Target, use: Use, flags: Options) -> Iterator[Ite
     chosen = overridden(use.options, flags)
     form = load_form(case.form)
     kernels = [{"kernel": name} for backend, name in case.kernels if backend == target.backend]
+    # A form need not subclass `Form`, and so may lack the methods that have defaults.
+    how = form.conversion(case, target) if hasattr(form, "conversion") else None
+    converted = {"conversion": how} if how else {}
     for kernel in ({}, *kernels):
         for options, refusal in combinations(case, target, chosen, custom=bool(kernel)):
             for cache in use.caches:
                 cold = {"cache": cache} if cache == "cold" else {}
-                item = Item(case=case, target=target, options={**kernel, **options, **cold})
+                every = {**kernel, **converted, **options, **cold}
+                item = Item(case=case, target=target, options=every)
                 if reason := form.refusal(item) or refusal:
                     item = replace(item, skip=reason, skip_status=Status.UNSUPPORTED)
                 yield item

@@ -80,6 +80,11 @@ class Case(Struct, frozen=True, kw_only=True):
     # It is a saved model. Its name is the file's, another file may hold other weights, and its
     # parameters may have other names than those in the id.
     saved_model: bool = False
+    # The id and fingerprint of that model's full-precision case, which may be this one.
+    original: str | None = None
+    original_fingerprint: str | None = None
+    # The commit of a model that came from a hub.
+    revision: str | None = None
     # Why it cannot be served as a request, if it cannot.
     not_served: str | None = None
     # Two correct runs may differ by much more than rounding.

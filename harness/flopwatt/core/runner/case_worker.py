@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from flopwatt.core.measure.outcome import LoadedModule, Outcome
-from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.held import Prepare
 from flopwatt.core.workers.freezer import Freezer
 from flopwatt.core.workers.protocol import WorkerTask
@@ -45,7 +45,7 @@ class CaseWorker:
         item: Item,
         launcher: Launcher,
         timeout_s: float,
-        reference: Callable[[Case], bytes],
+        reference: Callable[[Item], bytes],
         shared: bool,
         on_import: Callable[[Iterable[LoadedModule]], None],
     ) -> None:
@@ -71,7 +71,7 @@ class CaseWorker:
     def preparation(self, item: Item, key: int = 0, *, serve: bool = False) -> Prepare:
         """The task that prepares `item`. Its reference is computed now, if it is not yet known."""
         with as_case_failure():
-            return Prepare(item, self._reference(item.case), key, serve)
+            return Prepare(item, self._reference(item), key, serve)
 
     def ask(self, task: WorkerTask[T], more_s: float = 0.0) -> T:
         self.send(task)

@@ -10,7 +10,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from flopwatt.analysis.roofline import device_roofs
-from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.plan.records import Item
 from flopwatt.core.power.metering import Metering
 from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.drivers import DeviceWatch
@@ -112,16 +112,16 @@ class Runner:
         try:
             for item in items:
                 with suppress(WorkerFailed):
-                    self._reference(item.case)
+                    self._reference(item)
         finally:
             self._references.rest()
 
-    def _reference(self, case: Case) -> bytes:
+    def _reference(self, item: Item) -> bytes:
         # Workers may be prepared from several threads.
         with self._reference_lock:
             if self._ended:
                 raise WorkerFailed(Status.ERROR, "the run has ended")
-            return self._references.get(case)
+            return self._references.get(item)
 
     def _update(self, *, complete: bool) -> None:
         finished = datetime.now(UTC).replace(microsecond=0) if complete else None

@@ -1,0 +1,1 @@
+"""What the forms of users' models share."""
