@@ -6,7 +6,23 @@ import pytest
 from flopwatt.features.export.csv import COLUMNS, to_csv
 from flopwatt.schema.result import Ran, VsBest
 from flopwatt.schema.run import Git
+from support.model_runs import fidelity, version
 from support.records import CASE, bare, run_of, timed
+
+OF_A_MODEL = {
+    "original": "hf:org/net(batch=1)/fp32",
+    "original_fingerprint": "hf:org/net-1-fp32",
+    "revision": "c9745ed1",
+    "fidelity_relative_l2": "0.5",
+    "fidelity_cosine": "0.875",
+    "fidelity_top1": "0.75",
+    "fidelity_accuracy": "",
+    "fidelity_original_accuracy": "",
+    "fidelity_samples": "64",
+    "fidelity_samples_digest": "real",
+    "fidelity_made_up": "false",
+    "fidelity_reason": "",
+}
 
 
 def rows(*runs):
@@ -34,17 +50,25 @@ def test_commit_and_branch_follow_the_released_columns():
     git = Git(commit="ab" * 20, branch="=fix", dirty=True)
     own, tagged = rows(run_of(bare(), git=git), run_of(bare(), git=git, tags={"commit": "v2"}))
     assert list(own)[len(COLUMNS) - 1] == "decomposed"
-    assert list(own)[-7:-3] == ["tag.commit", "commit", "branch", "dirty"]
-    assert list(own.values())[-6:-3] == [git.commit, "'=fix", "true"]
-    assert list(tagged.values())[-6:-3] == ["v2", "'=fix", "false"]
+    at = len(COLUMNS)
+    assert list(own)[at : at + 4] == ["tag.commit", "commit", "branch", "dirty"]
+    assert list(own.values())[at + 1 : at + 4] == [git.commit, "'=fix", "true"]
+    assert list(tagged.values())[at + 1 : at + 4] == ["v2", "'=fix", "false"]
 
 
 def test_a_run_without_results_still_has_a_header():
     last = ("commit", "branch", "dirty", "vs_best", "vs_best_low", "vs_best_high")
-    assert to_csv([run_of()]).decode() == ",".join((*COLUMNS, *last)) + "\n"
+    assert to_csv([run_of()]).decode() == ",".join((*COLUMNS, *last, *OF_A_MODEL)) + "\n"
 
 
-def test_the_ratio_to_the_best_ends_each_row():
+def test_the_ratio_to_the_best_follows_the_revision():
     slower, failed = rows(run_of(bare(vs_best=VsBest(ratio=1.5, low=1.25, high=2)), bare("jax")))
-    assert list(slower.values())[-3:] == ["1.5", "1.25", "2"]
-    assert list(failed.values())[-3:] == ["", "", ""]
+    assert list(slower.values())[len(COLUMNS) + 3 :][:3] == ["1.5", "1.25", "2"]
+    assert list(failed.values())[len(COLUMNS) + 3 :][:3] == ["", "", ""]
+
+
+def test_a_models_original_and_fidelity_end_each_row():
+    judged = fidelity(0.875, top1=0.75)
+    result = version("torch", "int8", 0.01, judged, model="hf:org/net", revision="c9745ed1")
+    (row,) = rows(run_of(result))
+    assert list(row.items())[-len(OF_A_MODEL) :] == list(OF_A_MODEL.items())

@@ -3,6 +3,7 @@ from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.files import encode_run
 from flopwatt.schema.power import Source
 from flopwatt.schema.run import Git, Machine, Selection, Settings
+from support.model_runs import version
 from support.records import bare, run_of, timed
 
 KEY = b"k" * 16
@@ -57,3 +58,14 @@ def test_a_host_named_like_what_was_measured_changes_no_result():
         hidden = anonymize(run, KEY)
         assert (hidden.results, hidden.machine.hardware) == (run.results, "epyc-h100")
         assert hidden.machine.host.startswith("host-")
+
+
+def test_the_versions_of_a_model_still_name_their_original():
+    paths = {"samples": "/node7/real.npz", "variants": ("/node7/small.onnx",)}
+    settings = Settings(selection=Selection(what="node7.onnx", **paths))
+    for host in ("node7", "fp32", "batch"):
+        run = on(host, version("torch", "fp32", 1, 1.0, model="node7.onnx"), settings=settings)
+        hidden = anonymize(run, KEY)
+        (result,) = hidden.results
+        assert (result.original, result.original_fingerprint) == (result.case, result.fingerprint)
+        assert ("node7" in repr([result.original, hidden.settings])) == (host != "node7")

@@ -27,11 +27,13 @@ _FIXED_NAMES = """
     id started finished hardware cpu architecture instruction_sets governor vendor kind kinds model
     name device_name pci device_pci pci_id driver status backend backends device devices precision
     precisions sensor source scope method fingerprint plan_digest commit governor_driver
-    energy_preference
+    energy_preference original_fingerprint revision samples_digest
 """
 _FIXED = frozenset(_FIXED_NAMES.split())
 # These fields say what was measured, and are used to match runs.
-_MEASURED = frozenset(("suite", "case", "workload", "params", "options", "what", "keyword"))
+_MEASURED = frozenset(
+    ("suite", "case", "original", "workload", "params", "options", "what", "variants", "keyword")
+)
 # Their keys are the user's text, not field names.
 _MAPPINGS = frozenset(("tags", "software", "params", "defaults", "options"))
 

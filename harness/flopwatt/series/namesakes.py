@@ -20,8 +20,10 @@ def same_network(one: Result, other: Result) -> bool:
     A fingerprint changes with both, so this goes by the parameters and the FLOPs of one item.
     """
     a, b = one.work, other.work
-    # Only a model file's name can stand for anything. Other workloads say what they are.
-    if not (PurePath(one.workload).suffix and a.parameters and b.parameters):
+    if one.original_fingerprint and one.original_fingerprint == other.original_fingerprint:
+        return True
+    # Only a model's name can stand for anything. Other workloads say what they are.
+    if not ((one.original or PurePath(one.workload).suffix) and a.parameters and b.parameters):
         return True
     tolerance = _LIKE_SIZE if one.precision == other.precision else _LIKE_SIZE_QUANTISED
     if not math.isclose(a.parameters, b.parameters, rel_tol=tolerance):
@@ -62,6 +64,7 @@ def _facts(entry: ResultEntry) -> tuple[str, ...]:
     what, work = run.settings.selection.what if run.settings.selection else "", result.work
     return (
         "/".join(what.split("/")[-2:]) if what.endswith(result.workload) else "",
+        f"revision {result.revision[:8]}" if result.revision else "",
         f"{work.parameters:,} parameters" if work.parameters else "",
         f"{work.flops:,} FLOPs" if work.flops else "",
         f"measured {started_utc(run):%Y-%m-%d}",

@@ -15,9 +15,10 @@ def selection_key(run: Run) -> str:
         return ""
     portable = replace(
         selection,
-        # This splits at either kind of slash.
-        what=PureWindowsPath(selection.what).name,
-        inputs=selection.inputs and PureWindowsPath(selection.inputs).name,
+        what=_name(selection.what),
+        inputs=selection.inputs and _name(selection.inputs),
+        samples=selection.samples and _name(selection.samples),
+        variants=_unordered(tuple(map(_name, selection.variants))),
         shapes=_each_unordered(selection.shapes),
         params=_each_unordered(selection.params),
         options=_each_unordered(selection.options),
@@ -28,6 +29,11 @@ def selection_key(run: Run) -> str:
         caches=_unordered(selection.caches),
     )
     return repr(portable)
+
+
+def _name(path: str) -> str:
+    """What follows the last slash of either kind. A hub model's owner is part of its name."""
+    return path if path.startswith("hf:") else PureWindowsPath(path).name
 
 
 def _each_unordered(sweeps: Mapping[str, tuple[object, ...]]) -> dict[str, tuple[str, ...]]:

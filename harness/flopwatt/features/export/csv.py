@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from flopwatt.output.escape import spreadsheet
 from flopwatt.output.labels import pairs
+from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.result import Param, Result, over_limit
 from flopwatt.schema.run import Run
 from flopwatt.series.revisions import branch_of, commit_of, is_dirty
@@ -105,6 +106,11 @@ _VS_BEST = {
     "vs_best_low": "vs_best.low",
     "vs_best_high": "vs_best.high",
 }
+_ORIGINAL = {name: name for name in ("original", "original_fingerprint", "revision")}
+_FIDELITY = {
+    **{f"fidelity_{name}": f"fidelity.{name}" for name in Fidelity.__struct_fields__},
+    "fidelity_reason": "fidelity_reason",
+}
 _RUN_FIELDS = {
     "run": "id",
     "started": "started",
@@ -127,14 +133,14 @@ def to_csv(runs: Sequence[Run]) -> bytes:
 def csv_pieces(runs: Sequence[Run]) -> Iterator[bytes]:
     """The header and then each run's rows, as UTF-8.
 
-    The fixed columns come first, then the optional ones (with a dot) by name, then the revision
-    and the ratio to the case's best.
+    The fixed columns come first, then the optional ones (with a dot) by name, then the revision,
+    the ratio to the case's best, and a model's original and fidelity.
     """
     names: set[str] = set()
     for run in runs:
         for result in run.results:
             names.update(_optional(run, result), *_points(result))
-    columns = [*COLUMNS, *sorted(names), *_REVISION, *_VS_BEST]
+    columns = [*COLUMNS, *sorted(names), *_REVISION, *_VS_BEST, *_ORIGINAL, *_FIDELITY]
     yield _lines([columns])
     for run in runs:
         yield _lines(_rows(run, columns))
@@ -170,8 +176,8 @@ def _fixed(result: Result) -> dict[str, object]:
 def _by_record(ok: bool) -> dict[str, list[tuple[str, str]]]:
     """The columns and fields of each record in a result, so that a row finds the record once."""
     found = defaultdict(list)
-    measured = _MEASURED | _VS_BEST if ok else {}
-    paths = {**_FIELDS, **measured, "energy_reason": "energy.reason", **_EXPORT}
+    measured = _MEASURED | _VS_BEST | _FIDELITY if ok else {}
+    paths = {**_FIELDS, **measured, "energy_reason": "energy.reason", **_EXPORT, **_ORIGINAL}
     for name, path in paths.items():
         record, _, field = path.rpartition(".")
         found[record].append((name, field))
