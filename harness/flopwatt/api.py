@@ -24,6 +24,8 @@ def run(
     params: Mapping[str, Param | Iterable[Param]] | None = None,
     shapes: Mapping[str, str | Iterable[int]] | None = None,
     inputs: PathLike | None = None,
+    samples: PathLike | None = None,
+    variants: PathLike | Iterable[PathLike] = (),
     values: Mapping[str, Param | Iterable[Param]] | None = None,
     precision: Names = (),
     backend: Names = (),
@@ -59,6 +61,8 @@ def run(
             for name, shape in (shapes or {}).items()
         },
         inputs=None if inputs is None else os.fspath(inputs),
+        samples=None if samples is None else os.fspath(samples),
+        variants=_paths(variants),
         values={
             name: ",".join(map(as_text, _sweep(numbers)))
             for name, numbers in (values or {}).items()
@@ -96,6 +100,10 @@ def run(
 
 def _names(names: Names) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(map(str, names))
+
+
+def _paths(paths: PathLike | Iterable[PathLike]) -> tuple[str, ...]:
+    return tuple(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
 
 
 def _sweep(values: Param | Iterable[Param]) -> tuple[Param, ...]:

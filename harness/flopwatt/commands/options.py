@@ -152,6 +152,18 @@ class SelectionOptions:
         str | None,
         typer.Option(metavar="FILE", help="An .npz file of values for a model's inputs."),
     ] = None
+    samples: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="An .npz file of many inputs, to calibrate and to judge fidelity."
+        ),
+    ] = None
+    variant: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="Your own version of the model, to compare with it. Repeatable."
+        ),
+    ] = None
     value: Annotated[
         list[str] | None,
         typer.Option(
@@ -217,6 +229,8 @@ class SelectionOptions:
             options=parse_options(self.option),
             shapes=parse_shapes(self.shape),
             inputs=self.inputs,
+            samples=self.samples,
+            variants=tuple(self.variant or ()),
             values=parse_values(self.value),
             slow=self.slow,
         )

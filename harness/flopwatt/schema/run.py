@@ -1,8 +1,11 @@
 """A run: one invocation on one machine."""
 
+from collections.abc import Callable
 from datetime import datetime
+from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.schema.accelerator import Accelerator, UnusedCard
 from flopwatt.schema.fidelity import FidelityLimits
@@ -68,6 +71,15 @@ class Selection(Struct, frozen=True, kw_only=True):
     variants: tuple[str, ...] = ()
     # No case is skipped as too slow.
     slow: bool = False
+
+    def with_files(self, change: Callable[[str], str | None]) -> Self:
+        """With the path of each file beside WHAT changed, or dropped where `change` gives None."""
+        return replace(
+            self,
+            inputs=self.inputs and change(self.inputs),
+            samples=self.samples and change(self.samples),
+            variants=tuple(filter(None, map(change, self.variants))),
+        )
 
 
 class Settings(Struct, frozen=True, kw_only=True):

@@ -247,9 +247,7 @@ def _recorded(selection: Selection) -> Selection:
     """A file's path is made absolute, so that --resume works from any folder."""
     options = {name: tuple(map(scrub, values)) for name, values in selection.options.items()}
     selection = replace(selection, options=options)
-    if selection.inputs is not None:
-        given = Path(selection.inputs).expanduser().absolute()
-        selection = replace(selection, inputs=scrub(str(given)))
+    selection = selection.with_files(lambda path: scrub(str(Path(path).expanduser().absolute())))
     file = Path(selection.what).expanduser()
     if file.suffix and file.is_file():
         # A form may put a link's own name in its case ids, so only the core's files are resolved.

@@ -120,10 +120,8 @@ def _prepare(
     launcher = replace(launcher, variables=variables)
     options = {**request.selection.options, **{k: (v,) for k, v in asked.options.items()}}
     selection = structs.replace(request.selection, what=what, options=options)
-    if selection.inputs is not None:
-        # BASE may run in another folder.
-        data = Path(selection.inputs).expanduser().absolute()
-        selection = structs.replace(selection, inputs=str(data))
+    # BASE may run in another folder.
+    selection = selection.with_files(lambda path: str(Path(path).expanduser().absolute()))
     request = replace(request, selection=selection)
     label = _label(asked, origin)
 

@@ -1,8 +1,6 @@
 """A case's inputs: the user's own, and seeded ones for the rest."""
 
 import math
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,50 +8,25 @@ import numpy as np
 
 from flopwatt.forms.onnx.records import ModelCase, Numbers, Port
 from flopwatt.graph.data import Array, aligned_empty
+from flopwatt.models.arrays import SAVE, UNNAMED, open_arrays
+from flopwatt.models.arrays import converted as converted
 from flopwatt.schema.errors import UserError
-
-_SAVE = "Write it with `numpy.savez(file, input_name=array)`, from arrays of numbers."
 
 
 def read_arrays(file: Path) -> dict[str, Array]:
-    try:
-        with file.open("rb") as stream:
-            if not zipfile.is_zipfile(stream):
-                raise UserError(f"{file} is not an .npz file, or is truncated.", _SAVE)
-            stream.seek(0)
-            # Loading a pickle could run code.
-            with np.load(stream, allow_pickle=False) as archive:
-                arrays = {name: archive[name] for name in archive.files}
-    except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}.", "Check the path.") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        pickled = "allow_pickle" in str(error)
-        cause = "it holds Python objects, which are never unpickled" if pickled else error
-        raise UserError(f"Cannot read {file}: {cause}.", _SAVE) from None
+    with open_arrays(file) as saved:
+        arrays = dict(saved)
     if not arrays or not all(
         isinstance(array, np.ndarray) and array.dtype.kind in "biuf" for array in arrays.values()
     ):
-        raise UserError(f"{file} holds nothing, or something other than numbers.", _SAVE)
+        raise UserError(f"{file} holds nothing, or something other than numbers.", SAVE)
     return arrays
 
 
 def by_input(arrays: Mapping[str, Array], names: list[str]) -> Mapping[str, Array]:
     """An array that was saved with no name is a model's only input."""
-    unnamed = list(arrays) == ["arr_0"] and len(names) == 1
-    return {names[0]: arrays["arr_0"]} if unnamed else arrays
-
-
-def converted(name: str, array: Array, dtype: str) -> Array:
-    """The array in the input's type. Floats may be rounded; other values must stay exact."""
-    with np.errstate(all="ignore"):
-        cast = array.astype(dtype, copy=False)
-    exact = cast.dtype.kind in "biu"
-    if not np.array_equal(*((cast, array) if exact else (np.isfinite(cast), np.isfinite(array)))):
-        raise UserError(
-            f"The input {name!r} takes {dtype}, which cannot hold the given {array.dtype} values.",
-            f"Save that array as {dtype}.",
-        )
-    return cast
+    unnamed = list(arrays) == [UNNAMED] and len(names) == 1
+    return {names[0]: arrays[UNNAMED]} if unnamed else arrays
 
 
 def parse_value(name: str, text: str, dtype: str) -> Numbers:
