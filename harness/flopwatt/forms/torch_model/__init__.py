@@ -1,0 +1,1 @@
+"""Users' PyTorch models, on torch and, through ONNX, on other runtimes."""
