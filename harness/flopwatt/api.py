@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from flopwatt.analysis.fidelity import limits_from
 from flopwatt.commands.parsing import parse_relative_to
 from flopwatt.core.plan.values import as_text
 from flopwatt.core.runner.planning import make_plan
@@ -37,6 +38,8 @@ def run(
     rounds: int | None = None,
     budget: float | None = None,
     relative_to: str | None = None,
+    min_cosine: float | str | None = None,
+    min_top1: float | str | None = None,
     threads: int | None = None,
     timeout: float | None = None,
     meter: str | None = None,
@@ -83,6 +86,7 @@ def run(
         rounds=rounds,
         budget_s=budget,
         relative_to=None if relative_to is None else parse_relative_to(str(relative_to)),
+        fidelity_limits=limits_from(min_cosine=min_cosine, min_top1=min_top1),
         threads=threads,
         timeout_s=timeout,
         tags={str(key): str(value) for key, value in (tags or {}).items()},

@@ -161,13 +161,15 @@ def _stepwise(
     remaining = [n for n in places if n != against]
     found: dict[int, Standing] = {}
     while remaining:
-        found |= {n: _standing(ratios, n, against, comparisons(len(remaining))) for n in remaining}
+        found |= {
+            n: standing_of(ratios, n, against, comparisons(len(remaining))) for n in remaining
+        }
         still = [n for n in remaining if found[n].verdict in (Rank.TIED, Rank.UNRANKED)]
         remaining = still if len(still) < len(remaining) else []
     return list(found.values())
 
 
-def _standing(ratios: Ratios, n: int, against: int, comparisons: float) -> Standing:
+def standing_of(ratios: Ratios, n: int, against: int, comparisons: float) -> Standing:
     found = ratios.of(n, against, comparisons)
     verdict, margin = Rank.UNRANKED, None
     if found.low is not None and found.high is not None:

@@ -26,3 +26,14 @@ class FidelityLimits(Struct, frozen=True, kw_only=True):
 
     min_cosine: float | None = None
     min_top1: float | None = None
+
+
+class Shortfall(Struct, frozen=True, kw_only=True):
+    """A limit that a result does not pass. It is worked out when the run is shown."""
+
+    # A field of `Fidelity`.
+    figure: str
+    limit: float
+    # Null where the figure is unknown, and `reason` says why.
+    value: float | None = None
+    reason: str | None = None

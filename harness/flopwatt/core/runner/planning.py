@@ -12,6 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import flopwatt
+from flopwatt.analysis.fidelity import check_limits_apply
 from flopwatt.core.plan import matrix
 from flopwatt.core.plan.memory import check_fits
 from flopwatt.core.plan.options import backend_of, parse_options
@@ -103,6 +104,7 @@ def make_plan(
     check_backends(map(backend_of, flags))
     found = expand_selection(selection, launcher, request.timeout_s)
     vet(found)
+    check_limits_apply(request.fidelity_limits, (case.original for case in found.cases))
     names = matrix.backends_for(found.cases, names)
     check_fits(found.cases, describe_host().memory_bytes)
     machine = describe_machine()
@@ -214,6 +216,7 @@ def new_run(
             selection=_recorded(request.selection),
             rounds=rounds,
             budget_s=float(request.budget_s) if request.budget_s else None,
+            fidelity_limits=request.fidelity_limits,
             threads=threads,
             timeout_s=request.timeout_s or DEFAULT_TIMEOUT_S,
             energy=request.energy,

@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.run import MAX_ROUNDS, Selection
 
 # Room for a slow compiler and ten calls of a large model.
@@ -25,6 +26,7 @@ class Request:
     budget_s: float | None = None
     # `NAME=VALUE`: the reference for ratios across a parameter.
     relative_to: str | None = None
+    fidelity_limits: FidelityLimits | None = None
     threads: int | None = None
     timeout_s: float | None = None
     tags: dict[str, str] = field(default_factory=dict)

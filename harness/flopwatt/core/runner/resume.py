@@ -37,6 +37,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         )
         and request.rounds in (None, settings.rounds)
         and request.relative_to in (None, settings.relative_to)
+        and request.fidelity_limits in (None, settings.fidelity_limits)
         and request.threads in (None, settings.threads)
         and (request.energy or not settings.energy)
         and (request.meter is None or any(source.sensor == METER for source in earlier.sources))
@@ -63,6 +64,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         rounds=settings.rounds,
         budget_s=settings.budget_s if request.budget_s is None else request.budget_s,
         relative_to=settings.relative_to,
+        fidelity_limits=settings.fidelity_limits,
         threads=settings.threads,
         timeout_s=request.timeout_s or settings.timeout_s,
         energy=bool(settings.energy),

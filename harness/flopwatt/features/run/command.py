@@ -12,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 from flopwatt.commands.driver import INTERRUPTED, DriverOptions, PlannedCommand, drive
+from flopwatt.commands.limits import LimitOptions
 from flopwatt.commands.options import (
     RESULTS,
     RecordingOptions,
@@ -53,6 +54,7 @@ def run(
         ),
     ] = None,
     relative_to: RelativeToOption = None,
+    fidelity: LimitOptions,
     threads: ThreadsOption = None,
     timeout: TimeoutOption = None,
     record: RecordingOptions,
@@ -72,11 +74,14 @@ def run(
       flopwatt run attention --option torch.attention=math --cache cold
       flopwatt run bench.py -p impl=lib,mine --relative-to impl=lib --budget 60
       flopwatt run model.onnx -p batch=1,8
+      flopwatt run model.onnx --precision fp32,int8 --samples real.npz --min-cosine 0.99
       flopwatt run shapes.csv --dry-run
       flopwatt run my_suite.toml --rounds 7 --tag rack=7 -o nightly.json
     """
     request = record.request(select.selection(what), threads, timeout, rounds, resume)
-    request = replace(request, budget_s=budget, relative_to=relative_to)
+    request = replace(
+        request, budget_s=budget, relative_to=relative_to, fidelity_limits=fidelity.limits()
+    )
     drive(partial(_plan, request, options), options)
 
 

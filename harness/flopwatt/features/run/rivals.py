@@ -1,10 +1,11 @@
 """Which of a plan's items are compared with each other."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.planning import Plan
+from flopwatt.core.runner.relative import Family
 
 # Items whose latencies are compared. Those on the CPU take turns.
 Rivals = tuple[Item, ...]
@@ -16,9 +17,9 @@ _MOST_JOINED = 16
 def rivals(plan: Plan) -> list[Rivals]:
     """Every item that is to be measured, each in one group, in the plan's order."""
     items = {item.identity: item for item in plan.items if item.skip is None}
-    # `--relative-to` joins the cases that differ only in its parameter.
+    # A model's versions are joined, as are cases that differ only in `--relative-to`'s parameter.
     joined = {key: {key} for key in map(_compared_by, items.values())}
-    for family in plan.families:
+    for family in (*plan.families, *_versions(items.values())):
         together = set().union(*(joined[_compared_by(items[each])] for each in family))
         joined |= dict.fromkeys(together, together)
     family_of = {each: family for family in plan.families for each in family}
@@ -29,6 +30,15 @@ def rivals(plan: Plan) -> list[Rivals]:
         else:
             groups.append(group)
     return [tuple(group) for group in groups]
+
+
+def _versions(items: Iterable[Item]) -> list[Family]:
+    """The items of each user's model, in every precision, conversion and variant."""
+    models = grouped(
+        (item for item in items if item.case.original),
+        lambda i: (i.case.original, i.case.original_fingerprint, i.options.get("cache")),
+    )
+    return [tuple(item.identity for item in own) for own in models.values()]
 
 
 def _compared_by(item: Item) -> Hashable:

@@ -1,0 +1,123 @@
+"""Judges fidelity: against the user's limits, and one result's against another's."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
+from flopwatt.schema.result import Result
+
+
+class Figure(NamedTuple):
+    # Its field of `Fidelity`, and its name for the reader.
+    field: str
+    title: str
+    # The original's own value. The distance from it is the loss.
+    perfect: float
+    # A loss up to this is the rounding of a full-precision runtime.
+    rounding: float
+    # Its field of `FidelityLimits`, if it can be limited.
+    limit: str = ""
+    # Why a result with other figures may lack this one.
+    absent: str = "it was not measured"
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.limit.replace('_', '-')}"
+
+    def of(self, fidelity: Fidelity | None) -> float | None:
+        value: float | None = getattr(fidelity, self.field, None)
+        return value if value is not None and math.isfinite(value) else None
+
+    def loss(self, value: float) -> float:
+        distance = abs(value - self.perfect)
+        return distance if distance > self.rounding else 0.0
+
+
+# fp32 runtimes stay within a relative L2 of about 1e-5, and fp16 begins at about 3e-4.
+RELATIVE_L2 = Figure("relative_l2", "relative L2", 0, 1e-4)
+COSINE = Figure("cosine", "cosine", 1, 1e-8, "min_cosine")
+TOP1 = Figure("top1", "top-1", 1, 0, "min_top1", "the model gives no class scores")
+FIGURES = (COSINE, TOP1, RELATIVE_L2)
+
+# Two runtimes round one quantised model differently, so their losses are never quite equal.
+_SAME_LOSS = 1.05
+
+
+def limits_from(**given: object) -> FidelityLimits | None:
+    """From the user's values, by the fields of `FidelityLimits`. Raises `UserError`."""
+    values = {
+        figure.limit: _parsed(figure, given[figure.limit])
+        for figure in FIGURES
+        if given.get(figure.limit) is not None
+    }
+    return FidelityLimits(**values) if values else None
+
+
+def _parsed(figure: Figure, value: object) -> float:
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        number = math.nan
+    if not 0 < number <= 1:
+        raise UserError(
+            f"{figure.flag} cannot be {text[:80]!r}.",
+            "Write a number above 0 and up to 1, such as 0.99, or a percentage, such as 99%.",
+        )
+    # Rounded to 12 digits, so that 99.9% and 0.999 are the same float.
+    return float(f"{number:.12g}")
+
+
+def limited(limits: FidelityLimits | None) -> Iterator[tuple[Figure, float]]:
+    """Each figure that has a limit, with that limit."""
+    for figure in FIGURES:
+        if (bound := getattr(limits, figure.limit, None)) is not None:
+            yield figure, bound
+
+
+def check_limits_apply(limits: FidelityLimits | None, originals: Iterable[str | None]) -> None:
+    """`originals` has the `original` of each case or result. Raises `UserError` if none has one."""
+    if (flags := [figure.flag for figure, _ in limited(limits)]) and not any(originals):
+        raise UserError(
+            f"There is no model of yours here for {' and '.join(flags)} to judge.",
+            "Leave the limit out, or measure a model, as in "
+            "`flopwatt run model.onnx --precision fp32,int8`.",
+        )
+
+
+def shortfalls(result: Result, limits: FidelityLimits | None) -> tuple[Shortfall, ...]:
+    """Each limit that the result does not pass. A figure that is unknown passes none."""
+    found = []
+    for figure, bound in limited(limits):
+        value, reason = figure.of(result.fidelity), None
+        if value is None:
+            otherwise = figure.absent if result.fidelity else "it was not measured"
+            reason = result.fidelity_reason or otherwise
+        elif figure.loss(value) <= figure.loss(bound):
+            continue
+        found.append(Shortfall(figure=figure.field, limit=bound, value=value, reason=reason))
+    return tuple(found)
+
+
+def is_lossless(fidelity: Fidelity | None) -> bool:
+    """Whether it differs from the original by rounding alone, which may still flip a top-1."""
+    pairs = [(figure, figure.of(fidelity)) for figure in FIGURES if figure.rounding]
+    losses = [figure.loss(value) for figure, value in pairs if value is not None]
+    return bool(losses) and not any(losses)
+
+
+def as_faithful(a: Result, b: Result) -> bool:
+    """Whether `a` is known to be as close to the original as `b`, by every figure that `b` has."""
+    if is_lossless(a.fidelity):
+        return True
+    theirs = [(f, value) for f in FIGURES if (value := f.of(b.fidelity)) is not None]
+    if not theirs:
+        # Only the same version on another runtime can be taken for its equal.
+        return (a.case, a.options.get("conversion")) == (b.case, b.options.get("conversion"))
+    return all(
+        (own := figure.of(a.fidelity)) is not None
+        and figure.loss(own) <= _SAME_LOSS * figure.loss(value)
+        for figure, value in theirs
+    )
