@@ -30,11 +30,9 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
     if settings.selection is None or not (earlier.results or settings.plan_digest):
         raise UserError(f"{path} does not record how it was planned.", "Start a new run.")
     unchanged = (
-        msgspec.structs.replace(asked, what=settings.selection.what, inputs=None)
-        in (
-            Selection(what=settings.selection.what),
-            msgspec.structs.replace(settings.selection, inputs=None),
-        )
+        msgspec.structs.replace(asked, what=settings.selection.what).with_files(lambda _: None)
+        in (Selection(what=settings.selection.what), settings.selection.with_files(lambda _: None))
+        and (asked.samples is None or settings.selection.samples is not None)
         and request.rounds in (None, settings.rounds)
         and request.relative_to in (None, settings.relative_to)
         and request.fidelity_limits in (None, settings.fidelity_limits)
@@ -57,10 +55,16 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         )
     what = restore(settings.selection.what) if asked.what == Selection().what else asked.what
     # The plan's digest tells whether a file in another place holds the same values.
-    inputs = asked.inputs or (settings.selection.inputs and restore(settings.selection.inputs))
+    then = settings.selection.with_files(restore)
     return replace(
         request,
-        selection=msgspec.structs.replace(settings.selection, what=what, inputs=inputs),
+        selection=msgspec.structs.replace(
+            then,
+            what=what,
+            inputs=asked.inputs or then.inputs,
+            samples=asked.samples or then.samples,
+            variants=asked.variants or then.variants,
+        ),
         rounds=settings.rounds,
         budget_s=settings.budget_s if request.budget_s is None else request.budget_s,
         relative_to=settings.relative_to,

@@ -100,13 +100,15 @@ def _shared(work: FleetWork) -> list[str]:
         "backend": chosen.backends,
         "device": chosen.devices,
         "cache": chosen.caches,
+        "variant": chosen.variants,
         "value": [f"{name}={text}" for name, text in chosen.values.items()],
         "tag": [f"{key}={value}" for key, value in work.tags.items()],
     }
     return [
         *(f"--{flag}={k}={v}" for flag, by in sweeps.items() for k in by for v in by[k]),
         *(f"--{flag}={value}" for flag, values in lists.items() for value in values),
-        *_flags({"inputs": chosen.inputs, "threads": work.threads, "timeout": work.timeout_s}),
+        *_flags({"inputs": chosen.inputs, "samples": chosen.samples}),
+        *_flags({"threads": work.threads, "timeout": work.timeout_s}),
         *([] if chosen.keyword is None else ["-k", chosen.keyword]),
         *(["--slow"] if chosen.slow else []),
         *([] if work.energy else ["--no-energy"]),
