@@ -78,11 +78,18 @@ def _facts(run: Run) -> list[tuple[str, str]]:
         suite.append(units.count(settings.threads, "thread"))
     facts = [
         ("suite", ", ".join(suite)),
+        ("revision", _revisions(run)),
         ("started", f"{started_utc(run):%Y-%m-%d %H:%M %Z}"),
         ("machine", machine_summary(run.machine)),
         ("tags", pairs(run.tags)),
     ]
     return [(name, text) for name, text in facts if text]
+
+
+def _revisions(run: Run) -> str:
+    """The commit of each hub model."""
+    found = dict.fromkeys((r.workload, r.revision) for r in run.results if r.revision)
+    return ", ".join(commit if name == run.suite else f"{name}@{commit}" for name, commit in found)
 
 
 def _tally(run: Run) -> str:

@@ -38,8 +38,8 @@ class Form(Protocol):
     def recognise(self, what: object) -> WorkloadSpec | None:
         """Describe `what`, or return None if it belongs to another form.
 
-        It is the `Path` of a file that the user named, or an object from a `flopwatt.workloads`
-        entry point or from a user's `.py` file.
+        It is the `Path` of a file or folder that the user named, a `HubName`, or an object from a
+        `flopwatt.workloads` entry point or from a user's `.py` file.
         """
         return None
 

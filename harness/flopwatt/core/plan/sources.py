@@ -5,6 +5,7 @@ from pathlib import Path
 
 from flopwatt import plugins
 from flopwatt.core.plan.form import WorkloadSpec
+from flopwatt.core.plan.hub_names import hub_name, is_model_folder, names_hub
 from flopwatt.core.plan.options import backend_of
 from flopwatt.core.plan.shapes import SHAPE_SUFFIXES, read_shapes
 from flopwatt.core.plan.suites import (
@@ -45,7 +46,8 @@ def load_suite(
         loaded, notes = _load_entries(suite)
     elif spec := _recognise_file(Path(), what):
         entry = SuiteEntry(workload=what)
-        suite = Suite(name=Path(what).stem, entries=(entry,))
+        whole = names_hub(what) or is_model_folder(Path(what))
+        suite = Suite(name=spec.name if whole else Path(what).stem, entries=(entry,))
         loaded, notes = [LoadedWorkload(spec, None, entry)], []
     else:
         error = unknown("suite or workload", what, [*suite_names(workloads), *workloads])
@@ -56,6 +58,8 @@ def load_suite(
 
 def find_suite(what: str, precisions: tuple[str, ...] = ()) -> Suite | None:
     """None where `what` is for a form to recognise. No workload is loaded."""
+    if names_hub(what):
+        return None
     key = what.strip().lower()
     workloads = plugins.registered(plugins.WORKLOADS)
     suites = suite_names(workloads)
@@ -98,7 +102,9 @@ def _specs(entry: SuiteEntry, file: str | None) -> list[WorkloadSpec]:
 
 
 def _recognise_file(folder: Path, name: str) -> WorkloadSpec | None:
-    return None if "\0" in name else recognise(folder / name)
+    if names_hub(name):
+        return recognise(hub_name(name))
+    return None if "\0" in name or not name.strip() else recognise(folder / name)
 
 
 def _unknown_backends(loaded: list[LoadedWorkload]) -> list[str]:

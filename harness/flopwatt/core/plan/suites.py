@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
+from flopwatt.core.plan.hub_names import names_hub
 from flopwatt.core.plan.options import overridden, parse_options
 from flopwatt.core.plan.records import Use
 from flopwatt.core.plan.rules import parse_rule
@@ -208,6 +209,8 @@ def _dotted(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str
 
 def split_workload(text: str, folder: Path) -> tuple[str | None, Path | None]:
     """The workload and the file of `name`, `file.py` or `file.py:name`."""
+    if names_hub(text):
+        return text, None
     path, _, name = (text, "", "") if text.lower().endswith(".py") else text.rpartition(":")
     if not path.lower().endswith(".py"):
         return text, None

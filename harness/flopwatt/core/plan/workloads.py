@@ -6,7 +6,6 @@ import hashlib
 import sys
 import traceback
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import EntryPoint
@@ -30,6 +29,10 @@ class BrokenPlugin(UserError):
     """An installed workload or form that fails to load."""
 
 
+class Declined(UserError):
+    """Why a form does not take a folder or a hub model. It is shown only if no other form does."""
+
+
 @cache
 def load_form(name: str) -> Form:
     points = plugins.registered(plugins.FORMS)
@@ -49,10 +52,17 @@ def load_form(name: str) -> Form:
 
 def recognise(what: object) -> WorkloadSpec | None:
     """Ask each form in turn, loading no more of them than that takes."""
+    declined: list[Declined] = []
     for name in plugins.registered(plugins.FORMS):
-        with suppress(BrokenPlugin):
+        try:
             if (spec := load_form(name).recognise(what)) is not None:
                 return replace(spec, form=name)
+        except BrokenPlugin:
+            continue
+        except Declined as error:
+            declined.append(error)
+    if declined:
+        raise declined[0]
     return None
 
 

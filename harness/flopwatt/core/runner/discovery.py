@@ -1,5 +1,6 @@
 """Learns what is installed by asking workers: the parent imports no runtime and no user's code."""
 
+import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from flopwatt import plugins
 from flopwatt.backends.base import Backend
+from flopwatt.core.plan.hub_names import HubName, NotDownloaded, hub_name
 from flopwatt.core.plan.records import BackendReport, CaseSet, Catalogue
 from flopwatt.core.plan.targets import backends_to_probe
 from flopwatt.core.runner.packages import clash, install_advice, repair_advice
@@ -42,10 +44,25 @@ class ListAll(Struct, frozen=True):
 class Expand(Struct, frozen=True):
     selection: Selection
 
-    def perform(self) -> CaseSet:
+    def perform(self) -> CaseSet | str:
+        """The cases, or else the name of a hub model that must be downloaded first."""
         from flopwatt.core.plan.cases import expand
 
-        return expand(self.selection)
+        try:
+            return expand(self.selection)
+        except NotDownloaded as absent:
+            return str(absent.name)
+
+
+class Download(Struct, frozen=True):
+    """The one task that may reach the hub. The form that takes the model fetches what it needs."""
+
+    name: HubName
+
+    def perform(self) -> None:
+        from flopwatt.core.plan.workloads import recognise
+
+        recognise(replace(self.name, may_download=True))
 
 
 class Probe(Struct, frozen=True):
@@ -105,6 +122,21 @@ def expand_selection(
     selection: Selection, launcher: Launcher = HERE, timeout_s: float | None = None
 ) -> CaseSet:
     """`timeout_s` is the user's. It shortens the wait only where their own code may be imported."""
+    downloaded = set()
+    while isinstance(found := _expand(selection, launcher, timeout_s), str):
+        if found in downloaded:
+            raise UserError(
+                f"{found} was downloaded, but is not in the hub's cache.",
+                "Set HF_HOME to a folder that you may write to.",
+            )
+        downloaded.add(found)
+        _say(f"Downloading {found}, which is not in the hub's cache yet. Ctrl-C stops it.")
+        # No time limit suits every size and line. The hub's client gives up on one that stalls.
+        _ask_once(Download(hub_name(found)), found, launcher, math.inf, math.inf, _NEEDS_LONGER)
+    return found
+
+
+def _expand(selection: Selection, launcher: Launcher, timeout_s: float | None) -> CaseSet | str:
     task, what = Expand(selection), selection.what
     if what.strip().lower().endswith((".py", ".toml")) or ".py:" in what:
         return ask_users_code(task, what, launcher, timeout_s)
@@ -151,13 +183,17 @@ def _notice(subject: str, after_s: float, limit_s: float) -> Callable[[], None]:
     def tell() -> None:
         nonlocal due
         if due is not None and time.monotonic() >= due:
-            # Late, since workers import this module too, and need not have rich.
-            from flopwatt.output.streams import say
-
             due = None
-            say(f"Still waiting for {subject} to load. The limit is {limit_s:g} s.")
+            _say(f"Still waiting for {subject} to load. The limit is {limit_s:g} s.")
 
     return tell
+
+
+def _say(text: str) -> None:
+    # Late, since workers import this module too, and need not have rich.
+    from flopwatt.output.streams import say
+
+    say(text)
 
 
 def _load(name: str) -> Backend:

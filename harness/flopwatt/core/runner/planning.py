@@ -14,11 +14,13 @@ from msgspec.structs import replace
 import flopwatt
 from flopwatt.analysis.fidelity import check_limits_apply
 from flopwatt.core.plan import matrix
+from flopwatt.core.plan.hub_names import is_model_folder
 from flopwatt.core.plan.memory import check_fits
 from flopwatt.core.plan.options import backend_of, parse_options
 from flopwatt.core.plan.records import BackendReport, CaseSet, Item, Target
 from flopwatt.core.plan.shapes import SHAPE_SUFFIXES
 from flopwatt.core.plan.slow import shorten_list, skip_slow
+from flopwatt.core.plan.sources import find_suite
 from flopwatt.core.plan.targets import (
     backends_to_probe,
     check_backends,
@@ -252,6 +254,8 @@ def _recorded(selection: Selection) -> Selection:
     selection = replace(selection, options=options)
     selection = selection.with_files(lambda path: scrub(str(Path(path).expanduser().absolute())))
     file = Path(selection.what).expanduser()
+    if is_model_folder(file) and not find_suite(selection.what):
+        return replace(selection, what=scrub(os.path.abspath(file)))  # noqa: PTH100
     if file.suffix and file.is_file():
         # A form may put a link's own name in its case ids, so only the core's files are resolved.
         ours = file.suffix.lower() in (".py", ".toml", *SHAPE_SUFFIXES)

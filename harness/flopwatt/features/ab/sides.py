@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from flopwatt.core.plan.hub_names import is_model_folder, names_hub
 from flopwatt.core.plan.records import Target
 from flopwatt.core.runner.planning import Plan, make_plan
 from flopwatt.core.runner.request import Request
@@ -56,7 +57,13 @@ def plan_sides(
         folder, path, node = _located(base.what)
         checkout = check_out(ref, folder, scratch)
         origin = f"at {ref} ({checkout.commit[:10]})"
-        if path.suffix or tests:
+        if is_model_folder(path):
+            # Weights are seldom committed, and are too large to copy.
+            if is_model_folder(checkout.twin(path)):
+                base_what = str(checkout.twin(path))
+            else:
+                base_what, origin = str(path), f"of the working tree, on the code {origin}"
+        elif path.suffix or tests:
             if borrowed := checkout.borrow(path, tests=tests):
                 origin = f"of the working tree, on the code {origin}"
             base_what = f"{checkout.twin(path)}{node}"
@@ -76,6 +83,9 @@ def plan_sides(
 
 def _located(what: str) -> tuple[Path, Path, str]:
     """The folder that WHAT is in, or names; its path; and any `::test` after that."""
+    if names_hub(what):
+        # Like a workload's name, it leads to no file.
+        return Path.cwd().resolve(), Path(), ""
     tests = names_tests(what)
     path, node = split_node(what) if tests else (Path(what).expanduser(), "")
     if tests and path.is_dir():

@@ -15,6 +15,7 @@ from msgspec import Struct
 from flopwatt import plugins
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.form import Form
+from flopwatt.core.plan.hub_names import is_model_folder, names_hub
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.suites import suite_names
 from flopwatt.core.plan.workloads import file_digest
@@ -48,12 +49,14 @@ def split_node(what: str) -> tuple[Path, str]:
 
 def names_tests(what: str) -> bool:
     """Whether WHAT is a node id, a folder or a file of tests. Nothing is imported."""
+    if names_hub(what):
+        return False
     path, node = split_node(what)
     if os.path.isdir(path):  # noqa: PTH112
         workloads = plugins.registered(plugins.WORKLOADS)
         named = what.strip().lower() in {"", *workloads, *suite_names(workloads)}
         # Another form may take a folder, such as a saved model's.
-        return not named and any(path.rglob("*.py"))
+        return not named and not is_model_folder(path) and any(path.rglob("*.py"))
     if path.suffix != ".py" or node:
         return path.suffix == ".py"
     with suppress(OSError, ValueError):

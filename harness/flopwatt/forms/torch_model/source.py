@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from flopwatt.core.plan.form import WorkloadSpec
 from flopwatt.graph.workload import Parameter
+from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param
 
 BATCH = "batch"
@@ -33,6 +34,18 @@ class Source(Struct, frozen=True, kw_only=True):
     axes: dict[str, dict[int, str]] = {}
     # The commit of a model that came from a hub.
     revision: str | None = None
+    # The largest value that a parameter may take, where the model has a limit.
+    most: dict[str, int] = {}
+    # For the user: what of the model is timed, where that is not all of it.
+    note: str | None = None
+
+    def check(self, values: Mapping[str, Param]) -> None:
+        for name, most in self.most.items():
+            if int(values.get(name, 0)) > most:
+                raise UserError(
+                    f"{self.name} takes a {name} of at most {most}, not {values[name]}.",
+                    f"Give -p {name}={most} or less.",
+                )
 
     def build(self, values: Mapping[str, Param]) -> tuple[Any, Any]:
         built: tuple[Any, Any] = resolve_name(self.builder)(self, values)

@@ -1,0 +1,59 @@
+"""How a WHAT names a model in Hugging Face's format. Nothing here reaches the network."""
+
+import os
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from flopwatt.schema.errors import UserError
+
+PREFIX = "hf:"
+CONFIG = "config.json"
+_PART = r"\w[\w.-]{0,95}"
+_NAME = re.compile(rf"((?:{_PART}/)?{_PART})(?:@({_PART}(?:/{_PART}){{0,4}}))?", re.ASCII)
+
+
+class HubName(Struct, frozen=True):
+    """`hf:ORG/NAME@REVISION`, as `Form.recognise` gets it."""
+
+    repository: str
+    revision: str | None = None
+    # Set only in the worker that planning starts after `NotDownloaded`.
+    may_download: bool = False
+
+    @property
+    def workload(self) -> str:
+        """Its name in a case's id. The fingerprint tells revisions apart."""
+        return PREFIX + self.repository
+
+    def __str__(self) -> str:
+        return self.workload + (f"@{self.revision}" if self.revision else "")
+
+
+class NotDownloaded(Exception):
+    """A form needs files of that model, and this machine lacks them."""
+
+    def __init__(self, name: HubName) -> None:
+        super().__init__(f"{name} is not in the hub's cache")
+        self.name = name
+
+
+def names_hub(what: str) -> bool:
+    return what.strip().lower().startswith(PREFIX)
+
+
+def hub_name(what: str) -> HubName:
+    match = _NAME.fullmatch(what.strip()[len(PREFIX) :])
+    if match is None or ".." in what or "--" in match[1]:
+        raise UserError(
+            f"{what!r} is not the name of a hub model.",
+            "Write hf:ORG/NAME or hf:ORG/NAME@REVISION, such as hf:microsoft/resnet-50.",
+        )
+    return HubName(match[1], match[2])
+
+
+def is_model_folder(path: Path) -> bool:
+    """Whether it looks as `save_pretrained` leaves it, with weights."""
+    folder = path.expanduser()
+    return os.path.isfile(folder / CONFIG) and any(folder.glob("*.safetensors"))  # noqa: PTH113
