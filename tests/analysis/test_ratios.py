@@ -14,11 +14,11 @@ from flopwatt.analysis.ranking import (
     case_rankings,
     ranked,
     relative,
-    undecided,
 )
 from flopwatt.analysis.ratios import _MISSES
 from flopwatt.analysis.stats import median_with_bounds, t_quantile
 from flopwatt.analysis.summary import summarize
+from flopwatt.analysis.undecided import undecided
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.result import Energy, Ran, VsBest
 from flopwatt.schema.run import Selection, Settings

@@ -13,8 +13,9 @@ from itertools import combinations
 
 import numpy as np
 
-from flopwatt.analysis.ranking import Rank, among_pairs, case_rankings, ranked, undecided
+from flopwatt.analysis.ranking import Rank, among_pairs, case_rankings, ranked
 from flopwatt.analysis.ratios import ratios_in
+from flopwatt.analysis.undecided import undecided
 from flopwatt.schema.result import Latency, Round
 from flopwatt.schema.run import Settings
 from support import noise

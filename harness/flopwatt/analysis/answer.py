@@ -1,35 +1,31 @@
 """Gathers a run's rankings, roofs and health into its summary."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from msgspec.structs import asdict, replace
+
+from flopwatt.analysis.fidelity import shortfalls
 from flopwatt.analysis.health import machine_health
-from flopwatt.analysis.ranking import Standing, case_rankings, undecided
+from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from
+from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.analysis.roofline import roofs_of
+from flopwatt.analysis.undecided import count_undecided
+from flopwatt.analysis.versions import VersionRanking, by_model, is_variant, rankings_from
 from flopwatt.schema.cautions import disturbances
+from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
-from flopwatt.schema.summary import CaseAnswer, Entrant, Summary
+from flopwatt.schema.summary import Candidate, CaseAnswer, Choice, Entrant, ModelAnswer, Summary
+
+# Gives the labels that must stand beside a result's figures.
+Caveats = Callable[[Result], Sequence[str]]
 
 
-def summary_of(run: Run, caveats: Callable[[Result], Sequence[str]]) -> Summary:
-    """`caveats` gives the labels that must stand beside a result's figures."""
+def summary_of(run: Run, caveats: Caveats) -> Summary:
+    by_latency, by_energy = ratios_in(run), ratios_in(run, Metric.ENERGY)
 
-    def entrant(standing: Standing) -> Entrant:
-        result = standing.result
-        return Entrant(
-            case=result.case,
-            target=result.target,
-            options=result.options,
-            verdict=standing.verdict.value,
-            ratio=standing.ratio,
-            low=standing.low,
-            high=standing.high,
-            margin=standing.margin,
-            caveats=(*caveats(result), *disturbances(result.warnings)),
-        )
-
-    def answers(metric: Metric) -> tuple[CaseAnswer, ...]:
+    def answers(ratios: Ratios) -> tuple[CaseAnswer, ...]:
         return tuple(
             CaseAnswer(
                 case=ranking.case,
@@ -37,16 +33,98 @@ def summary_of(run: Run, caveats: Callable[[Result], Sequence[str]]) -> Summary:
                 label=ranking.best.label,
                 scope=ranking.scope,
                 sure=ranking.sure,
-                best=entrant(ranking.standings[0]),
-                rivals=tuple(map(entrant, ranking.standings[1:])),
+                best=_entrant(ranking.standings[0], caveats),
+                rivals=tuple(_entrant(each, caveats) for each in ranking.standings[1:]),
             )
-            for ranking in case_rankings(run, metric)
+            for ranking in case_rankings_from(ratios)
         )
 
+    limits = run.settings.fidelity_limits
     return Summary(
-        fastest=answers(Metric.LATENCY),
-        most_efficient=answers(Metric.ENERGY),
-        undecided=len({result.work_done for result in undecided(run)}),
+        fastest=answers(by_latency),
+        most_efficient=answers(by_energy),
+        models=model_answers(run.results, by_latency, by_energy, limits, caveats),
+        undecided=count_undecided(run),
         roofs=roofs_of(run),
         machine=machine_health(run),
+    )
+
+
+def model_answers(
+    results: Iterable[Result],
+    by_latency: Ratios,
+    by_energy: Ratios,
+    limits: FidelityLimits | None,
+    caveats: Caveats,
+) -> tuple[ModelAnswer, ...]:
+    """An answer for each model and shape among `results`, whose `ok` ones the ratios compare."""
+    fastest = {ranking.model: ranking for ranking in rankings_from(by_latency, limits)}
+    efficient = rankings_from(by_energy, limits)
+    joules = {(id(each.result), each.method): each.stated for each in by_energy.series}
+
+    def candidate(standing: Standing, scope: str | None = None) -> Candidate:
+        result = standing.result
+        return Candidate(
+            **asdict(_entrant(standing, caveats)),
+            precision=result.precision,
+            variant=result.workload if is_variant(result) else None,
+            latency_s=result.latency_s.median if result.latency_s else None,
+            joules_per_call=joules.get((id(result), scope)),
+            fidelity=result.fidelity,
+            fidelity_reason=result.fidelity_reason,
+            shortfalls=shortfalls(result, limits),
+        )
+
+    def choice(ranking: VersionRanking) -> Choice:
+        best, *rivals = (candidate(each, ranking.scope) for each in ranking.standings)
+        full = ranking.full_precision
+        return Choice(
+            scope=ranking.scope,
+            sure=best.verdict == Rank.FASTEST,
+            best=best,
+            rivals=tuple(rivals),
+            full_precision=candidate(full, ranking.scope) if full else None,
+        )
+
+    answers = []
+    for model, own in by_model(results).items():
+        answer = ModelAnswer(
+            original=model[0],
+            cache=own[0].cache,
+            label=own[0].label,
+            revision=own[0].revision,
+            cases=tuple(dict.fromkeys(result.case for result in own)),
+            limits=limits,
+            made_up=any(r.ok and r.fidelity and r.fidelity.made_up for r in own),
+        )
+        if ranking := fastest.get(model):
+            unbeaten = set(map(id, ranking.unbeaten))
+            answer = replace(
+                answer,
+                fastest=choice(ranking) if ranking.standings else None,
+                most_efficient=tuple(
+                    choice(each) for each in efficient if each.model == model and each.standings
+                ),
+                excluded=tuple(
+                    candidate(Standing(result=r, against=r, verdict=Rank.UNRANKED))
+                    for r in ranking.excluded
+                ),
+                unbeaten=tuple(candidate(s) for s in ranking.standings if id(s.result) in unbeaten),
+            )
+        answers.append(answer)
+    return tuple(answers)
+
+
+def _entrant(standing: Standing, caveats: Caveats) -> Entrant:
+    result = standing.result
+    return Entrant(
+        case=result.case,
+        target=result.target,
+        options=result.options,
+        verdict=standing.verdict.value,
+        ratio=standing.ratio,
+        low=standing.low,
+        high=standing.high,
+        margin=standing.margin,
+        caveats=(*caveats(result), *disturbances(result.warnings)),
     )

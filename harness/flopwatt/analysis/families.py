@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.errors import unknown
-from flopwatt.schema.result import Param, Result
+from flopwatt.schema.result import CONVERSION, Param, Result
 from flopwatt.schema.run import Run, Selection
 
 # Names the case whose id leaves the parameter out, or the result without the option.
@@ -45,11 +45,15 @@ class Axis:
 
     def rest(self, result: Result) -> tuple[object, ...]:
         """Equal for the results of one family."""
+        # A model's conversion goes with its precision.
+        varied = {(self._kind, self.name)}
+        if self._kind == _PRECISION:
+            varied.add((_OPTION, CONVERSION))
         others = frozenset(
             (kind, name, value)
             for kind in _KINDS
             for name, value in _settings(result, kind).items()
-            if (kind, name) != (self._kind, self.name)
+            if (kind, name) not in varied
         )
         # The cases of a pytest test differ by their ids alone.
         stem = result.case.partition("(")[0].removesuffix(f"/{result.precision}")

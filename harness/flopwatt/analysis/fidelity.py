@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import CONVERSION, Result
 
 
 class Figure(NamedTuple):
@@ -115,7 +115,7 @@ def as_faithful(a: Result, b: Result) -> bool:
     theirs = [(f, value) for f in FIGURES if (value := f.of(b.fidelity)) is not None]
     if not theirs:
         # Only the same version on another runtime can be taken for its equal.
-        return (a.case, a.options.get("conversion")) == (b.case, b.options.get("conversion"))
+        return (a.case, a.options.get(CONVERSION)) == (b.case, b.options.get(CONVERSION))
     return all(
         (own := figure.of(a.fidelity)) is not None
         and figure.loss(own) <= _SAME_LOSS * figure.loss(value)

@@ -18,8 +18,6 @@ from flopwatt.schema.result import Param, Result, VsBest
 from flopwatt.schema.run import Run
 
 BASELINE = "fp32"
-# A tie that is known this closely needs no more rounds.
-_CLOSE_ENOUGH = 0.02
 
 
 class Rank(StrEnum):
@@ -97,10 +95,10 @@ def case_rankings(run: Run, metric: Metric = Metric.LATENCY) -> list[CaseRanking
     Warm and cold caches have one each. The metric is latency or energy. All comes from the rounds,
     so a file needs no `vs_best`.
     """
-    return _case_rankings(ratios_in(run, metric))
+    return case_rankings_from(ratios_in(run, metric))
 
 
-def _case_rankings(ratios: Ratios) -> list[CaseRanking]:
+def case_rankings_from(ratios: Ratios) -> list[CaseRanking]:
     series = ratios.series
     return [
         CaseRanking(
@@ -190,38 +188,16 @@ def relative(run: Run, parameter: str, value: Param) -> list[Standing]:
 
     The references are among them. A result with no such counterpart on its target is left out.
     """
-    return _relative(run, ratios_in(run), parameter, value)
+    return relative_from(run, ratios_in(run), parameter, value)
 
 
-def _relative(run: Run, ratios: Ratios, parameter: str, value: Param) -> list[Standing]:
+def relative_from(run: Run, ratios: Ratios, parameter: str, value: Param) -> list[Standing]:
     results = [each.result for each in ratios.series]
     standings = []
     for base, family in families(run, results, parameter, value):
         reference = Standing(result=results[base], against=results[base], verdict=Rank.REFERENCE)
         standings += [reference, *_stepwise(ratios, family, base, lambda count: count)]
     return standings
-
-
-def undecided(run: Run) -> list[Result]:
-    """The results that need another round: both sides of each open tie, in the run's order.
-
-    With `settings.relative_to`, ties against the reference count too.
-    """
-    ratios = ratios_in(run)
-    standings = [standing for ranking in _case_rankings(ratios) for standing in ranking.standings]
-    if run.settings.relative_to:
-        parameter, _, value = run.settings.relative_to.partition("=")
-        standings += _relative(run, ratios, parameter, value)
-    wanted = {id(r) for s in standings if _is_open(s) for r in (s.result, s.against)}
-    return [result for result in run.results if id(result) in wanted]
-
-
-def _is_open(standing: Standing) -> bool:
-    if standing.result is standing.against:
-        return False
-    if standing.margin is None:
-        return True
-    return standing.verdict == Rank.TIED and standing.margin > _CLOSE_ENOUGH
 
 
 def by_case(results: Iterable[Result]) -> list[list[Result]]:

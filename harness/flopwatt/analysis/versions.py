@@ -60,6 +60,11 @@ def is_full_precision(result: Result) -> bool:
     return result.case == result.original
 
 
+def is_variant(result: Result) -> bool:
+    """Whether the user made it, and gave it with its original."""
+    return not (result.original or "").startswith((f"{result.workload}(", f"{result.workload}/"))
+
+
 def weighed_models(run: Run) -> dict[ModelKey, list[Result]]:
     """The models where fidelity bears on the choice: there is a limit, or another version."""
     return {

@@ -8,7 +8,7 @@ from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output import standings, units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Group, Row, Table, Tone
-from flopwatt.output.labels import case_heading, outcome, target_label
+from flopwatt.output.labels import case_heading, outcome, row_label
 from flopwatt.output.roofline import bound_notes, share_cell
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
@@ -17,46 +17,66 @@ APART = "measured apart"
 # A smaller gap between burst and sustained rates is noise.
 _BURST_SHOWN = 0.05
 
+# Formats `ok` results together, so that they share a unit.
+Column = Callable[[Sequence[Result]], list[str]]
+
 
 def benchmark_table(run: Run, results: Sequence[Result], marks: Mapping[str, str]) -> Table:
     """`results` are those of `run` to show, and `marks` has the footnote mark of each warning."""
     ranks = {id(s.result): s for ranking in case_rankings(run) for s in ranking.standings}
     gains = {id(each.result): each for each in standings_of(run, f"precision={BASELINE}")}
-    # A column formats all the ok results of one case together, so that they share a unit.
-    columns: dict[str, Callable[[Sequence[Result]], list[str]]] = {
+    columns = measured_columns(lambda timed: [verdict_cell(ranks.get(id(r))) for r in timed])
+    groups = []
+    for own in by_case(results):
+        winners = [r for r in own if id(r) in ranks and ranks[id(r)].verdict == Rank.FASTEST]
+        groups += result_groups(
+            own, columns, marks, run.settings.rounds, winners, lambda r: _gain(gains.get(id(r)))
+        )
+    return Table("case", "target", list(columns), groups, foldable=("error", "roof"))
+
+
+def measured_columns(verdict: Column) -> dict[str, Column]:
+    return {
         "latency": _latency,
         "95%": lambda timed: list(map(_interval, timed)),
-        "verdict": lambda timed: [_verdict(ranks.get(id(result))) for result in timed],
+        "verdict": verdict,
         "device": _device_time,
         "throughput": _throughput,
         "roof": lambda timed: list(map(share_cell, timed)),
         "error": _error,
     }
 
-    def group(own: Sequence[Result]) -> Group:
-        timed = [result for result in own if result.ok]
-        figures = zip(*(column(timed) for column in columns.values()), strict=True)
-        conditions = {id(result): _conditions(result, run.settings.rounds) for result in timed}
-        shared = [
-            note
-            for note in next(iter(conditions.values()), [])
-            if all(note in notes for notes in conditions.values())
-        ]
-        rows = []
-        for result in own:
-            label, warned = target_label(result.target, result.options), footnotes(result, marks)
-            if result.ok:
-                notes = [*warned, *_remarks(result, gains.get(id(result)))]
-                notes += [note for note in conditions[id(result)] if note not in shared]
-                won = id(result) in ranks and ranks[id(result)].verdict == Rank.FASTEST
-                rows.append(Row(label, next(figures), notes, "good" if won else ""))
-            else:
-                tone: Tone = "bad" if result.failed else "quiet"
-                rows.append(Row(label, (), [outcome(result), *warned], tone))
-        return Group(case_heading(own[0]), rows, shared)
 
-    groups = list(map(group, by_case(results)))
-    return Table("case", "target", list(columns), groups, foldable=("error", "roof"))
+def result_groups(
+    results: Sequence[Result],
+    columns: Mapping[str, Column],
+    marks: Mapping[str, str],
+    planned: int | None,
+    winners: Sequence[Result],
+    own_notes: Callable[[Result], list[str]],
+) -> list[Group]:
+    """A group for each case, with figures that share their units. `planned` counts rounds."""
+    timed = [result for result in results if result.ok]
+    cells = zip(*(column(timed) for column in columns.values()), strict=True)
+    figures = dict(zip(map(id, timed), cells, strict=True))
+    conditions = {id(result): _conditions(result, planned) for result in timed}
+
+    def row(result: Result, shared: Sequence[str]) -> Row:
+        warned = footnotes(result, marks)
+        if not result.ok:
+            tone: Tone = "bad" if result.failed else "quiet"
+            return Row(row_label(result), (), [outcome(result), *warned], tone)
+        notes = [*warned, *caveats(result), *own_notes(result), *_rate_notes(result)]
+        notes += [note for note in conditions[id(result)] if note not in shared]
+        tone = "good" if any(result is winner for winner in winners) else ""
+        return Row(row_label(result), figures[id(result)], notes, tone)
+
+    def group(own: Sequence[Result]) -> Group:
+        first, *others = [conditions[id(result)] for result in own if result.ok] or [[]]
+        shared = [note for note in first if all(note in notes for notes in others)]
+        return Group(case_heading(own[0]), [row(result, shared) for result in own], shared)
+
+    return list(map(group, by_case(results)))
 
 
 def footnotes(result: Result, marks: Mapping[str, str]) -> list[str]:
@@ -73,13 +93,15 @@ def burst_notes(result: Result) -> list[str]:
     return [f"burst +{gain:.0%}"] if gain >= _BURST_SHOWN else []
 
 
-def _remarks(result: Result, gain: Standing | None) -> list[str]:
-    notes = caveats(result)
-    if gain:
-        tied = gain.verdict == Rank.TIED
-        notes.append(
-            f"tied with {BASELINE}" if tied else f"{standings.gap(gain.ratio)} than {BASELINE}"
-        )
+def _gain(gain: Standing | None) -> list[str]:
+    if not gain:
+        return []
+    tied = gain.verdict == Rank.TIED
+    return [f"tied with {BASELINE}" if tied else f"{standings.gap(gain.ratio)} than {BASELINE}"]
+
+
+def _rate_notes(result: Result) -> list[str]:
+    notes = []
     if gap := rate_gap(result):
         side = "above" if gap.factor > 1 else "below"
         notes.append(f"throughput {abs(gap.factor - 1):.0%} {side} 1/latency: {gap.cause}")
@@ -96,7 +118,7 @@ def _conditions(result: Result, planned: int | None) -> list[str]:
     return notes
 
 
-def _verdict(standing: Standing | None) -> str:
+def verdict_cell(standing: Standing | None) -> str:
     return standings.verdict(standing.verdict, standing.ratio, standing.margin) if standing else ""
 
 
@@ -127,7 +149,11 @@ def _throughput(results: Sequence[Result]) -> list[str]:
         (items, units.ITEM_RATE),
     ):
         if any(values):
-            return units.column(values, units.for_precision(scale, results[0].precision))
+            unit = units.common_unit(filter(None, values), scale)
+            return [
+                "" if value is None else units.for_precision([unit], r.precision)[0].show(value)
+                for r, value in zip(results, values, strict=True)
+            ]
     return [""] * len(results)
 
 

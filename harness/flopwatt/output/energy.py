@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
 from flopwatt.output.document import Group, Row, Table
-from flopwatt.output.labels import case_heading, target_label
+from flopwatt.output.labels import case_heading, row_label
 from flopwatt.output.legend import Legend
 from flopwatt.schema.power import Energy, Scope
 from flopwatt.schema.result import Result
@@ -76,7 +76,7 @@ def _group(results: Sequence[Result]) -> Group:
     )
     rows = [
         Row(
-            target_label(result.target, result.options),
+            row_label(result),
             figures,
             [f"{energy.sensor} ({energy.scope})"] if energy.sensor else [],
             "" if energy is result.energy else "quiet",

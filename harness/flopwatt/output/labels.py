@@ -1,11 +1,11 @@
 """Labels for results and machines, shared so that every view uses the same words."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from flopwatt.output.cards import cards_summary
 from flopwatt.output.units import MEMORY, count, quantity
 from flopwatt.schema.precision import UNSTATED
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import CONVERSION, Result
 from flopwatt.schema.run import Machine, Run
 
 
@@ -22,6 +22,10 @@ def named(case: str, label: str | None) -> str:
     return f"{case} [{label}]" if label else case
 
 
+def marked(name: str, caveats: Sequence[str]) -> str:
+    return f"{name} [{', '.join(caveats)}]" if caveats else name
+
+
 def with_caches(heading: str, cache: str | None) -> str:
     return f"{heading}, {cache} caches" if cache else heading
 
@@ -33,6 +37,12 @@ def case_heading(result: Result) -> str:
 
 def target_label(target: str, options: Mapping[str, str]) -> str:
     return f"{target} ({pairs(options)})" if options else target
+
+
+def row_label(result: Result) -> str:
+    """Within one case of one run, a target has one conversion, so the label needs none."""
+    options = {key: value for key, value in result.options.items() if key != CONVERSION}
+    return target_label(result.target, options)
 
 
 def in_precision(precision: str) -> str:

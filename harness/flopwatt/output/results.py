@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from flopwatt.analysis.versions import model_of, weighed_models
 from flopwatt.output import units
 from flopwatt.output.benchmarks import benchmark_table
 from flopwatt.output.document import Document, Facts, Heading, Notes
@@ -12,6 +13,7 @@ from flopwatt.output.labels import machine_summary, pairs
 from flopwatt.output.legend import Legend, legend_lines
 from flopwatt.output.roofline import roofline_legend
 from flopwatt.output.terms import benchmark_legend, caveat_legend
+from flopwatt.output.versions import version_tables, versions_legend
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
@@ -39,8 +41,11 @@ def run_document(run: Run, views: Sequence[KindView] = (), explain: bool = False
     parts = [(view, [r for r in run.results if r.kind == view.kind]) for view in views]
     common = [r for r in run.results if all(r.kind != view.kind for view in views)]
     steady = [r for r in run.results if not any(v.shows_power and r.kind == v.kind for v in views)]
+    weighed = weighed_models(run)
+    plain = [result for result in common if model_of(result) not in weighed]
     legends = [
-        benchmark_legend([result for result in common if result.ok]),
+        benchmark_legend([r for r in common if r.ok], [r for r in plain if r.ok]),
+        versions_legend(run),
         *(view.legend(results) for view, results in parts),
         caveat_legend([result for result in run.results if result.ok]),
         roofline_legend([result for result in steady if result.ok]),
@@ -58,7 +63,8 @@ def run_document(run: Run, views: Sequence[KindView] = (), explain: bool = False
     return [
         Heading(f"Run {run.id}{'' if any(r.ok for r in run.results) else ' measured nothing'}"),
         Facts(_facts(run)),
-        benchmark_table(run, common, marks),
+        benchmark_table(run, plain, marks),
+        *version_tables(run, marks),
         *blocks(with_power=False),
         energy_table(steady),
         *blocks(with_power=True),

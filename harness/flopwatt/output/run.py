@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from flopwatt.analysis.counterparts import Relative, relative_in
 from flopwatt.output.caveats import flags
 from flopwatt.output.document import Document
@@ -14,11 +12,7 @@ from flopwatt.output.summary import summary_document, with_summary
 from flopwatt.schema.run import Run
 
 
-def whole_document(
-    run: Run, views: Sequence[KindView], explain: bool, relative_to: str | None = None
-) -> Document:
-    """`relative_to` takes the place of the run's own setting."""
-    run = _asked(run, relative_to)
+def whole_document(run: Run, views: Sequence[KindView], explain: bool) -> Document:
     relative = _relative(run)
     return [
         *run_document(run, views, explain),
@@ -27,14 +21,8 @@ def whole_document(
     ]
 
 
-def whole_data(run: Run, relative_to: str | None = None) -> dict[str, object]:
-    asked = _asked(run, relative_to)
-    return {**with_summary(asked), "settings": run.settings, "relative": _relative(asked)}
-
-
-def _asked(run: Run, relative_to: str | None) -> Run:
-    settings = replace(run.settings, relative_to=relative_to or run.settings.relative_to)
-    return replace(run, settings=settings)
+def whole_data(run: Run) -> dict[str, object]:
+    return {**with_summary(run), "relative": _relative(run)}
 
 
 def _relative(run: Run) -> Relative | None:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from flopwatt.analysis.answer import summary_of
 from flopwatt.analysis.grouping import grouped
@@ -11,8 +11,9 @@ from flopwatt.analysis.ranking import Rank
 from flopwatt.output import units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes
-from flopwatt.output.labels import named, target_label, with_caches
+from flopwatt.output.labels import marked, named, target_label, with_caches
 from flopwatt.output.roofline import percent
+from flopwatt.output.shipping import shipping_document
 from flopwatt.output.standings import margin, times
 from flopwatt.schema.health import Health, Unchecked
 from flopwatt.schema.roofline import COMPUTE, MEMORY, DeviceRoof
@@ -34,16 +35,23 @@ def with_summary(run: Run) -> dict[str, object]:
 
 
 def summary_document(run: Run) -> Document:
-    summary = summary_of(run, caveats)
+    whole = summary_of(run, caveats)
+    models = [each for each in whole.models if each.limits or each.cases != (each.original,)]
+    # Their answer covers all their versions, and each precision's own winner would only distract.
+    versions = {(case, model.cache) for model in models for case in model.cases}
+    summary = replace(
+        whole,
+        fastest=tuple(a for a in whole.fastest if (a.case, a.cache) not in versions),
+        most_efficient=tuple(a for a in whole.most_efficient if (a.case, a.cache) not in versions),
+        models=tuple(models),
+    )
     blocks: list[Block] = [Heading("Summary" if run.complete else "Summary so far")]
-    if summary.fastest:
-        blocks += [
-            Facts(list(_winners(summary))),
-            Notes([*_open_questions(summary, run), *_roofs(summary.roofs)]),
-        ]
+    if whole.fastest:
+        roofs = _roofs(summary.roofs) if summary.roofs or summary.fastest else ()
+        blocks += [Facts(list(_winners(summary))), Notes([*_open_questions(summary, run), *roofs])]
     elif run.is_bench:
         blocks.append(Notes(["Nothing to rank: no result is ok."]))
-    return [*blocks, *health_notes(summary.machine)]
+    return [*blocks, *health_notes(summary.machine), *shipping_document(models)]
 
 
 def health_notes(health: Health) -> Document:
@@ -66,11 +74,7 @@ def _name(entrant: Entrant) -> str:
 
 
 def _flagged(entrant: Entrant) -> str:
-    return _name(entrant) + _marks(entrant.caveats)
-
-
-def _marks(labels: Sequence[str]) -> str:
-    return f" [{', '.join(labels)}]" if labels else ""
+    return marked(_name(entrant), entrant.caveats)
 
 
 def _contested(answers: Sequence[CaseAnswer]) -> list[CaseAnswer]:
@@ -146,7 +150,8 @@ def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
     if failed := sum(result.failed for result in run.results):
         yield f"{units.count(failed, 'result')} failed, and took no part."
     contested, efficient = _contested(summary.fastest), _contested(summary.most_efficient)
-    if not contested and not run.settings.relative_to:
+    choices = [choice for model in summary.models for choice in model.most_efficient]
+    if not (contested or summary.models or run.settings.relative_to):
         yield "Nothing to rank: no case ran on two targets."
     if not run.complete:
         yield "The verdicts may change once the run is finished."
@@ -154,9 +159,10 @@ def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
         budget_s = max(_LEAST_BUDGET_S, _BUDGET_GROWTH * (run.settings.budget_s or 0))
         cases = units.count(summary.undecided, "undecided case")
         yield f"To settle {cases}, run again with `--budget {budget_s:.0f}`."
-    elif any(not answer.sure for answer in efficient):
+    elif any(not a.sure for a in efficient) or any(c.rivals and not c.sure for c in choices):
         yield "To settle the most efficient, run again with more `--rounds`."
-    if contested and not summary.most_efficient:
+    chosen = any(model.fastest for model in summary.models)
+    if (contested or chosen) and not (summary.most_efficient or choices):
         yield "Most efficient: unknown, since no power was read."
     elif contested and not efficient:
         yield "Most efficient: unknown, since no two targets have sensors of the same scope."
@@ -180,7 +186,7 @@ def _roof(roof: DeviceRoof) -> str:
         units.for_precision(units.FLOP_RATE, roof.precision) if roof.precision else units.BYTE_RATE
     )
     text = f"{roof.precision or MEMORY} {units.quantity(roof.per_s, scale)}"
-    text += _marks(roof.disturbances)
+    text = marked(text, roof.disturbances)
     if roof.rated is None or roof.share is None:
         return text
     return f"{text} ({percent(roof.share)} of the rated {units.quantity(roof.rated.per_s, scale)})"

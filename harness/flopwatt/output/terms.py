@@ -18,7 +18,8 @@ _VERDICTS = (
 )
 
 
-def benchmark_legend(timed: Sequence[Result]) -> Legend:
+def benchmark_legend(timed: Sequence[Result], plain: Sequence[Result]) -> Legend:
+    """`plain` leaves out those in a model's table of versions."""
     if not timed:
         return Legend()
     terms, brief = ["latency: the median time from a call until the device has finished."], ""
@@ -28,8 +29,10 @@ def benchmark_legend(timed: Sequence[Result]) -> Legend:
         if any(len(rivals) > 1 for rivals in by_case(timed)):
             terms += _VERDICTS
             brief += " tied: too close to tell."
-    terms += [*_rounds(timed), *_rates(timed), *_errors(timed)]
-    return Legend(brief, terms, list(_remarks(timed)))
+    terms += [*_rounds(timed), *_rates(timed)]
+    if _mixes_precisions(plain):
+        terms.append("than fp32: latency against the same case and target in fp32.")
+    return Legend(brief, [*terms, *_errors(timed, plain)], list(_remarks(timed, plain)))
 
 
 def caveat_legend(timed: Sequence[Result]) -> Legend:
@@ -40,12 +43,12 @@ def caveat_legend(timed: Sequence[Result]) -> Legend:
     return Legend(remarks=lines)
 
 
-def _remarks(timed: Sequence[Result]) -> Iterator[str]:
+def _remarks(timed: Sequence[Result], plain: Sequence[Result]) -> Iterator[str]:
     if any(result.latency_s and result.latency_s.low is None for result in timed):
         yield "One round gives no interval, and so no ranking."
     absences = (result.device_time_reason for result in timed if result.device_time_reason)
     yield from (f"No device time: {reason.rstrip('.')}." for reason in dict.fromkeys(absences))
-    if _mixes_precisions(timed) or any(map(_is_quantised, timed)):
+    if _mixes_precisions(plain) or any(map(_is_quantised, plain)):
         yield "The error is numerical: it is not task accuracy, such as top-1 or mAP."
 
 
@@ -70,11 +73,9 @@ def _rates(timed: Sequence[Result]) -> Iterator[str]:
         yield "1/latency: the rate of calls made one after another, each taking the median."
     if any(map(burst_notes, timed)):
         yield "burst: the rate just after a rest, above the sustained throughput."
-    if _mixes_precisions(timed):
-        yield "than fp32: latency against the same case and target in fp32."
 
 
-def _errors(timed: Sequence[Result]) -> Iterator[str]:
+def _errors(timed: Sequence[Result], plain: Sequence[Result]) -> Iterator[str]:
     checked = {r.ran and r.ran.reference: None for r in timed if r.relative_error is not None}
     for source in filter(None, checked):
         yield f"error of a model: relative L2 distance from {source}."
@@ -84,7 +85,7 @@ def _errors(timed: Sequence[Result]) -> Iterator[str]:
         yield f"error: relative L2 distance from {source}."
     if any(r.params.get("step") == "train" and r.tolerance is not None for r in timed):
         yield "error of a training step: that of its worst gradient."
-    if any(map(_is_quantised, timed)):
+    if any(map(_is_quantised, plain)):
         yield "int8: one op is compared on its quantised operands, a network with floats."
 
 

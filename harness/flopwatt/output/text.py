@@ -1,6 +1,7 @@
 """Lays a document out in lines. What does not fit moves to the next line, and is never cut."""
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -54,7 +55,8 @@ def to_text(document: Document, width: int = WIDTH) -> str:
 def _block(block: Block, width: int) -> Iterator[Line]:
     match block:
         case Heading():
-            yield from _wrap(block.text, width, "heading")
+            for line in _wrap(block.text, width, "heading"):
+                yield from _broken(line, width)
         case Notes():
             for note in block.lines:
                 yield from _wrap(note, width, block.tone)
@@ -97,7 +99,7 @@ def _facts(facts: Facts, width: int) -> Iterator[Line]:
     for name, text in facts.pairs:
         label = plain(name)
         if cell_len(label) > size:
-            yield Line(_GAP + label)
+            yield from _broken(Line(_GAP + label), width)
             label = ""
         yield from _wrap(text, width, "", _GAP + _pad(label, size) + _GAP, margin)
 
@@ -112,7 +114,8 @@ def _table(whole: Table, width: int) -> Iterator[Line]:
     for index, (group, unfolded) in enumerate(zip(table.groups, whole.groups, strict=True)):
         if index:
             yield Line("")
-        yield from _with_notes(list(_heading(group.heading, width)), group.notes, width)
+        heading = _broken(Line(plain(group.heading), "heading"), width)
+        yield from _with_notes(list(heading), group.notes, width)
         for row in group.rows:
             yield from _row(row, label_size, sizes, width)
         for column in folded:
@@ -161,15 +164,15 @@ def _with_notes(heading: Sequence[Line], notes: Sequence[str], width: int) -> li
     return [*heading, *(_wrap(said, width, "", _GAP * 2, _GAP * 2) if notes else ())]
 
 
-def _heading(text: str, width: int) -> Iterator[Line]:
-    """A case's id has no spaces, so a long one breaks after a comma."""
+def _broken(whole: Line, width: int) -> Iterator[Line]:
+    """A case's id has no spaces, so a long one breaks after a comma or its opening bracket."""
     line = ""
-    for piece in plain(text).replace(",", ",\n").split("\n"):
-        if line and cell_len(line + piece) > width:
-            yield Line(line, "heading")
-            line = _GAP * 2
+    for piece in re.split(r"(?<=[,(])|(?= )", whole.text):
+        if line.strip() and cell_len(line + piece) > width:
+            yield Line(line, whole.tone)
+            line, piece = _GAP * 3 if whole.text.startswith(_GAP) else _GAP * 2, piece.lstrip()
         line += piece
-    yield Line(line, "heading")
+    yield Line(line, whole.tone)
 
 
 def _row(row: Row, label_size: int, sizes: Sequence[int], width: int) -> Iterator[Line]:

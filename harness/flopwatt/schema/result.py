@@ -14,6 +14,8 @@ from flopwatt.schema.roofline import Roofline
 from flopwatt.schema.soak import Fade, Soak
 
 Param = bool | int | float | str
+# The option that says how a user's model got to the case's precision.
+CONVERSION = "conversion"
 Identity = tuple[str, str, str, str, tuple[tuple[str, str], ...]]
 
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.health import Health
 from flopwatt.schema.roofline import DeviceRoof
 
@@ -40,9 +41,60 @@ class CaseAnswer(Struct, frozen=True, kw_only=True):
     rivals: tuple[Entrant, ...] = ()
 
 
+class Candidate(Entrant, frozen=True, kw_only=True):
+    """A version of a user's model on a target. Its ratio is to the best within the limits."""
+
+    precision: str
+    # The name of its file, where the user made it.
+    variant: str | None = None
+    latency_s: float | None = None
+    # Only in a choice by energy.
+    joules_per_call: float | None = None
+    fidelity: Fidelity | None = None
+    fidelity_reason: str | None = None
+    # The limits that it does not pass.
+    shortfalls: tuple[Shortfall, ...] = ()
+
+
+class Choice(Struct, frozen=True, kw_only=True):
+    """The best of a model's versions within the limits, by latency or by energy."""
+
+    # By energy: what the sensors cover.
+    scope: str | None = None
+    # Whether it has rivals, and all are surely worse.
+    sure: bool
+    best: Candidate
+    # The closest first.
+    rivals: tuple[Candidate, ...] = ()
+    # The best full-precision result, whose ratio is the gain. Null if `best` is one, or none ran.
+    full_precision: Candidate | None = None
+
+
+class ModelAnswer(Struct, frozen=True, kw_only=True):
+    """What to ship, for one model and shape."""
+
+    # The id of its full-precision case, and those of its versions in the run.
+    original: str
+    cases: tuple[str, ...] = ()
+    cache: str | None = None
+    label: str | None = None
+    revision: str | None = None
+    limits: FidelityLimits | None = None
+    # Fidelity was judged on made-up inputs, and is only a hint.
+    made_up: bool = False
+    # Null where nothing passes.
+    fastest: Choice | None = None
+    # One for each scope.
+    most_efficient: tuple[Choice, ...] = ()
+    excluded: tuple[Candidate, ...] = ()
+    # Those within the limits that nothing beats on both speed and fidelity, the fastest first.
+    unbeaten: tuple[Candidate, ...] = ()
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     fastest: tuple[CaseAnswer, ...] = ()
     most_efficient: tuple[CaseAnswer, ...] = ()
+    models: tuple[ModelAnswer, ...] = ()
     # How many cases more rounds could still decide.
     undecided: int = 0
     roofs: tuple[DeviceRoof, ...] = ()

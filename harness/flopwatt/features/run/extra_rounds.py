@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.ranking import undecided
+from flopwatt.analysis.undecided import undecided
 from flopwatt.core.runner.planning import Plan
 from flopwatt.features.run.rivals import Rivals, rivals
 from flopwatt.schema.result import Result

@@ -1,0 +1,48 @@
+"""Which results need another round before the run has its answer."""
+
+from collections.abc import Hashable, Iterator
+
+from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from, relative_from
+from flopwatt.analysis.ratios import ratios_in
+from flopwatt.analysis.versions import model_of, rankings_from, weighed_models
+from flopwatt.schema.result import Result
+from flopwatt.schema.run import Run
+
+# A tie that is known this closely needs no more rounds.
+_CLOSE_ENOUGH = 0.02
+
+
+def undecided(run: Run) -> list[Result]:
+    """Both sides of each open tie, in the run's order."""
+    wanted = {id(r) for s in _asked(run) if _is_open(s) for r in (s.result, s.against)}
+    return [result for result in run.results if id(result) in wanted]
+
+
+def count_undecided(run: Run) -> int:
+    """How many cases are open. The versions of a model count as one."""
+    questions: set[Hashable] = {model_of(r) or r.work_done for r in undecided(run)}
+    return len(questions)
+
+
+def _asked(run: Run) -> Iterator[Standing]:
+    """The standings that the answer rests on. Among versions, no precision's own winner does."""
+    ratios, weighed, limits = ratios_in(run), weighed_models(run), run.settings.fidelity_limits
+    for case in case_rankings_from(ratios):
+        if model_of(case.best) not in weighed:
+            yield from case.standings
+    for ranking in rankings_from(ratios, limits):
+        if ranking.model in weighed:
+            yield from ranking.standings
+            if not limits:
+                yield from ranking.among_faithful
+    if run.settings.relative_to:
+        parameter, _, value = run.settings.relative_to.partition("=")
+        yield from relative_from(run, ratios, parameter, value)
+
+
+def _is_open(standing: Standing) -> bool:
+    if standing.result is standing.against:
+        return False
+    if standing.margin is None:
+        return True
+    return standing.verdict == Rank.TIED and standing.margin > _CLOSE_ENOUGH

@@ -1,0 +1,92 @@
+"""The table of one model's versions. They share their units, and one verdict runs across them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from flopwatt.analysis.fidelity import COSINE, TOP1
+from flopwatt.analysis.ranking import Rank
+from flopwatt.analysis.versions import VersionRanking, version_rankings, weighed_models
+from flopwatt.output import units
+from flopwatt.output.benchmarks import Column, measured_columns, result_groups, verdict_cell
+from flopwatt.output.document import Table
+from flopwatt.output.fidelity import cosines, scale_notes, share
+from flopwatt.output.legend import Legend
+from flopwatt.schema.result import CONVERSION, Result
+from flopwatt.schema.run import Run
+
+# Plain `error`, beside an int8 row, would be read as its accuracy.
+OWN_ERROR = "error vs itself"
+_FOLDED = (OWN_ERROR, "roof", "throughput", "device", "95%", "accuracy", "energy")
+
+
+def version_tables(run: Run, marks: Mapping[str, str]) -> Iterator[Table]:
+    """A table for each model where fidelity bears on the choice."""
+    models = weighed_models(run)
+    rankings = {each.model: each for each in version_rankings(run)} if models else {}
+    for model, results in models.items():
+        yield _table(results, rankings.get(model), marks, run.settings.rounds)
+
+
+def _table(
+    results: Sequence[Result],
+    ranking: VersionRanking | None,
+    marks: Mapping[str, str],
+    planned: int | None,
+) -> Table:
+    standings = ranking.standings if ranking else ()
+    verdicts = {id(each.result): verdict_cell(each) for each in standings}
+    verdicts |= {id(result): "excluded" for result in (ranking.excluded if ranking else ())}
+    measured = measured_columns(lambda timed: [verdicts.get(id(r), "") for r in timed])
+    columns: dict[str, Column] = {
+        "via": lambda timed: [result.options.get(CONVERSION, "") for result in timed],
+        **{title: measured.pop(title) for title in ("latency", "95%", "verdict")},
+        "energy": lambda timed: units.column(list(map(_joules, timed)), units.JOULES),
+        COSINE.title: lambda timed: cosines([COSINE.of(r.fidelity) for r in timed]),
+        TOP1.title: lambda timed: [share(TOP1.of(r.fidelity)) for r in timed],
+        "accuracy": lambda timed: [share(r.fidelity and r.fidelity.accuracy) for r in timed],
+        **measured,
+    }
+    columns[OWN_ERROR] = columns.pop("error")
+    scopes = {r.energy.scope for r in results if r.energy and _joules(r)}
+
+    def notes(result: Result) -> list[str]:
+        found = scale_notes(result.fidelity) if result.fidelity else ["fidelity unknown"]
+        if len(scopes) > 1 and result.energy and _joules(result):
+            found.append(f"{result.energy.scope} energy")
+        return found
+
+    winners = [each.result for each in standings if each.verdict == Rank.FASTEST]
+    groups = result_groups(results, columns, marks, planned, winners, notes)
+    return Table("case", "target", list(columns), groups, foldable=_FOLDED)
+
+
+def _joules(result: Result) -> float | None:
+    return result.energy.joules_per_call if result.energy else None
+
+
+def versions_legend(run: Run) -> Legend:
+    timed = [result for own in weighed_models(run).values() for result in own if result.ok]
+    if not timed:
+        return Legend()
+    known = [result.fidelity for result in timed if result.fidelity]
+    counts = sorted({each.samples for each in known if each.samples and not each.made_up})
+    judged = f", on {' or '.join(f'{n:,}' for n in counts)} samples" if counts else ""
+    unknown = (r.fidelity_reason or "it was not measured" for r in timed if not r.fidelity)
+    remarks = [
+        "A model's versions are ranked together: a verdict is against the best of them.",
+        f"Fidelity (cosine, top-1) is against the full-precision original{judged}. "
+        f"`{OWN_ERROR}` only checks that a runtime computed the version that it was given, and "
+        "says nothing of accuracy.",
+        *(f"Fidelity unknown: {reason.rstrip('.')}." for reason in dict.fromkeys(unknown)),
+    ]
+    terms = ["cosine: how alike the outputs are to the original's. 1 is the same, up to rounding."]
+    if any(each.top1 is not None for each in known):
+        terms.append("top-1: how often it picks the class that the original picks.")
+    if any(each.accuracy is not None for each in known):
+        terms.append("accuracy: how often it picks the class that the samples' labels give.")
+    if run.settings.fidelity_limits:
+        terms.append("excluded: it does not pass the limit on fidelity, and so is not ranked.")
+    if any(map(_joules, timed)):
+        terms.append("energy: joules a call, from the sensor nearest to the device.")
+    if any(CONVERSION in result.options for result in timed):
+        terms.append("via: the conversion that took the model to that precision.")
+    return Legend(terms=terms, remarks=remarks)
