@@ -1,8 +1,8 @@
 """The user's samples: many inputs of a model, for calibration and for fidelity."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -28,7 +28,7 @@ class Samples:
     labels: Array | None = None
     # For messages: the file's name, and those of its arrays that no input takes.
     name: str = ""
-    ignored: Sequence[str] = field(default=())
+    ignored: Sequence[str] = ()
 
     @property
     def count(self) -> int:
@@ -92,6 +92,18 @@ class Samples:
                     "Join the samples along the batch axis, as `numpy.concatenate` does.",
                 )
         return replace(self, arrays=arrays)
+
+    def notes(self, needed: Iterable[str]) -> list[str]:
+        """For the user. `needed` names the inputs that neither --inputs nor --value gives."""
+        notes = []
+        if self.ignored:
+            notes.append(f"No input takes these arrays of {self.name}: {', '.join(self.ignored)}.")
+        if lacking := [name for name in needed if name not in self.arrays]:
+            notes.append(
+                f"{self.name} lacks {', '.join(lacking)}. The values are made up, so fidelity is "
+                "only a hint. Add them to the file, or give a constant with `--value INPUT=NUMBER`."
+            )
+        return notes
 
     def _taken(self, rows: Array) -> Self:
         arrays = {name: array[rows] for name, array in self.arrays.items()}

@@ -71,6 +71,11 @@ class Operands:
 
         return serve
 
+    def feeder(self, session: Session) -> Callable[[], None]:
+        """Sends the inputs again to the call of the last `runner`."""
+        binding = self._latest
+        return lambda: self._sender(session, binding)()
+
     def _sender(self, session: Session, binding: Any) -> Callable[[], None]:
         held = list(zip(self.inputs.items(), self._values, strict=False))
         if session.setup.provider.on_host:

@@ -52,6 +52,7 @@ class Calls:
     def _prepared(self, session: Session, operands: Operands) -> Prepared:
         return Prepared(
             run=operands.runner(session),
+            feed=operands.feeder(session),
             fetch=lambda _: operands.fetch(),
             inspect=lambda: read_back(session, operands, self._slot, self._precision),
             serve=operands.server(session) if self._serves else None,

@@ -71,6 +71,7 @@ def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup])
     operands = _FreeOutputs(session, job.inputs)
     return Prepared(
         run=operands.runner(session),
+        feed=operands.feeder(session),
         fetch=lambda _: operands.fetch(),
         inspect=lambda: read_back(session, operands, slot, job.precision),
         serve=operands.server(session) if job.serve and slot != "cpu" else None,
@@ -87,6 +88,8 @@ def _unbound_call(session: Session, job: ModelJob) -> Prepared:
 
     return Prepared(
         run=run,
+        # Each call reads the inputs anew.
+        feed=lambda: None,
         fetch=as_arrays,
         inspect=inspect,
         # Every call already begins and ends on the host.

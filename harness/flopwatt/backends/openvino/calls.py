@@ -117,6 +117,7 @@ def _call(work: _Work, compiled: Any) -> Prepared:
     bound = bind(work.site, compiled, compiled.create_infer_request(), work.inputs)
     return Prepared(
         run=blocking(work.site, bound),
+        feed=bound.feed,
         fetch=lambda _: bound.fetch(),
         inspect=lambda: read_back(work.site, compiled, work.precision, copies=bound.copies()),
         serve=server(work.site, compiled, work.inputs) if work.serve else None,

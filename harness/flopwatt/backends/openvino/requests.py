@@ -21,6 +21,8 @@ class BoundRequest:
     fetch: Callable[[], list[Array]]
     # Whether a call copies operands to or from the device.
     copies: Callable[[], bool]
+    # Takes up the inputs again, after they were changed in place.
+    feed: Callable[[], None] = lambda: None
 
 
 def bind(
@@ -54,11 +56,14 @@ def server(
 
 
 def _in_own_tensors(site: OpenVinoDevice, request: Any, inputs: Sequence[Array]) -> BoundRequest:
-    for tensor, array in zip(request.input_tensors, inputs, strict=True):
-        share(array, tensor.element_type).copy_to(tensor)
+    def feed() -> None:
+        for tensor, array in zip(request.input_tensors, inputs, strict=True):
+            share(array, tensor.element_type).copy_to(tensor)
+
+    feed()
     # An NPU works directly on the tensors that its driver made for the request.
     return BoundRequest(
-        request=request, fetch=lambda: _read(request), copies=lambda: site.kind != "npu"
+        request=request, fetch=lambda: _read(request), copies=lambda: site.kind != "npu", feed=feed
     )
 
 
@@ -137,11 +142,15 @@ def _in_device_memory(
     names = {port.any_name for port in ports if port.names}
     if len(names) < len(ports) or any(port.partial_shape.is_dynamic for port in ports):
         return None
+
+    def feed() -> None:
+        for port, tensor, array in zip(ports, tensors, inputs, strict=False):
+            tensor.copy_from(share(array, port.element_type))
+
     try:
         context = site.core.get_default_context(site.name)
         tensors = [context.create_tensor(port.element_type, port.shape, {}) for port in ports]
-        for port, tensor, array in zip(ports, tensors, inputs, strict=False):
-            tensor.copy_from(share(array, port.element_type))
+        feed()
     except RuntimeError as error:
         raise_if_no_memory(error)
         return None
@@ -155,4 +164,4 @@ def _in_device_memory(
             tensor.copy_to(share(array, port.element_type))
         return arrays
 
-    return BoundRequest(request=request, fetch=fetch, copies=lambda: False)
+    return BoundRequest(request=request, fetch=fetch, copies=lambda: False, feed=feed)

@@ -1,17 +1,19 @@
 """Turns what the user asked for into cases. Runs in a worker, since it loads workloads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
-from flopwatt.core.plan.form import MAX_CASES, ParameterSweep, WorkloadSpec
+from flopwatt.core.plan.form import MAX_CASES, ModelForm, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, CaseSet, Fault
 from flopwatt.core.plan.rules import Rule
 from flopwatt.core.plan.sources import LoadedWorkload, load_suite
 from flopwatt.core.plan.suites import located, parse_precisions
 from flopwatt.core.plan.values import convert
-from flopwatt.core.plan.workloads import load_form
+from flopwatt.core.plan.variants import variant_cases
+from flopwatt.core.plan.workloads import file_digest, load_form
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param
@@ -47,6 +49,7 @@ def expand(selection: Selection) -> CaseSet:
         for each in loaded
     ]
     notes += _precision_notes(sweeps)
+    models = _models(selection, sweeps)
     if (total := sum(sweep.size for sweep in sweeps)) > MAX_CASES:
         raise UserError(
             f"The sweep of {selection.what} has {total:,} cases; the limit is {MAX_CASES:,}.",
@@ -61,7 +64,10 @@ def expand(selection: Selection) -> CaseSet:
             use = replace(use, out_of_cache=False)
         try:
             with located(use.place):
-                for case in load_form(sweep.spec.form).expand(sweep):
+                found: Iterable[Case] = load_form(sweep.spec.form).expand(sweep)
+                if any(sweep is model for model in models):
+                    found = _versions(selection, sweep, list(found))
+                for case in found:
                     threshold = entry.threshold or case.threshold or suite.threshold or None
                     _add(
                         cases, replace(case, uses=(use,), labels=entry.labels, threshold=threshold)
@@ -88,6 +94,36 @@ def expand(selection: Selection) -> CaseSet:
         notes=(*suite.notes, *notes),
         faults=tuple(faults),
     )
+
+
+def _models(selection: Selection, sweeps: Sequence[ParameterSweep]) -> list[ParameterSweep]:
+    """Those of users' models, to which --samples and --variant apply."""
+    models = [sweep for sweep in sweeps if isinstance(load_form(sweep.spec.form), ModelForm)]
+    if not models and (selection.samples is not None or selection.variants):
+        raise UserError(
+            f"--samples and --variant apply only to models, and {selection.what} has none.",
+            "Leave them out, or name a model's file.",
+        )
+    if selection.variants and len(names := {sweep.spec.name for sweep in models}) > 1:
+        raise UserError(
+            f"--variant needs one original, and {selection.what} has {len(names)} models.",
+            "Run that model by itself.",
+        )
+    return models
+
+
+def _versions(selection: Selection, sweep: ParameterSweep, cases: list[Case]) -> list[Case]:
+    """A model's cases and those of its variants."""
+    digest = None
+    if selection.samples is not None:
+        try:
+            digest = file_digest(str(Path(selection.samples).expanduser()))
+        except OSError as error:
+            cause = f"Cannot read {selection.samples}: {error.strerror}."
+            raise UserError(cause, "Check the path.") from None
+    if selection.variants:
+        cases = [*cases, *variant_cases(selection.variants, sweep, cases)]
+    return [replace(case, samples_file_digest=digest) for case in cases]
 
 
 def _overrides(params: Values) -> Values:

@@ -139,6 +139,8 @@ class ParameterSweep:
     inputs: str | None
     # What --value gives, by the input's name in lower case.
     input_values: Mapping[str, str] = field(default_factory=dict)
+    # For a variant: the original's name of each input, which is the one that --inputs uses.
+    input_sources: Mapping[str, str] = field(default_factory=dict)
     # The file that --samples names.
     samples: str | None = None
     # What -k wants in a case's id, in lower case.

@@ -106,7 +106,10 @@ def combine(
 
 def digest(items: Sequence[Item]) -> str:
     """Equal for plans that measure the same work on the same targets, in whatever order."""
-    recipe = sorted((item.identity, item.case.fingerprint, item.case.file_digest) for item in items)
+    recipe: list[object] = [
+        *sorted((item.identity, item.case.fingerprint, item.case.file_digest) for item in items),
+        *sorted({found for item in items if (found := item.case.samples_file_digest)}),
+    ]
     return hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:16]
 
 

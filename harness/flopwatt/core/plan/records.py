@@ -27,6 +27,15 @@ class Use(Struct, frozen=True, kw_only=True):
     place: str | None = None
 
 
+class Variant(Struct, frozen=True, kw_only=True):
+    """How a version that the user made stands to its original."""
+
+    # A case of the original at the same shapes.
+    original: "Case"
+    # The name of the original's input for each of its own.
+    inputs: dict[str, str]
+
+
 class Case(Struct, frozen=True, kw_only=True):
     """A workload with its parameters and precision. Only its form reads `details`."""
 
@@ -83,6 +92,11 @@ class Case(Struct, frozen=True, kw_only=True):
     # The id and fingerprint of that model's full-precision case, which may be this one.
     original: str | None = None
     original_fingerprint: str | None = None
+    variant: Variant | None = None
+    # The names of a model's outputs, in order, where it has any.
+    output_names: tuple[str, ...] = ()
+    # A digest of the file of --samples, where that applies to it.
+    samples_file_digest: str | None = None
     # The commit of a model that came from a hub.
     revision: str | None = None
     # Why it cannot be served as a request, if it cannot.

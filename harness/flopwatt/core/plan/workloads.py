@@ -115,7 +115,10 @@ def _broken(kind: str, point: EntryPoint, error: BaseException) -> BrokenPlugin:
 
 @cache
 def file_digest(file: str | None) -> str | None:
-    return None if file is None else hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
+    if file is None:
+        return None
+    with Path(file).open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
 def with_defaults(

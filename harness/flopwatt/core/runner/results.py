@@ -13,6 +13,7 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.sites import site_of
 from flopwatt.hardware.ratings import Ratings
 from flopwatt.schema.cautions import Caution, reworded
+from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.privacy import scrub
 from flopwatt.schema.result import Energy, Result, Status
 from flopwatt.schema.run import Run
@@ -57,6 +58,8 @@ class RoundResults:
                 # An earlier round's `ran` may also list the kernels that the profiler saw.
                 ran=before.ran if before.ran and before.ran.kernels else result.ran,
                 relative_error=max(errors, default=None),
+                fidelity=before.fidelity,
+                fidelity_reason=before.fidelity_reason,
                 rounds=(*before.rounds, outcome.round),
                 warnings=reworded((*before.warnings, *outcome.warnings)),
             )
@@ -81,6 +84,9 @@ class RoundResults:
                 result = replace(result, ran=replace(result.ran, kernels=profile.kernels))
         self._results[item.identity] = summarize(replace(result, rounds=(*earlier, latest)))
 
+    def add_fidelity(self, item: Item, fidelity: Fidelity | None, reason: str | None) -> None:
+        self._results[item.identity] = with_fidelity(self._results[item.identity], fidelity, reason)
+
     def add_caution(self, item: Item, caution: Caution) -> None:
         """Add a warning that was found only after the item's worker had ended."""
         result = self._results[item.identity]
@@ -104,6 +110,10 @@ def retried(outcome: Outcome) -> Outcome:
     if outcome.killed:
         return replace(outcome, reason=f"the round was tried twice; {outcome.reason}")
     return replace(outcome, warnings=(*outcome.warnings, Caution.RETRIED))
+
+
+def with_fidelity(result: Result, fidelity: Fidelity | None, reason: str | None) -> Result:
+    return replace(result, fidelity=fidelity, fidelity_reason=reason and _tidy(reason))
 
 
 def _tidy(reason: str) -> str:

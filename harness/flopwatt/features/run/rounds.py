@@ -10,6 +10,7 @@ from flopwatt.features.run.extra_rounds import ExtraRounds
 from flopwatt.features.run.forecast import Forecast, RunProgress
 from flopwatt.features.run.schedule import Stage, one_round, schedule
 from flopwatt.features.run.stage import StageMeasurer
+from flopwatt.models.judging import judge
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 
@@ -23,12 +24,25 @@ def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: N
 
     def stages() -> Iterator[Stage]:
         yield from schedule(plan)
+        # Before any further rounds, which go to the versions that are faithful enough.
+        add_fidelity()
         number = max([plan.rounds, *(len(result.rounds) for result in plan.run.results)])
         while groups := extra.next_round(results.all()):
             number += 1
             further = one_round(number, [tuple(filter(results.is_open, g)) for g in groups])
             forecast.expect(further)
             yield from further
+
+    def add_fidelity() -> None:
+        waiting = [
+            item
+            for item in plan.items
+            if (result := results.of(item)) and result.ok
+            if not (result.fidelity or result.fidelity_reason)
+        ]
+        for item, verdict in judge(plan, runner, waiting):
+            results.add_fidelity(item, verdict.fidelity, verdict.reason)
+            runner.save_if_due()
 
     def report(stage: Stage, item: Item, result: Result | None) -> None:
         runner.run = extra.charged(runner.run)

@@ -38,7 +38,7 @@ class ModelProof(Proof):
 
 def evaluate(case: Case, threads: int) -> bytes:
     tolerance, _ = limits(case.precision)
-    return ModelReference.of(_unchanged(case), threads, tolerance).to_bytes()
+    return ModelReference.of(unchanged(case), threads, tolerance).to_bytes()
 
 
 def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: bool) -> Ready:
@@ -57,9 +57,15 @@ def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: b
     return Ready(prepare, proof, peak)
 
 
+def job_of(item: Item, reference: bytes) -> ModelJob:
+    """The job that the item times."""
+    unchanged(item.case)
+    return next(_jobs(item, item.threads, serve=False))
+
+
 def _proof(item: Item, reference: bytes) -> ModelProof:
     case, expected = item.case, ModelReference.from_bytes(reference)
-    model = _unchanged(case)
+    model = unchanged(case)
     tolerance, floor = limits(case.precision)
     error = partial(expected.error, floor=floor, tolerance=tolerance)
     return ModelProof(
@@ -95,7 +101,7 @@ def _jobs(item: Item, threads: int, serve: bool) -> Iterator[ModelJob]:
         )
 
 
-def _unchanged(case: Case) -> ModelCase:
+def unchanged(case: Case) -> ModelCase:
     model = model_of(case)
     files = [file for file in (*model.files, model.given) if file]
     if not all(Path(file).is_file() for file in files) or digest_of(files) != case.file_digest:

@@ -100,6 +100,32 @@ def resolve(
     return shapes, shown
 
 
+def fill_unset(
+    inputs: Sequence[Input],
+    sampled: Mapping[str, Shape],
+    sizes: dict[str, int],
+    whole: dict[str, Shape],
+) -> None:
+    """Add to `sizes` and `whole` what they leave open. `sampled` has one sample's shapes."""
+    known = {
+        key_of(port, axis): size
+        for port in inputs
+        for axis, size in enumerate(whole.get(port.name, ()))
+        if axis in free_axes(port)
+    }
+    for port in inputs:
+        if port.name not in sampled or port.name in whole:
+            continue
+        shape = [sizes.get(BATCH, known.get(BATCH, 1)), *sampled[port.name]]
+        keys = {axis: key_of(port, axis) for axis in free_axes(port)}
+        for axis, key in keys.items():
+            if key and key != BATCH and key not in port.formulas:
+                shape[axis] = sizes.setdefault(key, known.get(key, shape[axis]))
+        if port.dims is None or None in keys.values():
+            first = port.dims[0] if port.dims else None
+            whole[port.name] = (first if isinstance(first, int) else shape[0], *shape[1:])
+
+
 def _learn(
     model: str, port: Input, shape: Shape, sizes: Mapping[str, int], known: dict[str, int]
 ) -> None:

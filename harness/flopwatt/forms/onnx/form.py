@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,22 +11,23 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec, missing_precision
+from flopwatt.core.plan.form import ModelForm, ParameterSweep, WorkloadSpec, missing_precision
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.forms.onnx.records import digest_of, model_of, no_runtime
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import batch_among
 
 if TYPE_CHECKING:
-    from flopwatt.backends.base import Backend
+    from flopwatt.backends.base import Backend, Inference
     from flopwatt.core.runner.setup import Ready
     from flopwatt.forms.onnx.source import UserModel
+    from flopwatt.graph.data import Array
 
 # What some runtimes turn an fp32 model into as they compile it.
 _CONVERTED = ("tf32", "fp16", "bf16")
 
 
-class OnnxForm(Form):
+class OnnxForm(ModelForm):
     def recognise(self, what: object) -> WorkloadSpec | None:
         if not isinstance(what, Path) or not what.name.lower().endswith(".onnx"):
             return None
@@ -43,8 +44,12 @@ class OnnxForm(Form):
     def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
         model: UserModel = sweep.spec.workload
         if sweep.inputs is not None:
-            model.use_inputs(Path(sweep.inputs).expanduser().absolute())
+            model.use_inputs(Path(sweep.inputs).expanduser().absolute(), sweep.input_sources)
         model.use_values(sweep.input_values)
+        if sweep.samples is not None:
+            valued = {name for name in model.input_names if name.lower() in sweep.input_values}
+            needed = [name for name in model.input_names if name not in {*valued, *model.arrays}]
+            sweep.notes += model.use_samples(sweep.samples).notes(needed)
         precisions = _precisions(model, sweep.precisions)
         made_up: dict[str, dict[str, None]] = {}
         for values in sweep.combinations():
@@ -66,6 +71,7 @@ class OnnxForm(Form):
                     file=found.case.files[0],
                     file_digest=digest_of((*found.case.files, found.case.given)),
                     source_bytes=found.source_bytes,
+                    output_names=model.output_names,
                     is_model=True,
                     saved_model=True,
                     declared_only=True,
@@ -98,6 +104,23 @@ class OnnxForm(Form):
         from flopwatt.forms.onnx import call
 
         return call.ready(item, backend, threads, reference, serve)
+
+    def timed_inputs(self, case: Case) -> Mapping[str, Array]:
+        from flopwatt.forms.onnx.inputs import inputs_of
+
+        return inputs_of(model_of(case))
+
+    def exact(self, case: Case, threads: int) -> Inference:
+        from flopwatt.forms.onnx import inference
+
+        return inference.exact(case, threads)
+
+    def inference(
+        self, item: Item, backend: Backend, reference: bytes, like: Mapping[str, Array]
+    ) -> Inference:
+        from flopwatt.forms.onnx import inference
+
+        return inference.on_target(item, backend, reference, like)
 
 
 form = OnnxForm()

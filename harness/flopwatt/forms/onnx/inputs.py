@@ -58,13 +58,13 @@ def _number(text: str) -> int | float:
 
 
 def inputs_of(case: ModelCase) -> dict[str, Array]:
-    names = [port.name for port in case.inputs]
+    names = [port.source or port.name for port in case.inputs]
     given = by_input(read_arrays(Path(case.given)), names) if case.given else {}
     arrays = {port.name: empty(port) for port in case.inputs}
     for position, port in enumerate(case.inputs):
         random = np.random.default_rng(position)
-        if port.name in given:
-            arrays[port.name][...] = converted(port.name, given[port.name], port.dtype)
+        if names[position] in given:
+            arrays[port.name][...] = converted(port.name, given[names[position]], port.dtype)
         elif port.fill is not None:
             arrays[port.name].reshape(-1, len(port.fill))[...] = port.fill
         elif port.span is None:

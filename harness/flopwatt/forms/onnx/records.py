@@ -24,6 +24,8 @@ class Port(Struct, frozen=True, kw_only=True):
     span: tuple[int, int] | None = None
     # In place of generated values: these, repeated to fill the shape.
     fill: Numbers | None = None
+    # For a variant's input: the original's name for it, which is the one that --inputs uses.
+    source: str | None = None
 
 
 class ModelCase(Struct, frozen=True, kw_only=True):

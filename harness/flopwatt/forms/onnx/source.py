@@ -25,6 +25,7 @@ from flopwatt.forms.onnx.shapes import RANDOM, Shapes
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
 from flopwatt.graph.workload import Parameter
+from flopwatt.models.samples import Samples, read_samples
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Work
 
@@ -47,9 +48,13 @@ class UserModel:
         file = read_model(path)
         self._file = dataclasses.replace(file, inputs=dimensions.with_formulas(file.inputs))
         self.input_names = [port.name for port in self._file.inputs]
+        self.output_names = tuple(port.name for port in file.proto.graph.output)
         self.precision = precision_of(self._file.proto.graph)
         self._given: Path | None = None
         self.arrays: Mapping[str, Array] = {}
+        self._sources: Mapping[str, str] = {}
+        # Of each input that --samples gives: one sample's shape.
+        self._sampled: dict[str, Shape] = {}
         self._keys = dimensions.spellings(self._file.inputs)
         # A whole input's shape is a parameter too.
         self.parameters = (
@@ -60,9 +65,12 @@ class UserModel:
         self._deciding = deciding_values(file.proto.graph, vendors=False)
         self._maybe_deciding = deciding_values(file.proto.graph, vendors=True)
 
-    def use_inputs(self, file: Path) -> None:
-        """Take the values of some inputs from an `.npz` file."""
-        arrays = by_input(read_arrays(file), self.input_names)
+    def use_inputs(self, file: Path, sources: Mapping[str, str] | None = None) -> None:
+        """Take the values of some inputs from an `.npz` file. `sources` is a variant's."""
+        self._sources = sources or {}
+        arrays = by_input(read_arrays(file), list(self._sources.values()) or self.input_names)
+        if sources:
+            arrays = {name: arrays[key] for name, key in sources.items() if key in arrays}
         types = {port.name: port.dtype for port in self._file.inputs}
         for name in arrays:
             if name not in types:
@@ -70,6 +78,24 @@ class UserModel:
                 raise UserError(f"{file}: {error.cause}", error.remedy)
         self._given = file
         self.arrays = {name: converted(name, array, types[name]) for name, array in arrays.items()}
+
+    def use_samples(self, file: str) -> Samples:
+        """Check the samples against the model. They set the sizes that nothing else does."""
+        ports = {port.name: port for port in self._file.inputs}
+        ranks = {name: len(port.dims) for name, port in ports.items() if port.dims is not None}
+        samples = read_samples(file, self.input_names).fitted(ranks)
+        for name, array in samples.arrays.items():
+            dims = ports[name].dims or ()
+            sizes = zip(dims[1:], array.shape[1:], strict=False)
+            if any(isinstance(dim, int) and dim != size for dim, size in sizes):
+                raise UserError(
+                    f"{name} in {samples.name} is {dimensions.spelled(array.shape)}, "
+                    f"but {self.name} takes {dimensions.spelled(dims)}.",
+                    "Save the samples as the model takes them, along the first axis.",
+                )
+            converted(name, array, ports[name].dtype)
+            self._sampled[name] = array.shape[1:]
+        return samples
 
     def use_values(self, values: Mapping[str, str]) -> None:
         """Fill some inputs with the user's numbers. The names are in lower case."""
@@ -99,6 +125,7 @@ class UserModel:
                     f"{name} of {self.name} is set twice, to different sizes.",
                     "Set it in one way: with -p, --shape or --inputs.",
                 )
+        dimensions.fill_unset(self._file.inputs, self._sampled, sizes, whole)
         return dimensions.resolve(self.name, self._file.inputs, sizes, whole)
 
     def describe(self, inputs: Mapping[str, Shape], items: int) -> ModelFacts:
@@ -163,7 +190,16 @@ class UserModel:
                 # A mask of ones asks for all the work, as its shape does.
                 if guessed or fill or (name in self._deciding and "mask" not in name.lower()):
                     made_up[name] = _spelled(fill) if fill else "1" if span == ONES else "random"
-            ports.append(Port(name=name, dtype=port.dtype, shape=shape, span=span, fill=fill))
+            ports.append(
+                Port(
+                    name=name,
+                    dtype=port.dtype,
+                    shape=shape,
+                    span=span,
+                    fill=fill,
+                    source=self._sources.get(name),
+                )
+            )
         return tuple(ports), made_up
 
     def _digests(self, case: ModelCase) -> list[tuple[str, str]]:

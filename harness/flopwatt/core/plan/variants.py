@@ -1,0 +1,115 @@
+"""The cases of `--variant`: a user's own versions of a model, at that model's shapes."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from flopwatt.core.plan.form import ModelForm, ParameterSweep
+from flopwatt.core.plan.records import Case, Variant
+from flopwatt.core.plan.sources import LoadedWorkload, load_suite
+from flopwatt.core.plan.suites import located
+from flopwatt.core.plan.workloads import load_form
+from flopwatt.schema.errors import UserError
+
+
+def variant_cases(
+    files: Sequence[str], original: ParameterSweep, cases: Sequence[Case]
+) -> Iterator[Case]:
+    """`cases` are those of `original`, whose notes gain the shapes that a variant lacks."""
+    if original.keyword:
+        # -k may choose a variant and leave its original out.
+        whole = dataclasses.replace(original, keyword="", notes=[])
+        cases = list(load_form(original.spec.form).expand(whole))
+    one_of_each = {(case.original, case.original_fingerprint): case for case in cases}
+    names = {original.spec.name.lower(): "the original"}
+    for file in files:
+        with located(f"--variant {file}"):
+            variant = _load(file)
+            if other := names.get(variant.spec.name.lower()):
+                raise UserError(
+                    f"It has the same name as {other}, so their results could not be told apart.",
+                    "Give each version once, under a name of its own. A link will do.",
+                )
+            names[variant.spec.name.lower()] = "another variant"
+            yield from _at_each_shape(variant, original, list(one_of_each.values()))
+
+
+def _load(file: str) -> LoadedWorkload:
+    _, loaded, _ = load_suite(file, ())
+    if len(loaded) != 1 or not isinstance(load_form(loaded[0].spec.form), ModelForm):
+        raise UserError("It is not one model.", "Name a model's file, such as model_int8.onnx.")
+    return loaded[0]
+
+
+def _at_each_shape(
+    variant: LoadedWorkload, original: ParameterSweep, cases: Sequence[Case]
+) -> Iterator[Case]:
+    refusals, seen = [], set()
+    for case in cases:
+        try:
+            for made in _like(case, variant, original):
+                if made.id in seen:
+                    raise UserError(
+                        f"It has the shapes of several cases of {original.spec.name}.",
+                        "Choose the one that it was made from, with -p.",
+                    )
+                seen.add(made.id)
+                yield made
+        except UserError as error:
+            refusals.append((case, error))
+    if len(refusals) == len(cases) > 0:
+        raise refusals[0][1]
+    for case, refusal in refusals:
+        left_out = f"{variant.spec.name} is left out beside {case.original}: {refusal.cause}"
+        original.notes.append(left_out)
+
+
+def _like(case: Case, variant: LoadedWorkload, original: ParameterSweep) -> Iterator[Case]:
+    form, spec = load_form(case.form), variant.spec
+    assert isinstance(form, ModelForm)
+    timed = form.timed_inputs(case)
+    sources = _matched(list(spec.inputs or timed), list(timed))
+    settable = {parameter.name for parameter in spec.parameters}
+    sweep = ParameterSweep(
+        spec=spec,
+        file=variant.file,
+        values={
+            name: ("x".join(map(str, timed[source].shape)),)
+            for name, source in sources.items()
+            if name in settable and timed[source].shape
+        },
+        precisions=(),
+        inputs=original.inputs,
+        input_values={
+            name.lower(): original.input_values[source.lower()]
+            for name, source in sources.items()
+            if source.lower() in original.input_values
+        },
+        input_sources=sources,
+        keyword=original.keyword,
+    )
+    for made in load_form(spec.form).expand(sweep):
+        yield replace(
+            made,
+            # Its own id shows no batch where its shapes are fixed.
+            batch=case.batch,
+            work=replace(made.work, items=case.work.items),
+            original=case.original,
+            original_fingerprint=case.original_fingerprint,
+            variant=Variant(original=case, inputs=sources),
+        )
+
+
+def _matched(names: list[str], theirs: list[str]) -> dict[str, str]:
+    """The original's input for each of a variant's: by name, or else by position."""
+    if set(names) <= set(theirs):
+        return {name: name for name in names}
+    pairs = dict(zip(names, theirs, strict=False))
+    if len(names) == len(theirs) and all(n == t or n not in theirs for n, t in pairs.items()):
+        return pairs
+    raise UserError(
+        f"Its inputs ({', '.join(names)}) cannot be matched with the original's "
+        f"({', '.join(theirs)}).",
+        "Export it with the same names, or with as many inputs in the same order.",
+    )

@@ -1,0 +1,93 @@
+"""Has workers compute the fidelity of a run's results, while nothing is being timed."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+
+from flopwatt.core.plan.form import ModelForm
+from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.plan.workloads import load_form
+from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
+from flopwatt.core.runner.planning import Plan
+from flopwatt.core.runner.runner import Runner
+from flopwatt.models.fidelity_tasks import Evidence, RunOriginal, RunVersion, Verdict
+from flopwatt.schema.privacy import restore
+from flopwatt.schema.run import Selection
+
+# The conversion that takes its ranges from the samples.
+_CALIBRATED = "static"
+
+
+def judge(plan: Plan, runner: Runner, items: Sequence[Item]) -> Iterator[tuple[Item, Verdict]]:
+    """A verdict for each item that is a user's model. No other worker may be running.
+
+    Its workers time nothing, so no figure of time or memory depends on them.
+    """
+    models = [item for item in items if isinstance(load_form(item.case.form), ModelForm)]
+    with ExitStack() as stack:
+        stack.callback(runner.compute_references)
+        session = _Session(plan, runner, stack)
+        for item in sorted(models, key=lambda item: (item.target.name, item.threads)):
+            yield item, session.verdict(item)
+
+
+class _Session:
+    def __init__(self, plan: Plan, runner: Runner, stack: ExitStack) -> None:
+        self._runner, self._stack = runner, stack
+        self._selection = (plan.run.settings.selection or Selection()).with_files(restore)
+        self._split = any(
+            item.options.get("conversion") == _CALIBRATED and item.skip is None
+            for item in plan.items
+        )
+        self._worker: CaseWorker | None = None
+        self._serves: object = None
+        # For each original: where its outputs are, or why there are none.
+        self._evidence: dict[object, Evidence | Verdict] = {}
+
+    def verdict(self, item: Item) -> Verdict:
+        case = item.case.variant.original if item.case.variant else item.case
+        key = case.original or case.id, case.original_fingerprint
+        if key not in self._evidence:
+            self._evidence[key] = self._run_original(case, item)
+        evidence = self._evidence[key]
+        if isinstance(evidence, Verdict):
+            return evidence
+        worker = self._worker_for(item)
+        try:
+            return _finish(worker, RunVersion(evidence, item, worker.preparation(item).reference))
+        except CaseFailed as failure:
+            return Verdict(reason=f"it failed on the judged inputs: {failure.outcome.reason}")
+
+    def _run_original(self, case: Case, item: Item) -> Evidence | Verdict:
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="flopwatt-"))
+        evidence = Evidence(
+            original=case,
+            samples=self._selection.samples,
+            inputs=self._selection.inputs,
+            values=tuple(self._selection.values),
+            samples_file_digest=item.case.samples_file_digest,
+            split=self._split,
+            folder=folder,
+        )
+        try:
+            # In the item's worker, which saves starting another.
+            verdict = _finish(self._worker_for(item), RunOriginal(evidence, item.threads))
+        except CaseFailed as failure:
+            reason = failure.outcome.reason
+            return Verdict(reason=f"the original failed on the judged inputs: {reason}")
+        return verdict if verdict.reason else evidence
+
+    def _worker_for(self, item: Item) -> CaseWorker:
+        serves = item.target.name, item.threads
+        if self._worker is None or not self._worker.alive or serves != self._serves:
+            if self._worker is not None:
+                self._worker.close()
+            self._worker, self._serves = self._runner.open([item], watch=False)[0], serves
+            self._stack.callback(self._worker.close)
+        return self._worker
+
+
+def _finish(worker: CaseWorker, task: RunOriginal | RunVersion) -> Verdict:
+    while (verdict := worker.ask(task)) is None:
+        pass
+    return verdict
