@@ -1,0 +1,1 @@
+"""Users' `nn.Module`s: loading, counting, exporting and calling them."""
