@@ -35,7 +35,7 @@ class Figure(NamedTuple):
         return distance if distance > self.rounding else 0.0
 
 
-# fp32 runtimes stay within a relative L2 of about 1e-5, and fp16 begins at about 3e-4.
+# Above what fp32's rounding adds up to in a deep model, and below one rounding to fp16.
 RELATIVE_L2 = Figure("relative_l2", "relative L2", 0, 1e-4)
 COSINE = Figure("cosine", "cosine", 1, 1e-8, "min_cosine")
 TOP1 = Figure("top1", "top-1", 1, 0, "min_top1", "the model gives no class scores")
