@@ -16,6 +16,14 @@ settings.register_profile("seeded", derandomize=True, max_examples=30, deadline=
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """No test reads or fills the user's cache of converted models."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLOPWATT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _hide_xdist(monkeypatch):
     """pytest-benchmark turns itself off in a pytest that seems to be one of xdist's."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -65,6 +65,10 @@ class Device(Struct, frozen=True, kw_only=True):
     forms: tuple[str, ...] = (DEFAULT_FORM,)
     # Whether it runs convolutional networks in int8, from `Job.ranges`.
     quantizes: bool = False
+    # How an fp32 ONNX file gets to each precision that the runtime has no switch for, best first.
+    # flopwatt does a `cast`. Any other method needs the backend's `quantise`, and `static` needs
+    # the user's samples too.
+    conversions: dict[str, tuple[str, ...]] = {}
     options: dict[str, Option] = {}
     # The values that a graph of several ops runs with, one result each, unless the user chooses.
     model_options: dict[str, tuple[str, ...]] = {}
@@ -120,6 +124,9 @@ class ModelJob:
     opset: int
     # False where an output is text, a sequence or a map. `fetch` may return those as Python does.
     numeric: bool = True
+    # flopwatt had it quantised, which leaves some products in floats on purpose. `file` is then
+    # whatever the backend's `quantise` wrote.
+    mixed: bool = False
     device: Device
     threads: int
     options: Mapping[str, str] = field(default_factory=dict)
@@ -127,6 +134,31 @@ class ModelJob:
     cold: bool = False
     # Whether `Prepared.serve` will be called.
     serve: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantiseJob:
+    """An fp32 ONNX model, to be quantised to int8 for one kind of device."""
+
+    # Serialised, with its weights inside.
+    model: bytes
+    # One of those in `Device.conversions`.
+    method: str
+    # For `static`: gives the batches of inputs that set the activations' ranges.
+    calibration: Callable[[], Iterable[Mapping[str, Array]]] | None
+    device_kind: str
+    # Empty, and to be filled with the result.
+    folder: Path
+
+
+class Quantised(Struct, frozen=True, kw_only=True):
+    """What a quantiser wrote, by the files' names within the job's folder."""
+
+    file: str
+    # The files that it needs beside it.
+    weights: tuple[str, ...] = ()
+    # How much of the model's products is in 8 bits, from 0 to 1. flopwatt counts an ONNX file's.
+    share: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -215,6 +247,20 @@ class ModelBackend(Backend, Protocol):
 
     def prepare_model(self, job: ModelJob) -> Prepared:
         """Load and compile the file. Raises `Unsupported`, or `MemoryError`."""
+
+
+@runtime_checkable
+class QuantisingBackend(ModelBackend, Protocol):
+    """A backend with a device that declares a conversion to int8."""
+
+    def quantiser(self) -> str:
+        """Its name and version, which are part of a conversion's key. Raises `Unsupported`."""
+
+    def quantise(self, job: QuantiseJob) -> Quantised:
+        """Write a file that `prepare_model` takes. Raises `Unsupported`, or `MemoryError`."""
+
+    def load_plainly(self, file: Path, opset: int, threads: int) -> PlainRun:
+        """The reference for such a file. Called only if that is not an ONNX file."""
 
 
 @runtime_checkable

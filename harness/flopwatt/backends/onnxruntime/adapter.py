@@ -7,7 +7,16 @@ from pathlib import Path
 
 import onnxruntime as ort
 
-from flopwatt.backends.base import Device, Job, ModelJob, PlainRun, Prepared, Unsupported
+from flopwatt.backends.base import (
+    Device,
+    Job,
+    ModelJob,
+    PlainRun,
+    Prepared,
+    Quantised,
+    QuantiseJob,
+    Unsupported,
+)
 from flopwatt.backends.built_in import declared
 from flopwatt.backends.cards import cuda_cards, find, rocm_cards
 from flopwatt.backends.onnxruntime import models, plugins
@@ -49,6 +58,14 @@ class OnnxRuntimeBackend:
 
     def load_plainly(self, file: Path, opset: int, threads: int) -> PlainRun:
         return models.load_plainly(file, opset, threads)
+
+    def quantiser(self) -> str:
+        return f"ONNX Runtime {ort.__version__}"
+
+    def quantise(self, job: QuantiseJob) -> Quantised:
+        from flopwatt.backends.onnxruntime.quantiser import quantise
+
+        return quantise(job)
 
     def prepare(self, job: Job) -> Prepared:
         from flopwatt.backends.exports import prepare_runnable

@@ -27,7 +27,8 @@ _AMPERE = (8, 0)
 
 
 def discover(drivers: Drivers) -> list[Device]:
-    devices = [replace(CPU, precisions=named(CPU_PROVIDER)[0].precisions)]
+    host = named(CPU_PROVIDER)[0]
+    devices = [replace(CPU, precisions=host.precisions, conversions=host.conversions)]
     for name in ort.get_available_providers():
         for provider in () if name in (*_SKIPPED, *plugins.registered) else named(name):
             with _noted(f"onnxruntime:{provider.kind}"):
@@ -70,6 +71,7 @@ def _described(device: Device, provider: Provider, precisions: Sequence[str]) ->
         device,
         locator=device.locator if provider.plugin_device else provider.name,
         precisions=tuple(precisions),
+        conversions=provider.conversions,
         options={ANY_KEY: Option()},
         environment={**device.environment, **provider.environment},
     )

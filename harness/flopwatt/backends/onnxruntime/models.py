@@ -36,7 +36,7 @@ def prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup]) 
     def inspect() -> Ran:
         ran = call.inspect()
         # Dynamic quantisation leaves products of two activations in floats: that is no emulation.
-        if job.precision == "int8" and _DYNAMIC.intersection(ran.kernels):
+        if job.precision == "int8" and not job.mixed and _DYNAMIC.intersection(ran.kernels):
             return structs.replace(ran, precision="int8", emulated=False)
         return ran
 
@@ -44,7 +44,7 @@ def prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup]) 
 
 
 def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup]) -> Prepared:
-    setup = setup_for(job.device, job.precision, job.threads, job.options)
+    setup = replace(setup_for(job.device, job.precision, job.threads, job.options), mixed=job.mixed)
     if job.precision not in (job.own_precision, "tf32") and not _converts(job, setup, setup_for):
         raise Unsupported(
             f"{setup.provider.name} does not convert an {job.own_precision} model; "

@@ -52,6 +52,14 @@ class Provider:
     def name(self) -> str:
         return self.short + SUFFIX
 
+    @property
+    def conversions(self) -> dict[str, tuple[str, ...]]:
+        """As in `Device.conversions`. A provider with a switch, or with no fp32, needs no cast."""
+        casts = {"fp16", "bf16"} - set(self.by_precision) if "fp32" in self.precisions else ()
+        found: dict[str, tuple[str, ...]] = dict.fromkeys(sorted(casts), ("cast",))
+        # Only the CPU provider has the kernels of dynamic quantisation.
+        return found | {"int8": ("static", "dynamic") if self.kind == "cpu" else ("static",)}
+
 
 _ALL = ("fp32", "tf32", "fp16", "bf16")
 _NO_TF32 = ("fp32", "fp16", "bf16")

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from flopwatt.backends.integer_kernels import ran_in_integers
 from flopwatt.backends.onnxruntime.binding import Operands
 from flopwatt.backends.onnxruntime.placement import Placed, judge, shape_nodes
 from flopwatt.backends.onnxruntime.profiling import nodes_in, record
@@ -24,8 +25,8 @@ _MOVES = frozenset(
     | {"Gather", "Identity"}
 )
 # The kernels of the ops whose FLOPs count, and those among them that multiply integers.
-_PRODUCT = re.compile(r"Conv|Gemm|MatMul|Attention")
-_INTEGER = re.compile(r"^Q(Linear|Gemm|Attention)|Integer|^DynamicQuantizeMatMul")
+_PRODUCT = re.compile(r"Conv|Gemm|MatMul|Attention|^DynamicQuantizeLSTM")
+_INTEGER = re.compile(r"^Q(Linear|Gemm|Attention)|Integer|^DynamicQuantize(MatMul|LSTM)")
 # The CPU provider has fp16 arithmetic only for Arm. On x86 even the kernels that take fp16
 # tensors, such as Attention, widen them inside, which the profile does not show.
 _CPU_WIDENS_FP16 = platform.machine().lower() in ("x86_64", "amd64")
@@ -35,7 +36,8 @@ def read_back(session: Session, operands: Operands, slot: str, asked: str) -> Ra
     """`asked` is the precision of the case, which the model's tensors have."""
     provider, threads = session.setup.provider, session.setup.threads
     if provider.name == CPU_PROVIDER:
-        return summarise(nodes_in(record(session, [operands], 1)), asked, threads)
+        profiled = nodes_in(record(session, [operands], 1))
+        return summarise(profiled, asked, threads, mixed=session.setup.mixed)
     nodes = _placed(session, operands)
     placement = judge(nodes, provider.name, slot, partial(shape_nodes, session.model))
     precision = _arithmetic(session, asked)
@@ -92,7 +94,9 @@ def _arithmetic(session: Session, asked: str) -> str:
     return "fp32" if {**provider.options, **in_effect}["use_tf32"] == "0" else "tf32"
 
 
-def summarise(nodes: Sequence[Mapping[str, Any]], asked: str, threads: int) -> Ran:
+def summarise(
+    nodes: Sequence[Mapping[str, Any]], asked: str, threads: int, *, mixed: bool = False
+) -> Ran:
     """What the profile's node events say of a session on the CPU."""
     if not nodes:
         return Ran(threads=threads)
@@ -101,7 +105,7 @@ def summarise(nodes: Sequence[Mapping[str, Any]], asked: str, threads: int) -> R
     # A graph that only moves values keeps their precision.
     precision = next((name for name in _PRECISIONS.values() if name in used), asked)
     if asked == "int8":
-        precision = _of_products(computing) or precision
+        precision = _of_products(computing, mixed) or precision
     devices = {named(node["provider"])[0].kind for node in computing or nodes}
     return Ran(
         precision=precision,
@@ -113,12 +117,12 @@ def summarise(nodes: Sequence[Mapping[str, Any]], asked: str, threads: int) -> R
     )
 
 
-def _of_products(nodes: Sequence[Mapping[str, Any]]) -> str | None:
-    """int8 only if every product had an integer kernel."""
+def _of_products(nodes: Sequence[Mapping[str, Any]], mixed: bool) -> str | None:
     products = [node["op_name"] for node in nodes if _PRODUCT.search(node["op_name"])]
     if not products:
         return None
-    return "int8" if all(map(_INTEGER.search, products)) else "fp32"
+    integer = sum(bool(_INTEGER.search(product)) for product in products)
+    return "int8" if ran_in_integers(integer, len(products), mixed) else "fp32"
 
 
 def _precisions(node: Mapping[str, Any]) -> set[str]:

@@ -43,6 +43,8 @@ class Setup:
     pooled: bool = False
     # The ops that the model has decomposed, and that the runtime must not fuse again.
     decomposed: Collection[str] = ()
+    # As in `ModelJob.mixed`.
+    mixed: bool = False
 
 
 class _Pool:

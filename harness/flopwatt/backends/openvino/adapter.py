@@ -6,10 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import openvino as ov
+from msgspec.structs import replace
 
-from flopwatt.backends.base import Device, Job, ModelJob, PlainRun, Prepared, Unsupported
+from flopwatt.backends.base import (
+    Device,
+    Job,
+    ModelJob,
+    PlainRun,
+    Prepared,
+    Quantised,
+    QuantiseJob,
+    Unsupported,
+)
 from flopwatt.backends.built_in import declared
-from flopwatt.backends.openvino import models
+from flopwatt.backends.openvino import models, quantiser
 from flopwatt.backends.openvino.calls import prepare_model
 from flopwatt.backends.openvino.devices import discover, locate
 from flopwatt.backends.openvino.errors import translated
@@ -22,7 +32,10 @@ class OpenVinoBackend:
         return ov.Core()
 
     def devices(self) -> Sequence[Device]:
-        return declared("openvino", discover(self.core))
+        # Its plugins convert to 16 bits themselves.
+        conversions: dict[str, tuple[str, ...]] = {"int8": ("static", "weights")}
+        devices = (replace(device, conversions=conversions) for device in discover(self.core))
+        return declared("openvino", devices)
 
     def versions(self) -> Mapping[str, str]:
         return {"openvino": ov.__version__}
@@ -32,6 +45,12 @@ class OpenVinoBackend:
 
     def load_plainly(self, file: Path, opset: int, threads: int) -> PlainRun:
         return models.load_plainly(self.core, file, threads)
+
+    def quantiser(self) -> str:
+        return quantiser.version()
+
+    def quantise(self, job: QuantiseJob) -> Quantised:
+        return quantiser.quantise(self.core, job)
 
     def prepare(self, job: Job) -> Prepared:
         from flopwatt.backends.exports import prepare_runnable

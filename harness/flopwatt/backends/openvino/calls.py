@@ -29,6 +29,8 @@ class _Work:
     threads: int
     user: Mapping[str, str]
     serve: bool
+    # As in `ModelJob.mixed`.
+    mixed: bool
 
     def for_latency(self) -> dict[str, Any]:
         return properties.for_latency(self.site, self.precision, self.threads, self.user)
@@ -44,6 +46,7 @@ def prepare_model(
     options: Mapping[str, str],
     has_weights: bool = True,
     serve: bool = False,
+    mixed: bool = False,
 ) -> Prepared:
     """`model` is an `ov.Model` or a file. Its free dimensions are fixed to those of `inputs`."""
     if precision not in site.device.precisions:
@@ -61,6 +64,7 @@ def prepare_model(
             threads=threads,
             user=user,
             serve=serve and site.kind != "cpu",
+            mixed=mixed,
         )
         device_bytes = _memory_meter(site)
         compiled = _compile(work, work.for_latency())
@@ -119,7 +123,9 @@ def _call(work: _Work, compiled: Any) -> Prepared:
         run=blocking(work.site, bound),
         feed=bound.feed,
         fetch=lambda _: bound.fetch(),
-        inspect=lambda: read_back(work.site, compiled, work.precision, copies=bound.copies()),
+        inspect=lambda: read_back(
+            work.site, compiled, work.precision, copies=bound.copies(), mixed=work.mixed
+        ),
         serve=server(work.site, compiled, work.inputs) if work.serve else None,
     )
 
@@ -154,7 +160,12 @@ def _pipeline(work: _Work) -> Prepared:
         wait=wait,
         fetch=lambda number: requests[number].fetch(),
         inspect=lambda: read_back(
-            site, compiled, work.precision, copies=requests[0].copies(), all_streams=True
+            site,
+            compiled,
+            work.precision,
+            copies=requests[0].copies(),
+            all_streams=True,
+            mixed=work.mixed,
         ),
         depth=depth,
     )

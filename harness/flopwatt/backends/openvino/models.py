@@ -35,6 +35,7 @@ def prepare(core: Any, job: ModelJob) -> Prepared:
         threads=job.threads,
         options=job.options,
         serve=job.serve,
+        mixed=job.mixed,
     )
 
 

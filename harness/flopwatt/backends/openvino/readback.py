@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from flopwatt.backends.integer_kernels import ran_in_integers
 from flopwatt.backends.openvino.devices import OpenVinoDevice, native_precisions, optional
 from flopwatt.backends.spans import MAX_KERNELS
 from flopwatt.schema.precision import is_coarser
@@ -37,13 +38,21 @@ class Layer(NamedTuple):
 
 
 def read_back(
-    site: OpenVinoDevice, compiled: Any, asked: str, *, copies: bool, all_streams: bool = False
+    site: OpenVinoDevice,
+    compiled: Any,
+    asked: str,
+    *,
+    copies: bool,
+    all_streams: bool = False,
+    mixed: bool = False,
 ) -> Ran:
     native = native_precisions(site.core, site.name)
     layers = _layers(compiled)
+    if layers and site.kind == "cpu":
+        layers = [_by_kernel(layer) for layer in layers]
     precision = _declared(compiled, native) if layers is None else coarsest(layers, native) or asked
     if asked == "int8":
-        precision = asked if layers is None else _of_products(layers, native)
+        precision = asked if layers is None else _of_products(layers, native, mixed)
     kernels = dict.fromkeys(f"{layer.kind}:{layer.primitive}" for layer in layers or ())
     threads = None
     if site.kind == "cpu":
@@ -87,6 +96,13 @@ def _layers(compiled: Any) -> list[Layer] | None:
     return [layer for layer in layers if layer.family not in _TERMINALS] if layers else None
 
 
+def _by_kernel(layer: Layer) -> Layer:
+    """With weights in bytes, the CPU plugin reports bytes for a kernel that multiplies floats."""
+    kernel = layer.primitive.rpartition("_")[2].lower()
+    unpacks = layer.precision in ("i8", "u8") and kernel in ("f32", "f16", "bf16")
+    return layer._replace(precision=kernel) if unpacks else layer
+
+
 def _declared(compiled: Any, native: frozenset[str]) -> str | None:
     """Without layers: the precision of the whole model, or else the device's only one."""
     hint = optional(compiled, "INFERENCE_PRECISION_HINT")
@@ -97,11 +113,10 @@ def _declared(compiled: Any, native: frozenset[str]) -> str | None:
     return next(iter(floats)) if len(floats) == 1 else None
 
 
-def _of_products(layers: list[Layer], native: frozenset[str]) -> str | None:
-    """int8 only if there are products, and every one had an integer kernel."""
+def _of_products(layers: list[Layer], native: frozenset[str], mixed: bool) -> str | None:
     products = [layer for layer in layers if layer.family in _PRODUCTS]
     floats = [layer for layer in products if _PRECISIONS.get(layer.precision) != "int8"]
-    if products and not floats:
+    if ran_in_integers(len(products) - len(floats), len(products), mixed):
         return "int8"
     return coarsest(floats or layers, native) or "fp32"
 

@@ -15,6 +15,7 @@ import msgspec
 
 from flopwatt.backends.quiet import silence_telemetry
 from flopwatt.core.measure.outcome import from_exception
+from flopwatt.core.workers import notes
 from flopwatt.core.workers.protocol import (
     GREETING,
     WorkerReply,
@@ -93,6 +94,7 @@ def serve() -> None:
     channel = _channel()
     faulthandler.enable()
     silence_telemetry()
+    notes.send_with(lambda text: channel.reply(WorkerReply(note=bounded(text))))
     channel.write(b"%b%d\n" % (GREETING, os.getpid()))
     try:
         while True:

@@ -37,6 +37,8 @@ class WorkerReply(Struct, frozen=True, kw_only=True):
     value: Raw = Raw(b"null")
     user_error: tuple[str, str] | None = None
     failure: tuple[str, str] | None = None
+    # In place of all those: a line for the user. The task goes on, and its answer is still to come.
+    note: str | None = None
 
 
 def encode_task(task: WorkerTask[object]) -> bytes:

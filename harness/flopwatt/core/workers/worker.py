@@ -18,6 +18,7 @@ import psutil
 
 from flopwatt.backends import quiet
 from flopwatt.core.workers.log import WorkerLog
+from flopwatt.core.workers.notes import tell
 from flopwatt.core.workers.protocol import (
     GREETING,
     LINE_LIMIT_BYTES,
@@ -153,6 +154,10 @@ class Worker:
         line = self._next_line(timeout_s, meanwhile, spent_s)
         try:
             answer = msgspec.json.decode(line, type=WorkerReply)
+            if answer.note is not None:
+                tell(answer.note)
+                # A note marks a new step, which gets the whole time-out.
+                return self.receive(task, timeout_s, meanwhile)
             if answer.user_error is not None:
                 raise UserError(*answer.user_error)
             if answer.failure is None:

@@ -5,9 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from msgspec import Struct, json, msgpack
 from msgspec.structs import replace
 
-from flopwatt.backends.base import Backend, ModelBackend, ModelJob, Prepared, Unsupported
+from flopwatt import plugins
+from flopwatt.backends.base import (
+    Backend,
+    ModelBackend,
+    ModelJob,
+    Prepared,
+    QuantisingBackend,
+    Unsupported,
+)
 from flopwatt.backends.model_outputs import as_arrays
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.measure.outcome import Outcome
@@ -41,7 +50,44 @@ def evaluate(case: Case, threads: int) -> bytes:
     return ModelReference.of(unchanged(case), threads, tolerance).to_bytes()
 
 
+class _Converted(Struct, frozen=True):
+    model: ModelCase
+    file_digest: str
+    reference: bytes
+
+
+def convert(item: Item, threads: int) -> bytes:
+    """The item's converted model, and the outputs of a plain run of that."""
+    from flopwatt.forms.onnx import conversion
+
+    unchanged(item.case)
+    backend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
+    model = conversion.convert(item, backend)
+    tolerance, _ = limits(item.case.precision)
+    if not model.files[0].endswith(".onnx") and isinstance(backend, QuantisingBackend):
+        # Ties are looked for in an ONNX graph, which this is not.
+        plain = replace(model, selects=False)
+        reference = ModelReference.of(plain, threads, tolerance, backend.load_plainly).to_bytes()
+    elif item.case.precision == "bf16":
+        # No CPU runtime has plain bf16 kernels, so the original stands in, as with a switch.
+        reference = evaluate(item.case, threads)
+    else:
+        reference = ModelReference.of(model, threads, tolerance).to_bytes()
+    return msgpack.encode(_Converted(model, digest_of((*model.files, model.given)), reference))
+
+
+def as_run(item: Item, reference: bytes) -> tuple[Item, bytes]:
+    """The item and its reference as if the user had given the file that it runs."""
+    options = dict(item.options)
+    if options.pop("conversion", None) is None:
+        return item, reference
+    made = msgpack.decode(reference, type=_Converted)
+    case = replace(item.case, file_digest=made.file_digest, details=json.encode(made.model))
+    return replace(item, case=case, options=options), made.reference
+
+
 def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: bool) -> Ready:
+    item, reference = as_run(item, reference)
     proof, peak = _proof(item, reference), HostPeak()
     jobs = _jobs(item, threads, serve)
     job = next(jobs)
@@ -59,6 +105,7 @@ def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: b
 
 def job_of(item: Item, reference: bytes) -> ModelJob:
     """The job that the item times."""
+    item, _ = as_run(item, reference)
     unchanged(item.case)
     return next(_jobs(item, item.threads, serve=False))
 
@@ -93,6 +140,7 @@ def _jobs(item: Item, threads: int, serve: bool) -> Iterator[ModelJob]:
             own_precision=model.arithmetic,
             opset=model.opset,
             numeric=model.numeric,
+            mixed=model.mixed,
             device=item.target.device,
             threads=threads,
             options=options,

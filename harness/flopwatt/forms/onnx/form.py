@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
 from flopwatt.core.plan.form import ModelForm, ParameterSweep, WorkloadSpec, missing_precision
-from flopwatt.core.plan.records import Case, Item
-from flopwatt.forms.onnx.records import digest_of, model_of, no_runtime
+from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.forms.onnx import methods
+from flopwatt.forms.onnx.records import model_of, no_runtime
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import batch_among
 
@@ -22,9 +21,6 @@ if TYPE_CHECKING:
     from flopwatt.core.runner.setup import Ready
     from flopwatt.forms.onnx.source import UserModel
     from flopwatt.graph.data import Array
-
-# What some runtimes turn an fp32 model into as they compile it.
-_CONVERTED = ("tf32", "fp16", "bf16")
 
 
 class OnnxForm(ModelForm):
@@ -42,6 +38,8 @@ class OnnxForm(ModelForm):
         )
 
     def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
+        from flopwatt.forms.onnx.cases import Calibration, Cases
+
         model: UserModel = sweep.spec.workload
         if sweep.inputs is not None:
             model.use_inputs(Path(sweep.inputs).expanduser().absolute(), sweep.input_sources)
@@ -51,31 +49,21 @@ class OnnxForm(ModelForm):
             needed = [name for name in model.input_names if name not in {*valued, *model.arrays}]
             sweep.notes += model.use_samples(sweep.samples).notes(needed)
         precisions = _precisions(model, sweep.precisions)
+        calibration, own = Calibration(model, sweep.samples), model.precision.label
         made_up: dict[str, dict[str, None]] = {}
         for values in sweep.combinations():
             shapes, shown = model.resolve(values)
-            cases = [c for p in precisions if (c := sweep.case(shown, p, batch_among(shown)))]
-            if not cases:
+            wanted = [c for p in precisions if (c := sweep.case(shown, p, batch_among(shown)))]
+            if not wanted:
                 continue
-            found = model.describe(shapes, max(1, int(shown.get("batch", 1))))
-            recipe = ["model", digest_of(found.case.files), shapes, found.digests]
-            for name, value in found.case.made_up.items():
+            cases = Cases(model, shapes, max(1, int(shown.get("batch", 1))), calibration)
+            for name, value in cases.made_up.items():
                 made_up.setdefault(name, {})[value] = None
-            for case in cases:
-                encoded = msgspec.json.encode([*recipe, case.precision])
+            for case in wanted:
                 yield replace(
-                    case,
-                    fingerprint=hashlib.sha256(encoded).hexdigest()[:16],
-                    work=found.work,
-                    memory_bytes=found.memory_bytes,
-                    file=found.case.files[0],
-                    file_digest=digest_of((*found.case.files, found.case.given)),
-                    source_bytes=found.source_bytes,
-                    output_names=model.output_names,
-                    is_model=True,
-                    saved_model=True,
-                    declared_only=True,
-                    details=msgspec.json.encode(found.case),
+                    cases.filled(case),
+                    original=f"{case.id.rpartition('/')[0]}/{own}",
+                    original_fingerprint=cases.fingerprint(own),
                 )
         if made_up:
             listing = ", ".join(
@@ -88,10 +76,27 @@ class OnnxForm(ModelForm):
             )
 
     def refusal(self, item: Item) -> str | None:
+        model, precision = model_of(item.case), item.case.precision
+        if precision != model.own:
+            return methods.refusal_of(precision, item.target, calibrated=bool(model.calibration))
         # Devices do not list the likes of int4: what counts is the type that the model computes in.
-        model = model_of(item.case)
-        precision = model.arithmetic if model.quantised else item.case.precision
-        return missing_precision(precision, item.target)
+        return missing_precision(model.arithmetic, item.target)
+
+    def conversion(self, case: Case, target: Target) -> str | None:
+        model = model_of(case)
+        if case.precision == model.own:
+            return None
+        return methods.method_of(case.precision, target, calibrated=bool(model.calibration))
+
+    def version(self, item: Item) -> str:
+        method = item.options.get("conversion", "")
+        # One cast serves every target.
+        return method if method in ("", "cast") else f"{method} for {item.target.name}"
+
+    def convert(self, item: Item, threads: int) -> bytes:
+        from flopwatt.forms.onnx import call
+
+        return call.convert(item, threads)
 
     def reference(self, case: Case, threads: int) -> bytes:
         from flopwatt.forms.onnx import call
@@ -129,7 +134,7 @@ form = OnnxForm()
 def _precisions(model: UserModel, asked: tuple[str, ...]) -> tuple[str, ...]:
     own = model.precision.label
     for precision in asked:
-        if precision != own and not (own == "fp32" and precision in _CONVERTED):
+        if precision != own and not (own == "fp32" and precision in methods.PRECISIONS):
             raise UserError(
                 f"{model.name} is in {own}, and no runtime converts that to {precision}.",
                 f"Leave the precision out, or export the model in {precision}.",

@@ -47,6 +47,12 @@ class ModelCase(Struct, frozen=True, kw_only=True):
     numeric: bool = True
     # Whether it has a TopK, an ArgMax or an ArgMin.
     selects: bool = False
+    # The model's own precision. A case in another is converted, by the runtime or beforehand.
+    own: str = "fp32"
+    # The file of --samples where it calibrates a conversion, and the digest of its values.
+    calibration: tuple[str, str] | None = None
+    # As in `ModelJob.mixed`.
+    mixed: bool = False
 
 
 def model_of(case: Case) -> ModelCase:

@@ -2,9 +2,8 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +16,8 @@ from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import ModelCase, no_runtime
 from flopwatt.forms.onnx.ties import Ties
 from flopwatt.graph.data import Array
+
+Loader = Callable[[Path, int, int], PlainRun]
 
 # The backends that can give the reference, in the order in which they are tried.
 BACKENDS = ("onnxruntime", "openvino")
@@ -63,10 +64,15 @@ class ModelReference:
     ties: tuple[Ties, ...] = ()
 
     @classmethod
-    def of(cls, case: ModelCase, threads: int, tolerance: float) -> Self:
+    def of(
+        cls, case: ModelCase, threads: int, tolerance: float, loader: Loader = load_plainly
+    ) -> Self:
         if case.random:
             return cls("", ())
-        load = partial(load_plainly, opset=case.opset, threads=threads)
+
+        def load(file: Path) -> PlainRun:
+            return loader(file, case.opset, threads)
+
         plain, inputs = load(Path(case.files[0])), inputs_of(case)
         first = cls(plain.label, tuple(map(_portable, plain.run(inputs))))
         second = plain.run(inputs)

@@ -149,6 +149,7 @@ class UserModel:
             outputs=tuple(outputs) if numeric and len(outputs) == len(graph.output) else None,
             given=None if self._given is None else str(self._given),
             arithmetic=self.precision.arithmetic,
+            own=self.precision.label,
             quantised=self.precision.quantised,
             random=any(node.op_type.startswith(RANDOM) for node in nodes_of(graph)),
         )
