@@ -246,3 +246,7 @@ def test_a_users_model_is_served(monkeypatch, intel, tmp_path, runtime, known):
         host = intel.core.compiled[0].requests[-1].input_tensors[0].data
     host += 1
     assert call.serve()[0].tolist() == [-2, -3, -4]
+    # Fidelity gives the timed call other inputs.
+    job.inputs["x"][...] = 7
+    call.feed()
+    assert call.fetch(call.run())[0].tolist() == [-7, -7, -7]

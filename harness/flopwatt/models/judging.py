@@ -1,7 +1,7 @@
 """Has workers compute the fidelity of a run's results, while nothing is being timed."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 
 from flopwatt.core.plan.form import ModelForm
@@ -18,16 +18,24 @@ from flopwatt.schema.run import Selection
 _CALIBRATED = "static"
 
 
-def judge(plan: Plan, runner: Runner, items: Sequence[Item]) -> Iterator[tuple[Item, Verdict]]:
+def judge(
+    plan: Plan,
+    runner: Runner,
+    items: Sequence[Item],
+    on_start: Callable[[Item], None] = lambda _: None,
+) -> Iterator[tuple[Item, Verdict]]:
     """A verdict for each item that is a user's model. No other worker may be running.
 
     Its workers time nothing, so no figure of time or memory depends on them.
     """
-    models = [item for item in items if isinstance(load_form(item.case.form), ModelForm)]
+    forms = {item.case.form for item in items}
+    judged = {form for form in forms if isinstance(load_form(form), ModelForm)}
+    models = [item for item in items if item.case.form in judged]
     with ExitStack() as stack:
         stack.callback(runner.compute_references)
         session = _Session(plan, runner, stack)
         for item in sorted(models, key=lambda item: (item.target.name, item.threads)):
+            on_start(item)
             yield item, session.verdict(item)
 
 
@@ -73,8 +81,9 @@ class _Session:
             # In the item's worker, which saves starting another.
             verdict = _finish(self._worker_for(item), RunOriginal(evidence, item.threads))
         except CaseFailed as failure:
-            reason = failure.outcome.reason
-            return Verdict(reason=f"the original failed on the judged inputs: {reason}")
+            return Verdict(
+                reason=f"no outputs of the original to compare with: {failure.outcome.reason}"
+            )
         return verdict if verdict.reason else evidence
 
     def _worker_for(self, item: Item) -> CaseWorker:

@@ -113,4 +113,6 @@ def matched(
                 f"its output {names[place] or place} of shape {output.shape} matches "
                 f"{'several' if alike else 'none'} of the original's by name, position or shape"
             )
+    if not pairs:
+        raise NotComparable("none of its outputs has the name or the shape of the original's")
     return pairs

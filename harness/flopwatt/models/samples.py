@@ -79,7 +79,7 @@ class Samples:
         return int(sizes.pop()[0])
 
     def fitted(self, ranks: Mapping[str, int]) -> Self:
-        """With as many axes as each input has. Stacked batches become one run of samples."""
+        """With as many axes as each input has. Batches of one may have been stacked."""
         arrays = dict(self.arrays)
         for name, array in arrays.items():
             rank = ranks.get(name, array.ndim)

@@ -6,7 +6,7 @@ from msgspec import Struct
 class Fidelity(Struct, frozen=True, kw_only=True):
     """A result's outputs against the original's, on the same inputs."""
 
-    # Of the output that is farthest from the original's.
+    # Of several outputs, the largest distance and the lowest cosine.
     relative_l2: float | None = None
     cosine: float | None = None
     # The share of rows whose highest class score is the original's. Null without class scores.

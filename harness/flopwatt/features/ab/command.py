@@ -101,6 +101,11 @@ def ab(
             f"`ab` cannot compare {metric}: its short slices give only latency.",
             f"Make two runs with `flopwatt run`, then use `flopwatt diff --metric {metric}`.",
         )
+    if select.variant:
+        raise UserError(
+            "`ab` compares the same work on two sides, so it takes no --variant.",
+            "Compare a model with its variants by `flopwatt run MODEL --variant FILE`.",
+        )
     limit = None if threshold is None else gating.parse_threshold(threshold)
     gating.check_junit(junit)
     request = Request(

@@ -11,12 +11,14 @@ from msgspec.structs import replace
 from flopwatt.core.measure.outcome import after_running
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
+from flopwatt.core.runner.results import with_fidelity
 from flopwatt.core.runner.runner import Runner
 from flopwatt.features.load.planning import LoadPlan
 from flopwatt.features.load.power import LoadPower
 from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.features.load.record import LoadRecord, under_load
 from flopwatt.features.load.server import Calibrate, Calibration, OfferLoad
+from flopwatt.models.judging import judge
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.load import LoadPoint
@@ -56,6 +58,7 @@ def execute(plan: LoadPlan, report: Report = lambda _: None) -> Run:
     with suppress(KeyboardInterrupt), session.runner:
         for trial in plan.trials:
             session.measure(trial)
+        session.add_fidelity()
     return session.runner.run
 
 
@@ -78,6 +81,14 @@ class _LoadSession:
             if record.ok and self.runner.was_shared(worker):
                 record.warn([Caution.SHARED_DEVICE])
         self._report(self._keep(record))
+
+    def add_fidelity(self) -> None:
+        """Of each model at its smallest batch."""
+        served = {record.item.identity: record for record in self._results if record.ok}
+        items = [record.item for record in served.values()]
+        for item, verdict in judge(self._plan.base, self.runner, items):
+            record = served[item.identity]
+            self._results[record] = with_fidelity(record.result(), verdict.fidelity, verdict.reason)
 
     def _keep(self, record: LoadRecord) -> Result:
         self._results[record] = result = record.result()

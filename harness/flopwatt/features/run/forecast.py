@@ -29,6 +29,8 @@ class RunProgress:
     budget_left_s: float = 0.0
     item: Item
     result: Result | None
+    # The item is about to run on the samples, for its fidelity.
+    judging: bool = False
 
 
 class Forecast:

@@ -45,6 +45,9 @@ def _time_left(progress: RunProgress) -> str:
 
 
 def _log(progress: RunProgress) -> None:
+    if progress.judging:
+        item = progress.item
+        say(f"Fidelity of {item.case.id} on {target_label(item.target.name, item.options)}")
     if progress.result is None:
         return
     total = str(progress.total)
@@ -77,7 +80,7 @@ def _bar() -> Iterator[Callable[[RunProgress], None]]:
             task,
             completed=progress.done,
             total=progress.total,
-            status=planned + _time_left(progress),
+            status="fidelity" if progress.judging else planned + _time_left(progress),
             description=displayable(f"{item.target.name} {item.case.workload}"),
         )
         if result is not None and (progress.round == 1 or result.failed):

@@ -1,6 +1,7 @@
 """Carries out a run: its rounds, each in fresh workers, and then any further rounds."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.planning import Plan
@@ -40,22 +41,24 @@ def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: N
             if (result := results.of(item)) and result.ok
             if not (result.fidelity or result.fidelity_reason)
         ]
-        for item, verdict in judge(plan, runner, waiting):
+        starting = partial(report, plan.rounds, result=None, judging=True)
+        for item, verdict in judge(plan, runner, waiting, starting):
             results.add_fidelity(item, verdict.fidelity, verdict.reason)
             runner.save_if_due()
 
-    def report(stage: Stage, item: Item, result: Result | None) -> None:
+    def report(round: int, item: Item, result: Result | None, *, judging: bool = False) -> None:
         runner.run = extra.charged(runner.run)
         on_progress(
             RunProgress(
                 done=forecast.done,
                 total=forecast.total,
-                round=stage.round,
+                round=round,
                 rounds=plan.rounds,
                 seconds_left=forecast.seconds_left,
                 budget_left_s=extra.seconds_left,
                 item=item,
                 result=result,
+                judging=judging,
             )
         )
 

@@ -30,7 +30,7 @@ class StageMeasurer:
         runner: Runner,
         results: RoundResults,
         forecast: Forecast,
-        report: Callable[[Stage, Item, Result | None], None],
+        report: Callable[[int, Item, Result | None], None],
     ) -> None:
         self._runner, self._results = runner, results
         self._forecast, self._report = forecast, report
@@ -91,7 +91,7 @@ class StageMeasurer:
         self, items: Sequence[Item], attempt: Callable[[Sequence[Item]], Outcomes]
     ) -> Outcomes:
         """Add a round to each item that `attempt` gives an outcome."""
-        self._report(self._stage, items[0], None)
+        self._report(self._stage.round, items[0], None)
         began = time.monotonic() - self._workers.setup_s
         outcomes = attempt(items)
         seconds = (time.monotonic() - self._workers.setup_s - began) / len(items)
@@ -106,7 +106,7 @@ class StageMeasurer:
         self._runner.save_if_due()
         for item, result in added:
             self._forecast.finished(item, seconds, last=not result.ok)
-            self._report(self._stage, item, result)
+            self._report(self._stage.round, item, result)
         return outcomes
 
     def _with_retries(

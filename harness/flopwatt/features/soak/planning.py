@@ -42,6 +42,11 @@ def plan_soak(
             f"A soak under {SHORTEST_S:g} s measures no drop, so --max-drop could only fail.",
             "Give a gate --duration 60s or more.",
         )
+    if request.selection.variants:
+        raise UserError(
+            "A soak runs one case on each device, so it takes no --variant.",
+            "Name the variant in place of the model, or compare the two with `flopwatt run`.",
+        )
     base = make_plan(request, folder=folder, resumable=False)
     groups = group_by_device(base.items, base.run.machine.accelerators)
     devices, notes = assign_threads(groups, base.threads, request.threads)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from flopwatt.backends.base import Backend, Inference, ModelBackend, Prepared
+from flopwatt.backends.base import Backend, Inference, ModelBackend, Prepared, Unsupported
 from flopwatt.backends.model_outputs import as_arrays
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.forms.onnx.call import job_of, unchanged
@@ -14,6 +14,8 @@ from flopwatt.graph.data import Array, aligned_copy
 
 def exact(case: Case, threads: int) -> Inference:
     model = unchanged(case)
+    if model.random:
+        raise Unsupported("it draws random numbers")
     return load_plainly(Path(model.files[0]), model.opset, threads).run
 
 
