@@ -9,10 +9,12 @@ from playwright.sync_api import expect, sync_playwright
 from flopwatt.features.report.page import to_html, without_shared_ends
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.schema.cautions import Caution
-from flopwatt.schema.run import Git, Machine
+from flopwatt.schema.fidelity import FidelityLimits
+from flopwatt.schema.run import Git, Machine, Settings
 from support.fleets import case_name, fleet, uuid_of
 from support.loads import load_of, loaded, overloaded, point
 from support.metered import metered
+from support.model_runs import version, versions
 from support.records import bare, run_of, timed
 from support.roofs import measured_run
 from support.soaks import fading, soaked
@@ -94,7 +96,11 @@ def test_every_section_is_drawn_when_it_comes_into_view(show):
     assert ids == [
         "health",
         "answer",
-        *(section.name for section in SECTIONS if section.name not in ("fleet", "soak", "load")),
+        *(
+            section.name
+            for section in SECTIONS
+            if section.name not in ("fleet", "fidelity", "soak", "load")
+        ),
     ]
     drawn(page, "throughput")
     assert page.locator("#history svg").count() == 0
@@ -425,3 +431,17 @@ def test_on_a_phone_labels_are_whole_and_whiskers_set_no_axis(show):
 )
 def test_long_names_of_nodes_keep_what_tells_them_apart(names, shown):
     assert without_shared_ends(names) == (shown or names)
+
+
+def test_speed_against_fidelity_keeps_every_order_of_loss_readable(show):
+    close = version("torch", "fp16", 0.009, 0.999999, file=SCRIPT)
+    limited = Settings(fidelity_limits=FidelityLimits(min_cosine=0.998))
+    page = show([run_of(*versions(), close, settings=limited)], address="#?precision=int8")
+    expect(page.locator("article")).to_be_visible()
+    figure = drawn(page, "fidelity")
+    ticks = ["0.9", "0.99", "0.999", "0.9999", "0.99999", "0.999999", "1"]
+    assert figure.locator(".ytick").all_text_contents() == ticks
+    assert figure.locator("path.point").count() == 6
+    assert figure.locator(".shape-label-text").text_content() == "--min-cosine 0.998"
+    figure.locator("summary").click()
+    expect(figure.locator("tr", has_text=SCRIPT).locator("td").nth(1)).to_have_text("0.999999")

@@ -115,7 +115,7 @@ def test_with_no_limit_those_that_nothing_beats_are_listed():
         ("int8", "onnxruntime"),
         ("fp32", "openvino"),
     ]
-    assert said(*versions()).endswith("For one answer, give --min-cosine to `run` or `show`.")
+    assert said(*versions()).endswith("For one answer, give --min-cosine.")
 
 
 def test_rounding_is_no_difference_in_fidelity():

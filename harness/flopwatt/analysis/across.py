@@ -42,7 +42,10 @@ class Ranker:
 
     def standings(self, rivals: Sequence[Rival]) -> tuple[Standing, ...]:
         """The best first."""
-        return standings_among(_RatiosAcross(rivals, self), range(len(rivals)))
+        return standings_among(self.ratios(rivals), range(len(rivals)))
+
+    def ratios(self, rivals: Sequence[Rival]) -> Ratios:
+        return _RatiosAcross(rivals, self)
 
     def shared(self, a: Rival, b: Rival) -> list[tuple[Ratios, int, int]]:
         """For each recent run that measured both: its ratios, and their places in it."""

@@ -56,10 +56,12 @@ def model_answers(
     by_energy: Ratios,
     limits: FidelityLimits | None,
     caveats: Caveats,
+    where: Callable[[Result], str | None] = lambda _: None,
 ) -> tuple[ModelAnswer, ...]:
     """An answer for each model and shape among `results`, whose `ok` ones the ratios compare."""
     fastest = {ranking.model: ranking for ranking in rankings_from(by_latency, limits)}
     efficient = rankings_from(by_energy, limits)
+    seconds = {id(each.result): each.stated for each in by_latency.series}
     joules = {(id(each.result), each.method): each.stated for each in by_energy.series}
 
     def candidate(standing: Standing, scope: str | None = None) -> Candidate:
@@ -68,7 +70,8 @@ def model_answers(
             **asdict(_entrant(standing, caveats)),
             precision=result.precision,
             variant=result.workload if is_variant(result) else None,
-            latency_s=result.latency_s.median if result.latency_s else None,
+            where=where(result),
+            latency_s=seconds.get(id(result)),
             joules_per_call=joules.get((id(result), scope)),
             fidelity=result.fidelity,
             fidelity_reason=result.fidelity_reason,

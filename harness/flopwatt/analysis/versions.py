@@ -62,7 +62,8 @@ def is_full_precision(result: Result) -> bool:
 
 def is_variant(result: Result) -> bool:
     """Whether the user made it, and gave it with its original."""
-    return not (result.original or "").startswith((f"{result.workload}(", f"{result.workload}/"))
+    own = (f"{result.workload}(", f"{result.workload}/")
+    return result.original is not None and not result.original.startswith(own)
 
 
 def weighed_models(run: Run) -> dict[ModelKey, list[Result]]:

@@ -1,6 +1,6 @@
 """Which runtime and precision to ship: the answer for each of a user's models."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from flopwatt.analysis.fidelity import FIGURES
 from flopwatt.analysis.grouping import grouped
@@ -19,8 +19,6 @@ from flopwatt.output.standings import margin, times
 from flopwatt.schema.result import CONVERSION
 from flopwatt.schema.summary import Candidate, Choice, ModelAnswer
 
-Naming = Callable[[Candidate], str]
-
 _MOST_NAMED = 5
 
 
@@ -31,21 +29,21 @@ def version_name(candidate: Candidate) -> str:
     options.pop("cache", None)
     details = [candidate.precision if candidate.variant else None, conversion]
     how = f" ({', '.join(filter(None, details))})" if any(details) else ""
-    target = target_label(candidate.target, options)
+    target = candidate.where or target_label(candidate.target, options)
     return f"{candidate.variant or candidate.precision}{how} on {target}"
 
 
-def shipping_document(answers: Sequence[ModelAnswer], name: Naming = version_name) -> Document:
+def shipping_document(answers: Sequence[ModelAnswer]) -> Document:
     blocks: list[Block] = []
     if any(answer.made_up for answer in answers):
         blocks.append(Notes([HINT], "warning"))
     for answer in answers:
         model = with_caches(named(model_name(answer.original), answer.label), answer.cache)
-        blocks += [Heading(f"What to ship: {model}"), Facts(shipping_facts(answer, name))]
+        blocks += [Heading(f"What to ship: {model}"), Facts(shipping_facts(answer))]
     return blocks
 
 
-def shipping_facts(answer: ModelAnswer, name: Naming = version_name) -> list[tuple[str, str]]:
+def shipping_facts(answer: ModelAnswer) -> list[tuple[str, str]]:
     if not (answer.fastest or answer.excluded):
         return [("nothing", "No version has a result that is ok.")]
     facts = []
@@ -53,22 +51,22 @@ def shipping_facts(answer: ModelAnswer, name: Naming = version_name) -> list[tup
         hint = ", judged on made-up inputs" if answer.made_up else ""
         none_out = "" if answer.excluded else ". It excludes nothing"
         facts.append(("limit", f"{limit_words(answer.limits)}{hint}{none_out}."))
-        facts += [("excluded", text) for text in _exclusions(answer.excluded, name)]
+        facts += [("excluded", text) for text in _exclusions(answer.excluded)]
     if not answer.fastest:
         return [*facts, ("nothing", _nothing_passes(answer))]
-    facts.append(("fastest", _choice(answer.fastest, name)))
+    facts.append(("fastest", _choice(answer.fastest)))
     timed = len(answer.fastest.rivals) + 1
-    facts += [("most efficient", _choice(each, name, timed)) for each in answer.most_efficient]
-    return facts if answer.limits else [*facts, *_trade_offs(answer.unbeaten, name)]
+    facts += [("most efficient", _choice(each, timed)) for each in answer.most_efficient]
+    return facts if answer.limits else [*facts, *_trade_offs(answer.unbeaten)]
 
 
-def _flagged(candidate: Candidate, name: Naming) -> str:
-    return marked(name(candidate), candidate.caveats)
+def _flagged(candidate: Candidate) -> str:
+    return marked(version_name(candidate), candidate.caveats)
 
 
-def _exclusions(excluded: Sequence[Candidate], name: Naming) -> Iterator[str]:
+def _exclusions(excluded: Sequence[Candidate]) -> Iterator[str]:
     for why, alike in grouped(excluded, lambda each: shortfall_words(each.shortfalls)).items():
-        yield f"{units.abridged(list(map(name, alike)), _MOST_NAMED)}: {why}."
+        yield f"{units.abridged(list(map(version_name, alike)), _MOST_NAMED)}: {why}."
 
 
 def _nothing_passes(answer: ModelAnswer) -> str:
@@ -80,7 +78,7 @@ def _nothing_passes(answer: ModelAnswer) -> str:
     return "No version passes. Lower the limit, or add a higher --precision."
 
 
-def _choice(choice: Choice, name: Naming, timed: int = 0) -> str:
+def _choice(choice: Choice, timed: int = 0) -> str:
     best = choice.best
     figure = _latency(best)
     if best.joules_per_call is not None:
@@ -89,18 +87,18 @@ def _choice(choice: Choice, name: Naming, timed: int = 0) -> str:
         joules = units.quantity(best.joules_per_call, units.JOULES)
         figure = f"{joules} a call ({choice.scope} power{among})"
     fidelity = fidelity_words(best.fidelity, best.fidelity_reason)
-    first = f"{_flagged(best, name)}: {figure}, {fidelity}."
-    return " ".join([first, *_gain(choice, name), _certainty(choice, name)])
+    first = f"{_flagged(best)}: {figure}, {fidelity}."
+    return " ".join([first, *_gain(choice), _certainty(choice)])
 
 
 def _latency(candidate: Candidate) -> str:
     return units.quantity(candidate.latency_s or 0, units.SECONDS)
 
 
-def _gain(choice: Choice, name: Naming) -> Iterator[str]:
+def _gain(choice: Choice) -> Iterator[str]:
     if not (full := choice.full_precision):
         return
-    other = f"the best at full precision, {_flagged(full, name)}"
+    other = f"the best at full precision, {_flagged(full)}"
     within = "" if full.margin is None else f" ({margin(full.margin)})"
     if full.verdict == Rank.TIED:
         yield f"No sure gain over {other}{within}."
@@ -110,11 +108,11 @@ def _gain(choice: Choice, name: Naming) -> Iterator[str]:
         yield f"{times(ratio)} {word}{within} than {other}."
 
 
-def _certainty(choice: Choice, name: Naming) -> str:
+def _certainty(choice: Choice) -> str:
     if not choice.rivals:
         return "It has no rival."
     if tied := [rival for rival in choice.rivals if rival.verdict == Rank.TIED]:
-        names = [f"{_flagged(each, name)} ({margin(each.margin or 0)})" for each in tied]
+        names = [f"{_flagged(each)} ({margin(each.margin or 0)})" for each in tied]
         return f"Not sure: tied with {units.abridged(names, _MOST_NAMED)}."
     if not choice.sure:
         return "Not sure: one round cannot tell."
@@ -123,17 +121,20 @@ def _certainty(choice: Choice, name: Naming) -> str:
         return "The lead is sure."
     verb, worse = ("takes", "the energy") if choice.scope else ("is", "slower")
     behind = f"{verb} {times(closest.ratio)} {worse} ({margin(closest.margin or 0)})"
-    return f"The lead is sure: {_flagged(closest, name)} {behind}."
+    return f"The lead is sure: {_flagged(closest)} {behind}."
 
 
-def _trade_offs(unbeaten: Sequence[Candidate], name: Naming) -> Iterator[tuple[str, str]]:
+def _trade_offs(unbeaten: Sequence[Candidate]) -> Iterator[tuple[str, str]]:
     if len(unbeaten) < 2:
-        yield "unbeaten", f"Only {name(unbeaten[0])}: none is known to be closer to the original."
+        yield (
+            "unbeaten",
+            f"Only {version_name(unbeaten[0])}: none is known to be closer to the original.",
+        )
         return
     for each in unbeaten:
         fidelity = fidelity_words(each.fidelity, each.fidelity_reason)
-        yield "unbeaten", f"{_flagged(each, name)}: {_latency(each)}, {fidelity}."
+        yield "unbeaten", f"{_flagged(each)}: {_latency(each)}, {fidelity}."
     usable = (f for f in FIGURES if f.limit and any(f.of(c.fidelity) is not None for c in unbeaten))
     flags = " or ".join(figure.flag for figure in usable)
-    remedy = f" For one answer, give {flags} to `run` or `show`." if flags else ""
+    remedy = f" For one answer, give {flags}." if flags else ""
     yield "to choose", f"Nothing beats those on both speed and fidelity.{remedy}"

@@ -264,6 +264,11 @@ class Result(Struct, frozen=True, kw_only=True):
         return self.options.get("cache")
 
     @property
+    def conversion(self) -> str | None:
+        """How flopwatt made this version of a user's model, such as `dynamic`."""
+        return self.options.get(CONVERSION)
+
+    @property
     def work_done(self) -> tuple[str, str, str | None, str | None]:
         """Equal where results did the same work, and so may be ranked against each other."""
         return (self.case, self.kind, self.cache, self.fingerprint)

@@ -47,6 +47,8 @@ class Candidate(Entrant, frozen=True, kw_only=True):
     precision: str
     # The name of its file, where the user made it.
     variant: str | None = None
+    # In `compare`: the label of its column.
+    where: str | None = None
     latency_s: float | None = None
     # Only in a choice by energy.
     joules_per_call: float | None = None

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from flopwatt.schema.folders import started_utc
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import CONVERSION, Result
 from flopwatt.schema.run import Run
 
 
@@ -22,6 +22,11 @@ class TargetKey(NamedTuple):
     threads: int | None
     # Needed because `cuda:0` is whichever card or slice the job was given.
     device_name: str | None
+
+    @property
+    def unconverted(self) -> "TargetKey":
+        """Without the conversion, which says more of a model's version than of its target."""
+        return self._replace(options=tuple(pair for pair in self.options if pair[0] != CONVERSION))
 
 
 class CaseFamily(NamedTuple):

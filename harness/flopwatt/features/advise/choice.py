@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.fidelity import check_limits_apply
 from flopwatt.features.advise.bills import Bill, BillFigure
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
 from flopwatt.features.advise.devices import DeviceResults
+from flopwatt.features.advise.fidelity import fidelity_notes
 from flopwatt.features.advise.power import estimate_power
 from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import (
@@ -22,7 +24,7 @@ from flopwatt.features.advise.records import (
     RejectedTarget,
 )
 from flopwatt.features.advise.sizing import Sized, bill_for, devices_for, size
-from flopwatt.features.advise.targets import AdviceTarget, targets
+from flopwatt.features.advise.targets import AdviceTarget, excluded_from, targets
 from flopwatt.features.advise.work import batch_of, like_work, with_precision, work_of
 from flopwatt.output.labels import in_precision
 from flopwatt.schema.costs import Costs
@@ -30,6 +32,7 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.load import FIXED, POISSON
 from flopwatt.schema.result import batch_among
 from flopwatt.series.entries import ResultEntry
+from flopwatt.series.fidelity import recorded_limits
 from flopwatt.series.selection import GivenRuns, select
 
 _Measure = Callable[[Bill], float | None]
@@ -54,6 +57,9 @@ def advise(given: GivenRuns, need: Need, costs: Costs | None = None) -> Advice:
     selected = select(given)
     found = like_work(selected.runs, need)
     need = with_precision(need, found)
+    check_limits_apply(need.fidelity_limits, (entry.result.original for entry in found))
+    versions = (entry for entry in found if entry.result.original)
+    need = replace(need, fidelity_limits=need.fidelity_limits or recorded_limits(versions))
     devices = DeviceResults(found, selected.machines)
     fleet = targets(devices, need, costs)
     best = [_best(target, need, costs, by) for target in fleet]
@@ -82,6 +88,7 @@ def advise(given: GivenRuns, need: Need, costs: Costs | None = None) -> Advice:
         for target, sized in zip(fleet, best, strict=True)
         if sized is None
     ]
+    judged = [v.judged for t in fleet for v in (*t.variants, *t.excluded) if v.judged]
     has_winner = bool(options) and (by == DEVICES or lacking < len(options))
     return Advice(
         need=need,
@@ -93,11 +100,13 @@ def advise(given: GivenRuns, need: Need, costs: Costs | None = None) -> Advice:
         others=tuple(others),
         nearest=others[0] if misses and not options else None,
         notes=(
+            *fidelity_notes(judged, need, options),
             *selected.notes,
             *devices.notes(),
             *_notes(found, need, options, by),
             *notes_on(costs, (t.hardware for t in fleet)),
         ),
+        excluded=tuple(excluded_from(fleet, need)),
     )
 
 

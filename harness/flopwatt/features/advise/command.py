@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from flopwatt.commands.options import Format, FormatOption
+from flopwatt.commands.limits import LimitOptions
+from flopwatt.commands.options import Format, FormatOption, with_option_groups
 from flopwatt.commands.parsing import parse_names, parse_params
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.features.load.command import ArrivalPattern
@@ -30,7 +31,9 @@ def _print_example(wanted: bool) -> None:
         raise typer.Exit
 
 
+@with_option_groups
 def advise(
+    *,
     sources: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="Run files, folders or store URLs.")
     ],
@@ -38,7 +41,7 @@ def advise(
         str,
         typer.Option(
             metavar="W",
-            help="A workload's name, a case's id or fingerprint, or a model file's name.",
+            help="A workload's name, a case's id or fingerprint, or a model's file or hf: name.",
         ),
     ],
     rate: Annotated[str, typer.Option(metavar="R", help="Inferences a second, in all.")],
@@ -66,6 +69,7 @@ def advise(
         list[str] | None,
         typer.Option("-p", "--param", metavar="NAME=VALUE", help="Only cases with this value."),
     ] = None,
+    fidelity: LimitOptions,
     arrivals: Annotated[
         ArrivalPattern,
         typer.Option(case_sensitive=False, help="At random, or evenly spaced as from a camera."),
@@ -109,6 +113,7 @@ def advise(
         precisions=tuple(dict.fromkeys(precisions)),
         arrivals=arrivals.value,
         by=by.value if by else None,
+        fidelity_limits=fidelity.limits(),
     )
     costs = Costs() if costs_file is None else read_costs(Path(_named("--costs", costs_file)))
     runs = load_each(sources, Access(anonymous, instance_credentials))

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from flopwatt.features.advise.bills import Bill
+from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.load import POISSON
 
 COST, ENERGY, CARBON, DEVICES = "cost", "energy", "carbon", "devices"
@@ -26,6 +27,8 @@ class Need(Struct, frozen=True, kw_only=True):
     arrivals: str = POISSON
     # `cost`, `energy` or `carbon`. With null, the first of cost and energy that is known.
     by: str | None = None
+    # What a version of a user's model must keep. With null, the limits that its runs were given.
+    fidelity_limits: FidelityLimits | None = None
 
 
 class Power(Struct, frozen=True, kw_only=True):
@@ -84,6 +87,20 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     cautions: tuple[str, ...] = ()
     # How it was sized. Each is a sentence.
     steps: tuple[str, ...] = ()
+    # For a user's model: the file, if it is a variant, and its fidelity or why that is unknown.
+    variant: str | None = None
+    fidelity: Fidelity | None = None
+    fidelity_reason: str | None = None
+
+
+class ExcludedVersion(Struct, frozen=True, kw_only=True):
+    """A version of a model on a target, which a limit on fidelity rules out."""
+
+    target: str
+    precision: str
+    options: dict[str, str] = {}
+    variant: str | None = None
+    shortfalls: tuple[Shortfall, ...]
 
 
 class RejectedTarget(Struct, frozen=True, kw_only=True):
@@ -110,3 +127,4 @@ class Advice(Struct, frozen=True, kw_only=True):
     # The closest of `others`, where there are no `options`.
     nearest: RejectedTarget | None = None
     notes: tuple[str, ...] = ()
+    excluded: tuple[ExcludedVersion, ...] = ()

@@ -196,6 +196,9 @@ def _option(
         transfers=configuration.transfers(load.measured),
         cautions=tuple(cautions_for(configuration, need, load.measured)),
         steps=tuple(steps),
+        variant=variant.file,
+        fidelity=variant.result.fidelity,
+        fidelity_reason=variant.result.fidelity_reason,
     )
 
 

@@ -6,12 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from flopwatt.analysis.fidelity import shortfalls
 from flopwatt.analysis.grouping import grouped
+from flopwatt.analysis.versions import is_variant
 from flopwatt.features.advise.devices import DeviceResults
+from flopwatt.features.advise.fidelity import judged
 from flopwatt.features.advise.older_tests import joined, outdated
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
-from flopwatt.features.advise.records import Need
+from flopwatt.features.advise.records import ExcludedVersion, Need
 from flopwatt.features.advise.work import batch_allowed, batch_of, precision_allowed
+from flopwatt.output.fidelity import limit_words
 from flopwatt.output.labels import outcome
 from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.costs import Costs
@@ -38,7 +42,7 @@ class TypicalLoadTest(TypicalResult):
 
 @dataclass(frozen=True)
 class Variant:
-    """One precision and set of options."""
+    """One precision and set of options, and one file of a user's model."""
 
     precision: str
     options: dict[str, str]
@@ -48,6 +52,15 @@ class Variant:
     failures: tuple[ResultEntry, ...]
     # Load tests that a newer run has made obsolete.
     outdated: tuple[ResultEntry, ...]
+    # The file's name, if the user gave it as another version of the model.
+    file: str | None = None
+    # For a user's model: the result whose fidelity stands for it.
+    judged: ResultEntry | None = None
+
+    @property
+    def result(self) -> Result:
+        """The one to hold against the limits on fidelity."""
+        return (self.judged or (*self.loads, *self.bench.values())[0].entry).result
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,8 @@ class AdviceTarget:
     variants: tuple[Variant, ...]
     # Why it has no variants.
     reason: str | None
+    # Those that a limit on fidelity rules out.
+    excluded: tuple[Variant, ...] = ()
 
 
 def on_host(result: Result) -> bool:
@@ -89,12 +104,26 @@ def targets(devices: DeviceResults, need: Need, costs: Costs) -> list[AdviceTarg
             part for i, part in enumerate(parts) if any(o[i] != part for o in same_name[parts[0]])
         ]
         name = f"{parts[0]} ({', '.join(differing)})" if differing else parts[0]
-        variants = tuple(_variants([e for e in group if _allowed(e.result, need)], devices))
+        every = list(_variants(group, need, devices))
+        excluded = tuple(v for v in every if shortfalls(v.result, need.fidelity_limits))
+        variants = tuple(v for v in every if not shortfalls(v.result, need.fidelity_limits))
         hardware = hardware_of(group[-1].run, group[-1].result)
-        made.append(
-            AdviceTarget(name, hardware, variants, None if variants else _why_none(group, need))
-        )
+        outside = f"no version is shown to be within {limit_words(need.fidelity_limits)}"
+        reason = None if variants else outside if excluded else _why_none(group, need)
+        made.append(AdviceTarget(name, hardware, variants, reason, excluded))
     return sorted(made, key=lambda target: target.name)
+
+
+def excluded_from(fleet: Sequence[AdviceTarget], need: Need) -> Iterator[ExcludedVersion]:
+    for target in fleet:
+        for each in target.excluded:
+            yield ExcludedVersion(
+                target=target.name,
+                precision=each.precision,
+                options=each.options,
+                variant=each.file,
+                shortfalls=shortfalls(each.result, need.fidelity_limits),
+            )
 
 
 def failure(entry: ResultEntry) -> str:
@@ -127,15 +156,25 @@ def _threads(entry: ResultEntry) -> int | None:
     return entry.run.settings.threads if on_host(entry.result) else None
 
 
-def _variants(group: Sequence[ResultEntry], devices: DeviceResults) -> Iterator[Variant]:
+def _version(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
+    """What decides a result's outputs on its target: the precision, the variant and the options."""
+    result = entry.result
+    options = tuple(sorted(pair for pair in result.options.items() if pair[0] != "cache"))
+    return result.precision, result.workload if is_variant(result) else "", options
+
+
+def _variants(
+    found: Sequence[ResultEntry], need: Need, devices: DeviceResults
+) -> Iterator[Variant]:
+    group, versions = [e for e in found if _allowed(e.result, need)], grouped(found, _version)
     stated = Counter(filter(None, map(_threads, group)))
     usual = max(stated, key=stated.__getitem__, default=None)
 
-    def key(entry: ResultEntry) -> tuple[str, tuple[tuple[str, str], ...]]:
+    def key(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
         threads = {"threads": str(_threads(entry) or usual)} if len(stated) > 1 else {}
-        return entry.result.precision, tuple(sorted((entry.result.options | threads).items()))
+        return *_version(entry)[:2], tuple(sorted((entry.result.options | threads).items()))
 
-    for (precision, options), alike in sorted(grouped(group, key).items()):
+    for (precision, file, options), alike in sorted(grouped(group, key).items()):
         counted = devices.standing(alike)
         good = [e for e in counted if e.result.ok]
         timed = (e for e in good if e.result.kind == "bench" and _median(e) > 0)
@@ -151,7 +190,17 @@ def _variants(group: Sequence[ResultEntry], devices: DeviceResults) -> Iterator[
         loads = tuple(_typical_load(same, devices) for _, same in sorted(policies.items()))
         if bench or loads:
             failures = tuple(e for e in counted if e.result.failed)
-            yield Variant(precision, dict(options), bench, loads, failures, tuple(stale))
+            own_fidelity = judged(versions[_version(alike[0])], need, devices)
+            yield Variant(
+                precision,
+                dict(options),
+                bench,
+                loads,
+                failures,
+                tuple(stale),
+                file or None,
+                own_fidelity,
+            )
 
 
 def _median(entry: ResultEntry) -> float:

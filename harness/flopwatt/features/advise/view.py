@@ -21,6 +21,7 @@ from flopwatt.features.advise.records import (
     INCLUDED,
     NONE_NEEDED,
     Advice,
+    ExcludedVersion,
     HardwareOption,
     Need,
 )
@@ -35,7 +36,8 @@ from flopwatt.output.document import (
     Table,
     Verbatim,
 )
-from flopwatt.output.labels import in_precision
+from flopwatt.output.fidelity import fidelity_words, limit_words, shortfall_words
+from flopwatt.output.labels import in_precision, target_label
 from flopwatt.output.units import SECONDS, count, quantity, significant
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import FIXED
@@ -89,6 +91,9 @@ def advice_document(answer: PricedAdvice, *, explain: bool = False) -> Document:
     if advice.others:
         reasons = [(other.target, other.reason) for other in advice.others]
         blocks += [Heading("Why not the others" if advice.options else "Why not"), Facts(reasons)]
+    if advice.excluded:
+        heading = Heading(f"Excluded by {limit_words(advice.need.fidelity_limits)}")
+        blocks += [heading, Notes(list(map(_excluded, advice.excluded)))]
     if notes := [*_cautions(answer.shown), *advice.notes]:
         blocks += [Heading("Notes"), Notes(notes)]
     if lacking := missing_inputs(advice.options, answer.costs):
@@ -119,17 +124,36 @@ def _verdict(advice: Advice) -> str:
 
 def _setup(option: HardwareOption) -> str:
     basis = option.basis + ", without transfers" * (option.transfers not in _TRANSFERS)
+    if words := _fidelity(option):
+        hint = " on made-up inputs" if option.fidelity and option.fidelity.made_up else ""
+        basis += f"; {words}{hint}"
     return (
-        f"{option.devices:,} × {option.target}{in_precision(option.precision)} at a batch of "
+        f"{option.devices:,} × {option.target}{_version(option)} at a batch of "
         f"{'up to ' if option.max_batch > 1 else ''}{option.max_batch} ({basis})"
     )
+
+
+def _version(each: HardwareOption | ExcludedVersion) -> str:
+    return (f" with {each.variant}" if each.variant else "") + in_precision(each.precision)
+
+
+def _fidelity(option: HardwareOption) -> str:
+    """Empty unless the work is a user's model."""
+    known = option.fidelity or option.fidelity_reason
+    return fidelity_words(option.fidelity, option.fidelity_reason) if known else ""
+
+
+def _excluded(each: ExcludedVersion) -> str:
+    name = target_label(each.target + _version(each), each.options)
+    return f"{name}: {shortfall_words(each.shortfalls)}"
 
 
 def _limits(need: Need) -> str:
     watts = "" if need.max_watts is None else f" and at most {need.max_watts:,.10g} W"
     unit = next((unit for unit in reversed(SECONDS) if need.p99_s >= unit.size), SECONDS[0])
     p99 = f"{need.p99_s / unit.size:g} {unit.name}"
-    return f"{need.rate_per_s:,.10g} a second with p99 under {p99}{watts}"
+    fidelity = f", within {limit_words(need.fidelity_limits)}" if need.fidelity_limits else ""
+    return f"{need.rate_per_s:,.10g} a second with p99 under {p99}{watts}{fidelity}"
 
 
 def _ranked_figure(by: str, bill: Bill) -> str:
@@ -199,6 +223,7 @@ def _row(option: HardwareOption, billed: bool) -> Row:
         _NONE if option.p99_s is None else quantity(option.p99_s, SECONDS),
     ]
     notes = [f"{option.basis}, {_TRANSFERS.get(option.transfers, 'transfers not included')}"]
+    notes += filter(None, [option.variant, _fidelity(option)])
     notes += [*option.labels, *(f"{key}={value}" for key, value in option.options.items())]
     if option.max_wait_s:
         notes.append(f"waits up to {quantity(option.max_wait_s, SECONDS)} for a batch")

@@ -1,12 +1,14 @@
-"""The results that did the same work, at any batch size and precision."""
+"""The results that did the same work, at any batch size and precision, in any version."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePath, PureWindowsPath
 
 from msgspec.structs import replace
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.analysis.versions import is_variant
+from flopwatt.features.advise.models import hub_names, original_params, source_name
 from flopwatt.features.advise.records import Need
 from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
@@ -35,25 +37,37 @@ def precision_allowed(need: Need, result: Result) -> bool:
 
 
 def work_of(result: Result) -> str:
-    """A case's id without its batch and precision."""
+    """A case's id without its batch and precision. For a variant, its original's."""
     batch = _stated_batch(result)
+    params = original_params(result) if is_variant(result) else result.params
     # A model's whole input shape repeats the batch.
     shown = {
         name: re.sub(rf"^{batch}(?=(x[0-9]+)+$)", "N", _text(value))
-        for name, value in result.params.items()
+        for name, value in params.items()
         if not (batch and name.lower() == BATCH)
     }
     listing = ",".join(f"{name}={value}" for name, value in shown.items())
-    return f"{result.workload}({listing})" if listing else result.workload
+    return f"{source_name(result)}({listing})" if listing else source_name(result)
 
 
 def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
     """Oldest first. An error unless `need` picks out exactly one piece of work."""
     found = entries(runs)
-    wanted = {need.workload.strip().casefold(), PurePath(need.workload).name.casefold()}
+    typed = need.workload.strip().casefold()
+    wanted = {typed} if typed.startswith("hf:") else {typed, PurePath(typed).name}
     cases = {_naming(e.result): e.result for e in found}
-    matching = {key for key, result in cases.items() if wanted & _names(result)}
-    named = [e for e in found if _naming(e.result) in matching]
+
+    def called(names: Callable[[Result], set[str]]) -> list[ResultEntry]:
+        matching = {
+            key
+            for key, result in cases.items()
+            if wanted & names(result) or typed in hub_names(result)
+        }
+        return [e for e in found if _naming(e.result) in matching]
+
+    # A variant's own name stands for it alone, and its original's for all versions.
+    of_model = called(_model_names)
+    named = of_model or called(_own_names)
     if not named:
         raise unknown("workload", need.workload, sorted({e.result.workload for e in found}))
     named = [e for e in named if _is_inference(e.result)]
@@ -69,10 +83,12 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
     if len(works) > 1:
         raise _ambiguous(need, [group[0].result for group in works.values()])
     ((work, (first, *_)),) = works.items()
+    model = source_name(first.result)
     alike = [
         e
         for e in found
-        if e.result.workload == first.result.workload
+        if source_name(e.result) == model
+        and (of_model or e.result.workload == first.result.workload)
         and _is_inference(e.result)
         and work_of(e.result) == work
     ]
@@ -84,9 +100,27 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
         alike = _of_version(alike, first.result)
     elif at_path := [e for e in usable(alike) if _ran_path(e.run, need.workload)]:
         _check_one_work(at_path)
-        alike = _of_version(alike, at_path[-1].result)
+        own = [e for e in at_path if not is_variant(e.result)] or at_path
+        alike = _of_version(alike, own[-1].result)
     _check_one_work(usable(alike))
-    return alike
+    return _with_lone_variants(alike, found)
+
+
+def _with_lone_variants(
+    alike: Sequence[ResultEntry], found: Sequence[ResultEntry]
+) -> list[ResultEntry]:
+    """Adds the results of a variant's file that was given as a model of its own, as to `load`."""
+    variants = {(r.case, r.fingerprint): r for _, _, r in alike if is_variant(r)}
+    chosen, kept = set(map(id, alike)), []
+    for entry in found:
+        result = entry.result
+        if id(entry) in chosen:
+            kept.append(entry)
+        elif _is_inference(result) and (known := variants.get((result.case, result.fingerprint))):
+            # Its own fidelity is to another original.
+            original = {name: getattr(known, name) for name in ("original", "original_fingerprint")}
+            kept.append(entry._replace(result=replace(result, **original, fidelity=None)))
+    return kept
 
 
 def _ran_path(run: Run, path: str) -> bool:
@@ -114,14 +148,25 @@ def _is_inference(result: Result) -> bool:
 
 
 def _naming(result: Result) -> tuple[str | None, ...]:
-    return result.case, result.label, result.fingerprint
+    return result.case, result.label, result.fingerprint, result.original
 
 
-def _names(result: Result) -> set[str]:
+def _model_names(result: Result) -> set[str]:
+    names = (*_spellings(source_name(result)), work_of(result), f"{work_of(result)}()")
+    return {name.casefold() for name in names} | (
+        set() if is_variant(result) else _own_names(result)
+    )
+
+
+def _own_names(result: Result) -> set[str]:
     label = result.label or result.workload
-    names = (result.workload, result.workload.removesuffix(".onnx"), label, *label.split(", "))
-    cases = (result.case, result.case.rpartition("/")[0], work_of(result), f"{work_of(result)}()")
+    names = (*_spellings(result.workload), label, *label.split(", "))
+    cases = (result.case, result.case.rpartition("/")[0])
     return {name.casefold() for name in (*names, *cases, result.fingerprint) if name}
+
+
+def _spellings(workload: str) -> tuple[str, str]:
+    return workload, re.sub(r"\.(onnx|pt2)$", "", workload, flags=re.IGNORECASE)
 
 
 def _text(value: Param) -> str:
@@ -192,24 +237,44 @@ def _of_version(found: Sequence[ResultEntry], chosen: Result) -> list[ResultEntr
     rivals = {
         id(run)
         for _, run, result in found
-        if result.case == chosen.case and result.fingerprint not in (None, chosen.fingerprint)
+        if (result.case == chosen.case and result.fingerprint not in (None, chosen.fingerprint))
+        or (
+            result.original == chosen.original
+            and result.original_fingerprint != chosen.original_fingerprint
+        )
     }
+
+    def fits(entry: ResultEntry) -> bool:
+        _, run, result = entry
+        alike = id(run) not in rivals and same_network(chosen, result)
+        return result.fingerprint == chosen.fingerprint or alike
+
+    own = [e for e in found if e.result.workload == chosen.workload and fits(e)]
+    # A variant may be of any size, so it goes with its original.
+    kept, originals = set(map(id, own)), {e.result.original_fingerprint for e in own}
     return [
         e
         for e in found
-        if e.result.fingerprint == chosen.fingerprint
-        or (id(e.run) not in rivals and same_network(chosen, e.result))
+        if id(e) in kept
+        or (e.result.workload != chosen.workload and e.result.original_fingerprint in originals)
     ]
 
 
 def _check_one_work(found: Sequence[ResultEntry]) -> None:
     versions = list({e.result.fingerprint: e for e in found if e.result.fingerprint}.values())
-    if len(unlike := networks(versions)) > 1:
-        name = unlike[0].result.workload
-        raise _not_one(f"These runs have {len(unlike)} different networks named {name}", unlike)
-    for case, group in grouped(versions, lambda e: e.result.case).items():
+    for name, own in grouped(versions, lambda e: e.result.workload).items():
+        if len(unlike := networks(own)) > 1:
+            cause = f"These runs have {len(unlike)} different networks named {name}"
+            raise _not_one(cause, unlike)
+    by_case = grouped(versions, lambda e: (e.result.case, e.result.conversion))
+    for (case, _), group in by_case.items():
         if len(group) > 1:
             raise _not_one(f"{case} is not the same work in all these runs", group)
+    # Runs may hold different precisions of a model that was changed between them.
+    originals = {e.result.original_fingerprint: e for e in found if e.result.original_fingerprint}
+    for original, group in grouped(originals.values(), lambda e: e.result.original).items():
+        if len(group) > 1:
+            raise _not_one(f"{original} is not the same original in all these runs", group)
 
 
 def _not_one(cause: str, works: Sequence[ResultEntry]) -> UserError:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from flopwatt.features.compare.rows import RowResults
 from flopwatt.output.caveats import caveats_of
 from flopwatt.schema.cautions import disturbances
+from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.result import Result
 
@@ -46,6 +47,10 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     decomposed: bool = False
     changes_data: bool = False
     made_up: bool = False
+    # For a user's model, from the latest result: how it was converted, and how close it stayed.
+    conversion: str | None = None
+    fidelity: Fidelity | None = None
+    fidelity_reason: str | None = None
 
 
 class _Figure(NamedTuple):
@@ -104,6 +109,9 @@ def cell_of(row: RowResults, column: int, metric: Metric) -> MatrixCell:
         basis=newest.basis,
         warnings=disturbances(warning for result in results for warning in result.warnings),
         unchecked=any(result.relative_error is None for result in results),
+        conversion=last.conversion,
+        fidelity=last.fidelity,
+        fidelity_reason=last.fidelity_reason,
     )
     flags = {c.field: True for result in results for c in caveats_of(result) if c.field}
     return replace(cell, **flags)

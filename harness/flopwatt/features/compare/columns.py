@@ -9,6 +9,7 @@ from msgspec import Struct
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.compare.headings import ColumnKey, HeadingFacts, headings
 from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.result import CONVERSION
 from flopwatt.series.current import Current, current
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.revisions import branch_of, revision_of
@@ -59,7 +60,11 @@ def columns_of(selected: SelectedRuns) -> list[tuple[TargetColumn, list[Current]
             backend=result.backend,
             device=result.device,
             device_name=result.device_name,
-            options=result.options,
+            options={
+                name: value
+                for name, value in result.options.items()
+                if name != CONVERSION or (name, value) in key.target.options
+            },
             runs=tuple(dict.fromkeys(entry.run.id for entry in used[index])),
             sources=tuple(names),
             machine=key.machine,
@@ -71,16 +76,25 @@ def columns_of(selected: SelectedRuns) -> list[tuple[TargetColumn, list[Current]
 
 
 def _columns_in(source: str, selected: SelectedRuns) -> list[ColumnResults]:
-    runs = (run for run in selected.sources[source] if run.kind != "load")
+    found = entries(run for run in selected.sources[source] if run.kind != "load")
+    # A conversion goes with its case, and needs a column only beside another of the same case.
+    cases = {entry.result.case for entry in found if entry.result.conversion}
+    ways = grouped(
+        (entry for entry in found if entry.result.case in cases),
+        lambda entry: (entry.target.unconverted, entry.result.case),
+    )
+    apart = {target for (target, _), own in ways.items() if len({e.target for e in own}) > 1}
 
     def key(entry: ResultEntry) -> ColumnKey:
         target, run, result = entry
+        if result.conversion and target.unconverted not in apart:
+            target = target.unconverted
         cache, version = result.options.get("cache"), run.software.get(result.backend)
         return ColumnKey(target, cache, selected.machines.name(run), branch_of(run), version)
 
     return [
         ColumnResults(key, [source], current(own, selected.machines))
-        for key, own in grouped(entries(runs), key).items()
+        for key, own in grouped(found, key).items()
     ]
 
 

@@ -5,13 +5,16 @@ from typing import Annotated
 import typer
 
 from flopwatt.commands.gate import MetricOption
-from flopwatt.commands.options import Format, FormatOption, RelativeToOption
+from flopwatt.commands.limits import LimitOptions
+from flopwatt.commands.options import Format, FormatOption, RelativeToOption, with_option_groups
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.metric import Metric
 
 
+@with_option_groups
 def compare(
+    *,
     sources: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="Run files, folders or store URLs.")
     ],
@@ -24,6 +27,7 @@ def compare(
         ),
     ] = None,
     relative_to: RelativeToOption = None,
+    fidelity: LimitOptions,
     metric: MetricOption = Metric.LATENCY,
     form: FormatOption = Format.TEXT,
     anonymous: AnonymousOption = False,
@@ -40,8 +44,9 @@ def compare(
         raise UserError(
             "--baseline and --relative-to both say what to divide by.", "Give only one of them."
         )
+    limits = fidelity.limits()
     given = load_each(sources, Access(anonymous, instance_credentials))
-    matrix = tabulate(given, metric, baseline, relative_to)
+    matrix = tabulate(given, metric, baseline, relative_to, limits)
     if form is Format.JSON:
         print_json(matrix)
     elif form is Format.MARKDOWN:

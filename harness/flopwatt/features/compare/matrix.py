@@ -12,6 +12,7 @@ from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.across import across
 from flopwatt.features.compare.cells import MatrixCell, against, cell_of
 from flopwatt.features.compare.columns import TargetColumn, columns_of, find_column
+from flopwatt.features.compare.models import models_in
 from flopwatt.features.compare.one_run import RunRatios
 from flopwatt.features.compare.rows import RowResults, rows_of
 from flopwatt.features.load.comparing import without_loads
@@ -19,6 +20,8 @@ from flopwatt.features.soak.comparing import length_notes, metric_for
 from flopwatt.output.labels import incomplete_notes
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.fidelity import FidelityLimits
+from flopwatt.schema.summary import ModelAnswer
 from flopwatt.series.current import superseded_notes
 from flopwatt.series.selection import GivenRuns, select
 
@@ -49,10 +52,16 @@ class Matrix(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     # With `--relative-to`. A cell's ratio is then to its counterpart, and `baseline` plays no part.
     relative: Relative | None = None
+    # What to ship, for each of a user's models that has several versions or a limit on fidelity.
+    models: tuple[ModelAnswer, ...] = ()
 
 
 def compare(
-    given: GivenRuns, metric: Metric, baseline: str | None = None, relative_to: str | None = None
+    given: GivenRuns,
+    metric: Metric,
+    baseline: str | None = None,
+    relative_to: str | None = None,
+    limits: FidelityLimits | None = None,
 ) -> Matrix:
     selected = select(given, keep_files_apart=True)
     runs, left_out = without_loads(selected.runs)
@@ -68,6 +77,8 @@ def compare(
     notes += _unmerged_notes(cases, grid, metric)
     base = _baseline(columns, grid, metric, baseline)
     notes += incomplete_notes(runs)
+    models, unlike = models_in(gathered, limits)
+    notes += unlike
     if relative_to:
         relative, grid, means = across(relative_to, metric, columns, cases, grid)
         shared = [any(cell.ratio for cell in cells) for cells in grid]
@@ -77,7 +88,7 @@ def compare(
             _against_baseline(*row, base, metric, ratios) for row in zip(cases, grid, strict=True)
         ]
         relative, (shared, means) = None, _means(cases, grid, base)
-        notes += [_ONE_COLUMN] if len(columns) == 1 else []
+        notes += [_ONE_COLUMN] if len(columns) == 1 and not models else []
     rows = tuple(
         MatrixRow(
             case=row.example.result.case,
@@ -97,6 +108,7 @@ def compare(
         geometric_means=means,
         notes=tuple(notes),
         relative=relative,
+        models=tuple(models),
     )
 
 

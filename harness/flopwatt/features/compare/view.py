@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from flopwatt.analysis.counterparts import Relative
+from flopwatt.analysis.fidelity import COSINE, TOP1
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.cells import MISSING, MatrixCell
 from flopwatt.features.compare.columns import TargetColumn
@@ -12,9 +13,11 @@ from flopwatt.output import metrics
 from flopwatt.output.caveats import CAVEATS, Caveat
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
+from flopwatt.output.fidelity import HINT, cosines, fidelity_words, share
 from flopwatt.output.labels import named
 from flopwatt.output.markdown import fit_comment
 from flopwatt.output.relative import answer, relative_heading, relative_table
+from flopwatt.output.shipping import shipping_document
 from flopwatt.output.text import WIDTH
 from flopwatt.output.units import abridged, count
 from flopwatt.schema.cautions import disturbances, reworded
@@ -35,6 +38,7 @@ def matrix_document(matrix: Matrix) -> Document:
             {
                 "figure": _figures(row, matrix),
                 "ratio": list(map(_ratio, row.cells)),
+                **_of_model(row),
                 "marked": [_warnings([cell]) for cell in row.cells],
             },
         )
@@ -72,8 +76,20 @@ def _relative_document(matrix: Matrix, relative: Relative, shown: int | None = N
         *relative_table(relative, shown),
         Notes(matrix.notes, "warning"),
         Notes(_warning_lines(matrix), "quiet"),
+        *shipping_document(matrix.models),
         answer(relative),
     ]
+
+
+def _of_model(row: MatrixRow) -> dict[str, list[str]]:
+    """The lines that a user's model adds to its row."""
+    cells = row.cells
+    shown = zip(cosines([COSINE.of(cell.fidelity) for cell in cells]), cells, strict=True)
+    return {
+        "method": [cell.conversion or "" for cell in cells],
+        COSINE.title: [text or ("unknown" if cell.fidelity_reason else "") for text, cell in shown],
+        TOP1.title: [share(TOP1.of(cell.fidelity)) for cell in cells],
+    }
 
 
 def _shown(name: str, cells: Sequence[str], span: slice) -> bool:
@@ -155,9 +171,17 @@ def _ratio(cell: MatrixCell) -> str:
 
 def _joined(row: MatrixRow, matrix: Matrix) -> list[str]:
     return [
-        _spaced(figure, f"({ratio})" if (ratio := _ratio(cell)) else "", _warnings([cell]))
+        _spaced(
+            figure,
+            f"({ratio})" if (ratio := _ratio(cell)) else "",
+            ", ".join(filter(None, (cell.conversion, _fidelity(cell), _warnings([cell])))),
+        )
         for figure, cell in zip(_figures(row, matrix), row.cells, strict=True)
     ]
+
+
+def _fidelity(cell: MatrixCell) -> str:
+    return fidelity_words(cell.fidelity) if cell.fidelity or cell.fidelity_reason else ""
 
 
 def _mean_title(matrix: Matrix) -> str:
@@ -235,6 +259,7 @@ def _closing(matrix: Matrix, lines: Sequence[MatrixRow], names: Sequence[str]) -
         *(listing if left_out else []),
         Notes([*notes, *matrix.notes], "warning"),
         Notes(_legend(matrix), "quiet"),
+        *shipping_document(matrix.models),
     ]
 
 
@@ -258,8 +283,20 @@ def _legend(matrix: Matrix) -> list[str]:
         lines.append("~: tied with the baseline at 95%, so either may be better.")
     if any(cell.value and cell.low is None for cell in cells):
         lines.append("Some figures have no interval, so small differences may be noise.")
+    lines += _fidelity_lines(cells, answered=bool(matrix.models))
     lines += _warning_lines(matrix)
     return lines + [f"{c.mark}: {c.label}, {c.meaning}." for c in _caveats(cells)]
+
+
+def _fidelity_lines(cells: Sequence[MatrixCell], *, answered: bool) -> Iterator[str]:
+    known = [cell.fidelity for cell in cells if cell.fidelity]
+    if known:
+        yield "Fidelity (cosine, top-1) is against the model's full-precision original."
+    # A model's answer gives this warning itself.
+    if any(each.made_up for each in known) and not answered:
+        yield HINT
+    reasons = dict.fromkeys(cell.fidelity_reason for cell in cells if cell.fidelity_reason)
+    yield from (f"Fidelity unknown: {reason.rstrip('.')}." for reason in reasons)
 
 
 def _warning_lines(matrix: Matrix) -> list[str]:

@@ -63,6 +63,7 @@ class Failures:
             pci=device.pci,
             group=self._group,
             case=first.task.case,
+            options=dict(first.task.options),
             target=f"{first.task.backend}:{first.slot}",
             peers=seen.total(),
             detail=f"{detail}: {first.reason}" if first.reason else detail,

@@ -51,6 +51,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     differences: tuple[Contrast, ...] = ()
     # Such as `other-load` and `noisy`, on any result of the device. `detail` names them too.
     warnings: tuple[str, ...] = ()
+    # Those of the result in `case`, such as a model's conversion.
+    options: dict[str, str] = {}
 
 
 class Check(Struct, frozen=True, kw_only=True):

@@ -188,6 +188,7 @@ class StatisticalTests:
             group=self._peers.name,
             case=series.task.case,
             target=f"{series.task.backend}:{series.readings[row].slot}",
+            options=dict(series.task.options),
             gap=math.expm1(series.logs[row]),
             value=value,
             peers_value=usual,

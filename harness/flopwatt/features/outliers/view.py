@@ -18,6 +18,7 @@ from flopwatt.features.outliers.records import (
     SharedFailure,
 )
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Tone
+from flopwatt.output.labels import target_label
 from flopwatt.output.units import abridged, count
 
 # How many nodes to name in text. JSON has them all.
@@ -183,7 +184,8 @@ def _tone(outcome: FleetOutcome) -> Tone:
 
 
 def _facts(finding: Finding, verdict: FleetVerdict) -> list[tuple[str, str]]:
-    case = " on ".join(filter(None, [finding.case, finding.target]))
+    target = finding.target and target_label(finding.target, finding.options)
+    case = " on ".join(filter(None, [finding.case, target]))
     facts = [
         ("what", finding.detail),
         ("UUID", finding.uuid),

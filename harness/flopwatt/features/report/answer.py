@@ -14,6 +14,8 @@ from flopwatt.analysis.series import Series
 from flopwatt.features.report import figures
 from flopwatt.features.report.model import NAMED, ReportRuns, marks, median_machine, with_conditions
 from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing, standings, typical
+from flopwatt.features.report.versions import ModelWeigher, Weighed
+from flopwatt.output.shipping import shipping_facts
 from flopwatt.output.standings import times, verdict
 from flopwatt.output.units import JOULES, SECONDS, abridged, column
 from flopwatt.schema.metric import Metric
@@ -57,17 +59,38 @@ class Card(NamedTuple):
     targets: list[TargetKey]
     # The card is for these settings of the filters.
     choices: list[Choice]
+    # On a model's card, in place of rankings: what to ship, in the terminal's words.
+    facts: Sequence[tuple[str, str]] = ()
 
 
 def cards(view: ReportRuns) -> list[Card]:
     """A card for every case and choice, so that the page only picks and never judges."""
-    timed = (state for state in view.current if state.latest.result.is_bench)
-    writer, made = _CardWriter(view), list[Card]()
+    weigher, writer = ModelWeigher(view), _CardWriter(view)
+    made = [
+        _model_card(view, weigher.weigh(model, chosen), choices)
+        for model in weigher.models
+        for chosen, choices in _by_choices(view, model)
+    ]
+    # A model's card covers all its versions, as its summary in the terminal does.
+    covered = {id(state) for model in weigher.models for state in model}
+    timed = (s for s in view.current if s.latest.result.is_bench and id(s) not in covered)
     for states in grouped(timed, lambda state: state.latest.work[:2]).values():
-        chosen = _by_choice(view, states)
-        for choices in grouped(chosen, lambda choice: tuple(map(id, chosen[choice]))).values():  # noqa: B023
-            made += writer.cards(chosen[choices[0]], choices)
+        for chosen, choices in _by_choices(view, states):
+            made += writer.cards(chosen, choices)
     return made
+
+
+def _model_card(view: ReportRuns, model: Weighed, choices: list[Choice]) -> Card:
+    lacking = (state.latest for state in model.states if not state.latest.result.ok)
+    notes = [
+        f"{status.capitalize()}: "
+        f"{abridged([f'{e.result.case} on {view.label(e)}' for e in found], NAMED)}."
+        for status, found in grouped(lacking, lambda entry: entry.result.status).items()
+    ]
+    family = CaseFamily(model.workload, "", "bench", model.answer.cache)
+    targets = list(dict.fromkeys(state.latest.target for state in model.states))
+    facts = shipping_facts(model.answer)
+    return Card(family, model.title, [], [*model.warnings, *notes], targets, choices, facts)
 
 
 def answers(view: ReportRuns, choice: Choice | None = None) -> list[Card]:
@@ -82,7 +105,10 @@ def common_notes(found: Sequence[Card]) -> list[str]:
     return [note for note in candidates if all(note in card.notes for card in ranked)]
 
 
-def _by_choice(view: ReportRuns, states: Sequence[Current]) -> dict[Choice, list[Current]]:
+def _by_choices(
+    view: ReportRuns, states: Sequence[Current]
+) -> list[tuple[list[Current], list[Choice]]]:
+    """Each set of states that the filters can leave, and the choices that leave it."""
     chosen = defaultdict(list)
     for alike in grouped(states, lambda state: (state.latest.series, state.branch)).values():
         crowded = sum(state.latest.result.ok for state in alike) > MOST_LIKE_MACHINES
@@ -91,7 +117,8 @@ def _by_choice(view: ReportRuns, states: Sequence[Current]) -> dict[Choice, list
             machine = median_machine(target.hardware) if crowded else view.machine(run)
             for choice in product(["", machine], [""] * view.counts(run) + [view.branch(run)]):
                 chosen[Choice(*choice)].append(state)
-    return chosen
+    same = grouped(chosen, lambda choice: tuple(map(id, chosen[choice])))
+    return [(chosen[choices[0]], choices) for choices in same.values()]
 
 
 class _CardWriter:

@@ -5,12 +5,16 @@ from typing import Annotated
 
 import typer
 
+from flopwatt.commands.limits import LimitOptions
+from flopwatt.commands.options import with_option_groups
 from flopwatt.commands.output_file import is_stream, save, unwritable
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
 
 
+@with_option_groups
 def report(
+    *,
     sources: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="Run files, folders of them, or stores.")
     ],
@@ -25,6 +29,7 @@ def report(
             show_default=False,
         ),
     ] = Path("report.html"),
+    fidelity: LimitOptions,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the file even if it is not a report.")
     ] = False,
@@ -32,6 +37,7 @@ def report(
     instance_credentials: InstanceCredentialsOption = False,
 ) -> None:
     """Draw runs as one HTML page that works offline."""
+    from flopwatt.analysis.fidelity import check_limits_apply
     from flopwatt.commands.sources import load_each_leniently
     from flopwatt.features.outliers.stream import nodes_without_results, wrong_attempts
     from flopwatt.features.report.model import SourceFacts
@@ -42,6 +48,7 @@ def report(
     from flopwatt.schema.folders import distinct
     from flopwatt.store.bucket import Access
 
+    limits = fidelity.limits()
     to_stdout = output == Path("-")
     if not to_stdout:
         # Fail early, before a store is downloaded.
@@ -55,9 +62,10 @@ def report(
     say(*(f"Skipped: {problem}" for problem in problems))
     if not any(run.results for run in runs):
         raise UserError("There are no results to report.", "Name a run that measured something.")
+    check_limits_apply(limits, (r.original for run in runs for r in run.results if r.is_bench))
     say(*incomplete_notes(runs))
     attempts = {t: list(wrong_attempts(Path(t))) for t in sources if Path(t).is_dir()}
-    page = to_html(named, problems, SourceFacts(lacking, attempts))
+    page = to_html(named, problems, SourceFacts(lacking, attempts), limits)
     if to_stdout:
         print_data(page)
     else:

@@ -14,6 +14,7 @@ from flopwatt.output.escape import plain
 from flopwatt.output.labels import named, target_label
 from flopwatt.output.units import abridged, count
 from flopwatt.schema.cautions import Caution, name_of
+from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
 from flopwatt.series.current import Current, current
@@ -73,6 +74,10 @@ class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
     overloaded: Sequence[bool] = ()
     # In a history: the runs that failed, and so have a mark in place of a figure.
     failed: Sequence[bool] = ()
+    # A version of a model that a limit on fidelity rules out.
+    excluded: bool = False
+    # The index of another target whose colour it takes.
+    like: int | None = None
 
 
 class Guide(Struct, frozen=True, kw_only=True):
@@ -85,7 +90,7 @@ class Guide(Struct, frozen=True, kw_only=True):
 
 class Chart(Struct, frozen=True, kw_only=True):
     # A key of `KINDS` in charts.js.
-    kind: Literal["bars", "lines", "points", "roofline", "soak", "load", "history"]
+    kind: Literal["bars", "lines", "points", "roofline", "soak", "load", "history", "fidelity"]
     title: str
     workload: str
     precision: str
@@ -162,12 +167,20 @@ class SourceFacts(NamedTuple):
 class ReportRuns:
     """The runs as every section sees them."""
 
-    def __init__(self, given: GivenRuns, facts: SourceFacts | None = None) -> None:
+    def __init__(
+        self,
+        given: GivenRuns,
+        facts: SourceFacts | None = None,
+        limits: FidelityLimits | None = None,
+    ) -> None:
+        # They replace those that the runs were given.
+        self.limits = limits
         self.given = without_copies(given)
         self.runs = sorted((run for own in self.given.values() for run in own), key=started_utc)
         self.facts = facts or SourceFacts()
         self.entries = entries(self.runs)
         self.names = _names(list(dict.fromkeys(entry.target for entry in self.entries)))
+        self._unconverted = _names(list(dict.fromkeys(t.unconverted for t in self.names)))
         self.index = {target: number for number, target in enumerate(self.names)}
         selected, main = select(self.given), on_main_branch(self.runs)[0]
         self.machines = selected.machines
@@ -208,9 +221,12 @@ class ReportRuns:
         """Whether the run is of the main branch, or was named."""
         return id(run) in self._counted
 
-    def label(self, entry: ResultEntry, machine: str | None = None) -> str:
+    def label(
+        self, entry: ResultEntry, machine: str | None = None, *, unconverted: bool = False
+    ) -> str:
         """The target's name, with its machine and branch where the name alone leaves them open."""
-        name, run = self.names[entry.target], entry.run
+        target, run, _ = entry
+        name = self._unconverted[target.unconverted] if unconverted else self.names[target]
         if len(self._like[run.machine.hardware]) > 1:
             name = f"{machine or self.machine(run)} {name}"
         return name if self.on_main(run) else f"{name}, branch {self.branch(run)}"

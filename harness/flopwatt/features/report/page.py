@@ -30,6 +30,7 @@ from flopwatt.features.report.model import (
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count
+from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.files import uncollected
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.revisions import revision_of
@@ -44,7 +45,7 @@ _COLOURS = (
 )
 # The step in hue between further colours. It keeps neighbours apart however many there are.
 _GOLDEN_ANGLE = 0.381966
-_SCRIPTS = ("labels", "charts", "figures", "filters", "cards", "page")
+_SCRIPTS = ("labels", "fidelity", "charts", "figures", "filters", "cards", "page")
 # A filter with more values than this is a search box, since a longer menu is slow to look through.
 _MOST_IN_MENU = 30
 # A card folds away the targets beyond this many.
@@ -56,10 +57,13 @@ _PIECE_BYTES = 2**16
 
 @uncollected()
 def to_html(
-    runs: GivenRuns, problems: Sequence[str] = (), facts: SourceFacts | None = None
+    runs: GivenRuns,
+    problems: Sequence[str] = (),
+    facts: SourceFacts | None = None,
+    limits: FidelityLimits | None = None,
 ) -> bytes:
     """The report of at least one run. `problems` name what could not be read."""
-    view = ReportRuns(runs, facts)
+    view = ReportRuns(runs, facts, limits)
     sections = []
     for section in SECTIONS:
         content = section.build(view)
@@ -200,7 +204,7 @@ def _coloured(chart: Chart, given: dict[str, str], first: int) -> Chart:
     """
 
     def coloured(line: ChartSeries) -> ChartSeries:
-        if chart.kind == "bars" or line.colour or line.muted or not line.name:
+        if chart.kind in ("bars", "fidelity") or line.colour or line.muted or not line.name:
             return line
         return replace(line, colour=given.setdefault(line.name, _colour(first + len(given))))
 

@@ -9,6 +9,7 @@ from flopwatt.features.report import (
     roofline,
     soak,
     tables,
+    versions,
 )
 from flopwatt.features.report.model import Section
 
@@ -18,6 +19,14 @@ SECTIONS = (
         "Fleet",
         "Each device's speed against the median of its peers, over all its cases.",
         fleet.fleet,
+    ),
+    Section(
+        "fidelity",
+        "Speed against fidelity",
+        "Each version of a model against its full-precision original: up and to the left is "
+        "better. Each line of the scale has a tenth of the loss of the one below. A star marks "
+        "the fastest within the limits, and a hollow point is excluded.",
+        versions.fidelity,
     ),
     Section(
         "throughput",

@@ -237,6 +237,7 @@ const KINDS = {
   history: { ...LINES, draw: timeline },
   soak: { ...LINES, draw: soak, most: Infinity },
   load: { ...LINES, height: () => 320, draw: load },
+  fidelity: { ...LINES, height: () => 340, draw: fidelity, most: 30 },
   roofline: { ...LINES, height: () => 320, draw: roofline },
 };
 

@@ -3,7 +3,8 @@
 // nothing to the file.
 
 function columnsOf(chart, chosen) {
-  const number = (value) => value && Number(value.toPrecision(5));
+  // Rounding would turn a fidelity of 0.999999 into 1.
+  const number = (value) => (chart.kind === "fidelity" ? value : value && Number(value.toPrecision(5)));
   const columns = [
     [chart.x_title, (s, i) => s.x?.[i]],
     [chart.unit, (s, i) => (s.overloaded?.[i] ? "overloaded" : s.failed?.[i] ? "failed" : number(s.y[i]))],
@@ -16,9 +17,9 @@ function columnsOf(chart, chosen) {
     .filter(({ text }) => chosen.some((series) => series.y.some((_, i) => text(series, i))));
 }
 
-// A bar is one row, which starts with its name. A line's name stands once, above its rows.
+// A bar or a single point is one row, which starts with its name. A line's name stands once, above its rows.
 function figuresTable(chart, chosen) {
-  const columns = columnsOf(chart, chosen), bars = chart.kind === "bars";
+  const columns = columnsOf(chart, chosen), bars = ["bars", "fidelity"].includes(chart.kind);
   const row = (...cells) => element("tr", {}, ...cells);
   const bodies = chosen.map((series) => {
     const rows = series.y.map((_, i) => row(...columns.map(({ text }) => element("td", {}, text(series, i)))));

@@ -6,7 +6,7 @@ const report = JSON.parse(document.getElementById("data").textContent);
 // plotly reads a subset of HTML in every label and hover.
 const asText = (text) =>
   String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const colourOf = (series) => series.colour ?? report.targets[series.target].colour;
+const colourOf = (series) => series.colour ?? report.targets[series.like ?? series.target].colour;
 const nameOf = (series) =>
   (series.name ?? report.targets[series.target].name) + (series.caveats ? ` [${series.caveats}]` : "");
 const rounded = (value) => Number(value.toPrecision(3));

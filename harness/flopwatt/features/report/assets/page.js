@@ -23,8 +23,9 @@ for (const section of sections) {
 }
 
 function chosenSeries(figure) {
-  const { workload, precision, series } = charts.get(figure);
-  return series.filter((each) => passes({ ...each, workload, precision }));
+  const { kind, workload, precision, series } = charts.get(figure);
+  // A model's precisions are there to be compared.
+  return series.filter((each) => passes({ ...each, workload, precision: kind === "fidelity" ? null : precision }));
 }
 
 const shownSeries = (figure) => chosenSeries(figure).slice(0, KINDS[charts.get(figure).kind].most);
