@@ -42,7 +42,7 @@ def _table(
         "energy": lambda timed: units.column(list(map(_joules, timed)), units.JOULES),
         COSINE.title: lambda timed: cosines([COSINE.of(r.fidelity) for r in timed]),
         TOP1.title: lambda timed: [share(TOP1.of(r.fidelity)) for r in timed],
-        "accuracy": lambda timed: [share(r.fidelity and r.fidelity.accuracy) for r in timed],
+        "accuracy": lambda timed: [share(_accuracy(r)) for r in timed],
         **measured,
     }
     columns[OWN_ERROR] = columns.pop("error")
@@ -57,6 +57,10 @@ def _table(
     winners = [each.result for each in standings if each.verdict == Rank.FASTEST]
     groups = result_groups(results, columns, marks, planned, winners, notes)
     return Table("case", "target", list(columns), groups, foldable=_FOLDED)
+
+
+def _accuracy(result: Result) -> float | None:
+    return result.fidelity.accuracy if result.fidelity else None
 
 
 def _joules(result: Result) -> float | None:
