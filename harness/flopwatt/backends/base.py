@@ -162,6 +162,24 @@ class Quantised(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ModuleJob:
+    """A user's PyTorch model, to be made ready on one device."""
+
+    # Builds the `torch.modules.model.Model`, which the backend may move and cast.
+    model: Callable[[], Any]
+    # A value for each input, by name.
+    inputs: Mapping[str, Array]
+    precision: str
+    device: Device
+    threads: int
+    options: Mapping[str, str] = field(default_factory=dict)
+    # Whether `Prepared.replicate` will be called.
+    cold: bool = False
+    # Whether `Prepared.serve` will be called.
+    serve: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class TransferJob:
     """A copy between the host and one device."""
 
@@ -261,6 +279,14 @@ class QuantisingBackend(ModelBackend, Protocol):
 
     def load_plainly(self, file: Path, opset: int, threads: int) -> PlainRun:
         """The reference for such a file. Called only if that is not an ONNX file."""
+
+
+@runtime_checkable
+class ModuleBackend(Backend, Protocol):
+    """A backend with a device that declares the form `torch_model`."""
+
+    def prepare_module(self, job: ModuleJob) -> Prepared:
+        """Move, cast and compile the module. Raises `Unsupported`, or `MemoryError`."""
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """Makes a job ready to time: eagerly, as a graph, or compiled."""
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from flopwatt.backends import self_registered
 from flopwatt.backends.base import (
     Device,
     Job,
+    ModuleJob,
     NoProfile,
     Prepared,
     Profile,
@@ -24,24 +25,21 @@ from flopwatt.backends.torch import (
     discovery,
     graphs,
     link,
-    products,
     profiling,
     readback,
     serving,
-    training,
 )
+from flopwatt.backends.torch.binding import Binder, Bound, GraphBinder
 from flopwatt.backends.torch.compiling import compiled
 from flopwatt.backends.torch.graphs import Call
-from flopwatt.backends.torch.lowering import lower
 from flopwatt.backends.torch.memory import MemoryMeter, counts_peaks
+from flopwatt.backends.torch.modules.binding import ModuleBinder
 from flopwatt.backends.torch.place import select
 from flopwatt.backends.torch.refusals import translated
 from flopwatt.backends.torch.settings import TorchSwitches
-from flopwatt.backends.torch.transfer import download, upload
-from flopwatt.graph.data import Array, aligned_copy
-from flopwatt.graph.ir import Tensor
-from flopwatt.graph.program import Step, as_outputs
-from flopwatt.graph.training import with_cotangents
+from flopwatt.backends.torch.transfer import download
+from flopwatt.graph.data import Array
+from flopwatt.graph.program import Step
 from flopwatt.schema.result import Ran
 
 _Outputs = Callable[[Any], Sequence[torch.Tensor]]
@@ -64,7 +62,11 @@ class TorchBackend:
 
     def prepare(self, job: Job) -> Prepared:
         with translated():
-            return _Case(job).first(job.data)
+            return _Case(job).first()
+
+    def prepare_module(self, job: ModuleJob) -> Prepared:
+        with translated():
+            return _Case(job).first()
 
     def transfer(self, job: TransferJob) -> Prepared:
         with translated():
@@ -74,7 +76,7 @@ class TorchBackend:
 class _Case:
     """What a job's call shares with its replicas."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job | ModuleJob) -> None:
         self._place = select(job.device)
         self._kind = self._place.native.type
         self._mode = job.options.get("mode", "eager")
@@ -88,59 +90,39 @@ class _Case:
             attention=job.options.get("attention"),
             conv_search=job.options.get("conv_search") == "on",
         )
-        # A call may be held long after its case, and only replicas need the host's data.
-        self._data = job.data if job.cold else {}
-        self._job = replace(job, data={})
+        native = self._place.native
+        self._binder: Binder = (
+            GraphBinder(job, native) if isinstance(job, Job) else ModuleBinder(job, native)
+        )
+        self._precision, self._cold, self._serve = job.precision, job.cold, job.serve
         self._compiled: Step | None = None
         # Each copy's call as its launches, which also keeps a graph's operands alive.
         self._copies: list[Call] = []
 
-    def first(self, data: Mapping[Tensor, Array]) -> Prepared:
+    def first(self) -> Prepared:
         self._settings.apply()
         counts = counts_peaks(self._place)
-        footprint = MemoryMeter(self._place, train=self._job.train) if counts else None
-        prepared = self._prepare(data, footprint)
-        return replace(prepared, replicate=self._replicate if self._job.cold else None)
+        footprint = MemoryMeter(self._place, train=self._binder.train) if counts else None
+        prepared = self._prepare(footprint)
+        return replace(prepared, replicate=self._replicate if self._cold else None)
 
     def _replicate(self) -> Prepared:
-        data = self._data
-        if self._kind == "cpu":
-            data = {tensor: aligned_copy(value) for tensor, value in data.items()}
         with translated():
-            return self._prepare(data, None)
+            return self._prepare(None)
 
-    def _bind(self, data: Mapping[Tensor, Array]) -> tuple[partial[Any], partial[Any]]:
-        """The call in this case's mode, short of any capture, and the same call uncompiled."""
-        job, compiles = self._job, self._mode == "compile"
-        sources = (with_cotangents(job.graph) if job.train else job.graph).sources
-        values = {s.tensor: upload(data[s.tensor], self._place.native) for s in sources}
-        if job.train:
-            return training.bind(job.graph, values, self._compile if compiles else None)
-        if job.kernel:
-            program, operands = job.kernel, list(values.values())
-        elif job.precision in products.RESULTS:
-            program, operands = products.lower(
-                job.graph, values, job.precision, for_compiler=compiles
-            )
-        else:
-            program, operands = lower(job.graph, values, for_compiler=compiles)
-        plain = partial(program, *operands)
-        if not compiles:
-            return plain, plain
-        return partial(self._compile(program, operands), *operands), plain
-
-    def _compile(self, program: Step, operands: Sequence[torch.Tensor]) -> Step:
+    def _compile(self, program: Step, operands: Sequence[Any]) -> Step:
         if self._compiled is None:
             if self._settings.attention is not None:
                 # The compiler's error would hide why a kernel refused.
                 program(*operands)
-            self._compiled = compiled(program, operands, whole=self._job.kernel is None)
+            self._compiled = compiled(program, operands, whole=not self._binder.own_code)
             # The compiler's garbage holds tensors.
             gc.collect()
         return self._compiled
 
-    def _prepare(self, data: Mapping[Tensor, Array], footprint: MemoryMeter | None) -> Prepared:
-        call, plain = self._bind(data)
+    def _prepare(self, footprint: MemoryMeter | None) -> Prepared:
+        bound = self._binder.bind(self._compile if self._mode == "compile" else None)
+        call = bound.call
         self._copies.append(call)
         wait = self._place.waiter()
         if self._mode == "graph":
@@ -153,8 +135,8 @@ class _Case:
         if footprint is not None:
             footprint.settle()
         if self._mode == "graph":
-            return self._captured(call, footprint)
-        prepared = self._prepared(call, as_outputs, plain)
+            return self._captured(bound, footprint)
+        prepared = self._prepared(call, bound.outputs, bound)
         if footprint is None:
             return prepared
         return replace(prepared, device_bytes=lambda: self._peak(footprint, call))
@@ -164,19 +146,19 @@ class _Case:
         self._place.api.synchronize()
         return peak
 
-    def _captured(self, call: partial[Any], footprint: MemoryMeter | None) -> Prepared:
-        capture = partial(graphs.capture, call, self._place.native.index)
+    def _captured(self, bound: Bound, footprint: MemoryMeter | None) -> Prepared:
+        capture = partial(graphs.capture, bound.call, self._place.native.index)
         peak, (graph, result) = footprint.during(capture) if footprint else (None, capture())
-        outputs = as_outputs(result)
+        outputs = bound.outputs(result)
         # If the capture missed some work, stale outputs must not pass the check.
-        operands = {operand.untyped_storage().data_ptr() for operand in call.args}
+        operands = {operand.untyped_storage().data_ptr() for operand in bound.operands}
         for output in outputs:
             if output.untyped_storage().data_ptr() not in operands:
                 output.fill_(torch.nan if output.is_floating_point() else 0)
-        prepared = self._prepared(graph.replay, lambda _: outputs, call)
+        prepared = self._prepared(graph.replay, lambda _: outputs, bound)
         return replace(prepared, device_bytes=lambda: peak)
 
-    def _prepared(self, run: Call, outputs_of: _Outputs, plain: partial[Any]) -> Prepared:
+    def _prepared(self, run: Call, outputs_of: _Outputs, bound: Bound) -> Prepared:
         seen: set[tuple[torch.dtype, torch.device]] = set()
 
         def fetch(handle: Any) -> list[Array]:
@@ -188,8 +170,8 @@ class _Case:
             if not seen:
                 fetch(run())
             with translated():
-                tf32 = readback.uses_tf32(self._job, self._settings, plain)
-            return readback.ran(self._job, self._place, seen, tf32)
+                tf32 = readback.uses_tf32(bound, self._place, self._settings)
+            return readback.ran(self._precision, self._place, bound, seen, tf32)
 
         return Prepared(
             run=run,
@@ -198,19 +180,16 @@ class _Case:
             inspect=inspect,
             profile=self._profile if self._kind in ("cuda", "xpu") else None,
             resume=self._settings.apply,
-            serve=self._server(run, outputs_of, plain.args),
+            serve=self._server(run, outputs_of, bound),
         )
 
     def _server(
-        self, run: Call, outputs_of: _Outputs, operands: Sequence[torch.Tensor]
+        self, run: Call, outputs_of: _Outputs, bound: Bound
     ) -> Callable[[], Sequence[Array]] | None:
-        job = self._job
-        if not job.serve or self._kind == "cpu":
+        if not self._serve or self._kind == "cpu":
             return None
-        held = zip(job.graph.sources, operands, strict=True)
-        inputs = [operand for source, operand in held if not source.weight]
         return serving.server(
-            self._place, inputs, lambda: outputs_of(run()), own_streams=job.kernel is not None
+            self._place, bound.inputs, lambda: outputs_of(run()), own_streams=bound.custom
         )
 
     def _profile(self, run: Call, calls: int) -> Profile:

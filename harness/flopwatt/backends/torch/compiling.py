@@ -10,14 +10,14 @@ from flopwatt.backends.errors import first_line
 from flopwatt.graph.program import Step
 
 
-def compiled(program: Step, operands: Sequence[torch.Tensor], *, whole: bool) -> Step:
+def compiled(program: Step, operands: Sequence[Any], *, whole: bool) -> Step:
     """`program`, compiled for any operands like these. `whole` forbids graph breaks."""
     # These take seconds to import.
     from torch._dynamo.exc import TorchDynamoException
     from torch._dynamo.utils import counters
     from torch._functorch import config
 
-    def call(*values: torch.Tensor) -> Any:
+    def call(*values: Any) -> Any:
         return program(*values)
 
     # Dynamo keeps only a few compilations for each code object, so each case gets its own.

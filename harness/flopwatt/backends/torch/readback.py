@@ -1,17 +1,15 @@
 """Where, and in what precision, a call's outputs were computed."""
 
 import os
-from collections.abc import Callable, Set
+from collections.abc import Set
 from dataclasses import replace
-from typing import Any
 
 import torch
 
-from flopwatt.backends.base import Job
 from flopwatt.backends.torch import cpu, products
+from flopwatt.backends.torch.binding import Bound
 from flopwatt.backends.torch.place import TorchDevice
 from flopwatt.backends.torch.settings import TorchSwitches
-from flopwatt.graph.program import as_outputs
 from flopwatt.schema.precision import is_coarser
 from flopwatt.schema.result import Ran
 
@@ -25,41 +23,43 @@ _PRECISIONS = {
 
 
 def ran(
-    job: Job, place: TorchDevice, seen: Set[tuple[torch.dtype, torch.device]], tf32: bool
+    asked: str, place: TorchDevice, bound: Bound, seen: Set[tuple[torch.dtype, torch.device]], tf32: bool,
 ) -> Ran:
+    if bound.computes_in is not None:
+        # A model's indices and flags say nothing of its arithmetic.
+        seen = {bound.computes_in, *(each for each in seen if each[0] in _PRECISIONS)}
     dtypes = {dtype for dtype, _ in seen}
     others = sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - set(_PRECISIONS))
     precision = [*others, *(name for dtype, name in _PRECISIONS.items() if dtype in dtypes)][0]
     on_cpu = place.native.type == "cpu"
-    if dtypes == {products.RESULTS.get(job.precision)}:
+    if dtypes == {products.RESULTS.get(asked)}:
         # Products of 8-bit operands are summed, and returned, in a wider type.
-        precision = job.precision
+        precision = asked
     if precision == "fp32" and tf32:
         precision = "tf32"
-    elif on_cpu and precision == job.precision and not cpu.computes_in(precision):
+    elif on_cpu and precision == asked and not cpu.computes_in(precision):
         precision = "int32" if precision == "int8" else "fp32"
     return Ran(
         precision=precision,
         device=", ".join(sorted({place.name_of(device) for _, device in seen})),
         threads=torch.get_num_threads() if on_cpu else None,
-        emulated=precision != job.precision and not is_coarser(precision, job.precision),
+        emulated=precision != asked and not is_coarser(precision, asked),
         # Gaudi's and Ascend's plugins run an op that they lack on the CPU, and copy it back.
         placement_unproved=place.is_plugin,
     )
 
 
-def uses_tf32(job: Job, settings: TorchSwitches, call: Callable[[], Any]) -> bool:
+def uses_tf32(bound: Bound, place: TorchDevice, settings: TorchSwitches) -> bool:
     """The switch only permits TF32. If it changes no bit of the outputs, no kernel used it."""
     if not settings.tf32:
         return False
-    if job.device.kind == "cuda" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+    if place.device.kind == "cuda" and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         return False
-    if job.kernel is not None:
-        return True  # it may use TF32 whatever the switch says
+    if bound.custom:
+        return True
     try:
         replace(settings, tf32=False).apply()
-        # Not a training step's gradients, which some kernels sum in no fixed order.
-        exact = [output.clone() for output in as_outputs(call())[: len(job.graph.outputs)]]
+        exact = [output.clone() for output in bound.outputs(bound.plain())[: bound.repeating]]
     finally:
         settings.apply()
-    return not all(map(torch.equal, exact, as_outputs(call())))
+    return not all(map(torch.equal, exact, bound.outputs(bound.plain())))

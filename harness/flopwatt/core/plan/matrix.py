@@ -66,7 +66,8 @@ def left_out(cases: Sequence[Case], targets: Sequence[Target]) -> list[str]:
 
 def _needed(case: Case) -> list[str]:
     """The backends to name to a user who has none for the case."""
-    return [case.backend] if case.backend else backends_taking(case.form) or [case.form]
+    taking = [*backends_taking(case.form), *backends_taking(case.exported_as or "")]
+    return [case.backend] if case.backend else taking or [case.form]
 
 
 def _no_backend(cases: Sequence[Case]) -> UserError:

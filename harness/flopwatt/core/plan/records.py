@@ -75,6 +75,8 @@ class Case(Struct, frozen=True, kw_only=True):
     details: bytes = b""
     # A device that does not declare the form gets no result at all, rather than `unsupported`.
     declared_only: bool = False
+    # A device that declares this form takes it too, since its own form converts it to that one.
+    exported_as: str | None = None
     # The only backend that can run it, where not all can.
     backend: str | None = None
     # The change that a comparison allows it, where the user has set one.
@@ -109,13 +111,16 @@ class Case(Struct, frozen=True, kw_only=True):
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""
         forms = traits_of(backend).forms
-        takes = not self.declared_only or forms is None or self.form in forms
+        takes = not self.declared_only or forms is None or self._is_among(forms)
         return takes and self.backend in (None, backend)
 
     def runs_on(self, target: "Target") -> bool:
         """Whether it has a result on that target, be that only `unsupported`."""
-        takes = not self.declared_only or self.form in target.device.forms
+        takes = not self.declared_only or self._is_among(target.device.forms)
         return takes and self.backend in (None, target.backend)
+
+    def _is_among(self, forms: tuple[str, ...]) -> bool:
+        return self.form in forms or self.exported_as in forms
 
     @property
     def label(self) -> str | None:

@@ -1,0 +1,45 @@
+"""What a module should give: its own outputs in float64, on the CPU."""
+
+from collections.abc import Mapping
+
+import torch
+
+from flopwatt.backends.base import Inference
+from flopwatt.backends.torch.modules.model import CPU, Model, as_arrays
+from flopwatt.graph.data import Array
+
+
+def in_float64(model: Model) -> Inference:
+    """`model` is left as it is."""
+    return _function(model.copy().placed(CPU, "fp64"), torch.float64)
+
+
+def most_exact(model: Model, inputs: Mapping[str, Array]) -> tuple[Inference, str, list[Array]]:
+    """The model in float64 if its code allows that, the precision, and its outputs for `inputs`."""
+    try:
+        function = in_float64(model)
+        return function, "fp64", list(function(inputs))
+    except (RuntimeError, TypeError, ValueError, AssertionError):
+        # Its code names a type, as `x.float() @ weight` does, or an op has no such kernel.
+        function = _function(model, torch.get_default_dtype())
+        return function, model.precision, list(function(inputs))
+
+
+def is_random(function: Inference, inputs: Mapping[str, Array], first: list[Array]) -> bool:
+    """Whether a call after the one that gave `first` gives something else."""
+    pairs = zip(first, function(inputs), strict=True)
+    return not all(torch.tensor(a).isclose(torch.tensor(b), equal_nan=True).all() for a, b in pairs)
+
+
+def _function(model: Model, default: torch.dtype) -> Inference:
+    @torch.no_grad()
+    def call(inputs: Mapping[str, Array]) -> list[Array]:
+        before = torch.get_default_dtype()
+        # For the tensors that its code makes.
+        torch.set_default_dtype(default)
+        try:
+            return list(as_arrays(model(model.tensors(inputs))).values())
+        finally:
+            torch.set_default_dtype(before)
+
+    return call
