@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from flopwatt.core.runner.setup import Ready as Ready
     from flopwatt.forms.callable.benchmark import Timed as Timed
     from flopwatt.forms.callable.benchmark import benchmark as benchmark
+    from flopwatt.forms.torch_model.definition import model as model
     from flopwatt.graph.builder import Builder as Builder
     from flopwatt.graph.ir import Graph as Graph
     from flopwatt.graph.ir import Node as Node
@@ -66,6 +67,7 @@ _EXPORTS = {
     "core.plan.form": ("WorkloadSpec", "Form"),
     "core.runner.setup": ("Ready",),
     "forms.callable.benchmark": ("Timed", "benchmark"),
+    "forms.torch_model.definition": ("model",),
     "graph.builder": ("Builder",),
     "graph.ir": ("Graph", "Node", "Tensor"),
     "graph.program": ("Step", "as_outputs", "straight_line"),

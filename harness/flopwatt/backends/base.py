@@ -234,7 +234,7 @@ class Prepared:
     # Where `Job.serve` is set: one whole request. It takes the inputs from the host's memory, runs,
     # and returns once the outputs are there. The next request may overwrite them. A CPU needs none.
     serve: Callable[[], Sequence[Array]] | None = None
-    # For a `ModelJob`: has the call take up the job's inputs again, after they were changed in
+    # For a user's model: has the call take up the job's inputs again, after they were changed in
     # place. Never timed. Without it, fidelity prepares the model anew for each batch.
     feed: Callable[[], None] | None = None
     # Turns what `serve` returned into what `fetch` would give, where they differ. Never timed.

@@ -50,7 +50,9 @@ TRAITS = {
         compile_s=(0.0, 0.0),
     ),
     "torch": Traits(
-        kinds=("cpu", "cuda", "rocm", "mps", "xpu"), forms=(*_WITH_TRAINING, "torch_model"), compile_s=(0.05, 0.05),
+        kinds=("cpu", "cuda", "rocm", "mps", "xpu"),
+        forms=(*_WITH_TRAINING, "torch_model"),
+        compile_s=(0.05, 0.05),
     ),
     "onnxruntime": Traits(
         forms=_WITH_ONNX, quantizes=True, lowering_imports=_EXPORTER, emulation_slowdown=2.0

@@ -125,9 +125,9 @@ def workload(
 _TYPES: dict[str, type[Param]] = {"bool": bool, "int": int, "float": float, "str": str}
 
 
-def parameters_of(function: Callable[..., object]) -> tuple[Parameter, ...]:
-    """A function's parameters, apart from the first, which flopwatt supplies."""
-    _, *arguments = inspect.signature(function).parameters.values()
+def parameters_of(function: Callable[..., object], supplied: int = 1) -> tuple[Parameter, ...]:
+    """A function's parameters, apart from the first ones, which flopwatt supplies."""
+    arguments = list(inspect.signature(function).parameters.values())[supplied:]
     parameters: dict[str, Parameter] = {}
     for argument in arguments:
         parameters[argument.name] = _parameter(argument, parameters)

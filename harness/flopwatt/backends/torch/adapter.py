@@ -180,6 +180,7 @@ class _Case:
             inspect=inspect,
             profile=self._profile if self._kind in ("cuda", "xpu") else None,
             resume=self._settings.apply,
+            feed=bound.feed,
             serve=self._server(run, outputs_of, bound),
         )
 

@@ -34,6 +34,8 @@ class Bound:
     repeating: int | None = None
     # It is a custom kernel, which may use streams of its own, and TF32 whatever the switch says.
     custom: bool = False
+    # As in `Prepared`.
+    feed: Callable[[], None] | None = None
 
 
 class Binder(Protocol):

@@ -23,7 +23,11 @@ _PRECISIONS = {
 
 
 def ran(
-    asked: str, place: TorchDevice, bound: Bound, seen: Set[tuple[torch.dtype, torch.device]], tf32: bool,
+    asked: str,
+    place: TorchDevice,
+    bound: Bound,
+    seen: Set[tuple[torch.dtype, torch.device]],
+    tf32: bool,
 ) -> Ran:
     if bound.computes_in is not None:
         # A model's indices and flags say nothing of its arithmetic.

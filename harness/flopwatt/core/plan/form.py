@@ -120,6 +120,8 @@ class WorkloadSpec:
     # The names that --shape can set, each a parameter too. None where --shape and --inputs do not
     # apply.
     inputs: Sequence[str] | None = None
+    # Where it is named alone: its rounds, and the seconds for more of them, if not the usual ones.
+    rounds: tuple[int, float] | None = None
     # The entry point of the form that recognised it. The core fills this in.
     form: str = ""
 

@@ -13,7 +13,6 @@ from flopwatt.core.plan.form import ModelForm, ParameterSweep, WorkloadSpec, mis
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.forms.onnx import methods
 from flopwatt.forms.onnx.records import model_of, no_runtime
-from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import batch_among
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class OnnxForm(ModelForm):
             valued = {name for name in model.input_names if name.lower() in sweep.input_values}
             needed = [name for name in model.input_names if name not in {*valued, *model.arrays}]
             sweep.notes += model.use_samples(sweep.samples).notes(needed)
-        precisions = _precisions(model, sweep.precisions)
+        precisions = methods.checked(model.name, model.precision.label, sweep.precisions)
         calibration, own = Calibration(model, sweep.samples), model.precision.label
         made_up: dict[str, dict[str, None]] = {}
         for values in sweep.combinations():
@@ -129,14 +128,3 @@ class OnnxForm(ModelForm):
 
 
 form = OnnxForm()
-
-
-def _precisions(model: UserModel, asked: tuple[str, ...]) -> tuple[str, ...]:
-    own = model.precision.label
-    for precision in asked:
-        if precision != own and not (own == "fp32" and precision in methods.PRECISIONS):
-            raise UserError(
-                f"{model.name} is in {own}, and no runtime converts that to {precision}.",
-                f"Leave the precision out, or export the model in {precision}.",
-            )
-    return asked or (own,)

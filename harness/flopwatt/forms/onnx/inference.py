@@ -1,7 +1,8 @@
 """An ONNX model as a function of any inputs, for fidelity. Only workers import this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from flopwatt.backends.base import Backend, Inference, ModelBackend, Prepared, Unsupported
@@ -28,6 +29,11 @@ def on_target(
     held = {name: aligned_copy(like[name].astype(a.dtype)) for name, a in timed.inputs.items()}
     as_timed = all(held[name].shape == array.shape for name, array in timed.inputs.items())
     job = replace(timed, inputs=held, outputs=timed.outputs if as_timed else None, cold=False)
+    return fed(partial(backend.prepare_model, job), held)
+
+
+def fed(prepare: Callable[[], Prepared], held: Mapping[str, Array]) -> Inference:
+    """A prepared call as a function. `held` are the inputs of its job, which this overwrites."""
     call: Prepared | None = None
 
     def infer(inputs: Mapping[str, Array]) -> Sequence[Array]:
@@ -38,7 +44,7 @@ def on_target(
             call.feed()
         else:
             call = None  # freed before the next takes as much memory
-            call = backend.prepare_model(job)
+            call = prepare()
         started = call.run()
         if call.wait is not None:
             call.wait(started)

@@ -8,6 +8,7 @@ import numpy as np
 
 from flopwatt.forms.onnx.records import ModelCase, Numbers, Port
 from flopwatt.graph.data import Array, aligned_empty
+from flopwatt.graph.ir import Shape
 from flopwatt.models.arrays import SAVE, UNNAMED, open_arrays
 from flopwatt.models.arrays import converted as converted
 from flopwatt.schema.errors import UserError
@@ -47,6 +48,16 @@ def parse_value(name: str, text: str, dtype: str) -> Numbers:
             "Give --value a number of that type.",
         ) from None
     return numbers
+
+
+def check_fits(name: str, fill: Numbers, shape: Shape) -> None:
+    counts = sorted({math.prod(shape[axis:]) for axis in range(len(shape) + 1)})
+    if len(fill) not in counts:
+        raise UserError(
+            f"--value gives {len(fill)} numbers for {name}, "
+            f"whose shape is {'x'.join(map(str, shape)) or 'scalar'}.",
+            f"Give {' or '.join(map(str, counts))}. A list fills the input, and is not a sweep.",
+        )
 
 
 def _number(text: str) -> int | float:

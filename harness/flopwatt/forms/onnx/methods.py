@@ -2,9 +2,21 @@
 
 from flopwatt.core.plan.form import missing_precision
 from flopwatt.core.plan.records import Target
+from flopwatt.schema.errors import UserError
 
 # What an fp32 model can be run in, by a runtime's switch or by a conversion.
 PRECISIONS = ("tf32", "fp16", "bf16", "int8")
+
+
+def checked(model: str, own: str, asked: tuple[str, ...]) -> tuple[str, ...]:
+    """The precisions to run a model in. Raises `UserError` for one that it cannot get to."""
+    for precision in asked:
+        if precision != own and not (own == "fp32" and precision in PRECISIONS):
+            raise UserError(
+                f"{model} is in {own}, and no runtime converts that to {precision}.",
+                f"Leave the precision out, or export the model in {precision}.",
+            )
+    return asked or (own,)
 
 
 def method_of(precision: str, target: Target, *, calibrated: bool) -> str | None:

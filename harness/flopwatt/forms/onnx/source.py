@@ -16,7 +16,7 @@ from flopwatt.forms.onnx import dimensions, trial, work
 from flopwatt.forms.onnx.candidates import SELECTIONS
 from flopwatt.forms.onnx.flow import deciding_values
 from flopwatt.forms.onnx.indices import ONES, span_of
-from flopwatt.forms.onnx.inputs import by_input, converted, parse_value, read_arrays
+from flopwatt.forms.onnx.inputs import by_input, check_fits, converted, parse_value, read_arrays
 from flopwatt.forms.onnx.precision import precision_of
 from flopwatt.forms.onnx.reading import nodes_of, other_kind, read_model
 from flopwatt.forms.onnx.records import ModelCase, Numbers, Port
@@ -181,7 +181,7 @@ class UserModel:
             name, shape = port.name, inputs[port.name]
             span, fill = span_of(self._file, port, shapes), self._values.get(name)
             if fill is not None:
-                _check_fits(name, fill, shape)
+                check_fits(name, fill, shape)
             elif name not in self.arrays:
                 guessed = span is None and np.dtype(port.dtype).kind in "iu"
                 if guessed:
@@ -234,13 +234,3 @@ def _digest(array: Array) -> str:
 
 def _spelled(numbers: Numbers) -> str:
     return ",".join(map(str, numbers))
-
-
-def _check_fits(name: str, fill: Numbers, shape: Shape) -> None:
-    counts = sorted({math.prod(shape[axis:]) for axis in range(len(shape) + 1)})
-    if len(fill) not in counts:
-        raise UserError(
-            f"--value gives {len(fill)} numbers for {name}, "
-            f"whose shape is {dimensions.spelled(shape)}.",
-            f"Give {' or '.join(map(str, counts))}. A list fills the input, and is not a sweep.",
-        )

@@ -12,6 +12,8 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param
 
 BATCH = "batch"
+# Each round loads the model anew on every runtime, so more go only to the close calls.
+_ROUNDS, _BUDGET_S = 3, 30.0
 
 
 class Source(Struct, frozen=True, kw_only=True):
@@ -71,4 +73,5 @@ def spec_of(
         parameters=tuple(parameters),
         implied=[each for each in implied if each.name.lower() not in taken],
         inputs=tuple(inputs),
+        rounds=(_ROUNDS, _BUDGET_S),
     )

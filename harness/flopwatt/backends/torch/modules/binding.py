@@ -37,12 +37,18 @@ class ModuleBinder:
             operands = (model.module, args, kwargs)
             call = partial(compile(_apply, operands), *operands)
         weights = [(x.dtype, x.device) for x in model.weights if x.dtype == FLOATS[model.precision]]
+
+        def feed() -> None:
+            for held, value in zip(inputs, model.tensors(job.inputs), strict=True):
+                held.copy_(value)
+
         return Bound(
             call=call,
             plain=plain,
             operands=[*inputs, *model.weights],
             inputs=inputs,
             outputs=_outputs,
+            feed=feed,
             computes_in=weights[0] if weights else (FLOATS[model.precision], inputs[0].device),
         )
 

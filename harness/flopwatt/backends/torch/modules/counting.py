@@ -18,7 +18,9 @@ from flopwatt.graph.data import Array
 
 aten = torch.ops.aten
 # Ops that multiply matrices. With one that has no formula, a count would be too low.
-_PRODUCT = re.compile(r"mm(_|$)|mv$|dot$|conv(?!ert)|linear(?!\dd)|attention|transformer|rnn|lstm|gru")
+_PRODUCT = re.compile(
+    r"mm(_|$)|mv_?$|dot$|conv(?!ert)|linear(?!\dd)|attention|transformer|rnn|lstm|gru"
+)
 _OTHER_WORK = re.compile(r"fft|cdist|euclidean|linalg_(?!vector_norm|cross)")
 
 
@@ -30,6 +32,8 @@ class Counts:
     output_bytes: int
     # The operands and results of the op with the most.
     step_bytes: int
+    # The rows of its tables that it does not look up.
+    unread_bytes: int
     # The inputs that the call overwrites.
     changed: Sequence[str]
     # Whether it draws random numbers or changes its own weights, so that calls may differ.
@@ -57,6 +61,7 @@ def _counted(model: Model, tensors: Sequence[torch.Tensor]) -> Counts:
         outputs={name: tuple(map(int, output.shape)) for name, output in outputs.items()},
         output_bytes=sum(map(_bytes, outputs.values())),
         step_bytes=counter.step_bytes,
+        unread_bytes=sum(max(size, 0) for size in counter.unread.values()),
         changed=[name for name, tensor, version in versions if tensor._version != version],
         may_vary=counter.may_vary,
     )
@@ -81,6 +86,7 @@ class _Counter(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._weights = set(map(id, weights))
         self.flops = self.step_bytes = 0
+        self.unread: dict[int, int] = {}
         self.complete, self.may_vary = True, False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -97,6 +103,11 @@ class _Counter(TorchDispatchMode):
             self.complete &= not (_PRODUCT.search(name) or _OTHER_WORK.search(name))
             self.may_vary |= torch.Tag.nondeterministic_seeded in op.tags
             self.may_vary |= op._schema.is_mutable and id(args[0]) in self._weights
+        if family is aten.embedding and (table := id(args[0])) in self._weights:
+            self.unread[table] = self.unread.get(table, _bytes(args[0])) - _bytes(result)
+        elif op.namespace == "aten":
+            # A table that a layer multiplies by, too, is read whole.
+            self.unread |= {id(x): 0 for x in args if id(x) in self._weights}
         if not op.is_view:
             held = [x for x in tree_leaves((args, result)) if id(x) not in self._weights]
             self.step_bytes = max(self.step_bytes, sum(map(_bytes, held)))
@@ -109,8 +120,8 @@ def _attention(
     """As the built-in workloads count it: a causal mask leaves out the pairs that it hides."""
     queries, keys = q.shape[-2], k.shape[-2]
     seen = min(queries, keys)
-    pairs = seen * (seen + 1) // 2 + (queries - seen) * keys if is_causal else queries * keys
-    return int(2 * math.prod(q.shape[:-2]) * pairs * (q.shape[-1] + v.shape[-1]))
+    twice_pairs = seen**2 + 2 * (queries - seen) * keys if is_causal else 2 * queries * keys
+    return int(math.prod(q.shape[:-2]) * twice_pairs * (q.shape[-1] + v.shape[-1]))
 
 
 def _bytes(value: object) -> int:

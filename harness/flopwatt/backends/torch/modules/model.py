@@ -43,6 +43,8 @@ class Model:
     output_names: Sequence[str] = ()
     # By input, the axes that an exported program leaves free.
     free_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    # For an exported program alone: the range of each free size, by its symbol.
+    ranges: Mapping[Any, Any] | None = None
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         args, kwargs = self.arguments(inputs)
@@ -52,6 +54,10 @@ class Model:
     @property
     def weights(self) -> list[torch.Tensor]:
         return list(chain(self.module.parameters(), self.module.buffers()))
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(weight.numel() * weight.element_size() for weight in self.weights)
 
     @property
     def precision(self) -> str:

@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -21,6 +21,13 @@ from flopwatt.schema.errors import UserError
 _AGAIN = "Save it again with `torch.export.save(torch.export.export(model.eval(), inputs), FILE)`"
 # The name of each container type in a program's JSON, whose own text is JSON again.
 _CONTAINER = re.compile(r'\\"type\\": \\"([\w.<>]+)\\"')
+
+
+class Misfit(NamedTuple):
+    name: str
+    axis: int
+    # What holds of that axis of that input.
+    rule: str
 
 
 def read(file: Path) -> ExportedProgram:
@@ -81,6 +88,7 @@ def as_model(program: ExportedProgram) -> Model:
         arguments=lambda tensors: (tensors, {}),
         output_names=_output_names(program, graph.output_node()),
         free_axes=free_axes,
+        ranges=program.range_constraints,
     )
     return model.placed(CPU)
 
@@ -99,32 +107,30 @@ def check_eval_mode(model: Model, name: str) -> None:
             )
 
 
-def misfit(model: Model, program: ExportedProgram, shapes: Mapping[str, Sequence[int]]) -> str:
-    """How those shapes differ from what the program was exported for. Empty if they fit."""
+def misfit(model: Model, shapes: Mapping[str, Sequence[int]]) -> Misfit | None:
+    """How those shapes differ from what the program was exported for, if they do."""
     known: dict[Any, int] = {}
     free = []
-    assert isinstance(model.module, GraphModule)
+    assert isinstance(model.module, GraphModule) and model.ranges is not None
     for node in model.module.graph.find_nodes(op="placeholder"):
         name, exported = str(node.target), node.meta["val"].shape
-        if len(shapes[name]) != len(exported):
-            return f"{name} has {len(exported)} axes"
         for axis, (size, wanted) in enumerate(zip(exported, shapes[name], strict=True)):
             if not isinstance(size, int):
-                free.append((f"axis {axis} of {name}", size.node.expr, wanted))
+                free.append((name, axis, size.node.expr, wanted))
                 known.setdefault(size.node.expr, wanted)
             elif size != wanted:
-                return f"axis {axis} of {name} is fixed at {size}"
+                return Misfit(name, axis, f"is fixed at {size}")
     symbols = {size: value for size, value in known.items() if size.is_Symbol}
-    for place, size, wanted in free:
+    for name, axis, size, wanted in free:
         if (follows := size.subs(symbols)).is_Integer and follows != wanted:
-            return f"{place} must be {follows}, to go with the other sizes"
-        if limits := program.range_constraints.get(size):
+            return Misfit(name, axis, f"must be {follows}, to go with the other sizes")
+        if limits := model.ranges.get(size):
             # Export assumes sizes of at least 2, and torch lets 0 and 1 pass.
             if wanted < limits.lower > 2:
-                return f"{place} is at least {limits.lower}"
+                return Misfit(name, axis, f"is at least {limits.lower}")
             if wanted > limits.upper:
-                return f"{place} is at most {limits.upper}"
-    return ""
+                return Misfit(name, axis, f"is at most {limits.upper}")
+    return None
 
 
 def _arguments(node: Node) -> dict[str, Any]:
@@ -170,4 +176,5 @@ def _as_dict(values: Any, keys: Any) -> dict[Any, Any]:
     values = list(values)
     # A dataclass lists the fields that have a value, and then those that are None.
     names = keys[0] if keys and isinstance(keys[0], list) else keys
-    return dict(zip(names if len(names or ()) == len(values) else range(len(values)), values))  # noqa: B905
+    named = len(names or ()) == len(values)
+    return dict(zip(names, values, strict=True) if named else enumerate(values))

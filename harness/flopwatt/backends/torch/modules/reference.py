@@ -6,6 +6,7 @@ import torch
 
 from flopwatt.backends.base import Inference
 from flopwatt.backends.torch.modules.model import CPU, Model, as_arrays
+from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.graph.data import Array
 
 
@@ -14,8 +15,11 @@ def in_float64(model: Model) -> Inference:
     return _function(model.copy().placed(CPU, "fp64"), torch.float64)
 
 
-def most_exact(model: Model, inputs: Mapping[str, Array]) -> tuple[Inference, str, list[Array]]:
+def most_exact(
+    model: Model, inputs: Mapping[str, Array], threads: int
+) -> tuple[Inference, str, list[Array]]:
     """The model in float64 if its code allows that, the precision, and its outputs for `inputs`."""
+    TorchSwitches(kind="cpu", threads=threads, tf32=False, attention=None).apply()
     try:
         function = in_float64(model)
         return function, "fp64", list(function(inputs))
@@ -23,12 +27,6 @@ def most_exact(model: Model, inputs: Mapping[str, Array]) -> tuple[Inference, st
         # Its code names a type, as `x.float() @ weight` does, or an op has no such kernel.
         function = _function(model, torch.get_default_dtype())
         return function, model.precision, list(function(inputs))
-
-
-def is_random(function: Inference, inputs: Mapping[str, Array], first: list[Array]) -> bool:
-    """Whether a call after the one that gave `first` gives something else."""
-    pairs = zip(first, function(inputs), strict=True)
-    return not all(torch.tensor(a).isclose(torch.tensor(b), equal_nan=True).all() for a, b in pairs)
 
 
 def _function(model: Model, default: torch.dtype) -> Inference:
