@@ -50,11 +50,14 @@ def root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "flopwatt")
 
 
-def cached(recipe: object, label: str, make: Callable[[Path], object]) -> Path:
+def cached(
+    recipe: object, label: str, make: Callable[[Path], object], *, quiet: bool = False
+) -> Path:
     """The entry's folder, which `make` fills if it is not there yet, or is damaged.
 
     `recipe` is anything that JSON can carry: the source's digest, the settings and the converter's
-    version. `label` tells the user what the entry is, and follows the word "Converting".
+    version. `label` tells the user what the entry is, and follows the word "Converting",
+    unless the entry is `quiet`: no conversion, but something learnt about a model.
     """
     entry = root() / f"flopwatt-{hashlib.sha256(msgspec.json.encode(recipe)).hexdigest()[:24]}"
     if _is_whole(entry):
@@ -67,7 +70,9 @@ def cached(recipe: object, label: str, make: Callable[[Path], object]) -> Path:
         raise _unwritable(error.strerror) from None
     try:
         _remove_abandoned()
-        tell(f"Converting {label}{' again: its cached copy is damaged' if entry.exists() else ''}.")
+        again = " again: its cached copy is damaged" if entry.exists() else ""
+        if not quiet:
+            tell(f"Converting {label}{again}.")
         _fill(partial, label, make)
         _install(partial, entry)
     finally:

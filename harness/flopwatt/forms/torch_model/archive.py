@@ -43,7 +43,9 @@ def recognise(what: Path) -> WorkloadSpec:
 
         (folder / _NAMES).write_bytes(json.encode(list(build_model(source, {}).examples)))
 
-    entry = cached(["input names", recipe_of(source)], f"{file.name}: its inputs' names", make)
+    entry = cached(
+        ["input names", recipe_of(source)], f"{file.name}: its inputs' names", make, quiet=True
+    )
     return spec_of(source, inputs=json.decode((entry / _NAMES).read_bytes()))
 
 

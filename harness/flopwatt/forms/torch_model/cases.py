@@ -164,7 +164,9 @@ def _described(
     else:
         asked = [wishes.batch, wishes.shapes, wishes.numbers, _exact_digest(wishes.arrays)]
         recipe = [*recipe_of(source), values, *asked]
-    entry = cached(["facts", *recipe], f"{source.name}: its counts and timed inputs", make)
+    entry = cached(
+        ["facts", *recipe], f"{source.name}: its counts and timed inputs", make, quiet=True
+    )
     return json.decode((entry / _FACTS).read_bytes(), type=Facts), entry / INPUTS
 
 

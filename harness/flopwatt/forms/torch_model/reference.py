@@ -29,6 +29,7 @@ def reference_of(case: ModuleCase, threads: int) -> bytes:
         recipe,
         f"{case.source.name}: its outputs in float64",
         lambda folder: (folder / _FILE).write_bytes(_computed(_key(case), threads)),
+        quiet=True,
     )
     return (entry / _FILE).read_bytes()
 
