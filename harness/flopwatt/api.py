@@ -48,6 +48,7 @@ def run(
     output: PathLike | None = None,
     overwrite: bool = False,
     resume: PathLike | None = None,
+    keep: PathLike | None = None,
 ) -> Run:
     """Measure a suite, a workload or a file, and return the run.
 
@@ -93,6 +94,7 @@ def run(
         output=None if output is None else Path(output),
         overwrite=overwrite,
         resume=None if resume is None else Path(resume),
+        keep=None if keep is None else Path(keep).expanduser(),
         energy=bool(energy),
         meter=meter,
     )

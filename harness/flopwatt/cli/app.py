@@ -12,6 +12,7 @@ from flopwatt.cli.repeated_flags import NotesRepeatedFlags
 from flopwatt.cli.standard_streams import guarded_streams
 from flopwatt.features.ab import command as ab
 from flopwatt.features.advise import command as advise
+from flopwatt.features.cache import command as cache
 from flopwatt.features.compare import command as compare
 from flopwatt.features.diff import command as diff
 from flopwatt.features.export import command as export
@@ -54,6 +55,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "fleet": fleet.fleet,
     "devices": inventory.devices,
     "list": inventory.listing,
+    "cache": cache.cache,
     "show": show.show,
     "diff": diff.diff,
     "ab": ab.ab,

@@ -64,6 +64,8 @@ class PlannedCommand:
     # Measures, shows progress and saves. An interrupted run is returned as not `complete`.
     measure: Callable[[], Run]
     views: Sequence[KindView] = ()
+    # Lines that say what else was saved.
+    saved: Callable[[Run], list[str]] = lambda _: []
     # Lines that say why the command fails. They are printed after the table.
     failures: Callable[[Run], list[str]] = lambda _: []
 
@@ -107,6 +109,6 @@ def _measure(
         say(f"Interrupted. The results so far are in {path}")
         return INTERRUPTED
     failures = command.failures(run)
-    say(f"Saved to {path}", *failures)
+    say(*command.saved(run), f"Saved to {path}", *failures)
     published = path is None or destination is None or publish_measured(path, destination)
     return int(run.failed or bool(failures) or not published)

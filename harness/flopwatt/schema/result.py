@@ -192,6 +192,8 @@ class Result(Struct, frozen=True, kw_only=True):
     tolerance: float | None = None
     fidelity: Fidelity | None = None
     fidelity_reason: str | None = None
+    # The file that was measured, as a path within the folder of --keep.
+    kept: str | None = None
     # The suite's limit for a slowdown of this case, as a fraction.
     threshold: float | None = None
     work: Work = Work()

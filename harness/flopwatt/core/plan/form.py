@@ -20,6 +20,8 @@ from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import Param, Work, batch_among
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from flopwatt.backends.base import Backend, Inference
     from flopwatt.core.runner.setup import Ready
     from flopwatt.graph.data import Array
@@ -77,6 +79,10 @@ class Form(Protocol):
         self, item: Item, backend: Backend, threads: int, reference: bytes, serve: bool
     ) -> Ready:
         """The call and its proof. `serve` asks for `Prepared.serve`."""
+
+    def files(self, item: Item, reference: bytes) -> Sequence[Path]:
+        """For --keep: the model file that the item runs, then those that it needs beside it."""
+        return ()
 
     def load(self, case: Case) -> tuple[Any, dict[str, Param]]:
         """In a worker: the case's Python object again, and the value of each of its parameters."""

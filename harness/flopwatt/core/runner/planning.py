@@ -29,7 +29,7 @@ from flopwatt.core.plan.targets import (
 )
 from flopwatt.core.power.coverage import Coverage, check_meter, coverage_of, distinct
 from flopwatt.core.power.polling import Polling
-from flopwatt.core.runner import relative, resume
+from flopwatt.core.runner import keep_folder, relative, resume
 from flopwatt.core.runner.cards import unused_cards, unused_note
 from flopwatt.core.runner.discovery import discover, expand_selection
 from flopwatt.core.runner.edits import CodeWatch
@@ -60,6 +60,7 @@ class Plan:
     resumable: bool = True
     # Whether `run` was read from `path`.
     resumed: bool = False
+    keep: Path | None = None
     launcher: Launcher = HERE
     rounds: int
     # For computing references. Each item has its own count, which starts as this one.
@@ -98,6 +99,8 @@ def make_plan(
         earlier = read_unfinished(path)
         request = resume.request_of(earlier, request, path)
         check_writable(path.resolve().parent, path)
+    if request.keep is not None:
+        keep_folder.check_folder(request.keep)
 
     ratings = load_ratings(os.environ)
     selection = request.selection
@@ -106,6 +109,8 @@ def make_plan(
     check_backends(map(backend_of, flags))
     found = expand_selection(selection, launcher, request.timeout_s)
     vet(found)
+    if request.keep is not None:
+        keep_folder.check_models(found.cases)
     check_limits_apply(request.fidelity_limits, (case.original for case in found.cases))
     names = matrix.backends_for(found.cases, names)
     check_fits(found.cases, describe_host().memory_bytes)
@@ -182,6 +187,7 @@ def make_plan(
         replace=request.overwrite,
         resumable=resumable,
         resumed=earlier is not None,
+        keep=request.keep,
         launcher=launcher,
         rounds=rounds,
         threads=threads,

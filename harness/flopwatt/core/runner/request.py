@@ -33,6 +33,8 @@ class Request:
     output: Path | None = None
     overwrite: bool = False
     resume: Path | None = None
+    # The folder in which the measured files of the user's models are saved.
+    keep: Path | None = None
     energy: bool = True
     # A command, which may hold a password.
     meter: str | None = field(default=None, repr=False)

@@ -87,6 +87,9 @@ class RoundResults:
     def add_fidelity(self, item: Item, fidelity: Fidelity | None, reason: str | None) -> None:
         self._results[item.identity] = with_fidelity(self._results[item.identity], fidelity, reason)
 
+    def add_kept(self, item: Item, file: str) -> None:
+        self._results[item.identity] = replace(self._results[item.identity], kept=file)
+
     def add_caution(self, item: Item, caution: Caution) -> None:
         """Add a warning that was found only after the item's worker had ended."""
         result = self._results[item.identity]

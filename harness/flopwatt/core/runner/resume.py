@@ -47,6 +47,11 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
             f"--resume finishes {path} in place, with the cases and settings that it began with.",
             "Leave out the other options; only --timeout and --budget may change.",
         )
+    if request.keep is not None and earlier.complete:
+        raise UserError(
+            f"{path} is already complete, so --keep has nothing to save.",
+            "Start a new run with --keep. It takes the converted models from the cache.",
+        )
     metered = any(source.sensor == METER for source in earlier.sources)
     if metered and request.meter is None and not earlier.complete:
         raise UserError(

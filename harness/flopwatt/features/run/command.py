@@ -58,6 +58,10 @@ def run(
     threads: ThreadsOption = None,
     timeout: TimeoutOption = None,
     record: RecordingOptions,
+    keep: Annotated[
+        Path | None,
+        Option(metavar="DIR", readable=False, help="Save the model files that were measured."),
+    ] = None,
     resume: Annotated[
         Path | None, Option(metavar="FILE", readable=False, help="Finish an interrupted run.")
     ] = None,
@@ -80,13 +84,18 @@ def run(
     """
     request = record.request(select.selection(what), threads, timeout, rounds, resume)
     request = replace(
-        request, budget_s=budget, relative_to=relative_to, fidelity_limits=fidelity.limits()
+        request,
+        budget_s=budget,
+        relative_to=relative_to,
+        fidelity_limits=fidelity.limits(),
+        keep=keep and keep.expanduser(),
     )
     drive(partial(_plan, request, options), options)
 
 
 def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     from flopwatt.core.runner.planning import make_plan
+    from flopwatt.features.run.kept_view import kept_lines, not_kept
     from flopwatt.features.run.plan_view import plan_data, plan_document, plan_summary, plan_time
     from flopwatt.features.run.progress_view import show_progress
     from flopwatt.features.run.rounds import execute
@@ -109,6 +118,8 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
         plan_data=partial(plan_data, plan),
         plan_document=partial(plan_document, plan),
         measure=measure,
+        saved=lambda run: kept_lines(run, plan.keep) if plan.keep else [],
+        failures=lambda run: not_kept(run) if plan.keep else [],
     )
 
 
@@ -123,6 +134,8 @@ def _interruption(plan: Plan, destination: Destination | None) -> list[str]:
     if not saved:
         return ["Interrupted before anything was saved."]
     more = "" if plan.meter is None else " --meter COMMAND"
+    if plan.keep is not None:
+        more += " " + shlex.join(["--keep", str(plan.keep)])
     if destination:
         more += " " + shlex.join(["--publish", "--store", destination.store, *destination.flags])
     return [

@@ -9,6 +9,7 @@ from flopwatt.core.runner.results import RoundResults
 from flopwatt.core.runner.runner import Runner
 from flopwatt.features.run.extra_rounds import ExtraRounds
 from flopwatt.features.run.forecast import Forecast, RunProgress
+from flopwatt.features.run.keeping import keep
 from flopwatt.features.run.schedule import Stage, one_round, schedule
 from flopwatt.features.run.stage import StageMeasurer
 from flopwatt.models.judging import judge
@@ -66,4 +67,8 @@ def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: N
         measurer = StageMeasurer(plan, runner, results, forecast, report)
         for stage in stages():
             measurer.measure(stage)
+        if plan.keep is not None:
+            models = [i for i in plan.items if (r := results.of(i)) and r.ok and r.original]
+            for item, file in keep(plan.keep, runner, models):
+                results.add_kept(item, file)
     return runner.run

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -108,6 +108,11 @@ class OnnxForm(ModelForm):
         from flopwatt.forms.onnx import call
 
         return call.ready(item, backend, threads, reference, serve)
+
+    def files(self, item: Item, reference: bytes) -> Sequence[Path]:
+        from flopwatt.forms.onnx import call
+
+        return [Path(file) for file in call.unchanged(call.as_run(item, reference)[0].case).files]
 
     def timed_inputs(self, case: Case) -> Mapping[str, Array]:
         from flopwatt.forms.onnx.inputs import inputs_of

@@ -1,0 +1,1 @@
+"""`flopwatt cache`: the converted models that are kept between runs."""
