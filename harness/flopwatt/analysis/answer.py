@@ -75,6 +75,7 @@ def model_answers(
             joules_per_call=joules.get((id(result), scope)),
             fidelity=result.fidelity,
             fidelity_reason=result.fidelity_reason,
+            kept=result.kept,
             shortfalls=shortfalls(result, limits),
         )
 

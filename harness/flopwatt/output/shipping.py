@@ -88,7 +88,8 @@ def _choice(choice: Choice, timed: int = 0) -> str:
         figure = f"{joules} a call ({choice.scope} power{among})"
     fidelity = fidelity_words(best.fidelity, best.fidelity_reason)
     first = f"{_flagged(best)}: {figure}, {fidelity}."
-    return " ".join([first, *_gain(choice), _certainty(choice)])
+    kept = [f"Kept as {best.kept}"] if best.kept else []
+    return " ".join([first, *_gain(choice), _certainty(choice), *kept])
 
 
 def _latency(candidate: Candidate) -> str:

@@ -54,6 +54,8 @@ class Candidate(Entrant, frozen=True, kw_only=True):
     joules_per_call: float | None = None
     fidelity: Fidelity | None = None
     fidelity_reason: str | None = None
+    # As in `Result.kept`.
+    kept: str | None = None
     # The limits that it does not pass.
     shortfalls: tuple[Shortfall, ...] = ()
 
