@@ -21,7 +21,7 @@ TOLERANCE = 1e-4
 # With less of its weights or products in integers, a model is not called int8.
 _LEAST_SHARE = 0.5
 
-# The range of each activation that a layer reads, by its node's name.
+# The range of each layer's input, by the layer's name, which stays the same at other shapes.
 Ranges = Mapping[str, Range]
 
 
@@ -56,7 +56,7 @@ def calibrate(module: GraphModule, batches: Iterable[Sequence[torch.Tensor]]) ->
     for name, seen in observers.items():
         scale, zero = (value.item() for value in seen.calculate_qparams())
         ranges[name] = (-zero * scale, (LEVELS - zero) * scale)
-    return ranges
+    return {node.name: ranges[activation.name] for node, activation in read.items()}
 
 
 @torch.no_grad()
@@ -65,6 +65,10 @@ def quantise(
 ) -> Quantised:
     """Static with `ranges`, and dynamic without. `module` and `inputs` are left as they are."""
     layers = _layers(module)
+    if ranges is not None:
+        if set(ranges) != {layer.node.name for layer in layers}:
+            raise Unsupported("the model runs other layers on the samples than on these inputs")
+        ranges = {layer.activation.name: ranges[layer.node.name] for layer in layers}
     quantised = rewritten(module, layers, ranges)
     seen: dict[str, Rounded] = {}
 

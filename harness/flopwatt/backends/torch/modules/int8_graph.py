@@ -25,7 +25,10 @@ _RELUS = (aten.relu.default, aten.relu_.default)
 def rewritten(
     module: GraphModule, layers: Sequence[Layer], ranges: Mapping[str, Range] | None
 ) -> GraphModule:
-    """A module of flat inputs and outputs, which shares the weights that stay in floats."""
+    """A module of flat inputs and outputs, which shares the weights that stay in floats.
+
+    `ranges` are by the activation's name.
+    """
     graph = Graph()
     copies: dict[Node, Node] = {}
     graph.output(graph.graph_copy(module.graph, copies))

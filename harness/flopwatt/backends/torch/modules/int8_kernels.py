@@ -52,7 +52,7 @@ def kernel(
     run = onednn.qconv_pointwise.default if geometry else onednn.qlinear_pointwise.default
     scale, zero = grid(*output) if output else (1.0, 0.0)
     zero, zeros = round(zero), torch.zeros(len(scales), dtype=torch.int64)
-    ending = (scale, zero, None if output else torch.float32, activation, [], "none")
+    ending = (scale, zero, None if output else torch.float32, activation, (), "none")
     packed = None
 
     def integer_layer(x: Rounded) -> torch.Tensor | Rounded:

@@ -17,7 +17,7 @@ _CONVOLUTIONS = frozenset(
     | {aten.conv1d.padding, aten.conv2d.padding, aten.conv3d.padding}
 )
 # The names of each product's activation, weight and bias. These weights are (inputs, outputs).
-_PRODUCTS = {
+_PRODUCTS: dict[object, tuple[str, str, str]] = {
     aten.addmm.default: ("mat1", "mat2", "self"),
     aten.mm.default: ("self", "mat2", ""),
     aten.matmul.default: ("self", "other", ""),
@@ -60,7 +60,7 @@ def constant(module: GraphModule, node: Any) -> Any:
         return None
     if node.op == "get_attr":
         return operator.attrgetter(str(node.target))(module)
-    op = getattr(node.target, "overloadpacket", node.target)
+    op: Any = getattr(node.target, "overloadpacket", node.target)
     if op not in _REARRANGEMENTS or len(node.all_input_nodes) != 1:
         return None
     value = constant(module, node.args[0])
