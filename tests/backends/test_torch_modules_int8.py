@@ -9,7 +9,9 @@ from torch import nn
 
 from flopwatt import Unsupported
 from flopwatt.backends.torch.modules import int8, int8_kernels
+from flopwatt.forms.onnx.reference import limits
 
+TOLERANCE, _ = limits("fp32")
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernels are for x86")
 
 
@@ -72,7 +74,7 @@ def test_every_layer_runs_in_integers_and_matches_the_simulation(mixed, ranges):
     original = mixed(*batch(0))
     made = int8.quantise(mixed, batch(0), ranges)
     outputs = made.module(*batch(0))
-    assert error(outputs, made.expected) < int8.TOLERANCE / 10
+    assert error(outputs, made.expected) < TOLERANCE / 10
     assert 1e-3 < error(outputs, original) < 0.05
     assert made.kernels == ("onednn.qconv_pointwise", "onednn.qlinear_pointwise")
     assert not [name for name, weight in made.module.named_parameters() if weight.ndim > 1]
@@ -95,7 +97,7 @@ def test_scales_off_by_one_percent_in_one_layer_are_caught(mixed, ranges, faulty
 
     monkeypatch.setattr(int8_kernels, "kernel", kernel)
     made = int8.quantise(mixed, batch(0), ranges)
-    assert error(made.module(*batch(0)), made.expected) > int8.TOLERANCE
+    assert error(made.module(*batch(0)), made.expected) > TOLERANCE
 
 
 def test_the_largest_products_do_not_saturate():

@@ -30,6 +30,8 @@ class Bound:
     outputs: Callable[[Any], Sequence[torch.Tensor]] = as_outputs
     # The type and the device of its weights, where its outputs need not show them.
     computes_in: tuple[torch.dtype, torch.device] | None = None
+    # The kernels that prove a model's int8, whose outputs are floats.
+    integer_kernels: tuple[str, ...] = ()
     # How many of the first outputs repeat bit for bit. None where all do.
     repeating: int | None = None
     # It is a custom kernel, which may use streams of its own, and TF32 whatever the switch says.

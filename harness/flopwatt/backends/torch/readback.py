@@ -39,7 +39,9 @@ def ran(
     if dtypes == {products.RESULTS.get(asked)}:
         # Products of 8-bit operands are summed, and returned, in a wider type.
         precision = asked
-    if precision == "fp32" and tf32:
+    if bound.integer_kernels:
+        precision = "int8"
+    elif precision == "fp32" and tf32:
         precision = "tf32"
     elif on_cpu and precision == asked and not cpu.computes_in(precision):
         precision = "int32" if precision == "int8" else "fp32"
@@ -47,6 +49,7 @@ def ran(
         precision=precision,
         device=", ".join(sorted({place.name_of(device) for _, device in seen})),
         threads=torch.get_num_threads() if on_cpu else None,
+        kernels=bound.integer_kernels,
         emulated=precision != asked and not is_coarser(precision, asked),
         # Gaudi's and Ascend's plugins run an op that they lack on the CPU, and copy it back.
         placement_unproved=place.is_plugin,

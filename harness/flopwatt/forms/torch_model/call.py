@@ -17,6 +17,7 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.setup import Ready
 from flopwatt.forms.onnx.inference import fed
 from flopwatt.forms.torch_model.building import build_model, model_for
+from flopwatt.forms.torch_model.quantised import Int8Model
 from flopwatt.forms.torch_model.records import module_of
 from flopwatt.forms.torch_model.reference import proof_of
 from flopwatt.graph.data import Array
@@ -24,11 +25,16 @@ from flopwatt.schema.privacy import restore
 
 
 def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: bool) -> Ready:
-    proof, model = proof_of(item, reference), module_of(item.case)
+    model = module_of(item.case)
     # Built once and dropped, so that what its code imports does not count as its memory or time.
     build_model(model.source, model.values)
     peak = HostPeak()
     job = _job(item, threads, serve)
+    if item.case.precision == "int8":
+        int8 = Int8Model(model, reference)
+        job, proof = int8.applied(job), int8.proof(item)
+    else:
+        proof = proof_of(item, reference)
 
     def prepare() -> Iterator[Prepared]:
         first = _prepared(item, backend, job)
@@ -39,9 +45,13 @@ def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: b
     return Ready(prepare, proof, peak, item.case.file if item.case.own_code else None)
 
 
-def inference(item: Item, backend: Backend, like: Mapping[str, Array]) -> Inference:
+def inference(
+    item: Item, backend: Backend, reference: bytes, like: Mapping[str, Array]
+) -> Inference:
     held = {name: array.copy() for name, array in like.items()}
     job = replace(_job(item, item.threads, False), inputs=held, cold=False)
+    if item.case.precision == "int8":
+        job = Int8Model(module_of(item.case), reference).applied(job)
     return fed(partial(_prepared, item, backend, job), held)
 
 

@@ -42,7 +42,7 @@ class TorchModelForm(ModelForm):
     def refusal(self, item: Item) -> str | None:
         model, precision, target = module_of(item.case), item.case.precision, item.target
         if _is_native(target) and precision == "int8":
-            return "flopwatt has no int8 for a module on torch"
+            return _int8_refusal(item)
         if _is_native(target) or precision == model.facts.own:
             lack = missing_precision(precision, target)
         else:
@@ -53,12 +53,16 @@ class TorchModelForm(ModelForm):
         model = module_of(case)
         if case.precision == model.facts.own:
             return None
+        if _is_native(target) and case.precision == "int8":
+            return "static" if model.calibration else "dynamic"
         if _is_native(target):
             return "cast" if case.precision in _CASTS else None
         return methods.method_of(case.precision, target, calibrated=bool(model.calibration))
 
     def version(self, item: Item) -> str:
-        return "" if _is_native(item.target) else f"ONNX {onnx_form.version(item)}"
+        if _is_native(item.target):
+            return "int8 on torch" if item.case.precision == "int8" else ""
+        return f"ONNX {onnx_form.version(item)}"
 
     def reference(self, case: Case, threads: int) -> bytes:
         from flopwatt.forms.torch_model import reference
@@ -66,6 +70,10 @@ class TorchModelForm(ModelForm):
         return reference.reference_of(module_of(case), threads)
 
     def convert(self, item: Item, threads: int) -> bytes:
+        if _is_native(item.target):
+            from flopwatt.forms.torch_model import quantised
+
+            return quantised.convert(module_of(item.case), threads)
         from flopwatt.forms.torch_model import exported
 
         return exported.convert(item, threads)
@@ -96,7 +104,7 @@ class TorchModelForm(ModelForm):
         if _is_native(item.target):
             from flopwatt.forms.torch_model import call
 
-            return call.inference(item, backend, like)
+            return call.inference(item, backend, reference, like)
         from flopwatt.forms.torch_model import exported
 
         item, reference = exported.as_onnx(item, reference)
@@ -108,3 +116,13 @@ form = TorchModelForm()
 
 def _is_native(target: Target) -> bool:
     return FORM in target.device.forms
+
+
+def _int8_refusal(item: Item) -> str | None:
+    if item.target.device.kind != "cpu":
+        return "torch's own integer kernels for a model's layers run only on CPUs"
+    if item.options.get("mode", "eager") != "eager":
+        return "a model's int8 on torch runs only in eager mode"
+    if item.options.get("cache") == "cold":
+        return "cold caches need copies of the weights, and torch cannot copy packed int8 ones"
+    return None

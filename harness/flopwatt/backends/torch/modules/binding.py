@@ -49,6 +49,7 @@ class ModuleBinder:
             inputs=inputs,
             outputs=_outputs,
             feed=feed,
+            integer_kernels=model.integer_kernels,
             computes_in=weights[0] if weights else (FLOATS[model.precision], inputs[0].device),
         )
 

@@ -16,8 +16,6 @@ from flopwatt.backends.torch.modules.int8_kernels import LEVELS, Range, Rounded,
 from flopwatt.backends.torch.modules.int8_layers import Layer, aten, constant, layers_of
 from flopwatt.backends.torch.modules.int8_reference import Simulation
 
-# Of the relative error from `Quantised.expected`. Sound runs of MiniLM and ResNet-50 give 4e-7.
-TOLERANCE = 1e-4
 # With less of its weights or products in integers, a model is not called int8.
 _LEAST_SHARE = 0.5
 

@@ -45,6 +45,8 @@ class Model:
     free_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # For an exported program alone: the range of each free size, by its symbol.
     ranges: Mapping[Any, Any] | None = None
+    # For a quantised model, those that a call of it was seen to run.
+    integer_kernels: tuple[str, ...] = ()
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         args, kwargs = self.arguments(inputs)
