@@ -193,7 +193,7 @@ def _positional_names(module: nn.Module, count: int) -> list[str]:
 
 
 def _name_of(path: Sequence[Any]) -> str:
-    return "_".join(str(next(iter(vars(key).values()))) for key in path)
+    return "_".join(str(dataclasses.astuple(key)[0]) for key in path)
 
 
 def _retarget(graph: GraphModule, device: torch.device, own: torch.dtype, to: torch.dtype) -> None:
