@@ -212,6 +212,9 @@ def _retarget(graph: GraphModule, device: torch.device, own: torch.dtype, to: to
         return value
 
     for node in graph.graph.nodes:
+        # Another device's kernels may give strides that the traced view cannot take.
+        if device != CPU and node.target == torch.ops.aten.view.default:
+            node.target = torch.ops.aten.reshape.default
         node.args = torch.fx.node.map_aggregate(node.args, changed)
         node.kwargs = torch.fx.node.map_aggregate(node.kwargs, changed)
     graph.recompile()
