@@ -180,7 +180,7 @@ def _image_size(model: HubModel) -> dict[str, int]:
     for size in (crop, given.get("size"), model.config.get("image_size")):
         if isinstance(size, dict):
             size = size.get("shortest_edge") or [size.get("height"), size.get("width")]
-        sides = size if isinstance(size, list) else [size, size]
+        sides: list[Any] = size if isinstance(size, list) else [size, size]
         if len(sides) == 2 and all(isinstance(side, int) and side > 0 for side in sides):
             return {"height": sides[0], "width": sides[1]}
     return {"height": _DEFAULT_SIDE, "width": _DEFAULT_SIDE}
