@@ -1,16 +1,24 @@
 """Encoders in Hugging Face's format: what is built, and what is refused."""
 
 import json
+import math
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from flopwatt.core.plan import workloads
+from flopwatt.core.plan.form import WorkloadSpec
+from flopwatt.core.plan.hub_names import HubName
 from flopwatt.core.plan.workloads import Declined
+from flopwatt.core.runner import discovery
 from flopwatt.forms.pytest.form import names_tests
 from flopwatt.forms.torch_model.hub import recognise
 from flopwatt.schema.errors import UserError
-from support.hub import edit_config, saved
+from flopwatt.schema.run import Selection
+from support.hub import Hub, edit_config, point_at, saved
+from support.loopback import serving
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -149,3 +157,61 @@ def test_a_config_cannot_ask_for_code(folder, monkeypatch):
 def test_a_model_with_a_script_beside_it_is_no_folder_of_tests(folder):
     (folder / "train_script.py").touch()
     assert not names_tests(str(folder))
+
+
+def test_a_later_form_may_take_what_is_declined(folder, monkeypatch):
+    edit_config(folder, architectures=["LlamaForCausalLM"])
+    with pytest.raises(Declined):
+        workloads.recognise(folder)
+    taker = SimpleNamespace(recognise=lambda _: WorkloadSpec(name="net", workload=None))
+    forms = {"torch_model": workloads.load_form("torch_model"), "later": taker}
+    monkeypatch.setattr(workloads.plugins, "registered", lambda _: forms)
+    monkeypatch.setattr(workloads, "load_form", forms.get)
+    assert workloads.recognise(folder).form == "later"
+
+
+def test_planning_downloads_once_and_with_no_time_limit(bert, tmp_path, monkeypatch):
+    hub, limits = Hub(), []
+    commit = hub.publish("org/net.v1", {file.name: file.read_bytes() for file in bert.iterdir()})
+
+    def here(task, subject, launcher, limit_s, *_):
+        limits.append(limit_s)
+        return task.perform()
+
+    def cases(what, **params):
+        return discovery.expand_selection(Selection(what=str(what), params=params), timeout_s=7)
+
+    monkeypatch.setattr(discovery, "_ask_once", here)
+    monkeypatch.setenv("FLOPWATT_CACHE", str(tmp_path / "cache"))
+    (suite := tmp_path / "mine.toml").write_text('[[case]]\nworkload = "hf:org/net.v1"')
+    with serving(hub) as url:
+        point_at(url, tmp_path, monkeypatch)
+        (case,) = cases(suite).cases
+        assert limits == [7, math.inf, 7]
+        hub.requests.clear()
+        again = cases(f"hf:org/net.v1@{commit}")
+        with pytest.raises(UserError, match="at most 24, not 25"):
+            cases("hf:org/net.v1", sequence_length=("25",))
+        (local,) = cases(bert).cases
+    assert not hub.requests
+    assert (case.id, case.revision) == ("hf:org/net.v1(batch=1,sequence_length=24)/fp32", commit)
+    assert again.suite == "hf:org/net.v1" and "the encoder is timed" in again.notes[0]
+    assert case.fingerprint == again.cases[0].fingerprint == local.fingerprint
+    assert (local.workload, local.revision) == (bert.name, None)
+
+
+def test_a_real_model_gives_sentences_their_meaning():
+    name = HubName("sentence-transformers/all-MiniLM-L6-v2", may_download=True)
+    try:
+        source = recognise(name).workload
+    except UserError as error:
+        if not any(words in error.cause for words in ("hub's cache", "that you may read")):
+            raise
+        pytest.skip(error.cause)
+    assert len(source.revision) == 40 and source.most == {"sequence_length": 512}
+    module, _ = source.build({"sequence_length": 4})
+    # [CLS] the dog [SEP], then "the puppy" and "the tax".
+    ids = torch.tensor([[101, 1996, word, 102] for word in (3899, 17022, 4171)])
+    with torch.no_grad():
+        dog, puppy, tax = module.eval()(ids, torch.ones_like(ids))["last_hidden_state"].mean(1)
+    assert torch.cosine_similarity(dog, puppy, 0) > torch.cosine_similarity(dog, tax, 0) + 0.3

@@ -13,8 +13,9 @@ from flopwatt.forms.pytest.form import names_tests
 from flopwatt.models import hub as models_hub
 from flopwatt.models.hub import INDEX, WEIGHTS, find_model
 from flopwatt.schema.errors import UserError
-from support.hub import TOKEN, Hub, variables
+from support.hub import TOKEN, Hub, point_at, variables
 from support.loopback import serving
+from support.shell import Shell
 
 constants = pytest.importorskip("huggingface_hub.constants")
 
@@ -22,24 +23,9 @@ FILES = {"config.json": b'{"model_type": "bert"}', WEIGHTS: b"weights"}
 
 
 @pytest.fixture
-def point_at(monkeypatch, tmp_path):
-    def point(url):
-        for name, value in variables(url, tmp_path).items():
-            monkeypatch.setenv(name, value)
-        # The library has read the variables already.
-        template = url + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-
-    return point
-
-
-@pytest.fixture
-def hub(point_at):
+def hub(monkeypatch, tmp_path):
     with serving(hub := Hub()) as url:
-        point_at(url)
+        point_at(url, tmp_path, monkeypatch)
         yield hub
 
 
@@ -126,9 +112,9 @@ def test_what_the_hub_cannot_give(hub, what, words):
     assert set(hub.downloads) <= {"config.json"}
 
 
-def test_no_network(point_at, monkeypatch):
+def test_no_network(tmp_path, monkeypatch):
     with serving(lambda request: request.connection.close()) as url:
-        point_at(url)
+        point_at(url, tmp_path, monkeypatch)
         assert "the hub cannot be reached" in refusal(download, "hf:org/net")
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
         assert "HF_HUB_OFFLINE forbids" in refusal(download, "hf:org/net")
@@ -162,3 +148,16 @@ def test_a_folder_that_is_not_a_whole_model(tmp_path, files, words):
     for name, text in files.items():
         (tmp_path / name).write_text(text, encoding="utf-8")
     assert words in refusal(lambda: find_model(tmp_path).weights())
+
+
+def test_the_command_says_what_it_waits_for_and_why_it_stops(tmp_path):
+    shell, hub = Shell(tmp_path), Hub()
+    hub.publish("org/net", FILES)
+    hub.refusals = {"org/net": (403, "GatedRepo")}
+    with serving(hub) as url:
+        shell.env |= variables(url, tmp_path)
+        said = shell("run hf:org/net", status=2).stderr
+    assert "Downloading hf:org/net" in said and "is gated" in said and TOKEN not in said
+    assert hub.requests[0].headers["authorization"] == f"Bearer {TOKEN}"
+    # With telemetry on, the client also reports torch's version.
+    assert not any("torch" in request.headers["user-agent"] for request in hub.requests)

@@ -79,3 +79,16 @@ def variables(url, home):
         "HF_TOKEN": TOKEN,
         "no_proxy": "127.0.0.1",
     }
+
+
+def point_at(url, home, monkeypatch):
+    """The same for this process, whose client has read the variables already."""
+    from huggingface_hub import constants
+
+    for name, value in variables(url, home).items():
+        monkeypatch.setenv(name, value)
+    template = url + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(home / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
