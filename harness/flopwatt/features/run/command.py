@@ -40,7 +40,8 @@ def run(
         str,
         Argument(
             metavar="WHAT",
-            help="A suite or workload (see `flopwatt list`), or a .toml, .csv, .onnx or .py file.",
+            help="A suite or workload (see `flopwatt list`), a .toml, .csv, .onnx, .pt2 or .py "
+            "file, a Hugging Face model's folder, or hf:ORG/NAME.",
         ),
     ] = "quick",
     select: SelectionOptions,
