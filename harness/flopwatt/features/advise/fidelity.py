@@ -12,7 +12,7 @@ from flopwatt.output.fidelity import HINT
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.fidelity import samples_notes
 
-_NOT_JUDGED = "no `flopwatt run` here judged it against this original"
+_NOT_JUDGED = "no run here judged it against this original"
 
 
 def judged(
@@ -20,7 +20,7 @@ def judged(
 ) -> ResultEntry | None:
     """The worst of each device's newest at each batch size. None unless it is a user's model.
 
-    A load test measures no fidelity, and so takes that of the benchmarks.
+    Load tests and benchmarks count alike, so one that lacks a fidelity takes the other's.
     """
     good = [entry for entry in version if entry.result.ok]
     known = [entry for entry in good if entry.result.fidelity]
@@ -35,7 +35,7 @@ def judged(
         return max(newest.values(), key=badness)
     if not (models := [entry for entry in good if entry.result.original]):
         return None
-    reasons = (e.result.fidelity_reason for e in reversed(models) if e.result.is_bench)
+    reasons = (e.result.fidelity_reason for e in reversed(models))
     reason = next(filter(None, reasons), _NOT_JUDGED)
     return models[-1]._replace(result=replace(models[-1].result, fidelity_reason=reason))
 

@@ -13,6 +13,7 @@ from flopwatt.features.report.model import (
     ChartSeries,
     Content,
     Guide,
+    Origin,
     ReportRuns,
     ReportTable,
     marks,
@@ -107,7 +108,7 @@ def _chart(view: ReportRuns, model: Weighed, figure: Figure) -> Iterator[Chart]:
     best = model.answer.fastest.best if model.answer.fastest else None
     series = [
         ChartSeries(
-            **{**view.origin(place), "name": plain(version_name(each))},
+            **_origin(view, each, place),
             x=[scaled(place.figure.value, unit) or 0.0],
             y=[value],
             text=plain(each.variant or each.precision),
@@ -136,6 +137,12 @@ def _chart(view: ReportRuns, model: Weighed, figure: Figure) -> Iterator[Chart]:
             if each is figure
         ],
     )
+
+
+def _origin(view: ReportRuns, each: Candidate, place: Standing) -> Origin:
+    origin = view.origin(place)
+    origin["name"] = plain(version_name(each))
+    return origin
 
 
 def _standing(each: Candidate, answer: ModelAnswer) -> str:
