@@ -1,4 +1,4 @@
-"""The checks that need an NVIDIA GPU: `make check-gpu`, with ARGS=1, ARGS=2 or ARGS="rates".
+"""The checks that need an NVIDIA GPU: `make check-gpu`, with ARGS=1, 2 or 3, or ARGS="rates".
 
 Each runs in a process of its own. Its lines, runs and recordings are kept in a folder, and in an
 archive beside it.
@@ -54,8 +54,9 @@ CHECKS = (
     Check("2", "load-onnxruntime", "load", ("onnxruntime",), 20),
     Check("2", "soak", "soak", ("torch",), 75),
     Check("2", "repeatability", "repeatability", BOTH, 220),
+    Check("3", "exported", "exported", ("torch",), 60),
 )
-# A part is estimated at 8 minutes, and ONNX Runtime on the card adds one to the second.
+# A part is estimated at 8 minutes at most, and ONNX Runtime on the card adds one to the second.
 # This limit allows `quick` all the time that its goal does.
 PART_LIMIT_S = 560
 # For each check of a trial, whose machine may be slow and busy.

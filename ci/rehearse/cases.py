@@ -4,7 +4,7 @@ import math
 import re
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from flopwatt.core.plan.catalogue import catalogue
 from flopwatt.core.plan.matrix import combine
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.machine import describe_host
-from flopwatt.core.runner.setup import ready
+from flopwatt.core.runner.setup import evaluate, ready
 from flopwatt.forms.graph.form import build
 from flopwatt.forms.training.form import TRAINING
 from flopwatt.graph.data import generate, source_dtype
@@ -83,8 +83,11 @@ def job_of(item: Item) -> Job:
 
 
 def prepare(item: Item) -> Prepared:
-    if not item.case.has_reference:
-        return next(ready(item, 1, b"").prepare())
+    case = item.case
+    if case.original or not case.has_reference:
+        # A user's model is small here, and only its form can make its job.
+        reference = evaluate(case, 1) if case.has_reference else b""
+        return next(ready(item, 1, reference, serve=bool(case.original)).prepare())
     backend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
     return backend.prepare(job_of(item))
 
@@ -103,12 +106,14 @@ def exercise(item: Item) -> Ran:
     return ran
 
 
-def outcomes(target: Target, read_back: Callable[[Item], Ran]) -> Iterator[tuple[str, str, str]]:
+def outcomes(
+    items: Sequence[Item], read_back: Callable[[Item], Ran]
+) -> Iterator[tuple[str, str, str]]:
     """Each case's name, status and reason."""
-    for item in items_for(target):
+    for item in items:
         name = " ".join([item.case.id, *(f"{k}={v}" for k, v in item.options.items())])
         proof = Proof(
-            device=target.device.slot,
+            device=item.target.device.slot,
             precision=item.case.precision,
             error=lambda _: 0,
             tolerance=math.inf,
@@ -133,7 +138,7 @@ def rehearse(target: Target, read_back: Callable[[Item], Ran] = exercise) -> lis
     rows = tomllib.loads((HERE / "expected.toml").read_text())["expected"]
     expected = [Expected(**row) for row in rows if row["target"] == target.name]
     faults, unmet, counts = [], set(expected), Counter[str]()
-    for name, status, reason in outcomes(target, read_back):
+    for name, status, reason in outcomes(items_for(target), read_back):
         line = f"{status:<12} {target.name} {name}: {reason}"
         print(line, flush=True)
         counts[status] += 1

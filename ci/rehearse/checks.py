@@ -3,16 +3,24 @@
 import ctypes
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import cases
 import drivers
 
 from flopwatt.backends.cards import rocm_cards
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.matrix import combine
 from flopwatt.core.plan.records import Target
 from flopwatt.core.runner.discovery import discover
+from flopwatt.core.runner.machine import describe_host
+from flopwatt.schema.run import Selection
 
 _PRODUCT_STEP = "gemm(m=1024,n=1024,k=1024,step=train)/fp32"
+_PT2_PRECISIONS = ("fp32", "fp16", "bf16")
 _LOG_FATAL_ONLY = 4
 
 
@@ -37,6 +45,25 @@ def _first_training_step(target: Target) -> list[str]:
     first, second = (cases.prepare(item).device_bytes() for _ in range(2))
     print(f"{item.case.id} holds {first:,} bytes as a worker's first case, and then {second:,}")
     return [] if first == second else [f"{item.case.id} is charged for the worker's own memory"]
+
+
+def pt2_cuda() -> list[str]:
+    (target,) = _targets("torch", "cuda")
+    sys.path.append(str(cases.HERE.parent / "gpu"))
+    import encoder
+
+    with TemporaryDirectory() as folder:
+        os.environ["FLOPWATT_CACHE"] = folder
+        file = encoder.save(Path(folder), layers=1, width=64, batch=2, length=8)
+        planned = expand(Selection(what=str(file), precisions=_PT2_PRECISIONS)).cases
+        items = combine(planned, [target], describe_host(), {})
+        outcomes = list(cases.outcomes(items, cases.exercise))
+    lines = [f"{status:<12} {target.name} {name}: {reason}" for name, status, reason in outcomes]
+    print(*lines, sep="\n")
+    modes = Counter(item.options.get("mode", "eager") for item in items)
+    absent = [mode for mode in ("eager", "graph") if modes[mode] != len(_PT2_PRECISIONS)]
+    faults = [line for line in lines if not line.startswith(cases.PREPARED)]
+    return faults + [f"{file.name} lacks a case in {mode} mode" for mode in absent]
 
 
 def onnxruntime_cuda() -> list[str]:
@@ -78,7 +105,8 @@ def jax_cuda() -> list[str]:
 
 
 CHECKS: dict[str, Callable[[], list[str]]] = {
-    check.__name__: check for check in (torch_cuda, onnxruntime_cuda, onnxruntime_rocm, jax_cuda)
+    check.__name__: check
+    for check in (torch_cuda, pt2_cuda, onnxruntime_cuda, onnxruntime_rocm, jax_cuda)
 }
 
 if __name__ == "__main__":
