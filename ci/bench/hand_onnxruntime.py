@@ -1,6 +1,6 @@
 """ONNX Runtime driven by hand, as fast as it goes: the bar for flopwatt's backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -26,7 +26,11 @@ def yolo(onnx_bytes: bytes, image: np.ndarray, threads: int) -> Callable[[], obj
     return _bound(onnx_bytes, [image], threads)
 
 
-def _bound(model: bytes, inputs: list[np.ndarray], threads: int) -> Callable[[], object]:
+def model(file: str, inputs: Mapping[str, np.ndarray], threads: int) -> Callable[[], object]:
+    return _bound(file, list(inputs.values()), threads)
+
+
+def _bound(model: bytes | str, inputs: list[np.ndarray], threads: int) -> Callable[[], object]:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -34,8 +38,9 @@ def _bound(model: bytes, inputs: list[np.ndarray], threads: int) -> Callable[[],
     values = [ort.OrtValue.ortvalue_from_numpy(array) for array in inputs]
     for port, value in zip(session.get_inputs(), values, strict=True):
         binding.bind_ortvalue_input(port.name, value)
-    for port in session.get_outputs():
-        output = ort.OrtValue.ortvalue_from_shape_and_type(port.shape, np.float32)
+    feed = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
+    for port, first in zip(session.get_outputs(), session.run(None, feed), strict=True):
+        output = ort.OrtValue.ortvalue_from_shape_and_type(first.shape, first.dtype)
         binding.bind_ortvalue_output(port.name, output)
     call = partial(session.run_with_iobinding, binding)
     # Older releases do not keep bound inputs alive.

@@ -1,6 +1,6 @@
 """OpenVINO driven by hand, as fast as it goes: the bar for flopwatt's backend."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -20,6 +20,12 @@ def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], object]:
 
 def yolo(onnx_bytes: bytes, image: np.ndarray, threads: int) -> Callable[[], object]:
     return _bound(ov.Core().read_model(onnx_bytes), [image], threads)
+
+
+def model(file: str, inputs: Mapping[str, np.ndarray], threads: int) -> Callable[[], object]:
+    read = ov.Core().read_model(file)
+    read.reshape({name: list(array.shape) for name, array in inputs.items()})
+    return _bound(read, list(inputs.values()), threads)
 
 
 def _bound(model: ov.Model, inputs: list[np.ndarray], threads: int) -> Callable[[], object]:

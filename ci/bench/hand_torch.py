@@ -1,6 +1,6 @@
 """The fastest PyTorch loops that we can write by hand. Each returns a blocking call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
@@ -40,3 +40,31 @@ def yolo(size: int, threads: int) -> Callable[[], object]:
     )
     x = torch.tensor(image(size)).permute(0, 3, 1, 2)
     return partial(torch.inference_mode()(network(ops, size)), x)
+
+
+def model(
+    what: str, inputs: Mapping[str, np.ndarray], threads: int, export_to: str
+) -> Callable[[], object]:
+    """A .pt2 file or a Hugging Face model, which is also exported to ONNX for those shapes."""
+    torch.set_num_threads(threads)
+    args, kwargs = (), {name: torch.tensor(array) for name, array in inputs.items()}
+    if what.endswith(".pt2"):
+        exported = torch.export.load(what)
+        module, positional = exported.module(), len(exported.example_inputs[0])
+        args = tuple(kwargs.pop(name) for name in list(kwargs)[:positional])
+    else:
+        exported = module = _pretrained(what.removeprefix("hf:"), "pixel_values" in inputs)
+    torch.onnx.export(exported, args, export_to, kwargs=kwargs, verbose=False)
+    return torch.inference_mode()(partial(module, *args, **kwargs))
+
+
+def _pretrained(name: str, images: bool) -> torch.nn.Module:
+    import transformers
+
+    kind = transformers.AutoModelForImageClassification if images else transformers.AutoModel
+    module = kind.from_pretrained(name, dtype="float32", use_safetensors=True).eval()
+    module.config.use_cache = False
+    if not images:
+        # flopwatt times an encoder without it.
+        module.pooler = None
+    return module

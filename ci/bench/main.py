@@ -17,6 +17,7 @@ BENCHMARKS = {
     **{name: ["overhead.py", name] for name in BACKENDS},
     # A script named copy.py would hide the standard library's module from all the others.
     "copy": ["bandwidth.py"],
+    "models": ["model.py"],
     "turns": ["turns.py"],
     "energy": ["energy.py"],
     "load-overhead": ["load_overhead.py"],
@@ -41,6 +42,7 @@ ON_REQUEST = (
     "live_ranking",
     "load-model",
     "many-runs",
+    "models",
     "outlier-rates",
     "ranking-rates",
     "release-runtimes",

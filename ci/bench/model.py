@@ -1,36 +1,38 @@
-"""A model's OpenVINO latency beside benchmark_app's: `model.py MODEL [-p NAME=N] [--pairs N]`."""
+"""A model's latency beside hand-written loops' and benchmark_app's: `model.py [MODEL] [-p NAME=N]`.
+
+MODEL is an ONNX file, a .pt2 file, or a Hugging Face encoder as a folder or an `hf:` name.
+"""
 
 import argparse
-import re
-import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
-from overhead import APP_PAIRS, LIMIT, THREADS, by_flopwatt
-from pairs import ratio, report
+from overhead import APP_PAIRS, LIMIT, REST_S, SLICE_S, THREADS, benchmark_app, by_flopwatt
+from pairs import by_hand, ratio, report
 
-from flopwatt import Device
+from flopwatt import Prepared
 from flopwatt.backends.quiet import silence_telemetry
 from flopwatt.commands.parsing import parse_params, parse_shapes
 from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
-from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.plan.matrix import combine
+from flopwatt.core.plan.records import Case, Target
+from flopwatt.core.plan.workloads import load_form
+from flopwatt.core.runner.machine import describe_host
 from flopwatt.core.runner.setup import evaluate, ready
-from flopwatt.forms.onnx.inputs import inputs_of
-from flopwatt.forms.onnx.records import model_of
 from flopwatt.graph.data import Array
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
 
-SLICE_S = 0.4
-_START = (
-    "from flopwatt.backends.quiet import silence_telemetry; silence_telemetry();"
-    "from openvino.tools.benchmark.main import main; main()"
-)
+# Its sequences have 128 tokens unless -p says otherwise.
+DEFAULT_MODEL = "hf:sentence-transformers/all-MiniLM-L6-v2"
+LOOP_PAIRS = 100
+APP_SLICE_S = 0.4
 
 
 def input_flags(inputs: Mapping[str, Array], folder: Path) -> list[str]:
@@ -42,26 +44,58 @@ def input_flags(inputs: Mapping[str, Array], folder: Path) -> list[str]:
     return ["-shape", shapes, "-i", ",".join(f"{name}:{file}" for name, file in files.items())]
 
 
-def benchmark_app(model: str, more: list[str]) -> float:
-    flags = f"-d CPU -hint none -api sync -nstreams 1 -nthreads {THREADS} -infer_precision f32"
-    command = [sys.executable, "-c", _START, "-m", model, *flags.split(), *more]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    value, unit = re.findall(r"Median:\s+([\d.]+) (ms|us)", printed)[-1]
-    return float(value) * {"ms": 1e-3, "us": 1e-6}[unit]
+def verified_call(case: Case, backend: str) -> Prepared:
+    """The call that `flopwatt run` times on that backend's CPU, in eager mode."""
+    cpu = import_module(f"flopwatt.backends.{backend}").backend.devices()[0]
+    items = combine([case], [Target(backend=backend, device=cpu)], describe_host(), {})
+    item = next(item for item in items if item.options.get("mode", "eager") == "eager")
+    form = load_form(case.form)
+    reference = form.convert(item, THREADS) if form.version(item) else evaluate(case, THREADS)
+    made = ready(item, THREADS, reference)
+    call = next(made.prepare())
+    if (outcome := made.proof.check(call, call_once(call))).status != Status.OK:
+        sys.exit(f"{case.id} on {backend}: {outcome.reason}")
+    return call
+
+
+def goals(model: str, case: Case, folder: Path, pairs: int | None) -> Iterator[bool]:
+    inputs = load_form(case.form).timed_inputs(case)
+
+    def against_loop(backend: str, loop: Callable[[], object]) -> tuple[bool, Prepared]:
+        call = verified_call(case, backend)
+        ours, theirs = partial(by_flopwatt, call, SLICE_S), partial(by_hand, loop, SLICE_S)
+        value, note = ratio(ours, theirs, pairs or LOOP_PAIRS, REST_S.get(backend, 0))
+        return report(f"{backend} / hand-written loop", value, LIMIT, note), call
+
+    print(case.id, flush=True)
+    file = model
+    if case.form != "onnx":
+        import hand_torch
+
+        # An export of its own, so that the comparison takes in flopwatt's conversion too.
+        file = str(folder / "model.onnx")
+        yield against_loop("torch", hand_torch.model(model, inputs, THREADS, export_to=file))[0]
+    for backend in ("onnxruntime", "openvino"):
+        loop = import_module(f"hand_{backend}").model(file, inputs, THREADS)
+        met, call = against_loop(backend, loop)
+        yield met
+    calls = max(5, round(APP_SLICE_S / by_flopwatt(call, APP_SLICE_S)))
+    theirs = partial(benchmark_app, file, *input_flags(inputs, folder), "-niter", str(calls))
+    value, note = ratio(partial(by_flopwatt, call, APP_SLICE_S), theirs, pairs or APP_PAIRS)
+    yield report("openvino / benchmark_app", value, LIMIT, note)
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
+    parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
     parser.add_argument("-p", action="append")
     parser.add_argument("--shape", action="append")
     parser.add_argument("--inputs")
-    parser.add_argument("--pairs", type=int, default=APP_PAIRS)
+    parser.add_argument(
+        "--pairs", type=int, help=f"default: {LOOP_PAIRS}, or {APP_PAIRS} of the app"
+    )
     asked = parser.parse_args()
     silence_telemetry()
-    from flopwatt.backends.openvino import backend
-
-    cpu: Device = backend.devices()[0]
     selection = Selection(
         what=asked.model,
         params=dict(parse_params(asked.p)),
@@ -70,17 +104,8 @@ def main() -> bool:
     )
     met = []
     for case in expand(selection).cases:
-        item = Item(case=case, target=Target(backend="openvino", device=cpu))
-        made = ready(item, THREADS, evaluate(case, THREADS))
-        call = next(made.prepare())
-        if (outcome := made.proof.check(call, call_once(call))).status != Status.OK:
-            sys.exit(f"{case.id}: {outcome.reason}")
-        calls = max(5, round(SLICE_S / by_flopwatt(call, SLICE_S)))
         with tempfile.TemporaryDirectory() as folder:
-            flags = [*input_flags(inputs_of(model_of(case)), Path(folder)), "-niter", str(calls)]
-            theirs = partial(benchmark_app, asked.model, flags)
-            value, note = ratio(partial(by_flopwatt, call, SLICE_S), theirs, asked.pairs)
-        met.append(report(f"{case.id} / benchmark_app", value, LIMIT, note))
+            met += goals(asked.model, case, Path(folder), asked.pairs)
     return all(met)
 
 

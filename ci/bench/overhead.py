@@ -51,13 +51,13 @@ def hand_written(name: str, workload: str, job: Job) -> Callable[[], object]:
     return hand.yolo(640, THREADS)
 
 
-def benchmark_app(model: Path) -> float:
+def benchmark_app(model: Path | str, *more: str) -> float:
     start = (
         "from flopwatt.backends.quiet import silence_telemetry; silence_telemetry();"
         "from openvino.tools.benchmark.main import main; main()"
     )
-    flags = f"-d CPU -hint none -api sync -nstreams 1 -nthreads {THREADS} -infer_precision f32 -t 1"
-    command = [sys.executable, "-c", start, "-m", str(model), *flags.split()]
+    flags = f"-d CPU -hint none -api sync -nstreams 1 -nthreads {THREADS} -infer_precision f32"
+    command = [sys.executable, "-c", start, "-m", str(model), *flags.split(), *more]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     value, unit = re.findall(r"Median:\s+([\d.]+) (ms|us)", printed)[-1]
     return float(value) * {"ms": 1e-3, "us": 1e-6}[unit]
@@ -84,7 +84,10 @@ def main(name: str) -> bool:
             with tempfile.TemporaryDirectory() as folder:
                 model = Path(folder, "model.onnx")
                 model.write_bytes(onnx_model(job))
-                ours, theirs = partial(by_flopwatt, call, 1), partial(benchmark_app, model)
+                ours, theirs = (
+                    partial(by_flopwatt, call, 1),
+                    partial(benchmark_app, model, "-t", "1"),
+                )
                 value, note = ratio(ours, theirs, APP_PAIRS)
             met.append(report(f"{name} {workload} / benchmark_app", value, LIMIT, note))
     return all(met)
