@@ -188,7 +188,8 @@ def test_variants_and_samples_that_cannot_apply_are_refused(tmp_path):
     assert "same name as the original" in refusal(file, variants=(namesake,))
     assert "same name as another variant" in refusal(file, variants=(variant, variant))
     assert "(a, b) cannot be matched" in refusal(file, variants=(two,))
-    assert "not one model" in refusal(file, variants=("gemm",))
+    assert "of one model" in refusal(file, variants=("hf:org/name",))
+    assert "of one model" in refusal(file, variants=("gemm",))
     assert "apply only to models" in refusal("gemm", variants=(variant,))
     assert "is 23x5, but m.onnx takes Nx6" in refusal(file, samples=saved(tmp_path, x=X[:, :5]))
 

@@ -17,7 +17,16 @@ from flopwatt.schema.errors import UserError
 SAVE = "Write it with `numpy.savez(file, input_name=array)`, from arrays of numbers."
 # What NumPy calls an array that was saved with no name.
 UNNAMED = "arr_0"
-_DAMAGE = (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+# RuntimeError is for an encrypted archive, or an unknown compression.
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    MemoryError,
+    RuntimeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
 
 
 @contextmanager

@@ -2,15 +2,22 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from flopwatt.core.plan.form import ModelForm, ParameterSweep
+from flopwatt.core.plan.form import ModelForm, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, Variant
-from flopwatt.core.plan.sources import LoadedWorkload, load_suite
 from flopwatt.core.plan.suites import located
-from flopwatt.core.plan.workloads import load_form
+from flopwatt.core.plan.workloads import file_workloads, load_form, recognise
 from flopwatt.schema.errors import UserError
+
+
+class _Loaded(NamedTuple):
+    spec: WorkloadSpec
+    # The `.py` file that defines it.
+    file: str | None
 
 
 def variant_cases(
@@ -35,15 +42,23 @@ def variant_cases(
             yield from _at_each_shape(variant, original, list(one_of_each.values()))
 
 
-def _load(file: str) -> LoadedWorkload:
-    _, loaded, _ = load_suite(file, ())
-    if len(loaded) != 1 or not isinstance(load_form(loaded[0].spec.form), ModelForm):
-        raise UserError("It is not one model.", "Name a model's file, such as model_int8.onnx.")
-    return loaded[0]
+def _load(file: str) -> _Loaded:
+    path = Path(file).expanduser()
+    found: list[tuple[WorkloadSpec, str | None]]
+    if path.suffix.lower() == ".py":
+        found = [(spec, str(path.resolve())) for spec in file_workloads(path).values()]
+    else:
+        found = [(spec, None) for spec in filter(None, [recognise(path)])]
+    if len(found) != 1 or not isinstance(load_form(found[0][0].form), ModelForm):
+        raise UserError(
+            "It is not the file or the folder of one model.",
+            "Check the path, and name a model on this machine, such as model_int8.onnx.",
+        )
+    return _Loaded(*found[0])
 
 
 def _at_each_shape(
-    variant: LoadedWorkload, original: ParameterSweep, cases: Sequence[Case]
+    variant: _Loaded, original: ParameterSweep, cases: Sequence[Case]
 ) -> Iterator[Case]:
     refusals, seen = [], set()
     for case in cases:
@@ -65,7 +80,7 @@ def _at_each_shape(
         original.notes.append(left_out)
 
 
-def _like(case: Case, variant: LoadedWorkload, original: ParameterSweep) -> Iterator[Case]:
+def _like(case: Case, variant: _Loaded, original: ParameterSweep) -> Iterator[Case]:
     form, spec = load_form(case.form), variant.spec
     assert isinstance(form, ModelForm)
     timed = form.timed_inputs(case)
