@@ -109,7 +109,8 @@ def _names(names: Names) -> tuple[str, ...]:
 
 
 def _paths(paths: PathLike | Iterable[PathLike]) -> tuple[str, ...]:
-    return tuple(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return tuple(os.fspath(path) for path in listed)
 
 
 def _sweep(values: Param | Iterable[Param]) -> tuple[Param, ...]:
