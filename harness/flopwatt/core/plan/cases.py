@@ -141,12 +141,17 @@ def _shapes(selection: Selection, specs: Sequence[WorkloadSpec]) -> Values:
     inputs = [spec.inputs for spec in specs if spec.inputs is not None]
     if not inputs and (selection.shapes or selection.values or selection.inputs is not None):
         raise UserError(
-            "--value, --shape and --inputs apply only to ONNX models, "
+            "--value, --shape and --inputs apply only to ONNX and PyTorch models, "
             f"and {selection.what} has none.",
             "Leave them out, and set sizes with -p.",
         )
     known = {name.lower(): name for names in inputs for name in names}
     for name in (*selection.shapes, *selection.values):
+        if not known:
+            raise UserError(
+                f"--value and --shape cannot set {name}: the code of {selection.what} makes it.",
+                "Give the function a parameter and use -p, or give the whole input with --inputs.",
+            )
         if name.lower() not in known:
             raise unknown("input", name, known.values())
     return {name.lower(): values for name, values in selection.shapes.items()}

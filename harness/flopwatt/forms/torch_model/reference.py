@@ -1,5 +1,6 @@
 """What a PyTorch model's outputs should be, and the proof that a runtime gave them."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -39,19 +40,29 @@ def exact(case: ModuleCase, threads: int) -> tuple[Inference, str, list[Array]]:
     from flopwatt.backends.torch.modules.reference import most_exact
     from flopwatt.forms.torch_model.building import model_for
 
-    return most_exact(model_for(case), case.timed_inputs(), threads)
+    return most_exact(partial(model_for, case), case.timed_inputs(), threads)
 
 
 def proof_of(item: Item, reference: bytes) -> ModelProof:
     expected = ModelReference.from_bytes(reference)
     tolerance, floor = limits(item.case.precision)
+    # Rounding to fewer digits changes which of two near scores is the larger, and so an index.
+    rounds = item.case.id != item.case.original
+    judged = [not (rounds and output.dtype.kind in "biu") for output in expected.outputs]
+
+    def error(outputs: Sequence[Array]) -> float:
+        if len(outputs) == len(judged):
+            triples = zip(judged, outputs, expected.outputs, strict=True)
+            outputs = [a if counts or a.shape != b.shape else b for counts, a, b in triples]
+        return expected.error(outputs, floor)
+
     return ModelProof(
         device=item.target.device.slot,
         precision=item.case.precision,
         made_up={},
-        error=partial(expected.error, floor=floor) if expected.outputs else lambda _: 0.0,
+        error=error if expected.outputs else lambda _: 0.0,
         tolerance=tolerance,
-        reference=expected.label if expected.outputs else None,
+        reference=expected.label if any(judged) else None,
     )
 
 

@@ -60,12 +60,12 @@ def disproof(fixed: Model, freed: Model, inputs: Mapping[str, Array], names: Seq
         for lap in range(_LAPS)
     ]
     joined = {**inputs, **{name: np.concatenate([lap[name] for lap in laps]) for name in names}}
-    each = in_float64(fixed)
+    each = in_float64(fixed.copy())
     apart = [each(lap) for lap in laps]
     if all(all(map(np.array_equal, apart[0], other)) for other in apart[1:]):
         return "its example inputs are too uniform to show whether the items stay apart"
     try:
-        together = in_float64(freed)(joined)
+        together = in_float64(freed.copy())(joined)
     except (RuntimeError, IndexError) as error:
         return f"a larger batch fails: {first_line(error).rstrip('.')}"
     for output, *parts in zip(together, *apart, strict=True):

@@ -124,9 +124,12 @@ def model_from(build: Callable[[], Any]) -> Model:
         args, kwargs = (), dict(examples)
     else:
         args, kwargs = (tuple(examples) if isinstance(examples, tuple | list) else (examples,)), {}
-    leaves, structure = pytree.tree_flatten(
-        pytree.tree_map_only(np.ndarray, torch.tensor, (args, kwargs))
-    )
+    args, kwargs = pytree.tree_map_only(np.ndarray, torch.tensor, (args, kwargs))
+    if any(map(nn.parameter.is_lazy, module.parameters())):
+        # Such a layer has no weights before its first call.
+        module.eval()
+        module(*args, **kwargs)
+    leaves, structure = pytree.tree_flatten((args, kwargs))
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     if not places:
         raise NotAModel("its example inputs hold no tensor")
@@ -142,12 +145,8 @@ def model_from(build: Callable[[], Any]) -> Model:
 
 
 def ready(module: nn.Module) -> nn.Module:
-    for weight in module.parameters():
-        # A lazy layer has no weights before its first call.
-        if not nn.parameter.is_lazy(weight):
-            weight.requires_grad_(False)
     module.eval()
-    return module.cpu()
+    return module.requires_grad_(False).cpu()
 
 
 def tensors_in(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
@@ -179,7 +178,9 @@ def digest_of(tensors: Sequence[torch.Tensor]) -> str:
     for tensor in tensors:
         digest.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
         if not tensor.is_quantized:
-            digest.update(tensor.detach().to_dense().flatten().view(torch.uint8).numpy().data)
+            digest.update(
+                tensor.detach().to_dense().flatten().contiguous().view(torch.uint8).numpy().data
+            )
     return digest.hexdigest()[:16]
 
 

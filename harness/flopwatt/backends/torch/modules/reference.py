@@ -1,6 +1,6 @@
 """What a module should give: its own outputs in float64, on the CPU."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 
@@ -11,20 +11,21 @@ from flopwatt.graph.data import Array
 
 
 def in_float64(model: Model) -> Inference:
-    """`model` is left as it is."""
-    return _function(model.copy().placed(CPU, "fp64"), torch.float64)
+    """It takes over the module."""
+    return _function(model.placed(CPU, "fp64"), torch.float64)
 
 
 def most_exact(
-    model: Model, inputs: Mapping[str, Array], threads: int
+    build: Callable[[], Model], inputs: Mapping[str, Array], threads: int
 ) -> tuple[Inference, str, list[Array]]:
     """The model in float64 if its code allows that, the precision, and its outputs for `inputs`."""
     TorchSwitches(kind="cpu", threads=threads, tf32=False, attention=None).apply()
     try:
-        function = in_float64(model)
+        function = in_float64(build())
         return function, "fp64", list(function(inputs))
     except (RuntimeError, TypeError, ValueError, AssertionError):
         # Its code names a type, as `x.float() @ weight` does, or an op has no such kernel.
+        model = build()
         function = _function(model, torch.get_default_dtype())
         return function, model.precision, list(function(inputs))
 
