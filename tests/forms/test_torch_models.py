@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from msgspec.structs import replace
-from support.onnx_models import cases, refusal
 from torch import nn
 
 from flopwatt import plugins
@@ -26,6 +25,7 @@ from flopwatt.forms.torch_model.records import module_of
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
+from support.onnx_models import cases, refusal
 
 RUNTIMES = ("torch", "onnxruntime", "openvino")
 _NUMBERS = count()

@@ -41,6 +41,7 @@ def recognise(what: Path) -> WorkloadSpec:
     def make(folder: Path) -> None:
         from flopwatt.forms.torch_model.building import build_model
 
+        _check_sums(file)
         (folder / _NAMES).write_bytes(json.encode(list(build_model(source, {}).examples)))
 
     entry = cached(
@@ -58,6 +59,24 @@ def build(source: Source, values: Mapping[str, Param]) -> Any:
     model = programs.as_model(programs.read(file))
     programs.check_eval_mode(model, source.name)
     return model
+
+
+def _check_sums(file: Path) -> None:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            # torch can be told to save without checksums, and then writes zeros.
+            whole = not any(part.CRC for part in archive.infolist()) or archive.testzip() is None
+    except (zipfile.BadZipFile, EOFError):
+        whole = False
+    if not whole:
+        raise _damaged(file)
+
+
+def _damaged(file: Path) -> Declined:
+    return Declined(
+        f"{file.name} is damaged, or is no exported program.",
+        f"Copy it again, or save the model with {_SAVE}.",
+    )
 
 
 def _check_kind(file: Path) -> None:
@@ -85,8 +104,5 @@ def _check_kind(file: Path) -> None:
     elif start.startswith(b"\x80") or any(name.endswith("/data.pkl") for name in names):
         kind = "was written by `torch.save`, and so lacks the model's code and example inputs"
     else:
-        raise Declined(
-            f"{file.name} is damaged, or is no exported program.",
-            f"Copy it again, or save the model with {_SAVE}.",
-        )
+        raise _damaged(file)
     raise Declined(f"{file.name} {kind}.", _REMEDY)

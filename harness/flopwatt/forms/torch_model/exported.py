@@ -1,5 +1,6 @@
 """A PyTorch model as an ONNX file, which the ONNX form then converts and runs."""
 
+import dataclasses
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from flopwatt.backends.base import Unsupported
+from flopwatt.backends.base import Backend, Unsupported
 from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.runner.setup import Ready
 from flopwatt.forms.onnx.form import form as onnx_form
 from flopwatt.forms.onnx.reference import ModelReference, limits, load_plainly
 from flopwatt.forms.torch_model.records import ModuleCase, module_of, recipe_of
-from flopwatt.forms.torch_model.reference import reference_of
+from flopwatt.forms.torch_model.reference import proof_of, reference_of
 from flopwatt.forms.torch_model.sizing import repeated
 from flopwatt.forms.torch_model.source import BATCH
 from flopwatt.models.cache import cached
@@ -24,8 +26,8 @@ _TRACED_BATCH = 2
 # The exporter's. It matters only to a runtime that must convert an older one.
 _OPSET = 18
 
-# By the original's fingerprint: the file, and how far it is from the module.
-_checked: dict[str | None, tuple[Path, float]] = {}
+# By the original's fingerprint and code: the file, and how far it is from the module.
+_checked: dict[object, tuple[Path, float]] = {}
 
 
 class _Exported(Struct, frozen=True):
@@ -39,7 +41,7 @@ def convert(item: Item, threads: int) -> bytes:
 
     model = module_of(item.case)
     expected = reference_of(model, threads)
-    if (original := item.case.original_fingerprint) not in _checked:
+    if (original := (item.case.original_fingerprint, item.case.file_digest)) not in _checked:
         _checked[original] = _sound_file(model, ModelReference.from_bytes(expected), threads)
     file, error = _checked[original]
     samples = model.calibration[0] if model.calibration else None
@@ -56,6 +58,14 @@ def as_onnx(item: Item, converted: bytes) -> tuple[Item, bytes]:
     """The item and its reference, for the ONNX form."""
     exported = msgpack.decode(converted, type=_Exported)
     return replace(item, case=exported.case), exported.reference
+
+
+def ready(item: Item, backend: Backend, threads: int, converted: bytes, serve: bool) -> Ready:
+    onnx_item, reference = as_onnx(item, converted)
+    made = onnx_form.ready(onnx_item, backend, threads, reference, serve)
+    if "conversion" in item.options:
+        return made
+    return dataclasses.replace(made, proof=proof_of(item, reference))
 
 
 def _sound_file(model: ModuleCase, expected: ModelReference, threads: int) -> tuple[Path, float]:

@@ -87,8 +87,7 @@ class TorchModelForm(ModelForm):
             return call.ready(item, backend, threads, reference, serve)
         from flopwatt.forms.torch_model import exported
 
-        item, reference = exported.as_onnx(item, reference)
-        return onnx_form.ready(item, backend, threads, reference, serve)
+        return exported.ready(item, backend, threads, reference, serve)
 
     def timed_inputs(self, case: Case) -> Mapping[str, Array]:
         return module_of(case).timed_inputs()

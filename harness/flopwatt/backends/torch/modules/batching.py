@@ -37,9 +37,15 @@ def free_batch(model: Model, name: str) -> None:
         if place is None or not (isinstance(shape, list | tuple) and shape):
             continue
         first, *rest = shape
+        if op in _RESHAPES:
+            # With a batch of 1 a transposed tensor is contiguous, so the trace may lack a copy.
+            node.target = aten.reshape.default
         if op in _RESHAPES and -1 not in shape and all(isinstance(n, int) for n in shape):
-            # Attention folds the batch into an axis, or puts it second.
-            second = first != batch and rest[:1] == [batch]
+            # `nn.MultiheadAttention` puts the batch second, at times folded with the heads.
+            before = tuple(node.all_input_nodes[0].meta["val"].shape[:2])
+            second = (
+                first != batch and len(rest) > 1 and (rest[0] == batch or before == (first, batch))
+            )
             node.update_arg(place, [first, -1, *rest[1:]] if second else [-1, *rest])
         elif first == batch:
             if op in _RESHAPES:
