@@ -248,3 +248,11 @@ def test_a_run_that_is_interrupted_before_its_fidelity_ends_with_it(tmp_path, mo
     assert (len(variant.rounds), variant.fidelity.samples) == (1, 23)
     expected = figures(logits(X, W1), logits(X, Q1 * SCALE))
     assert (variant.fidelity.relative_l2, variant.fidelity.cosine) == expected
+
+
+def test_repeats_are_dropped_wherever_an_output_has_the_batch():
+    kept, rows = np.array([True, False]), np.arange(6.0).reshape(3, 2)
+    by_step, flat = counted([rows, rows.ravel()], {}, kept)
+    assert (by_step.tolist(), flat.tolist()) == ([[0], [2], [4]], [0, 1, 2])
+    with pytest.raises(NotComparable, match="no axis for the batch"):
+        counted([rows[:, 0]], {}, kept)

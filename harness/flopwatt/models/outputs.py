@@ -53,7 +53,7 @@ def _without_repeats(output: Array, kept: Array) -> Array:
     if len(kept) in output.shape:
         return np.compress(kept, output, axis=output.shape.index(len(kept)))
     if output.ndim and len(output) % len(kept) == 0:
-        return output[np.repeat(kept, len(output) // len(kept))]
+        return np.compress(np.repeat(kept, len(output) // len(kept)), output, axis=0)
     raise NotComparable(
         f"an output of shape {output.shape} has no axis for the batch of {len(kept)}, "
         "so the judged samples must fill whole batches"
