@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c ci/pins.txt
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -c ci/pins.txt
+# pip would compile on one core, and leave our own source for every worker to compile.
+# Some packages hold files for later Pythons, which fail.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 -x /tests/ harness kernels .venv/lib 2> /dev/null || true
+INSTALLED_FROM := pyproject.toml ci/pins.txt $(wildcard suites/*.toml)
 
-.PHONY: run test lint bench rehearse check-gpu wheelhouse schema
+.PHONY: run test pytest lint bench rehearse check-gpu wheelhouse schema
 
 run: .venv/.product
 	@$(BIN)/flopwatt run $(ARGS)
 
-test: lint
+test: lint pytest
+
+pytest: .venv/.dev
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
@@ -39,18 +45,19 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "flopwatt needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-# An editable install copies the suites, and leaves the source for every worker to compile.
-.venv/.product: pyproject.toml ci/pins.txt $(wildcard suites/*.toml) | $(BIN)/python
+# An editable install copies the suites.
+.venv/.product: $(INSTALLED_FROM) | $(BIN)/python
 	@echo "Installing flopwatt and its runtimes into .venv; the first time takes a few minutes." >&2
 	@$(INSTALL) -e '.[all]' >&2
-	@$(BIN)/python -m compileall -q harness kernels
+	@$(COMPILE)
 	@touch $@
 
 # The plugin stays off the path, or it would be a target. Where it has no wheel, its tests skip.
-.venv/.dev: .venv/.product ci/dev.txt
-	$(INSTALL) -r ci/dev.txt -e '.[models]'
+.venv/.dev: $(INSTALLED_FROM) ci/dev.txt | $(BIN)/python
+	$(INSTALL) -r ci/dev.txt -e '.[all,models]'
 	-$(INSTALL) --no-deps --upgrade --target .venv/plugins onnxruntime-qnn
-	@touch $@
+	@$(COMPILE)
+	@touch .venv/.product $@
 
 # Every build of ONNX Runtime has the same package name, so the second gets a folder of its own.
 .rehearsal/.installed: PIP := .rehearsal/bin/python -m pip install --quiet --disable-pip-version-check
