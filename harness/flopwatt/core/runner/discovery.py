@@ -1,5 +1,6 @@
 """Learns what is installed by asking workers: the parent imports no runtime and no user's code."""
 
+import gc
 import math
 import time
 import warnings
@@ -71,6 +72,8 @@ class Probe(Struct, frozen=True):
     backend: str
 
     def perform(self) -> BackendReport:
+        # Collections take a tenth of the time that torch needs to load, and this worker ends soon.
+        gc.disable()
         return _probe(self.backend)
 
 

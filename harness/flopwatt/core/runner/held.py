@@ -14,7 +14,7 @@ from flopwatt.backends.base import DEFAULT_FORM
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.measure.memory import release
 from flopwatt.core.measure.outcome import LoadedModule, Outcome
-from flopwatt.core.measure.timing import Timer
+from flopwatt.core.measure.timing import Timer, collector_paused
 from flopwatt.core.plan.records import Item
 from flopwatt.schema.result import Status
 
@@ -55,13 +55,14 @@ class LoadRuntime(Struct, frozen=True):
         from flopwatt.core.runner.imports import noting_imports
         from flopwatt.core.runner.setup import backend_of
 
-        with noting_imports():
-            backend_of(self.item)
-        if self.item.case.form == DEFAULT_FORM:
-            for name in traits_of(self.item.target.backend).lowering_imports:
-                import_module(name)
-        # Each case collects garbage twice, which would go through all of the runtime's objects.
-        gc.freeze()
+        with collector_paused():
+            with noting_imports():
+                backend_of(self.item)
+            if self.item.case.form == DEFAULT_FORM:
+                for name in traits_of(self.item.target.backend).lowering_imports:
+                    import_module(name)
+            # Each case collects garbage twice, which would go through all the runtime's objects.
+            gc.freeze()
         return time.monotonic()
 
 
