@@ -13,8 +13,9 @@ run: .venv/.product
 
 test: lint pytest
 
+# Three workers for two cores, since many tests wait.
 pytest: .venv/.dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from flopwatt.backends.quiet import silence_telemetry
+from support.brief import shorten_timings
 
 # Before any test module imports a runtime; workers inherit the variables.
 silence_telemetry()
@@ -22,6 +24,30 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLOPWATT_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_survivors():
+    """The product collects garbage in each case, which would search every runtime and test."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def _brief(request, monkeypatch):
+    if request.node.get_closest_marker("brief"):
+        shorten_timings(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -37,6 +37,7 @@ def shell(tmp_path, runtime):
     return shell
 
 
+@pytest.mark.brief
 def test_a_plugins_device_is_measured_and_claims_only_what_is_shown(shell, runtime):
     sizes = "-p m=16 -p n=16 -p k=16"
     done = shell(f"run gemm {sizes} --backend {runtime} --device npu:1 --rounds 1 --format json")

@@ -44,6 +44,7 @@ def test_ab_alternates_whole_processes_and_finds_the_slowdown(chips):
         ("soak --duration 2s", ["tpu:0"]),
     ],
 )
+@pytest.mark.brief
 def test_other_commands_keep_one_process_on_the_chips(chips, command, devices):
     said = chips(f"{command} {CASE} -o run.json").stderr
     results = read_run(chips.folder / "run.json").results

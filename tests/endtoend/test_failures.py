@@ -8,6 +8,8 @@ from flopwatt import read_run
 from support import faulty
 from support.shell import is_gone, wait_until
 
+pytestmark = pytest.mark.brief
+
 GEMM = "run gemm -p n=8 -p k=8 --backend faulty -o run.json"
 
 

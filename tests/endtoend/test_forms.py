@@ -18,6 +18,7 @@ def results(done):
     return {result["case"]: result for result in json.loads(done.stdout)["results"]}
 
 
+@pytest.mark.brief
 def test_run_checks_a_plugins_form_against_its_reference(toy):
     # In fp32, the 1 is lost beside a billion.
     (toy.folder / "lossy.numbers").write_text("1000000000 1 -999999000")
@@ -65,6 +66,7 @@ def test_a_form_that_fails_to_load_is_named_where_nothing_recognises_a_file(toy)
     assert "form broken failed to load" in toy("run data.other", status=2).stderr
 
 
+@pytest.mark.brief
 def test_a_plugin_backend_runs_an_onnx_file_and_one_that_declares_nothing_does_not(shell):
     onnx = pytest.importorskip("onnx")
     pytest.importorskip("onnxruntime")

@@ -13,6 +13,8 @@ from packaging.requirements import Requirement
 from flopwatt import read_run
 from support.shell import ROOT
 
+pytestmark = pytest.mark.brief
+
 EXAMPLE = ROOT / "examples/plugin"
 
 

@@ -9,6 +9,8 @@ import pytest
 from flopwatt import read_run
 from support.shell import wait_until
 
+pytestmark = pytest.mark.brief
+
 BENCH = """
 import os, time
 from pathlib import Path

@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 import flopwatt
+
+pytestmark = pytest.mark.brief
 
 # NumPy, with a small cache and keys of any name. It notes what each job asked for.
 TUNABLE = """

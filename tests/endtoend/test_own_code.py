@@ -4,9 +4,13 @@ import csv
 import io
 from pathlib import Path
 
+import pytest
+
 import flopwatt
 from flopwatt.features.export.csv import to_csv
 from flopwatt.output.caveats import caveats
+
+pytestmark = pytest.mark.brief
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/bench.py"

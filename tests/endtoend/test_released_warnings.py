@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from flopwatt import read_run
 from flopwatt.schema.cautions import Caution, reworded
 from support.shell import ROOT
@@ -9,6 +11,7 @@ from support.shell import ROOT
 SENTENCES = (ROOT / "tests/schema/released-warnings.txt").read_text().splitlines()
 
 
+@pytest.mark.brief
 def test_resuming_leaves_one_wording_of_each_warning(shell):
     shell("run gemm -p m=2,4 -p n=2 -p k=2 --precision fp32 --backend numpy --rounds 2 -o run.json")
     file = shell.folder / "run.json"

@@ -51,6 +51,7 @@ int getaddrinfo(const char *host, const char *port, const struct addrinfo *hints
 """
 
 
+@pytest.mark.brief
 def test_every_workload_is_ok_on_every_backend(shell):
     (shell.folder / "tiny.toml").write_text(TINY)
     done = shell("run tiny.toml --device cpu")

@@ -98,6 +98,7 @@ def next_night(job, factor):
 
 
 @SERVICES
+@pytest.mark.brief
 def test_the_nightly_job_keeps_only_runs_that_passed_or_were_accepted(shell, service):
     job = Job(shell, service, "nightly")
     commit, store = job.commit({"tiny.toml": SUITE}), job.home / "a store"

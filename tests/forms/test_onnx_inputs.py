@@ -114,6 +114,7 @@ def test_the_same_values_give_one_fingerprint_however_they_are_given(write, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:m.onnx has made-up inputs")
+@pytest.mark.brief
 def test_a_value_is_saved_with_the_run_and_survives_resuming(write, tmp_path):
     quick = {"backend": "onnxruntime", "threads": 1, "rounds": 1, "energy": False}
     file = tmp_path / "run.json"
