@@ -40,7 +40,7 @@ def calibrate(module: GraphModule, batches: Iterable[Sequence[torch.Tensor]]) ->
     from torch.ao.quantization.observer import HistogramObserver
 
     read = {layer.node: layer.activation for layer in _layers(module)}
-    observers = {node.name: HistogramObserver() for node in read.values()}  # type: ignore[no-untyped-call]
+    observers = {node.name: HistogramObserver() for node in read.values()}
 
     def observe(node: Node, values: Mapping[Node, Any]) -> None:
         if activation := read.get(node):
@@ -89,7 +89,8 @@ def _layers(module: GraphModule) -> list[Layer]:
             "and the model has none"
         )
     # Counted by weights too, since PyTorch cannot count the products of an LSTM, for one.
-    nodes, left = {layer.node for layer in layers}, {}
+    nodes = {layer.node for layer in layers}
+    left: dict[tuple[object, Node], int] = {}
     for node in module.graph.find_nodes(op="get_attr"):
         weight = constant(module, node)
         if isinstance(weight, torch.nn.Parameter) and weight.ndim > 1:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
@@ -79,12 +80,13 @@ def _with_batch_norm(module: GraphModule, layer: Layer) -> tuple[Layer, list[Nod
     # The decomposed op gives a tuple, whose first item is the result.
     items = [] if norm.target == aten.batch_norm.default else list(norm.users)
     defaults = {"running_mean": None, "running_var": None, "weight": 1.0, "bias": 0.0}
-    mean, variance, gain, shift = values = [
+    values: list[Any] = [
         constant(module, given[name]) if given[name] else default
         for name, default in defaults.items()
     ]
     if any(value is None for value in values) or len(items) > 1:
         return alone
+    mean, variance, gain, shift = values
     gain = gain * torch.rsqrt(variance + given["eps"])
     folded = replace(
         layer,
