@@ -1,6 +1,7 @@
 """Frees the batch of a program that was exported for one size, and proves that this holds."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,7 +32,7 @@ def free_batch(model: Model, name: str) -> None:
         [batched] = (node for node in inputs if node.target == name)
         size = graph.call_function(aten.sym_size.int, (batched, 0))
     for node in list(graph.nodes):
-        op = getattr(node.target, "overloadpacket", None)
+        op: Any = getattr(node.target, "overloadpacket", None)
         place = 1 if op in _RESHAPES else _MAKERS.get(op)
         shape = None if place is None else node.args[place]
         if place is None or not (isinstance(shape, list | tuple) and shape):

@@ -77,7 +77,9 @@ class Model:
     def tensors(self, arrays: Mapping[str, Array], device: torch.device = CPU) -> list[Any]:
         """Its inputs with those values, each in its example's type and in memory of its own."""
         return [
-            upload(np.require(arrays[name], requirements="CW"), CPU).to(device, x.dtype, copy=True)
+            upload(np.require(arrays[name], requirements=["C", "W"]), CPU).to(
+                device, x.dtype, copy=True
+            )
             for name, x in self.examples.items()
         ]
 
