@@ -48,6 +48,18 @@ def cnn(tmp_path):
     return save(tmp_path / "c.onnx", CNN, k=K, l=K[::-1], w=head)
 
 
+@pytest.fixture
+def attention(tmp_path):
+    """With its normalisation spelt out, as old exporters write it."""
+    text = """(float[batch,128,32] x) => (float[batch,128,32] y) {
+        m = ReduceMean<axes=[-1]>(x) c = Sub(x, m) p = Pow(c, two) a = ReduceMean<axes=[-1]>(p)
+        e = Add(a, small) d = Sqrt(e) n = Div(c, d) q = MatMul(n, w) k = MatMul(n, v)
+        t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) r = Div(s, root) z = Softmax(r)
+        u = MatMul(n, i) h = MatMul(z, u) y = MatMul(h, o) }"""
+    numbers = {"two": np.float32(2), "small": np.float32(1e-5), "root": np.float32(6)}
+    return save(tmp_path / "a.onnx", text, w=W, v=V, i=W.T, o=V.T, **numbers)
+
+
 def samples(file, shape, seed=0):
     values = np.random.default_rng(seed).standard_normal((16, *shape), np.float32)
     np.savez(path := file.with_name(f"samples{seed}.npz"), x=values)
@@ -79,7 +91,8 @@ def distance(item, outputs):
     ("model", "backend", "precision", "method", "ran"),
     [
         ("mlp", "onnxruntime", "int8", "dynamic", "int8"),
-        ("mlp", "onnxruntime", "int8", "static", "int8"),
+        ("attention", "onnxruntime", "int8", "static", "int8"),
+        ("attention", "openvino", "int8", "static", "int8"),
         ("cnn", "onnxruntime", "int8", "static", "int8"),
         ("cnn", "onnxruntime", "fp16", "cast", None),
         ("mlp", "openvino", "int8", "weights", "fp32"),
@@ -90,7 +103,8 @@ def test_a_conversion_is_named_read_back_and_checked(
     request, model, backend, precision, method, ran
 ):
     file = request.getfixturevalue(model)
-    given = samples(file, (32,) if model == "mlp" else (16, 12, 12)) if method == "static" else None
+    shape = (128, 32) if model == "attention" else (16, 12, 12)
+    given = samples(file, shape) if method == "static" else None
     item = item_of(file, backend, precision, samples=given)
     assert item.options == {"conversion": method}
     outputs, judge = run(item)
@@ -103,6 +117,11 @@ def test_a_conversion_is_named_read_back_and_checked(
     assert precision == "fp16" or outcome.relative_error < distance(item, outputs) / 2
     assert judge([1.5 * output for output in outputs]).status == "wrong"
     assert sys.modules["openvino_telemetry"] is None
+
+
+def test_openvinos_integer_kernels_are_not_their_own_reference(cnn):
+    outputs, judge = run(item_of(cnn, "openvino", samples=samples(cnn, (16, 12, 12))))
+    assert judge(outputs).relative_error > 0
 
 
 def test_a_switch_is_no_conversion_and_every_precision_names_its_original(mlp):

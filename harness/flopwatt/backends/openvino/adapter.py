@@ -50,7 +50,7 @@ class OpenVinoBackend:
         return quantiser.version()
 
     def quantise(self, job: QuantiseJob) -> Quantised:
-        return quantiser.quantise(self.core, job)
+        return quantiser.quantise(job)
 
     def prepare(self, job: Job) -> Prepared:
         from flopwatt.backends.exports import prepare_runnable

@@ -49,6 +49,8 @@ def _read(core: Any, file: Path) -> Any:
 
 def load_plainly(core: Any, file: Path, threads: int) -> PlainRun:
     model = _read(core, file)
+    # NNCF's model, rounded in floats, or the integer kernels would check themselves.
+    simulated = {"LP_TRANSFORMS_MODE": "NO"} if file.suffix == ".xml" else {}
 
     def run(inputs: Mapping[str, Array]) -> list[Array]:
         arrays = [next(inputs[n] for n in port.names if n in inputs) for port in model.inputs]
@@ -56,7 +58,7 @@ def load_plainly(core: Any, file: Path, threads: int) -> PlainRun:
         try:
             if arrays:
                 fixed.reshape({i: ov.PartialShape(list(a.shape)) for i, a in enumerate(arrays)})
-            config = _LITERAL | {"INFERENCE_NUM_THREADS": threads}
+            config = _LITERAL | simulated | {"INFERENCE_NUM_THREADS": threads}
             request = core.compile_model(fixed, "CPU", config).create_infer_request()
             for index, array in enumerate(arrays):
                 request.set_input_tensor(index, share(array, fixed.input(index).element_type))

@@ -1,5 +1,6 @@
 """A user's model in int8, by NNCF. The result is in OpenVINO's own format."""
 
+import io
 import math
 from importlib import metadata
 from typing import Any
@@ -9,26 +10,33 @@ import openvino as ov
 from flopwatt.backends.base import Quantised, QuantiseJob, Unsupported
 from flopwatt.backends.openvino.errors import translated
 
+# Raise it with any change to what is quantised or how, so that cached models are made again.
+_SETTINGS = 2
 _PRODUCTS = ("MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData")
 _BYTES = (ov.Type.i8, ov.Type.u8)
 
 
 def version() -> str:
     try:
-        return f"NNCF {metadata.version('nncf')} with OpenVINO {ov.__version__}"
+        return (
+            f"NNCF {metadata.version('nncf')} with OpenVINO {ov.__version__}, settings {_SETTINGS}"
+        )
     except metadata.PackageNotFoundError:
         raise Unsupported("quantising for OpenVINO needs NNCF: run `pip install nncf`") from None
 
 
 @translated()
-def quantise(core: Any, job: QuantiseJob) -> Quantised:
+def quantise(job: QuantiseJob) -> Quantised:
     # Its telemetry is OpenVINO's module, which this package has blocked.
     import nncf
 
-    model = core.read_model(job.model)
+    # Unlike reading it, this fuses normalisation and attention, whose parts must not be rounded.
+    model = ov.convert_model(io.BytesIO(job.model))
     if job.calibration is None:
         model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
     else:
+        attention = _attention(model)
+        transformer = bool(attention) and not _convolutional(model)
         batches = [dict(batch) for batch in job.calibration()]
         # x86 kernels without VNNI add pairs of products in 16 bits, which weights of 7 bits cannot
         # overflow. They are used on every CPU, so that the file is right wherever it is shipped.
@@ -38,20 +46,33 @@ def quantise(core: Any, job: QuantiseJob) -> Quantised:
             nncf.Dataset(batches),
             subset_size=len(batches),
             target_device=nncf.TargetDevice[job.device_kind.upper()],
-            model_type=nncf.ModelType.TRANSFORMER if _has_attention(model) else None,
-            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
+            model_type=nncf.ModelType.TRANSFORMER if transformer else None,
+            # Its products of two activations overflow as weights of 8 bits would.
+            ignored_scope=nncf.IgnoredScope(names=attention),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                overflow_fix=fix,
+                # With these two, MiniLM's cosine is 0.99. NNCF's defaults give 0.96.
+                smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=0.5),
+                disable_bias_correction=transformer,
+            ),
         )
     ov.save_model(model, job.folder / "model.xml", compress_to_fp16=False)
     return Quantised(file="model.xml", weights=("model.bin",), share=_share(model))
 
 
-def _has_attention(model: Any) -> bool:
-    """A convolutional network with a little attention does not count."""
+def _attention(model: Any) -> list[str]:
+    """The names of the products that have no weights."""
+    return [
+        op.get_friendly_name()
+        for op in model.get_ops()
+        if op.get_type_name() == "ScaledDotProductAttention"
+        or (op.get_type_name() == "MatMul" and not _table(op))
+    ]
+
+
+def _convolutional(model: Any) -> bool:
     kinds = [op.get_type_name() for op in model.get_ops()]
-    if kinds.count("Convolution") > kinds.count("MatMul"):
-        return False
-    products = (op for op in model.get_ops() if op.get_type_name() == "MatMul")
-    return "ScaledDotProductAttention" in kinds or not all(map(_table, products))
+    return kinds.count("Convolution") > kinds.count("MatMul")
 
 
 def _share(model: Any) -> float:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from msgspec.structs import replace
 
+from flopwatt.backends.base import Unsupported
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.values import show
@@ -82,7 +83,7 @@ class Form(Protocol):
 
     def files(self, item: Item, reference: bytes) -> Sequence[Path]:
         """For --keep: the model file that the item runs, then those that it needs beside it."""
-        return ()
+        raise Unsupported("its form has no file for it")
 
     def load(self, case: Case) -> tuple[Any, dict[str, Param]]:
         """In a worker: the case's Python object again, and the value of each of its parameters."""

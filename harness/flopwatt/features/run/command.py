@@ -96,7 +96,7 @@ def run(
 
 def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     from flopwatt.core.runner.planning import make_plan
-    from flopwatt.features.run.kept_view import kept_lines, not_kept
+    from flopwatt.features.run.kept_view import kept_lines
     from flopwatt.features.run.plan_view import plan_data, plan_document, plan_summary, plan_time
     from flopwatt.features.run.progress_view import show_progress
     from flopwatt.features.run.rounds import execute
@@ -120,7 +120,6 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
         plan_document=partial(plan_document, plan),
         measure=measure,
         saved=lambda run: kept_lines(run, plan.keep) if plan.keep else [],
-        failures=lambda run: not_kept(run) if plan.keep else [],
     )
 
 

@@ -18,10 +18,5 @@ def kept_lines(run: Run, folder: Path) -> list[str]:
     return lines
 
 
-def not_kept(run: Run) -> list[str]:
-    lacking = (result for result in run.results if result.ok and result.original)
-    return [f"Not kept: {_named(result)}" for result in lacking if not result.kept]
-
-
 def _named(result: Result) -> str:
     return f"{result.case}  {target_label(result.target, result.options)}"

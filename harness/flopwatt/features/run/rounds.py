@@ -69,6 +69,6 @@ def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: N
             measurer.measure(stage)
         if plan.keep is not None:
             models = [i for i in plan.items if (r := results.of(i)) and r.ok and r.original]
-            for item, file in keep(plan.keep, runner, models):
+            for item, file in keep(plan, runner, models):
                 results.add_kept(item, file)
     return runner.run

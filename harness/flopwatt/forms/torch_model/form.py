@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -88,6 +88,15 @@ class TorchModelForm(ModelForm):
         from flopwatt.forms.torch_model import exported
 
         return exported.ready(item, backend, threads, reference, serve)
+
+    def files(self, item: Item, reference: bytes) -> Sequence[Path]:
+        if _is_native(item.target):
+            from flopwatt.forms.torch_model import saved
+
+            return [saved.program_file(item)]
+        from flopwatt.forms.torch_model import exported
+
+        return onnx_form.files(*exported.as_onnx(item, reference))
 
     def timed_inputs(self, case: Case) -> Mapping[str, Array]:
         return module_of(case).timed_inputs()
