@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, json
 
@@ -53,8 +54,8 @@ def _calibrated(case: ModuleCase, file: str, digest: str) -> int8.Ranges:
     built = cache(lambda: model_for(case))
 
     def make(folder: Path) -> None:
-        model = _as_graph(built(), first)
-        ranges = int8.calibrate(model.module, map(model.tensors, chain([first], feeds)))
+        model, graph = _as_graph(built(), first)
+        ranges = int8.calibrate(graph, map(model.tensors, chain([first], feeds)))
         (folder / _FILE).write_bytes(json.encode(ranges))
 
     # Only running a user's code shows what it computes.
@@ -78,8 +79,8 @@ class Int8Model:
         return replace(job, model=partial(self._build, job.inputs))
 
     def _build(self, inputs: Mapping[str, Array]) -> Model:
-        model = _as_graph(model_for(self._case), inputs)
-        made = int8.quantise(model.module, model.tensors(inputs), self._converted.ranges)
+        model, graph = _as_graph(model_for(self._case), inputs)
+        made = int8.quantise(graph, model.tensors(inputs), self._converted.ranges)
         expected = as_arrays(dict(tensors_in(made.expected, "")))
         self._expected = ModelReference(_REFERENCE, tuple(expected.values()))
         return replace(model, module=made.module, integer_kernels=made.kernels)
@@ -102,11 +103,11 @@ class Int8Model:
         )
 
 
-def _as_graph(model: Model, inputs: Mapping[str, Array]) -> Model:
-    """The model as a graph of aten ops in fp32, which takes inputs of those shapes."""
+def _as_graph(model: Model, inputs: Mapping[str, Array]) -> tuple[Model, Any]:
+    """The model and its module, as a graph of aten ops in fp32 for inputs of those shapes."""
     if model.ranges is None:  # it is no exported program
         graph = as_model(export(model, inputs, {}))
         model = replace(
             graph, examples=dict(zip(model.examples, graph.examples.values(), strict=True))
         )
-    return model.placed(CPU, "fp32")
+    return model.placed(CPU, "fp32"), model.module
