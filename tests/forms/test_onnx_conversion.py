@@ -54,9 +54,11 @@ def attention(tmp_path):
     text = """(float[batch,128,32] x) => (float[batch,128,32] y) {
         m = ReduceMean<axes=[-1]>(x) c = Sub(x, m) p = Pow(c, two) a = ReduceMean<axes=[-1]>(p)
         e = Add(a, small) d = Sqrt(e) n = Div(c, d) q = MatMul(n, w) k = MatMul(n, v)
-        t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) r = Div(s, root) z = Softmax(r)
+        t = Transpose<perm=[0,2,1]>(k) s = MatMul(q, t) r = Div(s, root)
+        l = Add(r, mask) z = Softmax(l)
         u = MatMul(n, i) h = MatMul(z, u) y = MatMul(h, o) }"""
     numbers = {"two": np.float32(2), "small": np.float32(1e-5), "root": np.float32(6)}
+    numbers["mask"] = np.where(np.arange(128) < 100, 0, np.finfo("f").min).astype("f")
     return save(tmp_path / "a.onnx", text, w=W, v=V, i=W.T, o=V.T, **numbers)
 
 

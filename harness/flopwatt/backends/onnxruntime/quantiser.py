@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from onnx import version_converter
 from onnxruntime import quantization
 
-from flopwatt.backends.base import Quantised, QuantiseJob
+from flopwatt.backends.base import Quantised, QuantiseJob, Unsupported
 from flopwatt.graph.data import Array
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -17,6 +18,8 @@ _BETWEEN = (
     *("Add", "Mul", "Relu", "Clip", "LeakyRelu", "Sigmoid", "Concat", "Split", "Pad", "Resize"),
     *("MaxPool", "AveragePool", "GlobalAveragePool", "Flatten"),
 )
+# The first whose quantise and dequantise pairs take a scale for each channel.
+_STATIC_OPSET = 13
 
 
 def quantise(job: QuantiseJob) -> Quantised:
@@ -35,6 +38,7 @@ def quantise(job: QuantiseJob) -> Quantised:
             **weights,
         )
     else:
+        model = _upgraded(model)
         reader = _Reader(job.calibration())
         quantization.quantize_static(model, target, reader, **weights, **_static(model, job))
     return Quantised(file=target.name)
@@ -45,6 +49,17 @@ def _folded(model: bytes, scratch: Path) -> Any:
     scratch.write_bytes(model)
     quantization.quant_pre_process(scratch, scratch, skip_symbolic_shape=True)
     return onnx.load(scratch)
+
+
+def _upgraded(model: Any) -> Any:
+    if any(o.domain in ("", "ai.onnx") and o.version >= _STATIC_OPSET for o in model.opset_import):
+        return model
+    try:
+        return version_converter.convert_version(model, _STATIC_OPSET)
+    except (RuntimeError, version_converter.ConvertError) as error:
+        raise Unsupported(
+            f"static int8 needs opset {_STATIC_OPSET}, and onnx cannot upgrade this model to it"
+        ) from error
 
 
 def _static(model: Any, job: QuantiseJob) -> dict[str, Any]:

@@ -11,8 +11,10 @@ from flopwatt.backends.base import Quantised, QuantiseJob, Unsupported
 from flopwatt.backends.openvino.errors import translated
 
 # Raise it with any change to what is quantised or how, so that cached models are made again.
-_SETTINGS = 2
+_SETTINGS = 3
 _PRODUCTS = ("MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData")
+# Where attention was not fused, one scale would have to hold its scores and its mask.
+_IN_FLOATS = ("Add", "Softmax")
 _BYTES = (ov.Type.i8, ov.Type.u8)
 
 
@@ -48,7 +50,9 @@ def quantise(job: QuantiseJob) -> Quantised:
             target_device=nncf.TargetDevice[job.device_kind.upper()],
             model_type=nncf.ModelType.TRANSFORMER if transformer else None,
             # Its products of two activations overflow as weights of 8 bits would.
-            ignored_scope=nncf.IgnoredScope(names=attention),
+            ignored_scope=nncf.IgnoredScope(
+                names=attention, types=list(_IN_FLOATS) if transformer else [], validate=False
+            ),
             advanced_parameters=nncf.AdvancedQuantizationParameters(
                 overflow_fix=fix,
                 # With these two, MiniLM's cosine is 0.99. NNCF's defaults give 0.96.

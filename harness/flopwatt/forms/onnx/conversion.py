@@ -34,10 +34,10 @@ from flopwatt.schema.errors import UserError
 MAX_BYTES = 2 * 10**9
 # With less than this share of its products in 8 bits, a model is not called int8.
 _MIN_SHARE = 0.5
-# The first with a scale for each channel.
-_QUANTISED_OPSET = 13
+# Every converter writes at least this opset, or a format of its own.
+_LOWEST_OPSET = 11
 # Each type, and the first opset in which the usual layers take it.
-_CASTS = {"fp16": (TensorProto.FLOAT16, 13), "bf16": (TensorProto.BFLOAT16, 22)}
+_CASTS = {"fp16": (TensorProto.FLOAT16, _LOWEST_OPSET), "bf16": (TensorProto.BFLOAT16, 22)}
 _BYTES = (TensorProto.INT8, TensorProto.UINT8)
 _RECORD = "converted.json"
 
@@ -78,7 +78,7 @@ def convert(item: Item, backend: Backend) -> ModelCase:
     _check_share(made.share or 0, case.precision, method)
     files = tuple(str(folder / name) for name in (made.file, *made.weights))
     # Whatever opset it had, no runtime needs to convert it again.
-    model = replace(model, files=files, opset=max(model.opset, _QUANTISED_OPSET))
+    model = replace(model, files=files, opset=max(model.opset, _LOWEST_OPSET))
     if method == "cast":
         return replace(model, arithmetic=case.precision)
     arithmetic = model.arithmetic if method == "weights" else "int8"
@@ -111,7 +111,7 @@ def _quantise(
     folder: Path,
 ) -> Quantised:
     job = QuantiseJob(
-        model=_whole(model, _QUANTISED_OPSET).SerializeToString(),
+        model=_whole(model).SerializeToString(),
         method=method,
         calibration=batches,
         device_kind=kind,
@@ -123,7 +123,7 @@ def _quantise(
     return made
 
 
-def _whole(model: ModelCase, opset: int) -> Any:
+def _whole(model: ModelCase, opset: int = 0) -> Any:
     """With its weights inside, its functions inlined, and in at least that opset."""
     file = Path(model.files[0])
     proto = onnx.load(file, load_external_data=False)

@@ -4,10 +4,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from flopwatt.backends.base import Unsupported
-from flopwatt.backends.torch.modules.exporting import export, program_digest
+from flopwatt.backends.torch.modules.exporting import export, program_digest, write_program
 from flopwatt.backends.torch.modules.model import CPU, FLOATS
 from flopwatt.core.plan.records import Item
 from flopwatt.forms.torch_model import archive
@@ -38,6 +36,6 @@ def program_file(item: Item) -> Path:
     entry = cached(
         ["program", recipe_of(source), identity, facts.inputs, precision],
         f"{source.name} to a .pt2 file in {precision}",
-        lambda folder: torch.export.save(program(), folder / _FILE),
+        lambda folder: write_program(program(), folder / _FILE),
     )
     return entry / _FILE

@@ -54,6 +54,11 @@ def program_digest(program: ExportedProgram) -> str:
     return hashlib.sha256(repr(recipe).encode()).hexdigest()[:16]
 
 
+def write_program(program: ExportedProgram, file: Path) -> None:
+    with _refusing("torch.export.save"):
+        torch.export.save(program, file)
+
+
 def write_onnx(
     program: ExportedProgram, file: Path, inputs: list[str], outputs: list[str], axes: Axes
 ) -> None:
