@@ -13,7 +13,7 @@ from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
 from flopwatt.features.run.rounds import execute
 from flopwatt.models.judging import judge
-from flopwatt.models.outputs import NotComparable, class_scores, counted, matched
+from flopwatt.models.outputs import NotComparable, Scores, class_scores, counted, matched
 from flopwatt.models.samples import read_samples
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection, Settings
@@ -99,6 +99,18 @@ def test_doubled_scales_give_a_low_cosine_on_made_up_inputs_too(tmp_path):
     )
     assert bad.fidelity.cosine < 0.95 < 0.99 < good.fidelity.cosine
     assert bad.fidelity.made_up
+
+
+def test_a_quantised_file_is_not_its_own_original(tmp_path):
+    (found,) = verdicts(network(tmp_path / "q.onnx", 2 * SCALE, int8=True))
+    assert found.fidelity is None
+    assert found.reason.startswith("q.onnx is already in int8; run its full-precision original")
+
+
+def test_a_top1_of_an_output_that_may_be_an_embedding_says_so(tmp_path):
+    (named,), (bare,) = (verdicts(network(tmp_path / f"{y}.onnx", y=y)) for y in ("logits", "out"))
+    assert named.reason is None
+    assert "ignore it if that is an embedding" in bare.reason
 
 
 def test_the_users_own_batch_is_not_made_up_and_reaches_a_renamed_input(tmp_path):
@@ -205,11 +217,11 @@ def test_outputs_are_matched_by_name_then_position_then_shape():
 
 def test_only_class_scores_get_a_top1():
     rows, tokens = X[:2], X[:8].reshape(2, 4, 6)
-    assert class_scores([rows], ["output"], False) == 0
-    assert class_scores([rows[:, :, None, None]], ["output"], False) == 0
-    assert class_scores([tokens, rows], ["hidden", "logits"], False) == 1
+    assert class_scores([rows], ["output"], False) == Scores(0, guessed=True)
+    assert class_scores([rows[:, :, None, None]], ["output"], True) == Scores(0)
+    assert class_scores([tokens, rows], ["hidden", "logits"], False) == Scores(1)
     assert class_scores([rows], ["sentence_embedding"], True) is None
-    assert class_scores([rows / np.linalg.norm(rows, axis=1, keepdims=True)], [""], False) is None
+    assert class_scores([rows / np.linalg.norm(rows, axis=1, keepdims=True)], [""], True) is None
     assert class_scores([tokens, rows], ["", ""], False) is None
     assert class_scores([rows[:, :1]], ["logits"], True) is None
 
@@ -217,8 +229,9 @@ def test_only_class_scores_get_a_top1():
 def test_masks_hide_tokens_and_never_features():
     shown, kept = np.array([[1, 1, 0]]), np.ones(1, bool)
     tokens = np.arange(3.0).reshape(1, 3, 1)
-    for inputs in ({"padding_mask": shown == 0}, {"mask": (shown - 1) * 1e4}):
+    for inputs in ({"padding_mask": shown == 0}, {"padding_mask": shown}, {"mask": shown - 1}):
         assert counted([tokens], inputs, kept)[0].tolist() == [[0], [1]]
+    assert counted([tokens], {"src_key_padding_mask": shown}, kept)[0].tolist() == [[2]]
     assert counted([tokens[..., 0]], {"mask": shown}, kept)[0].size == 3
 
 

@@ -11,6 +11,7 @@ from flopwatt.output.markdown import to_markdown
 from flopwatt.output.run import whole_data, whole_document
 from flopwatt.output.summary import summary_document
 from flopwatt.output.text import to_text
+from flopwatt.output.versions import versions_legend
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits
 from flopwatt.schema.result import Latency, Throughput
 from flopwatt.schema.run import Settings
@@ -222,3 +223,8 @@ def test_no_figure_is_rounded_up_to_a_limit_or_to_one():
     assert cosines([1 - 1e-12, 0.9999, None]) == ["1.000000", "0.999900", ""]
     assert cosines([0.989999]) + cosines([1 - 1e-7]) == ["0.9899", "0.999999"]
     assert [share(0.99999), share(0.29), share(1)] == ["99.9%", "29.0%", "100.0%"]
+
+
+def test_a_remark_on_a_known_fidelity_is_shown():
+    result = version("torch", "int8", 0.01, 0.999, fidelity_reason="no accuracy: a label is 7")
+    assert "Fidelity: no accuracy: a label is 7." in versions_legend(limited(result)).remarks

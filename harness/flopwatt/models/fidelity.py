@@ -18,6 +18,8 @@ from flopwatt.models.outputs import (
 )
 from flopwatt.schema.fidelity import Fidelity
 
+_GUESSED = "top-1 takes the only output for class scores; ignore it if that is an embedding"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
@@ -70,14 +72,19 @@ class Tally:
         self._pairs: dict[int, int] | None = None
         self._scores: int | None = None
         self._rows = self._agreed = self._labelled = self._right = self._original_right = 0
-        # Why there is no accuracy, though there are labels.
+        # Why there is no accuracy though there are labels, or why top-1 is in doubt.
         self.remark: str | None = None
 
     def add(self, batch: Batch, outputs: Sequence[Array], originals: Sequence[Array]) -> None:
         if self._pairs is None:
             names = _one_each(self._original_names, originals)
             self._pairs = matched(outputs, _one_each(self._names, outputs), originals, names)
-            self._scores = class_scores(originals, names, batch.labels is not None)
+            scores = class_scores(originals, names, batch.labels is not None)
+            self._scores = scores.place if scores else None
+            if scores and scores.guessed:
+                self.remark = _GUESSED
+            elif not scores and batch.labels is not None:
+                self.remark = "no accuracy: no output looks like class scores"
         places = [place for place in self._pairs if has_distance(originals[place])]
         xs, ys = [originals[p] for p in places], [outputs[self._pairs[p]] for p in places]
         for x, y in zip(xs, ys, strict=True):

@@ -1,5 +1,6 @@
 """Has workers compute the fidelity of a run's results, while nothing is being timed."""
 
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -16,6 +17,8 @@ from flopwatt.schema.run import Selection
 
 # The conversion that takes its ranges from the samples.
 _CALIBRATED = "static"
+# An original's id ends in its own precision.
+_QUANTISED = re.compile(r"/(int[0-9]+|fp[48])$")
 
 
 def judge(
@@ -54,6 +57,12 @@ class _Session:
 
     def verdict(self, item: Item) -> Verdict:
         case = item.case.variant.original if item.case.variant else item.case
+        if quantised := _QUANTISED.search(case.original or ""):
+            # Against itself it would read as lossless, and pass any limit.
+            return Verdict(
+                reason=f"{case.workload} is already in {quantised[1]}; run its full-precision "
+                "original, and give this file with --variant"
+            )
         key = case.original or case.id, case.original_fingerprint
         if key not in self._evidence:
             self._evidence[key] = self._run_original(case, item)

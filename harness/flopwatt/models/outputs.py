@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,8 +44,11 @@ def _shown(name: str, array: Array) -> Array | None:
     """Which tokens the input shows, if it is a mask."""
     if "mask" not in name.lower() or array.ndim != 2:
         return None
-    # PyTorch's padding masks, and masks that are added to the scores, show a token with 0.
-    inverted = "pad" in name.lower() or (array < 0).any()
+    # PyTorch's key padding masks, and masks that are added to the scores, show a token with 0.
+    inverted = "key_pad" in name.lower() or (array < 0).any()
+    if "pad" in name.lower() and not inverted:
+        # Keras's `padding_mask` shows with 1 and fairseq's with 0. Padding comes last.
+        inverted = not array[:, :1].all()
     shown: Array = array == 0 if inverted else array != 0
     return shown if shown.any() else None
 
@@ -60,8 +64,14 @@ def _without_repeats(output: Array, kept: Array) -> Array:
     )
 
 
-def class_scores(outputs: Sequence[Array], names: Sequence[str], labelled: bool) -> int | None:
-    """The position of the first output that holds class scores, if one does."""
+class Scores(NamedTuple):
+    place: int
+    # Nothing tells it from an embedding.
+    guessed: bool = False
+
+
+def class_scores(outputs: Sequence[Array], names: Sequence[str], labelled: bool) -> Scores | None:
+    """The first output that holds class scores, if one does."""
     real = [output for output in outputs if has_distance(output)]
     for place, (output, name) in enumerate(zip(outputs, names, strict=True)):
         rows = as_rows(output)
@@ -70,15 +80,16 @@ def class_scores(outputs: Sequence[Array], names: Sequence[str], labelled: bool)
         if _FEATURES.search(name):
             continue
         if rows.ndim == 3 and "logit" in name.lower():
-            return place
+            return Scores(place)
         if rows.ndim > 2:
             continue
         values = rows.astype(np.float64)
         probabilities = (values >= 0).all() and np.allclose(values.sum(axis=1), 1, atol=1e-2)
         normalised = np.allclose(np.linalg.norm(values, axis=1), 1, atol=1e-2)
-        alone = len(real) == 1 and not normalised
-        if _SCORES.search(name) or probabilities or labelled or alone:
-            return place
+        if _SCORES.search(name) or probabilities:
+            return Scores(place)
+        if not normalised and (labelled or len(real) == 1):
+            return Scores(place, guessed=not labelled)
     return None
 
 

@@ -27,7 +27,8 @@ def samples_notes(found: Iterable[ResultEntry]) -> list[str]:
     more = f"; and {len(listed) - _NAMED:,} more" if len(listed) > _NAMED else ""
     return [
         "Not like for like: fidelity was judged on different samples "
-        f"({'; '.join(listed[:_NAMED])}{more}). Give every run the same --samples."
+        f"({'; '.join(listed[:_NAMED])}{more}). Give every run the same --samples. "
+        "A run with static int8 leaves out those that calibrate, so have it in all or in none."
     ]
 
 

@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 from msgspec.json import encode
 from msgspec.structs import replace
@@ -6,6 +8,7 @@ from flopwatt import UserError
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.runner import planning
 from flopwatt.core.runner.request import Request
+from flopwatt.features.run.plan_view import plan_time
 from flopwatt.features.run.rivals import rivals
 from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.run import Selection
@@ -41,3 +44,13 @@ def test_a_resumed_run_keeps_its_limits(plan_versions, tmp_path):
     other = FidelityLimits(min_cosine=0.9)
     with pytest.raises(UserError, match="Leave out the other options"):
         planning.make_plan(Request(selection=Selection(), resume=path, fidelity_limits=other))
+
+
+def test_the_estimate_names_the_work_that_it_leaves_out(plan_versions):
+    plain = plan_versions("gemm", backends=("torch",), **SWEEP)
+    assert "plus" not in plan_time(plain)
+    case = replace(plain.items[0].case, samples_file_digest="s")
+    item = replace(plain.items[0], case=case, options={"conversion": "static"})
+    assert " plus conversions and judging the samples" in plan_time(
+        dataclasses.replace(plain, items=[item])
+    )

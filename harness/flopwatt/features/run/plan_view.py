@@ -11,7 +11,7 @@ from flopwatt.features.run.forecast import estimated_seconds
 from flopwatt.output.document import Document, Facts, Group, Heading, Row, Table
 from flopwatt.output.labels import machine_summary, named, target_label
 from flopwatt.output.units import count, duration
-from flopwatt.schema.result import Status
+from flopwatt.schema.result import CONVERSION, Status
 
 if TYPE_CHECKING:
     from flopwatt.core.plan.records import Item
@@ -33,9 +33,21 @@ def plan_summary(plan: Plan) -> str:
 
 def plan_time(plan: Plan) -> str:
     text = f"about {duration(estimated_seconds(plan))}"
+    if untimed := _not_estimated(plan):
+        text += f" plus {untimed}"
     if more_s := budget_left(plan):
         text += f", and up to {math.ceil(more_s):,} s more on undecided cases"
     return text
+
+
+def _not_estimated(plan: Plan) -> str:
+    """The work on a user's model whose time cannot be told beforehand."""
+    models = [item for item in plan.items if item.case.original and item.skip is None]
+    work = {
+        "conversions": any(CONVERSION in item.options for item in models),
+        "judging the samples": any(item.case.samples_file_digest for item in models),
+    }
+    return " and ".join(name for name, due in work.items() if due)
 
 
 def plan_document(plan: Plan) -> Document:
