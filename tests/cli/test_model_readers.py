@@ -125,6 +125,14 @@ def test_fidelities_from_different_samples_are_pointed_out(command):
     assert warning in answers(ReportRuns(runs))[0].notes[0]
 
 
+def test_a_plain_run_of_the_original_casts_no_doubt_on_real_samples(command):
+    plain = version("torch", "fp32", 0.02, fidelity(1.0, made_up=True))
+    said = words(command("compare", *files(run_on("a", *versions()), run_on("b", plain))))
+    assert "What to ship" in said
+    assert "different samples" not in said
+    assert "hint" not in said
+
+
 @pytest.mark.parametrize("name", ["compare", "report", "advise"])
 def test_a_limit_with_no_model_to_judge_is_refused(command, name):
     asked = ask(run_of(timed()), workload="gemm")
@@ -185,6 +193,8 @@ def test_a_variant_measured_alone_is_not_judged_against_itself(command):
     best = command.json(*asked)[1]["options"][0]
     assert (best["variant"], best["basis"]) == ("small.onnx", "measured")
     assert best["fidelity"]["cosine"] == 0.91
+    by_name = ask(run_on("a", variant), later, workload="small.onnx")
+    assert command.json(*by_name)[1]["options"][0]["fidelity"]["cosine"] == 0.91
 
 
 @pytest.mark.parametrize(

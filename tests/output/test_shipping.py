@@ -228,3 +228,15 @@ def test_no_figure_is_rounded_up_to_a_limit_or_to_one():
 def test_a_remark_on_a_known_fidelity_is_shown():
     result = version("torch", "int8", 0.01, 0.999, fidelity_reason="no accuracy: a label is 7")
     assert "Fidelity: no accuracy: a label is 7." in versions_legend(limited(result)).remarks
+
+
+def test_a_quantised_file_alone_is_told_how_to_see_its_loss():
+    alone = version("torch", "int8", 0.01, None, original="net.onnx(batch=1)/int8")
+    assert "says nothing of accuracy" in versions_legend(limited(alone)).remarks[0]
+    assert not versions_legend(limited(version("torch", "fp32", 0.01, 1.0))).remarks
+
+
+def test_a_kept_file_that_needs_a_switch_says_so():
+    switched = version("openvino", "bf16", 0.01, 0.9999, kept="a/net.onnx")
+    assert "The runtime must be set to bf16. Kept as a/net.onnx" in said(switched)
+    assert "must be set" not in said(replace(switched, options={"conversion": "cast"}))

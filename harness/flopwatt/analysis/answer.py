@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import asdict, replace
 
-from flopwatt.analysis.fidelity import shortfalls
+from flopwatt.analysis.fidelity import is_hint, shortfalls
 from flopwatt.analysis.health import machine_health
 from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from
 from flopwatt.analysis.ratios import Ratios, ratios_in
@@ -99,7 +99,7 @@ def model_answers(
             revision=own[0].revision,
             cases=tuple(dict.fromkeys(result.case for result in own)),
             limits=limits,
-            made_up=any(r.ok and r.fidelity and r.fidelity.made_up for r in own),
+            made_up=is_hint(result.fidelity for result in own if result.ok),
         )
         if ranking := fastest.get(model):
             unbeaten = set(map(id, ranking.unbeaten))

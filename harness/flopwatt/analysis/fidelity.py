@@ -108,6 +108,13 @@ def is_lossless(fidelity: Fidelity | None) -> bool:
     return bool(losses) and not any(losses)
 
 
+def is_hint(fidelities: Iterable[Fidelity | None]) -> bool:
+    """Whether a choice among these rests on made-up inputs. Any inputs show a lossless result."""
+    known = list(filter(None, fidelities))
+    lossy = [each for each in known if not is_lossless(each)]
+    return any(each.made_up for each in lossy or known)
+
+
 def as_faithful(a: Result, b: Result) -> bool:
     """Whether `a` is known to be as close to the original as `b`, by every figure that `b` has."""
     if is_lossless(a.fidelity):

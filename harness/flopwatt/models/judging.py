@@ -1,6 +1,5 @@
 """Has workers compute the fidelity of a run's results, while nothing is being timed."""
 
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -12,13 +11,12 @@ from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.runner import Runner
 from flopwatt.models.fidelity_tasks import Evidence, RunOriginal, RunVersion, Verdict
+from flopwatt.schema.precision import is_quantised
 from flopwatt.schema.privacy import restore
 from flopwatt.schema.run import Selection
 
 # The conversion that takes its ranges from the samples.
 _CALIBRATED = "static"
-# An original's id ends in its own precision.
-_QUANTISED = re.compile(r"/(int[0-9]+|fp[48])$")
 
 
 def judge(
@@ -57,10 +55,10 @@ class _Session:
 
     def verdict(self, item: Item) -> Verdict:
         case = item.case.variant.original if item.case.variant else item.case
-        if quantised := _QUANTISED.search(case.original or ""):
+        if is_quantised(own := (case.original or "").rpartition("/")[2]):
             # Against itself it would read as lossless, and pass any limit.
             return Verdict(
-                reason=f"{case.workload} is already in {quantised[1]}; run its full-precision "
+                reason=f"{case.workload} is already in {own}; run its full-precision "
                 "original, and give this file with --variant"
             )
         key = case.original or case.id, case.original_fingerprint

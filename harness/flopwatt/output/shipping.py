@@ -54,9 +54,9 @@ def shipping_facts(answer: ModelAnswer) -> list[tuple[str, str]]:
         facts += [("excluded", text) for text in _exclusions(answer.excluded)]
     if not answer.fastest:
         return [*facts, ("nothing", _nothing_passes(answer))]
-    facts.append(("fastest", _choice(answer.fastest)))
+    facts.append(("fastest", _choice(answer.fastest, answer.original)))
     timed = len(answer.fastest.rivals) + 1
-    facts += [("most efficient", _choice(each, timed)) for each in answer.most_efficient]
+    facts += [("most efficient", _choice(c, answer.original, timed)) for c in answer.most_efficient]
     return facts if answer.limits else [*facts, *_trade_offs(answer.unbeaten)]
 
 
@@ -78,7 +78,7 @@ def _nothing_passes(answer: ModelAnswer) -> str:
     return "No version passes. Lower the limit, or add a higher --precision."
 
 
-def _choice(choice: Choice, timed: int = 0) -> str:
+def _choice(choice: Choice, original: str, timed: int = 0) -> str:
     best = choice.best
     figure = _latency(best)
     if best.joules_per_call is not None:
@@ -88,8 +88,16 @@ def _choice(choice: Choice, timed: int = 0) -> str:
         figure = f"{joules} a call ({choice.scope} power{among})"
     fidelity = fidelity_words(best.fidelity, best.fidelity_reason)
     first = f"{_flagged(best)}: {figure}, {fidelity}."
-    kept = [f"Kept as {best.kept}"] if best.kept else []
-    return " ".join([first, *_gain(choice), _certainty(choice), *kept])
+    return " ".join([first, *_gain(choice), _certainty(choice), *_kept(best, original)])
+
+
+def _kept(best: Candidate, original: str) -> Iterator[str]:
+    if not best.kept:
+        return
+    # Its runtime has a switch for that precision, so no other file was made.
+    if best.case != original and not best.variant and CONVERSION not in best.options:
+        yield f"The runtime must be set to {best.precision}."
+    yield f"Kept as {best.kept}"
 
 
 def _latency(candidate: Candidate) -> str:

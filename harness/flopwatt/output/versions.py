@@ -4,12 +4,18 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from flopwatt.analysis.fidelity import COSINE, TOP1
 from flopwatt.analysis.ranking import Rank
-from flopwatt.analysis.versions import VersionRanking, version_rankings, weighed_models
+from flopwatt.analysis.versions import (
+    VersionRanking,
+    is_full_precision,
+    version_rankings,
+    weighed_models,
+)
 from flopwatt.output import units
 from flopwatt.output.benchmarks import Column, measured_columns, result_groups, verdict_cell
 from flopwatt.output.document import Table
 from flopwatt.output.fidelity import cosines, scale_notes, share
 from flopwatt.output.legend import Legend
+from flopwatt.schema.precision import is_quantised
 from flopwatt.schema.result import CONVERSION, Result
 from flopwatt.schema.run import Run
 
@@ -70,7 +76,7 @@ def _joules(result: Result) -> float | None:
 def versions_legend(run: Run) -> Legend:
     timed = [result for own in weighed_models(run).values() for result in own if result.ok]
     if not timed:
-        return Legend()
+        return Legend(remarks=_alone_remarks(run))
     known = [result.fidelity for result in timed if result.fidelity]
     counts = sorted({each.samples for each in known if each.samples and not each.made_up})
     judged = f", on {' or '.join(f'{n:,}' for n in counts)} samples" if counts else ""
@@ -97,3 +103,13 @@ def versions_legend(run: Run) -> Legend:
     if any(CONVERSION in result.options for result in timed):
         terms.append("via: the conversion that took the model to that precision.")
     return Legend(terms=terms, remarks=remarks)
+
+
+def _alone_remarks(run: Run) -> list[str]:
+    """A quantised file's small `error` would be read as its accuracy."""
+    if not any(r.ok and is_full_precision(r) and is_quantised(r.precision) for r in run.results):
+        return []
+    return [
+        "A quantised file's error is against that file, and says nothing of accuracy. To see what "
+        "it loses, run its full-precision original with `--variant FILE`."
+    ]

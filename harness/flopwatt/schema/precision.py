@@ -36,3 +36,7 @@ def is_coarser(precision: str, than: str) -> bool:
     if precision not in _BY_ACCURACY:
         return True
     return _BY_ACCURACY.index(precision) < _BY_ACCURACY.index(than)
+
+
+def is_quantised(precision: str) -> bool:
+    return precision.startswith("int") or precision in ("fp8", "fp4")

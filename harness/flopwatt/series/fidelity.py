@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from flopwatt.analysis.fidelity import is_lossless
 from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits
 from flopwatt.series.entries import ResultEntry
@@ -17,18 +18,21 @@ def recorded_limits(found: Iterable[ResultEntry]) -> FidelityLimits | None:
 
 
 def samples_notes(found: Iterable[ResultEntry]) -> list[str]:
-    """A warning if the fidelities of one model's results come from different samples."""
+    """A warning if the losses of one model's results come from different samples."""
     judged = [(entry.run, each) for entry in found if (each := entry.result.fidelity)]
+    judged = [pair for pair in judged if not is_lossless(pair[1])]
     # Made-up inputs differ with the batch size, and are only a hint whichever they are.
     sets = grouped(judged, lambda pair: pair[1].made_up or pair[1].samples_digest)
     if len(sets) < 2:
         return []
     listed = [f"{_samples(own[-1][1])} in run {own[-1][0].id}" for own in sets.values()]
     more = f"; and {len(listed) - _NAMED:,} more" if len(listed) > _NAMED else ""
+    split = ", and static int8 in all or in none, since it sets some aside"
+    if len(sets.keys() - {True}) < 2:
+        split = ""
     return [
         "Not like for like: fidelity was judged on different samples "
-        f"({'; '.join(listed[:_NAMED])}{more}). Give every run the same --samples. "
-        "A run with static int8 leaves out those that calibrate, so have it in all or in none."
+        f"({'; '.join(listed[:_NAMED])}{more}). Give every run the same --samples{split}."
     ]
 
 

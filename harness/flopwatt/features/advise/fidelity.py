@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.fidelity import COSINE, is_lossless, shortfalls
+from flopwatt.analysis.fidelity import COSINE, is_hint, is_lossless, shortfalls
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.records import HardwareOption, Need
 from flopwatt.features.advise.work import batch_of
@@ -45,7 +45,7 @@ def fidelity_notes(
 ) -> Iterator[str]:
     """`versions` are the results that `judged` chose."""
     yield from samples_notes(versions)
-    if any(e.result.fidelity and e.result.fidelity.made_up for e in versions):
+    if is_hint(e.result.fidelity for e in versions):
         yield HINT
     lossy = any(o.fidelity and not is_lossless(o.fidelity) for o in options[:1])
     if need.fidelity_limits is None and lossy:

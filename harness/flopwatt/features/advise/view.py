@@ -124,9 +124,10 @@ def _verdict(advice: Advice) -> str:
 
 def _setup(option: HardwareOption) -> str:
     basis = option.basis + ", without transfers" * (option.transfers not in _TRANSFERS)
-    if words := _fidelity(option):
+    if _fidelity(option):
         hint = " on made-up inputs" if option.fidelity and option.fidelity.made_up else ""
-        basis += f"; {words}{hint}"
+        # Why it is unknown stands in its row.
+        basis += f"; {fidelity_words(option.fidelity)}{hint}"
     return (
         f"{option.devices:,} × {option.target}{_version(option)} at a batch of "
         f"{'up to ' if option.max_batch > 1 else ''}{option.max_batch} ({basis})"

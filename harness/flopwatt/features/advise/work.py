@@ -66,8 +66,12 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
         return [e for e in found if _naming(e.result) in matching]
 
     # A variant's own name stands for it alone, and its original's for all versions.
-    of_model = called(_model_names)
-    named = of_model or called(_own_names)
+    of_model, own_name = called(_model_names), called(_own_names)
+    variants = [e for e in own_name if is_variant(e.result)]
+    if of_model and _files(of_model) <= _files(variants):
+        # It was also run alone, and only its runs as a variant know its fidelity.
+        of_model, own_name = [], variants
+    named = of_model or own_name
     if not named:
         raise unknown("workload", need.workload, sorted({e.result.workload for e in found}))
     named = [e for e in named if _is_inference(e.result)]
@@ -106,6 +110,10 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
     return _with_lone_variants(alike, found)
 
 
+def _files(found: Sequence[ResultEntry]) -> set[tuple[str, str | None]]:
+    return {(e.result.case, e.result.fingerprint) for e in found}
+
+
 def _with_lone_variants(
     alike: Sequence[ResultEntry], found: Sequence[ResultEntry]
 ) -> list[ResultEntry]:
@@ -119,7 +127,8 @@ def _with_lone_variants(
         elif _is_inference(result) and (known := variants.get((result.case, result.fingerprint))):
             # Its own fidelity is to another original.
             original = {name: getattr(known, name) for name in ("original", "original_fingerprint")}
-            kept.append(entry._replace(result=replace(result, **original, fidelity=None)))
+            unjudged = replace(result, **original, fidelity=None, fidelity_reason=None)
+            kept.append(entry._replace(result=unjudged))
     return kept
 
 
