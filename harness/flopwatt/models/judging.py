@@ -35,9 +35,18 @@ def judge(
     with ExitStack() as stack:
         stack.callback(runner.compute_references)
         session = _Session(plan, runner, stack)
-        for item in sorted(models, key=lambda item: (item.target.name, item.threads)):
+        for item in sorted(models, key=_order):
             on_start(item)
             yield item, session.verdict(item)
+
+
+def _original(item: Item) -> Case:
+    return item.case.variant.original if item.case.variant else item.case
+
+
+def _order(item: Item) -> tuple[bool, str, int]:
+    """The first worker runs the original too, so it is one that loads that runtime anyway."""
+    return _original(item).form not in item.target.device.forms, item.target.name, item.threads
 
 
 class _Session:
@@ -54,7 +63,7 @@ class _Session:
         self._evidence: dict[object, Evidence | Verdict] = {}
 
     def verdict(self, item: Item) -> Verdict:
-        case = item.case.variant.original if item.case.variant else item.case
+        case = _original(item)
         if is_quantised(own := (case.original or "").rpartition("/")[2]):
             # Against itself it would read as lossless, and pass any limit.
             return Verdict(

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from flopwatt.core.measure.timing import collector_paused
 from flopwatt.core.plan.form import WorkloadSpec
 from flopwatt.core.plan.hub_names import CONFIG, HubName
 from flopwatt.core.plan.workloads import Declined
@@ -85,6 +86,8 @@ def recognise(what: HubName | Path) -> WorkloadSpec:
     return spec_of(source, parameters, encoder.inputs)
 
 
+# Collections would take a seventh of the time that transformers needs to load.
+@collector_paused()
 def build(source: Source, values: Mapping[str, Param]) -> tuple[Any, dict[str, Array]]:
     """The module in fp32, whatever type its weights were saved in, and seeded inputs."""
     from flopwatt.backends.torch.encoders import ImageEncoder, TextEncoder
