@@ -22,6 +22,7 @@ from flopwatt.core.runner.setup import backend_of, ready
 from flopwatt.forms.torch_model import building, exported
 from flopwatt.forms.torch_model.form import form
 from flopwatt.forms.torch_model.records import module_of
+from flopwatt.models import judging
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Selection
@@ -176,6 +177,39 @@ def test_other_precisions_name_their_conversion(pt2, tmp_path, backend, precisio
     seen = judged(case, backend)
     assert seen.status == Status.OK, seen.reason
     assert precision == "int8" or seen.relative_error > 1e-5
+
+
+def test_torchs_worker_is_the_one_that_runs_the_original(pt2):
+    items = [item_of(cases(pt2)[0], backend) for backend in sorted(RUNTIMES)]
+    assert min(items, key=judging._order).target.backend == "torch"
+
+
+def kept(case):
+    [file] = form.files(item_of(case, "torch"), b"")
+    return torch.export.load(file).module()
+
+
+def test_a_kept_program_is_what_was_measured_under_the_same_names(pt2):
+    assert form.files(item_of(cases(pt2)[0], "torch"), b"") == [pt2]
+    [case] = cases(pt2, params={"batch": ("4",)}, precisions=("bf16",))
+    item, timed = item_of(case, "torch"), form.timed_inputs(case)
+    [measured] = form.inference(item, backend_of(item), b"", timed)(timed)
+    found = kept(case)(*(torch.tensor(x).bfloat16() for x in timed.values()))
+    assert np.array_equal(found["logits"].float(), measured)
+    assert list(form.timed_inputs(cases(form.files(item, b"")[0])[0])) == ["image", "scale"]
+
+
+def test_a_kept_module_is_called_as_the_users_is(tmp_path):
+    body = """
+        class Own(nn.Bilinear):
+            def forward(self, a, b):
+                return [super().forward(a, b), a * 2]
+        return Own(3, 3, 1), {"b": torch.rand(2, 3), "a": torch.rand(2, 3)}
+    """
+    [case] = cases(defined(tmp_path, body))
+    timed = form.timed_inputs(case)
+    found = kept(case)(**{name: torch.tensor(x) for name, x in timed.items()})
+    np.testing.assert_allclose(found["output_0"], form.exact(case, 1)(timed)[0], atol=1e-6)
 
 
 def test_the_timed_call_of_a_program_is_its_ops_alone(pt2):

@@ -119,7 +119,8 @@ def _file(model: ModuleCase, *, free: bool) -> Path:
             (folder / _REFUSAL).write_text(str(refusal), encoding="utf-8")
 
     recipe = ["onnx", recipe_of(source, "onnxscript"), identity, shapes, facts.outputs]
-    entry = cached(recipe, f"{source.name} to ONNX", make)
+    alone = "" if free or not any(facts.axes.values()) else ", for one case's sizes alone"
+    entry = cached(recipe, f"{source.name} to ONNX{alone}", make)
     if (entry / _REFUSAL).exists():
         raise Unsupported((entry / _REFUSAL).read_text(encoding="utf-8"))
     return entry / _FILE

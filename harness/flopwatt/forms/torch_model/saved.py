@@ -5,7 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from flopwatt.backends.base import Unsupported
-from flopwatt.backends.torch.modules.exporting import export, program_digest, write_program
+from flopwatt.backends.torch.modules.exporting import (
+    export_as_called,
+    program_digest,
+    write_program,
+)
 from flopwatt.backends.torch.modules.model import CPU, FLOATS
 from flopwatt.core.plan.records import Item
 from flopwatt.forms.torch_model import archive
@@ -30,11 +34,12 @@ def program_file(item: Item) -> Path:
 
     @cache
     def program() -> Any:
-        return export(model_for(model).placed(CPU, precision), model.timed_inputs(), {})
+        return export_as_called(model_for(model).placed(CPU, precision), model.timed_inputs())
 
-    identity = model.values if source.digest else program_digest(program())
+    # The file holds the timed inputs as its examples, and their entry stands for the parameters.
+    identity = Path(model.inputs).parent.name, None if source.digest else program_digest(program())
     entry = cached(
-        ["program", recipe_of(source), identity, facts.inputs, precision],
+        ["program", recipe_of(source), identity, precision],
         f"{source.name} to a .pt2 file in {precision}",
         lambda folder: write_program(program(), folder / _FILE),
     )

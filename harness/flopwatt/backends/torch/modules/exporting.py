@@ -12,7 +12,7 @@ from torch.export import Dim, ExportedProgram
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.errors import first_line
-from flopwatt.backends.torch.modules.model import Model, digest_of
+from flopwatt.backends.torch.modules.model import OUTPUT, Model, digest_of
 from flopwatt.graph.data import Array
 
 # By input and axis, the name of each size that may vary.
@@ -43,6 +43,30 @@ def export(model: Model, inputs: Mapping[str, Array], axes: Axes) -> ExportedPro
         return torch.export.export(
             _Flat(model), tuple(model.tensors(inputs)), dynamic_shapes=(free,), strict=False
         )
+
+
+def export_as_called(model: Model, inputs: Mapping[str, Array]) -> ExportedProgram:
+    """For those shapes, with the module's own arguments. Raises `Unsupported`.
+
+    It returns one tensor, or else a dict by the outputs' names, which loads without the user's
+    classes. It takes over the module.
+    """
+
+    def by_name(result: object) -> object:
+        outputs = model.named(result)
+        return outputs.get(OUTPUT, outputs) if len(outputs) == 1 else outputs
+
+    module = model.module
+    if isinstance(module, torch.fx.GraphModule):
+        # The exporter reads such a module's graph, and runs none of its hooks.
+        output = module.graph.output_node()
+        with module.graph.inserting_before(output):
+            output.args = (module.graph.call_function(by_name, output.args),)
+    else:
+        module.register_forward_hook(lambda _module, _args, result: by_name(result))
+    args, kwargs = model.arguments(model.tensors(inputs))
+    with _refusing("torch.export"), torch.no_grad():
+        return torch.export.export(module, tuple(args), dict(kwargs), strict=False)
 
 
 def program_digest(program: ExportedProgram) -> str:

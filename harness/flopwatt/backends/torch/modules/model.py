@@ -28,7 +28,7 @@ FLOATS = {
 }
 CPU = torch.device("cpu")
 # In the name of an output that the module returns with no name of its own.
-_OUTPUT = "output"
+OUTPUT = "output"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,11 @@ class Model:
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         args, kwargs = self.arguments(inputs)
-        named = dict(tensors_in(self.module(*args, **kwargs), _OUTPUT))
+        return self.named(self.module(*args, **kwargs))
+
+    def named(self, result: Any) -> dict[str, torch.Tensor]:
+        """The tensors in what its module returned."""
+        named = dict(tensors_in(result, OUTPUT))
         return dict(zip(self.output_names or named, named.values(), strict=True))
 
     @property
@@ -164,7 +168,7 @@ def tensors_in(value: Any, name: str) -> Iterator[tuple[str, torch.Tensor]]:
     elif isinstance(value, tuple | list):
         parts = zip(getattr(value, "_fields", range(len(value))), value, strict=True)
     for key, part in parts:
-        whole = name == _OUTPUT and isinstance(key, str)
+        whole = name == OUTPUT and isinstance(key, str)
         yield from tensors_in(part, key if whole else f"{name}_{key}")
 
 

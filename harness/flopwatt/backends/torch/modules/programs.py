@@ -15,7 +15,7 @@ from torch.fx.graph import CodeGen
 from torch.utils import _pytree as pytree
 
 from flopwatt.backends.errors import first_line
-from flopwatt.backends.torch.modules.model import CPU, Model, ready, tensors_in
+from flopwatt.backends.torch.modules.model import CPU, OUTPUT, Model, ready, tensors_in
 from flopwatt.schema.errors import UserError
 
 _AGAIN = "Save it again with `torch.export.save(torch.export.export(model.eval(), inputs), FILE)`"
@@ -151,7 +151,7 @@ def _output_names(program: ExportedProgram, output: Node) -> list[str]:
     is_tensor = [isinstance(getattr(r, "meta", {}).get("val"), torch.Tensor) for r in results]
     marks = [torch.empty(0) if tensor else None for tensor in is_tensor]
     structure = pytree.tree_unflatten(marks, program.call_spec.out_spec)
-    names = [name for name, _ in tensors_in(structure, "output")]
+    names = [name for name, _ in tensors_in(structure, OUTPUT)]
     return names if len(names) == sum(is_tensor) else []
 
 
