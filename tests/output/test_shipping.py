@@ -240,3 +240,9 @@ def test_a_kept_file_that_needs_a_switch_says_so():
     switched = version("openvino", "bf16", 0.01, 0.9999, kept="a/net.onnx")
     assert "The runtime must be set to bf16. Kept as a/net.onnx" in said(switched)
     assert "must be set" not in said(replace(switched, options={"conversion": "cast"}))
+
+
+def test_a_limit_on_top1_says_when_the_samples_are_too_few_to_show_it():
+    result = version("torch", "int8", 0.01, fidelity(0.999, top1=1.0))
+    assert "--min-top1 0.99, judged on only 64 samples." in said(result, min_top1=0.99)
+    assert "judged on" not in said(result, min_top1=0.98)

@@ -45,7 +45,7 @@ def _shown(name: str, array: Array) -> Array | None:
     if "mask" not in name.lower() or array.ndim != 2:
         return None
     # PyTorch's key padding masks, and masks that are added to the scores, show a token with 0.
-    inverted = "key_pad" in name.lower() or (array < 0).any()
+    inverted = "key_pad" in name.lower() or bool((array < 0).any())
     if "pad" in name.lower() and not inverted:
         # Keras's `padding_mask` shows with 1 and fairseq's with 0. Padding comes last.
         inverted = not array[:, :1].all()

@@ -48,7 +48,7 @@ def shipping_facts(answer: ModelAnswer) -> list[tuple[str, str]]:
         return [("nothing", "No version has a result that is ok.")]
     facts = []
     if answer.limits:
-        hint = ", judged on made-up inputs" if answer.made_up else ""
+        hint = ", judged on made-up inputs" if answer.made_up else _few_samples(answer)
         none_out = "" if answer.excluded else ". It excludes nothing"
         facts.append(("limit", f"{limit_words(answer.limits)}{hint}{none_out}."))
         facts += [("excluded", text) for text in _exclusions(answer.excluded)]
@@ -58,6 +58,15 @@ def shipping_facts(answer: ModelAnswer) -> list[tuple[str, str]]:
     timed = len(answer.fastest.rivals) + 1
     facts += [("most efficient", _choice(c, answer.original, timed)) for c in answer.most_efficient]
     return facts if answer.limits else [*facts, *_trade_offs(answer.unbeaten)]
+
+
+def _few_samples(answer: ModelAnswer) -> str:
+    """Where the limit on top-1 allows less than one miss, passing it shows little."""
+    bound = answer.limits.min_top1 if answer.limits else None
+    fidelity = answer.fastest.best.fidelity if answer.fastest else None
+    if bound and fidelity and fidelity.samples and round(fidelity.samples * (1 - bound), 9) < 1:
+        return f", judged on only {units.count(fidelity.samples, 'sample')}"
+    return ""
 
 
 def _flagged(candidate: Candidate) -> str:
