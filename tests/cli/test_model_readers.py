@@ -125,6 +125,11 @@ def test_fidelities_from_different_samples_are_pointed_out(command):
     assert warning in answers(ReportRuns(runs))[0].notes[0]
 
 
+def test_compare_does_not_call_a_fidelity_with_a_remark_unknown(command):
+    run = run_on("a", *versions(fidelity_reason="no accuracy"))
+    assert "Fidelity: no accuracy." in words(command("compare", *files(run)))
+
+
 def test_a_plain_run_of_the_original_casts_no_doubt_on_real_samples(command):
     plain = version("torch", "fp32", 0.02, fidelity(1.0, made_up=True))
     said = words(command("compare", *files(run_on("a", *versions()), run_on("b", plain))))

@@ -59,6 +59,11 @@ def fidelity_words(fidelity: Fidelity | None, reason: str | None = None) -> str:
     return ", ".join(words) or f"fidelity unknown{_because(reason)}"
 
 
+def reason_line(fidelity: Fidelity | None, reason: str) -> str:
+    """Beside a known fidelity, the reason is a remark on its top-1 or accuracy."""
+    return f"Fidelity{'' if fidelity else ' unknown'}: {reason.rstrip('.')}."
+
+
 def limit_words(limits: FidelityLimits | None) -> str:
     """As the user gives them, such as `--min-cosine 0.99`."""
     return " ".join(f"{figure.flag} {bound:.12g}" for figure, bound in limited(limits))

@@ -13,7 +13,7 @@ from flopwatt.analysis.versions import (
 from flopwatt.output import units
 from flopwatt.output.benchmarks import Column, measured_columns, result_groups, verdict_cell
 from flopwatt.output.document import Table
-from flopwatt.output.fidelity import cosines, scale_notes, share
+from flopwatt.output.fidelity import cosines, reason_line, scale_notes, share
 from flopwatt.output.legend import Legend
 from flopwatt.schema.precision import is_quantised
 from flopwatt.schema.result import CONVERSION, Result
@@ -81,15 +81,17 @@ def versions_legend(run: Run) -> Legend:
     counts = sorted({each.samples for each in known if each.samples and not each.made_up})
     judged = f", on {' or '.join(f'{n:,}' for n in counts)} samples" if counts else ""
     judged = ", on one sample" if counts == [1] else judged
-    unknown = (r.fidelity_reason or "it was not measured" for r in timed if not r.fidelity)
-    doubts = (r.fidelity_reason for r in timed if r.fidelity and r.fidelity_reason)
+    reasons = (
+        reason_line(result.fidelity, result.fidelity_reason or "it was not measured")
+        for result in timed
+        if result.fidelity_reason or not result.fidelity
+    )
     remarks = [
         "A model's versions are ranked together: a verdict is against the best of them.",
         f"Fidelity (cosine, top-1) is against the full-precision original{judged}. "
         f"`{OWN_ERROR}` only checks that a runtime computed the version that it was given, and "
         "says nothing of accuracy.",
-        *(f"Fidelity unknown: {reason.rstrip('.')}." for reason in dict.fromkeys(unknown)),
-        *(f"Fidelity: {doubt}." for doubt in dict.fromkeys(doubts)),
+        *dict.fromkeys(reasons),
     ]
     terms = ["cosine: how alike the outputs are to the original's. 1 is the same, up to rounding."]
     if any(each.top1 is not None for each in known):

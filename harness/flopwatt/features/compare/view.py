@@ -13,7 +13,7 @@ from flopwatt.output import metrics
 from flopwatt.output.caveats import CAVEATS, Caveat
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
-from flopwatt.output.fidelity import HINT, cosines, fidelity_words, share
+from flopwatt.output.fidelity import HINT, cosines, fidelity_words, reason_line, share
 from flopwatt.output.labels import named
 from flopwatt.output.markdown import fit_comment
 from flopwatt.output.relative import answer, relative_heading, relative_table
@@ -295,8 +295,9 @@ def _fidelity_lines(cells: Sequence[MatrixCell], *, answered: bool) -> Iterator[
     # A model's answer gives this warning itself.
     if any(each.made_up for each in known) and not answered:
         yield HINT
-    reasons = dict.fromkeys(cell.fidelity_reason for cell in cells if cell.fidelity_reason)
-    yield from (f"Fidelity unknown: {reason.rstrip('.')}." for reason in reasons)
+    yield from dict.fromkeys(
+        reason_line(cell.fidelity, cell.fidelity_reason) for cell in cells if cell.fidelity_reason
+    )
 
 
 def _warning_lines(matrix: Matrix) -> list[str]:
