@@ -97,6 +97,7 @@ def distance(item, outputs):
         ("attention", "openvino", "int8", "static", "int8"),
         ("cnn", "onnxruntime", "int8", "static", "int8"),
         ("cnn", "onnxruntime", "fp16", "cast", None),
+        ("cnn", "onnxruntime", "int8", "dynamic", "int8"),
         ("mlp", "openvino", "int8", "weights", "fp32"),
         ("cnn", "openvino", "int8", "static", "int8"),
     ],
@@ -146,9 +147,12 @@ def test_a_target_that_cannot_quantise_says_what_to_do(mlp, offered, remedy):
     assert remedy in form.refusal(item_of(mlp, "plugin", device=device))
 
 
-def test_a_model_that_stays_in_floats_is_not_int8(cnn, tmp_path):
-    with pytest.raises(Unsupported, match=r"only 2% .* need --samples"):
-        run(item_of(cnn, "onnxruntime"))
+def test_a_model_that_stays_in_floats_is_not_int8(tmp_path):
+    text = """(float[1,16,12,12] x) => (float[1,8] y) {
+        a = Conv(x, k) f = Flatten(a) y = Gemm(f, w) }"""
+    mixed = save(tmp_path / "c.onnx", text, k=K, w=np.resize(W, (1600, 8)))
+    with pytest.raises(Unsupported, match=r"only 5% .* need --samples"):
+        run(item_of(mixed, "onnxruntime"))
     bare = save(tmp_path / "r.onnx", "(float[2,8] x) => (float[2,8] y) { y = Relu(x) }")
     for backend in ("onnxruntime", "openvino"):
         with pytest.raises(Unsupported, match="only 0%"):

@@ -29,11 +29,13 @@ def quantise(job: QuantiseJob) -> Quantised:
     # overflow. They are used on every CPU, so that the file is right wherever it is shipped.
     weights = {"per_channel": True, "reduce_range": job.device_kind == "cpu"}
     if job.calibration is None:
-        # Not Conv, whose dynamic kernel is slower than fp32, nor Gather, which saves no time.
+        # Conv's dynamic kernel is often slower than fp32's, so it is used only where there would
+        # be no int8 without it. Gather saves no time.
+        convolutions = ["Conv"] if _is_convolutional(model) else []
         quantization.quantize_dynamic(
             model,
             target,
-            op_types_to_quantize=["MatMul", "Attention", "LSTM"],
+            op_types_to_quantize=["MatMul", "Attention", "LSTM", *convolutions],
             extra_options={"EnableSubgraph": True},
             **weights,
         )
@@ -49,6 +51,11 @@ def _folded(model: bytes, scratch: Path) -> Any:
     scratch.write_bytes(model)
     quantization.quant_pre_process(scratch, scratch, skip_symbolic_shape=True)
     return onnx.load(scratch)
+
+
+def _is_convolutional(model: Any) -> bool:
+    counts = Counter(node.op_type for node in model.graph.node)
+    return counts["Conv"] > counts["Gemm"] + counts["MatMul"]
 
 
 def _upgraded(model: Any) -> Any:
@@ -68,12 +75,10 @@ def _static(model: Any, job: QuantiseJob) -> dict[str, Any]:
     for index, node in enumerate(graph.node):
         # Nodes are excluded by name, which a node need not have.
         node.name = node.name or f"{node.op_type}/{index}"
-    counts = Counter(node.op_type for node in graph.node)
-    convolutional = counts["Conv"] > counts["Gemm"] + counts["MatMul"]
     # TensorRT takes only signed activations that are centred on zero, and float biases.
     signed = job.device_kind == "tensorrt"
     return {
-        "op_types_to_quantize": [*_PRODUCTS, *(_BETWEEN if convolutional else ())],
+        "op_types_to_quantize": [*_PRODUCTS, *(_BETWEEN if _is_convolutional(model) else ())],
         # Attention's own products stay in floats, as does what follows a linear layer: one scale
         # cannot hold a transformer's outliers, and the next operator takes floats anyway.
         "nodes_to_exclude": [
