@@ -55,7 +55,7 @@ $(BIN)/python:
 
 # The plugin stays off the path, or it would be a target. Where it has no wheel, its tests skip.
 .venv/.dev: $(INSTALLED_FROM) ci/dev.txt | $(BIN)/python
-	$(INSTALL) -r ci/dev.txt -e '.[all,models]'
+	$(INSTALL) -r ci/dev.txt -e '.[all,models,llm]'
 	-$(INSTALL) --no-deps --upgrade --target .venv/plugins onnxruntime-qnn
 	@$(COMPILE)
 	@touch .venv/.product $@

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from flopwatt.backends.base import Profile as Profile
     from flopwatt.backends.base import TransferJob as TransferJob
     from flopwatt.backends.base import Unsupported as Unsupported
+    from flopwatt.backends.decoder import Decoder as Decoder
+    from flopwatt.backends.decoder import DecoderJob as DecoderJob
     from flopwatt.core.measure.proof import Proof as Proof
     from flopwatt.core.plan.form import Form as Form
     from flopwatt.core.plan.form import WorkloadSpec as WorkloadSpec
@@ -63,6 +65,7 @@ _EXPORTS = {
         "TransferJob",
         "Unsupported",
     ),
+    "backends.decoder": ("Decoder", "DecoderJob"),
     "core.measure.proof": ("Proof",),
     "core.plan.form": ("WorkloadSpec", "Form"),
     "core.runner.setup": ("Ready",),

@@ -63,6 +63,9 @@ class Device(Struct, frozen=True, kw_only=True):
     # The kinds of work that it takes. `training` needs `Job.train` to be honoured, `onnx` needs
     # the backend's `prepare_model`, and `transfer` needs its `transfer`.
     forms: tuple[str, ...] = (DEFAULT_FORM,)
+    # For the form `llm`: what `DecoderJob.path` must be. `transformers` is a Hugging Face folder,
+    # and `onnx` is a folder as the builder of onnxruntime-genai writes it.
+    decoder_format: str | None = None
     # Whether it runs convolutional networks in int8, from `Job.ranges`.
     quantizes: bool = False
     # How an fp32 ONNX file gets to each precision that the runtime has no switch for, best first.

@@ -11,6 +11,10 @@ class Fidelity(Struct, frozen=True, kw_only=True):
     cosine: float | None = None
     # The share of rows whose highest class score is the original's. Null without class scores.
     top1: float | None = None
+    # For a language model: the mean divergence from the original in nats, and its perplexity over
+    # the original's.
+    kl: float | None = None
+    perplexity_ratio: float | None = None
     # Where the samples have labels: the share that it gets right, and that the original does.
     accuracy: float | None = None
     original_accuracy: float | None = None
@@ -26,6 +30,7 @@ class FidelityLimits(Struct, frozen=True, kw_only=True):
 
     min_cosine: float | None = None
     min_top1: float | None = None
+    max_kl: float | None = None
 
 
 class Shortfall(Struct, frozen=True, kw_only=True):

@@ -40,6 +40,9 @@ class Work(Struct, frozen=True, kw_only=True):
     parameters: int | None = None
     # What the items are, such as `tokens`, where their rate is the figure to show.
     unit: str | None = None
+    # For a language model: the stored weights with their scales, and the cache that a call uses.
+    weight_bytes: int | None = None
+    cache_bytes: int | None = None
 
 
 class Ran(Struct, frozen=True, kw_only=True):
@@ -72,6 +75,14 @@ class Ran(Struct, frozen=True, kw_only=True):
     opset: int | None = None
     # The ops that it wrote as several simple ones, since the device cannot run them fused.
     decomposed: tuple[str, ...] = ()
+    # For a language model: the precision of the products' inputs, and that of the cache.
+    activations: str | None = None
+    cache: str | None = None
+    # The stored bits for each weight, with the scales, and how many weights share a scale.
+    bits_per_weight: float | None = None
+    group_size: int | None = None
+    # The model had no weights, so they were drawn from a seed.
+    random_weights: bool = False
 
 
 class Latency(Struct, frozen=True, kw_only=True):
