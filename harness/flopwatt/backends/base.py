@@ -66,6 +66,8 @@ class Device(Struct, frozen=True, kw_only=True):
     # For the form `llm`: what `DecoderJob.path` must be. `transformers` is a Hugging Face folder,
     # and `onnx` is a folder as the builder of onnxruntime-genai writes it.
     decoder_format: str | None = None
+    # The precisions of a language model's weights that it has kernels for. Empty where any may do.
+    decoder_precisions: tuple[str, ...] = ()
     # Whether it runs convolutional networks in int8, from `Job.ranges`.
     quantizes: bool = False
     # How an fp32 ONNX file gets to each precision that the runtime has no switch for, best first.

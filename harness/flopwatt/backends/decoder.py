@@ -47,6 +47,9 @@ class Decoder:
     wait: Callable[[Any], object] | None = None
     # That step's logits on the host, as (batch, vocabulary). The next step may overwrite them.
     logits: Callable[[Any], Array]
+    # All its weights as they are stored, with scales and the embedding table. Without this, every
+    # parameter is taken to have `Ran.bits_per_weight`.
+    weight_bytes: int | None = None
     # The rest are as in `Prepared`.
     inspect: Callable[[], Ran]
     profile: Callable[[Callable[[], Any], int], Profile] | None = None

@@ -3,11 +3,13 @@
 from flopwatt.schema.errors import unknown
 
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64", "int8", "fp8")
+# With one that only a model's weights can have.
+WITH_INT4 = (*PRECISIONS, "int4")
 # In place of a precision, for work that has none or does not declare it.
 UNSTATED = "unstated"
 
 # Every precision that a runtime may report, coarsest first.
-_BY_ACCURACY = ("int8", "int16", "int32", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64")
+_BY_ACCURACY = ("int4", "int8", "int16", "int32", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64")
 
 _SPELLINGS = {
     "fp32": ("f32", "float32", "float", "single"),
@@ -16,16 +18,17 @@ _SPELLINGS = {
     "bf16": ("bfloat16",),
     "fp64": ("f64", "float64", "double"),
     "int8": ("i8", "s8", "qint8"),
+    "int4": ("i4", "s4"),
     "fp8": ("f8", "float8", "e4m3", "f8e4m3", "fp8_e4m3", "float8_e4m3", "float8_e4m3fn"),
 }
 _NAMES = {other: name for name, others in _SPELLINGS.items() for other in (name, *others)}
 
 
-def parse_precision(text: str) -> str:
+def parse_precision(text: str, among: tuple[str, ...] = PRECISIONS) -> str:
     """The canonical name for a spelling such as `half`, `Float16` or `torch.float16`."""
     name = _NAMES.get(text.strip().lower().rpartition(".")[2])
-    if name is None:
-        raise unknown("precision", text, PRECISIONS)
+    if name is None or name not in among:
+        raise unknown("precision", text, among)
     return name
 
 

@@ -19,7 +19,7 @@ from flopwatt.core.plan.values import as_text, convert
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.bounded import MB, SizeLimit, parse_toml, read_bounded
 from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.precision import parse_precision
+from flopwatt.schema.precision import WITH_INT4, parse_precision
 from flopwatt.schema.quantities import parse_fraction
 from flopwatt.schema.result import Param
 from flopwatt.schema.run import MAX_ROUNDS, Selection
@@ -263,4 +263,4 @@ def _precisions(table: Mapping[str, object], default: tuple[str, ...]) -> tuple[
 
 def parse_precisions(names: Iterable[str]) -> tuple[str, ...]:
     """Canonical names, each once."""
-    return tuple(dict.fromkeys(parse_precision(name) for name in names))
+    return tuple(dict.fromkeys(parse_precision(name, WITH_INT4) for name in names))

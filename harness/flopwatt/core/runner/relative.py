@@ -12,7 +12,7 @@ from flopwatt.core.plan.values import as_text, convert
 from flopwatt.core.runner.results import blank
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.precision import parse_precision
+from flopwatt.schema.precision import WITH_INT4, parse_precision
 from flopwatt.schema.result import Identity, Param, Status
 from flopwatt.schema.run import Run
 
@@ -53,7 +53,7 @@ def _settings(item: Item) -> dict[str, Param]:
 def _means(text: str, name: str, value: Param) -> bool:
     """Whether `text` is a way to write `value`, as it would be for -p or --precision."""
     with suppress(UserError):
-        if name == "precision" and parse_precision(text) == value:
+        if name == "precision" and parse_precision(text, WITH_INT4) == value:
             return True
     with suppress(UserError):
         return convert(Parameter(name, type(value), default=value), text) == value

@@ -99,11 +99,11 @@ def advise(
     from flopwatt.output.streams import print_document, print_json
     from flopwatt.schema.costs import Costs
     from flopwatt.schema.costs_file import read_costs
-    from flopwatt.schema.precision import parse_precision
+    from flopwatt.schema.precision import WITH_INT4, parse_precision
     from flopwatt.schema.quantities import parse_duration, parse_rate
     from flopwatt.store.bucket import Access
 
-    precisions = map(parse_precision, parse_names("--precision", precision))
+    precisions = (parse_precision(p, WITH_INT4) for p in parse_names("--precision", precision))
     need = Need(
         workload=_named("--workload", workload).strip(),
         rate_per_s=parse_rate(rate, "--rate"),

@@ -46,6 +46,11 @@ class GraphForm(Form):
 
     def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
         spec, kernels = sweep.spec, _kernels(sweep.spec)
+        if "int4" in sweep.precisions:
+            raise UserError(
+                f"{spec.name} has no int4, which only the weights of a language model can have.",
+                "Choose another precision, or run `causal_lm` or a language model's folder.",
+            )
         # One graph serves every precision.
         for values, group in groupby(sweep.cases(), key=itemgetter(1)):
             cases = [case for case, _ in group]

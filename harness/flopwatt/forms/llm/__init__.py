@@ -1,0 +1,1 @@
+"""Causal language models: the time to the first token, and of each later one."""
