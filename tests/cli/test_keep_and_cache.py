@@ -1,6 +1,6 @@
 import numpy as np
 
-from flopwatt.forms.onnx.reading import read_model
+from flopwatt.graph.onnx_reading import read_model
 from flopwatt.schema.files import read_run
 from support.onnx_models import save
 

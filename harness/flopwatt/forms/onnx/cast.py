@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
 
 from flopwatt.forms.onnx.flow import names_read
-from flopwatt.forms.onnx.reading import domain_of, subgraphs
+from flopwatt.graph.onnx_reading import domain_of, subgraphs
 
 # Their results are typed by an attribute, or are sums and powers that soon overflow 16 bits.
 _KEPT = frozenset(

@@ -22,10 +22,10 @@ from flopwatt.backends.base import (
 from flopwatt.core.plan.records import Item
 from flopwatt.forms.onnx.cast import cast
 from flopwatt.forms.onnx.inputs import inputs_of
-from flopwatt.forms.onnx.reading import domain_of, read_model, tensors_of
 from flopwatt.forms.onnx.records import ModelCase, digest_of, model_of
 from flopwatt.forms.onnx.share import share_in
 from flopwatt.graph.data import Array
+from flopwatt.graph.onnx_reading import domain_of, read_model, tensors_of
 from flopwatt.models.cache import cached
 from flopwatt.models.samples import read_samples
 from flopwatt.schema.errors import UserError

@@ -15,7 +15,7 @@ from flopwatt.schema.result import Param
 
 if TYPE_CHECKING:
     # It needs the onnx package, which a PyTorch model can do without.
-    from flopwatt.forms.onnx.reading import Input
+    from flopwatt.graph.onnx_reading import Input
 
 BATCH = "batch"
 _BATCH_NAME = re.compile(r"(.*[_ ])?batch(_?(size|dim))?")

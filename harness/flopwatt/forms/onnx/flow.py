@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from flopwatt.forms.onnx.reading import domain_of, nodes_of, subgraphs
+from flopwatt.graph.onnx_reading import domain_of, nodes_of, subgraphs
 
 # The operands whose values set a number of steps, a branch or the size of a result.
 _DECIDING = {

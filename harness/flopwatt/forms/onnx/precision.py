@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
-from flopwatt.forms.onnx.reading import nodes_of, tensors_of
+from flopwatt.graph.onnx_reading import nodes_of, tensors_of
 
 # Coarsest first.
 _FLOATS = {

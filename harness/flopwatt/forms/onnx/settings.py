@@ -9,10 +9,10 @@ import numpy as np
 
 from flopwatt.forms.onnx.dimensions import BATCH, free_axes, key_of
 from flopwatt.forms.onnx.indices import uses_of
-from flopwatt.forms.onnx.reading import Input, ModelFile
 from flopwatt.forms.onnx.records import Numbers
 from flopwatt.forms.onnx.shapes import Shapes
 from flopwatt.graph.ir import Shape
+from flopwatt.graph.onnx_reading import Input, ModelFile
 
 # A setting has at most this many numbers for each item of the batch.
 _MAX_NUMBERS = 8

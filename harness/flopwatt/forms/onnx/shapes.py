@@ -12,9 +12,9 @@ import numpy as np
 from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from flopwatt.forms.onnx.reading import ModelFile, domain_of, subgraphs
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
+from flopwatt.graph.onnx_reading import ModelFile, domain_of, subgraphs
 
 # A value of more elements than this is data, not a shape.
 _SMALL = 64

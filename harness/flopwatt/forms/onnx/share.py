@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from flopwatt.forms.onnx.reading import nodes_of, read_model, subgraphs
 from flopwatt.forms.onnx.records import ModelCase
 from flopwatt.forms.onnx.shapes import Shapes
 from flopwatt.forms.onnx.work import flops_by_node
+from flopwatt.graph.onnx_reading import nodes_of, read_model, subgraphs
 
 # The position of the weights, where that is not the second.
 _WEIGHTS = {"QLinearConv": 3, "QLinearMatMul": 3, "QGemm": 3}

@@ -18,12 +18,12 @@ from flopwatt.forms.onnx.flow import deciding_values
 from flopwatt.forms.onnx.indices import ONES, span_of
 from flopwatt.forms.onnx.inputs import by_input, check_fits, converted, parse_value, read_arrays
 from flopwatt.forms.onnx.precision import precision_of
-from flopwatt.forms.onnx.reading import nodes_of, other_kind, read_model
 from flopwatt.forms.onnx.records import ModelCase, Numbers, Port
 from flopwatt.forms.onnx.settings import Settings
 from flopwatt.forms.onnx.shapes import RANDOM, Shapes
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
+from flopwatt.graph.onnx_reading import nodes_of, other_kind, read_model
 from flopwatt.graph.workload import Parameter
 from flopwatt.models.samples import Samples, read_samples
 from flopwatt.schema.errors import UserError, unknown

@@ -5,8 +5,8 @@ from typing import Any
 
 from onnx import defs, helper
 
-from flopwatt.forms.onnx.reading import ModelFile, domain_of, nodes_of, subgraphs, tensors_of
 from flopwatt.forms.onnx.shapes import Shapes
+from flopwatt.graph.onnx_reading import ModelFile, domain_of, nodes_of, subgraphs, tensors_of
 from flopwatt.schema.result import Work
 
 # The position of the second operand.
