@@ -77,6 +77,8 @@ class Device(Struct, frozen=True, kw_only=True):
     options: dict[str, Option] = {}
     # The values that a graph of several ops runs with, one result each, unless the user chooses.
     model_options: dict[str, tuple[str, ...]] = {}
+    # In place of those, for the cases of one form.
+    form_options: dict[str, dict[str, tuple[str, ...]]] = {}
     # Set for this device's workers before anything is imported.
     environment: dict[str, str] = {}
     # The device admits one process at a time: a second cannot open it until the first has ended.

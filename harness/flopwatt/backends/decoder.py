@@ -30,6 +30,8 @@ class DecoderJob:
     capacity: int
     # How many tokens each timed step has. Other steps need not be fast.
     timed_tokens: int
+    # How many are in the cache before each timed step.
+    timed_depth: int = 0
     device: Device
     threads: int
     options: Mapping[str, str] = field(default_factory=dict)

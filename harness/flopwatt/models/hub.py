@@ -12,10 +12,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from flopwatt.backends.pretrained import SavedModel, require_extra
 from flopwatt.backends.quiet import HUB_ENVIRONMENT
 from flopwatt.core.plan.hub_names import CONFIG, HubName, NotDownloaded
 from flopwatt.schema.bounded import MB, SizeLimit, read_bounded
@@ -32,13 +32,9 @@ _LOG_IN = "run `hf auth login` or set HF_TOKEN"
 
 
 @dataclass(frozen=True, kw_only=True)
-class HubModel:
+class HubModel(SavedModel):
     """A model whose `config.json` is on this machine. `weights` brings the rest."""
 
-    # As a case's id has it.
-    name: str
-    folder: Path
-    config: Mapping[str, Any]
     # For an `hf:` name: that name, and the commit that it stands for.
     source: HubName | None = None
     revision: str | None = None
@@ -128,14 +124,6 @@ def find_model(what: HubName | Path) -> HubModel:
         source=what,
         revision=folder.name,
     )
-
-
-def require_extra(name: str, *packages: str) -> None:
-    if missing := [package for package in packages if find_spec(package) is None]:
-        raise UserError(
-            f"{name} needs {' and '.join(missing)}, which this Python lacks.",
-            "Run `pip install 'flopwatt[models]'`.",
-        )
 
 
 @cache

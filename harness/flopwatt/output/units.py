@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from flopwatt.schema.errors import abridged as abridged
+
 
 class Unit(NamedTuple):
     size: float
@@ -85,9 +87,3 @@ def duration(seconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def abridged(names: Sequence[str], most: int) -> str:
-    """The first `most` names, and a count of the rest."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

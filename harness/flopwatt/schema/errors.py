@@ -1,7 +1,7 @@
 """The one error type for problems that the user can fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UserError(Exception):
@@ -25,3 +25,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UserError:
     hint = f"Did you mean {near[0]!r}? " if near else ""
     listing = f"Choose from: {', '.join(choices)}." if choices else "Leave it out: there are none."
     return UserError(f"Unknown {what} {name!r}.", hint + listing)
+
+
+def abridged(names: Sequence[str], most: int) -> str:
+    """The first `most` names, and a count of the rest."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def describe_error(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}"

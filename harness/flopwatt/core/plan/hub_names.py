@@ -6,10 +6,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from flopwatt.backends.pretrained import CONFIG as CONFIG
 from flopwatt.schema.errors import UserError
 
 PREFIX = "hf:"
-CONFIG = "config.json"
 _PART = r"\w[\w.-]{0,95}"
 _NAME = re.compile(rf"((?:{_PART}/)?{_PART})(?:@({_PART}(?:/{_PART}){{0,4}}))?", re.ASCII)
 

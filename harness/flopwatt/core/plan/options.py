@@ -94,7 +94,7 @@ def combinations(
 ) -> Iterator[tuple[dict[str, str], str | None]]:
     """Each set of options that `case` takes on `target`, and why the device refuses it, if so."""
     device = target.device
-    sweeps = dict(device.model_options) if case.is_model else {}
+    sweeps = dict(device.form_options.get(case.form, device.model_options if case.is_model else {}))
     refusals: dict[tuple[str, str], str] = {}
     for name, values in chosen.items():
         backend, _, key = name.partition(".")

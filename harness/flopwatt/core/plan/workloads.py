@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from flopwatt import plugins
 from flopwatt.core.plan.project import make_importable, source_folders
 from flopwatt.graph.workload import Parameter, Workload
-from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.errors import UserError, describe_error, unknown
 from flopwatt.schema.result import Param
 
 if TYPE_CHECKING:
@@ -214,7 +214,3 @@ def place_in(error: BaseException, file: str | None) -> str:
     ]
     places = [f"{file}, line {lines[-1]}"] if lines else []
     return f" ({'; '.join([*places, *beside[-1:]]) or file})"
-
-
-def describe_error(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split()).rstrip('.')}"

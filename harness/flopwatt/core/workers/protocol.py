@@ -17,7 +17,9 @@ LINE_LIMIT_BYTES = 2**31
 # Longer than any message that a person reads. Some runtimes put a whole graph into theirs.
 TEXT_LIMIT = 4000
 # These fields say what to run and go back to a worker, so a shortened one would change the work.
-_EXACT = frozenset(("id", "workload", "params", "file", "options", "model_options", "environment"))
+_EXACT = frozenset(
+    ("id", "workload", "params", "file", "options", "model_options", "form_options", "environment")
+)
 
 
 class WorkerTask(Protocol[T_co]):

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from flopwatt.backends.built_in import TRAITS
 from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, Item, Target
-from flopwatt.core.plan.workloads import describe_error, place_in
+from flopwatt.core.plan.workloads import place_in
 from flopwatt.forms.training.form import STEP, TRAIN, training_case
 from flopwatt.graph.ir import Graph
 from flopwatt.graph.work import ELEMENT_BYTES, count, memory_needed
 from flopwatt.graph.workload import Workload
-from flopwatt.schema.errors import UserError
+from flopwatt.schema.errors import UserError, describe_error
 from flopwatt.schema.result import Param
 
 if TYPE_CHECKING:

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from flopwatt.backends import pretrained
 from flopwatt.core.measure.timing import collector_paused
 from flopwatt.core.plan.form import WorkloadSpec
 from flopwatt.core.plan.hub_names import CONFIG, HubName
@@ -18,7 +19,6 @@ from flopwatt.core.plan.workloads import Declined
 from flopwatt.forms.torch_model.source import BATCH, Source, spec_of
 from flopwatt.graph.data import Array
 from flopwatt.graph.workload import Parameter
-from flopwatt.models import pretrained
 from flopwatt.models.hub import HubModel, find_model, require_extra
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param
@@ -102,6 +102,7 @@ def build(source: Source, values: Mapping[str, Param]) -> tuple[Any, dict[str, A
     # Many encoders were saved without a pooler, and the usual exports leave it out.
     pools = "add_pooling_layer" in signature(kind).parameters and encoder.outputs == _HIDDEN
     options = {"add_pooling_layer": False} if pools else {}
+    model.weights()
     module = pretrained.load(model, config, kind, dtype="float32", **options)
     wrapper = ImageEncoder if _PIXELS in encoder.inputs else TextEncoder
     return wrapper(module, encoder.outputs), _examples(model, encoder, values)

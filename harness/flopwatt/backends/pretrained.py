@@ -1,17 +1,17 @@
 """Builds a model of transformers from its folder, with no network and none of the hub's code."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from flopwatt.backends.quiet import HUB_ENVIRONMENT
-from flopwatt.core.plan.hub_names import CONFIG
-from flopwatt.core.plan.workloads import describe_error
-from flopwatt.models.hub import HubModel, require_extra
-from flopwatt.output.units import abridged
-from flopwatt.schema.errors import UserError
+from flopwatt.schema.errors import UserError, abridged, describe_error
 
+CONFIG = "config.json"
 # With these, a config.json could have transformers import a kernel from the hub, or read weights
 # from another file than those that were checked.
 _IGNORED = frozenset(
@@ -20,6 +20,16 @@ _IGNORED = frozenset(
     for prefix in ("", "_")
 )
 OWN_FILE = "Build it in a .py file with @flopwatt.model, or export it to ONNX."
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavedModel:
+    """A folder as `save_pretrained` writes it."""
+
+    # As a case's id has it.
+    name: str
+    folder: Path
+    config: Mapping[str, Any]
 
 
 def library(name: str) -> Any:
@@ -31,7 +41,7 @@ def library(name: str) -> Any:
     return transformers
 
 
-def read_config(model: HubModel) -> Any:
+def read_config(model: SavedModel) -> Any:
     """Its settings, as the class that transformers itself has for them."""
     kind = model.config.get("model_type")
     if not isinstance(kind, str):
@@ -50,21 +60,23 @@ def read_config(model: HubModel) -> Any:
         return transformers.CONFIG_MAPPING[kind].from_dict(_without_ignored(model.config))
 
 
-def needs_its_code(model: HubModel) -> UserError:
+def needs_its_code(model: SavedModel) -> UserError:
     return UserError(
         f"{model.name} needs Python code of its own, and flopwatt runs none from a hub.",
         "If you trust it, build it in a .py file with @flopwatt.model.",
     )
 
 
-def load(model: HubModel, config: Any, kind: Any, **options: object) -> Any:
-    """The `nn.Module` of the class `kind`, if the files hold just the weights that it needs."""
+def load(model: SavedModel, config: Any, kind: Any, **options: object) -> Any:
+    """The `nn.Module` of the class `kind`, if the files hold just the weights that it needs.
+
+    `HubModel.weights` must have accepted the files.
+    """
     if (model.folder / "adapter_config.json").exists():
         raise UserError(
             f"{model.name} holds an adapter, which loads weights from another place.",
             "Save the merged model in a folder of its own.",
         )
-    model.weights()
     with _offline(model):
         module, found = kind.from_pretrained(
             model.folder,
@@ -106,7 +118,7 @@ def _without_ignored(value: Any) -> Any:
 
 
 @contextmanager
-def _offline(model: HubModel) -> Iterator[None]:
+def _offline(model: SavedModel) -> Iterator[None]:
     """Only for this long, since a user's own code in this process may want the hub."""
     from huggingface_hub import constants
 
@@ -122,3 +134,11 @@ def _offline(model: HubModel) -> Iterator[None]:
         ) from None
     finally:
         constants.HF_HUB_OFFLINE = before
+
+
+def require_extra(name: str, *packages: str) -> None:
+    if missing := [package for package in packages if find_spec(package) is None]:
+        raise UserError(
+            f"{name} needs {' and '.join(missing)}, which this Python lacks.",
+            "Run `pip install 'flopwatt[models]'`.",
+        )
