@@ -136,9 +136,9 @@ def _offline(model: SavedModel) -> Iterator[None]:
         constants.HF_HUB_OFFLINE = before
 
 
-def require_extra(name: str, *packages: str) -> None:
+def require_extra(name: str, *packages: str, extra: str = "models") -> None:
     if missing := [package for package in packages if find_spec(package) is None]:
         raise UserError(
             f"{name} needs {' and '.join(missing)}, which this Python lacks.",
-            "Run `pip install 'flopwatt[models]'`.",
+            f"Run `pip install 'flopwatt[{extra}]'`.",
         )

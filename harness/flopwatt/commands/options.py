@@ -175,7 +175,7 @@ class SelectionOptions:
         typer.Option(
             "--precision",
             metavar="P",
-            help="fp32, tf32, fp16, bf16, fp64, int8 or fp8. Default: the suite's.",
+            help="fp32, tf32, fp16, bf16, fp64, int8, int4 or fp8. Default: the suite's.",
         ),
     ] = None
     backend: Annotated[

@@ -37,6 +37,8 @@ class Parameter:
     optional: bool = False
     # For text: the only values that it takes, in lower case. Empty where any will do.
     choices: tuple[str, ...] = ()
+    # For a whole number: the lowest that it takes. If not given, 1 or a lower default.
+    least: int | None = None
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class HubModel(SavedModel):
 
     def weights(self, also: Sequence[str] = ()) -> tuple[Path, ...]:
         """Its safetensors files. A download takes them, and those of `also` that the hub has."""
-        if self.source is not None and not self._whole():
+        if self.source is not None and not self.is_whole():
             self._download(self.source, also)
         names = self._weight_names()
         if not names:
@@ -49,6 +49,11 @@ class HubModel(SavedModel):
         if lacking := [name for name in names if not (self.folder / name).is_file()]:
             raise UserError(f"{self.name} lacks {lacking[0]}.", "Copy the whole folder again.")
         return tuple(self.folder / name for name in names)
+
+    def is_whole(self) -> bool:
+        """Whether all its weights are here."""
+        names = self._weight_names()
+        return bool(names) and all((self.folder / name).is_file() for name in names)
 
     def digest(self) -> str:
         """Equal for the same settings and weights, wherever they came from."""
@@ -75,10 +80,6 @@ class HubModel(SavedModel):
                 "Save the model again with `save_pretrained`.",
             )
         return sorted(set(shards.values()))
-
-    def _whole(self) -> bool:
-        names = self._weight_names()
-        return bool(names) and all((self.folder / name).is_file() for name in names)
 
     def _download(self, source: HubName, also: Sequence[str]) -> None:
         offered = _listing(source)

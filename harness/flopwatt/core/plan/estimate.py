@@ -13,6 +13,7 @@ from flopwatt.core.measure.timing import (
     turns_seconds,
 )
 from flopwatt.core.plan.records import Item
+from flopwatt.schema.result import Work
 
 _WARM_UP_S = 0.25
 # The ramp and the window of the sustained rate, which are at least three calls.
@@ -45,7 +46,16 @@ _REPLICA_S = 0.001
 
 def call_seconds(item: Item, threads: int) -> float:
     """About how long one call takes."""
-    work, precision, device = item.case.work, item.case.precision, item.target.device
+    return _seconds(item.case.work, item, threads)
+
+
+def setup_seconds(item: Item, threads: int) -> float:
+    """About how long a round computes before its first call."""
+    return _seconds(Work(flops=item.demand.setup_flops), item, threads) if item.demand else 0.0
+
+
+def _seconds(work: Work, item: Item, threads: int) -> float:
+    precision, device = item.case.precision, item.target.device
     if device.kind == "cpu":
         flops, bandwidth = _CORE_FLOPS * threads, _CORE_BYTES_PER_S * threads
         if item.widened:
@@ -83,6 +93,7 @@ def item_seconds(item: Item, threads: int, metered_s: float = 0.0, takers: int =
         sampling = max(turns_seconds(takers) / takers, MIN_CALLS * call)
         warm_up, sustain = _WARM_UP_S * SLICE_S / BLOCK_S, sampling
     seconds = data + prepare + call + replicas + max(warm_up, call) + sampling
+    seconds += setup_seconds(item, threads)
     if item.paced and call < _LONGEST_PACED_S:
         seconds += PACED_S
     if metered_s or not on_cpu or (traits.pipelined and item.copies == 1):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.built_in import traits_of
-from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.core.plan.records import Case, Demand, Item, Target
 from flopwatt.core.plan.values import show
 from flopwatt.core.plan.workloads import default_of, file_digest, load_spec, with_defaults
 from flopwatt.graph.workload import Kernel, Parameter
@@ -34,8 +34,8 @@ MAX_CASES = 100_000
 class Form(Protocol):
     """Found through the `flopwatt.forms` entry points. Subclass it to inherit the defaults.
 
-    `refusal`, `conversion` and `version` run in the main process, so a form's module must import
-    no runtime at the top. The other methods run only in workers, and may import what they need.
+    `refusal`, `conversion`, `demand` and `version` run in the main process, so a form's module must
+    import no runtime at the top. The other methods run only in workers, and may import anything.
     """
 
     def recognise(self, what: object) -> WorkloadSpec | None:
@@ -58,6 +58,10 @@ class Form(Protocol):
 
     def conversion(self, case: Case, target: Target) -> str | None:
         """How a model gets to the case's precision there, if it must: `options.conversion`."""
+        return None
+
+    def demand(self, item: Item) -> Demand | None:
+        """What the item needs. Asked only where `Case.own_demand` is set."""
         return None
 
     def reference(self, case: Case, threads: int) -> bytes:

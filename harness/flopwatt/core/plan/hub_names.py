@@ -10,6 +10,11 @@ from flopwatt.backends.pretrained import CONFIG as CONFIG
 from flopwatt.schema.errors import UserError
 
 PREFIX = "hf:"
+_SETTINGS = (CONFIG, "genai_config.json")
+_WEIGHTS = (
+    *(".safetensors", ".index.json", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack"),
+    *(".gguf", ".onnx", ".npz"),
+)
 _PART = r"\w[\w.-]{0,95}"
 _NAME = re.compile(rf"((?:{_PART}/)?{_PART})(?:@({_PART}(?:/{_PART}){{0,4}}))?", re.ASCII)
 
@@ -54,6 +59,11 @@ def hub_name(what: str) -> HubName:
 
 
 def is_model_folder(path: Path) -> bool:
-    """Whether it looks as `save_pretrained` leaves it, with weights."""
+    """Whether it has the settings of a Hugging Face model, or of an ONNX decoder."""
     folder = path.expanduser()
-    return os.path.isfile(folder / CONFIG) and any(folder.glob("*.safetensors"))  # noqa: PTH113
+    return any(os.path.isfile(folder / name) for name in _SETTINGS)  # noqa: PTH113
+
+
+def has_weights(path: Path) -> bool:
+    """Whether a model's folder holds weights in any format, or lists some."""
+    return any(file.name.lower().endswith(_WEIGHTS) for file in path.expanduser().glob("*"))

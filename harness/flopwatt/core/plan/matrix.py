@@ -99,7 +99,10 @@ def combine(
     for case, target, use in admitted:
         for item in _items(case, target, use, flags):
             items.setdefault(item.identity, item if item.skip else _fitted(item, machine))
-    if all(memory.too_large(case, t.device, machine.memory_bytes) for case, t, _ in admitted):
+    if all(
+        not case.own_demand and memory.too_large(case, target.device, machine.memory_bytes)
+        for case, target, _ in admitted
+    ):
         case, target, _ = min(admitted, key=lambda each: each[0].memory_bytes)
         raise memory.nothing_fits(case, memory.too_large(case, target.device, machine.memory_bytes))
     return list(items.values())
@@ -136,6 +139,8 @@ def _items(case: Case, target: Target, use: Use, flags: Options) -> Iterator[Ite
 def _fitted(item: Item, machine: Machine) -> Item:
     """The item with the copies of its data that it needs, or skipped if it does not fit."""
     case, device = item.case, item.target.device
+    if case.own_demand and (demand := load_form(case.form).demand(item)):
+        return replace(item, demand=demand, skip=memory.unmet(demand, device, machine.memory_bytes))
     if reason := memory.too_large(case, device, machine.memory_bytes):
         return replace(item, skip=reason)
     if reason := memory.cannot_check(case, machine):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flopwatt.backends.base import Device
-from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.plan.records import Case, Demand, Item
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Machine
 
@@ -23,7 +23,7 @@ _REFERENCE_LIMIT_S = 120
 
 def check_fits(cases: Sequence[Case], host_memory_bytes: int | None) -> None:
     """Raise `UserError` if no case fits the host, where every target's data is generated."""
-    if cases and all(_on_host(case, host_memory_bytes) for case in cases):
+    if cases and all(not c.own_demand and _on_host(c, host_memory_bytes) for c in cases):
         smallest = min(cases, key=_host_bytes)
         raise nothing_fits(smallest, _on_host(smallest, host_memory_bytes))
 
@@ -38,9 +38,22 @@ def too_large(
     )
 
 
+def unmet(demand: Demand, device: Device, host_memory_bytes: int | None) -> str | None:
+    """Why an item with that demand does not fit, if it does not."""
+    converting = _shortage(demand.converting_bytes + _WORKER_BYTES, host_memory_bytes, "the host")
+    return (
+        _shortage(demand.device_bytes, device.memory_bytes, device.slot)
+        or _shortage(demand.host_bytes + _WORKER_BYTES, host_memory_bytes, "the host")
+        or (converting and f"converting and checking it {converting}")
+    )
+
+
 def bytes_together(items: Sequence[Item], idle_workers: int = 0) -> int:
     """About how much of the host's memory these take at once, each in a worker of its own."""
-    held = sum(_host_bytes(item.case, item.copies) for item in items)
+    held = sum(
+        i.demand.host_bytes + _WORKER_BYTES if i.demand else _host_bytes(i.case, i.copies)
+        for i in items
+    )
     return held + idle_workers * _WORKER_BYTES
 
 

@@ -107,6 +107,8 @@ class Case(Struct, frozen=True, kw_only=True):
     magnifies_rounding: bool = False
     # `work` counts all that the device does, so the result can be held against the device's peaks.
     exact_work: bool = False
+    # What it needs depends on the target, and comes from `Form.demand`.
+    own_demand: bool = False
 
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""
@@ -188,6 +190,18 @@ class Target(Struct, frozen=True, kw_only=True):
         return f"{self.backend}:{self.device.slot}"
 
 
+class Demand(Struct, frozen=True, kw_only=True):
+    """About what an item needs, where the rules for a graph do not apply."""
+
+    # The most that its worker holds on the host, and in a device's own memory.
+    host_bytes: int
+    device_bytes: int
+    # On the host, while the model is converted and its reference is computed.
+    converting_bytes: int
+    # Computed in each round before the first call.
+    setup_flops: int = 0
+
+
 class Item(Struct, frozen=True, kw_only=True):
     """A case on a target: one result of the run."""
 
@@ -205,6 +219,7 @@ class Item(Struct, frozen=True, kw_only=True):
     copies: int = 1
     # Its target is a CPU that must emulate its precision.
     widened: bool = False
+    demand: Demand | None = None
 
     @property
     def paced(self) -> bool:

@@ -6,13 +6,15 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
-from flopwatt.core.plan.estimate import call_seconds, item_seconds
+from flopwatt.core.plan.estimate import call_seconds, item_seconds, setup_seconds
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.values import show
 from flopwatt.schema.run import Machine
 
 # A round makes about ten calls, and every backend has several rounds.
 MAX_CALL_S = 2.0
+# For an item with a demand of its own. Its calls are long by nature, and -p is how it is named.
+MAX_ROUND_S, _ROUND_CALLS = 120, 10
 # A tuning table has hundreds of shapes, which take hours even where each is quick enough.
 MAX_LIST_S = 30 * 60
 
@@ -33,9 +35,8 @@ def skip_slow(
         needed = _INSTRUCTIONS.get(item.case.precision)
         if item.target.device.kind == "cpu" and needed is not None:
             item = replace(item, widened=needed.isdisjoint(machine.instruction_sets))
-        slow = item.skip is None and call_seconds(item, threads) > MAX_CALL_S
-        if slow and not forced and not _insisted(item.case, by_hand):
-            item = replace(item, skip=_reason(item, threads))
+        if item.skip is None and not forced:
+            item = replace(item, skip=_too_slow(item, threads, by_hand))
         judged.append(item)
     return judged
 
@@ -66,6 +67,23 @@ def _is_limited(item: Item) -> bool:
     return item.skip is None and (device.kind == "cpu" or not device.memory_bytes)
 
 
+def _too_slow(item: Item, threads: int, by_hand: bool) -> str | None:
+    if item.demand is None:
+        slow = call_seconds(item, threads) > MAX_CALL_S and not _insisted(item.case, by_hand)
+        return _reason(item, threads) if slow else None
+    seconds = setup_seconds(item, threads) + _ROUND_CALLS * call_seconds(item, threads)
+    if seconds <= MAX_ROUND_S or not _is_limited(item):
+        return None
+    return (
+        f"too slow here: a round could take {seconds:,.0f} s{_why(item)}, and the limit is "
+        f"{MAX_ROUND_S} s; force it with --slow, and raise --timeout"
+    )
+
+
+def _why(item: Item) -> str:
+    return f" on a CPU with no {item.case.precision} instructions" if item.widened else ""
+
+
 def _insisted(case: Case, by_hand: bool) -> bool:
     """Never too slow: what is not a graph, a user's file, and a workload named with -p."""
     named = all(use.place is None for use in case.uses)
@@ -74,7 +92,7 @@ def _insisted(case: Case, by_hand: bool) -> bool:
 
 def _reason(item: Item, threads: int) -> str:
     case = item.case
-    why = f" on a CPU with no {case.precision} instructions" if item.widened else ""
+    why = _why(item)
     flags = "".join(f" -p {name}={show(value)}" for name, value in case.params.items())
     cold = " --cache cold" if "cache" in item.options else ""
     return (

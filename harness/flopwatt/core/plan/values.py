@@ -38,6 +38,7 @@ def convert(parameter: Parameter, value: Param) -> Param:
     if not number.is_finite() or number != number.to_integral_value():
         raise _bad(parameter, value, "a whole number, such as 64")
     least = min(parameter.default, 1) if isinstance(parameter.default, int) else 1
+    least = least if parameter.least is None else parameter.least
     if number < least:
         raise _bad(parameter, value, f"at least {least}")
     if number >= _INT_LIMIT:

@@ -81,12 +81,48 @@ def _at_each_shape(
 
 
 def _like(case: Case, variant: _Loaded, original: ParameterSweep) -> Iterator[Case]:
+    if original.spec.inputs is None or variant.spec.inputs is None:
+        sweep = _at_parameters(case, variant, original)
+    else:
+        sweep = _at_shapes(case, variant, original)
+    for made in load_form(variant.spec.form).expand(sweep):
+        yield replace(
+            made,
+            # Its own id shows no batch where its shapes are fixed.
+            batch=case.batch,
+            work=replace(made.work, items=case.work.items),
+            original=case.original,
+            original_fingerprint=case.original_fingerprint,
+            variant=Variant(original=case, inputs=dict(sweep.input_sources)),
+        )
+    original.notes += [note for note in sweep.notes if note not in original.notes]
+
+
+def _at_parameters(case: Case, variant: _Loaded, original: ParameterSweep) -> ParameterSweep:
+    """For a model that has no named inputs, such as a language model."""
+    spec = variant.spec
+    if spec.form != case.form:
+        raise UserError(
+            f"It is not the same kind of model as {original.spec.name}.",
+            "Give a language model's folder beside a language model, and a file beside any other.",
+        )
+    return ParameterSweep(
+        spec=spec,
+        file=variant.file,
+        values={p.name: (case.params[p.name],) for p in spec.parameters if p.name in case.params},
+        precisions=(),
+        inputs=None,
+        keyword=original.keyword,
+    )
+
+
+def _at_shapes(case: Case, variant: _Loaded, original: ParameterSweep) -> ParameterSweep:
     form, spec = load_form(case.form), variant.spec
     assert isinstance(form, ModelForm)
     timed = form.timed_inputs(case)
     sources = _matched(list(spec.inputs or timed), list(timed))
     settable = {parameter.name for parameter in spec.parameters}
-    sweep = ParameterSweep(
+    return ParameterSweep(
         spec=spec,
         file=variant.file,
         values={
@@ -104,16 +140,6 @@ def _like(case: Case, variant: _Loaded, original: ParameterSweep) -> Iterator[Ca
         input_sources=sources,
         keyword=original.keyword,
     )
-    for made in load_form(spec.form).expand(sweep):
-        yield replace(
-            made,
-            # Its own id shows no batch where its shapes are fixed.
-            batch=case.batch,
-            work=replace(made.work, items=case.work.items),
-            original=case.original,
-            original_fingerprint=case.original_fingerprint,
-            variant=Variant(original=case, inputs=sources),
-        )
 
 
 def _matched(names: list[str], theirs: list[str]) -> dict[str, str]:

@@ -125,15 +125,17 @@ def expand_selection(
     selection: Selection, launcher: Launcher = HERE, timeout_s: float | None = None
 ) -> CaseSet:
     """`timeout_s` is the user's. It shortens the wait only where their own code may be imported."""
-    downloaded = set()
+    downloaded: list[str] = []
     while isinstance(found := _expand(selection, launcher, timeout_s), str):
-        if found in downloaded:
+        # A form may take a model's settings first, and ask for its weights if they can fit.
+        if downloaded.count(found) == 2:
             raise UserError(
                 f"{found} was downloaded, but is not in the hub's cache.",
                 "Set HF_HOME to a folder that you may write to.",
             )
-        downloaded.add(found)
-        _say(f"Downloading {found}, which is not in the hub's cache yet. Ctrl-C stops it.")
+        if found not in downloaded:
+            _say(f"Downloading {found}, which is not in the hub's cache yet. Ctrl-C stops it.")
+        downloaded.append(found)
         # No time limit suits every size and line. The hub's client gives up on one that stalls.
         _ask_once(Download(hub_name(found)), found, launcher, math.inf, math.inf, _NEEDS_LONGER)
     return found

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from flopwatt.core.plan.hub_names import is_model_folder, names_hub
+from flopwatt.core.plan.hub_names import has_weights, is_model_folder, names_hub
 from flopwatt.core.plan.records import Target
 from flopwatt.core.runner.planning import Plan, make_plan
 from flopwatt.core.runner.request import Request
@@ -59,8 +59,9 @@ def plan_sides(
         origin = f"at {ref} ({checkout.commit[:10]})"
         if is_model_folder(path):
             # Weights are seldom committed, and are too large to copy.
-            if is_model_folder(checkout.twin(path)):
-                base_what = str(checkout.twin(path))
+            twin = checkout.twin(path)
+            if is_model_folder(twin) and has_weights(twin) == has_weights(path):
+                base_what = str(twin)
             else:
                 base_what, origin = str(path), f"of the working tree, on the code {origin}"
         elif path.suffix or tests:

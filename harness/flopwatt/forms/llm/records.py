@@ -48,10 +48,22 @@ class LanguageModel(Struct, frozen=True, kw_only=True):
         return Path(self.folder)
 
 
+class Text(Struct, frozen=True, kw_only=True):
+    """The tokens that a model is run on."""
+
+    # Those of the timed call and its check. They never depend on --samples.
+    timed: tuple[int, ...]
+    # Those that fidelity is judged on: sequences of equal length.
+    chunks: tuple[tuple[int, ...], ...]
+    # They were drawn from a seed.
+    made_up: bool
+
+
 class Step(Struct, frozen=True, kw_only=True):
     """The timed call: `tokens` more for each of `batch` sequences, which already hold `depth`."""
 
     model: LanguageModel
+    text: Text
     phase: str
     batch: int
     # 0 in prefill.

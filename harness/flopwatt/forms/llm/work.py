@@ -2,10 +2,28 @@
 
 from flopwatt.forms.llm.records import Step
 from flopwatt.forms.llm.shape import Shape
-from flopwatt.schema.result import Work
+from flopwatt.schema.precision import is_quantised
+from flopwatt.schema.result import Ran, Work
 
 UNIT = "tokens"
 BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "int8": 8, "fp8": 8, "int4": 4}
+
+
+def planned_work(step: Step, precision: str, *, on_cpu: bool = True) -> Work:
+    """Before a runtime has said how it stores the weights and the cache."""
+    model = step.model
+    # Beside quantised weights, floats are fp32 on a CPU and have 16 bits elsewhere.
+    usual = ("fp32" if on_cpu else "fp16") if is_quantised(precision) else precision
+    bits = model.weight_bits or BITS.get(precision)
+    return work_of(step, bits, BITS.get(model.floats or usual), model.stored_bytes)
+
+
+def work_as_ran(step: Step, precision: str, ran: Ran, stored_bytes: int | None = None) -> Work:
+    """Bytes are null where the runtime does not say how it holds quantised weights or the cache."""
+    held = None if is_quantised(precision) else BITS.get(ran.precision or precision)
+    bits = ran.bits_per_weight or held
+    cache = ran.cache or (precision if precision == "fp32" else "")
+    return work_of(step, bits, BITS.get(cache), stored_bytes or step.model.stored_bytes)
 
 
 def work_of(

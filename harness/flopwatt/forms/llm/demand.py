@@ -1,0 +1,52 @@
+"""About how much memory a language model takes, before any of it is loaded."""
+
+from flopwatt.backends.base import Device
+from flopwatt.core.plan.records import Demand
+from flopwatt.forms.llm.records import TRANSFORMERS, Step
+from flopwatt.forms.llm.work import BITS, flops, planned_work
+
+# A runtime that reads ONNX holds the file's weights beside its own packed ones while it loads.
+_PACKED_COPIES = 2
+# The builder holds the fp32 model, the graph's copy of it, and what it quantises that to.
+_BUILDER_BYTES_PER_PARAMETER = 10
+# The reference falls back to 16 bits where fp32 does not fit.
+_REFERENCE_BYTES_PER_PARAMETER = 2
+# The values that are alive for each token in an MLP, in units of the hidden size.
+_ACTIVATIONS = 16
+# For a runtime's context and workspaces.
+_DEVICE_SPARE_BYTES = 2**30
+
+
+def demand_of(step: Step, precision: str, device: Device) -> Demand:
+    model, work = step.model, planned_work(step, precision, on_cpu=device.kind == "cpu")
+    weights, loading = work.weight_bytes or 0, _loading_bytes(step, precision)
+    running = weights + (work.cache_bytes or 0) + _passing_bytes(step)
+    converting = _REFERENCE_BYTES_PER_PARAMETER
+    if device.decoder_format != TRANSFORMERS:
+        loading = _PACKED_COPIES * weights
+        converting = _BUILDER_BYTES_PER_PARAMETER
+    own_memory = device.memory_bytes is not None
+    return Demand(
+        host_bytes=loading if own_memory else max(loading, running),
+        device_bytes=running + _DEVICE_SPARE_BYTES if own_memory else 0,
+        converting_bytes=converting * (model.parameters or 0),
+        setup_flops=flops(model.shape, step.batch, 0, step.depth) if model.shape else 0,
+    )
+
+
+def least_host_bytes(step: Step, precision: str) -> int:
+    """On whatever target. With less than this, the weights are not worth downloading."""
+    return _loading_bytes(step, precision)
+
+
+def _loading_bytes(step: Step, precision: str) -> int:
+    """Weights are read as floats before they are quantised."""
+    return (step.model.parameters or 0) * max(BITS.get(precision, 0), 16) // 8
+
+
+def _passing_bytes(step: Step) -> int:
+    """The activations and the logits, in fp32 at worst."""
+    if (shape := step.model.shape) is None:
+        return 0
+    logits = step.model.vocabulary * (step.tokens if shape.all_logits else 1)
+    return 4 * step.batch * (step.tokens * _ACTIVATIONS * shape.hidden + logits)
