@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from flopwatt.core.measure.proof import Proof as Proof
     from flopwatt.core.plan.form import Form as Form
     from flopwatt.core.plan.form import WorkloadSpec as WorkloadSpec
+    from flopwatt.core.plan.records import Demand as Demand
     from flopwatt.core.runner.setup import Ready as Ready
     from flopwatt.forms.callable.benchmark import Timed as Timed
     from flopwatt.forms.callable.benchmark import benchmark as benchmark
@@ -68,6 +69,7 @@ _EXPORTS = {
     "backends.decoder": ("Decoder", "DecoderJob"),
     "core.measure.proof": ("Proof",),
     "core.plan.form": ("WorkloadSpec", "Form"),
+    "core.plan.records": ("Demand",),
     "core.runner.setup": ("Ready",),
     "forms.callable.benchmark": ("Timed", "benchmark"),
     "forms.torch_model.definition": ("model",),

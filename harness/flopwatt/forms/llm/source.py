@@ -26,8 +26,6 @@ _BUFFERS = (".attn.bias", ".attn.masked_bias", ".inv_freq")
 
 def find(what: HubName | Path) -> HubModel | None:
     """None for what is no causal language model in Hugging Face's format."""
-    if isinstance(what, Path) and not (what.expanduser() / CONFIG).is_file():
-        return None
     # Planning decides from the settings whether to ask for the weights, so they come separately.
     wants_weights = isinstance(what, HubName) and what.may_download and _is_cached(what)
     model = find_model(what)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from flopwatt.backends.onnx_decoder import is_decoder_folder
 from flopwatt.core.plan.form import WorkloadSpec
-from flopwatt.core.plan.hub_names import HubName
+from flopwatt.core.plan.hub_names import HubName, is_model_folder
+from flopwatt.core.plan.workloads import Declined
 from flopwatt.forms.llm import source
 from flopwatt.forms.llm.records import DECODE, PREFILL
 from flopwatt.graph.workload import Parameter
+from flopwatt.schema.errors import UserError
 
 BOTH = "both"
 # A folder for each, which holds only its config.json. Smallest first.
@@ -37,11 +39,16 @@ causal_lm = WorkloadSpec(
 
 def recognise(what: HubName | Path) -> WorkloadSpec | None:
     """Its `workload` is the `HubModel`, or the `Path` of an ONNX folder."""
+    if isinstance(what, Path) and not is_model_folder(what):
+        return None
     if isinstance(what, Path) and is_decoder_folder(what.expanduser()):
         # Not resolved: a link's own name goes into the ids.
         folder = Path(os.path.abspath(what.expanduser()))  # noqa: PTH100
         return _spec(folder.name, folder)
-    model = source.find(what)
+    try:
+        model = source.find(what)
+    except UserError as error:
+        raise Declined(error.cause, error.remedy) from None
     return model and _spec(model.name, model)
 
 
