@@ -173,6 +173,7 @@ def test_extra_rounds_go_to_the_overall_winner_and_not_to_each_precisions():
     assert undecided(limited(*full, *close, out, min_cosine=0.99)) == close
     assert undecided(limited(*full, *close, out, min_cosine=0.999)) == []
     assert undecided(limited(*full, *close, out, min_cosine=1)) == full
+    assert undecided(limited(*full, out)) == [*full, out]
     assert "To settle 1 undecided case," in said(*full, *close, out)
 
 

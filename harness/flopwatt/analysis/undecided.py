@@ -13,8 +13,16 @@ _CLOSE_ENOUGH = 0.02
 
 
 def undecided(run: Run) -> list[Result]:
-    """Both sides of each open tie, in the run's order."""
+    """Both sides of each open tie, in the run's order.
+
+    A model's fastest version joins them. Its latency stands beside theirs in the answer, and must
+    come from the same spell of the machine.
+    """
     wanted = {id(r) for s in _asked(run) if _is_open(s) for r in (s.result, s.against)}
+    models = {model_of(result) for result in run.results if id(result) in wanted} - {None}
+    if models:
+        rankings = rankings_from(ratios_in(run), run.settings.fidelity_limits)
+        wanted |= {id(s.result) for r in rankings if r.model in models for s in r.standings[:1]}
     return [result for result in run.results if id(result) in wanted]
 
 

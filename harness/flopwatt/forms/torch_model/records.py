@@ -1,19 +1,26 @@
-"""What a worker needs of a PyTorch model's case, without loading torch."""
+"""What a worker needs of a PyTorch model's case, without loading torch.
+
+The main process imports this too, so NumPy is imported late.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import zipfile
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 from msgspec import Struct, json
 
 from flopwatt import __version__
 from flopwatt.core.plan.records import Case
 from flopwatt.forms.torch_model.source import Source
-from flopwatt.graph.data import Array
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param, Work
+
+if TYPE_CHECKING:
+    from flopwatt.graph.data import Array
 
 FORM = "torch_model"
 INPUTS = "inputs.npz"
@@ -55,6 +62,8 @@ class ModuleCase(Struct, frozen=True, kw_only=True):
     no_export: str | None
 
     def timed_inputs(self) -> dict[str, Array]:
+        import numpy as np
+
         try:
             with np.load(self.inputs, allow_pickle=False) as saved:
                 return dict(zip(self.facts.inputs, saved.values(), strict=True))
@@ -76,6 +85,8 @@ def short_digest(recipe: object) -> str:
 
 
 def save_inputs(folder: Path, arrays: dict[str, Array]) -> None:
+    import numpy as np
+
     # Not `numpy.savez`, which takes an input named `file` for its own argument.
     with zipfile.ZipFile(folder / INPUTS, "w") as archive:
         for name, array in arrays.items():
