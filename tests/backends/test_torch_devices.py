@@ -66,6 +66,10 @@ def test_discovery(install, kind, expected):
     graphs = accelerator.type == "cuda"
     assert ("graph" in found[0].options["mode"].choices) == graphs
     assert found[0].model_options == ({"mode": ("eager", "graph")} if graphs else {})
+    assert found[0].form_options == {"llm": {"mode": ("graph" if graphs else "compile",)}}
+    assert ["int4" in device.decoder_precisions for device in found[:2]] == [graphs, False][
+        : len(found)
+    ]
     accelerator.api.synchronize.assert_not_called()
 
 

@@ -51,7 +51,7 @@ TRAITS = {
     ),
     "torch": Traits(
         kinds=("cpu", "cuda", "rocm", "mps", "xpu"),
-        forms=(*_WITH_TRAINING, "torch_model"),
+        forms=(*_WITH_TRAINING, "torch_model", "llm"),
         compile_s=(0.05, 0.05),
     ),
     "onnxruntime": Traits(

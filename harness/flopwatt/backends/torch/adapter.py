@@ -20,6 +20,7 @@ from flopwatt.backends.base import (
     Unsupported,
 )
 from flopwatt.backends.built_in import declared
+from flopwatt.backends.decoder import Decoder, DecoderJob
 from flopwatt.backends.torch import (
     cpu,
     discovery,
@@ -31,10 +32,11 @@ from flopwatt.backends.torch import (
 )
 from flopwatt.backends.torch.binding import Binder, Bound, GraphBinder
 from flopwatt.backends.torch.compiling import compiled
+from flopwatt.backends.torch.decoder.binding import DecoderBinder, with_decoders
 from flopwatt.backends.torch.graphs import Call
 from flopwatt.backends.torch.memory import MemoryMeter, counts_peaks
 from flopwatt.backends.torch.modules.binding import ModuleBinder
-from flopwatt.backends.torch.place import select
+from flopwatt.backends.torch.place import TorchDevice, select
 from flopwatt.backends.torch.refusals import translated
 from flopwatt.backends.torch.settings import TorchSwitches
 from flopwatt.backends.torch.transfer import download
@@ -47,7 +49,7 @@ _Outputs = Callable[[Any], Sequence[torch.Tensor]]
 
 class TorchBackend:
     def devices(self) -> Sequence[Device]:
-        return declared("torch", discovery.devices())
+        return declared("torch", map(with_decoders, discovery.devices()))
 
     def versions(self) -> dict[str, str]:
         found = {"torch": str(torch.__version__), **cpu.libraries()}
@@ -62,11 +64,19 @@ class TorchBackend:
 
     def prepare(self, job: Job) -> Prepared:
         with translated():
-            return _Case(job).first()
+            place = select(job.device)
+            return _Case(job, place, GraphBinder(job, place.native)).first()
 
     def prepare_module(self, job: ModuleJob) -> Prepared:
         with translated():
-            return _Case(job).first()
+            place = select(job.device)
+            return _Case(job, place, ModuleBinder(job, place.native)).first()
+
+    def prepare_decoder(self, job: DecoderJob) -> Decoder:
+        with translated():
+            place = select(job.device)
+            binder = DecoderBinder(job, place)
+            return binder.decoder(_Case(job, place, binder).first())
 
     def transfer(self, job: TransferJob) -> Prepared:
         with translated():
@@ -76,8 +86,10 @@ class TorchBackend:
 class _Case:
     """What a job's call shares with its replicas."""
 
-    def __init__(self, job: Job | ModuleJob) -> None:
-        self._place = select(job.device)
+    def __init__(
+        self, job: Job | ModuleJob | DecoderJob, place: TorchDevice, binder: Binder
+    ) -> None:
+        self._place, self._binder = place, binder
         self._kind = self._place.native.type
         self._mode = job.options.get("mode", "eager")
         modes = ("eager", "graph", "compile") if self._kind == "cuda" else ("eager", "compile")
@@ -90,11 +102,13 @@ class _Case:
             attention=job.options.get("attention"),
             conv_search=job.options.get("conv_search") == "on",
         )
-        native = self._place.native
-        self._binder: Binder = (
-            GraphBinder(job, native) if isinstance(job, Job) else ModuleBinder(job, native)
-        )
-        self._precision, self._cold, self._serve = job.precision, job.cold, job.serve
+        self._precision, self._captures = job.precision, self._mode == "graph"
+        if isinstance(job, DecoderJob):
+            self._cold = self._serve = False
+            # Even compiled, a step's hundreds of short kernels take longer to launch than to run.
+            self._captures |= self._mode == "compile" and "graph" in modes
+        else:
+            self._cold, self._serve = job.cold, job.serve
         self._compiled: Step | None = None
         # Each copy's call as its launches, which also keeps a graph's operands alive.
         self._copies: list[Call] = []
@@ -125,7 +139,7 @@ class _Case:
         call = bound.call
         self._copies.append(call)
         wait = self._place.waiter()
-        if self._mode == "graph":
+        if self._captures:
             graphs.warm(call, self._place.native.index)
         elif wait is not None:
             # A device refuses, or runs out of memory, only when it is called.
@@ -134,7 +148,7 @@ class _Case:
             call()
         if footprint is not None:
             footprint.settle()
-        if self._mode == "graph":
+        if self._captures:
             return self._captured(bound, footprint)
         prepared = self._prepared(call, bound.outputs, bound)
         if footprint is None:

@@ -18,6 +18,9 @@ _NO_GRAPH = Option(choices=("eager", "compile"))
 _CONV_SEARCH = Option(choices=("off", "on"), ops=("conv2d",))
 # Eager mode mostly measures Python: a detector takes five times as long as in graph mode.
 _MODEL_OPTIONS: dict[str, tuple[str, ...]] = {"mode": ("eager", "graph")}
+# A language model's step is shorter still, so on an accelerator it is eager only if asked.
+_LLM_GRAPH: dict[str, dict[str, tuple[str, ...]]] = {"llm": {"mode": ("graph",)}}
+_LLM_COMPILE: dict[str, dict[str, tuple[str, ...]]] = {"llm": {"mode": ("compile",)}}
 
 # The NVIDIA generations that added int8, then TF32 and bf16, then fp8.
 _TURING, _AMPERE, _ADA = (7, 5), (8, 0), (8, 9)
@@ -70,6 +73,7 @@ def _with_graphs(device: Device, environment: Mapping[str, str], *kernels: str) 
         device,
         options={"mode": Option(choices=_MODES), "attention": _attention(*kernels)},
         model_options=_MODEL_OPTIONS,
+        form_options=_LLM_GRAPH,
         environment={**device.environment, **environment},
     )
 
@@ -176,6 +180,7 @@ def _xpu() -> Iterator[Device]:
                 int8=facts.has_subgroup_matrix_multiply_accumulate,
             ),
             options={"mode": _NO_GRAPH},
+            form_options=_LLM_COMPILE,
             environment={"PYTORCH_ENABLE_XPU_FALLBACK": "0"},
         )
 
@@ -194,6 +199,7 @@ def _mps() -> Iterator[Device]:
         name=name,
         precisions=_precisions(tf32=False, bf16=bf16, fp64=False, int8=False),
         options={"mode": _NO_GRAPH},
+        form_options=_LLM_COMPILE,
         environment={MPS_FALLBACK: "0", "PYTORCH_MPS_FAST_MATH": "0"},
     )
 

@@ -1,0 +1,1 @@
+"""Causal language models, through transformers, which only this package's modules import."""
