@@ -18,7 +18,7 @@ from pairs import by_hand, ratio, report
 from flopwatt import Prepared
 from flopwatt.backends.quiet import silence_telemetry
 from flopwatt.commands.parsing import parse_params, parse_shapes
-from flopwatt.core.measure.timing import call_once
+from flopwatt.core.measure.timing import call_once, warm_up
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.matrix import combine
 from flopwatt.core.plan.records import Case, Target
@@ -81,7 +81,13 @@ def goals(model: str, case: Case, folder: Path, pairs: int | None) -> Iterator[b
         yield met
     calls = max(5, round(APP_SLICE_S / by_flopwatt(call, APP_SLICE_S)))
     theirs = partial(benchmark_app, file, *input_flags(inputs, folder), "-niter", str(calls))
-    value, note = ratio(partial(by_flopwatt, call, APP_SLICE_S), theirs, pairs or APP_PAIRS)
+
+    def ours() -> float:
+        # As a run does. The call has stood idle for seconds while the app started.
+        warm_up(call)
+        return by_flopwatt(call, APP_SLICE_S)
+
+    value, note = ratio(ours, theirs, pairs or APP_PAIRS)
     yield report("openvino / benchmark_app", value, LIMIT, note)
 
 
