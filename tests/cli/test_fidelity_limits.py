@@ -1,9 +1,10 @@
 import pytest
 
 import flopwatt
-from flopwatt.schema.fidelity import FidelityLimits
+from flopwatt.schema.fidelity import Fidelity, FidelityLimits
+from flopwatt.schema.result import Work
 from flopwatt.schema.run import Settings
-from support.model_runs import versions
+from support.model_runs import version, versions
 from support.records import run_of, save, timed
 
 
@@ -44,3 +45,46 @@ def test_a_limit_needs_a_model(cli, tmp_path):
     assert "no model of yours here for --min-top1" in err
     with pytest.raises(flopwatt.UserError, match="no model of yours here for --min-cosine"):
         flopwatt.run("gemm", min_cosine=0.99)
+
+
+def language_version(precision, seconds, kl):
+    fidelity = Fidelity(kl=kl, top1=0.7, samples=126)
+    about = {"params": {"phase": "decode", "batch": 1}, "work": Work(items=1, unit="tokens")}
+    return version("onnxruntime", precision, seconds, fidelity, model="lm", **about)
+
+
+LANGUAGE = [language_version("fp32", 0.04, 1e-8), language_version("int8", 0.01, 0.003)]
+
+
+def fastest(cli, run, *limits):
+    _, shown = cli.json("show", run, *limits)
+    return {
+        each["fastest"] and each["fastest"]["best"]["case"] for each in shown["summary"]["models"]
+    }
+
+
+def test_max_kl_is_an_upper_limit(cli, tmp_path):
+    run = save(tmp_path / "lm.json", run_of(*LANGUAGE))
+    assert fastest(cli, run, "--max-kl", "2") == {"lm(batch=1)/int8"}
+    assert fastest(cli, run, "--max-kl", "3e-3") == {"lm(batch=1)/int8"}
+    assert fastest(cli, run, "--max-kl", "0.002") == {"lm(batch=1)/fp32"}
+
+
+@pytest.mark.parametrize("text", ["0", "-1", "inf", "nan", "5%", "0,05"])
+def test_a_bad_kl_is_refused(cli, saved, text):
+    status, _, err = cli("show", saved, "--max-kl", text)
+    assert status == 2
+    assert "nats above 0" in err
+
+
+def test_each_kind_of_model_has_its_own_limit(cli, saved, tmp_path):
+    status, _, err = cli("show", save(tmp_path / "lm.json", run_of(*LANGUAGE)), "--min-cosine", "1")
+    assert status == 2
+    assert "Use --max-kl" in err
+    status, _, err = cli("show", saved, "--max-kl", "0.1")
+    assert status == 2
+    assert "Use --min-cosine" in err
+    both = save(tmp_path / "both.json", run_of(*LANGUAGE, *versions()))
+    assert fastest(cli, both, "--min-cosine", "0.99") == {None, "net.onnx(batch=1)/int8"}
+    chosen = fastest(cli, both, "--min-cosine", "0.99", "--max-kl", "0.002")
+    assert chosen == {"lm(batch=1)/fp32", "net.onnx(batch=1)/int8"}

@@ -19,6 +19,13 @@ class LimitOptions:
             metavar="0.99", help="Recommend only versions of a model this close to its original."
         ),
     ] = None
+    max_kl: Annotated[
+        str | None,
+        Option(
+            metavar="0.05",
+            help="Recommend only versions of a language model this close to it, in nats.",
+        ),
+    ] = None
     min_top1: Annotated[
         str | None,
         Option(

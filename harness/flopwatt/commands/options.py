@@ -155,7 +155,9 @@ class SelectionOptions:
     samples: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="An .npz file of many inputs, to calibrate and to judge fidelity."
+            metavar="FILE",
+            help="An .npz file of many inputs, to calibrate and to judge fidelity. "
+            "For a language model, a text file.",
         ),
     ] = None
     variant: Annotated[

@@ -111,7 +111,7 @@ def make_plan(
     vet(found)
     if request.keep is not None:
         keep_folder.check_models(found.cases)
-    check_limits_apply(request.fidelity_limits, (case.original for case in found.cases))
+    check_limits_apply(request.fidelity_limits, found.cases)
     names = matrix.backends_for(found.cases, names)
     check_fits(found.cases, describe_host().memory_bytes)
     machine = describe_machine()

@@ -57,7 +57,7 @@ def advise(given: GivenRuns, need: Need, costs: Costs | None = None) -> Advice:
     selected = select(given)
     found = like_work(selected.runs, need)
     need = with_precision(need, found)
-    check_limits_apply(need.fidelity_limits, (entry.result.original for entry in found))
+    check_limits_apply(need.fidelity_limits, (entry.result for entry in found))
     versions = (entry for entry in found if entry.result.original)
     need = replace(need, fidelity_limits=need.fidelity_limits or recorded_limits(versions))
     devices = DeviceResults(found, selected.machines)

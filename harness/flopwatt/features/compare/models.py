@@ -20,7 +20,7 @@ def models_in(
     """The answers, and warnings about them."""
     labels = {id(state): column.label for column, own in columns for state in own}
     states = [s for _, own in columns for s in newest_files(own) if s.latest.result.is_bench]
-    check_limits_apply(limits, (state.latest.result.original for state in states))
+    check_limits_apply(limits, (state.latest.result for state in states))
     judge, models = VersionJudge(limits, caveats), weighed(states, limits)
     answers = [
         replace(judge.answer([Contender(state, labels[id(state)]) for state in own]), label=label)

@@ -62,7 +62,7 @@ def report(
     say(*(f"Skipped: {problem}" for problem in problems))
     if not any(run.results for run in runs):
         raise UserError("There are no results to report.", "Name a run that measured something.")
-    check_limits_apply(limits, (r.original for run in runs for r in run.results if r.is_bench))
+    check_limits_apply(limits, (r for run in runs for r in run.results if r.is_bench))
     say(*incomplete_notes(runs))
     attempts = {t: list(wrong_attempts(Path(t))) for t in sources if Path(t).is_dir()}
     page = to_html(named, problems, SourceFacts(lacking, attempts), limits)

@@ -48,7 +48,7 @@ def show(
     runs = loaded.runs()
     if relative_to:
         check_reference(runs, relative_to)
-    check_limits_apply(limits, (r.original for run in runs for r in run.results if r.is_bench))
+    check_limits_apply(limits, (r for run in runs for r in run.results if r.is_bench))
     given = {"relative_to": relative_to, "fidelity_limits": limits}
     changes = {name: value for name, value in given.items() if value}
     asked = [replace(run, settings=replace(run.settings, **changes)) for run in runs]
