@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flopwatt.core.plan.form import ModelForm
+from flopwatt.core.plan.form import JudgingForm, ModelForm
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.schema.fidelity import Fidelity
@@ -126,6 +126,23 @@ class RunVersion(Struct, frozen=True):
             made_up=judged.made_up,
         )
         return Verdict(fidelity, tally.remark)
+
+
+class RunByForm(Struct, frozen=True):
+    item: Item
+    reference: bytes
+
+    def perform(self) -> Verdict | None:
+        """None until it is done."""
+        return _advance(self)
+
+    def steps(self) -> Steps:
+        from flopwatt.core.runner.setup import backend_of
+
+        form = load_form(self.item.case.form)
+        assert isinstance(form, JudgingForm)
+        fidelity = yield from form.fidelity(self.item, backend_of(self.item), self.reference)
+        return Verdict(fidelity)
 
 
 def _form(case: Case) -> ModelForm:

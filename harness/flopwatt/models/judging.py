@@ -1,22 +1,24 @@
 """Has workers compute the fidelity of a run's results, while nothing is being timed."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 
-from flopwatt.core.plan.form import ModelForm
+from flopwatt.core.plan.form import JudgingForm, takes_models
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.runner import Runner
-from flopwatt.models.fidelity_tasks import Evidence, RunOriginal, RunVersion, Verdict
+from flopwatt.models.fidelity_tasks import Evidence, RunByForm, RunOriginal, RunVersion, Verdict
 from flopwatt.schema.precision import is_quantised
 from flopwatt.schema.privacy import restore
 from flopwatt.schema.run import Selection
 
 # The conversion that takes its ranges from the samples.
 _CALIBRATED = "static"
+_Task = RunOriginal | RunVersion | RunByForm
 
 
 def judge(
@@ -30,7 +32,7 @@ def judge(
     Its workers time nothing, so no figure of time or memory depends on them.
     """
     forms = {item.case.form for item in items}
-    judged = {form for form in forms if isinstance(load_form(form), ModelForm)}
+    judged = {form for form in forms if takes_models(load_form(form))}
     models = [item for item in items if item.case.form in judged]
     with ExitStack() as stack:
         stack.callback(runner.compute_references)
@@ -61,8 +63,19 @@ class _Session:
         self._serves: object = None
         # For each original: where its outputs are, or why there are none.
         self._evidence: dict[object, Evidence | Verdict] = {}
+        # By the keys of the forms that judge in their own way.
+        self._verdicts: dict[Hashable, Verdict] = {}
 
     def verdict(self, item: Item) -> Verdict:
+        form = load_form(item.case.form)
+        if not isinstance(form, JudgingForm):
+            return self._by_outputs(item)
+        key = item.case.form, form.fidelity_key(item)
+        if key not in self._verdicts:
+            self._verdicts[key] = self._run_version(item, RunByForm)
+        return self._verdicts[key]
+
+    def _by_outputs(self, item: Item) -> Verdict:
         case = _original(item)
         if is_quantised(own := (case.original or "").rpartition("/")[2]):
             # Against itself it would read as lossless, and pass any limit.
@@ -76,9 +89,12 @@ class _Session:
         evidence = self._evidence[key]
         if isinstance(evidence, Verdict):
             return evidence
+        return self._run_version(item, partial(RunVersion, evidence))
+
+    def _run_version(self, item: Item, task: Callable[[Item, bytes], _Task]) -> Verdict:
         worker = self._worker_for(item)
         try:
-            return _finish(worker, RunVersion(evidence, item, worker.preparation(item).reference))
+            return _finish(worker, task(item, worker.preparation(item).reference))
         except CaseFailed as failure:
             return Verdict(reason=f"it failed on the judged inputs: {failure.outcome.reason}")
 
@@ -112,7 +128,7 @@ class _Session:
         return self._worker
 
 
-def _finish(worker: CaseWorker, task: RunOriginal | RunVersion) -> Verdict:
+def _finish(worker: CaseWorker, task: _Task) -> Verdict:
     while (verdict := worker.ask(task)) is None:
         pass
     return verdict

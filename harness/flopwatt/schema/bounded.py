@@ -70,12 +70,17 @@ def read_bounded(
         return kept.read()
 
 
-def parse_toml(data: bytes, remedy: str) -> dict[str, Any]:
-    """Errors call the file "It". `remedy` is for a mistake in its syntax."""
+def decoded(data: bytes) -> str:
+    """Raises `UnicodeError`."""
     # PowerShell's redirection writes UTF-16.
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if wide else "utf-8-sig")
+
+
+def parse_toml(data: bytes, remedy: str) -> dict[str, Any]:
+    """Errors call the file "It". `remedy` is for a mistake in its syntax."""
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = decoded(data)
         _check_structure(text)
         return tomllib.loads(text)
     except UnicodeError:

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
-from flopwatt.core.plan.form import MAX_CASES, ModelForm, ParameterSweep, WorkloadSpec
+from flopwatt.core.plan.form import MAX_CASES, ParameterSweep, WorkloadSpec, takes_models
 from flopwatt.core.plan.records import Case, CaseSet, Fault
 from flopwatt.core.plan.rules import Rule
 from flopwatt.core.plan.sources import LoadedWorkload, load_suite
@@ -98,7 +98,7 @@ def expand(selection: Selection) -> CaseSet:
 
 def _models(selection: Selection, sweeps: Sequence[ParameterSweep]) -> list[ParameterSweep]:
     """Those of users' models, to which --samples and --variant apply."""
-    models = [sweep for sweep in sweeps if isinstance(load_form(sweep.spec.form), ModelForm)]
+    models = [sweep for sweep in sweeps if takes_models(load_form(sweep.spec.form))]
     if not models and (selection.samples is not None or selection.variants):
         raise UserError(
             f"--samples and --variant apply only to models, and {selection.what} has none.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from flopwatt.backends.base import Backend, Inference
     from flopwatt.core.runner.setup import Ready
     from flopwatt.graph.data import Array
+    from flopwatt.schema.fidelity import Fidelity
 
 DEFAULT_PRECISION = "fp32"
 MAX_CASES = 100_000
@@ -112,6 +113,24 @@ class ModelForm(Form, Protocol):
         self, item: Item, backend: Backend, reference: bytes, like: Mapping[str, Array]
     ) -> Inference:
         """What the item times, on its target, for inputs of the shapes of `like`."""
+
+
+@runtime_checkable
+class JudgingForm(Form, Protocol):
+    """A form of users' models with its own way to compare a version with the original."""
+
+    def fidelity_key(self, item: Item) -> Hashable:
+        """In the main process. Items with equal keys share one fidelity."""
+
+    def fidelity(
+        self, item: Item, backend: Backend, reference: bytes
+    ) -> Generator[None, None, Fidelity]:
+        """Yields after each short piece of work. Raises `NotComparable` with the reason."""
+
+
+def takes_models(form: Form) -> bool:
+    """Whether its results have a fidelity, so that --samples and --variant apply to them."""
+    return isinstance(form, ModelForm | JudgingForm)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from flopwatt.core.plan.form import ModelForm, ParameterSweep, WorkloadSpec
+from flopwatt.core.plan.form import ModelForm, ParameterSweep, WorkloadSpec, takes_models
 from flopwatt.core.plan.records import Case, Variant
 from flopwatt.core.plan.suites import located
 from flopwatt.core.plan.workloads import file_workloads, load_form, recognise
@@ -49,7 +49,7 @@ def _load(file: str) -> _Loaded:
         found = [(spec, str(path.resolve())) for spec in file_workloads(path).values()]
     else:
         found = [(spec, None) for spec in filter(None, [recognise(path)])]
-    if len(found) != 1 or not isinstance(load_form(found[0][0].form), ModelForm):
+    if len(found) != 1 or not takes_models(load_form(found[0][0].form)):
         raise UserError(
             "It is not the file or the folder of one model.",
             "Check the path, and name a model on this machine, such as model_int8.onnx.",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from flopwatt.schema.precision import is_quantised
 if TYPE_CHECKING:
     from flopwatt.backends.base import Backend
     from flopwatt.core.runner.setup import Ready
+    from flopwatt.schema.fidelity import Fidelity
 
 _NOT_COLD = (
     "cold caches would need a second copy of the weights, and a model larger than the device's "
@@ -76,6 +77,18 @@ class LanguageModelForm(Form):
         from flopwatt.forms.llm import call
 
         return call.ready(item, backend, reference)
+
+    def fidelity_key(self, item: Item) -> Hashable:
+        """Neither the phase nor the sizes: every case is judged on the same steps."""
+        model, options = step_of(item.case).model, frozenset(item.options.items())
+        return model, item.case.precision, item.target.name, item.threads, options
+
+    def fidelity(
+        self, item: Item, backend: Backend, reference: bytes
+    ) -> Generator[None, None, Fidelity]:
+        from flopwatt.forms.llm import fidelity
+
+        return fidelity.measure(item, backend, reference)
 
     def files(self, item: Item, reference: bytes) -> Sequence[Path]:
         return versions.files(item, reference)

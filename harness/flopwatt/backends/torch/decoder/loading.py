@@ -40,7 +40,7 @@ def load_model(
         raise Unsupported("its weights are already quantised, for kernels that torch lacks")
     model = _without_matrices(saved, config, dtype, seed or 0)
     if seed is None:
-        source = pretrained.load(saved, config, type(model), dtype=_stored_type(folder) or dtype)
+        source = pretrained.load(saved, config, type(model), dtype=stored_type(folder) or dtype)
         read = _saved_weights(source, device)
         for name in dict(model.named_buffers()).keys() & source.state_dict().keys():
             model.get_buffer(name).copy_(source.get_buffer(name))
@@ -79,7 +79,7 @@ def _without_matrices(saved: SavedModel, config: Any, dtype: torch.dtype, seed: 
     return model
 
 
-def _stored_type(folder: Path) -> torch.dtype | None:
+def stored_type(folder: Path) -> torch.dtype | None:
     """The one type of the files' weights. In that, transformers maps them and copies nothing."""
     from safetensors import SafetensorError, safe_open
 

@@ -1,0 +1,192 @@
+"""Whether a decoder's cache, mask and positions are right, and whether it computes the model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import json
+from msgspec.structs import replace
+
+from flopwatt.backends.decoder import Decoder
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.measure.proof import Proof
+from flopwatt.core.plan.records import Item
+from flopwatt.forms.llm.records import DECODE, step_of
+from flopwatt.forms.llm.reference import Reference, sampled, stored
+from flopwatt.graph.data import Array
+from flopwatt.schema.result import Ran, Status
+
+# How far two ways to run the same tokens may be apart. docs/language-checks.md has the honest
+# errors and the planted faults that lie on either side of each.
+_TOLERANCES = {"fp32": 1e-3, "fp16": 0.02}
+_NOISY_TOLERANCE = 0.1
+# How far a version may be from the original before it is no version of it.
+_NONSENSE = {"int4": 0.7}
+_NONSENSE_OTHERWISE = 0.3
+# The lengths at which a cached step is held against the same tokens run whole.
+_PROBED = range(5, 9)
+# The tokens that a new decoder is given first, and again after a reset.
+_OPENING = 2
+
+ITSELF = "its own logits for the same tokens run whole"
+
+
+class _Fault(Exception):
+    def __init__(self, what: str, error: float, tolerance: float) -> None:
+        over = f"relative error {error:.1e} is over the tolerance of {tolerance:.1e}"
+        super().__init__(f"{what}: {over}")
+        self.error, self.tolerance = error, tolerance
+
+
+def logits_after(decoder: Decoder, tokens: Array) -> Array:
+    """A copy of the logits that one more step gives."""
+    handle = decoder.step(np.ascontiguousarray(tokens))
+    if decoder.wait is not None:
+        decoder.wait(handle)
+    return np.array(decoder.logits(handle), np.float32)
+
+
+def distances(logits: Array, expected: Array) -> Array:
+    """The relative L2 of each row. A row's mean is taken out, since it changes no probability."""
+    if logits.shape != expected.shape:
+        raise ValueError(f"the logits have the shape {logits.shape}, not {expected.shape}")
+    with np.errstate(all="ignore"):
+        ours, theirs = (
+            x.astype(np.float64) - x.mean(axis=-1, keepdims=True, dtype=np.float64)
+            for x in (logits, expected)
+        )
+        return np.asarray(np.linalg.norm(ours - theirs, axis=-1) / np.linalg.norm(theirs, axis=-1))
+
+
+class DecoderCheck:
+    """Gives a case its tokens, and judges the logits of its timed call.
+
+    The probes follow the first call, so that its time is that of a first call. They leave the
+    cache ready for the next.
+    """
+
+    def __init__(self, item: Item, reference: bytes) -> None:
+        case, found = item.case, json.decode(reference, type=Reference)
+        self._step = step = step_of(case)
+        self._rows = _rows(step.text.timed, step.batch, max(step.length, _PROBED[-1]))
+        # A variant's weights are its own. How far they are from the original is its fidelity.
+        self._original = stored(found.logits) if found.logits and not case.variant else None
+        self._exact = case.precision == "fp32" and not found.rounded
+        self._tolerance = _TOLERANCES.get(case.precision, _NOISY_TOLERANCE)
+        self._nonsense = _NONSENSE.get(case.precision, _NONSENSE_OTHERWISE)
+        # With room for a cache that is never reset to give wrong logits, rather than an error.
+        length = self._rows.shape[1]
+        self.capacity = max(length, min(length + 2 * _OPENING, step.model.positions or 2**62))
+        self._started: tuple[Decoder, Array] | None = None
+        self._expected: Array | None = None
+        self._probed = 0.0
+        self.proof = DecoderProof(
+            device=item.target.device.slot,
+            precision=case.precision,
+            error=self._error,
+            tolerance=self._tolerance,
+            reference=ITSELF if self._original is None else found.label,
+        )
+
+    def start(self, decoder: Decoder) -> Array:
+        """Fill a new decoder's cache to the case's depth, and give the timed call's tokens."""
+        step = self._step
+        if self._started is None:
+            self._started = decoder, logits_after(decoder, self._rows[:, :_OPENING])
+        if step.depth:
+            _whole(decoder, self._rows[:, : step.depth])
+        return np.ascontiguousarray(self._rows[:, step.depth : step.length])
+
+    def _error(self, outputs: Sequence[Array]) -> float:
+        """Raises `_Fault`."""
+        # Copied before the probes overwrite it.
+        step, timed = self._step, np.array(outputs[0], np.float32)
+        if timed.ndim != 2 or len(timed) != step.batch:
+            raise ValueError(f"the logits have the shape {timed.shape}, for {step.batch} sequences")
+        if self._expected is None:
+            assert self._started is not None
+            self._probed = self._probe(*self._started)
+            self._expected = self._other_way(self._started[0])
+        errors = distances(timed, self._expected)
+        row = f" in row {errors.argmax()}" if step.batch > 1 else ""
+        what = f"after {step.length - 1:,} tokens, a cached step and a whole run differ{row}"
+        own = _within(what, errors.max(), self._tolerance)
+        return max(self._probed, own, self._against_original({step.length: timed[0]}))
+
+    def _probe(self, decoder: Decoder, opening: Array) -> float:
+        """Short sequences, in which a wrong position or mask shows most."""
+        again = distances(_whole(decoder, self._rows[:, :_OPENING]), opening).max()
+        worst = _within("the cache keeps tokens after a reset", again, self._tolerance)
+        rows, gaps, firsts = self._rows, [], {}
+        _whole(decoder, rows[:, : _PROBED[0] - 1])
+        for moves, length in enumerate(_PROBED, 1):
+            last = rows[:, length - 1 : length]
+            cached = logits_after(decoder, last)
+            if moves == 1:
+                decoder.reset(length - 1)
+                again = distances(logits_after(decoder, last), cached).max()
+                _within("the cache keeps a token after a reset", again, self._tolerance)
+            # Each sequence moves to the next row, which must not change its logits.
+            rows = np.roll(rows, 1, axis=0)
+            whole = _whole(decoder, rows[:, :length])
+            gaps.append(distances(np.roll(cached, 1, axis=0), whole))
+            firsts[length] = whole[moves % len(rows)]
+        gap = _root_mean_square(gaps).max()
+        what = "a cached step differs from the same tokens run whole"
+        return max(worst, _within(what, gap, self._tolerance), self._against_original(firsts))
+
+    def _other_way(self, decoder: Decoder) -> Array:
+        """The timed call's logits: whole for a cached step, and by a cached step for a prompt."""
+        step, rows = self._step, self._rows[:, : self._step.length]
+        if step.phase == DECODE or step.length == 1:
+            return _whole(decoder, rows)
+        _whole(decoder, rows[:, :-1])
+        return logits_after(decoder, rows[:, -1:])
+
+    def _against_original(self, logits: dict[int, Array]) -> float:
+        """Of the first sequence, by its length. Only in fp32 is the distance an error."""
+        if self._original is None or max(logits) > len(self._original):
+            return 0.0
+        gaps = [distances(sampled(row), self._original[n - 1]) for n, row in logits.items()]
+        limit = self._tolerance if self._exact else self._nonsense
+        error = _within("its logits are not the model's", _root_mean_square(gaps), limit)
+        return error if self._exact else 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class DecoderProof(Proof):
+    reference: str
+
+    def judge(self, ran: Ran, outputs: Sequence[Array]) -> Outcome:
+        ran = replace(ran, reference=self.reference)
+        try:
+            return super().judge(ran, outputs)
+        except _Fault as fault:
+            figures = {"relative_error": fault.error, "tolerance": fault.tolerance}
+            return Outcome(status=Status.WRONG, reason=str(fault), ran=ran, **figures)
+
+
+def _rows(tokens: Sequence[int], batch: int, length: int) -> Array:
+    """The text, repeated as needed. Each row starts at another place in it, and the first at 0."""
+    starts = np.arange(batch)[:, None] * max(1, len(tokens) // batch)
+    rows = np.array(tokens, np.int64)[(starts + np.arange(length)) % len(tokens)]
+    # Some models give noise unless a sequence begins with their own token for that.
+    rows[:, 0] = tokens[0]
+    return rows
+
+
+def _whole(decoder: Decoder, tokens: Array) -> Array:
+    decoder.reset(0)
+    return logits_after(decoder, tokens)
+
+
+def _root_mean_square(errors: Sequence[Array]) -> Array:
+    return np.asarray(np.sqrt(np.mean(np.square(errors), axis=0)))
+
+
+def _within(what: str, error: float | Array, tolerance: float) -> float:
+    if not np.isfinite(error):
+        raise ValueError("the logits hold NaN or infinity, or are all equal")
+    if error > tolerance:
+        raise _Fault(what, float(error), tolerance)
+    return float(error)
