@@ -77,7 +77,7 @@ class Session:
         sess_options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
         self.real = _Session(path_or_bytes, sess_options, [CPU])
         self._sess, self.get_outputs = self, self.real.get_outputs
-        self.used = []
+        self.used, self.run_options = [], []
         if runtime.assignment_info and hasattr(self.real, "get_provider_graph_assignment_info"):
             self.get_provider_graph_assignment_info = self._assigned
 
@@ -102,6 +102,7 @@ class Session:
 
     def run_with_iobinding(self, binding, run_options):
         self.used.append(binding)
+        self.run_options.append(run_options)
         binding.queued += 1
 
     def end_profiling(self):

@@ -55,7 +55,10 @@ TRAITS = {
         compile_s=(0.05, 0.05),
     ),
     "onnxruntime": Traits(
-        forms=_WITH_ONNX, quantizes=True, lowering_imports=_EXPORTER, emulation_slowdown=2.0
+        forms=(*_WITH_ONNX, "llm"),
+        quantizes=True,
+        lowering_imports=_EXPORTER,
+        emulation_slowdown=2.0,
     ),
     "openvino": Traits(
         kinds=("cpu", "gpu", "npu"),

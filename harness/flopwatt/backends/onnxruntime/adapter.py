@@ -19,9 +19,10 @@ from flopwatt.backends.base import (
 )
 from flopwatt.backends.built_in import declared
 from flopwatt.backends.cards import cuda_cards, find, rocm_cards
+from flopwatt.backends.decoder import Decoder, DecoderJob
 from flopwatt.backends.onnxruntime import models, plugins
 from flopwatt.backends.onnxruntime.calls import Calls
-from flopwatt.backends.onnxruntime.discovery import Drivers, discover
+from flopwatt.backends.onnxruntime.discovery import Drivers, discover, with_decoders
 from flopwatt.backends.onnxruntime.providers import configured, of_kind
 from flopwatt.backends.onnxruntime.session import SerialisedModel, Setup
 from flopwatt.graph.data import Array, aligned_empty, output_dtype
@@ -32,7 +33,7 @@ class OnnxRuntimeBackend:
         self._drivers = drivers or {"cuda": cuda_cards, "rocm": rocm_cards}
 
     def devices(self) -> Sequence[Device]:
-        return declared("onnxruntime", discover(self._drivers))
+        return list(map(with_decoders, declared("onnxruntime", discover(self._drivers))))
 
     def versions(self) -> Mapping[str, str]:
         return {"onnxruntime": ort.__version__, **plugins.versions()}
@@ -55,6 +56,11 @@ class OnnxRuntimeBackend:
 
     def prepare_model(self, job: ModelJob) -> Prepared:
         return models.prepare(job, self.setup)
+
+    def prepare_decoder(self, job: DecoderJob) -> Decoder:
+        from flopwatt.backends.onnxruntime.decoder import prepare
+
+        return prepare(job, self.setup)
 
     def load_plainly(self, file: Path, opset: int, threads: int) -> PlainRun:
         return models.load_plainly(file, opset, threads)

@@ -6,9 +6,10 @@ from typing import Any
 
 import onnxruntime as ort
 
+from flopwatt.backends.base import Unsupported
 from flopwatt.backends.onnxruntime.errors import restated, translated
 from flopwatt.backends.onnxruntime.session import Session, bits, element_type, share
-from flopwatt.graph.data import Array
+from flopwatt.graph.data import Array, aligned_empty
 
 _NO_ALLOCATOR = "Can't allocate memory on the device"
 
@@ -18,6 +19,9 @@ class Operands:
 
     `outputs` gives each output's shape and type, in the order that `fetch` returns them.
     """
+
+    # The runtime's options for each call, if it needs any.
+    run_options: Any = None
 
     def __init__(
         self, session: Session, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
@@ -37,9 +41,9 @@ class Operands:
         # Below the Python wrappers, which repeat their checks on every call.
         call, binding = session.native._sess.run_with_iobinding, self._bind(session)
 
-        def run(_keep_alive: object = (self, session)) -> None:
+        def run(_keep_alive: object = session) -> None:
             try:
-                call(binding, None)
+                call(binding, self.run_options)
             except Exception as error:
                 raise restated(error) from None
 
@@ -125,6 +129,35 @@ class Operands:
                     bind(name, value._ortvalue)
             binding.synchronize_inputs()
         return binding
+
+
+class Buffer:
+    """Zeros in the provider's memory, which outlive a call and can be bound in any shape."""
+
+    def __init__(self, session: Session, size: int, dtype: Any) -> None:
+        array = aligned_empty((size,), dtype)
+        array.fill(0)
+        self._dtype, self._element = array.dtype, element_type(array)
+        place = _place(session)
+        self._device = ort.OrtDevice.make(*place or ("cpu", 0))._get_c_device()
+        if place is None:
+            # It keeps the array alive.
+            self._value = ort.OrtValue.ortvalue_from_numpy(bits(array))
+        elif uploaded := _upload([array], place):
+            self._value = uploaded[0]
+        else:
+            raise Unsupported("this build gives Python no way to the device's memory")
+
+    def arguments(self, shape: Sequence[int], start: int = 0) -> tuple[Any, ...]:
+        """What a binding takes after a name, for the elements from `start` on."""
+        address = self._value.data_ptr() + start * self._dtype.itemsize
+        return self._device, self._element, shape, address
+
+    def change(self, edit: Callable[[Array], None]) -> None:
+        """Has `edit` alter a copy on the host, which then replaces the contents."""
+        array = self._value.numpy().copy()
+        edit(array)
+        self._value.update_inplace(array)
 
 
 def _place(session: Session) -> tuple[str, int, int] | None:

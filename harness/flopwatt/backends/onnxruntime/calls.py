@@ -1,6 +1,5 @@
 """From any ONNX model and its named arrays to a call that is ready to time."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,8 +13,6 @@ from flopwatt.graph.data import Array, aligned_copy, aligned_empty
 
 # Off the CPU, each session compiles the model again and holds library handles of its own.
 MAX_DEVICE_SESSIONS = 256
-# A captured graph replays on the buffers that it was captured with.
-_CAPTURES = re.compile(r"(cuda|hip)_?graph|graph_?capture", re.IGNORECASE)
 
 
 class Calls:
@@ -37,7 +34,7 @@ class Calls:
         self._slot, self._precision = slot, precision
         self._serves = serve and slot != "cpu"
         # A session packs its weights into memory of its own, so a replica needs a new session.
-        self._one_session = not has_weights and not any(map(_CAPTURES.search, setup.chosen))
+        self._one_session = not has_weights and not setup.may_capture
         self._session = Session(model, replace(setup, pooled=cold and not self._one_session))
         self._operands = [Operands(self._session, inputs, outputs)]
 

@@ -15,6 +15,7 @@ from flopwatt.backends.cards import Card, in_slots
 from flopwatt.backends.onnxruntime import plugins
 from flopwatt.backends.onnxruntime.errors import reason_of
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER, Provider, configured, named
+from flopwatt.backends.onnxruntime.readback import CPU_WIDENS_FP16
 from flopwatt.backends.onnxruntime.session import SerialisedModel, Session, Setup
 
 # By `Provider.cards`.
@@ -40,6 +41,16 @@ def discover(drivers: Drivers) -> list[Device]:
                     _try(provider, 0)
                     devices.append(_described(device, provider, provider.precisions))
     return devices
+
+
+def with_decoders(device: Device) -> Device:
+    """Only the CPU and CUDA providers have the builder's attention and low-bit kernels."""
+    if device.kind not in ("cpu", "cuda"):
+        return replace(device, forms=tuple(form for form in device.forms if form != "llm"))
+    floats = device.precisions
+    if device.kind == "cpu":
+        floats = ("fp32",) if CPU_WIDENS_FP16 else ("fp32", "fp16")
+    return replace(device, decoder_format="onnx", decoder_precisions=(*floats, "int8", "int4"))
 
 
 @contextmanager

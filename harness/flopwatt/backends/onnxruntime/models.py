@@ -27,7 +27,7 @@ _OLDEST_OPSET, _CONVERTED_OPSET = 7, 11
 _DYNAMIC = frozenset(
     {"ConvInteger", "DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"}
 )
-_REFUSALS = (native.Fail, native.InvalidGraph, native.InvalidArgument, native.InvalidProtobuf)
+REFUSALS = (native.Fail, native.InvalidGraph, native.InvalidArgument, native.InvalidProtobuf)
 
 
 def prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup]) -> Prepared:
@@ -64,7 +64,7 @@ def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup])
                 serve=job.serve,
             ).first()
         session = Session(model, setup)
-    except _REFUSALS as error:
+    except REFUSALS as error:
         raise Unsupported(f"it cannot load the model: {reason_of(error)}") from error
     if not job.numeric:
         return _unbound_call(session, job)
@@ -180,7 +180,7 @@ def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
     try:
         with translated():
             session = ort.InferenceSession(_source(file, opset), options, [CPU_PROVIDER])
-    except (*_REFUSALS, native.RuntimeException) as error:
+    except (*REFUSALS, native.RuntimeException) as error:
         raise Unsupported(reason_of(error)) from error
 
     kinds = [output.type for output in session.get_outputs()]
@@ -193,7 +193,7 @@ def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
                     return as_arrays(session.run(None, dict(inputs)))
                 shared = {name: share(array) for name, array in inputs.items()}
                 return [np.array(v.numpy()) for v in session.run_with_ort_values(None, shared)]
-        except (*_REFUSALS, native.RuntimeException, RuntimeError, Unsupported) as error:
+        except (*REFUSALS, native.RuntimeException, RuntimeError, Unsupported) as error:
             raise ValueError(reason_of(error)) from error
 
     return PlainRun("an unoptimised run on ONNX Runtime's CPU provider", run)

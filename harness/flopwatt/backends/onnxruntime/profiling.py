@@ -30,8 +30,13 @@ def record(timed: Session, operands: Sequence[Operands], calls: int) -> list[Eve
             for run in islice(cycle([each.runner(twin) for each in operands[:calls]]), calls):
                 run()
         finally:
-            profile = Path(twin.native.end_profiling())
-        events: list[Event] = json.loads(profile.read_bytes())
+            events = end_profile(twin)
+    return events
+
+
+def end_profile(session: Session) -> list[Event]:
+    """The events so far. From here on the session is as fast as one that was never profiled."""
+    events: list[Event] = json.loads(Path(session.native.end_profiling()).read_bytes())
     return events
 
 

@@ -29,7 +29,7 @@ _PRODUCT = re.compile(r"Conv|Gemm|MatMul|Attention|^DynamicQuantizeLSTM")
 _INTEGER = re.compile(r"^Q(Linear|Gemm|Attention)|Integer|^DynamicQuantize(MatMul|LSTM)")
 # The CPU provider has fp16 arithmetic only for Arm. On x86 even the kernels that take fp16
 # tensors, such as Attention, widen them inside, which the profile does not show.
-_CPU_WIDENS_FP16 = platform.machine().lower() in ("x86_64", "amd64")
+CPU_WIDENS_FP16 = platform.machine().lower() in ("x86_64", "amd64")
 
 
 def read_back(session: Session, operands: Operands, slot: str, asked: str) -> Ran:
@@ -128,6 +128,6 @@ def _of_products(nodes: Sequence[Mapping[str, Any]], mixed: bool) -> str | None:
 def _precisions(node: Mapping[str, Any]) -> set[str]:
     types = {name for tensor in node["output_type_shape"] for name in tensor}
     found = {_PRECISIONS[name] for name in types if name in _PRECISIONS}
-    if _CPU_WIDENS_FP16 and node["provider"] == CPU_PROVIDER:
+    if CPU_WIDENS_FP16 and node["provider"] == CPU_PROVIDER:
         return {"fp32" if precision == "fp16" else precision for precision in found}
     return found

@@ -1,5 +1,6 @@
 """A session of any ONNX model on one provider."""
 
+import re
 import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from flopwatt.graph.data import Array
 _LOG_FATAL_ONLY = 4
 # These run before a provider picks its nodes, and would bring back the op that it lacks.
 _FUSIONS = {"layernorm": "LayerNormFusionL1", "gelu": "GeluFusionL1"}
+_CAPTURES = re.compile(r"(cuda|hip)_?graph|graph_?capture", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,11 @@ class Setup:
     decomposed: Collection[str] = ()
     # As in `ModelJob.mixed`.
     mixed: bool = False
+
+    @property
+    def may_capture(self) -> bool:
+        """A captured graph replays on the buffers that it was captured with."""
+        return any(map(_CAPTURES.search, self.chosen))
 
 
 class _Pool:
