@@ -99,7 +99,7 @@ def run(
         energy=bool(energy),
         meter=meter,
     )
-    plan = make_plan(request, budgeted=True)
+    plan = make_plan(request, budgeted=True, roofs=True)
     for note in plan.notes:
         warnings.warn(note, stacklevel=2)
     return execute(plan)

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.accelerator import card_of, is_host
 from flopwatt.schema.cautions import Caution, disturbances, reworded
-from flopwatt.schema.result import Identity, Result
+from flopwatt.schema.precision import is_quantised
+from flopwatt.schema.result import DECODE, Identity, Result
 from flopwatt.schema.roofline import (
     COMPUTE,
     LAUNCH,
@@ -191,17 +192,21 @@ class _MeasuredRoofs:
             raise _NoRoof(NO_COUNT)
         if precision is None:
             raise _NoRoof(NO_PRECISION)
-        memory = _Limit(limits.rated_memory) if limits.rated_memory else self._memory
+        if result.phase and is_host(result.device) and precision not in self._compute:
+            # A CPU's 16-bit roof is measured only where it has such instructions.
+            precision = precision if precision in limits.rated_compute else "fp32"
+        memory = _chosen(result, limits.rated_memory, self._memory)
         if memory is None:
             raise _NoRoof(NO_BANDWIDTH)
         bound, roof_used, least_s, compute = MEMORY, memory, size / memory.roof.per_s, None
         beats_memory = least_s * _rate(result) > 1
         if flops:
             rated = limits.rated_compute.get(precision)
-            compute = _Limit(rated) if rated else self._compute.get(precision)
-            if compute is None:
+            compute = _chosen(result, rated, self._compute.get(precision))
+            # A decode step for a few users has little arithmetic for its bytes.
+            if compute is None and (result.phase != DECODE or _is_dense(result)):
                 raise _NoRoof(f"no {precision} peak is rated, or measured by a large case")
-            if flops / compute.roof.per_s >= least_s:
+            if compute and flops / compute.roof.per_s >= least_s:
                 bound, roof_used, least_s = COMPUTE, compute, flops / compute.roof.per_s
         if roof_used.cases == {result.case}:
             raise _NoRoof(ONLY_ITSELF)
@@ -228,6 +233,11 @@ class _MeasuredRoofs:
         return empty is not None and _rate(result) > 0.5 * empty
 
 
+def _chosen(result: Result, rated: Roof | None, measured: _Limit | None) -> _Limit | None:
+    """The rated roof, except for a language model, whose run has measured the device for it."""
+    return measured if rated is None or (result.phase and measured) else _Limit(rated)
+
+
 def _rate(result: Result) -> float:
     throughput = result.throughput if result.ok else None
     return (throughput.calls_per_s if throughput else None) or 0.0
@@ -239,6 +249,8 @@ def _runtime(result: Result) -> tuple[str, str | None]:
 
 
 def _precision(result: Result) -> str | None:
+    if result.phase:
+        return _activations(result)
     ran = result.ran.precision if result.ran else None
     if not result.emulated or ran not in (None, result.precision):
         return ran or result.precision
@@ -246,20 +258,28 @@ def _precision(result: Result) -> str | None:
     return "fp32" if result.precision in ("fp16", "bf16", "tf32") else None
 
 
+def _activations(result: Result) -> str:
+    """The float type of a language model's products. Quantised weights are widened to it."""
+    own = (result.ran and (result.ran.activations or result.ran.precision)) or result.precision
+    if is_quantised(own):
+        return "fp32" if is_host(result.device) else "fp16"
+    return "fp32" if result.emulated and own == result.precision else own
+
+
 def _cache_bytes(limits: DeviceLimits) -> int:
     return limits.cache_bytes or _ASSUMED_CACHE_BYTES
 
 
 def _may_be_cached(result: Result, limits: DeviceLimits) -> bool:
-    return result.options.get("cache") != "cold" and (result.work.bytes or 0) <= _cache_bytes(
-        limits
-    )
+    # A language model's share is stated as the bandwidth that it uses, so partly cached counts too.
+    room = _cache_bytes(limits) * (_OVERFLOW if result.phase else 1)
+    return result.cache != "cold" and (result.work.bytes or 0) <= room
 
 
 def _may_set_roof(result: Result, limits: DeviceLimits) -> bool:
     """Whether the result is trusted enough to set a measured roof."""
     doubted = result.ran is not None and (result.ran.unchecked or result.ran.placement_unproved)
-    return limits.counted and not doubted and result.workload != "transfer"
+    return limits.counted and not (doubted or result.phase) and result.workload != "transfer"
 
 
 def _is_dense(result: Result) -> bool:
@@ -272,14 +292,17 @@ def _best(results: Sequence[Result], amount: str) -> _Limit:
         return float(getattr(result.work, amount)) * _rate(result)
 
     best = max(results, key=rate)
-    roof = Roof(per_s=rate(best), basis=MEASURED, source=f"{best.case} on {best.target}")
+    source, marks = f"{best.case} on {best.target}", disturbances(best.warnings)
+    roof = Roof(per_s=rate(best), basis=MEASURED, source=source, disturbances=marks)
     return _Limit(roof, best, frozenset(result.case for result in results))
 
 
 def _above_rated(result: Result, limits: DeviceLimits) -> bool:
     """Whether it beats either rated roof. One may be known where the other is not."""
     memory = None if _may_be_cached(result, limits) else limits.rated_memory
-    compute = limits.rated_compute.get(_precision(result) or "")
+    # Integer products may rightly pass the float roof that a language model is held against.
+    integers = result.ran and is_quantised(result.ran.activations or "")
+    compute = None if integers else limits.rated_compute.get(_precision(result) or "")
     return any(
         roof is not None and (amount or 0) * _rate(result) > roof.per_s
         for roof, amount in ((compute, result.work.flops), (memory, result.work.bytes))

@@ -16,6 +16,8 @@ from flopwatt.schema.soak import Fade, Soak
 Param = bool | int | float | str
 # The option that says how a user's model got to the case's precision.
 CONVERSION = "conversion"
+# The phases of a language model.
+PREFILL, DECODE = "prefill", "decode"
 Identity = tuple[str, str, str, str, tuple[tuple[str, str], ...]]
 
 
@@ -280,6 +282,12 @@ class Result(Struct, frozen=True, kw_only=True):
     def conversion(self) -> str | None:
         """How flopwatt made this version of a user's model, such as `dynamic`."""
         return self.options.get(CONVERSION)
+
+    @property
+    def phase(self) -> str | None:
+        """`prefill` or `decode` for a language model, and None for anything else."""
+        phase = self.params.get("phase") if self.work.weight_bytes or self.original else None
+        return str(phase) if phase in (PREFILL, DECODE) and self.work.unit == "tokens" else None
 
     @property
     def work_done(self) -> tuple[str, str, str | None, str | None]:

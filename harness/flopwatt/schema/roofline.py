@@ -14,6 +14,8 @@ class Roof(Struct, frozen=True, kw_only=True):
     basis: str
     # The catalogue's entry, the card whose driver gave it, or the case that reached this rate.
     source: str
+    # The names of that case's warnings that the machine was disturbed.
+    disturbances: tuple[str, ...] = ()
 
 
 class DeviceRoof(Struct, frozen=True, kw_only=True):
@@ -47,7 +49,7 @@ class Roofline(Struct, frozen=True, kw_only=True):
     flops_per_byte: float
     # The precision that the work ran in, which selects the compute roof.
     precision: str
-    # Null for work with no FLOPs.
+    # Null for work with no FLOPs, and for a decode step where none is known.
     compute: Roof | None = None
     memory: Roof
     # The data is warm and fits the cache, so the result may exceed the memory roof.

@@ -141,6 +141,8 @@ class Run(Struct, frozen=True, kw_only=True):
     unused_cards: tuple[UnusedCard, ...] | None = None
     # Null where they were not recorded.
     roofs: tuple[DeviceRoof, ...] | None = None
+    # The `copy` and `gemm` that the run added to measure them. No gate or comparison reads these.
+    roof_results: tuple[Result, ...] = ()
     # The power sources that were read.
     sources: tuple[Source, ...] = ()
     results: tuple[Result, ...]

@@ -29,4 +29,5 @@ class _Result(Result, frozen=True, kw_only=True):
 class SlimRun(Run, frozen=True, kw_only=True):
     """For reading only. Writing it out would lose the samples and traces."""
 
+    roof_results: tuple[_Result, ...] = ()
     results: tuple[_Result, ...]

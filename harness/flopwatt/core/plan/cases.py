@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from flopwatt.core.plan.cold import parse_caches
 from flopwatt.core.plan.form import MAX_CASES, ParameterSweep, WorkloadSpec, takes_models
 from flopwatt.core.plan.records import Case, CaseSet, Fault
+from flopwatt.core.plan.roofs import roof_cases
 from flopwatt.core.plan.rules import Rule
 from flopwatt.core.plan.sources import LoadedWorkload, load_suite
 from flopwatt.core.plan.suites import located, parse_precisions
@@ -93,6 +94,7 @@ def expand(selection: Selection) -> CaseSet:
         cases=tuple(cases.values()),
         notes=(*suite.notes, *notes),
         faults=tuple(faults),
+        roof_cases=roof_cases(expand) if any(c.wants_roofs for c in cases.values()) else (),
     )
 
 

@@ -109,6 +109,8 @@ class Case(Struct, frozen=True, kw_only=True):
     exact_work: bool = False
     # What it needs depends on the target, and comes from `Form.demand`.
     own_demand: bool = False
+    # `run` measures the bandwidth and compute roofs of each device that runs it.
+    wants_roofs: bool = False
 
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""
@@ -151,6 +153,8 @@ class CaseSet(Struct, frozen=True, kw_only=True):
     # For the user: a plugin that failed to load, say.
     notes: tuple[str, ...] = ()
     faults: tuple[Fault, ...] = ()
+    # Where a case wants roofs: those that could measure them.
+    roof_cases: tuple[Case, ...] = ()
 
     def up_to(self, entry: int) -> "CaseSet":
         """What the suite would give if it ended with that entry."""
@@ -220,6 +224,8 @@ class Item(Struct, frozen=True, kw_only=True):
     # Its target is a CPU that must emulate its precision.
     widened: bool = False
     demand: Demand | None = None
+    # Nobody asked for it: it measures a roof of its device, and goes into `Run.roof_results`.
+    for_roof: bool = False
 
     @property
     def paced(self) -> bool:

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from msgspec.structs import replace
 
+from flopwatt.backends.base import Device
 from flopwatt.core.plan.estimate import call_seconds, item_seconds, setup_seconds
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.values import show
@@ -32,13 +33,17 @@ def skip_slow(
     """`by_hand` says that the user gave parameters with -p, and `forced` that nothing is slow."""
     judged = []
     for item in items:
-        needed = _INSTRUCTIONS.get(item.case.precision)
-        if item.target.device.kind == "cpu" and needed is not None:
-            item = replace(item, widened=needed.isdisjoint(machine.instruction_sets))
+        item = replace(item, widened=is_widened(item.case.precision, item.target.device, machine))
         if item.skip is None and not forced:
             item = replace(item, skip=_too_slow(item, threads, by_hand))
         judged.append(item)
     return judged
+
+
+def is_widened(precision: str, device: Device, machine: Machine) -> bool:
+    """Whether it is a CPU that must emulate that precision."""
+    needed = _INSTRUCTIONS.get(precision) if device.kind == "cpu" else None
+    return needed is not None and needed.isdisjoint(machine.instruction_sets)
 
 
 def shorten_list(items: Sequence[Item], threads: int, rounds: int) -> tuple[list[Item], list[str]]:

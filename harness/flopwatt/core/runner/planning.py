@@ -18,6 +18,7 @@ from flopwatt.core.plan.hub_names import is_model_folder
 from flopwatt.core.plan.memory import check_fits
 from flopwatt.core.plan.options import backend_of, parse_options
 from flopwatt.core.plan.records import BackendReport, CaseSet, Item, Target
+from flopwatt.core.plan.roofs import roof_items
 from flopwatt.core.plan.shapes import SHAPE_SUFFIXES
 from flopwatt.core.plan.slow import shorten_list, skip_slow
 from flopwatt.core.plan.sources import find_suite
@@ -76,6 +77,11 @@ class Plan:
     notes: tuple[str, ...] = ()
     ratings: Ratings = field(default_factory=Ratings, repr=False)
 
+    @property
+    def asked(self) -> list[Item]:
+        """The items without those that only measure roofs."""
+        return [item for item in self.items if not item.for_roof]
+
 
 def make_plan(
     request: Request,
@@ -84,11 +90,13 @@ def make_plan(
     launcher: Launcher = HERE,
     resumable: bool = True,
     budgeted: bool = False,
+    roofs: bool = False,
     vet: Callable[[CaseSet], None] = lambda _: None,
 ) -> Plan:
     """Raises `UserError`. With no output named, the run file goes into `folder`, if given.
 
     `budgeted` says that the command takes extra rounds, so that a suite's `budget` applies.
+    `roofs` says that it measures the roofs that a case wants.
     `vet` is given the cases before any backend is loaded, and may raise `UserError`.
     """
     started, run_id = _start()
@@ -177,6 +185,8 @@ def make_plan(
             notes.append(f"{path} is already complete.")
         else:
             CodeWatch(run, items).check_files()
+    if roofs:
+        items += roof_items(found.roof_cases, items, machine, threads)
     return Plan(
         ratings=ratings,
         items=tuple(replace(item, threads=threads) for item in items),

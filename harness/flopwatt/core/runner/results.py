@@ -29,7 +29,8 @@ class RoundResults:
         ratings = ratings or Ratings()
         self._run = run
         self._sites = {item.identity: site_of(item, run.machine, ratings) for item in items}
-        self._results = {result.identity: result for result in run.results}
+        self._for_roofs = {item.identity for item in items if item.for_roof}
+        self._results = {result.identity: result for result in (*run.results, *run.roof_results)}
         for item in items:
             if item.skip is not None:
                 self.add(item, Outcome(status=item.skip_status, reason=item.skip))
@@ -105,7 +106,12 @@ class RoundResults:
         keys = [key for key in self._sites if key in self._results]
         # Placed on the roofline only now, since a later result may raise a measured roof.
         placed = place([self._results[key] for key in keys], [self._sites[key] for key in keys])
-        return ranked(replace(self._run, results=placed)).results
+        asked = tuple(result for result in placed if result.identity not in self._for_roofs)
+        return ranked(replace(self._run, results=asked)).results
+
+    def for_roofs(self) -> tuple[Result, ...]:
+        """Those that only measure roofs, which `all` leaves out."""
+        return tuple(result for key, result in self._results.items() if key in self._for_roofs)
 
 
 def retried(outcome: Outcome) -> Outcome:

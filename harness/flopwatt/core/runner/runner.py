@@ -31,9 +31,14 @@ class Runner:
     The run is `complete` if no exception left the block.
     """
 
-    def __init__(self, plan: Plan, results: Callable[[], Iterable[Result]]) -> None:
-        """`results` gives the results so far, each time that the run is saved."""
-        self._plan, self._results = plan, results
+    def __init__(
+        self,
+        plan: Plan,
+        results: Callable[[], Iterable[Result]],
+        roof_results: Callable[[], Iterable[Result]] = tuple,
+    ) -> None:
+        """The two functions give the results so far, each time that the run is saved."""
+        self._plan, self._results, self._roof_results = plan, results, roof_results
         # As last saved.
         self.run = plan.run
         self.metering = Metering(plan.coverage, plan.sensors, plan.meter)
@@ -125,11 +130,12 @@ class Runner:
 
     def _update(self, *, complete: bool) -> None:
         finished = datetime.now(UTC).replace(microsecond=0) if complete else None
-        results = tuple(self._results())
+        results, roof_results = tuple(self._results()), tuple(self._roof_results())
         self.run = replace(
             self.run,
             results=results,
-            roofs=device_roofs(results, self._sites, self.run.machine),
+            roofs=device_roofs((*results, *roof_results), self._sites, self.run.machine),
+            roof_results=roof_results,
             modules=self.code.modules,
             complete=complete,
             finished=finished,

@@ -102,7 +102,7 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     from flopwatt.features.run.rounds import execute
     from flopwatt.output.streams import say
 
-    plan = make_plan(request, folder=RESULTS, budgeted=True)
+    plan = make_plan(request, folder=RESULTS, budgeted=True, roofs=True)
 
     def measure() -> Run:
         try:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def plan_summary(plan: Plan) -> str:
-    cases = len({item.case.id for item in plan.items})
+    cases = len({item.case.id for item in plan.asked})
     parts = [f"{count(cases, 'case')} on {count(len(plan.targets), 'target')}"]
     settings = plan.run.settings
     if settings.rounds:
@@ -52,15 +52,16 @@ def _not_estimated(plan: Plan) -> str:
 
 def plan_document(plan: Plan) -> Document:
     rows: dict[str, list[Row]] = {}
-    for item in plan.items:
+    for item in plan.asked:
         rows.setdefault(named(item.case.id, item.case.label), []).append(_row(item))
     left_out = Counter(item.skip_status for item in plan.items if item.skip is not None)
-    results = f"{len(plan.items) - left_out.total():,} to measure, "
+    results = f"{len(plan.asked) - left_out.total():,} to measure, "
     results += f"{left_out[Status.SKIPPED]:,} skipped"
     if left_out[Status.UNSUPPORTED]:
         results += f", {left_out[Status.UNSUPPORTED]:,} unsupported"
     if plan.run.results:
         results += f"; {len(plan.run.results):,} already begun or finished"
+    roofs = [f"{item.case.id} on {item.target.name}" for item in plan.items if item.for_roof]
     return [
         Table("case", "target", (), [Group(case, group) for case, group in rows.items()]),
         Heading(f"Plan for {plan.run.suite}"),
@@ -69,6 +70,7 @@ def plan_document(plan: Plan) -> Document:
                 ("work", plan_summary(plan)),
                 ("machine", machine_summary(plan.run.machine)),
                 ("results", results),
+                *([("roofs from", ", ".join(roofs))] if roofs else []),
                 ("time", plan_time(plan)),
             ]
         ),
@@ -99,6 +101,7 @@ def plan_data(plan: Plan) -> object:
                 "options": item.options,
                 "work": item.case.work,
                 "copies": item.copies,
+                "for_roof": item.for_roof,
                 "skip": item.skip,
                 "skip_status": None if item.skip is None else item.skip_status.value,
             }

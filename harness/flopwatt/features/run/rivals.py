@@ -43,4 +43,4 @@ def _versions(items: Iterable[Item]) -> list[Family]:
 
 def _compared_by(item: Item) -> Hashable:
     """Equal for rivals, which may be on one target. A cold cache is other work than a warm one."""
-    return item.case.id, item.options.get("cache")
+    return item.identity if item.for_roof else (item.case.id, item.options.get("cache"))

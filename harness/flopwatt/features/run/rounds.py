@@ -63,7 +63,7 @@ def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: N
             )
         )
 
-    with Runner(plan, results.all) as runner:
+    with Runner(plan, results.all, results.for_roofs) as runner:
         measurer = StageMeasurer(plan, runner, results, forecast, report)
         for stage in stages():
             measurer.measure(stage)

@@ -28,7 +28,8 @@ class Stage:
 
 def schedule(plan: Plan) -> list[Stage]:
     """The stages that remain of the plan's rounds. An item whose result is not `ok` gets none."""
-    had = {r.identity: len(r.rounds) if r.ok else plan.rounds for r in plan.run.results}
+    results = (*plan.run.results, *plan.run.roof_results)
+    had = {r.identity: len(r.rounds) if r.ok else plan.rounds for r in results}
     groups, stages = rivals(plan), []
     for number in range(1, plan.rounds + 1):
         owed = [tuple(i for i in group if had.get(i.identity, 0) < number) for group in groups]

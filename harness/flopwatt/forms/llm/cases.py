@@ -83,6 +83,7 @@ def _filled(case: Case, step: Step, *, saved: bool) -> Case:
         not_served=_NOT_SERVED,
         magnifies_rounding=case.precision != "fp32",
         exact_work=work.bytes is not None,
+        wants_roofs=True,
         details=json.encode(step),
     )
 
