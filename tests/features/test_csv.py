@@ -22,6 +22,8 @@ OF_A_MODEL = {
     "fidelity_samples_digest": "real",
     "fidelity_made_up": "false",
     "fidelity_reason": "",
+    "fidelity_kl": "",
+    "fidelity_perplexity_ratio": "",
 }
 
 

@@ -9,6 +9,7 @@ from flopwatt.analysis.health import machine_health
 from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from
 from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.analysis.roofline import roofs_of
+from flopwatt.analysis.tokens import language_answers, token_case, token_figures
 from flopwatt.analysis.undecided import count_undecided
 from flopwatt.analysis.versions import VersionRanking, by_model, is_variant, rankings_from
 from flopwatt.schema.cautions import disturbances
@@ -17,6 +18,7 @@ from flopwatt.schema.metric import Metric
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 from flopwatt.schema.summary import Candidate, CaseAnswer, Choice, Entrant, ModelAnswer, Summary
+from flopwatt.schema.tokens import TokenFigures
 
 # Gives the labels that must stand beside a result's figures.
 Caveats = Callable[[Result], Sequence[str]]
@@ -40,10 +42,12 @@ def summary_of(run: Run, caveats: Caveats) -> Summary:
         )
 
     limits = run.settings.fidelity_limits
+    models = model_answers(run.results, by_latency, by_energy, limits, caveats)
     return Summary(
         fastest=answers(by_latency),
         most_efficient=answers(by_energy),
-        models=model_answers(run.results, by_latency, by_energy, limits, caveats),
+        models=models,
+        language_models=language_answers(models),
         undecided=count_undecided(run),
         roofs=roofs_of(run),
         machine=machine_health(run),
@@ -57,6 +61,7 @@ def model_answers(
     limits: FidelityLimits | None,
     caveats: Caveats,
     where: Callable[[Result], str | None] = lambda _: None,
+    tokens: Callable[[Result], TokenFigures | None] = token_figures,
 ) -> tuple[ModelAnswer, ...]:
     """An answer for each model and shape among `results`, whose `ok` ones the ratios compare."""
     fastest = {ranking.model: ranking for ranking in rankings_from(by_latency, limits)}
@@ -75,6 +80,7 @@ def model_answers(
             joules_per_call=joules.get((id(result), scope)),
             fidelity=result.fidelity,
             fidelity_reason=result.fidelity_reason,
+            tokens=tokens(result),
             kept=result.kept,
             shortfalls=shortfalls(result, limits),
         )
@@ -98,6 +104,7 @@ def model_answers(
             label=own[0].label,
             revision=own[0].revision,
             cases=tuple(dict.fromkeys(result.case for result in own)),
+            tokens=next(filter(None, map(token_case, own)), None),
             limits=limits,
             made_up=is_hint(result.fidelity for result in own if result.ok),
         )

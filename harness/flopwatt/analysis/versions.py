@@ -66,12 +66,17 @@ def is_variant(result: Result) -> bool:
     return result.original is not None and not result.original.startswith(own)
 
 
+def is_weighed(result: Result) -> bool:
+    """Whether it is another version than the original, or a language model with its own figures."""
+    return not is_full_precision(result) or result.phase is not None
+
+
 def weighed_models(run: Run) -> dict[ModelKey, list[Result]]:
-    """The models where fidelity bears on the choice: there is a limit, or another version."""
+    """The models that get a table of versions, as all do under a limit on fidelity."""
     return {
         model: own
         for model, own in by_model(run.results).items()
-        if run.settings.fidelity_limits or not all(map(is_full_precision, own))
+        if run.settings.fidelity_limits or any(map(is_weighed, own))
     }
 
 

@@ -6,7 +6,7 @@ from flopwatt.analysis.counterparts import standings_of
 from flopwatt.analysis.ranking import BASELINE, Rank, Standing, by_case, case_rankings
 from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output import standings, units
-from flopwatt.output.caveats import caveats
+from flopwatt.output.caveats import caveats, weights_notes
 from flopwatt.output.document import Group, Row, Table, Tone
 from flopwatt.output.labels import case_heading, outcome, row_label
 from flopwatt.output.roofline import bound_notes, share_cell
@@ -67,7 +67,7 @@ def result_groups(
             tone: Tone = "bad" if result.failed else "quiet"
             return Row(row_label(result), (), [outcome(result), *warned], tone)
         notes = [*warned, *caveats(result), *own_notes(result), *_rate_notes(result)]
-        notes += [note for note in conditions[id(result)] if note not in shared]
+        notes = [n for n in dict.fromkeys((*notes, *conditions[id(result)])) if n not in shared]
         tone = "good" if any(result is winner for winner in winners) else ""
         return Row(row_label(result), figures[id(result)], notes, tone)
 
@@ -110,7 +110,7 @@ def _rate_notes(result: Result) -> list[str]:
 
 def _conditions(result: Result, planned: int | None) -> list[str]:
     """The notes that often hold for a whole case, and then stand beside its name."""
-    notes, rounds = bound_notes(result), len(result.rounds)
+    notes, rounds = [*weights_notes([result]), *bound_notes(result)], len(result.rounds)
     if planned and rounds > planned:
         notes.append(units.count(rounds, "round"))
     if apart := sum(r.apart_reason is not None for r in result.rounds):

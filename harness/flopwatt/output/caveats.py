@@ -1,6 +1,6 @@
 """The caveats that a result can carry. Every view takes their words from this one table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from flopwatt.schema.accelerator import is_host
@@ -52,6 +52,13 @@ MADE_UP = Caveat(
     "m",
     "made_up",
 )
+RANDOM_WEIGHTS = Caveat(
+    "random weights",
+    "only the model's shape is real, so the speed holds and the fidelity does not",
+    lambda result: _ran(result).random_weights,
+    "r",
+    "random_weights",
+)
 COPIES = Caveat(
     "forced copies",
     "the runtime copies inputs or outputs inside the timed call",
@@ -99,6 +106,7 @@ CAVEATS = (
     DECOMPOSED,
     UNCHECKED,
     MADE_UP,
+    RANDOM_WEIGHTS,
     COPIES,
     PLACEMENT_UNPROVED,
     INTEGERS_UNPROVED,
@@ -112,6 +120,11 @@ def caveats_of(result: Result) -> list[Caveat]:
     return [caveat for caveat in CAVEATS if caveat.applies(result)]
 
 
+def weights_notes(results: Iterable[Result]) -> list[str]:
+    """For the heading of results of one model."""
+    return [RANDOM_WEIGHTS.label] if any(map(RANDOM_WEIGHTS.applies, results)) else []
+
+
 def data_notes(base: Result, new: Result) -> list[str]:
     """For a comparison: where a side may have been timed on other data than the other."""
     notes = []
@@ -123,7 +136,9 @@ def data_notes(base: Result, new: Result) -> list[str]:
     if RESET.applies(base) != RESET.applies(new):
         notes.append(f"only {'BASE' if RESET.applies(base) else 'NEW'} has an untimed reset")
     labels = dict.fromkeys((*caveats(base), *caveats(new)))
-    return notes + [label for label in labels if label.startswith(MADE_UP.label)]
+    return notes + [
+        label for label in labels if label.startswith((MADE_UP.label, RANDOM_WEIGHTS.label))
+    ]
 
 
 def caveats(result: Result) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from flopwatt.analysis.ranking import by_case
 from flopwatt.output import units
+from flopwatt.output.caveats import weights_notes
 from flopwatt.output.document import Group, Row, Table
 from flopwatt.output.labels import case_heading, row_label
 from flopwatt.output.legend import Legend
@@ -83,4 +84,4 @@ def _group(results: Sequence[Result]) -> Group:
         )
         for (result, energy), *figures in zip(read, *columns, strict=True)
     ]
-    return Group(case_heading(results[0]), rows)
+    return Group(case_heading(results[0]), rows, weights_notes(results))

@@ -3,16 +3,24 @@
 import math
 import re
 from collections.abc import Sequence
+from decimal import ROUND_CEILING, Context
 
-from flopwatt.analysis.fidelity import COSINE, FIGURES, RELATIVE_L2, TOP1, Figure, limited
+from flopwatt.analysis.fidelity import COSINE, FIGURES, KL, RELATIVE_L2, TOP1, Figure, limited
 from flopwatt.output.units import significant
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 
 HINT = "The inputs were made up, so fidelity is only a hint. Give real ones with --samples FILE."
+# A language model's text is real, unless it has no weights or no tokenizer to read one with.
+_LANGUAGE_HINT = "The weights or the tokens were made up, so fidelity is only a hint."
+PERPLEXITY = "perplexity"
 _LEAST_PLACES, _MOST_PLACES = 4, 6
 # Cosine is blind to scale. A relative L2 this many times what the cosine implies is worth a word.
 _UNEXPLAINED = 3
 _NOTABLE_L2 = 0.01
+
+
+def hint_for(language: bool) -> str:
+    return _LANGUAGE_HINT if language else HINT
 
 
 def cosines(values: Sequence[float | None]) -> list[str]:
@@ -27,13 +35,31 @@ def share(value: float | None) -> str:
     return "" if value is None else f"{_floored(100 * value, 1)}%"
 
 
+def divergence(value: float | None) -> str:
+    """A KL. Rounding down could make it seem to pass a limit that it misses."""
+    if value is None:
+        return ""
+    small = 0 < value < 0.01
+    ceiled = float(Context(2 if small else 3, ROUND_CEILING).create_decimal(f"{value:.12g}"))
+    return f"{ceiled:.1e}" if small else significant(ceiled)
+
+
+def perplexity(fidelity: Fidelity | None) -> str:
+    ratio = fidelity.perplexity_ratio if fidelity else None
+    if ratio is None:
+        return ""
+    return f"{ratio:.3f}×" if ratio < 10 else f"{significant(ratio)}×"
+
+
 def _floored(value: float, places: int) -> str:
     """Rounding up could make a figure seem to pass a limit that it misses."""
     return f"{math.floor(round(value * 10**places, 6)) / 10**places:.{places}f}"
 
 
 def figure_words(figure: Figure, value: float) -> str:
-    shown = {COSINE: lambda v: cosines([v])[0], TOP1: share}.get(figure, significant)
+    shown = {COSINE: lambda v: cosines([v])[0], TOP1: share, KL: divergence}.get(
+        figure, significant
+    )
     return f"{figure.title} {shown(value)}"
 
 

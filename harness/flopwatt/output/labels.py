@@ -7,6 +7,7 @@ from flopwatt.output.units import MEMORY, count, quantity
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import CONVERSION, Result
 from flopwatt.schema.run import Machine, Run
+from flopwatt.schema.summary import Candidate
 
 
 def pairs(values: Mapping[str, str], between: str = "=") -> str:
@@ -43,6 +44,21 @@ def row_label(result: Result) -> str:
     """Within one case of one run, a target has one conversion, so the label needs none."""
     options = {key: value for key, value in result.options.items() if key != CONVERSION}
     return target_label(result.target, options)
+
+
+def version_name(candidate: Candidate) -> str:
+    """Such as `int8 (dynamic) on onnxruntime:cpu`."""
+    options = dict(candidate.options)
+    conversion = options.pop(CONVERSION, None)
+    options.pop("cache", None)
+    details = [candidate.precision if candidate.variant else None, conversion]
+    how = f" ({', '.join(filter(None, details))})" if any(details) else ""
+    target = candidate.where or target_label(candidate.target, options)
+    return f"{candidate.variant or candidate.precision}{how} on {target}"
+
+
+def flagged_version(candidate: Candidate) -> str:
+    return marked(version_name(candidate), candidate.caveats)
 
 
 def in_precision(precision: str) -> str:

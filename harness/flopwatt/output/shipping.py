@@ -5,41 +5,34 @@ from collections.abc import Iterator, Sequence
 from flopwatt.analysis.fidelity import FIGURES
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ranking import Rank
+from flopwatt.analysis.tokens import by_language_model
 from flopwatt.output import units
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes
 from flopwatt.output.fidelity import (
-    HINT,
     fidelity_words,
+    hint_for,
     limit_words,
     model_name,
     shortfall_words,
 )
-from flopwatt.output.labels import marked, named, target_label, with_caches
+from flopwatt.output.labels import flagged_version, named, version_name, with_caches
+from flopwatt.output.phases import phases_document
 from flopwatt.output.standings import margin, times
+from flopwatt.output.tokens import roof_words, speed_words
 from flopwatt.schema.result import CONVERSION
 from flopwatt.schema.summary import Candidate, Choice, ModelAnswer
 
 _MOST_NAMED = 5
 
 
-def version_name(candidate: Candidate) -> str:
-    """Such as `int8 (dynamic) on onnxruntime:cpu`."""
-    options = dict(candidate.options)
-    conversion = options.pop(CONVERSION, None)
-    options.pop("cache", None)
-    details = [candidate.precision if candidate.variant else None, conversion]
-    how = f" ({', '.join(filter(None, details))})" if any(details) else ""
-    target = candidate.where or target_label(candidate.target, options)
-    return f"{candidate.variant or candidate.precision}{how} on {target}"
-
-
 def shipping_document(answers: Sequence[ModelAnswer]) -> Document:
-    blocks: list[Block] = []
-    if any(answer.made_up for answer in answers):
-        blocks.append(Notes([HINT], "warning"))
+    hints = dict.fromkeys(hint_for(bool(each.tokens)) for each in answers if each.made_up)
+    blocks: list[Block] = [Notes(list(hints), "warning")] if hints else []
     for answer in answers:
         model = with_caches(named(model_name(answer.original), answer.label), answer.cache)
         blocks += [Heading(f"What to ship: {model}"), Facts(shipping_facts(answer))]
+    for own in by_language_model(answers):
+        blocks += phases_document(own)
     return blocks
 
 
@@ -54,9 +47,12 @@ def shipping_facts(answer: ModelAnswer) -> list[tuple[str, str]]:
         facts += [("excluded", text) for text in _exclusions(answer.excluded)]
     if not answer.fastest:
         return [*facts, ("nothing", _nothing_passes(answer))]
-    facts.append(("fastest", _choice(answer.fastest, answer.original)))
-    timed = len(answer.fastest.rivals) + 1
-    facts += [("most efficient", _choice(c, answer.original, timed)) for c in answer.most_efficient]
+    facts.append(("fastest", _choice(answer.fastest, answer)))
+    best, timed = answer.fastest.best, len(answer.fastest.rivals) + 1
+    if answer.tokens and best.tokens:
+        roof = roof_words(best.tokens, answer.tokens.phase, best.target)
+        facts += [("roof", roof)] if roof else []
+    facts += [("most efficient", _choice(c, answer, timed)) for c in answer.most_efficient]
     return facts if answer.limits else [*facts, *_trade_offs(answer.unbeaten)]
 
 
@@ -64,13 +60,10 @@ def _few_samples(answer: ModelAnswer) -> str:
     """Where the limit on top-1 allows less than one miss, passing it shows little."""
     bound = answer.limits.min_top1 if answer.limits else None
     fidelity = answer.fastest.best.fidelity if answer.fastest else None
+    noun = "position" if answer.tokens else "sample"
     if bound and fidelity and fidelity.samples and round(fidelity.samples * (1 - bound), 9) < 1:
-        return f", judged on only {units.count(fidelity.samples, 'sample')}"
+        return f", judged on only {units.count(fidelity.samples, noun)}"
     return ""
-
-
-def _flagged(candidate: Candidate) -> str:
-    return marked(version_name(candidate), candidate.caveats)
 
 
 def _exclusions(excluded: Sequence[Candidate]) -> Iterator[str]:
@@ -87,17 +80,17 @@ def _nothing_passes(answer: ModelAnswer) -> str:
     return "No version passes. Lower the limit, or add a higher --precision."
 
 
-def _choice(choice: Choice, original: str, timed: int = 0) -> str:
-    best = choice.best
-    figure = _latency(best)
+def _choice(choice: Choice, answer: ModelAnswer, timed: int = 0) -> str:
+    best, case = choice.best, answer.tokens
+    figure = _speed(best)
     if best.joules_per_call is not None:
         read = len(choice.rivals) + 1
         among = f", read for {read} of {timed}" if read < timed else ""
-        joules = units.quantity(best.joules_per_call, units.JOULES)
-        figure = f"{joules} a call ({choice.scope} power{among})"
+        joules = units.quantity(best.joules_per_call / (case.tokens if case else 1), units.JOULES)
+        figure = f"{joules} a {'token' if case else 'call'} ({choice.scope} power{among})"
     fidelity = fidelity_words(best.fidelity, best.fidelity_reason)
-    first = f"{_flagged(best)}: {figure}, {fidelity}."
-    return " ".join([first, *_gain(choice), _certainty(choice), *_kept(best, original)])
+    first = f"{flagged_version(best)}: {figure}, {fidelity}."
+    return " ".join([first, *_gain(choice), _certainty(choice), *_kept(best, answer.original)])
 
 
 def _kept(best: Candidate, original: str) -> Iterator[str]:
@@ -113,10 +106,16 @@ def _latency(candidate: Candidate) -> str:
     return units.quantity(candidate.latency_s or 0, units.SECONDS)
 
 
+def _speed(candidate: Candidate) -> str:
+    if candidate.tokens:
+        return speed_words(candidate.tokens, candidate.latency_s or 0)
+    return _latency(candidate)
+
+
 def _gain(choice: Choice) -> Iterator[str]:
     if not (full := choice.full_precision):
         return
-    other = f"the best at full precision, {_flagged(full)}"
+    other = f"the best at full precision, {flagged_version(full)}"
     within = "" if full.margin is None else f" ({margin(full.margin)})"
     if full.verdict == Rank.TIED:
         yield f"No sure gain over {other}{within}."
@@ -130,7 +129,7 @@ def _certainty(choice: Choice) -> str:
     if not choice.rivals:
         return "It has no rival."
     if tied := [rival for rival in choice.rivals if rival.verdict == Rank.TIED]:
-        names = [f"{_flagged(each)} ({margin(each.margin or 0)})" for each in tied]
+        names = [f"{flagged_version(each)} ({margin(each.margin or 0)})" for each in tied]
         return f"Not sure: tied with {units.abridged(names, _MOST_NAMED)}."
     if not choice.sure:
         return "Not sure: one round cannot tell."
@@ -139,7 +138,7 @@ def _certainty(choice: Choice) -> str:
         return "The lead is sure."
     verb, worse = ("takes", "the energy") if choice.scope else ("is", "slower")
     behind = f"{verb} {times(closest.ratio)} {worse} ({margin(closest.margin or 0)})"
-    return f"The lead is sure: {_flagged(closest)} {behind}."
+    return f"The lead is sure: {flagged_version(closest)} {behind}."
 
 
 def _trade_offs(unbeaten: Sequence[Candidate]) -> Iterator[tuple[str, str]]:
@@ -151,7 +150,7 @@ def _trade_offs(unbeaten: Sequence[Candidate]) -> Iterator[tuple[str, str]]:
         return
     for each in unbeaten:
         fidelity = fidelity_words(each.fidelity, each.fidelity_reason)
-        yield "unbeaten", f"{_flagged(each)}: {_latency(each)}, {fidelity}."
+        yield "unbeaten", f"{flagged_version(each)}: {_latency(each)}, {fidelity}."
     usable = (f for f in FIGURES if f.limit and any(f.of(c.fidelity) is not None for c in unbeaten))
     flags = " or ".join(figure.flag for figure in usable)
     remedy = f" For one answer, give {flags}." if flags else ""

@@ -11,7 +11,7 @@ from flopwatt.analysis.ranking import Rank
 from flopwatt.output import units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes
-from flopwatt.output.labels import marked, named, target_label, with_caches
+from flopwatt.output.labels import marked, named, outcome, target_label, with_caches
 from flopwatt.output.roofline import percent
 from flopwatt.output.shipping import shipping_document
 from flopwatt.output.standings import margin, times
@@ -36,7 +36,7 @@ def with_summary(run: Run) -> dict[str, object]:
 
 def summary_document(run: Run) -> Document:
     whole = summary_of(run, caveats)
-    models = [each for each in whole.models if each.limits or each.cases != (each.original,)]
+    models = [m for m in whole.models if m.limits or m.tokens or m.cases != (m.original,)]
     # Their answer covers all their versions, and each precision's own winner would only distract.
     versions = {(case, model.cache) for model in models for case in model.cases}
     summary = replace(
@@ -51,6 +51,7 @@ def summary_document(run: Run) -> Document:
         blocks += [Facts(list(_winners(summary))), Notes([*_open_questions(summary, run), *roofs])]
     elif run.is_bench:
         blocks.append(Notes(["Nothing to rank: no result is ok."]))
+    blocks.append(Notes(list(_roof_failures(run)), "warning"))
     return [*blocks, *health_notes(summary.machine), *shipping_document(models)]
 
 
@@ -179,6 +180,12 @@ def _roofs(roofs: Sequence[DeviceRoof]) -> Iterator[str]:
         for kind in _ROOF_NEEDS.keys() - {roof.kind for roof in found}:
             line += f"; {kind} needs {_ROOF_NEEDS[kind]}"
         yield f"{line}."
+
+
+def _roof_failures(run: Run) -> Iterator[str]:
+    for result in run.roof_results:
+        if not result.ok:
+            yield f"No roof from {result.case} on {result.target}: {outcome(result).rstrip('.')}."
 
 
 def _roof(roof: DeviceRoof) -> str:

@@ -38,8 +38,10 @@ def benchmark_legend(timed: Sequence[Result], plain: Sequence[Result]) -> Legend
 def caveat_legend(timed: Sequence[Result]) -> Legend:
     """For results of any kind."""
     lines = [f"{c.label}: {c.meaning}." for c in CAVEATS if any(map(c.applies, timed))]
-    if any(result.workload == "transformer" and not result.is_load for result in timed):
-        lines.append("tokens/s: through one block. Divide by a model's number of blocks.")
+    # A model's folder may have that name too.
+    if any(r.workload == "transformer" and not (r.is_load or r.original) for r in timed):
+        whose = " of `transformer`" if any(result.phase for result in timed) else ""
+        lines.append(f"tokens/s{whose}: through one block. Divide by a model's number of blocks.")
     return Legend(remarks=lines)
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.health import Health
 from flopwatt.schema.roofline import DeviceRoof
+from flopwatt.schema.tokens import TokenCase, TokenFigures
 
 
 class Entrant(Struct, frozen=True, kw_only=True):
@@ -54,6 +55,8 @@ class Candidate(Entrant, frozen=True, kw_only=True):
     joules_per_call: float | None = None
     fidelity: Fidelity | None = None
     fidelity_reason: str | None = None
+    # Only for a language model.
+    tokens: TokenFigures | None = None
     # As in `Result.kept`.
     kept: str | None = None
     # The limits that it does not pass.
@@ -83,6 +86,8 @@ class ModelAnswer(Struct, frozen=True, kw_only=True):
     cache: str | None = None
     label: str | None = None
     revision: str | None = None
+    # Only for a language model.
+    tokens: TokenCase | None = None
     limits: FidelityLimits | None = None
     # Fidelity was judged on made-up inputs, and is only a hint.
     made_up: bool = False
@@ -95,10 +100,26 @@ class ModelAnswer(Struct, frozen=True, kw_only=True):
     unbeaten: tuple[Candidate, ...] = ()
 
 
+class LanguageAnswer(Struct, frozen=True, kw_only=True):
+    """Whether one version of a language model is the fastest in all its phases and sizes."""
+
+    model: str
+    label: str | None = None
+    cache: str | None = None
+    # The `original` of each of its `ModelAnswer`s.
+    originals: tuple[str, ...]
+    phases: tuple[str, ...]
+    # It is the best or tied in each of them, and has the figures of the first.
+    winner: Candidate | None = None
+    # Whether it has rivals in each, and all are surely slower.
+    sure: bool = False
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     fastest: tuple[CaseAnswer, ...] = ()
     most_efficient: tuple[CaseAnswer, ...] = ()
     models: tuple[ModelAnswer, ...] = ()
+    language_models: tuple[LanguageAnswer, ...] = ()
     # How many cases more rounds could still decide.
     undecided: int = 0
     roofs: tuple[DeviceRoof, ...] = ()

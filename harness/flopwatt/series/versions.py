@@ -9,7 +9,8 @@ from flopwatt.analysis.across import Ranker, Rival
 from flopwatt.analysis.answer import Caveats, model_answers
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.series import Series, energy_by_scope, latency_of
-from flopwatt.analysis.versions import is_full_precision, model_of
+from flopwatt.analysis.tokens import median_figures
+from flopwatt.analysis.versions import is_full_precision, is_weighed, model_of
 from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.metric import Metric
@@ -34,8 +35,7 @@ def weighed(states: Iterable[Current], limits: FidelityLimits | None) -> list[li
     return [
         own
         for model, own in grouped(states, lambda state: model_of(state.latest.result)).items()
-        if model
-        and (_limits(own, limits) or not all(is_full_precision(s.latest.result) for s in own))
+        if model and (_limits(own, limits) or any(is_weighed(s.latest.result) for s in own))
     ]
 
 
@@ -101,6 +101,7 @@ class VersionJudge:
             _limits(states, self._limits),
             caveats,
             lambda result: by_result[id(result)].where,
+            lambda result: median_figures([e.result for e in by_result[id(result)].state.repeats]),
         )
         return found
 

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flopwatt.analysis.tokens import median_figures
 from flopwatt.features.compare.rows import RowResults
 from flopwatt.output.caveats import caveats_of
 from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.metric import Metric
 from flopwatt.schema.result import Result
+from flopwatt.schema.tokens import TokenFigures
 
 MISSING = "missing"
 NO_FIGURE = "no figure"
@@ -47,10 +49,13 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     decomposed: bool = False
     changes_data: bool = False
     made_up: bool = False
+    random_weights: bool = False
     # For a user's model, from the latest result: how it was converted, and how close it stayed.
     conversion: str | None = None
     fidelity: Fidelity | None = None
     fidelity_reason: str | None = None
+    # For a language model. Its times, rates and energy are the medians of the repeats.
+    tokens: TokenFigures | None = None
 
 
 class _Figure(NamedTuple):
@@ -112,6 +117,7 @@ def cell_of(row: RowResults, column: int, metric: Metric) -> MatrixCell:
         conversion=last.conversion,
         fidelity=last.fidelity,
         fidelity_reason=last.fidelity_reason,
+        tokens=median_figures(results),
     )
     flags = {c.field: True for result in results for c in caveats_of(result) if c.field}
     return replace(cell, **flags)

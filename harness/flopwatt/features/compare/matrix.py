@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.analysis.counterparts import Relative
+from flopwatt.analysis.tokens import language_answers
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.across import across
 from flopwatt.features.compare.cells import MatrixCell, against, cell_of
@@ -21,7 +22,7 @@ from flopwatt.output.labels import incomplete_notes
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.fidelity import FidelityLimits
-from flopwatt.schema.summary import ModelAnswer
+from flopwatt.schema.summary import LanguageAnswer, ModelAnswer
 from flopwatt.series.current import superseded_notes
 from flopwatt.series.selection import GivenRuns, select
 
@@ -54,6 +55,7 @@ class Matrix(Struct, frozen=True, kw_only=True):
     relative: Relative | None = None
     # What to ship, for each of a user's models that has several versions or a limit on fidelity.
     models: tuple[ModelAnswer, ...] = ()
+    language_models: tuple[LanguageAnswer, ...] = ()
 
 
 def compare(
@@ -109,6 +111,7 @@ def compare(
         notes=tuple(notes),
         relative=relative,
         models=tuple(models),
+        language_models=language_answers(models),
     )
 
 

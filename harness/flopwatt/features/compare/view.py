@@ -4,16 +4,25 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from flopwatt.analysis.counterparts import Relative
-from flopwatt.analysis.fidelity import COSINE, TOP1
+from flopwatt.analysis.fidelity import COSINE, KL, TOP1
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.cells import MISSING, MatrixCell
 from flopwatt.features.compare.columns import TargetColumn
 from flopwatt.features.compare.matrix import Matrix, MatrixRow
-from flopwatt.output import metrics
+from flopwatt.output import metrics, tokens
 from flopwatt.output.caveats import CAVEATS, Caveat
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
-from flopwatt.output.fidelity import HINT, cosines, fidelity_words, reason_line, share
+from flopwatt.output.fidelity import (
+    PERPLEXITY,
+    cosines,
+    divergence,
+    fidelity_words,
+    hint_for,
+    perplexity,
+    reason_line,
+    share,
+)
 from flopwatt.output.labels import named
 from flopwatt.output.markdown import fit_comment
 from flopwatt.output.relative import answer, relative_heading, relative_table
@@ -22,8 +31,8 @@ from flopwatt.output.text import WIDTH
 from flopwatt.output.units import abridged, count
 from flopwatt.schema.cautions import disturbances, reworded
 
-# The width left for the columns, and the gap between two of them.
-_ROOM, _GAP = WIDTH - len("  figure"), 2
+# The gap before each column.
+_GAP = 2
 _MEAN = "geometric mean"
 _MOST_COMMITS = 3
 
@@ -46,9 +55,11 @@ def matrix_document(matrix: Matrix) -> Document:
     ]
     groups.append((_mean_title(matrix), {"ratio": _means(matrix), "marked": _mean_marks(matrix)}))
     texts = [cells for _, rows in groups for cells in rows.values()]
+    labels = (k for _, rows in groups for k, cells in rows.items() if any(cells))
+    room = WIDTH - _GAP - max(map(len, labels), default=0)
     sizes = [max(len(plain(text)) for text in column) for column in zip(*texts, strict=True)]
     names = [column.label for column in matrix.columns]
-    if len(list(_column_ranges(names, sizes))) > 1:
+    if len(list(_column_ranges(names, sizes, room))) > 1:
         names = [column.letter for column in matrix.columns]
     tables = [
         Table(
@@ -64,7 +75,7 @@ def matrix_document(matrix: Matrix) -> Document:
                 if any(map(any, rows.values()))
             ],
         )
-        for span in _column_ranges(names, sizes)
+        for span in _column_ranges(names, sizes, room)
     ]
     return [*_opening(matrix), *tables, *_closing(matrix, matrix.rows, names)]
 
@@ -84,11 +95,28 @@ def _relative_document(matrix: Matrix, relative: Relative, shown: int | None = N
 def _of_model(row: MatrixRow) -> dict[str, list[str]]:
     """The lines that a user's model adds to its row."""
     cells = row.cells
-    shown = zip(cosines([COSINE.of(cell.fidelity) for cell in cells]), cells, strict=True)
+    title, texts = COSINE.title, cosines([COSINE.of(cell.fidelity) for cell in cells])
+    if any(cell.tokens for cell in cells):
+        title, texts = KL.title, [divergence(KL.of(cell.fidelity)) for cell in cells]
+    shown = zip(texts, cells, strict=True)
     return {
+        **_of_tokens(cells),
         "method": [cell.conversion or "" for cell in cells],
-        COSINE.title: [text or ("unknown" if cell.fidelity_reason else "") for text, cell in shown],
+        title: [text or ("unknown" if cell.fidelity_reason else "") for text, cell in shown],
         TOP1.title: [share(TOP1.of(cell.fidelity)) for cell in cells],
+    }
+
+
+def _of_tokens(cells: Sequence[MatrixCell]) -> dict[str, list[str]]:
+    """The lines that a language model adds."""
+    if not any(every := [cell.tokens for cell in cells]):
+        return {}
+    return {
+        **{name: column(every) for name, column in tokens.COLUMNS.items()},
+        "activations": [(each and each.activations) or "" for each in every],
+        "cache type": [(each and each.cache) or "" for each in every],
+        "roof": [tokens.roof_cell(each) if each else "" for each in every],
+        PERPLEXITY: [perplexity(cell.fidelity) for cell in cells],
     }
 
 
@@ -119,11 +147,11 @@ def matrix_markdown(matrix: Matrix) -> str:
     return fit_comment(document, len(matrix.rows))
 
 
-def _column_ranges(names: Sequence[str], sizes: Sequence[int]) -> Iterator[slice]:
+def _column_ranges(names: Sequence[str], sizes: Sequence[int], room: int) -> Iterator[slice]:
     start = used = 0
     for index, (name, size) in enumerate(zip(names, sizes, strict=True)):
         width = _GAP + max(len(plain(name)), size)
-        if used + width > _ROOM:
+        if used + width > room:
             yield slice(start, index)
             start, used = index, 0
         used += width
@@ -170,13 +198,15 @@ def _ratio(cell: MatrixCell) -> str:
 
 
 def _joined(row: MatrixRow, matrix: Matrix) -> list[str]:
+    language = _of_tokens(row.cells)
+
+    def rest(index: int, cell: MatrixCell) -> str:
+        own = (f"{name} {texts[index]}" for name, texts in language.items() if texts[index])
+        return ", ".join(filter(None, (cell.conversion, *own, _fidelity(cell), _warnings([cell]))))
+
     return [
-        _spaced(
-            figure,
-            f"({ratio})" if (ratio := _ratio(cell)) else "",
-            ", ".join(filter(None, (cell.conversion, _fidelity(cell), _warnings([cell])))),
-        )
-        for figure, cell in zip(_figures(row, matrix), row.cells, strict=True)
+        _spaced(figure, f"({ratio})" if (ratio := _ratio(cell)) else "", rest(index, cell))
+        for index, (figure, cell) in enumerate(zip(_figures(row, matrix), row.cells, strict=True))
     ]
 
 
@@ -283,18 +313,22 @@ def _legend(matrix: Matrix) -> list[str]:
         lines.append("~: tied with the baseline at 95%, so either may be better.")
     if any(cell.value and cell.low is None for cell in cells):
         lines.append("Some figures have no interval, so small differences may be noise.")
+    every = [cell.tokens for cell in cells]
+    lines += [*tokens.definitions(every), *tokens.roof_lines(every)]
     lines += _fidelity_lines(cells, answered=bool(matrix.models))
     lines += _warning_lines(matrix)
     return lines + [f"{c.mark}: {c.label}, {c.meaning}." for c in _caveats(cells)]
 
 
 def _fidelity_lines(cells: Sequence[MatrixCell], *, answered: bool) -> Iterator[str]:
-    known = [cell.fidelity for cell in cells if cell.fidelity]
-    if known:
+    known = [(bool(cell.tokens), cell.fidelity) for cell in cells if cell.fidelity]
+    if not all(language for language, _ in known):
         yield "Fidelity (cosine, top-1) is against the model's full-precision original."
+    if any(language for language, _ in known):
+        yield f"Against the original: {tokens.FIDELITY}"
     # A model's answer gives this warning itself.
-    if any(each.made_up for each in known) and not answered:
-        yield HINT
+    if not answered:
+        yield from dict.fromkeys(hint_for(language) for language, each in known if each.made_up)
     yield from dict.fromkeys(
         reason_line(cell.fidelity, cell.fidelity_reason) for cell in cells if cell.fidelity_reason
     )

@@ -10,11 +10,13 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from flopwatt.analysis.tokens import token_figures
 from flopwatt.output.escape import spreadsheet
 from flopwatt.output.labels import pairs
 from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.result import Param, Result, over_limit
 from flopwatt.schema.run import Run
+from flopwatt.schema.tokens import TokenFigures
 from flopwatt.series.revisions import branch_of, commit_of, is_dirty
 
 # Each column's name, and where a result keeps its value.
@@ -95,6 +97,10 @@ _LOAD = (
     "reason",
 )
 _POINT_ENERGY = ("joules_per_call", "watts", "idle_watts", "sensor", "scope", "reason")
+# Columns only where there is a language model. The rest of its record has fixed columns.
+_TOKENS = tuple(
+    n for n in TokenFigures.__struct_fields__ if n not in ("roofline", "threads", "energy_scope")
+)
 # Columns for each power source other than the device's own.
 _OTHER_ENERGY = ("joules_per_call", "watts", "idle_watts", "scope", "reason")
 # Last, so that the columns before them keep their places.
@@ -107,9 +113,15 @@ _VS_BEST = {
     "vs_best_high": "vs_best.high",
 }
 _ORIGINAL = {name: name for name in ("original", "original_fingerprint", "revision")}
+_OF_LANGUAGE = ("kl", "perplexity_ratio")
 _FIDELITY = {
-    **{f"fidelity_{name}": f"fidelity.{name}" for name in Fidelity.__struct_fields__},
+    **{
+        f"fidelity_{n}": f"fidelity.{n}"
+        for n in Fidelity.__struct_fields__
+        if n not in _OF_LANGUAGE
+    },
     "fidelity_reason": "fidelity_reason",
+    **{f"fidelity_{name}": f"fidelity.{name}" for name in _OF_LANGUAGE},
 }
 _RUN_FIELDS = {
     "run": "id",
@@ -192,6 +204,9 @@ def _optional(run: Run, result: Result) -> dict[str, object]:
         fade = asdict(soak.fade) if soak.fade and result.ok else {}
         own = {name: getattr(soak, name) for name in _SOAK} | {"over_limit": over_limit(result)}
         values |= {f"soak.{name}": value for name, value in (own | fade).items()}
+    if result.phase:
+        own = asdict(figures) if (figures := token_figures(result)) else {}
+        values |= {f"tokens.{name}": own.get(name) for name in _TOKENS}
     values |= {_escaped(f"param.{name}"): value for name, value in result.params.items()}
     made_up = result.ran.made_up if result.ran else {}
     values |= {_escaped(f"made_up.{name}"): value for name, value in made_up.items()}

@@ -90,7 +90,18 @@ class Guide(Struct, frozen=True, kw_only=True):
 
 class Chart(Struct, frozen=True, kw_only=True):
     # A key of `KINDS` in charts.js.
-    kind: Literal["bars", "lines", "points", "roofline", "soak", "load", "history", "fidelity"]
+    kind: Literal[
+        "bars",
+        "lines",
+        "points",
+        "roofline",
+        "soak",
+        "load",
+        "history",
+        "fidelity",
+        "depths",
+        "batches",
+    ]
     title: str
     workload: str
     precision: str
@@ -102,6 +113,8 @@ class Chart(Struct, frozen=True, kw_only=True):
     x_scale: Literal["linear", "log", "date"] = "linear"
     y_scale: Literal["linear", "log"] = "linear"
     guides: Sequence[Guide] = ()
+    # Of fidelity: the original's own figure.
+    perfect: float = 1
 
 
 class ReportRow(NamedTuple):

@@ -9,6 +9,7 @@ from flopwatt.features.report import (
     roofline,
     soak,
     tables,
+    tokens,
     versions,
 )
 from flopwatt.features.report.model import Section
@@ -29,10 +30,19 @@ SECTIONS = (
         versions.fidelity,
     ),
     Section(
+        "decoding",
+        "Decoding",
+        "A language model's new tokens a second, sustained. The depth is how many tokens the cache "
+        "already holds. The rate per user is that in all divided by the batch, which stands beside "
+        "each point: up and to the right is better.",
+        tokens.decoding,
+    ),
+    Section(
         "throughput",
         "Throughput",
         "Work completed under sustained load. Whiskers are 95% intervals, from the rounds. "
-        "The transformer's tokens pass through one block, not a whole model.",
+        "The tokens of the workload named transformer pass through one block, and those of a "
+        "language model through all of it.",
         comparisons.throughput,
     ),
     Section(

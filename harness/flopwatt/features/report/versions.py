@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from flopwatt.analysis.fidelity import COSINE, TOP1, Figure, limited
+from flopwatt.analysis.fidelity import COSINE, KL, TOP1, Figure, limited
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ranking import Rank
 from flopwatt.features.report import figures
@@ -22,15 +22,17 @@ from flopwatt.features.report.standings import Standing, standings, typical
 from flopwatt.features.report.tables import row
 from flopwatt.output.caveats import caveats
 from flopwatt.output.escape import plain
-from flopwatt.output.fidelity import HINT, cosines, fidelity_words, model_name
-from flopwatt.output.labels import named, with_caches
-from flopwatt.output.shipping import version_name
+from flopwatt.output.fidelity import cosines, divergence, fidelity_words, hint_for, model_name
+from flopwatt.output.labels import named, version_name, with_caches
 from flopwatt.output.standings import verdict
 from flopwatt.output.units import SECONDS, common_unit
+from flopwatt.schema.result import DECODE, PREFILL
 from flopwatt.schema.summary import Candidate, ModelAnswer
 from flopwatt.series.current import Current
 from flopwatt.series.fidelity import samples_notes
 from flopwatt.series.versions import Contender, VersionJudge, model_labels, newest_files, weighed
+
+_TIMES = {PREFILL: "time to the first token", DECODE: "time per token"}
 
 
 class Weighed(NamedTuple):
@@ -73,7 +75,8 @@ class ModelWeigher:
             if (place := places[each.where or "", each.case, each.options.get("conversion")])
         ]
         name = named(model_name(answer.original), self._labels[id(model)])
-        warnings = [HINT] * answer.made_up + samples_notes(s.latest for s in taking_part)
+        warnings = [hint_for(bool(answer.tokens))] * answer.made_up
+        warnings += samples_notes(s.latest for s in taking_part)
         return Weighed(with_caches(name, answer.cache), answer, judged, states, warnings)
 
 
@@ -91,19 +94,28 @@ def fidelity(view: ReportRuns) -> Content:
         [
             chart
             for model in found
-            for each in (COSINE, TOP1)
+            for each in _drawn(model.answer)
             for chart in _chart(view, model, each)
         ],
         [ReportTable(unknown, ("Case", "Target", "Why"), "Results that cannot be drawn")],
     )
 
 
+def _drawn(answer: ModelAnswer) -> tuple[Figure, ...]:
+    if not answer.tokens:
+        return COSINE, TOP1
+    return (KL, TOP1) if answer.limits and answer.limits.min_top1 else (KL,)
+
+
 def _chart(view: ReportRuns, model: Weighed, figure: Figure) -> Iterator[Chart]:
     points = [pair for pair in model.judged if figure.of(pair[0].fidelity) is not None]
     if not points:
         return
-    # As the terminal has them: never rounded up, and 1 only for a lossless result.
-    values = map(float, cosines([figure.of(each.fidelity) for each, _ in points]))
+    # As the terminal has them: never rounded for the better, and perfect only if lossless.
+    exact = [figure.of(each.fidelity) or 0.0 for each, _ in points]
+    lossy = (divergence(value) if KL.loss(value) else "0" for value in exact)
+    values = map(float, lossy if figure is KL else cosines(exact))
+    phase = model.answer.tokens.phase if model.answer.tokens else ""
     unit = common_unit((place.figure.value for _, place in points), SECONDS)
     best = model.answer.fastest.best if model.answer.fastest else None
     series = [
@@ -129,7 +141,8 @@ def _chart(view: ReportRuns, model: Weighed, figure: Figure) -> Iterator[Chart]:
         precision="",
         series=series,
         unit=figure.title,
-        x_title=f"latency, {unit.name}",
+        x_title=f"{_TIMES.get(phase, 'latency')}, {unit.name}",
+        perfect=figure.perfect,
         x_scale="log",
         guides=[
             Guide(x=(0, 1), y=(bound, bound), text=f"{figure.flag} {bound:.12g}")

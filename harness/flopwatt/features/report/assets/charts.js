@@ -228,7 +228,17 @@ function load(chart, shown, theme) {
   };
 }
 
-// `most` is how many series stay readable.
+// Each point has its batch beside it, which is the first of its hints.
+function batches(chart, shown, theme) {
+  const drawn = lines(chart, shown, theme, "lines+markers+text");
+  shown.forEach((series, i) => Object.assign(drawn.traces[i], {
+    text: series.hints.map((hint) => hint.match(/\d+/)[0]), textposition: "top right",
+    textfont: { color: colourOf(series) }, cliponaxis: false,
+  }));
+  return { ...drawn, xaxis: { rangemode: "tozero" } };
+}
+
+// `most` is how many series stay readable. `versions` says that it has a model in several precisions.
 const LINES = { height: () => 270, legend: true, most: 10 };
 const KINDS = {
   bars: { draw: bars, height: (...all) => 50 + barRows(...all).at(-1).end, legend: false, most: 20 },
@@ -237,7 +247,9 @@ const KINDS = {
   history: { ...LINES, draw: timeline },
   soak: { ...LINES, draw: soak, most: Infinity },
   load: { ...LINES, height: () => 320, draw: load },
-  fidelity: { ...LINES, height: () => 340, draw: fidelity, most: 30 },
+  fidelity: { ...LINES, height: () => 340, draw: fidelity, most: 30, versions: true },
+  depths: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines+markers"), versions: true },
+  batches: { ...LINES, height: () => 320, draw: batches, versions: true },
   roofline: { ...LINES, height: () => 320, draw: roofline },
 };
 

@@ -1,23 +1,24 @@
 "use strict";
 // The chart of speed against fidelity. Its height counts nines, so that 0.9 and 0.9999 both show.
+// For KL it counts the zeros after the point.
 
-const nines = (value) => -Math.log10(1 - value);
-
-// 1 has endless nines, so it gets a line of its own above the rest.
-function fidelityScale(values) {
-  const lossy = values.filter((value) => value < 1).map(nines);
+// `perfect` is 1, or 0 for KL. It has endless nines, so it gets a line of its own above the rest.
+function fidelityScale(values, perfect) {
+  const nines = (value) => -Math.log10(Math.abs(perfect - value));
+  const tick = (count) => (perfect ? (count ? `0.${"9".repeat(count)}` : "0") : String(Number(`1e${-count}`)));
+  const lossy = values.filter((value) => value !== perfect).map(nines);
   // Less a little, since the nines of 0.99 come out just off 2.
-  const first = lossy.length ? Math.max(0, Math.floor(Math.min(...lossy) + 1e-9)) : 2;
+  const first = lossy.length ? Math.max(perfect ? 0 : -2, Math.floor(Math.min(...lossy) + 1e-9)) : 2;
   const top = Math.max(first, ...lossy.map((count) => Math.ceil(count - 1e-9))) + 1;
   const tickvals = Array.from({ length: top - first + 1 }, (_, i) => first + i);
-  const ticktext = tickvals.map((count) => (count === top ? "1" : count ? `0.${"9".repeat(count)}` : "0"));
+  const ticktext = tickvals.map((count) => (count === top ? String(perfect) : tick(count)));
   const range = [Math.min(first, ...lossy), top].map((end, i) => end + (i ? 0.12 : -0.12) * (top - first));
-  return { height: (value) => (value < 1 ? nines(value) : top), axis: { tickvals, ticktext, range } };
+  return { height: (value) => (value === perfect ? top : nines(value)), axis: { tickvals, ticktext, range } };
 }
 
 function fidelity(chart, shown, theme) {
   const guides = chart.guides ?? [];
-  const { height, axis } = fidelityScale([...shown, ...guides].map(({ y }) => y[0]));
+  const { height, axis } = fidelityScale([...shown, ...guides].map(({ y }) => y[0]), chart.perfect);
   const times = shown.map(({ x }) => Math.log10(x[0]));
   const [least, most] = [Math.min(...times), Math.max(...times)], room = ROOM * Math.max(most - least, 0.3);
   // A label keeps off the limit's line. Others take turns, since points often lie side by side.

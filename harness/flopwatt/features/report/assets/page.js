@@ -25,7 +25,7 @@ for (const section of sections) {
 function chosenSeries(figure) {
   const { kind, workload, precision, series } = charts.get(figure);
   // A model's precisions are there to be compared.
-  return series.filter((each) => passes({ ...each, workload, precision: kind === "fidelity" ? null : precision }));
+  return series.filter((each) => passes({ ...each, workload, precision: KINDS[kind].versions ? null : precision }));
 }
 
 const shownSeries = (figure) => chosenSeries(figure).slice(0, KINDS[charts.get(figure).kind].most);
