@@ -6,7 +6,6 @@ which the adapter may capture or compile. Every other step runs eagerly on the s
 
 import inspect
 from functools import partial
-from typing import Any
 
 import torch
 from msgspec.structs import replace
@@ -22,6 +21,7 @@ from flopwatt.backends.torch.decoder.loading import load_model
 from flopwatt.backends.torch.place import TorchDevice
 from flopwatt.backends.torch.transfer import download
 from flopwatt.graph.data import Array
+from flopwatt.graph.program import Step
 from flopwatt.schema.result import Ran
 
 _FLOATS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -67,12 +67,13 @@ class DecoderBinder:
         )
         self._cache, self._layers = in_place_cache(self._model.config, job.capacity)
         self._tokens = torch.zeros(job.batch, job.timed_tokens, dtype=torch.int64, device=device)
-        self._logits = self._first_step()
-        plain = partial(self._call, self._forward, self._tokens, job.timed_depth)
-        call = plain
-        if compile is not None:
-            forward = compile(self._forward, (self._tokens, job.timed_depth))
-            call = partial(self._call, forward, self._tokens, job.timed_depth)
+        timed = (self._tokens, job.timed_depth)
+        with torch.inference_mode():
+            logits = self._first_step()
+            forward = self._forward if compile is None else compile(self._forward, timed)
+        # Every step leaves its logits here, as a captured one must.
+        self._logits = torch.empty(logits.shape, dtype=logits.dtype, device=logits.device)
+        call, plain = (partial(self._call, each, *timed) for each in (forward, self._forward))
         self._bound = Bound(call=call, plain=plain, operands=[self._tokens], inputs=[self._tokens])
         return self._bound
 
@@ -84,7 +85,7 @@ class DecoderBinder:
         logits = self._forward(self._tokens[:, :1], 0)
         if not self._layers or any(layer.length != 1 for layer in self._layers):
             raise Unsupported(f"{name} does not keep one key and value a token in each layer")
-        return torch.empty_like(logits, memory_format=torch.contiguous_format)
+        return logits
 
     def _forward(self, tokens: Tensor, depth: int) -> Tensor:
         for layer in self._layers:
@@ -93,7 +94,8 @@ class DecoderBinder:
         logits: Tensor = found.logits[:, -1]
         return logits
 
-    def _call(self, forward: Any, tokens: Tensor, depth: int) -> Tensor:
+    @torch.inference_mode()
+    def _call(self, forward: Step, tokens: Tensor, depth: int) -> Tensor:
         return self._logits.copy_(forward(tokens, depth))
 
     def decoder(self, timed: Prepared) -> Decoder:
