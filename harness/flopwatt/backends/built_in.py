@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from flopwatt.backends.base import CPU, Device
+from flopwatt.backends.base import CPU, DEFAULT_FORM, Device
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +23,8 @@ class Traits:
     quantizes: bool = False
     # Why it lacks a precision, where that needs explaining.
     lacks: Mapping[str, str] = field(default_factory=dict)
-    # The modules that it imports only when it first lowers a graph.
-    lowering_imports: tuple[str, ...] = ()
+    # The modules that it imports only when it first prepares a case, by the case's form.
+    late_imports: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     # The rest only feeds rough estimates of a run's length.
     # How much slower than fp32 it is on a CPU with no instructions for a precision. The default is
@@ -37,7 +37,7 @@ class Traits:
 
 
 _WITH_ONNX = (*CPU.forms, "onnx")
-_EXPORTER = ("flopwatt.backends.exports",)
+_EXPORTER = {DEFAULT_FORM: ("flopwatt.backends.exports",)}
 _WITH_TRAINING = (*CPU.forms, "training", "transfer")
 
 # In the order in which tables show them.
@@ -52,19 +52,20 @@ TRAITS = {
     "torch": Traits(
         kinds=("cpu", "cuda", "rocm", "mps", "xpu"),
         forms=(*_WITH_TRAINING, "torch_model", "llm"),
+        late_imports={"llm": ("flopwatt.backends.torch.decoder.preload",)},
         compile_s=(0.05, 0.05),
     ),
     "onnxruntime": Traits(
         forms=(*_WITH_ONNX, "llm"),
         quantizes=True,
-        lowering_imports=_EXPORTER,
+        late_imports=_EXPORTER,
         emulation_slowdown=2.0,
     ),
     "openvino": Traits(
         kinds=("cpu", "gpu", "npu"),
         forms=_WITH_ONNX,
         quantizes=True,
-        lowering_imports=_EXPORTER,
+        late_imports=_EXPORTER,
         emulation_slowdown=2.0,
         pipelined=True,
     ),

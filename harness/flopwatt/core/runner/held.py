@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec import Struct, structs
 
-from flopwatt.backends.base import DEFAULT_FORM
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.measure.memory import release
 from flopwatt.core.measure.outcome import LoadedModule, Outcome
@@ -58,9 +57,9 @@ class LoadRuntime(Struct, frozen=True):
         with collector_paused():
             with noting_imports():
                 backend_of(self.item)
-            if self.item.case.form == DEFAULT_FORM:
-                for name in traits_of(self.item.target.backend).lowering_imports:
-                    import_module(name)
+            late = traits_of(self.item.target.backend).late_imports
+            for name in late.get(self.item.case.form, ()):
+                import_module(name)
             # Each case collects garbage twice, which would go through all the runtime's objects.
             gc.freeze()
         return time.monotonic()
