@@ -1,13 +1,13 @@
 """Sentences that warn why a configuration's figures may be unreliable."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from flopwatt.analysis.queueing import meets
 from flopwatt.analysis.stats import SAMPLES_NEEDED
 from flopwatt.features.advise.bills import Bill
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.records import Need
-from flopwatt.features.advise.targets import failure
+from flopwatt.features.advise.targets import Variant, failure
 from flopwatt.schema.cautions import DISTURBANCES, reworded
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.power import Scope
@@ -27,9 +27,13 @@ def cautions_for(configuration: Configuration, need: Need, measured: bool) -> It
     if not measured:
         yield from _weak_tail(configuration)
     yield from _contradiction(configuration, need.p99_s)
-    marks = reworded(w for result in results_of(configuration) for w in result.warnings)
+    yield from result_cautions(results_of(configuration), configuration.variant)
+
+
+def result_cautions(used: Sequence[Result], variant: Variant) -> Iterator[str]:
+    """What disturbed the results that are used, and which of the variant's were left out."""
+    marks = reworded(warning for result in used for warning in result.warnings)
     yield from (f"A result is marked {warning}." for warning in marks if warning in DISTURBANCES)
-    variant = configuration.variant
     if variant.failures:
         count, last = len(variant.failures), variant.failures[-1]
         where = f"{last.run.machine.host} {last.result.device}"

@@ -1,22 +1,24 @@
 """Each target's best configuration, and the order of the targets."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.fidelity import check_limits_apply
-from flopwatt.features.advise.bills import Bill, BillFigure
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
 from flopwatt.features.advise.devices import DeviceResults
-from flopwatt.features.advise.fidelity import fidelity_notes
+from flopwatt.features.advise.fidelity import fidelity_notes, with_limits
+from flopwatt.features.advise.measures import (
+    MEASURES,
+    figure_of,
+    first_measure,
+    ranking_of,
+    rent_notes,
+)
 from flopwatt.features.advise.power import estimate_power
 from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import (
-    CARBON,
-    COST,
     DEVICES,
-    ENERGY,
     MEASURED,
     Advice,
     HardwareOption,
@@ -24,7 +26,7 @@ from flopwatt.features.advise.records import (
     RejectedTarget,
 )
 from flopwatt.features.advise.sizing import Sized, bill_for, devices_for, size
-from flopwatt.features.advise.targets import AdviceTarget, excluded_from, targets
+from flopwatt.features.advise.targets import AdviceTarget, excluded_from, judged_in, targets
 from flopwatt.features.advise.work import batch_of, like_work, with_precision, work_of
 from flopwatt.output.labels import in_precision
 from flopwatt.schema.costs import Costs
@@ -32,16 +34,8 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.load import FIXED, POISSON
 from flopwatt.schema.result import batch_among
 from flopwatt.series.entries import ResultEntry
-from flopwatt.series.fidelity import recorded_limits
 from flopwatt.series.selection import GivenRuns, select
 
-_Measure = Callable[[Bill], float | None]
-_MEASURES: dict[str, _Measure] = {
-    COST: lambda bill: bill.cost_per_million.value,
-    ENERGY: lambda bill: bill.metered_kwh_per_million.value,
-    CARBON: lambda bill: bill.carbon_g_per_million.value,
-    DEVICES: lambda bill: None,
-}
 # Sorted by: the figure, the device count, measured before modelled, then the highest rate
 # (negated).
 _Rank = tuple[float, int, bool, float]
@@ -53,31 +47,22 @@ _LEAST_RATE, _MOST_RATE = 1e-12, 1e18
 def advise(given: GivenRuns, need: Need, costs: Costs | None = None) -> Advice:
     _check(need)
     costs = costs or Costs()
-    by = need.by or (ENERGY if costs == Costs() else COST)
+    by = first_measure(need, costs)
     selected = select(given)
     found = like_work(selected.runs, need)
-    need = with_precision(need, found)
-    check_limits_apply(need.fidelity_limits, (entry.result for entry in found))
-    versions = (entry for entry in found if entry.result.original)
-    need = replace(need, fidelity_limits=need.fidelity_limits or recorded_limits(versions))
+    need = with_limits(with_precision(need, found), found)
     devices = DeviceResults(found, selected.machines)
     fleet = targets(devices, need, costs)
     best = [_best(target, need, costs, by) for target in fleet]
     fitting = [sized.option for sized in best if sized and not sized.reason]
-    measure, words = _MEASURES[by], f"{by} per million inferences"
-    bills = [option.bill for option in fitting if option.bill]
-    metered = [bill for bill in bills if measure(bill) is not None]
-    if by == ENERGY and metered and all(b.energy_kwh_per_million.value for b in metered):
-        # Sites may differ in PUE.
-        measure, words = (lambda bill: bill.energy_kwh_per_million.value), f"{words}, with PUE"
-    if by == ENERGY and not need.by and not metered:
-        by = DEVICES
+    ranking = ranking_of(need, by, [option.bill for option in fitting if option.bill])
+    by, measure = ranking.by, ranking.measure
 
     def rank(option: HardwareOption) -> tuple[float, int, float]:
-        return _figure(option.bill, measure), option.devices or 0, -(option.highest_per_s or 0)
+        return figure_of(option.bill, measure), option.devices or 0, -(option.highest_per_s or 0)
 
     options = sorted(fitting, key=rank)
-    lacking = sum(_figure(option.bill, measure) == math.inf for option in options)
+    lacking = sum(figure_of(option.bill, measure) == math.inf for option in options)
     misses = sorted((s for s in best if s and s.reason), key=lambda sized: sized.excess)
     others = [
         RejectedTarget(target=s.option.target, reason=s.reason or "", option=s.option)
@@ -88,19 +73,18 @@ def advise(given: GivenRuns, need: Need, costs: Costs | None = None) -> Advice:
         for target, sized in zip(fleet, best, strict=True)
         if sized is None
     ]
-    judged = [v.judged for t in fleet for v in (*t.variants, *t.excluded) if v.judged]
     has_winner = bool(options) and (by == DEVICES or lacking < len(options))
     return Advice(
         need=need,
         work=work_of(found[-1].result),
         by=by,
-        order=_order(by, words, lacking, len(options)),
+        order=ranking.sentence("inferences", _BY_DEVICES, lacking, len(options)),
         options=tuple(options),
         winner=options[0].target if has_winner else None,
         others=tuple(others),
         nearest=others[0] if misses and not options else None,
         notes=(
-            *fidelity_notes(judged, need, options),
+            *fidelity_notes(judged_in(fleet), need, options[0].fidelity if options else None),
             *selected.notes,
             *devices.notes(),
             *_notes(found, need, options, by),
@@ -119,13 +103,8 @@ def _check(need: Need) -> None:
             raise UserError(f"The {what} cannot be {limit:g}.", "Give a finite value above zero.")
     if need.arrivals not in (POISSON, FIXED):
         raise unknown("kind of arrivals", need.arrivals, (POISSON, FIXED))
-    if need.by not in (None, *_MEASURES):
-        raise unknown("measure", str(need.by), _MEASURES)
-
-
-def _figure(bill: Bill | None, measure: _Measure) -> float:
-    value = measure(bill) if bill else None
-    return math.inf if value is None else value
+    if need.by not in (None, *MEASURES):
+        raise unknown("measure", str(need.by), MEASURES)
 
 
 def _rank(figure: float, devices: int, measured: bool, highest: float) -> _Rank:
@@ -135,12 +114,12 @@ def _rank(figure: float, devices: int, measured: bool, highest: float) -> _Rank:
 
 def _best(target: AdviceTarget, need: Need, costs: Costs, by: str) -> Sized | None:
     """The best configuration that meets the need, or else the closest."""
-    measure, transfer_s = _MEASURES[by], transfer_seconds(target)
+    measure, transfer_s = MEASURES[by], transfer_seconds(target)
     scopes: set[str | None] = set()
 
     def rank(sized: Sized) -> tuple[float, _Rank]:
         option = sized.option
-        figure, measured = _figure(option.bill, measure), option.basis == MEASURED
+        figure, measured = figure_of(option.bill, measure), option.basis == MEASURED
         return sized.excess, _rank(figure, option.devices or 0, measured, option.highest_per_s or 0)
 
     def best_possible_rank(each: Configuration, highest: float) -> _Rank:
@@ -149,7 +128,7 @@ def _best(target: AdviceTarget, need: Need, costs: Costs, by: str) -> Sized | No
         power = estimate_power(each, need.rate_per_s / devices, devices).power
         scopes.add(power.scope)
         bill = bill_for(each, need, costs, devices, power)
-        return _rank(_figure(bill, measure), devices, False, highest)
+        return _rank(figure_of(bill, measure), devices, False, highest)
 
     tried: list[Sized] = []
     waiting: list[tuple[_Rank, float, Configuration]] = []
@@ -180,7 +159,7 @@ def _best(target: AdviceTarget, need: Need, costs: Costs, by: str) -> Sized | No
             if fewest == math.inf or (sized.option.devices or math.inf) < fewest:
                 tried.append(sized)
     best = min(tried, key=rank, default=None)
-    if best is None or best.reason or _figure(best.option.bill, measure) == math.inf:
+    if best is None or best.reason or figure_of(best.option.bill, measure) == math.inf:
         return best
     # A configuration without the figure ranks last. Size those that may need fewer devices, to warn
     # of them.
@@ -190,7 +169,7 @@ def _best(target: AdviceTarget, need: Need, costs: Costs, by: str) -> Sized | No
         if possible[0] == math.inf and possible[1] < _count(best)
     )
     tried += (size(target.name, each, need, costs) for each in without_figure)
-    unranked = [s for s in tried if not s.reason and _figure(s.option.bill, measure) == math.inf]
+    unranked = [s for s in tried if not s.reason and figure_of(s.option.bill, measure) == math.inf]
     scopes.update(sized.option.power.scope for sized in tried)
     cautions = (
         *best.option.cautions,
@@ -222,15 +201,6 @@ def _choice_cautions(
         )
 
 
-def _order(by: str, words: str, lacking: int, count: int) -> str:
-    if by == DEVICES:
-        return f"Ranked by {_BY_DEVICES}."
-    if count and lacking == count:
-        return f"No target has a figure for {by}, so these are in order of {_BY_DEVICES}."
-    rest = f" Those with no figure for {by} follow, and may be better." if lacking else ""
-    return f"Ranked by {words}, lowest first.{rest}"
-
-
 def _notes(
     found: Sequence[ResultEntry], need: Need, options: Sequence[HardwareOption], by: str
 ) -> Iterator[str]:
@@ -247,13 +217,7 @@ def _notes(
         yield f"Requests go to the devices {split}, in equal shares, and each has its own queue."
     if need.max_watts is not None:
         yield f"The limit of {need.max_watts:,.6g} W is on the mean draw of all devices together."
-    for option in options if by == COST else ():
-        owned = option.bill.owned_per_million if option.bill and option.bill.basis else BillFigure()
-        if owned.needs and "purchase_price" not in owned.needs:
-            yield (
-                f"{option.target} is ranked by its rent. It may be cheaper owned, but that figure "
-                f"lacks: {', '.join(owned.needs)}."
-            )
+    yield from rent_notes(options, by)
     if any(r.load and r.load.arrivals != need.arrivals for r in results):
         yield f"Load tests without {need.arrivals} arrivals were used only for their service times."
     if any(r.kind == "load" and batch_of(r) > 1 for r in results):

@@ -2,11 +2,14 @@
 
 import math
 import re
+from collections.abc import Mapping
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from msgspec.structs import asdict
 
 from flopwatt.commands.limits import LimitOptions
 from flopwatt.commands.options import Format, FormatOption, with_option_groups
@@ -14,6 +17,8 @@ from flopwatt.commands.parsing import parse_names, parse_params
 from flopwatt.commands.store_options import AnonymousOption, InstanceCredentialsOption
 from flopwatt.features.load.command import ArrivalPattern
 from flopwatt.schema.errors import UserError
+
+_REQUIRED = "Required, but not for a language model."
 
 
 class By(StrEnum):
@@ -34,6 +39,7 @@ def _print_example(wanted: bool) -> None:
 @with_option_groups
 def advise(
     *,
+    context: typer.Context,
     sources: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="Run files, folders or store URLs.")
     ],
@@ -44,10 +50,27 @@ def advise(
             help="A workload's name, a case's id or fingerprint, or a model's file or hf: name.",
         ),
     ],
-    rate: Annotated[str, typer.Option(metavar="R", help="Inferences a second, in all.")],
+    rate: Annotated[
+        str | None, typer.Option(metavar="R", help=f"Inferences a second, in all. {_REQUIRED}")
+    ] = None,
     p99: Annotated[
-        str, typer.Option("--p99", metavar="T", help="The limit on p99 latency, such as 33ms.")
-    ],
+        str | None,
+        typer.Option(
+            "--p99", metavar="T", help=f"The limit on p99 latency, such as 33ms. {_REQUIRED}"
+        ),
+    ] = None,
+    token_time: Annotated[
+        str | None,
+        typer.Option(
+            metavar="T", help="A language model's limit for each output token, such as 50ms."
+        ),
+    ] = None,
+    first_token_time: Annotated[
+        str | None,
+        typer.Option(
+            metavar="T", help="A language model's limit for its first token, such as 500ms."
+        ),
+    ] = None,
     max_watts: Annotated[
         str | None, typer.Option(metavar="P", help="The limit on all devices' power together.")
     ] = None,
@@ -90,39 +113,75 @@ def advise(
 ) -> None:
     """Say which measured hardware serves a rate within a p99, and its cost, energy and carbon.
 
+    For a language model, give those for a million tokens, at the best batch within a limit on time.
     Exits 1 if nothing meets the limits.
     """
     from flopwatt.commands.sources import load_each
-    from flopwatt.features.advise.choice import advise as choose
-    from flopwatt.features.advise.records import Need
-    from flopwatt.features.advise.view import PricedAdvice, advice_document, advice_json
+    from flopwatt.features.advise import choice, view
+    from flopwatt.features.advise.records import Need, Question
+    from flopwatt.features.advise.tokens import choice as token_choice
+    from flopwatt.features.advise.tokens import view as token_view
+    from flopwatt.features.advise.tokens.records import TokenNeed
+    from flopwatt.features.advise.work import is_language_model
     from flopwatt.output.streams import print_document, print_json
     from flopwatt.schema.costs import Costs
     from flopwatt.schema.costs_file import read_costs
-    from flopwatt.schema.precision import WITH_INT4, parse_precision
+    from flopwatt.schema.precision import parse_precision
     from flopwatt.schema.quantities import parse_duration, parse_rate
     from flopwatt.store.bucket import Access
 
-    precisions = (parse_precision(p, WITH_INT4) for p in parse_names("--precision", precision))
-    need = Need(
-        workload=_named("--workload", workload).strip(),
-        rate_per_s=parse_rate(rate, "--rate"),
-        p99_s=parse_duration(p99, "--p99", "33ms"),
+    def seconds(text: str | None, flag: str, example: str) -> float | None:
+        return None if text is None else parse_duration(text, flag, example)
+
+    precisions = map(parse_precision, parse_names("--precision", precision))
+    workload = _named("--workload", workload).strip()
+    rate_per_s = None if rate is None else parse_rate(rate, "--rate")
+    p99_s = seconds(p99, "--p99", "33ms")
+    token_s = seconds(token_time, "--token-time", "50ms")
+    first_token_s = seconds(first_token_time, "--first-token-time", "500ms")
+    question = Question(
+        workload=workload,
         params=parse_params(param),
         max_watts=None if max_watts is None else _watts(max_watts),
         precisions=tuple(dict.fromkeys(precisions)),
-        arrivals=arrivals.value,
         by=by.value if by else None,
         fidelity_limits=fidelity.limits(),
     )
     costs = Costs() if costs_file is None else read_costs(Path(_named("--costs", costs_file)))
     runs = load_each(sources, Access(anonymous, instance_credentials))
-    answer = PricedAdvice(choose(runs, need, costs), costs)
-    if form is Format.JSON:
-        print_json(advice_json(answer))
+    if is_language_model([run for own in runs.values() for run in own], workload):
+        evenly = arrivals is not ArrivalPattern.POISSON
+        _refuse(
+            {"--rate": rate, "--p99": p99, "--arrivals": evenly},
+            f"{workload} is a language model, which is priced by the token on a busy device",
+            "Limit its speed with --token-time 50ms or --first-token-time 500ms, or with neither.",
+        )
+        limits = TokenNeed(**asdict(question), token_s=token_s, first_token_s=first_token_s)
+        tokens = token_choice.advise(runs, limits, costs)
+        met, as_json = bool(tokens.options), partial(token_view.advice_json, tokens, costs)
+        as_document = partial(token_view.advice_document, tokens, costs)
     else:
-        print_document(advice_document(answer, explain=explain), markdown=form is Format.MARKDOWN)
-    raise typer.Exit(0 if answer.advice.options else 1)
+        _refuse(
+            {"--token-time": token_time, "--first-token-time": first_token_time},
+            f"These runs have no language model named {workload}",
+            "Give --rate and --p99 instead.",
+        )
+        if rate_per_s is None or p99_s is None:
+            context.fail(f"Missing option '{'--rate' if rate is None else '--p99'}'.")
+        need = Need(**asdict(question), rate_per_s=rate_per_s, p99_s=p99_s, arrivals=arrivals.value)
+        answer = view.PricedAdvice(choice.advise(runs, need, costs), costs)
+        met, as_json = bool(answer.advice.options), partial(view.advice_json, answer)
+        as_document = partial(view.advice_document, answer)
+    if form is Format.JSON:
+        print_json(as_json())
+    else:
+        print_document(as_document(explain=explain), markdown=form is Format.MARKDOWN)
+    raise typer.Exit(0 if met else 1)
+
+
+def _refuse(flags: Mapping[str, object], cause: str, remedy: str) -> None:
+    if given := [flag for flag, value in flags.items() if value]:
+        raise UserError(f"{cause}, so {' and '.join(given)} cannot be used.", remedy)
 
 
 def _named(flag: str, text: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flopwatt.analysis.grouping import grouped
-from flopwatt.features.advise.work import batch_of
+from flopwatt.features.advise.work import shape_of
 from flopwatt.output.units import count
 from flopwatt.schema.accelerator import is_placeholder
 from flopwatt.schema.result import Status
@@ -32,7 +32,7 @@ class DeviceResults:
         """Of one variant's results, those that no later result of their device has replaced."""
         tried = [entry for entry in alike if entry.result.ok or entry.result.failed]
         kept = []
-        for own in grouped(tried, lambda e: (self.key(e), batch_of(e.result))).values():
+        for own in grouped(tried, lambda e: (self.key(e), shape_of(e.result))).values():
             standing: list[ResultEntry] = []
             for entry in own:
                 standing = [*(e for e in standing if not _replaces(entry, e)), entry]

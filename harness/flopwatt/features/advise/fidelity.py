@@ -4,32 +4,44 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.fidelity import COSINE, is_hint, is_lossless, shortfalls
+from flopwatt.analysis.fidelity import COSINE, check_limits_apply, is_hint, is_lossless, shortfalls
 from flopwatt.features.advise.devices import DeviceResults
-from flopwatt.features.advise.records import HardwareOption, Need
-from flopwatt.features.advise.work import batch_of
+from flopwatt.features.advise.records import Question
+from flopwatt.features.advise.work import Q, shape_of
 from flopwatt.output.fidelity import HINT
+from flopwatt.schema.fidelity import Fidelity
 from flopwatt.series.entries import ResultEntry
-from flopwatt.series.fidelity import samples_notes
+from flopwatt.series.fidelity import recorded_limits, samples_notes
 
 _NOT_JUDGED = "no run here judged it against this original"
 
 
+def with_limits(need: Q, found: Sequence[ResultEntry]) -> Q:
+    """With no limit on fidelity, use those that the model's runs were given."""
+    check_limits_apply(need.fidelity_limits, (entry.result.original for entry in found))
+    versions = (entry for entry in found if entry.result.original)
+    return replace(need, fidelity_limits=need.fidelity_limits or recorded_limits(versions))
+
+
 def judged(
-    version: Sequence[ResultEntry], need: Need, devices: DeviceResults
+    version: Sequence[ResultEntry], need: Question, devices: DeviceResults
 ) -> ResultEntry | None:
-    """The worst of each device's newest at each batch size. None unless it is a user's model.
+    """The worst of each device's newest at each size. None unless it is a user's model.
 
     Load tests and benchmarks count alike, so one that lacks a fidelity takes the other's.
     """
     good = [entry for entry in version if entry.result.ok]
     known = [entry for entry in good if entry.result.fidelity]
     real = [e for e in known if e.result.fidelity and not e.result.fidelity.made_up]
-    newest = {(devices.key(e), batch_of(e.result)): e for e in real or known}
+    newest = {(devices.key(e), shape_of(e.result)): e for e in real or known}
 
-    def badness(entry: ResultEntry) -> tuple[int, float]:
+    def badness(entry: ResultEntry) -> tuple[int, float, float]:
         result = entry.result
-        return len(shortfalls(result, need.fidelity_limits)), -(COSINE.of(result.fidelity) or 0)
+        missed, kl = (
+            shortfalls(result, need.fidelity_limits),
+            result.fidelity and result.fidelity.kl,
+        )
+        return len(missed), kl or 0, -(COSINE.of(result.fidelity) or 0)
 
     if newest:
         return max(newest.values(), key=badness)
@@ -41,15 +53,14 @@ def judged(
 
 
 def fidelity_notes(
-    versions: Sequence[ResultEntry], need: Need, options: Sequence[HardwareOption]
+    versions: Sequence[ResultEntry], need: Question, chosen: Fidelity | None
 ) -> Iterator[str]:
-    """`versions` are the results that `judged` chose."""
+    """`versions` are the results that `judged` chose, and `chosen` is of the first option."""
     yield from samples_notes(versions)
     if is_hint(e.result.fidelity for e in versions):
         yield HINT
-    lossy = any(o.fidelity and not is_lossless(o.fidelity) for o in options[:1])
-    if need.fidelity_limits is None and lossy:
+    if need.fidelity_limits is None and chosen and not is_lossless(chosen):
         yield (
             "No limit was set on fidelity, so it played no part in the choice. Set one with "
-            "--min-cosine or --min-top1."
+            f"{'--min-cosine' if chosen.kl is None else '--max-kl'} or --min-top1."
         )

@@ -1,5 +1,6 @@
 """What a device draws at a load, idle time included."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +48,24 @@ def estimate_power(configuration: Configuration, rate: float, devices: int) -> P
         span = [f"{point.offered_per_s:,.4g}" for point, _ in metered[:1] + metered[1:][-1:]]
         beyond = f"power was read only at {' to '.join(span)} a second: {_LOAD_IT}"
         return PowerEstimate(Power(reason=beyond if metered else found))
+    return _estimate(found, devices)
+
+
+def busy_power(entry: ResultEntry, calls_per_s: float) -> PowerEstimate:
+    """The power of one device that makes this result's calls without a pause."""
+    energy = entry.result.energy or Energy()
+    if not energy.joules_per_call:
+        return PowerEstimate(Power(reason=_unread([energy])))
+    how = f"{energy.joules_per_call:.4g} J a call x {calls_per_s:,.4g} calls/s"
+    return _estimate(_Watts(energy.joules_per_call * calls_per_s, MEASURED, energy, entry, how), 1)
+
+
+def _unread(readings: Sequence[Energy]) -> str:
+    why = next((energy.reason for energy in readings if energy.reason), "none was taken")
+    return f"no power reading ({why}): run where a sensor covers this device, or with --meter"
+
+
+def _estimate(found: _Watts, devices: int) -> PowerEstimate:
     energy, total = found.energy, found.watts * devices
     source = next((s for s in found.entry.run.sources if s.name == energy.source), None)
     power = Power(
@@ -107,8 +126,7 @@ def _from_calls(configuration: Configuration, rate: float) -> _Watts | str:
         every = [*readings.values(), *(p.energy for p in configuration.curve.points if p.energy)]
         if any(p.energy and p.energy.watts for t in tests for p in t.load.points):
             return f"power was read only with other arrivals or batches: {_LOAD_IT} and settings"
-        why = next((energy.reason for energy in every if energy.reason), "none was taken")
-        return f"no power reading ({why}): run where a sensor covers this device, or with --meter"
+        return _unread(every)
     calls = configuration.curve.calls_per_s(rate)
     first = readings.get(min(calls), Energy())
     alike = [energy for energy in readings.values() if energy.scope == first.scope]

@@ -1,5 +1,7 @@
 """The question that `advise` is asked, and its answer. Every record can be written as JSON."""
 
+from typing import Protocol
+
 from msgspec import Struct
 
 from flopwatt.features.advise.bills import Bill
@@ -12,23 +14,28 @@ INCLUDED, NONE_NEEDED, NOT_INCLUDED = "included", "none needed", "not included"
 ESTIMATED = "estimated"
 
 
-class Need(Struct, frozen=True, kw_only=True):
+class Question(Struct, frozen=True, kw_only=True):
+    """What may be asked of any work."""
+
     # A workload's name, a case's id or label, or a model file's name.
     workload: str
-    # Inferences a second, over all devices. An inference is one of a batch.
-    rate_per_s: float
-    p99_s: float
     # The values that each parameter may have, as the user wrote them.
     params: dict[str, tuple[str, ...]] = {}
     # Of all devices together.
     max_watts: float | None = None
     # Canonical names. If empty, any precision is allowed.
     precisions: tuple[str, ...] = ()
-    arrivals: str = POISSON
     # `cost`, `energy` or `carbon`. With null, the first of cost and energy that is known.
     by: str | None = None
     # What a version of a user's model must keep. With null, the limits that its runs were given.
     fidelity_limits: FidelityLimits | None = None
+
+
+class Need(Question, frozen=True, kw_only=True):
+    # Inferences a second, over all devices. An inference is one of a batch.
+    rate_per_s: float
+    p99_s: float
+    arrivals: str = POISSON
 
 
 class Power(Struct, frozen=True, kw_only=True):
@@ -44,6 +51,15 @@ class Power(Struct, frozen=True, kw_only=True):
     covers: str | None = None
     # Why there are no watts, and what to supply.
     reason: str | None = None
+
+
+class Priced(Protocol):
+    """Anything that has a bill, under its name."""
+
+    @property
+    def target(self) -> str: ...
+    @property
+    def bill(self) -> Bill | None: ...
 
 
 class HardwareOption(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 from flopwatt.analysis.fidelity import shortfalls
@@ -11,10 +11,11 @@ from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.versions import is_variant
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.fidelity import judged
+from flopwatt.features.advise.models import PREFILL, phase_of
 from flopwatt.features.advise.older_tests import joined, outdated
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
-from flopwatt.features.advise.records import ExcludedVersion, Need
-from flopwatt.features.advise.work import batch_allowed, batch_of, precision_allowed
+from flopwatt.features.advise.records import ExcludedVersion, Question
+from flopwatt.features.advise.work import batch_allowed, batch_of, length_allowed, precision_allowed
 from flopwatt.output.fidelity import limit_words
 from flopwatt.output.labels import outcome
 from flopwatt.schema.accelerator import is_host
@@ -46,7 +47,7 @@ class Variant:
 
     precision: str
     options: dict[str, str]
-    # By batch size.
+    # By batch size. Of a language model, these are its decode steps.
     bench: dict[int, TypicalResult]
     loads: tuple[TypicalLoadTest, ...]
     failures: tuple[ResultEntry, ...]
@@ -56,11 +57,16 @@ class Variant:
     file: str | None = None
     # For a user's model: the result whose fidelity stands for it.
     judged: ResultEntry | None = None
+    # A language model's prefills, by batch size.
+    prefill: dict[int, TypicalResult] = field(default_factory=dict)
+    # All its results on the target, with those that failed or are not wanted.
+    found: tuple[ResultEntry, ...] = ()
 
     @property
     def result(self) -> Result:
         """The one to hold against the limits on fidelity."""
-        return (self.judged or (*self.loads, *self.bench.values())[0].entry).result
+        typicals = (*self.loads, *self.bench.values(), *self.prefill.values())
+        return (self.judged or typicals[0].entry).result
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ class AdviceTarget:
     reason: str | None
     # Those that a limit on fidelity rules out.
     excluded: tuple[Variant, ...] = ()
+    # The results of each wanted version of which none can be used.
+    unusable: tuple[list[ResultEntry], ...] = ()
 
 
 def on_host(result: Result) -> bool:
@@ -83,7 +91,7 @@ def wait_of(load: Load) -> float:
     return load.max_wait_s if load.max_batch > 1 else 0.0
 
 
-def targets(devices: DeviceResults, need: Need, costs: Costs) -> list[AdviceTarget]:
+def targets(devices: DeviceResults, need: Question, costs: Costs) -> list[AdviceTarget]:
     priced = cache(lambda hardware: entry_for(costs, hardware))
 
     def key(entry: ResultEntry) -> tuple[str, ...]:
@@ -109,12 +117,15 @@ def targets(devices: DeviceResults, need: Need, costs: Costs) -> list[AdviceTarg
         variants = tuple(v for v in every if not shortfalls(v.result, need.fidelity_limits))
         hardware = hardware_of(group[-1].run, group[-1].result)
         outside = f"no version is shown to be within {limit_words(need.fidelity_limits)}"
-        reason = None if variants else outside if excluded else _why_none(group, need)
-        made.append(AdviceTarget(name, hardware, variants, reason, excluded))
+        reason = None if variants else outside if excluded else why_none(group, need)
+        used = {_version(variant.found[0]) for variant in every}
+        wanted = grouped((e for e in group if precision_allowed(need, e.result)), _version)
+        unusable = tuple(own for version, own in wanted.items() if version not in used)
+        made.append(AdviceTarget(name, hardware, variants, reason, excluded, unusable))
     return sorted(made, key=lambda target: target.name)
 
 
-def excluded_from(fleet: Sequence[AdviceTarget], need: Need) -> Iterator[ExcludedVersion]:
+def excluded_from(fleet: Sequence[AdviceTarget], need: Question) -> Iterator[ExcludedVersion]:
     for target in fleet:
         for each in target.excluded:
             yield ExcludedVersion(
@@ -126,18 +137,23 @@ def excluded_from(fleet: Sequence[AdviceTarget], need: Need) -> Iterator[Exclude
             )
 
 
+def judged_in(fleet: Sequence[AdviceTarget]) -> list[ResultEntry]:
+    return [v.judged for t in fleet for v in (*t.variants, *t.excluded) if v.judged]
+
+
 def failure(entry: ResultEntry) -> str:
     return f"{entry.result.case}: {outcome(entry.result)}"
 
 
-def _allowed(result: Result, need: Need) -> bool:
+def _allowed(result: Result, need: Question) -> bool:
     batch = result.load.max_batch if result.load else batch_of(result)
     # A load test with `-p batch` sends several inferences in one request, so it cannot be used.
     grouped_requests = result.kind == "load" and batch_of(result) > 1
-    return precision_allowed(need, result) and batch_allowed(need, batch) and not grouped_requests
+    sized = batch_allowed(need, batch) and length_allowed(need, result)
+    return precision_allowed(need, result) and sized and not grouped_requests
 
 
-def _why_none(group: Sequence[ResultEntry], need: Need) -> str:
+def why_none(group: Sequence[ResultEntry], need: Question) -> str:
     if allowed := [e for e in group if _allowed(e.result, need)]:
         bad = [e for e in allowed if e.result.failed] or [e for e in allowed if not e.result.ok]
         return f"no usable result: {failure(bad[-1])}" if bad else "its results have no latency"
@@ -149,6 +165,8 @@ def _why_none(group: Sequence[ResultEntry], need: Need) -> str:
         return f"not measured in {asked}, only in {measured}"
     if all(e.result.kind == "load" and batch_of(e.result) > 1 for e in group):
         return "its load has several inferences a request; use --max-batch in place of -p batch"
+    if not any(length_allowed(need, e.result) for e in group):
+        return "not measured at that prompt or depth"
     return "not measured at that batch size"
 
 
@@ -164,7 +182,7 @@ def _version(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]
 
 
 def _variants(
-    found: Sequence[ResultEntry], need: Need, devices: DeviceResults
+    found: Sequence[ResultEntry], need: Question, devices: DeviceResults
 ) -> Iterator[Variant]:
     group, versions = [e for e in found if _allowed(e.result, need)], grouped(found, _version)
     stated = Counter(filter(None, map(_threads, group)))
@@ -177,20 +195,18 @@ def _variants(
     for (precision, file, options), alike in sorted(grouped(group, key).items()):
         counted = devices.standing(alike)
         good = [e for e in counted if e.result.ok]
-        timed = (e for e in good if e.result.kind == "bench" and _median(e) > 0)
-        bench = {
-            batch: _typical_bench(same, devices)
-            for batch, same in sorted(grouped(timed, lambda e: batch_of(e.result)).items())
-        }
+        timed = [e for e in good if e.result.kind == "bench" and _median(e) > 0]
+        bench = _by_batch([e for e in timed if phase_of(e.result) != PREFILL], devices)
+        prefill = _by_batch([e for e in timed if phase_of(e.result) == PREFILL], devices)
         own = grouped(good, devices.key)
         stale = [e for e in good if e.result.load and outdated(e, own[devices.key(e)])]
         current = [e for e in good if not any(e is each for each in stale)]
         loaded = [TypicalLoadTest(e, 1, e.result.load) for e in current if e.result.load]
         policies = grouped(loaded, lambda p: (p.load.arrivals, p.load.max_batch, wait_of(p.load)))
         loads = tuple(_typical_load(same, devices) for _, same in sorted(policies.items()))
-        if bench or loads:
+        if bench or loads or prefill:
             failures = tuple(e for e in counted if e.result.failed)
-            own_fidelity = judged(versions[_version(alike[0])], need, devices)
+            version = versions[_version(alike[0])]
             yield Variant(
                 precision,
                 dict(options),
@@ -199,12 +215,19 @@ def _variants(
                 failures,
                 tuple(stale),
                 file or None,
-                own_fidelity,
+                judged(version, need, devices),
+                prefill,
+                tuple(version),
             )
 
 
 def _median(entry: ResultEntry) -> float:
     return entry.result.latency_s.median if entry.result.latency_s else 0.0
+
+
+def _by_batch(timed: Sequence[ResultEntry], devices: DeviceResults) -> dict[int, TypicalResult]:
+    batches = grouped(timed, lambda e: batch_of(e.result))
+    return {batch: _typical_bench(same, devices) for batch, same in sorted(batches.items())}
 
 
 def _typical_bench(same: Sequence[ResultEntry], devices: DeviceResults) -> TypicalResult:

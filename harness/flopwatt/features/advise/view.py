@@ -5,55 +5,54 @@ from dataclasses import dataclass
 
 import msgspec
 
-from flopwatt.features.advise.bills import Bill
 from flopwatt.features.advise.bills_view import (
+    ABSENT,
+    BILL_COLUMNS,
     arithmetic,
-    listed,
+    bill_cells,
+    bill_notes,
+    has_figures,
     missing_inputs,
-    money,
+    mixed_scopes,
     own_or_rent,
+    ranked_figure,
+    what_to_supply,
 )
 from flopwatt.features.advise.records import (
-    CARBON,
-    COST,
-    ENERGY,
     ESTIMATED,
     INCLUDED,
     NONE_NEEDED,
     Advice,
-    ExcludedVersion,
     HardwareOption,
     Need,
+)
+from flopwatt.features.advise.words import (
+    exact_time,
+    exclusions,
+    known_fidelity,
+    once_each,
+    version_words,
+    why_not,
 )
 from flopwatt.output.document import (
     Block,
     Document,
-    Facts,
     Group,
     Heading,
     Notes,
     Row,
     Table,
-    Verbatim,
 )
-from flopwatt.output.fidelity import fidelity_words, limit_words, shortfall_words
-from flopwatt.output.labels import in_precision, target_label
+from flopwatt.output.fidelity import fidelity_words, limit_words
 from flopwatt.output.units import SECONDS, count, quantity, significant
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import FIXED
-from flopwatt.schema.power import Scope
 
-_COLUMNS = ("batch", "devices", "busy", "p99", "cost", "kWh", "g CO2e", "power of")
-_NONE = "–"
+_COLUMNS = ("batch", "devices", "busy", "p99", *BILL_COLUMNS)
 _TRANSFERS = {
     INCLUDED: "transfers included",
     NONE_NEEDED: "no transfers needed",
     ESTIMATED: "transfers estimated",
-}
-_SCOPES: dict[str, str] = {
-    Scope.DEVICE: "the device only",
-    Scope.PACKAGE: "the CPU package",
-    Scope.SYSTEM: "the whole system",
 }
 
 
@@ -88,20 +87,29 @@ def advice_document(answer: PricedAdvice, *, explain: bool = False) -> Document:
     if answer.shown:
         blocks += _ranking(answer)
     blocks += own_or_rent(advice.options)
-    if advice.others:
-        reasons = [(other.target, other.reason) for other in advice.others]
-        blocks += [Heading("Why not the others" if advice.options else "Why not"), Facts(reasons)]
-    if advice.excluded:
-        heading = Heading(f"Excluded by {limit_words(advice.need.fidelity_limits)}")
-        blocks += [heading, Notes(list(map(_excluded, advice.excluded)))]
-    if notes := [*_cautions(answer.shown), *advice.notes]:
+    blocks += why_not(
+        [(other.target, other.reason) for other in advice.others], bool(advice.options)
+    )
+    blocks += exclusions(advice.excluded, advice.need)
+    if notes := [*once_each([(o.target, o.cautions) for o in answer.shown]), *advice.notes]:
         blocks += [Heading("Notes"), Notes(notes)]
-    if lacking := missing_inputs(advice.options, answer.costs):
-        blocks.append(Heading("What to supply"))
-        blocks += [part for gap in lacking for part in (Notes([gap.text]), Verbatim(gap.lines))]
+    blocks += what_to_supply(advice.options, answer.costs)
     if explain:
-        blocks += [block for option in answer.shown for block in arithmetic(option, answer.costs)]
+        blocks += [block for option in answer.shown for block in _arithmetic(option, answer.costs)]
     return blocks
+
+
+def _arithmetic(option: HardwareOption, costs: Costs) -> Iterator[Block]:
+    yield Heading(f"Arithmetic for {option.target}")
+    if option.bill:
+        yield from arithmetic(option.steps, option.power, option.bill, costs)
+    else:
+        yield Notes(option.steps or [f"It is {option.evidence}."])
+
+
+def _mixed_scopes(advice: Advice) -> str | None:
+    # Among the rejected targets, only those over the watt limit have a bill.
+    return mixed_scopes([*advice.options, *(o.option for o in advice.others if o.option)])
 
 
 def _verdict(advice: Advice) -> str:
@@ -115,84 +123,36 @@ def _verdict(advice: Advice) -> str:
         if total == 1:
             return f"Only one target can serve {need}: {_setup(advice.options[0])}."
         return f"{total} targets can serve {need}, but none has the figure to rank by."
-    figure = _ranked_figure(advice.by, best.bill) if best.bill else ""
-    unranked = sum(not (o.bill and _ranked_figure(advice.by, o.bill)) for o in advice.options)
+    figure = ranked_figure(advice.by, best.bill) if best.bill else ""
+    unranked = sum(not (o.bill and ranked_figure(advice.by, o.bill)) for o in advice.options)
     if figure and unranked:
         figure += f"; but {count(unranked, 'other')} with no figure for {advice.by} may be better"
     return f"For {need}, use {_setup(best)}{figure}."
 
 
 def _setup(option: HardwareOption) -> str:
+    version = version_words(option.variant, option.precision)
     basis = option.basis + ", without transfers" * (option.transfers not in _TRANSFERS)
-    if _fidelity(option):
+    if known_fidelity(option.fidelity, option.fidelity_reason):
         hint = " on made-up inputs" if option.fidelity and option.fidelity.made_up else ""
         # Why it is unknown stands in its row.
         basis += f"; {fidelity_words(option.fidelity)}{hint}"
     return (
-        f"{option.devices:,} × {option.target}{_version(option)} at a batch of "
+        f"{option.devices:,} × {option.target}{version} at a batch of "
         f"{'up to ' if option.max_batch > 1 else ''}{option.max_batch} ({basis})"
     )
 
 
-def _version(each: HardwareOption | ExcludedVersion) -> str:
-    return (f" with {each.variant}" if each.variant else "") + in_precision(each.precision)
-
-
-def _fidelity(option: HardwareOption) -> str:
-    """Empty unless the work is a user's model."""
-    known = option.fidelity or option.fidelity_reason
-    return fidelity_words(option.fidelity, option.fidelity_reason) if known else ""
-
-
-def _excluded(each: ExcludedVersion) -> str:
-    name = target_label(each.target + _version(each), each.options)
-    return f"{name}: {shortfall_words(each.shortfalls)}"
-
-
 def _limits(need: Need) -> str:
     watts = "" if need.max_watts is None else f" and at most {need.max_watts:,.10g} W"
-    unit = next((unit for unit in reversed(SECONDS) if need.p99_s >= unit.size), SECONDS[0])
-    p99 = f"{need.p99_s / unit.size:g} {unit.name}"
+    p99 = exact_time(need.p99_s)
     fidelity = f", within {limit_words(need.fidelity_limits)}" if need.fidelity_limits else ""
     return f"{need.rate_per_s:,.10g} a second with p99 under {p99}{watts}{fidelity}"
 
 
-def _ranked_figure(by: str, bill: Bill) -> str:
-    scope = f"with the power of {_scope(bill)}"
-    if by == COST and (cost := bill.cost_per_million.value) is not None:
-        return f": a million inferences cost {money(bill, cost)}, {bill.basis}"
-    if by == ENERGY and (energy := bill.energy_kwh_per_million.value) is not None:
-        return f": a million inferences take {significant(energy)} kWh, {scope}"
-    if by == ENERGY and (metered := bill.metered_kwh_per_million.value) is not None:
-        return f": a million inferences take {significant(metered)} kWh before PUE, {scope}"
-    if by == CARBON and (carbon := bill.carbon_g_per_million.value) is not None:
-        return f": a million inferences emit {significant(carbon)} g of CO2e, {scope}"
-    return ""
-
-
-def _scope(bill: Bill) -> str:
-    return _SCOPES.get(bill.scope or "", bill.scope or "an unknown scope")
-
-
-def _mixed_scopes(advice: Advice) -> str | None:
-    # Among the rejected targets, only those over the watt limit have a bill.
-    options = [*advice.options, *(other.option for other in advice.others if other.option)]
-    targets: dict[str, list[str]] = {}
-    for option in options:
-        if option.bill and option.bill.metered_kwh_per_million.value is not None:
-            targets.setdefault(_scope(option.bill), []).append(option.target)
-    if len(targets) < 2:
-        return None
-    readings = listed([f"{scope} ({'; '.join(names)})" for scope, names in targets.items()])
-    return (
-        f"Not like for like: the power readings cover {readings}. A narrower reading leaves out "
-        "the rest of its machine, so its watts, carbon and cost of owning look lower."
-    )
-
-
 def _ranking(answer: PricedAdvice) -> Iterator[Block]:
     advice = answer.advice
-    billed = any(option.bill and _has_figures(option.bill) for option in answer.shown)
+    billed = any(option.bill and has_figures(option.bill) for option in answer.shown)
     groups = [
         Group(f"{rank}. {o.target}" if advice.options else o.target, [_row(o, billed)])
         for rank, o in enumerate(answer.shown, 1)
@@ -211,20 +171,16 @@ def _ranking(answer: PricedAdvice) -> Iterator[Block]:
     yield Notes([" ".join([*legend, f"Requests arrive {spacing}."])], "quiet")
 
 
-def _has_figures(bill: Bill) -> bool:
-    return (bill.cost_per_million.value, bill.metered_kwh_per_million.value) != (None, None)
-
-
 def _row(option: HardwareOption, billed: bool) -> Row:
     bill = option.bill
     figures = [
         str(option.max_batch),
-        f"{option.devices:,}" if option.devices else _NONE,
-        _NONE if option.utilisation is None else _percent(option.utilisation),
-        _NONE if option.p99_s is None else quantity(option.p99_s, SECONDS),
+        f"{option.devices:,}" if option.devices else ABSENT,
+        ABSENT if option.utilisation is None else _percent(option.utilisation),
+        ABSENT if option.p99_s is None else quantity(option.p99_s, SECONDS),
     ]
     notes = [f"{option.basis}, {_TRANSFERS.get(option.transfers, 'transfers not included')}"]
-    notes += filter(None, [option.variant, _fidelity(option)])
+    notes += filter(None, [option.variant, known_fidelity(option.fidelity, option.fidelity_reason)])
     notes += [*option.labels, *(f"{key}={value}" for key, value in option.options.items())]
     if option.max_wait_s:
         notes.append(f"waits up to {quantity(option.max_wait_s, SECONDS)} for a batch")
@@ -234,37 +190,8 @@ def _row(option: HardwareOption, billed: bool) -> Row:
         notes.append(f"{significant(watts)} W in all ({option.power.basis})")
     if bill is None or not billed:
         return Row(option.precision, [*figures, "", "", "", ""], notes)
-    for figure in (bill.cost_per_million, bill.energy_kwh_per_million, bill.carbon_g_per_million):
-        figures.append(_NONE if figure.value is None else significant(figure.value))
-    figures.append(bill.scope or _NONE)
-    return Row(option.precision, figures, [*notes, *_parts(bill)])
-
-
-def _parts(bill: Bill) -> Iterator[str]:
-    """Notes on which cost is shown, and on the known part of any incomplete figure."""
-    if bill.basis:
-        yield bill.basis
-    metered, operational = bill.metered_kwh_per_million.value, bill.operational_g_per_million.value
-    if bill.energy_kwh_per_million.value is None and metered is not None:
-        yield f"{significant(metered)} kWh before PUE"
-    if bill.carbon_g_per_million.value is None:
-        if operational is not None:
-            yield f"{significant(operational)} g without embodied carbon"
-        if (embodied := bill.embodied_g_per_million.value) is not None:
-            yield f"{significant(embodied)} g of embodied carbon alone"
+    return Row(option.precision, [*figures, *bill_cells(bill)], [*notes, *bill_notes(bill)])
 
 
 def _percent(share: float) -> str:
     return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
-
-
-def _cautions(options: Sequence[HardwareOption]) -> list[str]:
-    """Each caution once, with the targets that it is about."""
-    targets: dict[str, list[str]] = {}
-    for option in options:
-        for caution in option.cautions:
-            targets.setdefault(caution, []).append(option.target)
-    return [
-        caution if len(names) == len(options) else f"{'; '.join(names)}: {caution}"
-        for caution, names in targets.items()
-    ]

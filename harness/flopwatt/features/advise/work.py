@@ -1,21 +1,32 @@
 """The results that did the same work, at any batch size and precision, in any version."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath, PureWindowsPath
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.versions import is_variant
-from flopwatt.features.advise.models import hub_names, original_params, source_name
-from flopwatt.features.advise.records import Need
+from flopwatt.features.advise.models import (
+    LENGTHS,
+    PHASE,
+    hub_names,
+    length_of,
+    original_params,
+    phase_of,
+    source_name,
+)
+from flopwatt.features.advise.records import Question
 from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result, batch_among
 from flopwatt.schema.run import Run
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.namesakes import networks, same_network, told_apart
+
+Q = TypeVar("Q", bound=Question)
 
 BATCH = "batch"
 _LISTED = 12
@@ -27,34 +38,73 @@ def batch_of(result: Result) -> int:
     return _stated_batch(result) or 1
 
 
-def batch_allowed(need: Need, batch: int) -> bool:
-    chosen = [values for name, values in need.params.items() if name.strip().lower() == BATCH]
-    return all(any(_same(batch, value) for value in values) for values in chosen)
+def shape_of(result: Result) -> tuple[int, str | None, int | None]:
+    """What tells apart the results of one version of a piece of work."""
+    return batch_of(result), phase_of(result), length_of(result)
 
 
-def precision_allowed(need: Need, result: Result) -> bool:
+def batch_allowed(need: Question, batch: int) -> bool:
+    return _value_allowed(need, BATCH, batch)
+
+
+def phase_allowed(need: Question, phase: str) -> bool:
+    return _value_allowed(need, PHASE, phase)
+
+
+def length_allowed(need: Question, result: Result) -> bool:
+    """Whether a language model's result has a phase and a length that are wanted."""
+    phase, length = phase_of(result), length_of(result)
+    if phase is None or length is None:
+        return True
+    return phase_allowed(need, phase) and _value_allowed(need, LENGTHS[phase], length)
+
+
+def _value_allowed(need: Question, parameter: str, held: Param) -> bool:
+    chosen = [values for name, values in need.params.items() if name.strip().lower() == parameter]
+    return all(any(_same(held, value) for value in values) for values in chosen)
+
+
+def precision_allowed(need: Question, result: Result) -> bool:
     return not need.precisions or result.precision in need.precisions
 
 
 def work_of(result: Result) -> str:
-    """A case's id without its batch and precision. For a variant, its original's."""
+    """A case's id without its batch and precision. For a variant, its original's.
+
+    Every phase and length of a language model is the same work.
+    """
     batch = _stated_batch(result)
     params = original_params(result) if is_variant(result) else result.params
     # A model's whole input shape repeats the batch.
     shown = {
         name: re.sub(rf"^{batch}(?=(x[0-9]+)+$)", "N", _text(value))
-        for name, value in params.items()
+        for name, value in _lasting(result, params).items()
         if not (batch and name.lower() == BATCH)
     }
     listing = ",".join(f"{name}={value}" for name, value in shown.items())
     return f"{source_name(result)}({listing})" if listing else source_name(result)
 
 
-def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
-    """Oldest first. An error unless `need` picks out exactly one piece of work."""
-    found = entries(runs)
-    typed = need.workload.strip().casefold()
-    wanted = {typed} if typed.startswith("hf:") else {typed, PurePath(typed).name}
+def _lasting(result: Result, params: Mapping[str, Param]) -> dict[str, Param]:
+    """Without a language model's phase and lengths."""
+    varying = (PHASE, *LENGTHS.values()) if phase_of(result) else ()
+    return {name: value for name, value in params.items() if name not in varying}
+
+
+def is_language_model(runs: Sequence[Run], workload: str) -> bool:
+    if not any(phase_of(result) for run in runs for result in run.results):
+        return False
+    return any(phase_of(entry.result) for entry in _named(entries(runs), workload)[0])
+
+
+def _wanted(workload: str) -> set[str]:
+    typed = workload.strip().casefold()
+    return {typed} if typed.startswith("hf:") else {typed, PurePath(typed).name}
+
+
+def _named(found: Sequence[ResultEntry], workload: str) -> tuple[list[ResultEntry], bool]:
+    """The results with this name, and whether it stands for all the versions of a model."""
+    typed, wanted = workload.strip().casefold(), _wanted(workload)
     cases = {_naming(e.result): e.result for e in found}
 
     def called(names: Callable[[Result], set[str]]) -> list[ResultEntry]:
@@ -73,7 +123,14 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
         of_model, own_name = [], variants
     named = of_model or own_name
     if not named:
-        raise unknown("workload", need.workload, sorted({e.result.workload for e in found}))
+        raise unknown("workload", workload, sorted({e.result.workload for e in found}))
+    return named, bool(of_model)
+
+
+def like_work(runs: Sequence[Run], need: Question) -> list[ResultEntry]:
+    """Oldest first. An error unless `need` picks out exactly one piece of work."""
+    found = entries(runs)
+    named, of_model = _named(found, need.workload)
     named = [e for e in named if _is_inference(e.result)]
     if not named:
         raise UserError(
@@ -100,7 +157,7 @@ def like_work(runs: Sequence[Run], need: Need) -> list[ResultEntry]:
     def usable(among: Sequence[ResultEntry]) -> list[ResultEntry]:
         return [e for e in among if e.result.ok and precision_allowed(need, e.result)]
 
-    if first.result.fingerprint in wanted:
+    if first.result.fingerprint in _wanted(need.workload):
         alike = _of_version(alike, first.result)
     elif at_path := [e for e in usable(alike) if _ran_path(e.run, need.workload)]:
         _check_one_work(at_path)
@@ -141,7 +198,7 @@ def _ran_path(run: Run, path: str) -> bool:
     return shared > 1 and ran[-shared:] == asked[-shared:]
 
 
-def with_precision(need: Need, found: Sequence[ResultEntry]) -> Need:
+def with_precision(need: Q, found: Sequence[ResultEntry]) -> Q:
     """If the workload is given as a case's id, use its precision unless --precision was given."""
     wanted = need.workload.strip().casefold()
     named = {e.result.precision for e in found if e.result.case.casefold() == wanted}
@@ -193,7 +250,7 @@ def _same(value: Param, given: object) -> bool:
 
 
 def _filtered(
-    found: list[ResultEntry], name: str, values: Sequence[str], need: Need
+    found: list[ResultEntry], name: str, values: Sequence[str], need: Question
 ) -> list[ResultEntry]:
     def held(result: Result) -> Param | None:
         if name == BATCH:
@@ -220,18 +277,23 @@ def _filtered(
             f"These runs have no {need.workload} with {name}={','.join(map(str, values))[:80]}.",
             f"Choose from: {_listing(list(choices))}. Or give a case's id as the workload.",
         )
-    return kept
+    # A depth says nothing of prefill, nor a prompt of decode.
+    other = [
+        phase for phase, length in LENGTHS.items() if name in LENGTHS.values() and name != length
+    ]
+    return kept + [entry for entry in found if phase_of(entry.result) in other]
 
 
 def _listing(names: Sequence[str]) -> str:
     return abridged(names, _LISTED)
 
 
-def _ambiguous(need: Need, results: Sequence[Result]) -> UserError:
+def _ambiguous(need: Question, results: Sequence[Result]) -> UserError:
+    fixed = [_lasting(result, result.params) for result in results]
     flags = [
         f"-p {name}={_text(value)}"
-        for name, value in max((r.params for r in results), key=len).items()
-        if name.lower() != BATCH and any(r.params.get(name) != value for r in results)
+        for name, value in max(fixed, key=len).items()
+        if name.lower() != BATCH and any(params.get(name) != value for params in fixed)
     ]
     example = f", such as `{' '.join(flags)}`" if flags else ""
     return UserError(
