@@ -1,4 +1,7 @@
-"""flopwatt's own speed goals: `make bench`, or `make bench ARGS="torch jax"` for some of them."""
+"""flopwatt's own speed goals: `make bench`, or `make bench ARGS="torch jax"` for some of them.
+
+The words after `llm` are its own, as in `make bench ARGS="llm openvino int4 decode"`.
+"""
 
 import os
 import subprocess
@@ -18,6 +21,7 @@ BENCHMARKS = {
     # A script named copy.py would hide the standard library's module from all the others.
     "copy": ["bandwidth.py"],
     "models": ["model.py"],
+    "llm": ["llm.py"],
     "turns": ["turns.py"],
     "energy": ["energy.py"],
     "load-overhead": ["load_overhead.py"],
@@ -40,6 +44,7 @@ BENCHMARKS = {
 ON_REQUEST = (
     "live_gate",
     "live_ranking",
+    "llm",
     "load-model",
     "many-runs",
     "models",
@@ -51,6 +56,8 @@ ON_REQUEST = (
 
 
 def main(names: list[str]) -> int | str:
+    last = names.index("llm") + 1 if "llm" in names else len(names)
+    names, of_llm = names[:last], names[last:]
     if not set(names) <= set(BENCHMARKS):
         return f"Choose from: {' '.join(BENCHMARKS)}"
     # Both sides of every comparison run as a worker does.
@@ -58,6 +65,7 @@ def main(names: list[str]) -> int | str:
     missed = False
     for name in names or [name for name in BENCHMARKS if name not in ON_REQUEST]:
         script, *arguments = BENCHMARKS[name]
+        arguments += of_llm if name == "llm" else []
         command = [sys.executable, str(Path(__file__).with_name(script)), *arguments]
         missed |= subprocess.run(command, env=variables, check=False).returncode != 0
     return int(missed)

@@ -21,7 +21,7 @@ from flopwatt.commands.parsing import parse_params, parse_shapes
 from flopwatt.core.measure.timing import call_once, warm_up
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.matrix import combine
-from flopwatt.core.plan.records import Case, Target
+from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.core.runner.machine import describe_host
 from flopwatt.core.runner.setup import evaluate, ready
@@ -44,17 +44,24 @@ def input_flags(inputs: Mapping[str, Array], folder: Path) -> list[str]:
     return ["-shape", shapes, "-i", ",".join(f"{name}:{file}" for name, file in files.items())]
 
 
-def verified_call(case: Case, backend: str) -> Prepared:
-    """The call that `flopwatt run` times on that backend's CPU, in eager mode."""
+def cpu_item(case: Case, backend: str) -> Item:
+    """The case on that backend's CPU, in eager mode."""
     cpu = import_module(f"flopwatt.backends.{backend}").backend.devices()[0]
     items = combine([case], [Target(backend=backend, device=cpu)], describe_host(), {})
-    item = next(item for item in items if item.options.get("mode", "eager") == "eager")
-    form = load_form(case.form)
-    reference = form.convert(item, THREADS) if form.version(item) else evaluate(case, THREADS)
+    return next(item for item in items if item.options.get("mode", "eager") == "eager")
+
+
+def reference_for(item: Item) -> bytes:
+    form = load_form(item.case.form)
+    return form.convert(item, THREADS) if form.version(item) else evaluate(item.case, THREADS)
+
+
+def verified(item: Item, reference: bytes) -> Prepared:
+    """The call that `flopwatt run` times."""
     made = ready(item, THREADS, reference)
     call = next(made.prepare())
     if (outcome := made.proof.check(call, call_once(call))).status != Status.OK:
-        sys.exit(f"{case.id} on {backend}: {outcome.reason}")
+        sys.exit(f"{item.case.id} on {item.target.backend}: {outcome.reason}")
     return call
 
 
@@ -62,7 +69,8 @@ def goals(model: str, case: Case, folder: Path, pairs: int | None) -> Iterator[b
     inputs = load_form(case.form).timed_inputs(case)
 
     def against_loop(backend: str, loop: Callable[[], object]) -> tuple[bool, Prepared]:
-        call = verified_call(case, backend)
+        item = cpu_item(case, backend)
+        call = verified(item, reference_for(item))
         ours, theirs = partial(by_flopwatt, call, SLICE_S), partial(by_hand, loop, SLICE_S)
         value, note = ratio(ours, theirs, pairs or LOOP_PAIRS, REST_S.get(backend, 0))
         return report(f"{backend} / hand-written loop", value, LIMIT, note), call

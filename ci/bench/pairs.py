@@ -31,9 +31,12 @@ def ratio(
     return median, f"{low:.3f} to {high:.3f}, {pairs} pairs"
 
 
-def by_hand(call: Callable[[], object], seconds: float, least: int = 1) -> float:
+def by_hand(
+    call: Callable[[], object], seconds: float, least: int = 1, *, warm_up: bool = True
+) -> float:
     """The median seconds of a blocking call, with none of flopwatt's code."""
-    call()
+    if warm_up:
+        call()
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < least or time.perf_counter() < end:
