@@ -4,7 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.analysis.fidelity import COSINE, check_limits_apply, is_hint, is_lossless, shortfalls
+from flopwatt.analysis.fidelity import (
+    COSINE,
+    KL,
+    check_limits_apply,
+    is_hint,
+    is_lossless,
+    shortfalls,
+)
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.records import Question
 from flopwatt.features.advise.work import Q, shape_of
@@ -18,7 +25,7 @@ _NOT_JUDGED = "no run here judged it against this original"
 
 def with_limits(need: Q, found: Sequence[ResultEntry]) -> Q:
     """With no limit on fidelity, use those that the model's runs were given."""
-    check_limits_apply(need.fidelity_limits, (entry.result.original for entry in found))
+    check_limits_apply(need.fidelity_limits, (entry.result for entry in found))
     versions = (entry for entry in found if entry.result.original)
     return replace(need, fidelity_limits=need.fidelity_limits or recorded_limits(versions))
 
@@ -37,11 +44,8 @@ def judged(
 
     def badness(entry: ResultEntry) -> tuple[int, float, float]:
         result = entry.result
-        missed, kl = (
-            shortfalls(result, need.fidelity_limits),
-            result.fidelity and result.fidelity.kl,
-        )
-        return len(missed), kl or 0, -(COSINE.of(result.fidelity) or 0)
+        missed = shortfalls(result, need.fidelity_limits)
+        return len(missed), KL.of(result.fidelity) or 0, -(COSINE.of(result.fidelity) or 0)
 
     if newest:
         return max(newest.values(), key=badness)
@@ -62,5 +66,5 @@ def fidelity_notes(
     if need.fidelity_limits is None and chosen and not is_lossless(chosen):
         yield (
             "No limit was set on fidelity, so it played no part in the choice. Set one with "
-            f"{'--min-cosine' if chosen.kl is None else '--max-kl'} or --min-top1."
+            f"{(COSINE if chosen.kl is None else KL).flag} or --min-top1."
         )
