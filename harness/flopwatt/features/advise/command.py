@@ -126,14 +126,14 @@ def advise(
     from flopwatt.output.streams import print_document, print_json
     from flopwatt.schema.costs import Costs
     from flopwatt.schema.costs_file import read_costs
-    from flopwatt.schema.precision import parse_precision
+    from flopwatt.schema.precision import WITH_INT4, parse_precision
     from flopwatt.schema.quantities import parse_duration, parse_rate
     from flopwatt.store.bucket import Access
 
     def seconds(text: str | None, flag: str, example: str) -> float | None:
         return None if text is None else parse_duration(text, flag, example)
 
-    precisions = map(parse_precision, parse_names("--precision", precision))
+    precisions = (parse_precision(p, WITH_INT4) for p in parse_names("--precision", precision))
     workload = _named("--workload", workload).strip()
     rate_per_s = None if rate is None else parse_rate(rate, "--rate")
     p99_s = seconds(p99, "--p99", "33ms")
