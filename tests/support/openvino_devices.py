@@ -105,6 +105,7 @@ class CompiledModel:
         self.requests = []
         self.real = REAL.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
         self.inputs, self.outputs = self.real.inputs, self.real.outputs
+        self.input = self.real.input
         self.properties = {
             "EXECUTION_DEVICES": "NPU" if name.startswith("NPU") else [name],
             "DEVICE_ID": name.partition(".")[2],
@@ -133,6 +134,7 @@ class _RequestBinding:
     def __init__(self, compiled):
         self.compiled, self.real, self.busy = compiled, compiled.real.create_infer_request(), False
         self.input_tensors, self.output_tensors = self.real.input_tensors, self.real.output_tensors
+        self.get_tensor, self.get_output_tensor = self.real.get_tensor, self.real.get_output_tensor
         for tensor in self.output_tensors:
             tensor.data.fill(0)
 

@@ -63,7 +63,7 @@ TRAITS = {
     ),
     "openvino": Traits(
         kinds=("cpu", "gpu", "npu"),
-        forms=_WITH_ONNX,
+        forms=(*_WITH_ONNX, "llm"),
         quantizes=True,
         late_imports=_EXPORTER,
         emulation_slowdown=2.0,

@@ -19,7 +19,8 @@ from flopwatt.backends.base import (
     Unsupported,
 )
 from flopwatt.backends.built_in import declared
-from flopwatt.backends.openvino import models, quantiser
+from flopwatt.backends.decoder import Decoder, DecoderJob
+from flopwatt.backends.openvino import decoder, models, quantiser
 from flopwatt.backends.openvino.calls import prepare_model
 from flopwatt.backends.openvino.devices import discover, locate
 from flopwatt.backends.openvino.errors import translated
@@ -34,7 +35,15 @@ class OpenVinoBackend:
     def devices(self) -> Sequence[Device]:
         # Its plugins convert to 16 bits themselves.
         conversions: dict[str, tuple[str, ...]] = {"int8": ("static", "weights")}
-        devices = (replace(device, conversions=conversions) for device in discover(self.core))
+        devices = (
+            replace(
+                device,
+                conversions=conversions,
+                decoder_format="onnx",
+                decoder_precisions=decoder.precisions(device),
+            )
+            for device in discover(self.core)
+        )
         return declared("openvino", devices)
 
     def versions(self) -> Mapping[str, str]:
@@ -42,6 +51,9 @@ class OpenVinoBackend:
 
     def prepare_model(self, job: ModelJob) -> Prepared:
         return models.prepare(self.core, job)
+
+    def prepare_decoder(self, job: DecoderJob) -> Decoder:
+        return decoder.prepare(self.core, job)
 
     def load_plainly(self, file: Path, opset: int, threads: int) -> PlainRun:
         return models.load_plainly(self.core, file, threads)

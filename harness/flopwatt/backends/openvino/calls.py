@@ -66,7 +66,7 @@ def prepare_model(
             serve=serve and site.kind != "cpu",
             mixed=mixed,
         )
-        device_bytes = _memory_meter(site)
+        device_bytes = memory_meter(site)
         compiled = _compile(work, work.for_latency())
         call = _call(work, compiled)
     on_cpu = site.kind == "cpu"
@@ -96,14 +96,20 @@ def _fit(model: Any, inputs: Mapping[str, Array]) -> list[Array]:
 
 
 def _compile(work: _Work, config: Mapping[str, Any]) -> Any:
-    site = work.site
+    return compile_for(work.site, work.model, config, work.user)
+
+
+def compile_for(
+    site: OpenVinoDevice, model: Any, config: Mapping[str, Any], user: Mapping[str, str]
+) -> Any:
+    """`user` is the part of `config` that the user gave."""
     try:
-        return site.core.compile_model(work.model, site.name, dict(config))
+        return site.core.compile_model(model, site.name, dict(config))
     except RuntimeError as error:
         raise_if_no_memory(error)
         # The message need not name the property. It is to blame if the plainest model fails too.
-        if work.user and not _accepts(site, config):
-            given = ", ".join(f"{key}={value}" for key, value in work.user.items())
+        if user and not _accepts(site, config):
+            given = ", ".join(f"{key}={value}" for key, value in user.items())
             raise Unsupported(f"OpenVINO rejects {given}: {cause(error)}") from error
         raise
 
@@ -197,7 +203,7 @@ def _profile(work: _Work, timed: object, run: object, calls: int) -> Profile:
         raise NoProfile(f"OpenVINO cannot profile this model: {cause(error)}") from error
 
 
-def _memory_meter(site: OpenVinoDevice) -> Callable[[], int | None] | None:
+def memory_meter(site: OpenVinoDevice) -> Callable[[], int | None] | None:
     """What the GPU plugin allocates from now on, which for static shapes it then keeps."""
     if site.kind != "gpu":
         return None

@@ -29,7 +29,7 @@ def prepare(core: Any, job: ModelJob) -> Prepared:
         )
     return prepare_model(
         locate(core, job.device),
-        _read(core, job.file),
+        read(core, job.file),
         job.inputs,
         precision=job.precision,
         threads=job.threads,
@@ -39,7 +39,7 @@ def prepare(core: Any, job: ModelJob) -> Prepared:
     )
 
 
-def _read(core: Any, file: Path) -> Any:
+def read(core: Any, file: Path) -> Any:
     try:
         return core.read_model(file)
     except Exception as error:  # each front end has a type of its own
@@ -48,7 +48,7 @@ def _read(core: Any, file: Path) -> Any:
 
 
 def load_plainly(core: Any, file: Path, threads: int) -> PlainRun:
-    model = _read(core, file)
+    model = read(core, file)
     # NNCF's model, rounded in floats, or the integer kernels would check themselves.
     simulated = {"LP_TRANSFORMS_MODE": "NO"} if file.suffix == ".xml" else {}
 

@@ -46,6 +46,19 @@ def for_latency(
     return properties
 
 
+def for_decoder(
+    site: OpenVinoDevice, precision: str, threads: int, user: Mapping[str, str]
+) -> dict[str, Any]:
+    """Below fp32, what a language model's precision does not name is left to the runtime."""
+    if precision == "fp32":
+        return for_latency(site, precision, threads, user)
+    left = {"DYNAMIC_QUANTIZATION_GROUP_SIZE", "KV_CACHE_PRECISION"}
+    if precision not in _TYPES:
+        precision, left = "fp32", left | {"INFERENCE_PRECISION_HINT"}
+    properties = for_latency(site, precision, threads, user)
+    return {key: value for key, value in properties.items() if key not in left}
+
+
 def for_throughput(
     site: OpenVinoDevice, precision: str, threads: int, user: Mapping[str, str]
 ) -> dict[str, Any]:

@@ -31,6 +31,8 @@ class Layer(NamedTuple):
     kind: str
     precision: str
     primitive: str
+    # The type of its second input.
+    weights: str = ""
 
     @property
     def family(self) -> str:
@@ -47,9 +49,7 @@ def read_back(
     mixed: bool = False,
 ) -> Ran:
     native = native_precisions(site.core, site.name)
-    layers = _layers(compiled)
-    if layers and site.kind == "cpu":
-        layers = [_by_kernel(layer) for layer in layers]
+    layers = layers_of(site, compiled)
     precision = _declared(compiled, native) if layers is None else coarsest(layers, native) or asked
     if asked == "int8":
         precision = asked if layers is None else _of_products(layers, native, mixed)
@@ -84,22 +84,27 @@ def _where(site: OpenVinoDevice, compiled: Any) -> str | None:
     return "cpu" if where == "CPU" else where or None
 
 
-def _layers(compiled: Any) -> list[Layer] | None:
+def layers_of(site: OpenVinoDevice, compiled: Any) -> list[Layer] | None:
     """None for an NPU's blob: the plugin refuses, or makes up a model of its ports alone."""
     try:
         model = compiled.get_runtime_model()
     except RuntimeError:
         return None
-    infos = (op.get_rt_info() for op in model.get_ordered_ops())
-    described = [info for info in infos if all(key in info for key in _KEYS)]
-    layers = [Layer(*(info[key].astype(str) for key in _KEYS)) for info in described]
+    layers = []
+    for op in model.get_ordered_ops():
+        info = op.get_rt_info()
+        if all(key in info for key in _KEYS):
+            second = [each.element_type.get_type_name() for each in op.input_values()[1:2]]
+            layers.append(Layer(*(info[key].astype(str) for key in _KEYS), *second))
+    if site.kind == "cpu":
+        layers = [_by_kernel(layer) for layer in layers]
     return [layer for layer in layers if layer.family not in _TERMINALS] if layers else None
 
 
 def _by_kernel(layer: Layer) -> Layer:
-    """With weights in bytes, the CPU plugin reports bytes for a kernel that multiplies floats."""
+    """The CPU plugin reports the type of integer weights for a kernel that multiplies floats."""
     kernel = layer.primitive.rpartition("_")[2].lower()
-    unpacks = layer.precision in ("i8", "u8") and kernel in ("f32", "f16", "bf16")
+    unpacks = layer.precision in ("i8", "u8", "i4", "u4") and kernel in ("f32", "f16", "bf16")
     return layer._replace(precision=kernel) if unpacks else layer
 
 
