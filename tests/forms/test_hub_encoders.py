@@ -160,7 +160,7 @@ def test_a_model_with_a_script_beside_it_is_no_folder_of_tests(folder):
 
 
 def test_a_later_form_may_take_what_is_declined(folder, monkeypatch):
-    edit_config(folder, architectures=["LlamaForCausalLM"])
+    edit_config(folder, architectures=["T5ForConditionalGeneration"])
     with pytest.raises(Declined):
         workloads.recognise(folder)
     taker = SimpleNamespace(recognise=lambda _: WorkloadSpec(name="net", workload=None))

@@ -185,7 +185,7 @@ def test_what_a_target_cannot_take_is_unsupported():
         ("bf16", {"depth": 8191, "batch": 32}, card(24), 32, "48.0 GiB of memory, and cuda:0 has"),
         ("fp32", {}, TORCH, 24, "needs about 30.2 GiB of memory, and the host has 24.0 GiB"),
         ("int4", {}, TORCH, 24, None),
-        ("int4", {}, ORT, 24, "converting and checking it needs"),
+        ("int4", {}, ORT, 24, "converting it needs"),
     ],
 )
 def test_a_model_that_cannot_fit_is_skipped(precision, sizes, target, gib, reason):

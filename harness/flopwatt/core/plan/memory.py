@@ -44,7 +44,7 @@ def unmet(demand: Demand, device: Device, host_memory_bytes: int | None) -> str 
     return (
         _shortage(demand.device_bytes, device.memory_bytes, device.slot)
         or _shortage(demand.host_bytes + _WORKER_BYTES, host_memory_bytes, "the host")
-        or (converting and f"converting and checking it {converting}")
+        or (converting and f"converting it {converting}")
     )
 
 

@@ -200,7 +200,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     # The most that its worker holds on the host, and in a device's own memory.
     host_bytes: int
     device_bytes: int
-    # On the host, while the model is converted and its reference is computed.
+    # On the host, while the model is converted.
     converting_bytes: int
     # Computed in each round before the first call.
     setup_flops: int = 0

@@ -9,8 +9,6 @@ from flopwatt.forms.llm.work import BITS, flops, planned_work
 _PACKED_COPIES = 2
 # The builder holds the fp32 model, the graph's copy of it, and what it quantises that to.
 _BUILDER_BYTES_PER_PARAMETER = 10
-# The reference falls back to 16 bits where fp32 does not fit.
-_REFERENCE_BYTES_PER_PARAMETER = 2
 # The values that are alive for each token in an MLP, in units of the hidden size.
 _ACTIVATIONS = 16
 # For a runtime's context and workspaces.
@@ -19,9 +17,9 @@ _DEVICE_SPARE_BYTES = 2**30
 
 def demand_of(step: Step, precision: str, device: Device) -> Demand:
     model, work = step.model, planned_work(step, precision, on_cpu=device.kind == "cpu")
-    weights, loading = work.weight_bytes or 0, _loading_bytes(step, precision)
+    weights, loading = work.weight_bytes or 0, least_host_bytes(step, precision)
     running = weights + (work.cache_bytes or 0) + _passing_bytes(step)
-    converting = _REFERENCE_BYTES_PER_PARAMETER
+    converting = 0
     if device.decoder_format != TRANSFORMERS:
         loading = _PACKED_COPIES * weights
         converting = _BUILDER_BYTES_PER_PARAMETER
@@ -30,17 +28,13 @@ def demand_of(step: Step, precision: str, device: Device) -> Demand:
         host_bytes=loading if own_memory else max(loading, running),
         device_bytes=running + _DEVICE_SPARE_BYTES if own_memory else 0,
         converting_bytes=converting * (model.parameters or 0),
-        setup_flops=flops(model.shape, step.batch, 0, step.depth) if model.shape else 0,
+        # The cache is filled, and the check runs as many tokens again.
+        setup_flops=2 * flops(model.shape, step.batch, 0, step.depth) if model.shape else 0,
     )
 
 
 def least_host_bytes(step: Step, precision: str) -> int:
-    """On whatever target. With less than this, the weights are not worth downloading."""
-    return _loading_bytes(step, precision)
-
-
-def _loading_bytes(step: Step, precision: str) -> int:
-    """Weights are read as floats before they are quantised."""
+    """On whatever target: weights are read as floats before they are quantised."""
     return (step.model.parameters or 0) * max(BITS.get(precision, 0), 16) // 8
 
 
