@@ -128,7 +128,7 @@ def test_a_cache_that_cannot_be_written(hub, tmp_path):
 
 def test_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "pip install 'flopwatt[models]'" in refusal(find_model, hub_name("hf:org/net"))
+    assert "pip install 'flopwatt[models,llm]'" in refusal(find_model, hub_name("hf:org/net"))
 
 
 @pytest.mark.parametrize(

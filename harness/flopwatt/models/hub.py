@@ -104,7 +104,8 @@ def find_model(what: HubName | Path) -> HubModel:
                 "Name the folder that `save_pretrained` wrote, or a file in this one.",
             )
         return HubModel(name=folder.name, folder=folder, config=_read_json(folder / CONFIG))
-    require_extra(str(what), "huggingface_hub")
+    # Only its settings will tell which kind of model it is.
+    require_extra(str(what), "huggingface_hub", extra="models,llm")
     os.environ.update(HUB_ENVIRONMENT)
     from huggingface_hub import try_to_load_from_cache
 
