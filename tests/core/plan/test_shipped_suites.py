@@ -47,7 +47,9 @@ def test_each_suite_is_listed_documented_and_expands():
 
 def test_standard_covers_every_workload():
     cases = expand(Selection(what="standard")).cases
-    assert {case.workload for case in cases} == set(plugins.registered(plugins.WORKLOADS))
+    # A whole language model needs an extra, and minutes.
+    workloads = set(plugins.registered(plugins.WORKLOADS)) - {"causal_lm"}
+    assert {case.workload for case in cases} == workloads
 
 
 def test_standard_includes_quick_on_every_device(plan):
