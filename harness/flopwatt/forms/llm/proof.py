@@ -12,7 +12,8 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Item
 from flopwatt.forms.llm.records import DECODE, step_of
-from flopwatt.forms.llm.reference import Reference, sampled, stored
+from flopwatt.forms.llm.reference import Reference, first_row, sampled, stored
+from flopwatt.forms.llm.text import seeded, timed_rows
 from flopwatt.graph.data import Array
 from flopwatt.schema.result import Ran, Status
 
@@ -23,10 +24,12 @@ _NOISY_TOLERANCE = 0.1
 # How far a version may be from the original before it is no version of it.
 _NONSENSE = {"int4": 0.7}
 _NONSENSE_OTHERWISE = 0.3
-# The lengths at which a cached step is held against the same tokens run whole.
-_PROBED = range(5, 9)
-# The tokens that a new decoder is given first, and again after a reset.
+# A new decoder is given so many tokens first, and again after a reset.
 _OPENING = 2
+# The lengths at which a cached step is held against the same tokens run whole.
+_PROBED = range(_OPENING + 1, _OPENING + 4)
+# Those at which the text's logits are held against the original's.
+_COMPARED = range(16, 20)
 
 ITSELF = "its own logits for the same tokens run whole"
 
@@ -68,14 +71,18 @@ class DecoderCheck:
     def __init__(self, item: Item, reference: bytes) -> None:
         case, found = item.case, json.decode(reference, type=Reference)
         self._step = step = step_of(case)
-        self._rows = _rows(step.text.timed, step.batch, max(step.length, _PROBED[-1]))
+        self._rows = timed_rows(step.text, step.batch, step.length)
+        self._first_row = first_row(step)
+        # Random tokens show a wrong position three times as much as prose does.
+        self._random = seeded(step.model.vocabulary, step.batch, _PROBED[-1])
+        self._random[:, 0] = self._first_row[0]
         # A variant's weights are its own. How far they are from the original is its fidelity.
         self._original = stored(found.logits) if found.logits and not case.variant else None
         self._exact = case.precision == "fp32" and not found.rounded
         self._tolerance = _TOLERANCES.get(case.precision, _NOISY_TOLERANCE)
         self._nonsense = _NONSENSE.get(case.precision, _NONSENSE_OTHERWISE)
         # With room for a cache that is never reset to give wrong logits, rather than an error.
-        length = self._rows.shape[1]
+        length = max(step.length, _COMPARED[-1])
         self.capacity = max(length, min(length + 2 * _OPENING, step.model.positions or 2**62))
         self._started: tuple[Decoder, Array] | None = None
         self._expected: Array | None = None
@@ -92,10 +99,10 @@ class DecoderCheck:
         """Fill a new decoder's cache to the case's depth, and give the timed call's tokens."""
         step = self._step
         if self._started is None:
-            self._started = decoder, logits_after(decoder, self._rows[:, :_OPENING])
+            self._started = decoder, logits_after(decoder, self._random[:, :_OPENING])
         if step.depth:
             _whole(decoder, self._rows[:, : step.depth])
-        return np.ascontiguousarray(self._rows[:, step.depth : step.length])
+        return np.ascontiguousarray(self._rows[:, step.depth :])
 
     def _error(self, outputs: Sequence[Array]) -> float:
         """Raises `_Fault`."""
@@ -105,47 +112,55 @@ class DecoderCheck:
             raise ValueError(f"the logits have the shape {timed.shape}, for {step.batch} sequences")
         if self._expected is None:
             assert self._started is not None
-            self._probed = self._probe(*self._started)
-            self._expected = self._other_way(self._started[0])
+            decoder, opening = self._started
+            self._probed = max(self._probe_cache(decoder, opening), self._probe_model(decoder))
+            self._expected = self._other_way(decoder)
         errors = distances(timed, self._expected)
         row = f" in row {errors.argmax()}" if step.batch > 1 else ""
         what = f"after {step.length - 1:,} tokens, a cached step and a whole run differ{row}"
         own = _within(what, errors.max(), self._tolerance)
-        return max(self._probed, own, self._against_original({step.length: timed[0]}))
+        if self._rows[0].tolist() == self._first_row[: step.length]:
+            own = max(own, self._against_original({step.length: timed[0]}))
+        return max(self._probed, own)
 
-    def _probe(self, decoder: Decoder, opening: Array) -> float:
-        """Short sequences, in which a wrong position or mask shows most."""
-        again = distances(_whole(decoder, self._rows[:, :_OPENING]), opening).max()
-        worst = _within("the cache keeps tokens after a reset", again, self._tolerance)
-        rows, gaps, firsts = self._rows, [], {}
-        _whole(decoder, rows[:, : _PROBED[0] - 1])
-        for moves, length in enumerate(_PROBED, 1):
+    def _probe_cache(self, decoder: Decoder, opening: Array) -> float:
+        """On short sequences, in which a wrong position or mask shows most."""
+        rows, gaps = self._random, []
+        again = distances(_whole(decoder, rows[:, :_OPENING]), opening).max()
+        _within("the cache keeps tokens after a reset", again, self._tolerance)
+        for length in _PROBED:
             last = rows[:, length - 1 : length]
             cached = logits_after(decoder, last)
-            if moves == 1:
+            if length == _PROBED[0]:
                 decoder.reset(length - 1)
                 again = distances(logits_after(decoder, last), cached).max()
                 _within("the cache keeps a token after a reset", again, self._tolerance)
             # Each sequence moves to the next row, which must not change its logits.
             rows = np.roll(rows, 1, axis=0)
-            whole = _whole(decoder, rows[:, :length])
-            gaps.append(distances(np.roll(cached, 1, axis=0), whole))
-            firsts[length] = whole[moves % len(rows)]
-        gap = _root_mean_square(gaps).max()
+            gaps.append(distances(np.roll(cached, 1, axis=0), _whole(decoder, rows[:, :length])))
         what = "a cached step differs from the same tokens run whole"
-        return max(worst, _within(what, gap, self._tolerance), self._against_original(firsts))
+        return _within(what, _root_mean_square(gaps).max(), self._tolerance)
+
+    def _probe_model(self, decoder: Decoder) -> float:
+        if self._original is None:
+            return 0.0
+        rows = np.tile(np.array(self._first_row, np.int64), (self._step.batch, 1))
+        first, *later = _COMPARED
+        logits = {first: _whole(decoder, rows[:, :first])[0]}
+        logits |= {n: logits_after(decoder, rows[:, n - 1 : n])[0] for n in later}
+        return self._against_original(logits)
 
     def _other_way(self, decoder: Decoder) -> Array:
         """The timed call's logits: whole for a cached step, and by a cached step for a prompt."""
-        step, rows = self._step, self._rows[:, : self._step.length]
+        step, rows = self._step, self._rows
         if step.phase == DECODE or step.length == 1:
             return _whole(decoder, rows)
         _whole(decoder, rows[:, :-1])
         return logits_after(decoder, rows[:, -1:])
 
     def _against_original(self, logits: dict[int, Array]) -> float:
-        """Of the first sequence, by its length. Only in fp32 is the distance an error."""
-        if self._original is None or max(logits) > len(self._original):
+        """Of the first row, by its length. Only in fp32 is the distance an error."""
+        if self._original is None:
             return 0.0
         gaps = [distances(sampled(row), self._original[n - 1]) for n, row in logits.items()]
         limit = self._tolerance if self._exact else self._nonsense
@@ -164,15 +179,6 @@ class DecoderProof(Proof):
         except _Fault as fault:
             figures = {"relative_error": fault.error, "tolerance": fault.tolerance}
             return Outcome(status=Status.WRONG, reason=str(fault), ran=ran, **figures)
-
-
-def _rows(tokens: Sequence[int], batch: int, length: int) -> Array:
-    """The text, repeated as needed. Each row starts at another place in it, and the first at 0."""
-    starts = np.arange(batch)[:, None] * max(1, len(tokens) // batch)
-    rows = np.array(tokens, np.int64)[(starts + np.arange(length)) % len(tokens)]
-    # Some models give noise unless a sequence begins with their own token for that.
-    rows[:, 0] = tokens[0]
-    return rows
 
 
 def _whole(decoder: Decoder, tokens: Array) -> Array:

@@ -53,6 +53,8 @@ class Text(Struct, frozen=True, kw_only=True):
 
     # Those of the timed call and its check. They never depend on --samples.
     timed: tuple[int, ...]
+    # Those of the alphabet, with which each timed sequence ends.
+    letters: tuple[int, ...] = ()
     # Those that fidelity is judged on: sequences of equal length.
     chunks: tuple[tuple[int, ...], ...]
     # They were drawn from a seed.

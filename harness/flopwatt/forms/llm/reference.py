@@ -13,9 +13,11 @@ from flopwatt.core.plan.records import Case
 from flopwatt.core.runner.machine import describe_host
 from flopwatt.forms.llm.records import TRANSFORMERS, LanguageModel, Step, step_of
 from flopwatt.forms.llm.source import hub_model
+from flopwatt.forms.llm.text import timed_rows
 from flopwatt.graph.data import Array
 from flopwatt.models.cache import cached
 
+_CHECKED_TOKENS = 129
 # The check needs only so many of a position's logits.
 _CHECKED_LOGITS = 2048
 # A score is a token's distance below the likeliest, in steps of this many nats. That adds 1e-8 to
@@ -32,7 +34,7 @@ Original = Callable[[Sequence[int], int], Array]
 
 
 class Reference(Struct, frozen=True, kw_only=True):
-    # Files of NumPy. For each position of `Text.timed`: `sampled` of the original's logits.
+    # Files of NumPy. For each position of `first_row`: `sampled` of the original's logits.
     logits: str | None = None
     # For each chunk, and each of its positions that is `scored`: the score of every token.
     scores: str | None = None
@@ -65,7 +67,7 @@ def reference_of(case: Case, threads: int) -> bytes:
         return json.encode(Reference(reason=reason))
     rounded = _ROOM * _stored_bytes(model) > memory
     original = cache(partial(load_original, model, threads, rounded))
-    timed = text.timed[: model.positions]
+    timed = first_row(step)
 
     def kept(name: str, tokens: object, compute: Callable[[], Array]) -> str:
         recipe = [name, _LAYOUT, model.digest, model.seed, rounded, tokens, version("transformers")]
@@ -82,6 +84,12 @@ def reference_of(case: Case, threads: int) -> bytes:
 
 def original_step(case: Case) -> Step:
     return step_of(case.variant.original if case.variant else case)
+
+
+def first_row(step: Step) -> list[int]:
+    """The sequence that the original is run on for the check: that of the default sizes."""
+    row: list[int] = timed_rows(step.text, 1, _CHECKED_TOKENS)[0, : step.model.positions].tolist()
+    return row
 
 
 def scored(chunk: Sequence[int]) -> range:

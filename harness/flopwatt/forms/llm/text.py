@@ -6,9 +6,13 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
+from string import ascii_lowercase
+
+import numpy as np
 
 from flopwatt.core.plan.workloads import describe_error
 from flopwatt.forms.llm.records import LanguageModel, Text
+from flopwatt.graph.data import Array
 from flopwatt.schema.bounded import MB, SizeLimit, decoded, read_bounded
 from flopwatt.schema.errors import UserError
 
@@ -18,6 +22,7 @@ CHUNK = 128
 # Each chunk costs every version 63 decode steps.
 _OWN_CHUNKS, _MOST_CHUNKS = 2, 16
 _OWN_TOKENS = _OWN_CHUNKS * CHUNK
+_LETTERS = 8
 # Enough for the most chunks, even at 32 characters a token.
 _CHARACTERS = 32 * _MOST_CHUNKS * CHUNK
 _SAVE = "Save a few paragraphs of plain text as UTF-8, and name that file."
@@ -36,13 +41,35 @@ def text_for(model: LanguageModel, samples: str | None, notes: list[str]) -> Tex
     if encode is None:
         if samples is not None:
             raise _no_tokens(model)
-        tokens = _seeded(model.vocabulary)
-        return Text(timed=tokens, chunks=_chunks(tokens, [], size, _OWN_CHUNKS), made_up=True)
+        tokens = tuple(seeded(model.vocabulary, _OWN_TOKENS).tolist())
+        chunks = _chunks(tokens, [], size, _OWN_CHUNKS)
+        return Text(timed=tokens, letters=tokens, chunks=chunks, made_up=True)
     own, start = encode(files(__package__).joinpath("text.txt").read_text(encoding="utf-8").strip())
     chunks = _chunks(own, start, size, _OWN_CHUNKS)
     if samples is not None:
         chunks = _users_chunks(Path(samples).expanduser(), encode, size, notes)
-    return Text(timed=tuple(own[:_OWN_TOKENS]), chunks=chunks, made_up=False)
+    letters = tuple(encode(" ".join(ascii_lowercase))[0][len(start) :])
+    return Text(timed=tuple(own[:_OWN_TOKENS]), letters=letters, chunks=chunks, made_up=False)
+
+
+def timed_rows(text: Text, batch: int, length: int) -> Array:
+    """The text, repeated as needed. Each row starts at another place in it, and the first at 0.
+
+    Each ends in letters, after which a wrong position changes the logits more than after prose.
+    """
+    rows, places = np.arange(batch)[:, None], np.arange(length)
+    prose = np.take(text.timed, rows * max(1, len(text.timed) // batch) + places, mode="wrap")
+    letters = np.take(text.letters, rows + places, mode="wrap")
+    # From a multiple of 8, so that a prompt of 128 and a step at depth 128 share one sequence.
+    tokens = np.where(places < (length - _LETTERS) // _LETTERS * _LETTERS, prose, letters)
+    # Some models give noise unless a sequence begins with their own token for that.
+    tokens[:, 0] = text.timed[0]
+    return tokens.astype(np.int64)
+
+
+def seeded(vocabulary: int, *shape: int) -> Array:
+    # This generator's stream never changes.
+    return np.random.RandomState(0).randint(vocabulary, size=shape, dtype=np.int64)
 
 
 def read_text(file: Path) -> str:
@@ -117,13 +144,6 @@ def _encoder(model: LanguageModel) -> Encoder | None:
         return found.ids, found.ids[:1] if found.special_tokens_mask[:1] == [1] else []
 
     return encode
-
-
-def _seeded(vocabulary: int) -> tuple[int, ...]:
-    import numpy as np
-
-    # This generator's stream never changes.
-    return tuple(np.random.RandomState(0).randint(vocabulary, size=_OWN_TOKENS).tolist())
 
 
 def _no_tokens(model: LanguageModel) -> UserError:
