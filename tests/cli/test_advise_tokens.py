@@ -44,6 +44,7 @@ def case(phase, length, batch, precision, on, model=MODEL, **fields):
         original=f"{name}/fp32",
         original_fingerprint=f"{name}fp32",
         options={"conversion": "weights" if precision == "int4" else "cast"},
+        work=Work(items=batch * (length if phase == "prefill" else 1), unit="tokens"),
         **fields,
     )
 
@@ -54,7 +55,6 @@ def measured(phase, length, batch, seconds, watts=None, precision="bf16", on=ON_
     if watts:
         energy = Energy(joules_per_call=watts * seconds, watts=watts, idle_watts=50, scope="device")
     figures = {
-        "work": Work(items=items, unit="tokens", weight_bytes=10**9),
         "latency_s": Latency(median=seconds),
         "throughput": Throughput(items_per_s=items / seconds),
         "energy": energy,
@@ -240,6 +240,8 @@ def test_shipped_shapes_are_told_apart_and_their_random_weights_are_named(advise
     _, found = advise("-p", "model=big", gpu=gpu, workload="causal_lm")
     assert found["answer"].startswith(f"For causal_lm(model=big), use {GPU} (random weights).")
     assert option(found)["random_weights"]
+    text = advise("-p", "model=big", gpu=gpu, workload="causal_lm", json=False)[1]
+    assert "random weights" in flat(text.partition("Ranked by")[0])
 
 
 @pytest.mark.parametrize("flag", [("--rate", "30"), ("--p99", "1s"), ("--arrivals", "fixed")])

@@ -1,25 +1,16 @@
 """Which of a user's models a result is a version of, and what that model may be called."""
 
 from flopwatt.analysis.versions import is_variant
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import DECODE, PREFILL, Result
 
-PHASE, PREFILL, DECODE = "phase", "prefill", "decode"
+PHASE = "phase"
 # The parameter that gives the length of each phase of a language model.
 LENGTHS = {PREFILL: "prompt", DECODE: "depth"}
 
 
-def phase_of(result: Result) -> str | None:
-    """None unless it is a language model's."""
-    phase = result.params.get(PHASE)
-    # A result that did not run may have no work counts.
-    known = phase in LENGTHS and (result.original or result.work.weight_bytes)
-    return str(phase) if known else None
-
-
 def length_of(result: Result) -> int | None:
     """The tokens in a language model's prompt, or in its cache."""
-    phase = phase_of(result)
-    return int(result.params[LENGTHS[phase]]) if phase else None
+    return int(result.params[LENGTHS[result.phase]]) if result.phase else None
 
 
 def source_name(result: Result) -> str:

@@ -11,7 +11,6 @@ from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.versions import is_variant
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.fidelity import judged
-from flopwatt.features.advise.models import PREFILL, phase_of
 from flopwatt.features.advise.older_tests import joined, outdated
 from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
 from flopwatt.features.advise.records import ExcludedVersion, Question
@@ -22,7 +21,7 @@ from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.load import Load
 from flopwatt.schema.precision import UNSTATED
-from flopwatt.schema.result import Result
+from flopwatt.schema.result import PREFILL, Result
 from flopwatt.series.entries import ResultEntry
 
 
@@ -196,8 +195,8 @@ def _variants(
         counted = devices.standing(alike)
         good = [e for e in counted if e.result.ok]
         timed = [e for e in good if e.result.kind == "bench" and _median(e) > 0]
-        bench = _by_batch([e for e in timed if phase_of(e.result) != PREFILL], devices)
-        prefill = _by_batch([e for e in timed if phase_of(e.result) == PREFILL], devices)
+        bench = _by_batch([e for e in timed if e.result.phase != PREFILL], devices)
+        prefill = _by_batch([e for e in timed if e.result.phase == PREFILL], devices)
         own = grouped(good, devices.key)
         stale = [e for e in good if e.result.load and outdated(e, own[devices.key(e)])]
         current = [e for e in good if not any(e is each for each in stale)]

@@ -15,7 +15,6 @@ from flopwatt.features.advise.models import (
     hub_names,
     length_of,
     original_params,
-    phase_of,
     source_name,
 )
 from flopwatt.features.advise.records import Question
@@ -40,7 +39,7 @@ def batch_of(result: Result) -> int:
 
 def shape_of(result: Result) -> tuple[int, str | None, int | None]:
     """What tells apart the results of one version of a piece of work."""
-    return batch_of(result), phase_of(result), length_of(result)
+    return batch_of(result), result.phase, length_of(result)
 
 
 def batch_allowed(need: Question, batch: int) -> bool:
@@ -53,7 +52,7 @@ def phase_allowed(need: Question, phase: str) -> bool:
 
 def length_allowed(need: Question, result: Result) -> bool:
     """Whether a language model's result has a phase and a length that are wanted."""
-    phase, length = phase_of(result), length_of(result)
+    phase, length = result.phase, length_of(result)
     if phase is None or length is None:
         return True
     return phase_allowed(need, phase) and _value_allowed(need, LENGTHS[phase], length)
@@ -87,14 +86,14 @@ def work_of(result: Result) -> str:
 
 def _lasting(result: Result, params: Mapping[str, Param]) -> dict[str, Param]:
     """Without a language model's phase and lengths."""
-    varying = (PHASE, *LENGTHS.values()) if phase_of(result) else ()
+    varying = (PHASE, *LENGTHS.values()) if result.phase else ()
     return {name: value for name, value in params.items() if name not in varying}
 
 
 def is_language_model(runs: Sequence[Run], workload: str) -> bool:
-    if not any(phase_of(result) for run in runs for result in run.results):
+    if not any(result.phase for run in runs for result in run.results):
         return False
-    return any(phase_of(entry.result) for entry in _named(entries(runs), workload)[0])
+    return any(entry.result.phase for entry in _named(entries(runs), workload)[0])
 
 
 def _wanted(workload: str) -> set[str]:
@@ -281,7 +280,7 @@ def _filtered(
     other = [
         phase for phase, length in LENGTHS.items() if name in LENGTHS.values() and name != length
     ]
-    return kept + [entry for entry in found if phase_of(entry.result) in other]
+    return kept + [entry for entry in found if entry.result.phase in other]
 
 
 def _listing(names: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from flopwatt.features.advise.bills import price
 from flopwatt.features.advise.cautions import result_cautions, shared_reading
 from flopwatt.features.advise.measures import MEASURES, figure_of
-from flopwatt.features.advise.models import DECODE, LENGTHS, length_of, phase_of
+from flopwatt.features.advise.models import LENGTHS, length_of
 from flopwatt.features.advise.power import busy_power
 from flopwatt.features.advise.prices import hardware_of
 from flopwatt.features.advise.targets import TypicalResult, Variant, why_none
@@ -20,6 +20,7 @@ from flopwatt.output.caveats import BLOCKING, caveats_of
 from flopwatt.output.units import SECONDS, quantity
 from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.costs import Costs
+from flopwatt.schema.result import DECODE
 
 
 class Chosen(NamedTuple):
@@ -133,7 +134,7 @@ def _choice_cautions(
 
 
 def _why_absent(variant: Variant, phase: str, need: TokenNeed) -> str:
-    own = [entry for entry in variant.found if phase_of(entry.result) == phase]
+    own = [entry for entry in variant.found if entry.result.phase == phase]
     if not phase_allowed(need, phase):
         return f"-p leaves out {phase}"
     if not own:

@@ -14,7 +14,7 @@ from flopwatt.features.advise.measures import (
     ranking_of,
     rent_notes,
 )
-from flopwatt.features.advise.models import DECODE, LENGTHS, PREFILL, phase_of
+from flopwatt.features.advise.models import LENGTHS
 from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import DEVICES
 from flopwatt.features.advise.targets import (
@@ -49,7 +49,7 @@ from flopwatt.output.labels import target_label
 from flopwatt.output.units import significant
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.result import CONVERSION
+from flopwatt.schema.result import CONVERSION, DECODE, PREFILL
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.selection import GivenRuns, select
 
@@ -73,7 +73,7 @@ def advise(given: GivenRuns, asked: TokenNeed, costs: Costs) -> TokenAdvice:
     lengths = choose_lengths(found, asked)
     need, by = at_lengths(asked, lengths), first_measure(asked, costs)
     # Where every decode failed, there is nothing to advise: do not fall back on prefill.
-    decodes = any(phase_of(e.result) == DECODE and phase_allowed(need, DECODE) for e in found)
+    decodes = any(e.result.phase == DECODE and phase_allowed(need, DECODE) for e in found)
     phase = DECODE if decodes else PREFILL
     devices = DeviceResults(found, selected.machines)
     fleet = targets(devices, need, costs)
@@ -196,7 +196,7 @@ def _better_for_input(options: Sequence[TokenOption], ranking: Ranking) -> Itera
 def _larger_batches(
     options: Sequence[TokenOption], found: Sequence[ResultEntry], phase: str
 ) -> Iterator[str]:
-    largest = max((batch_of(e.result) for e in found if phase_of(e.result) == phase), default=0)
+    largest = max((batch_of(e.result) for e in found if e.result.phase == phase), default=0)
     if options and _ranked(options[0], phase).batch == largest:
         yield (
             f"No batch above {largest} was measured, and a larger one may be better: run again "

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from flopwatt.features.advise.models import LENGTHS, length_of, phase_of
+from flopwatt.features.advise.models import LENGTHS, length_of
 from flopwatt.features.advise.tokens.records import TokenNeed
 from flopwatt.features.advise.work import batch_allowed, batch_of, length_allowed, precision_allowed
 from flopwatt.series.entries import ResultEntry
@@ -53,7 +53,7 @@ def _usable(found: Sequence[ResultEntry], phase: str, need: TokenNeed) -> list[R
     return [
         entry
         for entry in found
-        if phase_of(result := entry.result) == phase
+        if (result := entry.result).phase == phase
         and result.ok
         and precision_allowed(need, result)
         and batch_allowed(need, batch_of(result))

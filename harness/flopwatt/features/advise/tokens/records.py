@@ -5,9 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from flopwatt.features.advise.bills import Bill
-from flopwatt.features.advise.models import DECODE, PREFILL
 from flopwatt.features.advise.records import ExcludedVersion, Power, Question
 from flopwatt.schema.fidelity import Fidelity
+from flopwatt.schema.result import DECODE, PREFILL
 
 # What is ranked by where no bill has a figure.
 SPEED = "speed"

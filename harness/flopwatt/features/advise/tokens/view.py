@@ -18,7 +18,7 @@ from flopwatt.features.advise.bills_view import (
     ranked_figure,
     what_to_supply,
 )
-from flopwatt.features.advise.models import DECODE, LENGTHS, PREFILL
+from flopwatt.features.advise.models import LENGTHS
 from flopwatt.features.advise.tokens.records import (
     SPEED,
     TIMES,
@@ -35,13 +35,14 @@ from flopwatt.features.advise.words import (
     once_each,
     why_not,
 )
+from flopwatt.output.caveats import RANDOM_WEIGHTS
 from flopwatt.output.document import Block, Document, Group, Heading, Notes, Row, Table
 from flopwatt.output.fidelity import fidelity_words, limit_words
 from flopwatt.output.units import SECONDS, count, quantity, significant
 from flopwatt.schema.costs import Costs
+from flopwatt.schema.result import DECODE, PREFILL
 
 _COLUMNS = ("batch", "time", "tokens/s", *BILL_COLUMNS)
-_RANDOM = "random weights"
 _MEANINGS = {
     PREFILL: "Input is the prefill of a prompt of {:,} tokens, timed to the first token.",
     DECODE: "Output is a decode step at a depth of {:,} tokens: one token for each user.",
@@ -106,7 +107,7 @@ def _verdict(advice: TokenAdvice) -> list[str]:
     if advice.winner is None and len(options) > 1:
         return [f"{len(options)} options can serve {need}, but none has a figure for {advice.by}."]
     best = options[0]
-    remarks = [_RANDOM] * best.random_weights
+    remarks = [RANDOM_WEIGHTS.label] * best.random_weights
     remarks += [fidelity_words(best.fidelity)] if best.fidelity else []
     choice = f"For {need}, use {best.name}" + (f" ({'; '.join(remarks)})" if remarks else "")
     figures = (option.figures(advice.phase) for option in options[1:])
@@ -177,11 +178,8 @@ def _group(heading: str, option: TokenOption, billed: bool) -> Group:
             rows.append(Row(tokens, cells, [text for text in remarks[phase] if text not in common]))
         else:
             rows.append(Row(tokens, notes=[option.reason(phase) or ABSENT]))
-    notes = [
-        _RANDOM * option.random_weights,
-        known_fidelity(option.fidelity, option.fidelity_reason),
-    ]
-    return Group(heading, rows, list(dict.fromkeys(filter(None, [*notes, *common]))))
+    fidelity = known_fidelity(option.fidelity, option.fidelity_reason)
+    return Group(heading, rows, list(filter(None, [fidelity, *common])))
 
 
 def _remarks(each: TokenFigures, billed: bool) -> list[str]:
