@@ -1,15 +1,19 @@
 """What the form for language models recognises, plans, skips and times."""
 
+import dataclasses
 import subprocess
 import sys
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from flopwatt.backends import pretrained
 from flopwatt.backends.base import Device, Unsupported
+from flopwatt.core.measure.timing import Timer
+from flopwatt.core.measure.verified import verify
 from flopwatt.core.plan import matrix, memory
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
@@ -18,13 +22,15 @@ from flopwatt.core.plan.slow import skip_slow
 from flopwatt.core.runner import discovery
 from flopwatt.forms.llm import call, cases, source
 from flopwatt.forms.llm.form import form
-from flopwatt.forms.llm.records import step_of
+from flopwatt.forms.llm.records import Version, step_of
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Ran
 from flopwatt.schema.run import Machine, Selection
+from support.decoder_folders import built
 from support.hub import Hub, point_at
 from support.language_models import save_tensors, tiny_llama, tiny_llama_folder, tiny_weights
 from support.loopback import serving
+from support.numpy_llama import NumpyLlama
 
 GIB = 2**30
 _LLM = {"slot": "cpu", "forms": ("llm",)}
@@ -240,3 +246,45 @@ def test_every_call_starts_from_the_cases_depth(tmp_path):
     assert prepared.inspect().random_weights and prepared.reset is None
     with pytest.raises(Unsupported, match="random"):
         form.files(Item(case=case, target=ORT), b"")
+
+
+def test_an_onnx_folder_runs_as_it_is_alone_or_as_a_variant(tmp_path):
+    pytest.importorskip("onnxruntime_genai")
+    (folder := tmp_path / "small").symlink_to(built("int4"))
+    (ours, ort), _ = items(planned(folder, phase="decode"), TORCH, ORT)
+    assert ort.case.id == "small(phase=decode,depth=128,batch=1)/int4"
+    assert (ort.skip, ort.options, ours.skip_status) == (None, {}, "unsupported")
+    assert "small is in the format onnx" in ours.skip
+    with pytest.raises(UserError, match="small is in int4"):
+        planned(folder, ("fp32",))
+    found = planned(selection={"variants": (str(folder),)}, prompt=8, depth=0, batch=2).cases
+    for original, variant in zip(found[:2], found[2:], strict=True):
+        assert (variant.params, variant.original) == (original.params, original.id)
+        # One is counted from the graph, and the other from config.json.
+        assert variant.work.flops == original.work.flops
+
+
+def test_a_variant_must_have_the_same_tokens(tmp_path):
+    other = tiny_llama(tmp_path / "other", vocab_size=288)
+    with pytest.raises(UserError, match="288 tokens"):
+        planned(selection={"variants": (str(other),)})
+
+
+def test_a_result_has_the_bytes_that_its_decoder_reports():
+    (item,), _ = items(planned(precisions=("int4",), phase="decode", depth=9), TORCH)
+    ran = Ran(device="cpu", precision="int4", bits_per_weight=5.0, cache="bf16")
+
+    class Backend:
+        devices = versions = prepare = object()
+
+        def prepare_decoder(self, job):
+            assert (job.timed_depth, job.timed_tokens, job.options) == (9, 1, {})
+            decoder = NumpyLlama("int4").decoder()
+            return dataclasses.replace(decoder, inspect=lambda: ran, weight_bytes=777)
+
+    version = Version(folder="", seed=None, reference=b"{}")
+    ready = form.ready(item, Backend(), 1, msgpack.encode(version), serve=False)
+    verified = verify(ready.prepare(), ready.proof, Timer())
+    for outcome in (verified.outcome, verified.check_again()):
+        assert outcome.status == "ok", outcome.reason
+        assert (outcome.work.weight_bytes, outcome.work.cache_bytes) == (777, 2 * 2 * 64 * 10)

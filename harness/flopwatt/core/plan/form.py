@@ -173,6 +173,8 @@ class ParameterSweep:
     input_values: Mapping[str, str] = field(default_factory=dict)
     # For a variant: the original's name of each input, which is the one that --inputs uses.
     input_sources: Mapping[str, str] = field(default_factory=dict)
+    # For a variant with no named inputs: the case of the original that it stands beside.
+    original: Case | None = None
     # The file that --samples names.
     samples: str | None = None
     # What -k wants in a case's id, in lower case.

@@ -112,6 +112,7 @@ def _at_parameters(case: Case, variant: _Loaded, original: ParameterSweep) -> Pa
         values={p.name: (case.params[p.name],) for p in spec.parameters if p.name in case.params},
         precisions=(),
         inputs=None,
+        original=case,
         keyword=original.keyword,
     )
 

@@ -12,7 +12,7 @@ from flopwatt.core.plan.form import ParameterSweep
 from flopwatt.core.plan.records import Case
 from flopwatt.core.runner.machine import describe_host
 from flopwatt.forms.llm import demand, source
-from flopwatt.forms.llm.records import DECODE, ONNX, PREFILL, LanguageModel, Step, Text
+from flopwatt.forms.llm.records import DECODE, ONNX, PREFILL, LanguageModel, Step, Text, step_of
 from flopwatt.forms.llm.specs import BOTH, SHAPES
 from flopwatt.forms.llm.text import text_for
 from flopwatt.forms.llm.work import planned_work
@@ -47,6 +47,8 @@ def _cases(sweep: ParameterSweep, found: object, named: dict[str, Param]) -> Ite
     else:
         assert isinstance(found, HubModel)
         model = source.from_settings(found)
+    if sweep.original is not None:
+        _check_tokens(model, step_of(sweep.original).model)
     planned = [
         (case, step)
         for step in _steps(sweep, model)
@@ -64,6 +66,15 @@ def _cases(sweep: ParameterSweep, found: object, named: dict[str, Param]) -> Ite
     text = text_for(model, None if model.absent else sweep.samples, sweep.notes)
     for case, step in planned:
         yield _filled(case, replace(step, model=model, text=text), saved=not named)
+
+
+def _check_tokens(variant: LanguageModel, original: LanguageModel) -> None:
+    if variant.vocabulary != original.vocabulary:
+        raise UserError(
+            f"It knows {variant.vocabulary:,} tokens, and {original.name} knows "
+            f"{original.vocabulary:,}, so their logits cannot be compared.",
+            "Give a version of that very model, or run this one by itself.",
+        )
 
 
 def _filled(case: Case, step: Step, *, saved: bool) -> Case:
