@@ -54,7 +54,7 @@ def ids(*arguments, **params):
 
 
 def items(found, *targets, gib=64):
-    machine = Machine(host="h", hardware="h", memory_bytes=gib * GIB, instruction_sets=("bf16",))
+    machine = Machine(host="h", hardware="h", memory_bytes=gib * GIB)
     memory.check_fits(found.cases, machine.memory_bytes)
     return matrix.combine(found.cases, targets, machine, {}), machine
 
@@ -216,6 +216,8 @@ def test_a_cpu_skips_a_round_that_is_far_too_long():
 
     assert slow() == [(8192, "torch:cpu")] * 2
     assert slow(forced=True) == []
+    emulated = skip_slow(*items(planned("causal_lm", ("bf16",)), TORCH), 1, by_hand=False)
+    assert [(item.widened, item.skip) for item in emulated] == [(True, None)] * 2
 
 
 def test_weights_are_downloaded_only_if_they_can_fit(tmp_path, monkeypatch):

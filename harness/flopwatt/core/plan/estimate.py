@@ -26,6 +26,8 @@ _LONGEST_PACED_S = PACED_S * PACED_SHARE / FEWEST_PACED
 # What a server core or a modest accelerator sustains on a mix of workloads.
 _CORE_FLOPS = 30e9
 _CORE_BYTES_PER_S = 5e9
+# A language model is linear layers, which even PyTorch emulates in vectors: 9 GFLOP/s with AVX2.
+_LINEAR_SLOWDOWN = 4.0
 _ACCELERATOR_FLOPS = 10e12
 _MATRIX_UNIT_FLOPS = 50e12
 _ACCELERATOR_BYTES_PER_S = 300e9
@@ -59,7 +61,8 @@ def _seconds(work: Work, item: Item, threads: int) -> float:
     if device.kind == "cpu":
         flops, bandwidth = _CORE_FLOPS * threads, _CORE_BYTES_PER_S * threads
         if item.widened:
-            flops /= traits_of(item.target.backend).emulation_slowdown
+            slowdown = traits_of(item.target.backend).emulation_slowdown
+            flops /= min(slowdown, _LINEAR_SLOWDOWN) if item.demand else slowdown
         elif precision == "fp64":
             flops /= 2
     else:
