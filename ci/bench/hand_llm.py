@@ -17,9 +17,8 @@ INT4_GROUP = 32
 
 def torch(folder: Path, precision: str, held: np.ndarray, tokens: np.ndarray, threads: int) -> Loop:
     import torch
-    from transformers import AutoModelForCausalLM, DynamicCache, logging
+    from transformers import AutoModelForCausalLM, DynamicCache
 
-    logging.disable_progress_bar()
     torch.set_num_threads(threads)
     # The int4 kernel is fast only with bf16 activations.
     dtype = torch.float32 if precision == "fp32" else torch.bfloat16

@@ -4,7 +4,10 @@ Each side stays loaded in a process of its own, which is frozen while the other 
 """
 
 import argparse
+import ctypes
 import multiprocessing
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -33,6 +36,7 @@ SLICE_S = 0.06
 # For each ratio. With loading, all 16 then fit in six minutes.
 SECONDS = 9
 FEWEST_PAIRS = 6
+PR_SET_PDEATHSIG = 1
 SPAWN = multiprocessing.get_context("spawn")
 
 # Gives the median seconds of a call in one slice.
@@ -61,6 +65,8 @@ def theirs(name: str, folder: str, precision: str, depth: int, count: int, threa
 def serve(pipe: Connection, load: Callable[[], Slice]) -> None:
     from flopwatt.backends.quiet import silence_telemetry
 
+    # A frozen process would never notice that its parent has gone.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     silence_telemetry()
     one_slice = load()
     one_slice()
@@ -167,6 +173,7 @@ def parent(model: str) -> Iterator[bool]:
 def main() -> bool:
     from overhead import THREADS
 
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     choices = (*PARTS, *PRECISIONS, *PHASES)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help=f"any of: {' '.join(choices)}")
