@@ -69,7 +69,7 @@ def test_the_output_defines_its_names_and_ends_in_the_best_of_each_phase():
     text = said(*steps())
     assert "onnxruntime:cpu 10.0 ms ±2% fastest 100 39% 0.241" in text
     assert "onnxruntime:cpu 74.5 MiB 5.00 32 0.241 68.3% 1.312×" in text
-    assert "per token: the time of one decode step" in text
+    assert "per token: the median time of one decode step" in text
     assert "Decode is at 39% of this machine's memory bandwidth (20.0 GB/s, measured on 2" in text
     assert "Prefill is at 80% of this machine's fp32 compute" in text
     assert text.endswith(

@@ -98,7 +98,5 @@ def language_legend(timed: Sequence[Result]) -> Legend:
         counts = sorted({each.samples for each in known if each.samples})
         judged = f", on {' or '.join(f'{n:,}' for n in counts)} positions" if counts else ""
         remarks.append(f"Against the original{judged}: {tokens.FIDELITY}")
-    terms = [
-        f"{tokens.WEIGHTS}: as stored. {tokens.CACHE}: the keys and values that a call uses.",
-    ]
+    terms = [f"{tokens.CACHE}: the keys and values that a call uses."]
     return Legend(terms=terms, remarks=remarks)

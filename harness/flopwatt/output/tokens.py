@@ -16,12 +16,13 @@ IN_ALL, PER_USER, ENERGY = "tokens/s", "per user", "energy/token"
 WEIGHTS, CACHE, BITS, GROUP = "weights", "KV cache", "bits", "group"
 # By the figure's name. Other tools give some of these names to other figures.
 DEFINITIONS = {
-    FIRST_TOKEN: "the time of prefill, from the whole prompt to the logits of its last position",
-    PER_TOKEN: "the time of one decode step at that depth, without the first token or sampling",
-    IN_ALL: "for the whole batch, sustained: prompt tokens in prefill, new ones in decode",
+    FIRST_TOKEN: "the median time of prefill, from the whole prompt to its last position's logits",
+    PER_TOKEN: "the median time of one decode step at that depth, without sampling",
+    IN_ALL: "the whole batch's mean rate: prompt tokens in prefill, new ones in decode",
     PER_USER: f"{IN_ALL} divided by the batch",
     ENERGY: "a call's joules, with idle power, divided by its tokens",
-    BITS: "stored for each weight, with the scales",
+    WEIGHTS: "all of them as stored, with the embedding table",
+    BITS: "stored for each weight that is multiplied, with the scales",
     GROUP: "how many weights share a scale",
 }
 _ROOF = (
@@ -38,7 +39,7 @@ TokenColumn = Callable[[Sequence[TokenFigures | None]], list[str]]
 
 
 def _in_units(field: str, scale: Sequence[units.Unit]) -> TokenColumn:
-    return lambda every: units.column([each and getattr(each, field) for each in every], scale)
+    return lambda every: units.column([getattr(each, field, None) for each in every], scale)
 
 
 def _numbers(read: Callable[[TokenFigures], float | None], show: Callable[..., str]) -> TokenColumn:
@@ -107,7 +108,8 @@ def roof_words(figures: TokenFigures, phase: str, target: str) -> str:
         rate = marked(f"{units.quantity(roof.per_s, scale)}, {basis}", roof.disturbances)
         return f"{percent(fraction)} of {whose} {name} ({rate})"
 
-    shares, doubts = {}, []
+    shares: dict[str, str] = {}
+    doubts: list[str] = []
     if (used := figures.bandwidth_share) and (phase == DECODE or line.bound != COMPUTE):
         shares[DECODE] = share(used, "memory bandwidth", line.memory, units.BYTE_RATE)
         doubts += _bandwidth_doubts(used, line.in_cache, line.memory)

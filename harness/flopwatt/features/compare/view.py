@@ -202,7 +202,9 @@ def _joined(row: MatrixRow, matrix: Matrix) -> list[str]:
 
     def rest(index: int, cell: MatrixCell) -> str:
         own = (f"{name} {texts[index]}" for name, texts in language.items() if texts[index])
-        return ", ".join(filter(None, (cell.conversion, *own, _fidelity(cell), _warnings([cell]))))
+        # Among named figures, the conversion `weights` would read as one with no value.
+        method = f"method {cell.conversion}" if language and cell.conversion else cell.conversion
+        return ", ".join(filter(None, (method, *own, _fidelity(cell), _warnings([cell]))))
 
     return [
         _spaced(figure, f"({ratio})" if (ratio := _ratio(cell)) else "", rest(index, cell))
