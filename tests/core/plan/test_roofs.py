@@ -76,3 +76,12 @@ def test_their_results_are_kept_apart_and_resumed(cases, tmp_path):
     assert [result.case for result in RoundResults(run, items).for_roofs()] == [COPY]
     (stage,) = schedule(plan_of(items, run=run))
     assert stage.items == items[2:]
+
+
+def test_a_language_model_wants_roofs_whatever_is_selected(cases):
+    asked = Selection(
+        what="causal_lm", params={"batch": (2,)}, precisions=("int4",), keyword="decode"
+    )
+    found = expand(asked)
+    assert [case.wants_roofs for case in found.cases] == [True]
+    assert found.roof_cases == cases
