@@ -30,7 +30,7 @@ bench: .venv/.product
 rehearse: .rehearsal/.installed
 	.rehearsal/bin/python ci/rehearse/main.py $(ARGS)
 
-# Installs nothing: PYTHON must have flopwatt, and CUDA builds of torch and JAX.
+# Installs nothing: PYTHON must have flopwatt, transformers, and CUDA builds of torch and JAX.
 check-gpu:
 	$(PYTHON) ci/gpu/main.py $(ARGS)
 

@@ -18,9 +18,11 @@ from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
 from flopwatt.core.plan.matrix import combine
 from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.plan.workloads import load_form
 from flopwatt.core.runner.machine import describe_host
 from flopwatt.core.runner.setup import evaluate, ready
 from flopwatt.forms.graph.form import build
+from flopwatt.forms.llm.records import FORM as LANGUAGE_MODEL
 from flopwatt.forms.training.form import TRAINING
 from flopwatt.graph.data import generate, source_dtype
 from flopwatt.graph.ir import Graph
@@ -86,15 +88,18 @@ def prepare(item: Item) -> Prepared:
     case = item.case
     if case.original or not case.has_reference:
         # A user's model is small here, and only its form can make its job.
-        reference = evaluate(case, 1) if case.has_reference else b""
+        if case.form == LANGUAGE_MODEL:
+            reference = load_form(case.form).convert(item, 1)
+        else:
+            reference = evaluate(case, 1) if case.has_reference else b""
         return next(ready(item, 1, reference, serve=bool(case.original)).prepare())
     backend = plugins.registered(plugins.BACKENDS)[item.target.backend].load()
     return backend.prepare(job_of(item))
 
 
-def exercise(item: Item) -> Ran:
+def exercise(item: Item, call: Prepared | None = None) -> Ran:
     """Makes each kind of call that a run or a load test would."""
-    call = prepare(item)
+    call = call or prepare(item)
     outputs = call.fetch(call_once(call))
     # What makes sure that no run on this driver can say `ok`.
     assert not any(output.any() for output in outputs), "the driver returned data"

@@ -7,20 +7,24 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import cases
 import drivers
 
 from flopwatt.backends.cards import rocm_cards
+from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.matrix import combine
-from flopwatt.core.plan.records import Target
+from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.discovery import discover
 from flopwatt.core.runner.machine import describe_host
+from flopwatt.schema.result import Ran
 from flopwatt.schema.run import Selection
 
 _PRODUCT_STEP = "gemm(m=1024,n=1024,k=1024,step=train)/fp32"
 _PT2_PRECISIONS = ("fp32", "fp16", "bf16")
+_LLM_PRECISIONS = (*_PT2_PRECISIONS, "int8", "int4")
 _LOG_FATAL_ONLY = 4
 
 
@@ -57,13 +61,50 @@ def pt2_cuda() -> list[str]:
         file = encoder.save(Path(folder), layers=1, width=64, batch=2, length=8)
         planned = expand(Selection(what=str(file), precisions=_PT2_PRECISIONS)).cases
         items = combine(planned, [target], describe_host(), {})
-        outcomes = list(cases.outcomes(items, cases.exercise))
-    lines = [f"{status:<12} {target.name} {name}: {reason}" for name, status, reason in outcomes]
-    print(*lines, sep="\n")
+        faults = _unprepared(target, items, cases.exercise)
     modes = Counter(item.options.get("mode", "eager") for item in items)
     absent = [mode for mode in ("eager", "graph") if modes[mode] != len(_PT2_PRECISIONS)]
-    faults = [line for line in lines if not line.startswith(cases.PREPARED)]
     return faults + [f"{file.name} lacks a case in {mode} mode" for mode in absent]
+
+
+def llm_cuda() -> list[str]:
+    """Both phases in every precision by default, and the other modes in two."""
+    (target,) = _targets("torch", "cuda")
+    sys.path.append(str(cases.HERE.parent / "gpu"))
+    import tiny_decoder
+
+    def items_of(folder: Path, precisions: tuple[str, ...], *modes: str) -> list[Item]:
+        planned = expand(Selection(what=str(folder), precisions=precisions)).cases
+        return combine(planned, [target], describe_host(), {"torch.mode": modes} if modes else {})
+
+    with TemporaryDirectory() as scratch:
+        os.environ["FLOPWATT_CACHE"] = scratch
+        folders = [tiny_decoder.save(Path(scratch), kind) for kind in tiny_decoder.KINDS]
+        items = [item for folder in folders for item in items_of(folder, _LLM_PRECISIONS)]
+        eager = [item.case.id for item in items if item.options.get("mode") != "graph"]
+        items += items_of(folders[0], ("bf16", "int4"), "eager", "compile")
+        faults = _unprepared(target, items, _decoder_read_back)
+    return faults + [f"{name} is not in graph mode by default" for name in eager]
+
+
+def _decoder_read_back(item: Item) -> Ran:
+    """Unless it is eager, the timed step must be one launch of a graph."""
+    import torch
+
+    graph = torch.cuda.CUDAGraph
+    with patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+        call = cases.prepare(item)
+    replay.reset_mock()
+    call_once(call)
+    assert replay.call_count == (item.options["mode"] != "eager"), "the wrong number of replays"
+    return cases.exercise(item, call)
+
+
+def _unprepared(target: Target, items: list[Item], read_back: Callable[[Item], Ran]) -> list[str]:
+    outcomes = cases.outcomes(items, read_back)
+    lines = [f"{status:<12} {target.name} {name}: {reason}" for name, status, reason in outcomes]
+    print(*lines, sep="\n")
+    return [line for line in lines if not line.startswith(cases.PREPARED)]
 
 
 def onnxruntime_cuda() -> list[str]:
@@ -106,7 +147,7 @@ def jax_cuda() -> list[str]:
 
 CHECKS: dict[str, Callable[[], list[str]]] = {
     check.__name__: check
-    for check in (torch_cuda, pt2_cuda, onnxruntime_cuda, onnxruntime_rocm, jax_cuda)
+    for check in (torch_cuda, pt2_cuda, llm_cuda, onnxruntime_cuda, onnxruntime_rocm, jax_cuda)
 }
 
 if __name__ == "__main__":

@@ -199,6 +199,12 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *out, CUdevice card) ANSWER(out, (CU
 CUresult cuCtxGetCurrent(CUcontext *out) ANSWER(out, (CUcontext)blocks)
 CUresult cuCtxGetDevice(CUdevice *out) ANSWER(out, 0)
 
+// Triton refuses a kernel whose blocks are larger than this.
+CUresult cuFuncGetAttribute(int *out, CUfunction_attribute which, CUfunction kernel) {
+  if (which == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK) *out = 1024;
+  return OK;
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice card, unsigned *flags, int *active) {
   *flags = 0;
   *active = 1;

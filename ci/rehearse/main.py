@@ -58,6 +58,7 @@ STEPS: dict[str, Callable[[], bool]] = {
     "onnxruntime_cuda": _check("onnxruntime_cuda", drivers.cuda),
     "torch_cuda": _check("torch_cuda", drivers.cuda),
     "pt2_cuda": _check("pt2_cuda", drivers.cuda),
+    "llm_cuda": _check("llm_cuda", drivers.cuda),
     "jax_cuda": _check("jax_cuda", drivers.cuda),
     "gpu_scripts": _gpu_scripts,
 }

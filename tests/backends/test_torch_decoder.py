@@ -138,7 +138,8 @@ def test_the_int4_kernel_multiplies_by_the_rounded_weights(outputs):
     rounded = (values - 8) * steps
     # A weight that is nearly as large as the largest, with the other sign, is clipped to 7.
     assert ((rounded - weight).abs() <= 1.04 * steps.abs()).all()
-    assert error(int4.pack(weight).multiply(rows).float(), rows.float() @ rounded.T) < 4e-3
+    for layout in (weight, weight.t().contiguous().t()):
+        assert error(int4.pack(layout).multiply(rows).float(), rows.float() @ rounded.T) < 4e-3
 
 
 def test_gpt2_is_quantised_though_its_weights_are_transposed(tmp_path):

@@ -46,7 +46,7 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
 
     A group's largest weight becomes -8, as in ONNX Runtime's quantiser and llama.cpp's Q4_0.
     """
-    groups = weight.float().reshape(len(weight), -1, GROUP)
+    groups = weight.float().contiguous().view(len(weight), -1, GROUP)
     low, high = groups.amin(-1, keepdim=True), groups.amax(-1, keepdim=True)
     scales = (torch.where(high > -low, high, low) / -_ZERO).to(ACTIVATIONS)
     steps = groups / scales.float().masked_fill_(scales == 0, 1)
