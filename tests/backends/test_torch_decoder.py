@@ -148,6 +148,15 @@ def test_gpt2_is_quantised_though_its_weights_are_transposed(tmp_path):
     assert 1e-3 < error(lossy, exact) < 0.05
 
 
+def test_an_offset_that_gpt2s_logits_share_is_not_rounded(tmp_path):
+    model = load_model(shape_only(tmp_path, **GPT2), seed=1)
+    # Its layer norms take the offset out of the embeddings again.
+    model.lm_head.weight += 5
+    model.save_pretrained(tmp_path)
+    exact, lossy = (stepped(prepare(tmp_path, p), 0, 9) for p in ("fp32", "int4"))
+    assert error(lossy, exact) < 0.4
+
+
 def test_random_weights_follow_the_seed_and_not_the_precision(tmp_path):
     folder = shape_only(tmp_path, model_type="llama")
     full, other = (load_model(folder, seed=seed).state_dict() for seed in (1, 2))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from flopwatt.backends import pretrained
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.pretrained import SavedModel
-from flopwatt.backends.torch.decoder.low_bit import LowBitLinear, Scheme
+from flopwatt.backends.torch.decoder.low_bit import CentredLinear, LowBitLinear, Scheme
 from flopwatt.backends.torch.decoder.random_weights import RandomMatrices
 
 _STORED = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
@@ -116,7 +116,7 @@ def _random_weights(model: Any, seed: int, device: torch.device) -> _Read:
     return read
 
 
-def _quantise(model: nn.Module, read: _Read, scheme: Scheme) -> None:
+def _quantise(model: Any, read: _Read, scheme: Scheme) -> None:
     layers = _linear_layers(model)
     for name, weight in model.named_parameters():
         owner = name.rpartition(".")[0]
@@ -127,7 +127,9 @@ def _quantise(model: nn.Module, read: _Read, scheme: Scheme) -> None:
         weight = read(f"{name}.weight", torch.float32)
         bias = None if layer.bias is None else read(f"{name}.bias", layer.bias.dtype)
         weight = weight.t() if _transposes(layer) else weight
-        _put(model, name, LowBitLinear(weight, bias, scheme))
+        # GPT-2's logits share a large offset, whose rounding would drown their differences.
+        centred = model.config.model_type == "gpt2" and name == "lm_head"
+        _put(model, name, (CentredLinear if centred else LowBitLinear)(weight, bias, scheme))
 
 
 def _linear_layers(model: nn.Module) -> dict[str, Any]:

@@ -85,5 +85,18 @@ class LowBitLinear(nn.Module):
         return product if self.bias is None else product + self.bias
 
 
+class CentredLinear(LowBitLinear):
+    """Rounds only each row's difference from the mean row, which stays in floats."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, scheme: Scheme) -> None:
+        mean = weight.mean(0)
+        super().__init__(weight - mean, bias, scheme)
+        self.mean = mean
+
+    def forward(self, x: Tensor) -> Tensor:
+        shared = (x * self.mean).sum(-1, keepdim=True)
+        return super().forward(x) + shared.to(x.dtype)
+
+
 def layers_of(model: nn.Module) -> list[LowBitLinear]:
     return [layer for layer in model.modules() if isinstance(layer, LowBitLinear)]
