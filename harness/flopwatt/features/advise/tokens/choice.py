@@ -48,7 +48,6 @@ from flopwatt.features.advise.work import (
 from flopwatt.output.labels import target_label
 from flopwatt.output.units import significant
 from flopwatt.schema.costs import Costs
-from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import CONVERSION, DECODE, PREFILL
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.selection import GivenRuns, select
@@ -62,13 +61,7 @@ class _Candidate(NamedTuple):
 
 def advise(given: GivenRuns, asked: TokenNeed, costs: Costs) -> TokenAdvice:
     selected = select(given)
-    every = like_work(selected.runs, asked)
-    found = [entry for entry in every if entry.result.is_bench]
-    if not found:
-        raise UserError(
-            f"These runs have only load tests of {asked.workload}.",
-            "Measure its tokens with `flopwatt run`.",
-        )
+    found = like_work(selected.runs, asked)
     asked = with_limits(with_precision(asked, found), found)
     lengths = choose_lengths(found, asked)
     need, by = at_lengths(asked, lengths), first_measure(asked, costs)
@@ -112,7 +105,6 @@ def advise(given: GivenRuns, asked: TokenNeed, costs: Costs) -> TokenAdvice:
             *fidelity_notes(judged_in(fleet), need, options[0].fidelity if options else None),
             *selected.notes,
             *devices.notes(),
-            *(["Load tests were not used."] if len(found) < len(every) else []),
             *rent_notes([NamedBill(*pair) for pair in bills.items()], ranking.by),
             *notes_on(costs, (target.hardware for target in fleet)),
         ),
