@@ -228,7 +228,7 @@ def _check_ports(
             raise UserError(
                 f"{name} takes the input {extra!r}. flopwatt feeds only tokens, a mask, positions "
                 f"and the keys and values of the {len(pasts) // 2} layers in its {SETTINGS}.",
-                f"Check that this file belongs to the model. If it does: {_FROM_ORIGINAL}",
+                "Check that those settings belong to this model, or name its Hugging Face folder.",
             )
     lacking = [port for port in needed if port not in inputs]
     lacking += [port for port in (decoder.outputs.logits, *presents) if port not in outputs]

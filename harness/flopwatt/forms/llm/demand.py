@@ -7,8 +7,8 @@ from flopwatt.forms.llm.work import BITS, flops, planned_work
 
 # A runtime that reads ONNX holds the file's weights beside its own packed ones while it loads.
 _PACKED_COPIES = 2
-# The builder holds the fp32 model, the graph's copy of it, and what it quantises that to.
-_BUILDER_BYTES_PER_PARAMETER = 10
+# The builder holds the model in fp32, or in 16 bits beside what it quantises that to.
+_BUILDER_BYTES_PER_PARAMETER = 5
 # The values that are alive for each token in an MLP, in units of the hidden size.
 _ACTIVATIONS = 16
 # For a runtime's context and workspaces.
