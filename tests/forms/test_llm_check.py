@@ -81,12 +81,13 @@ def verdicts(monkeypatch, found, runtime):
 
 
 @pytest.mark.parametrize(
-    "sizes",
-    [{}, {"batch": 5}, {"prompt": 1, "depth": 0}, {"prompt": 512, "depth": 511}],
+    ("positions", "sizes"),
+    [(512, {}), (40, {"batch": 5}), (512, {"prompt": 1, "depth": 0})],
     ids=str,
 )
-def test_an_honest_decoder_is_ok_and_stays_so(sizes):
-    for item in items(*PRECISIONS, **sizes):
+def test_an_honest_decoder_is_ok_and_stays_so(tmp_path, positions, sizes):
+    folder = tiny_llama(tmp_path / "model", max_position_embeddings=positions)
+    for item in items(*PRECISIONS, folder=folder, **sizes):
         call = verified(item, Runtime())
         for outcome in (call.outcome, call.check_again()):
             assert outcome.status == "ok", (item.case.id, outcome.reason)

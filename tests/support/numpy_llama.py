@@ -56,7 +56,7 @@ class NumpyLlama:
         self.steps.append(count)
         self.held = end = start + count
         places = np.arange(start, end)
-        seen = np.arange(self.cache.shape[-2]) <= places[:, None]
+        seen = np.arange(self.cache.shape[-2])[: end + 2] <= places[:, None]
         if count == 1:
             late = fault == "late, deep in the cache" and start > 20
             places = places + {"late": 1, "early": -1}.get(fault, late)
@@ -91,7 +91,7 @@ class NumpyLlama:
             for name in "qkv"
         )
         self.cache[number, :, :, :, span] = _rotated(k, places), v
-        k, v = self.cache[number].repeat(_SHARING, axis=2)
+        k, v = self.cache[number, ..., : seen.shape[1], :].repeat(_SHARING, axis=2)
         scores = np.where(seen, _rotated(q, places) @ k.swapaxes(2, 3) / _HEAD**0.5, -np.inf)
         shares = np.exp(scores - scores.max(axis=-1, keepdims=True))
         mixed = (shares / shares.sum(axis=-1, keepdims=True)) @ v

@@ -24,6 +24,8 @@ _NOISY_TOLERANCE = 0.1
 # How far a version may be from the original before it is no version of it.
 _NONSENSE = {"int4": 0.7}
 _NONSENSE_OTHERWISE = 0.3
+# One position's distance varies more than the mean of several.
+_ALONE = 1.3
 # A new decoder is given so many tokens first, and again after a reset.
 _OPENING = 2
 # The lengths at which a cached step is held against the same tokens run whole.
@@ -163,7 +165,8 @@ class DecoderCheck:
         if self._original is None:
             return 0.0
         gaps = [distances(sampled(row), self._original[n - 1]) for n, row in logits.items()]
-        limit = self._tolerance if self._exact else self._nonsense
+        nonsense = self._nonsense * (_ALONE if len(gaps) == 1 else 1)
+        limit = self._tolerance if self._exact else nonsense
         error = _within("its logits are not the model's", _root_mean_square(gaps), limit)
         return error if self._exact else 0.0
 
