@@ -6,7 +6,6 @@ from collections.abc import Generator, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from flopwatt.backends.built_in import backends_taking
 from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.hub_names import HubName
 from flopwatt.core.plan.records import Case, Demand, Item, Target
@@ -41,10 +40,8 @@ class LanguageModelForm(Form):
         model, precision = step_of(item.case).model, item.case.precision
         target, device = item.target, item.target.device
         if FORM not in device.forms:
-            return (
-                f"whole language models run on {', '.join(backends_taking(FORM))}; "
-                f"on {target.backend}, the workload `transformer` times one block"
-            )
+            # Short, since it stands under every case.
+            return "no whole models; try the workload `transformer`"
         if device.decoder_format not in (model.format, ONNX):
             return (
                 f"{model.name} is in the format {model.format}, and {target.name} takes "

@@ -49,7 +49,7 @@ def recognise(what: HubName | Path) -> WorkloadSpec | None:
         model = source.find(what)
     except UserError as error:
         raise Declined(error.cause, error.remedy) from None
-    return model and _spec(model.name, model)
+    return _spec(model.name, model) if model else None
 
 
 def _spec(name: str, workload: object) -> WorkloadSpec:

@@ -38,7 +38,7 @@ def work_of(
     if shape and weight_bits and cache is not None:
         moved = round(_weights_read(step, shape) * weight_bits / 8) + cache
     return Work(
-        flops=shape and flops(shape, step.batch, step.depth, step.tokens),
+        flops=flops(shape, step.batch, step.depth, step.tokens) if shape else None,
         bytes=moved,
         items=step.batch * step.tokens,
         parameters=parameters,
