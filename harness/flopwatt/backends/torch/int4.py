@@ -62,7 +62,7 @@ def pack(weight: Tensor) -> Packed:
     if inputs % GROUP:
         raise Unsupported(f"int4 needs rows that are a multiple of {GROUP} long, not {inputs}")
     pieces, scales = [], []
-    for piece in weight.split(_PIECE_ROWS):
+    for piece in torch.split(weight, _PIECE_ROWS):
         lacking = -len(piece) % _ROW_TILE
         values, scale = quantise(functional.pad(piece, (0, 0, 0, lacking)) if lacking else piece)
         pieces.append(_for_cpu(values) if kind == "cpu" else _for_cuda(values))

@@ -10,11 +10,10 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from flopwatt.core.plan.workloads import describe_error
 from flopwatt.forms.llm.records import LanguageModel, Text
 from flopwatt.graph.data import Array
 from flopwatt.schema.bounded import MB, SizeLimit, decoded, read_bounded
-from flopwatt.schema.errors import UserError
+from flopwatt.schema.errors import UserError, describe_error
 
 TOKENIZER = "tokenizer.json"
 # Fidelity cuts a text into chunks of this many tokens, as `llama-perplexity -c 128` does.

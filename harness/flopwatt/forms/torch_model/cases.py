@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import json
 from msgspec.structs import replace
 
+from flopwatt.backends.pretrained import require_extra
 from flopwatt.core.plan.form import ParameterSweep
 from flopwatt.core.plan.records import Case
 from flopwatt.core.plan.workloads import default_of, with_defaults
@@ -28,7 +29,6 @@ from flopwatt.forms.torch_model.source import BATCH, Source
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
 from flopwatt.models.cache import cached
-from flopwatt.models.hub import require_extra
 from flopwatt.models.samples import Samples, read_samples
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from flopwatt.backends import pretrained
+from flopwatt.backends.pretrained import require_extra
 from flopwatt.core.measure.timing import collector_paused
 from flopwatt.core.plan.form import WorkloadSpec
 from flopwatt.core.plan.hub_names import CONFIG, HubName
@@ -19,7 +20,7 @@ from flopwatt.core.plan.workloads import Declined
 from flopwatt.forms.torch_model.source import BATCH, Source, spec_of
 from flopwatt.graph.data import Array
 from flopwatt.graph.workload import Parameter
-from flopwatt.models.hub import HubModel, find_model, require_extra
+from flopwatt.models.hub import HubModel, find_model
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param
 

@@ -46,7 +46,8 @@ def _pack_int8(weight: Tensor) -> _Int8:
         )
     values = torch.empty(weight.shape, dtype=torch.int8, device=weight.device)
     scales = []
-    for piece, out in zip(weight.split(_PIECE_ROWS), values.split(_PIECE_ROWS), strict=True):
+    pieces = (torch.split(x, _PIECE_ROWS) for x in (weight, values))
+    for piece, out in zip(*pieces, strict=True):
         scale = (piece.abs().amax(1, keepdim=True).float() / _INT8_MOST).to(ACTIVATIONS)
         steps = piece / scale.float().masked_fill_(scale == 0, 1)
         out.copy_(steps.round_().clamp_(-_INT8_MOST, _INT8_MOST))

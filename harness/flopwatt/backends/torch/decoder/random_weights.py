@@ -26,5 +26,5 @@ class RandomMatrices:
         rows = math.prod(shape[:-1])
         generator = np.random.default_rng([self._seed, zlib.crc32(name.encode())])
         starts = torch.from_numpy(generator.choice(_STARTS, rows, replace=rows > _STARTS))
-        runs = (self._pool * inputs**-0.5).to(dtype).unfold(0, shape[-1], 1)
+        runs: torch.Tensor = (self._pool * inputs**-0.5).to(dtype).unfold(0, shape[-1], 1)
         return runs[starts.to(runs.device)].view(shape)
