@@ -180,8 +180,13 @@ class DecoderProof(Proof):
         try:
             return super().judge(ran, outputs)
         except _Fault as fault:
-            figures = {"relative_error": fault.error, "tolerance": fault.tolerance}
-            return Outcome(status=Status.WRONG, reason=str(fault), ran=ran, **figures)
+            return Outcome(
+                status=Status.WRONG,
+                reason=str(fault),
+                ran=ran,
+                relative_error=fault.error,
+                tolerance=fault.tolerance,
+            )
 
 
 def _whole(decoder: Decoder, tokens: Array) -> Array:
