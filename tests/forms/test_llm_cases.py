@@ -96,9 +96,12 @@ def test_planning_imports_no_runtime():
 def test_sizes_keep_within_the_models_positions(tmp_path):
     short = tiny_llama(tmp_path / "short", max_position_embeddings=32)
     assert [step_of(case).length for case in planned(short).cases] == [32, 32]
+    full = planned(short, phase="decode", depth="8,31,32")
+    assert [case.params["depth"] for case in full.cases] == [8, 31]
+    assert any("depth=32 runs as depth=31" in note for note in full.notes)
     for sizes, words in [
         ({"prompt": 33}, "prompt=33 is too long for short, which has 32 positions"),
-        ({"depth": 32}, "depth=32 is too long"),
+        ({"depth": 33}, "depth=33 is too long"),
         ({"depth": -1}, "depth cannot be"),
         ({"prompt": 0}, "prompt cannot be"),
     ]:

@@ -3,7 +3,10 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from flopwatt import Device
+from flopwatt.forms.llm.demand import demand_of
 from flopwatt.forms.llm.records import LanguageModel, Step, Text
 from flopwatt.forms.llm.shape import shape_of
 from flopwatt.forms.llm.specs import MODELS, SHAPES
@@ -94,6 +97,25 @@ def test_prefill_computes_logits_for_the_last_position_only():
     work = planned_work(step(batch=3, tokens=10), "fp32")
     assert work.flops == 3 * (2 * 10 * LAYERS + 2 * HEAD + 2 * PAIR * 55)
     assert (work.items, work.unit, work.cache_bytes) == (30, "tokens", 4 * 3 * 2 * ENTRY * 10)
+
+
+def test_logits_that_nobody_wants_are_no_work():
+    last = step(tokens=10)
+    model = replace(last.model, shape=replace(last.model.shape, all_logits=True))
+    assert planned_work(replace(last, model=model), "fp32") == planned_work(last, "fp32")
+
+
+def test_a_card_must_hold_the_scales_the_table_and_the_tokens_outside_a_window():
+    card = Device(slot="cuda:0", memory_bytes=2**40, decoder_format="transformers")
+
+    def needed(precision, **sizes):
+        return demand_of(step(**sizes), precision, card).device_bytes
+
+    assert needed("fp16", depth=99, model_type="mistral", sliding_window=4) == needed(
+        "fp16", depth=99
+    )
+    parameters = step().model.parameters
+    assert needed("fp16") - needed("int4") == parameters * (16 - 5) // 8 - 2 * HEAD
 
 
 def test_decode_reads_the_weights_once_and_each_sequences_cache():

@@ -123,19 +123,8 @@ def _steps(sweep: ParameterSweep, model: LanguageModel) -> Iterator[Step]:
             if name in sweep.values and note not in sweep.notes:
                 sweep.notes.append(note)
             continue
-        # A decode step takes a position of its own.
-        most = model.positions and model.positions - (phase == DECODE)
-        for value, batch in product(_given(sweep, name), _given(sweep, "batch")):
-            size = int(value)
-            if most is not None and size > most:
-                if name in sweep.values:
-                    raise UserError(
-                        f"{name}={size} is too long for {model.name}, which has "
-                        f"{model.positions:,} positions.",
-                        f"Give a {name} of at most {most}."
-                        + " The step itself takes one position." * (phase == DECODE),
-                    )
-                size = most
+        sizes = dict.fromkeys(_fitted(sweep, model, phase, int(n)) for n in _given(sweep, name))
+        for size, batch in product(sizes, _given(sweep, "batch")):
             depth, tokens = (0, size) if phase == PREFILL else (size, 1)
             yield Step(
                 model=model,
@@ -145,6 +134,24 @@ def _steps(sweep: ParameterSweep, model: LanguageModel) -> Iterator[Step]:
                 depth=depth,
                 tokens=tokens,
             )
+
+
+def _fitted(sweep: ParameterSweep, model: LanguageModel, phase: str, size: int) -> int:
+    """A default shrinks to the model's positions. So does a depth that leaves none for the step."""
+    name, positions = _SIZES[phase], model.positions
+    if positions is None or size <= (most := positions - (phase == DECODE)):
+        return size
+    if name in sweep.values:
+        if size > positions:
+            raise UserError(
+                f"{name}={size} is too long for {model.name}, which has {positions:,} positions.",
+                f"Give a {name} of at most {most}.",
+            )
+        sweep.notes.append(
+            f"depth={size} runs as depth={most}: the step takes the last of the {positions:,} "
+            f"positions of {model.name}."
+        )
+    return most
 
 
 def _precisions(model: LanguageModel, asked: tuple[str, ...]) -> tuple[str, ...]:
@@ -178,6 +185,6 @@ def _notes(model: LanguageModel) -> Iterator[str]:
         )
     elif model.shape.all_logits:
         yield (
-            f"{model.name} computes logits for every position of a prompt, which slows prefill. "
-            "The builder's option prune_lm_head=true keeps only the last."
+            f"{model.name} computes logits for every position of a prompt, which slows prefill "
+            "on ONNX Runtime. The builder's option prune_lm_head=true keeps only the last."
         )

@@ -3,7 +3,8 @@
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.records import Demand
 from flopwatt.forms.llm.records import TRANSFORMERS, Step
-from flopwatt.forms.llm.work import BITS, flops, planned_work
+from flopwatt.forms.llm.work import BITS, cache_values, flops, planned_work
+from flopwatt.schema.precision import is_quantised
 
 # A runtime that reads ONNX holds the file's weights beside its own packed ones while it loads.
 _PACKED_COPIES = 2
@@ -17,8 +18,16 @@ _DEVICE_SPARE_BYTES = 2**30
 
 def demand_of(step: Step, precision: str, device: Device) -> Demand:
     model, work = step.model, planned_work(step, precision, on_cpu=device.kind == "cpu")
-    weights, loading = work.weight_bytes or 0, least_host_bytes(step, precision)
-    running = weights + (work.cache_bytes or 0) + _passing_bytes(step)
+    weights, cache = work.weight_bytes or 0, 0
+    if shape := model.shape:
+        float_bytes = (work.cache_bytes or 0) // cache_values(step)
+        # A layer with a window reads only that, but stores every token.
+        cache = 2 * len(shape.windows) * shape.kv_heads * shape.head_size * float_bytes
+        cache *= step.batch * step.length
+        if is_quantised(precision) and model.stored_bytes is None:
+            # Scales add up to a bit a weight, and the embedding table stays in floats.
+            weights += (model.parameters or 0) // 8 + shape.head_weights * float_bytes
+    loading, running = least_host_bytes(step, precision), weights + cache + _passing_bytes(step)
     converting = 0
     if device.decoder_format != TRANSFORMERS:
         loading = _PACKED_COPIES * weights

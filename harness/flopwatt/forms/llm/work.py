@@ -49,11 +49,13 @@ def work_of(
 
 
 def flops(shape: Shape, batch: int, depth: int, tokens: int) -> int:
-    """Those of the matrix products and of attention, for `tokens` more after `depth`."""
+    """Those of the matrix products and of attention, for `tokens` more after `depth`.
+
+    The head counts once a sequence, even in a file that asks for more: OpenVINO drops the rest.
+    """
     layers = tokens * (shape.layer_weights + shape.active_experts * shape.expert_weights)
-    head = (tokens if shape.all_logits else 1) * shape.head_weights
     pairs = sum(_pairs(depth + tokens, w) - _pairs(depth, w) for w in shape.windows)
-    return 2 * batch * (layers + head + 2 * shape.heads * shape.head_size * pairs)
+    return 2 * batch * (layers + shape.head_weights + 2 * shape.heads * shape.head_size * pairs)
 
 
 def cache_values(step: Step) -> int:
