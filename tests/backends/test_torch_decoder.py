@@ -68,6 +68,20 @@ def test_steps_and_rewinds_agree_with_the_tokens_run_whole(tmp_path, settings):
             assert error(stepped(decoder, start, end), expected[:, end - 1]) < 1e-5
 
 
+def test_a_deep_cache_is_filled_in_pieces(monkeypatch):
+    monkeypatch.setattr("flopwatt.backends.torch.decoder.binding._TOKENS_AT_ONCE", 10)
+    expected, widths = whole(tiny_llama_folder())[:, -1], []
+    decoder, attend = prepare(tiny_llama_folder()), torch.nn.functional.scaled_dot_product_attention
+
+    def spy(query, *others, **options):
+        widths.append(query.shape[2])
+        return attend(query, *others, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    assert error(stepped(decoder, 0, 12), expected) < 1e-5
+    assert widths[::2] == [5, 5, 2]
+
+
 def test_attention_sees_the_depth_and_not_the_capacity(monkeypatch):
     decoder, seen = prepare(tiny_llama_folder()), set()
     stepped(decoder, 0, DEPTH)

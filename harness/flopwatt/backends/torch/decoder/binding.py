@@ -26,6 +26,8 @@ from flopwatt.schema.result import Ran
 
 _FLOATS = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _NAMES = {dtype: name for name, dtype in _FLOATS.items()}
+# A longer step that is not timed runs in pieces, to bound the memory of its activations.
+_TOKENS_AT_ONCE = 8192
 
 
 def with_decoders(device: Device) -> Device:
@@ -101,6 +103,7 @@ class DecoderBinder:
     def decoder(self, timed: Prepared) -> Decoder:
         """`timed` is the bound call, in the job's mode."""
         job = self._job
+        widest = max(job.timed_tokens, _TOKENS_AT_ONCE // job.batch)
 
         def reset(keep: int) -> None:
             self._length = keep
@@ -113,7 +116,9 @@ class DecoderBinder:
                 self._tokens.copy_(ids)
                 timed.run()
             else:
-                self._call(self._forward, ids.to(self._place.native), depth)
+                for start in range(0, ids.shape[1], widest):
+                    piece = ids[:, start : start + widest].to(self._place.native)
+                    self._call(self._forward, piece, depth + start)
             self._length = end
 
         return Decoder(
