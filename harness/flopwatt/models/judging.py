@@ -38,8 +38,7 @@ def judge(
         stack.callback(runner.compute_references)
         session = _Session(plan, runner, stack)
         for item in sorted(models, key=_order):
-            on_start(item)
-            yield item, session.verdict(item)
+            yield item, session.verdict(item, on_start)
 
 
 def _original(item: Item) -> Case:
@@ -66,12 +65,14 @@ class _Session:
         # By the keys of the forms that judge in their own way.
         self._verdicts: dict[Hashable, Verdict] = {}
 
-    def verdict(self, item: Item) -> Verdict:
+    def verdict(self, item: Item, on_start: Callable[[Item], None]) -> Verdict:
         form = load_form(item.case.form)
         if not isinstance(form, JudgingForm):
+            on_start(item)
             return self._by_outputs(item)
         key = item.case.form, form.fidelity_key(item)
         if key not in self._verdicts:
+            on_start(item)
             self._verdicts[key] = self._run_version(item, RunByForm)
         return self._verdicts[key]
 
