@@ -118,6 +118,8 @@ def test_integer_weights_stay_packed_and_the_defaults_are_read_back(precision, s
     assert error(last, first) < 0.02
     ran = model.inspect()
     assert (ran.precision, ran.cache, ran.emulated) == (precision, "int8", False)
+    # An fp32 scale and offset go with a value's 16 channels, and with a key channel's 32 tokens.
+    assert model.cache_bits == 8 + (64 / 16 + 64 / 32) / 2
     assert (ran.bits_per_weight, ran.group_size) == (bits, 32)
     assert ran.kernels[0].startswith("FullyConnected") and ran.kernels[0].endswith(stored)
     assert ran.activations in ("fp32", "bf16", "int8")

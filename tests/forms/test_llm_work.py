@@ -151,6 +151,8 @@ def test_bytes_are_those_that_the_runtime_reports():
     work = work_as_ran(step(depth=9), "int4", ran, 123_456)
     assert (work.weight_bytes, work.cache_bytes) == (123_456, 2 * ENTRY * 10)
     assert work.bytes == (LAYERS + HEAD + 64) * 5 // 8 + work.cache_bytes
+    scaled = work_as_ran(step(depth=9), "int4", ran, cache_bits=10.0)
+    assert scaled.cache_bytes == 1.25 * work.cache_bytes
     silent = work_as_ran(step(depth=9), "int4", Ran(precision="int4"))
     assert (silent.bytes, silent.cache_bytes, silent.flops) == (None, None, work.flops)
 

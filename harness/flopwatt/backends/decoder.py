@@ -52,6 +52,8 @@ class Decoder:
     # All its weights as they are stored, with scales and the embedding table. Without this, every
     # parameter is taken to have `Ran.bits_per_weight`.
     weight_bytes: int | None = None
+    # For each cached value, with its share of any scales. Without this, those of `Ran.cache`.
+    cache_bits: float | None = None
     # The rest are as in `Prepared`.
     inspect: Callable[[], Ran]
     profile: Callable[[Callable[[], Any], int], Profile] | None = None

@@ -1,5 +1,6 @@
 """A language model from the builder's folder, on a paged cache that stays in place."""
 
+import math
 from functools import cache, partial
 from typing import Any
 
@@ -39,6 +40,7 @@ def prepare(core: Any, job: DecoderJob) -> Decoder:
     device_bytes = memory_meter(site)
     compiled = compile_for(site, model, config, user)
     sequences = _Sequences(site, compiled, job)
+    values = folder.kv_heads * folder.head_size
     inspect = partial(read_decoder, site, job, folder, compiled, config, first_product(model))
     return Decoder(
         reset=sequences.reset,
@@ -46,6 +48,7 @@ def prepare(core: Any, job: DecoderJob) -> Decoder:
         logits=lambda _: sequences.logits(),
         inspect=cache(inspect),
         weight_bytes=folder.stored_bytes,
+        cache_bits=8 * sequences.bytes_per_token / (len(folder.caches) * values),
         device_bytes=device_bytes,
     )
 
@@ -63,9 +66,12 @@ class _Sequences:
         # Keys may have rows of scales among those of their tokens. Values never do.
         self._block = compiled.input("value_cache.0").partial_shape[2].get_length()
         self._blocks = -(-capacity // self._block)
+        self.bytes_per_token = 0.0
         for port in compiled.inputs:
             if port.any_name.startswith(("key_cache.", "value_cache.")):
                 self._request.set_tensor(port.any_name, _cache(site, port, batch * self._blocks))
+                bits = math.prod(_block_shape(port)) * port.element_type.bitwidth
+                self.bytes_per_token += bits / 8 / self._block
         self._held = 0
         # The tokens held and the tokens added, as the request's inputs state them.
         self._placed = (0, 0)
@@ -114,8 +120,12 @@ class _Sequences:
         self._placed = (held, count)
 
 
+def _block_shape(port: Any) -> list[int]:
+    return [size.get_length() for size in list(port.partial_shape)[1:]]
+
+
 def _cache(site: OpenVinoDevice, port: Any, blocks: int) -> Any:
-    shape = ov.Shape([blocks, *(size.get_length() for size in list(port.partial_shape)[1:])])
+    shape = ov.Shape([blocks, *_block_shape(port)])
     # A kernel reads whole blocks, and zero times a stray NaN is NaN.
     zeros = ov.Tensor(port.element_type, shape)
     zeros.data.fill(0)

@@ -38,7 +38,7 @@ def ready(item: Item, backend: Backend, reference: bytes) -> Ready:
             timed_tokens=step.tokens,
             timed_depth=step.depth,
         )
-        proof.stored_bytes.append(decoder.weight_bytes)
+        proof.stored.update(stored_bytes=decoder.weight_bytes, cache_bits=decoder.cache_bits)
         yield prepared(decoder, step, check.start(decoder))
 
     return Ready(prepare, proof)
@@ -98,8 +98,8 @@ class _Counting(DecoderProof):
 
     step: Step
     # What the decoder says, once there is one.
-    stored_bytes: list[int | None] = field(default_factory=list)
+    stored: dict[str, Any] = field(default_factory=dict)
 
     def judge(self, ran: Ran, outputs: Sequence[Array]) -> Outcome:
-        work = work_as_ran(self.step, self.precision, ran, *self.stored_bytes[-1:])
+        work = work_as_ran(self.step, self.precision, ran, **self.stored)
         return replace(super().judge(ran, outputs), work=work)

@@ -18,12 +18,20 @@ def planned_work(step: Step, precision: str, *, on_cpu: bool = True) -> Work:
     return work_of(step, bits, BITS.get(model.floats or usual), model.stored_bytes)
 
 
-def work_as_ran(step: Step, precision: str, ran: Ran, stored_bytes: int | None = None) -> Work:
+def work_as_ran(
+    step: Step,
+    precision: str,
+    ran: Ran,
+    stored_bytes: int | None = None,
+    cache_bits: float | None = None,
+) -> Work:
     """Bytes are null where the runtime does not say how it holds quantised weights or the cache."""
     held = None if is_quantised(precision) else BITS.get(ran.precision or precision)
     bits = ran.bits_per_weight or held
     cache = ran.cache or (precision if precision == "fp32" else "")
-    return work_of(step, bits, BITS.get(cache), stored_bytes or step.model.stored_bytes)
+    return work_of(
+        step, bits, cache_bits or BITS.get(cache), stored_bytes or step.model.stored_bytes
+    )
 
 
 def work_of(
