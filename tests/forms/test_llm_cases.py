@@ -93,6 +93,14 @@ def test_planning_imports_no_runtime():
     subprocess.run([sys.executable, "-c", code, tiny_llama_folder()], check=True)
 
 
+def test_one_file_of_a_model_points_to_its_folder():
+    own = [tiny_llama_folder() / name for name in ("config.json", "model.safetensors")]
+    for file in (*own, built() / "model.onnx"):
+        with pytest.raises(UserError) as caught:
+            planned(file)
+        assert caught.value.remedy.endswith(f"name its folder: {file.parent}")
+
+
 def test_sizes_keep_within_the_models_positions(tmp_path):
     short = tiny_llama(tmp_path / "short", max_position_embeddings=32)
     assert [step_of(case).length for case in planned(short).cases] == [32, 32]

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
 from flopwatt.core.plan.form import MAX_CASES, ParameterSweep, WorkloadSpec, takes_models
+from flopwatt.core.plan.hub_names import pointing_to_folder
 from flopwatt.core.plan.records import Case, CaseSet, Fault
 from flopwatt.core.plan.roofs import roof_cases
 from flopwatt.core.plan.rules import Rule
@@ -26,6 +27,11 @@ Values = Mapping[str, tuple[Param, ...]]
 
 def expand(selection: Selection) -> CaseSet:
     """The cases that `selection` names, in order and each once."""
+    with pointing_to_folder(selection.what):
+        return _expand(selection)
+
+
+def _expand(selection: Selection) -> CaseSet:
     precisions = parse_precisions(selection.precisions)
     caches = parse_caches(selection.caches)
     overrides = _overrides(selection.params)

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,6 +13,8 @@ from flopwatt.schema.errors import UserError
 
 PREFIX = "hf:"
 _SETTINGS = (CONFIG, "genai_config.json")
+# The settings that make a file of that kind one part of a model.
+_BESIDE = {".json": _SETTINGS, ".safetensors": (CONFIG,), ".onnx": _SETTINGS[1:]}
 _WEIGHTS = (
     *(".safetensors", ".index.json", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".msgpack"),
     *(".gguf", ".onnx", ".npz"),
@@ -62,6 +66,20 @@ def is_model_folder(path: Path) -> bool:
     """Whether it has the settings of a Hugging Face model, or of an ONNX decoder."""
     folder = path.expanduser()
     return any(os.path.isfile(folder / name) for name in _SETTINGS)  # noqa: PTH113
+
+
+@contextmanager
+def pointing_to_folder(what: str) -> Iterator[None]:
+    """Where one file of a model's folder cannot run alone, the error names that folder."""
+    try:
+        yield
+    except UserError as error:
+        file = Path(os.path.expanduser(what))  # noqa: PTH111
+        settings = _BESIDE.get(file.suffix.lower(), ())
+        if not (os.path.isfile(file) and any((file.parent / name).is_file() for name in settings)):  # noqa: PTH113
+            raise
+        remedy = f"To run the whole model, name its folder: {file.absolute().parent}"
+        raise UserError(error.cause, f"{error.remedy}\n{remedy}") from None
 
 
 def has_weights(path: Path) -> bool:
