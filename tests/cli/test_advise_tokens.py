@@ -224,6 +224,34 @@ def test_a_failed_phase_or_version_is_never_advised_and_never_hidden(advise):
     assert advise("--precision", "int4", cpu=cpu, gpu=gpu)[0] == 1
 
 
+def test_a_version_whose_prefill_failed_is_not_advised_for_its_decode(advise):
+    wrong = case("prefill", 500, 1, "int4", ON_CPU, status="wrong", reason="the mask differs")
+    cpu = [wrong, *on_cpu()[1:]]
+    _, found = advise("--token-time", "50ms", cpu=cpu)
+    assert (found["winner"], "the mask differs" in reasons(found)[CPU]) == (GPU, True)
+    assert advise("--token-time", "50ms", "-p", "phase=decode", cpu=cpu)[1]["winner"] == CPU
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"throughput": Throughput(items_per_s=10)}, "its sustained mean of 100 ms is not"),
+        ({"latency_s": Latency(median=0.04, low=0.03, high=0.06)}, "its 95% interval is not"),
+    ],
+)
+def test_a_limit_that_only_the_median_meets_gets_a_caution(advise, fields, words):
+    _, found = advise("--token-time", "50ms", gpu=[measured("decode", 500, 1, 0.04, **fields)])
+    (caution,) = option(found)["output"]["cautions"]
+    assert words in caution
+    assert not option(found, CPU)["output"]["cautions"]
+
+
+def test_made_up_tokens_are_a_hint_that_no_samples_would_mend(advise):
+    notes = " ".join(advise(gpu=on_gpu(fidelity=Fidelity(kl=0.1, made_up=True)))[1]["notes"])
+    assert "only a hint" in notes
+    assert "--samples FILE" not in notes
+
+
 def test_prefill_alone_is_ranked_by_input_and_meets_no_limit_on_decode(advise):
     _, found = advise("-p", "phase=prefill")
     assert (found["phase"], found["depth"], found["winner"]) == ("prefill", None, GPU)

@@ -15,7 +15,7 @@ from flopwatt.analysis.fidelity import (
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.records import Question
 from flopwatt.features.advise.work import Q, shape_of
-from flopwatt.output.fidelity import HINT
+from flopwatt.output.fidelity import hint_for
 from flopwatt.schema.fidelity import Fidelity
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.fidelity import recorded_limits, samples_notes
@@ -62,7 +62,7 @@ def fidelity_notes(
     """`versions` are the results that `judged` chose, and `chosen` is of the first option."""
     yield from samples_notes(versions)
     if is_hint(e.result.fidelity for e in versions):
-        yield HINT
+        yield hint_for(any(e.result.phase for e in versions))
     if need.fidelity_limits is None and chosen and not is_lossless(chosen):
         yield (
             "No limit was set on fidelity, so it played no part in the choice. Set one with "

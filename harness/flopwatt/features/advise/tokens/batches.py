@@ -76,10 +76,14 @@ def _figures(
         power_reason=power.reason,
     )
     cautions += (*result_cautions([result], variant), *shared_reading(bill, costs))
-    if (limit := need.limit_s(phase)) and latency.median <= limit < (latency.high or 0):
-        cautions += (
-            f"The time for {TIMES[phase]} is within the limit, but its 95% interval is not.",
-        )
+    if (limit := need.limit_s(phase)) and latency.median <= limit:
+        within, mean_s = f"The median time for {TIMES[phase]} is within the limit", tokens / rate
+        if sustained and mean_s > limit:
+            cautions += (
+                f"{within}, but its sustained mean of {quantity(mean_s, SECONDS)} is not.",
+            )
+        elif (latency.high or 0) > limit:
+            cautions += (f"{within}, but its 95% interval is not.",)
     origin = "the sustained rate" if sustained else "a call's tokens over its median time"
     return TokenFigures(
         batch=batch_of(result),

@@ -116,8 +116,9 @@ def _candidate(
     target: AdviceTarget, variant: Variant, ranked: str, need: TokenNeed, costs: Costs, by: str
 ) -> _Candidate:
     chosen = {phase: best_batch(variant, phase, need, costs, by) for phase in LENGTHS}
-    # A phase may be absent, unless it is ranked or has a limit.
-    binding = [c for p, c in chosen.items() if c.figures or p == ranked or need.limit_s(p)]
+    # A phase may be absent, unless it is ranked, has a limit or failed.
+    needed = {ranked, *(entry.result.phase for entry in variant.failures)}
+    binding = [c for p, c in chosen.items() if c.figures or p in needed or need.limit_s(p)]
     result, prefill, decode = variant.result, chosen[PREFILL], chosen[DECODE]
     option = TokenOption(
         name=_name(target, variant.file, variant.precision, variant.options),
