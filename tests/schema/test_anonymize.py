@@ -60,6 +60,14 @@ def test_a_host_named_like_what_was_measured_changes_no_result():
         assert hidden.machine.host.startswith("host-")
 
 
+def test_the_results_that_measure_roofs_are_treated_as_the_others():
+    roof = timed(device_uuid="8680a05608000000", warnings=("gemm is busy",))
+    (hidden,) = anonymize(on("gemm", roof_results=(roof,)), KEY).roof_results
+    assert (hidden.case, hidden.rounds) == (roof.case, roof.rounds)
+    assert hidden.device_uuid.startswith("anon-")
+    assert hidden.warnings[0].startswith("host-")
+
+
 def test_the_versions_of_a_model_still_name_their_original():
     paths = {"samples": "/node7/real.npz", "variants": ("/node7/small.onnx",)}
     settings = Settings(selection=Selection(what="node7.onnx", **paths))

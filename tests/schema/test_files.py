@@ -28,6 +28,13 @@ def test_a_run_survives_writing_and_fits_the_schema(results):
     jsonschema.validate(json.loads(encode_run(run)), json.loads(json_schema()))
 
 
+def test_a_result_that_measures_a_roof_takes_one_line_as_any_other():
+    fields = {"tags": {"roof_results": '"roof_results": []'}}
+    run = run_of(timed(), roof_results=(timed(), timed("jax")), **fields)
+    assert decode_run(encode_run(run), "run") == run
+    assert encode_run(run).count(b"\n") == encode_run(run_of(timed(), **fields)).count(b"\n") + 3
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_minimal_run_reads_in_any_encoding(encoding):
     run = decode_run(MINIMAL_RUN.replace("\n", "\r\n").encode(encoding), "run")

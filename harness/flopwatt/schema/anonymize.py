@@ -69,7 +69,7 @@ class _Masker:
         # A host called `gemm` or `512` must not change what a case is called.
         words = {
             word.lower()
-            for result in run.results
+            for result in (*run.results, *run.roof_results)
             for word in (result.workload, result.precision, result.backend, *result.params)
         }
         distinct = [h for h in self._hosts if h not in words and len(h) > 2 and not h.isdigit()]
@@ -116,7 +116,7 @@ def _uuids(run: Run) -> Iterator[str | None]:
         yield from (card.uuid, *(part.uuid for part in card.slices))
     for source in run.sources:
         yield from source.uuids
-    yield from (result.device_uuid for result in run.results)
+    yield from (result.device_uuid for result in (*run.results, *run.roof_results))
 
 
 def _real(names: list[str] | list[str | None]) -> list[str]:

@@ -13,6 +13,7 @@ import msgspec
 
 from flopwatt.schema.bounded import MB, TOO_DEEP, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Result
 from flopwatt.schema.run import SCHEMA_VERSION, Run
 from flopwatt.schema.slim import SlimRun
 from flopwatt.schema.spool import unspooled
@@ -113,10 +114,16 @@ def encode_run(run: Run) -> bytes:
     if isinstance(run, SlimRun):
         raise TypeError(f"Run {run.id} was read without its samples, and must not be written.")
     encode = msgspec.json.Encoder(enc_hook=unspooled).encode
-    head = msgspec.json.format(encode(msgspec.structs.replace(run, results=())))
+
+    def lines(results: Iterable[Result]) -> bytes:
+        return b"[" + b",".join(b"\n    " + encode(result) for result in results) + b"\n  ]"
+
+    head = msgspec.json.format(encode(msgspec.structs.replace(run, results=(), roof_results=())))
     opening, _, closing = head.rpartition(b"[]")
-    lines = b",".join(b"\n    " + encode(result) for result in run.results)
-    return opening + b"[" + lines + b"\n  ]" + closing + b"\n"
+    if run.roof_results:
+        key = b'\n  "roof_results": '
+        opening = opening.replace(key + b"[]", key + lines(run.roof_results))
+    return opening + lines(run.results) + closing + b"\n"
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes], *, replace: bool = True) -> None:
