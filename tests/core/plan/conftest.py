@@ -10,7 +10,11 @@ from flopwatt.schema.run import Machine, Selection
 
 MIB, GIB = 2**20, 2**30
 MACHINE = Machine(host="h", hardware="h", memory_bytes=64 * GIB, cache_bytes=32 * MIB)
-TORCH_CPU = Device(slot="cpu", options={"mode": Option(choices=("eager", "compile"))})
+TORCH_CPU = Device(
+    slot="cpu",
+    options={"mode": Option(choices=("eager", "compile"))},
+    decoder_format="transformers",
+)
 CUDA = Device(
     slot="cuda:0",
     memory_bytes=80 * GIB,

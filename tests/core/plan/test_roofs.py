@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+import flopwatt
 from flopwatt.backends.base import Device
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.cases import expand
@@ -11,6 +12,7 @@ from flopwatt.features.run.schedule import schedule
 from flopwatt.schema.files import encode_run, read_run
 from flopwatt.schema.result import Round, Status
 from flopwatt.schema.run import Machine, Selection
+from support.commands import Commands
 from support.plans import plan_of
 from support.records import run_of
 
@@ -85,3 +87,16 @@ def test_a_language_model_wants_roofs_whatever_is_selected(cases):
     found = expand(asked)
     assert [case.wants_roofs for case in found.cases] == [True]
     assert found.roof_cases == cases
+
+
+@pytest.mark.usefixtures("plan")
+def test_run_adds_them_from_the_command_and_from_python(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    line = ("causal_lm", "--backend", "torch", "--device", "cpu", "--threads", "2", "--no-energy")
+    _, data = Commands(capsys).json("run", *line, "--dry-run")
+    roofs = [COPY, READ, f"{GEMM}fp32"]
+    assert [item["case"] for item in data["items"] if item["for_roof"]] == roofs
+    monkeypatch.setattr("flopwatt.features.run.rounds.execute", lambda plan: plan.items)
+    with pytest.warns(UserWarning, match="random weights"):
+        items = flopwatt.run("causal_lm", backend="torch", device="cpu", threads=2, energy=False)
+    assert [item.case.id for item in items if item.for_roof] == roofs
