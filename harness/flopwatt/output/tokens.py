@@ -148,7 +148,7 @@ def roof_lines(every: Sequence[TokenFigures | None]) -> list[str]:
 
 def _bandwidth_doubts(share: float, in_cache: bool, roof: Roof) -> Iterator[str]:
     if in_cache:
-        yield "Weights that partly stay in the processor's cache can pass the memory bandwidth."
+        yield "Where weights partly stay in the processor's cache, less bandwidth is really used."
     elif share > 1 and roof.basis == MEASURED:
         yield "A step only reads, and can be faster than the case that measured the bandwidth."
 
