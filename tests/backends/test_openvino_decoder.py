@@ -132,6 +132,9 @@ def test_16_bits_are_emulated_on_a_cpu_without_them(precision, expected):
     assert error(decoded(model), expected[:, -1]) < 0.1
     ran, native = model.inspect(), precision in native_precisions(backend.core, "CPU")
     assert (ran.activations, ran.emulated) == ((precision, False) if native else ("fp32", True))
+    folder = read_folder(built(precision))
+    added = (ran.bits_per_weight - 16) / 8 * (folder.layer_weights + folder.head_weights)
+    assert model.weight_bytes == folder.stored_bytes + added
 
 
 def half_rotary(graph):

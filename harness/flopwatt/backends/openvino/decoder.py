@@ -13,7 +13,7 @@ from flopwatt.backends.onnx_decoder import read_folder
 from flopwatt.backends.openvino import models, properties
 from flopwatt.backends.openvino.calls import compile_for, memory_meter
 from flopwatt.backends.openvino.decoder_graph import first_product, paged
-from flopwatt.backends.openvino.decoder_readback import read_decoder
+from flopwatt.backends.openvino.decoder_readback import read_decoder, weight_bytes
 from flopwatt.backends.openvino.devices import OpenVinoDevice, locate
 from flopwatt.backends.openvino.errors import translated
 from flopwatt.backends.openvino.requests import BoundRequest, blocking, dtype_of
@@ -47,7 +47,7 @@ def prepare(core: Any, job: DecoderJob) -> Decoder:
         step=sequences.step,
         logits=lambda _: sequences.logits(),
         inspect=cache(inspect),
-        weight_bytes=folder.stored_bytes,
+        weight_bytes=weight_bytes(site, folder, compiled),
         cache_bits=8 * sequences.bytes_per_token / (len(folder.caches) * values),
         device_bytes=device_bytes,
     )

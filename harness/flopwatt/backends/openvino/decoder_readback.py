@@ -31,12 +31,9 @@ def read_decoder(
 ) -> Ran:
     """`product` is a model of one of its products."""
     ran = read_back(site, compiled, job.precision, copies=False)
-    layers = layers_of(site, compiled) or []
-    products = [layer for layer in layers if layer.family == "fullyconnected"]
-    if not products:
-        raise Unsupported("the compiled model shows no FullyConnected kernel")
+    products = _products(site, compiled)
     floats = coarsest(products, native_precisions(site.core, site.name))
-    stored = Counter(_name(layer.weights) for layer in products).most_common(1)[0][0]
+    stored = _stored(products)
     # 16-bit weights are emulated too where they are widened for each product.
     weights = stored if is_quantised(stored) else floats or stored
     lowered = is_quantised(weights) and _quantises(site, product, config, job, compiled)
@@ -50,6 +47,26 @@ def read_decoder(
         bits_per_weight=_BITS.get(stored, folder.bits_per_weight),
         group_size=folder.group_size if is_quantised(weights) else None,
     )
+
+
+def weight_bytes(site: OpenVinoDevice, folder: DecoderFolder, compiled: Any) -> int:
+    """More than in the file, where the runtime widened the products' weights beforehand."""
+    if (bits := _BITS.get(_stored(_products(site, compiled)))) is None:
+        return folder.stored_bytes
+    held = round((folder.layer_weights + folder.head_weights) * bits / 8)
+    return folder.stored_bytes - folder.weight_bytes + held
+
+
+def _products(site: OpenVinoDevice, compiled: Any) -> list[Layer]:
+    layers = layers_of(site, compiled) or []
+    products = [layer for layer in layers if layer.family == "fullyconnected"]
+    if not products:
+        raise Unsupported("the compiled model shows no FullyConnected kernel")
+    return products
+
+
+def _stored(products: list[Layer]) -> str:
+    return Counter(_name(layer.weights) for layer in products).most_common(1)[0][0]
 
 
 def _name(element: str) -> str:
