@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import version_converter
 from onnxruntime import quantization
 
-from flopwatt.backends.base import Quantised, QuantiseJob, Unsupported
+from flopwatt.backends.base import Quantised, QuantiseJob
+from flopwatt.backends.onnx_opset import upgraded
 from flopwatt.graph.data import Array
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -40,7 +40,7 @@ def quantise(job: QuantiseJob) -> Quantised:
             **weights,
         )
     else:
-        model = _upgraded(model)
+        model = upgraded(model, _STATIC_OPSET)
         reader = _Reader(job.calibration())
         quantization.quantize_static(model, target, reader, **weights, **_static(model, job))
     return Quantised(file=target.name)
@@ -56,17 +56,6 @@ def _folded(model: bytes, scratch: Path) -> Any:
 def _is_convolutional(model: Any) -> bool:
     counts = Counter(node.op_type for node in model.graph.node)
     return counts["Conv"] > counts["Gemm"] + counts["MatMul"]
-
-
-def _upgraded(model: Any) -> Any:
-    if any(o.domain in ("", "ai.onnx") and o.version >= _STATIC_OPSET for o in model.opset_import):
-        return model
-    try:
-        return version_converter.convert_version(model, _STATIC_OPSET)
-    except (RuntimeError, version_converter.ConvertError) as error:
-        raise Unsupported(
-            f"static int8 needs opset {_STATIC_OPSET}, and onnx cannot upgrade this model to it"
-        ) from error
 
 
 def _static(model: Any, job: QuantiseJob) -> dict[str, Any]:

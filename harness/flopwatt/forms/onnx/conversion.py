@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 from msgspec import json
 from msgspec.structs import replace
-from onnx import TensorProto, inliner, version_converter
+from onnx import TensorProto, inliner
 
 from flopwatt import __version__
 from flopwatt.backends.base import (
@@ -19,13 +19,14 @@ from flopwatt.backends.base import (
     QuantisingBackend,
     Unsupported,
 )
+from flopwatt.backends.onnx_opset import upgraded
 from flopwatt.core.plan.records import Item
 from flopwatt.forms.onnx.cast import cast
 from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import ModelCase, digest_of, model_of
 from flopwatt.forms.onnx.share import share_in
 from flopwatt.graph.data import Array
-from flopwatt.graph.onnx_reading import domain_of, read_model, tensors_of
+from flopwatt.graph.onnx_reading import read_model, tensors_of
 from flopwatt.models.cache import cached
 from flopwatt.models.samples import read_samples
 from flopwatt.schema.errors import UserError
@@ -143,17 +144,7 @@ def _whole(model: ModelCase, opset: int = 0) -> Any:
     for port in [port for port in proto.graph.input if port.name not in names]:
         proto.graph.input.remove(port)
     proto.ir_version = max(proto.ir_version, 4)
-    if not any(not domain_of(each) for each in proto.opset_import):
-        raise Unsupported("the model has no standard operator to convert")
-    if model.opset >= opset:
-        return proto
-    try:
-        return version_converter.convert_version(proto, opset)
-    except (RuntimeError, version_converter.ConvertError) as error:
-        raise Unsupported(
-            f"the conversion needs opset {opset}, and onnx cannot upgrade this model from "
-            f"{model.opset}: {str(error).strip().rpartition(': ')[2]}"
-        ) from error
+    return upgraded(proto, opset)
 
 
 def _calibration(model: ModelCase) -> tuple[_Batches, object]:
