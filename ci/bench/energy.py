@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from pairs import by_hand, ratio, report
+from pairs import by_hand, ratio, report, report_ratio
 from polling_cost import MOST_SHARE, core_share
 
 from flopwatt import Source
@@ -57,8 +57,8 @@ def goals(polling: Polling) -> bool:
         a, b, out = np.random.default_rng(0).standard_normal((3, size, size), np.float32)
 
         timed = partial(latency, partial(np.matmul, a, b, out=out), polling)
-        value, note = ratio(partial(timed, sources), partial(timed, ()), PAIRS)
-        met.append(report(f"gemm {size}, latency with sensors on / off", value, 1.01, note))
+        found = ratio(partial(timed, sources), partial(timed, ()), PAIRS)
+        met.append(report_ratio(f"gemm {size}, latency with sensors on / off", found, 1.01))
     return all(met)
 
 

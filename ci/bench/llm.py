@@ -24,7 +24,7 @@ from typing import Any
 
 import numpy as np
 import psutil
-from pairs import by_hand, ratio, report
+from pairs import by_hand, ratio, report, report_ratio
 
 MODEL = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
 BACKENDS, PRECISIONS = ("torch", "onnxruntime", "openvino"), ("fp32", "int4")
@@ -143,13 +143,15 @@ def goals(
         for rival, other in zip(rivals, others, strict=True):
             pair_s = sum(max(SLICE_S, 1 / side.calls_per_s()) for side in (own, other))
             pairs = max(FEWEST_PAIRS, 2 * round(asked.seconds / pair_s / 2))
-            value, note = ratio(own.calls_per_s, other.calls_per_s, pairs)
+            found = ratio(own.calls_per_s, other.calls_per_s, pairs)
             rates = (count / statistics.median(side.times) for side in (own, other))
-            note += "; {:,.1f} and {:,.1f} tokens/s".format(*rates)
+            note = "; {:,.1f} and {:,.1f} tokens/s".format(*rates)
             if rival == "genai":
-                yield report(f"{name} / onnxruntime-genai", value, GENAI_GOAL, note, least=True)
+                yield report_ratio(
+                    f"{name} / onnxruntime-genai", found, GENAI_GOAL, note, least=True
+                )
                 continue
-            yield report(f"{name} / hand-written loop", value, LOOP_GOAL, note, least=True)
+            yield report_ratio(f"{name} / hand-written loop", found, LOOP_GOAL, note, least=True)
             peaks = own.peak_mb(), other.peak_mb()
             note = "{:,.0f} and {:,.0f} MB".format(*peaks)
             yield report(f"{name}, peak memory", peaks[0] / peaks[1], MEMORY_GOAL, note)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from overhead import APP_PAIRS, LIMIT, REST_S, SLICE_S, THREADS, benchmark_app, by_flopwatt
-from pairs import by_hand, ratio, report
+from pairs import by_hand, ratio, report_ratio
 
 from flopwatt import Prepared
 from flopwatt.backends.quiet import silence_telemetry
@@ -72,8 +72,8 @@ def goals(model: str, case: Case, folder: Path, pairs: int | None) -> Iterator[b
         item = cpu_item(case, backend)
         call = verified(item, reference_for(item))
         ours, theirs = partial(by_flopwatt, call, SLICE_S), partial(by_hand, loop, SLICE_S)
-        value, note = ratio(ours, theirs, pairs or LOOP_PAIRS, REST_S.get(backend, 0))
-        return report(f"{backend} / hand-written loop", value, LIMIT, note), call
+        found = ratio(ours, theirs, pairs or LOOP_PAIRS, REST_S.get(backend, 0))
+        return report_ratio(f"{backend} / hand-written loop", found, LIMIT), call
 
     print(case.id, flush=True)
     file = model
@@ -95,8 +95,8 @@ def goals(model: str, case: Case, folder: Path, pairs: int | None) -> Iterator[b
         warm_up(call)
         return by_flopwatt(call, APP_SLICE_S)
 
-    value, note = ratio(ours, theirs, pairs or APP_PAIRS)
-    yield report("openvino / benchmark_app", value, LIMIT, note)
+    found = ratio(ours, theirs, pairs or APP_PAIRS)
+    yield report_ratio("openvino / benchmark_app", found, LIMIT)
 
 
 def main() -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from pairs import ratio, report
+from pairs import ratio, report, report_ratio
 
 from flopwatt.analysis.summary import summarize
 from flopwatt.analysis.trace import POINTS
@@ -144,7 +144,7 @@ def main(nodes: int = 1000) -> bool:
         with ProcessPoolExecutor(1) as pool:
             pool.submit(write_runs, large, small, nodes).result()
         read = f"from {sum(file.stat().st_size for file in large.iterdir()) / 1e9:.2f} GB of runs"
-        growth, note = ratio(
+        growth = ratio(
             lambda: judge(large, seconds, peaks) / nodes,
             lambda: judge(small, [], []) / (nodes // PART),
             PAIRS,
@@ -154,7 +154,7 @@ def main(nodes: int = 1000) -> bool:
         [
             report(f"{what}, seconds", statistics.median(seconds), 30, read),
             report(f"{what}, peak MB", max(peaks) / 1e6, 1000),
-            report(f"{what}, time a node over {nodes // PART}'s", growth, GROWTH, note),
+            report_ratio(f"{what}, time a node over {nodes // PART}'s", growth, GROWTH),
         ]
     )
 

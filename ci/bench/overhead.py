@@ -10,7 +10,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from pairs import by_hand, ratio, report
+from pairs import by_hand, ratio, report_ratio
 
 from flopwatt import Device, Job, Prepared
 from flopwatt.backends.quiet import silence_telemetry
@@ -78,8 +78,8 @@ def main(name: str) -> bool:
         call = backend.prepare(job)
         theirs = partial(by_hand, hand_written(name, workload, job), SLICE_S)
         ours = partial(by_flopwatt, call, SLICE_S)
-        value, note = ratio(ours, theirs, PAIRS[workload], REST_S.get(name, 0))
-        met.append(report(f"{name} {workload} / hand-written loop", value, LIMIT, note))
+        found = ratio(ours, theirs, PAIRS[workload], REST_S.get(name, 0))
+        met.append(report_ratio(f"{name} {workload} / hand-written loop", found, LIMIT))
         if name == "openvino":
             with tempfile.TemporaryDirectory() as folder:
                 model = Path(folder, "model.onnx")
@@ -88,8 +88,8 @@ def main(name: str) -> bool:
                     partial(by_flopwatt, call, 1),
                     partial(benchmark_app, model, "-t", "1"),
                 )
-                value, note = ratio(ours, theirs, APP_PAIRS)
-            met.append(report(f"{name} {workload} / benchmark_app", value, LIMIT, note))
+                found = ratio(ours, theirs, APP_PAIRS)
+            met.append(report_ratio(f"{name} {workload} / benchmark_app", found, LIMIT))
     return all(met)
 
 

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from flopwatt.analysis.stats import median_with_bounds
 
@@ -22,13 +22,23 @@ def in_turns(
         yield figures[ours], figures[theirs]
 
 
+class Ratio(NamedTuple):
+    median: float
+    low: float
+    high: float
+    pairs: int
+
+    @property
+    def note(self) -> str:
+        return f"{self.low:.3f} to {self.high:.3f}, {self.pairs} pairs"
+
+
 def ratio(
     ours: Callable[[], float], theirs: Callable[[], float], pairs: int, rest_s: float = 0
-) -> tuple[float, str]:
-    """The median of ours / theirs, and its interval as text."""
+) -> Ratio:
+    """Ours / theirs, with its 95% interval."""
     ratios = [a / b for a, b in in_turns(ours, theirs, pairs, rest_s)]
-    median, low, high = median_with_bounds(ratios)
-    return median, f"{low:.3f} to {high:.3f}, {pairs} pairs"
+    return Ratio(*median_with_bounds(ratios), pairs)
 
 
 def by_hand(
@@ -49,9 +59,24 @@ def by_hand(
 def report(name: str, value: float, limit: float, note: str = "", *, least: bool = False) -> bool:
     """Print one goal. `limit` is the most allowed, or the least."""
     met = value >= limit if least else value <= limit
-    goal = f"{'>=' if least else '<='} {limit:g}"
-    print(f"{'met   ' if met else 'MISSED'} {name:<52} {value:>9.4g}  {goal:<9} {note}", flush=True)
+    _print("met" if met else "MISSED", name, value, limit, note, least)
     return met
+
+
+def report_ratio(
+    name: str, found: Ratio, limit: float, note: str = "", *, least: bool = False
+) -> bool:
+    """Missed where the whole interval lies beyond the limit; `unsure` if only the median does."""
+    best, sign = (found.high, -1) if least else (found.low, 1)
+    missed = sign * (best - limit) > 0
+    word = "MISSED" if missed else "unsure" if sign * (found.median - limit) > 0 else "met"
+    _print(word, name, found.median, limit, found.note + note, least)
+    return not missed
+
+
+def _print(word: str, name: str, value: float, limit: float, note: str, least: bool) -> None:
+    goal = f"{'>=' if least else '<='} {limit:g}"
+    print(f"{word:<6} {name:<52} {value:>9.4g}  {goal:<9} {note}", flush=True)
 
 
 def report_no_slower(name: str, ratios: Sequence[float]) -> bool:

@@ -81,7 +81,7 @@ def compare(
         seen.append(by_flopwatt(ready.call, guess))
         return seen[-1]
 
-    value, note = ratio(ours, partial(by_hand, hand, guess), sized(pairs, 2), rest_s=REST_S)
+    found = ratio(ours, partial(by_hand, hand, guess), sized(pairs, 2), rest_s=REST_S)
     amount, unit = (ready.flops / 1e12, "TOP/s") if ready.flops else (ready.bytes / 1e9, "GB/s")
-    note += f", {amount * sum(seen) / len(seen):.1f} {unit}"
-    at_least(f"{name}, {kind} / hand-written loop", value, least, note)
+    note = f"{found.note}, {amount * sum(seen) / len(seen):.1f} {unit}"
+    at_least(f"{name}, {kind} / hand-written loop", found.median, least, note)
