@@ -147,7 +147,7 @@ def test_only_the_cpu_and_cuda_take_language_models(monkeypatch):
     found = {d.slot: d.decoder_precisions for d in with_card.devices() if "llm" in d.forms}
     assert found == {
         "cpu": ("fp32", *["fp16"][CPU_WIDENS_FP16:], "int8", "int4"),
-        "cuda:0": ("fp32", "tf32", "fp16", "bf16", "int8", "int4"),
+        "cuda:0": ("fp32", "fp16", "bf16", "int8", "int4"),
     }
 
 

@@ -92,7 +92,6 @@ def test_it_converts_once_and_runtimes_share_the_folder(capsys):
     names = [file.name for file in builder.files(first)]
     assert names[:3] == ["model.onnx", SETTINGS, "model.onnx.data"] and "tokenizer.json" in names
     assert builder.version("bf16", "cpu") == builder.version("bf16", "cuda")
-    assert builder.version("tf32", "cuda") == builder.version("fp32", "cuda")
     assert builder.version("int4", "cpu") != builder.version("int4", "cuda")
 
 

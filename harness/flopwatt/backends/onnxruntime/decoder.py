@@ -72,7 +72,7 @@ def prepare(
 
 
 def _refuse(job: DecoderJob, model: DecoderFolder) -> None:
-    if model.precision != job.precision.replace("tf32", "fp32"):
+    if model.precision != job.precision:
         raise Unsupported(f"the model's weights are {model.precision}, not {job.precision}")
     if job.device.kind == "cpu" and model.floats == "bf16":
         raise Unsupported("its activations are bf16, and ONNX Runtime's CPU kernels take none")

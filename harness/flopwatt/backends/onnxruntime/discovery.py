@@ -47,7 +47,7 @@ def with_decoders(device: Device) -> Device:
     """Only the CPU and CUDA providers have the builder's attention and low-bit kernels."""
     if device.kind not in ("cpu", "cuda"):
         return replace(device, forms=tuple(form for form in device.forms if form != "llm"))
-    floats = device.precisions
+    floats = tuple(each for each in device.precisions if each != "tf32")
     if device.kind == "cpu":
         floats = ("fp32",) if CPU_WIDENS_FP16 else ("fp32", "fp16")
     return replace(device, decoder_format="onnx", decoder_precisions=(*floats, "int8", "int4"))

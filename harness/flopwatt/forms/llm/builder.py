@@ -19,7 +19,7 @@ from flopwatt.schema.precision import is_quantised
 if TYPE_CHECKING:
     from flopwatt.models.hub import HubModel
 
-PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8", "int4")
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
 # The builder's class for each `model_type`. Its others need code from a hub, load their own
 # weights, keep a state that cannot be cut back, or do not give the logits of transformers.
 BUILDERS = {
@@ -71,7 +71,7 @@ def floats(precision: str, device_kind: str) -> str:
     """The type of the activations, the cache and any scales."""
     if is_quantised(precision):
         return "fp32" if device_kind == "cpu" else "fp16"
-    return "fp32" if precision == "tf32" else precision
+    return precision
 
 
 def version(precision: str, device_kind: str) -> str:
