@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from msgspec.structs import asdict
 
 from flopwatt.commands.limits import LimitOptions
 from flopwatt.commands.options import Format, FormatOption, with_option_groups
@@ -116,6 +115,8 @@ def advise(
     For a language model, give those for a million tokens, at the best batch within a limit on time.
     Exits 1 if nothing meets the limits.
     """
+    from msgspec.structs import asdict
+
     from flopwatt.commands.sources import load_each
     from flopwatt.features.advise import choice, view
     from flopwatt.features.advise.records import Need, Question
