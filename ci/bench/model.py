@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from overhead import APP_PAIRS, LIMIT, REST_S, SLICE_S, THREADS, benchmark_app, by_flopwatt
 from pairs import by_hand, ratio, report_ratio
 
@@ -48,7 +49,8 @@ def cpu_item(case: Case, backend: str) -> Item:
     """The case on that backend's CPU, in eager mode."""
     cpu = import_module(f"flopwatt.backends.{backend}").backend.devices()[0]
     items = combine([case], [Target(backend=backend, device=cpu)], describe_host(), {})
-    return next(item for item in items if item.options.get("mode", "eager") == "eager")
+    eager = next(item for item in items if item.options.get("mode", "eager") == "eager")
+    return replace(eager, threads=THREADS)
 
 
 def reference_for(item: Item) -> bytes:
@@ -62,6 +64,8 @@ def verified(item: Item, reference: bytes) -> Prepared:
     call = next(made.prepare())
     if (outcome := made.proof.check(call, call_once(call))).status != Status.OK:
         sys.exit(f"{item.case.id} on {item.target.backend}: {outcome.reason}")
+    if outcome.ran.threads != THREADS:
+        sys.exit(f"{item.case.id} ran on {outcome.ran.threads} threads, not {THREADS}")
     return call
 
 

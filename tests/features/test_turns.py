@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.core.plan.records import Case, Demand, Item, Target
 from flopwatt.core.workers.worker import WorkerFailed
 from flopwatt.features.run import apart
 from flopwatt.features.run.forecast import estimated_seconds
@@ -134,6 +134,15 @@ def test_kernels_join_in_and_cold_caches_and_accelerators_do_not(host):
     )
     assert marks(results) == [[1], [1], [None], [None]]
     assert (len(host.workers), host.most_alive) == (3, 2)
+
+
+def test_large_cases_that_know_their_demand_take_turns_if_they_fit(host):
+    def models(host_bytes):
+        demand = Demand(host_bytes=host_bytes, device_bytes=0, converting_bytes=0)
+        return [replace(item(backend, "lm", memory_bytes=GIB), demand=demand) for backend in "ab"]
+
+    assert marks(host.run(*models(GIB))) == [[1]] * 2
+    assert marks(host.run(*models(2**20 * GIB))) == [[apart.SHORT_OF_MEMORY]] * 2
 
 
 def test_a_large_case_is_measured_apart_in_the_same_workers(host):

@@ -25,7 +25,8 @@ _USABLE_SHARE = 0.8
 
 def why_apart(items: Sequence[Item], available_bytes: int) -> str | None:
     """What is known against turns before any of the items is prepared."""
-    if any(item.case.memory_bytes >= _LARGE_BYTES for item in items):
+    # An item with its own `demand` is estimated well enough to be judged by what fits.
+    if any(item.case.memory_bytes >= _LARGE_BYTES and not item.demand for item in items):
         return LARGE
     if len(items) > _MOST_WORKERS:
         return TOO_MANY

@@ -25,8 +25,9 @@ PARAMETERS = (
     Parameter("depth", int, 128, least=0),
     Parameter("batch", int, 1),
 )
-# Every round loads the weights again. Three are the fewest that give a useful interval.
-_ROUNDS = (3, 30.0)
+# Every round loads the weights again. Three are the fewest that give a useful interval, and a
+# further one takes too long to add unasked.
+_ROUNDS = (3, 0.0)
 
 causal_lm = WorkloadSpec(
     name="causal_lm",
