@@ -1,10 +1,10 @@
 """Which results need another round before the run has its answer."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from, relative_from
-from flopwatt.analysis.ratios import ratios_in
-from flopwatt.analysis.versions import model_of, rankings_from, weighed_models
+from flopwatt.analysis.ratios import Ratios, ratios_in
+from flopwatt.analysis.versions import VersionRanking, model_of, rankings_from, weighed_models
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 
@@ -18,11 +18,12 @@ def undecided(run: Run) -> list[Result]:
     A model's fastest version joins them. Its latency stands beside theirs in the answer, and must
     come from the same spell of the machine.
     """
-    wanted = {id(r) for s in _asked(run) if _is_open(s) for r in (s.result, s.against)}
+    ratios = ratios_in(run)
+    rankings = list(rankings_from(ratios, run.settings.fidelity_limits))
+    ties = filter(_is_open, _asked(run, ratios, rankings))
+    wanted = {id(result) for tie in ties for result in (tie.result, tie.against)}
     models = {model_of(result) for result in run.results if id(result) in wanted} - {None}
-    if models:
-        rankings = rankings_from(ratios_in(run), run.settings.fidelity_limits)
-        wanted |= {id(s.result) for r in rankings if r.model in models for s in r.standings[:1]}
+    wanted |= {id(s.result) for r in rankings if r.model in models for s in r.standings[:1]}
     return [result for result in run.results if id(result) in wanted]
 
 
@@ -32,13 +33,13 @@ def count_undecided(run: Run) -> int:
     return len(questions)
 
 
-def _asked(run: Run) -> Iterator[Standing]:
+def _asked(run: Run, ratios: Ratios, rankings: Sequence[VersionRanking]) -> Iterator[Standing]:
     """The standings that the answer rests on. Among versions, no precision's own winner does."""
-    ratios, weighed, limits = ratios_in(run), weighed_models(run), run.settings.fidelity_limits
+    weighed, limits = weighed_models(run), run.settings.fidelity_limits
     for case in case_rankings_from(ratios):
         if model_of(case.best) not in weighed:
             yield from case.standings
-    for ranking in rankings_from(ratios, limits):
+    for ranking in rankings:
         if ranking.model in weighed:
             yield from ranking.standings
             if not limits:
