@@ -89,12 +89,15 @@ def save_tensors(file, tensors):
     file.write_bytes(len(text).to_bytes(8, "little") + text + data)
 
 
-def _tokenizer():
-    # A byte-level tokenizer spells each byte that does not print as a character above 255.
+def byte_tokens():
+    """A byte-level tokenizer spells each byte that does not print as a character above 255."""
     printed = [*range(33, 127), *range(161, 173), *range(174, 256)]
     others = [byte for byte in range(256) if byte not in printed]
-    vocabulary = {chr(byte): byte for byte in printed}
-    vocabulary |= {chr(256 + number): byte for number, byte in enumerate(others)}
+    return [chr(byte if byte in printed else 256 + others.index(byte)) for byte in range(256)]
+
+
+def _tokenizer():
+    vocabulary = {token: number for number, token in enumerate(byte_tokens())}
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     return {
         "version": "1.0",
