@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from flopwatt.backends.base import ModelJob as ModelJob
     from flopwatt.backends.base import NoProfile as NoProfile
     from flopwatt.backends.base import Option as Option
+    from flopwatt.backends.base import PlainRun as PlainRun
     from flopwatt.backends.base import Prepared as Prepared
     from flopwatt.backends.base import Profile as Profile
     from flopwatt.backends.base import TransferJob as TransferJob
@@ -61,6 +62,7 @@ _EXPORTS = {
         "ModelJob",
         "NoProfile",
         "Option",
+        "PlainRun",
         "Prepared",
         "Profile",
         "TransferJob",

@@ -118,17 +118,19 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class ModelJob:
-    """A user's ONNX file, to be made ready on one device."""
+    """A user's ONNX or `.tflite` file, to be made ready on one device."""
 
     file: Path
-    # A value for each input, by name.
+    # A value for each input, by name. For a `.tflite` file they are in the file's order, and an
+    # input or output that has a scale is in floats: the backend applies the scale, untimed.
     inputs: Mapping[str, Array]
     # A buffer for each output, in the model's order. None where a shape may depend on the data.
     outputs: Mapping[str, Array] | None
     precision: str
     # What the model computes in when nothing converts it.
     own_precision: str
-    opset: int
+    # 0 for a file that is not ONNX.
+    opset: int = 0
     # False where an output is text, a sequence or a map. `fetch` may return those as Python does.
     numeric: bool = True
     # flopwatt had it quantised, which leaves some products in floats on purpose. `file` is then
@@ -268,7 +270,7 @@ class Backend(Protocol):
 
 @runtime_checkable
 class ModelBackend(Backend, Protocol):
-    """A backend with a device that declares the form `onnx`."""
+    """A backend with a device that declares the form `onnx` or `tflite`."""
 
     def prepare_model(self, job: ModelJob) -> Prepared:
         """Load and compile the file. Raises `Unsupported`, or `MemoryError`."""
@@ -306,7 +308,7 @@ class TransferBackend(Backend, Protocol):
 
 @dataclass(frozen=True)
 class PlainRun:
-    """An ONNX file on the CPU with no optimisation. Built-in backends give it as the reference."""
+    """A model's file on the CPU with no optimisation, which a backend gives as the reference."""
 
     # How it is run, in words for the user.
     label: str
