@@ -15,6 +15,7 @@ test: lint pytest
 
 # Three workers for two cores, since many tests wait.
 pytest: .venv/.dev
+	@ci/llama_cpp.sh .venv || echo "Cannot install llama-cpp-python from conda-forge." >&2
 	$(BIN)/python -m pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.dev
@@ -55,7 +56,7 @@ $(BIN)/python:
 
 # The plugin stays off the path, or it would be a target. Where it has no wheel, its tests skip.
 .venv/.dev: $(INSTALLED_FROM) ci/dev.txt | $(BIN)/python
-	$(INSTALL) -r ci/dev.txt -e '.[all,models,llm]'
+	$(INSTALL) -r ci/dev.txt -e '.[all,models,llm,litert]'
 	-$(INSTALL) --no-deps --upgrade --target .venv/plugins onnxruntime-qnn
 	@$(COMPILE)
 	@touch .venv/.product $@

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from flopwatt.backends.quiet import silence_telemetry
 from support.brief import shorten_timings
+from support.tools import need_llama_cpp
 
 # Before any test module imports a runtime; workers inherit the variables.
 silence_telemetry()
@@ -34,6 +35,13 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    # A hook runs before the fixtures of every scope, which may load the runtime.
+    if item.get_closest_marker("llama_cpp"):
+        need_llama_cpp()
 
 
 @pytest.fixture(autouse=True, scope="module")

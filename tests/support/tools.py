@@ -1,15 +1,25 @@
-"""Programs that some tests need and pip does not install."""
+"""What some tests need and pip does not install.
+
+Without it a test is skipped, or fails where `.ci/run` has installed it.
+"""
 
 import os
 import shutil
+from importlib.util import find_spec
 
 import pytest
 
 
 def tool(name):
-    """Its path. Without it the test is skipped, or fails where `.ci/run` has installed it."""
-    path = shutil.which(name)
-    if path is None:
-        required = os.environ.get("FLOPWATT_REQUIRE_TOOLS") == "1"
-        (pytest.fail if required else pytest.skip)(f"{name} is not on PATH: .ci/run installs it")
-    return path
+    """A program's path."""
+    return shutil.which(name) or _lacking(f"{name} is not on PATH: .ci/run installs it")
+
+
+def need_llama_cpp():
+    if find_spec("llama_cpp") is None:
+        _lacking("llama-cpp-python is not installed: `make test` installs it with micromamba")
+
+
+def _lacking(reason):
+    required = os.environ.get("FLOPWATT_REQUIRE_TOOLS") == "1"
+    (pytest.fail if required else pytest.skip)(reason)
