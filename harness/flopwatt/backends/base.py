@@ -248,6 +248,8 @@ class Prepared:
     feed: Callable[[], None] | None = None
     # Turns what `serve` returned into what `fetch` would give, where they differ. Never timed.
     decode: Callable[[Sequence[Array]], Sequence[Array]] | None = None
+    # Why its figures may mislead, each as `name: cause; remedy`. They go into the result.
+    warnings: tuple[str, ...] = ()
 
 
 @runtime_checkable

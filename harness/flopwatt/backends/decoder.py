@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class DecoderJob:
     """A causal language model, to be made ready on one device."""
 
-    # The model, in the backend's `decoder_format`.
+    # The model, in the backend's `decoder_format`: a folder, or for `gguf` a file.
     path: Path
     # Set where `path` holds no weights: they are then random, from this seed.
     seed: int | None = None
@@ -59,6 +59,7 @@ class Decoder:
     profile: Callable[[Callable[[], Any], int], Profile] | None = None
     resume: Callable[[], None] | None = None
     device_bytes: Callable[[], int | None] | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @runtime_checkable

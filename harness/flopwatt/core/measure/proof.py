@@ -35,7 +35,7 @@ class Proof:
     def check(self, call: Prepared, handle: object, ran: Ran | None = None) -> Outcome:
         """Judge a finished call. Pass `ran` from an earlier check to avoid reading it again."""
         outputs = call.fetch(handle)
-        return self.judge(ran or call.inspect(), outputs)
+        return warned(self.judge(ran or call.inspect(), outputs), call)
 
     def judge(self, ran: Ran, outputs: Sequence[Array]) -> Outcome:
         if ran.precision is not None and is_coarser(self.precision, ran.precision):
@@ -61,3 +61,8 @@ class Proof:
             reason = f"relative error {error:.1e} is over the tolerance of {self.tolerance:.1e}"
             return replace(seen, reason=reason)
         return replace(seen, status=Status.OK)
+
+
+def warned(outcome: Outcome, call: Prepared) -> Outcome:
+    """With the warnings that the backend gave the call."""
+    return replace(outcome, warnings=(*outcome.warnings, *call.warnings))

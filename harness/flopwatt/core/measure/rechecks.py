@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import Prepared
 from flopwatt.core.measure.outcome import Outcome
-from flopwatt.core.measure.proof import Proof
+from flopwatt.core.measure.proof import Proof, warned
 from flopwatt.core.measure.timing import call_once
 from flopwatt.graph.data import Array
 from flopwatt.schema.cautions import Caution
@@ -37,10 +37,10 @@ class Checker:
             return self._verdict
         # A runtime may write every call's outputs to the same memory.
         known = [np.array(output, order="C") for output in call.fetch(call_once(call))]
-        self._verdict = self._proof.judge(self._ran, known)
+        self._verdict = self._judge(call, known)
         for _ in range(_REPEATS if self._verdict.status == Status.OK else 0):
             if not _identical(known, outputs := call.fetch(call_once(call))):
-                self._verdict = self._proof.judge(self._ran, outputs)
+                self._verdict = self._judge(call, outputs)
                 break
         else:
             self._known = known
@@ -56,7 +56,7 @@ class Checker:
         outputs = call.fetch(handle)
         if self._known and _identical(self._known, outputs):
             return None
-        before, seen = self._verdict, self._proof.judge(self._ran, outputs)
+        before, seen = self._verdict, self._judge(call, outputs)
         if seen.status == Status.OK:
             errors = [e for e in (before.relative_error, seen.relative_error) if e is not None]
             seen = replace(seen, relative_error=max(errors, default=None))
@@ -64,6 +64,9 @@ class Checker:
                 seen = self._changed(seen, outputs)
         self._verdict = seen
         return None if seen == before else seen
+
+    def _judge(self, call: Prepared, outputs: Sequence[Array]) -> Outcome:
+        return warned(self._proof.judge(self._ran, outputs), call)
 
     def _changed(self, seen: Outcome, outputs: Sequence[Array]) -> Outcome:
         gap, largest = 0.0, 0.0

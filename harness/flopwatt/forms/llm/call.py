@@ -89,6 +89,7 @@ def prepared(decoder: Decoder, step: Step, tokens: Array) -> Prepared:
         profile=decoder.profile,
         resume=decoder.resume,
         device_bytes=decoder.device_bytes,
+        warnings=decoder.warnings,
     )
 
 
