@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from flopwatt.backends.base import Profile as Profile
     from flopwatt.backends.base import TransferJob as TransferJob
     from flopwatt.backends.base import Unsupported as Unsupported
+    from flopwatt.backends.cards import Card as Card
+    from flopwatt.backends.cards import gpu_devices as gpu_devices
     from flopwatt.backends.decoder import Decoder as Decoder
     from flopwatt.backends.decoder import DecoderJob as DecoderJob
     from flopwatt.core.measure.proof import Proof as Proof
@@ -68,6 +70,7 @@ _EXPORTS = {
         "TransferJob",
         "Unsupported",
     ),
+    "backends.cards": ("Card", "gpu_devices"),
     "backends.decoder": ("Decoder", "DecoderJob"),
     "core.measure.proof": ("Proof",),
     "core.plan.form": ("WorkloadSpec", "Form"),

@@ -78,6 +78,20 @@ def in_slots(kind: str, cards: Iterable[Card]) -> list[tuple[Card, Device]]:
     return [(card, _device(f"{kind}:{index}", card)) for index, card in enumerate(known)]
 
 
+def gpu_devices(kind: str, cards: Sequence[Card]) -> dict[int, Device]:
+    """The devices of a runtime's cards, by `Card.ordinal`, in the slots that all backends use.
+
+    For `cuda` and `rocm`, the driver adds what the runtime does not say, such as a UUID.
+    """
+    drivers = {"cuda": cuda_cards, "rocm": rocm_cards}
+    known = drivers[kind]() if kind in drivers else []
+    if len(known) == len(cards) and all(
+        card.pci in (None, other.pci) for card, other in zip(cards, known, strict=True)
+    ):
+        cards = known
+    return {card.ordinal: device for card, device in in_slots(kind, cards)}
+
+
 def _with_unique_uuids(cards: Sequence[Card]) -> list[Card]:
     unique = unique_uuids((card.uuid, index) for index, card in enumerate(cards))
     return [card if card.uuid in unique else replace(card, uuid=None) for card in cards]

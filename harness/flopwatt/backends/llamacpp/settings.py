@@ -1,0 +1,68 @@
+"""How a context is set up: llama-bench's defaults, and the options that change them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import llama_cpp
+
+from flopwatt import DecoderJob, Option
+from flopwatt.backends.llamacpp import ggml
+
+_FLOAT_CACHES = ("f16", "bf16", "f32")
+CACHE_TYPES = (*_FLOAT_CACHES, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
+# As `llama_flash_attn_type` numbers them.
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+OPTIONS = {
+    "flash_attention": Option(choices=tuple(_FLASH_ATTENTION)),
+    "kv_cache": Option(choices=CACHE_TYPES),
+    "ubatch": Option(choices=tuple(str(2**power) for power in range(4, 14))),
+}
+# The most tokens in one call of `llama_decode`, and in one pass through the model.
+_BATCH, _UBATCH = 2048, 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    sequences: int
+    # For each sequence.
+    capacity: int
+    threads: int
+    ubatch: int
+    cache: str
+    flash_attention: str
+    # Keep the tokens that have left a sliding window.
+    full_window: bool
+
+
+def settings_of(job: DecoderJob) -> Settings:
+    # Flash attention rounds keys and values to 16 bits, which fp32 must not.
+    exact = job.precision == "fp32"
+    cache = job.options.get("kv_cache", "f32" if exact else "f16")
+    flash = job.options.get("flash_attention", "off" if cache == "f32" else "auto")
+    return Settings(
+        sequences=job.batch,
+        capacity=job.capacity,
+        threads=job.threads,
+        ubatch=int(job.options.get("ubatch", _UBATCH)),
+        cache=cache,
+        # A quantised cache works only with flash attention.
+        flash_attention="on" if flash == "auto" and cache not in _FLOAT_CACHES else flash,
+        # A prompt pushes tokens out of the window that the next call, after its reset, must see.
+        full_window=job.timed_depth > 0 and job.timed_tokens > 1,
+    )
+
+
+def context_parameters(settings: Settings, on_gpu: bool) -> Any:
+    parameters = llama_cpp.llama_context_default_params()
+    parameters.n_ctx = settings.sequences * settings.capacity
+    parameters.n_seq_max = settings.sequences
+    parameters.n_batch, parameters.n_ubatch = max(_BATCH, settings.ubatch), settings.ubatch
+    parameters.n_threads = parameters.n_threads_batch = settings.threads
+    parameters.type_k = parameters.type_v = ggml.type_named(settings.cache)
+    parameters.swa_full = settings.full_window
+    parameters.offload_kqv = parameters.op_offload = on_gpu
+    if hasattr(parameters, "flash_attn_type"):
+        parameters.flash_attn_type = _FLASH_ATTENTION[settings.flash_attention]
+    else:  # a release that has only on and off, and whose llama-bench leaves it off
+        parameters.flash_attn = settings.flash_attention == "on"
+    return parameters
