@@ -9,13 +9,23 @@ FORMS = "flopwatt.forms"
 SENSORS = "flopwatt.sensors"
 WORKLOADS = "flopwatt.workloads"
 
+# Releases went out with these names free, so another package may have taken them.
+_GIVEN_UP = {BACKENDS: ("litert", "llamacpp"), FORMS: ("tflite",)}
+
 
 @cache
 def registered(group: str) -> dict[str, EntryPoint]:
-    """A group's entry points by lower-case name, none of them loaded. Ours come first and win."""
+    """A group's entry points by lower-case name, none of them loaded.
+
+    Ours come first and win, but for the few names that they give up to a plugin.
+    """
     found: dict[str, EntryPoint] = {}
-    for point in sorted(entry_points(group=group), key=lambda p: (not is_built_in(p), p.name)):
-        found.setdefault(point.name.lower(), point)
+    points = sorted(entry_points(group=group), key=lambda p: (not is_built_in(p), p.name))
+    theirs = {point.name.lower() for point in points if not is_built_in(point)}
+    given_up = theirs.intersection(_GIVEN_UP.get(group, ()))
+    for point in points:
+        if not (point.name in given_up and is_built_in(point)):
+            found.setdefault(point.name.lower(), point)
     return found
 
 

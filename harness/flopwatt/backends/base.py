@@ -63,6 +63,8 @@ class Device(Struct, frozen=True, kw_only=True):
     # The kinds of work that it takes. `training` needs `Job.train` to be honoured, `onnx` needs
     # the backend's `prepare_model`, and `transfer` needs its `transfer`.
     forms: tuple[str, ...] = (DEFAULT_FORM,)
+    # A case of any other form gets no result on it, rather than `unsupported`.
+    declared_only: bool = False
     # For the form `llm`: what `DecoderJob.path` must be. `transformers` is a Hugging Face folder,
     # and `onnx` is a folder as the builder of onnxruntime-genai writes it.
     decoder_format: str | None = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from flopwatt import plugins
 from flopwatt.backends.base import CPU, DEFAULT_FORM, Device
 
 
@@ -19,6 +20,8 @@ class Traits:
     kinds: tuple[str, ...] | None = None
     # The forms that its devices take. None where any is possible.
     forms: tuple[str, ...] | None = None
+    # The suffix of its files, if it runs nothing else. No other run loads or mentions it.
+    only_files: str | None = None
     # Whether it runs convolutional networks in int8.
     quantizes: bool = False
     # Why it lacks a precision, where that needs explaining.
@@ -75,17 +78,22 @@ TRAITS = {
         emulation_slowdown=3.0,
         compile_s=(0.2, 0.5),
     ),
+    "litert": Traits(forms=("tflite",), only_files=".tflite", emulation_slowdown=2.0),
+    "llamacpp": Traits(forms=("llm",), only_files=".gguf", emulation_slowdown=2.0),
 }
 _UNKNOWN = Traits()
 
 
 def traits_of(backend: str) -> Traits:
-    return TRAITS.get(backend, _UNKNOWN)
+    point = plugins.registered(plugins.BACKENDS).get(backend)
+    # Asked for every case, so by the module's name: the package's takes a file to read.
+    replaced = point is not None and not point.value.startswith("flopwatt.")
+    return _UNKNOWN if replaced else TRAITS.get(backend, _UNKNOWN)
 
 
 def backends_taking(form: str) -> list[str]:
     """The built-in backends whose devices take that form."""
-    return [name for name, traits in TRAITS.items() if form in (traits.forms or ())]
+    return [name for name in TRAITS if form in (traits_of(name).forms or ())]
 
 
 def declared(backend: str, devices: Iterable[Device]) -> list[Device]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from flopwatt.backends.built_in import backends_taking
+from flopwatt.backends.built_in import backends_taking, traits_of
 from flopwatt.core.plan import memory
 from flopwatt.core.plan.cold import NotCold, copies_needed
 from flopwatt.core.plan.options import (
@@ -51,6 +51,12 @@ def backends_for(cases: Sequence[Case], selected: Sequence[str]) -> list[str]:
     """Those of the `selected` backends that could run a case."""
     if found := [name for name in selected if any(case.may_run_on(name) for case in cases)]:
         return found
+    if all(suffixes := [traits_of(name).only_files for name in selected]):
+        limits = (f"{n} runs only {s} files" for n, s in zip(selected, suffixes, strict=True))
+        raise UserError(
+            f"The backend {', and '.join(limits)}.",
+            "Give such a file as WHAT or as a --variant, or leave out --backend.",
+        )
     raise _no_backend(cases)
 
 

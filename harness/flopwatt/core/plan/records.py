@@ -114,13 +114,15 @@ class Case(Struct, frozen=True, kw_only=True):
 
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""
-        forms = traits_of(backend).forms
-        takes = not self.declared_only or forms is None or self._is_among(forms)
+        traits = traits_of(backend)
+        strict = self.declared_only or traits.only_files is not None
+        takes = not strict or traits.forms is None or self._is_among(traits.forms)
         return takes and self.backend in (None, backend)
 
     def runs_on(self, target: "Target") -> bool:
         """Whether it has a result on that target, be that only `unsupported`."""
-        takes = not self.declared_only or self._is_among(target.device.forms)
+        strict = self.declared_only or target.device.declared_only
+        takes = not strict or self._is_among(target.device.forms)
         return takes and self.backend in (None, target.backend)
 
     def _is_among(self, forms: tuple[str, ...]) -> bool:

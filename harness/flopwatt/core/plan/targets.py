@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from flopwatt import plugins
 from flopwatt.backends import self_registered
 from flopwatt.backends.built_in import TRAITS, traits_of
-from flopwatt.core.plan.records import BackendReport, Target
+from flopwatt.core.plan.records import BackendReport, Case, Target
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.run import Selection
 
@@ -41,22 +41,33 @@ def backends_to_probe(selection: Selection) -> list[str]:
     return [b for b in backends if not devices or any(_may_have(b, d) for d in devices)]
 
 
+def covers_every_card(names: Sequence[str]) -> bool:
+    """Whether these backends suffice to say that no backend can use a card."""
+    return all(name in names or traits_of(name).only_files for name in _known_backends())
+
+
+def check_runtimes(cases: Sequence[Case], reports: Sequence[BackendReport]) -> None:
+    """Raise `UserError` if the one runtime for a variant, or for the whole run, is absent."""
+    needed = [r for r in reports if r.problem and traits_of(r.name).only_files]
+    if not needed:
+        return
+    present = _present(reports)
+    unrun = [case for case in cases if not any(map(case.runs_on, present))]
+    if len(unrun) < len(cases):
+        unrun = [case for case in unrun if case.variant]
+    for report in needed:
+        if any(case.may_run_on(report.name) for case in unrun):
+            raise _unavailable(report)
+
+
 def choose_targets(selection: Selection, reports: Sequence[BackendReport]) -> list[Target]:
     """Every selected device of every selected backend, in the order of `reports`."""
     named, devices = _names(selection.backends), _names(selection.devices)
     reports = [report for report in reports if not named or report.name in named]
     absent = [report for report in reports if report.problem or not report.devices]
     if named and absent:
-        raise UserError(
-            f"The backend {absent[0].name} is not available: {_problem(absent[0])}.",
-            " ".join([*report_notes(absent[:1]), absent[0].remedy or _SEE_DEVICES]),
-        )
-    present = [
-        Target(backend=report.name, device=device)
-        for report in reports
-        if not report.problem
-        for device in report.devices
-    ]
+        raise _unavailable(absent[0])
+    present = _present(reports)
     for device in devices:
         if not any(_matches(target, device) for target in present):
             slots = ", ".join(_names(target.device.slot for target in present))
@@ -77,6 +88,17 @@ def report_notes(reports: Sequence[BackendReport]) -> list[str]:
     """Why backends leave devices out, as sentences."""
     notes = (f"{report.name}: {note.rstrip('.')}." for report in reports for note in report.notes)
     return list(dict.fromkeys(notes))
+
+
+def _present(reports: Sequence[BackendReport]) -> list[Target]:
+    return [Target(backend=r.name, device=d) for r in reports if not r.problem for d in r.devices]
+
+
+def _unavailable(report: BackendReport) -> UserError:
+    return UserError(
+        f"The backend {report.name} is not available: {_problem(report)}.",
+        " ".join([*report_notes([report]), report.remedy or _SEE_DEVICES]),
+    )
 
 
 def _names(texts: Iterable[str]) -> list[str]:

@@ -53,7 +53,7 @@ def load_form(name: str) -> Form:
 def recognise(what: object) -> WorkloadSpec | None:
     """Ask each form in turn, loading no more of them than that takes."""
     declined: list[Declined] = []
-    for name in plugins.registered(plugins.FORMS):
+    for name in _forms_to_ask(what):
         try:
             if (spec := load_form(name).recognise(what)) is not None:
                 return replace(spec, form=name)
@@ -64,6 +64,14 @@ def recognise(what: object) -> WorkloadSpec | None:
     if declined:
         raise declined[0]
     return None
+
+
+def _forms_to_ask(what: object) -> list[str]:
+    """Ours come first, but for the files that only a plugin could run in earlier releases."""
+    forms = plugins.registered(plugins.FORMS)
+    if isinstance(what, Path) and what.suffix.lower() in (".tflite", ".gguf"):
+        return sorted(forms, key=lambda name: plugins.is_built_in(forms[name]))
+    return list(forms)
 
 
 def broken_forms() -> str:

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from flopwatt.backends.base import Device
+from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.records import BackendReport
 from flopwatt.hardware.obstacles import Host, Obstacle, hiding, obstacle
 from flopwatt.schema.accelerator import Accelerator, UnusedCard, card_of
@@ -23,6 +25,13 @@ _KINDS = {
     ("Intel", "npu"): ("npu", "openvino-npu"),
     ("Google", "tpu"): ("tpu",),
     ("Apple", "gpu"): ("mps",),
+}
+# pip compiles llama.cpp for the CPU alone, but on a Mac. For each make of GPU: the option of its
+# build, and what that needs.
+_LLAMA_CPP_BUILDS = {
+    "NVIDIA": ("GGML_CUDA", "the CUDA toolkit"),
+    "AMD": ("GGML_HIP", "ROCm"),
+    "Intel": ("GGML_VULKAN", "the Vulkan SDK"),
 }
 # What to install so that each backend can use such a card.
 _INSTALL = {
@@ -56,6 +65,24 @@ class CardStatus(Struct, frozen=True, kw_only=True):
     # Why it has no target; or, where it has, which installed runtimes are built without it.
     reason: str | None = None
     remedy: str | None = None
+
+
+def with_build_flags(machine: Machine, reports: Sequence[BackendReport]) -> list[BackendReport]:
+    """The reports, in which the advice to install llama.cpp builds it for the machine's GPU."""
+    makes = {card.vendor for card in machine.accelerators if card.kind == "gpu"}
+    make = next((make for make in _LLAMA_CPP_BUILDS if make in makes), None)
+    return [
+        replace(report, remedy=_built_for(make, report.remedy))
+        if make and report.remedy and report.remedy.startswith("pip install llama-cpp-python")
+        else report
+        for report in reports
+    ]
+
+
+def _built_for(make: str, command: str) -> str:
+    option, needs = _LLAMA_CPP_BUILDS[make]
+    # pip would reuse a wheel that it built with other options.
+    return f"`CMAKE_ARGS=-D{option}=on {command} --no-cache-dir`, which needs {needs}"
 
 
 def card_statuses(
@@ -131,8 +158,16 @@ def _is_on(device: Device, card: Accelerator, cards: Sequence[Accelerator]) -> b
 
 def _able(card: Accelerator, reports: Sequence[BackendReport]) -> list[tuple[BackendReport, str]]:
     """The backends that could use the card, each with what to install."""
-    install = _INSTALL.get((card.vendor, card.kind), {})
+    install = dict(_INSTALL.get((card.vendor, card.kind), {}))
+    if card.kind == "gpu" and card.vendor in _LLAMA_CPP_BUILDS and _has_llama_cpp(reports):
+        again = _built_for(card.vendor, "pip install --force-reinstall --no-deps llama-cpp-python")
+        install["llamacpp"] = f"llama.cpp for it with {again}"
     return [(report, install[report.name]) for report in reports if report.name in install]
+
+
+def _has_llama_cpp(reports: Sequence[BackendReport]) -> bool:
+    ours = traits_of("llamacpp").only_files is not None
+    return ours and any(report.name == "llamacpp" and report.devices for report in reports)
 
 
 def _unused(card: Accelerator, reports: Sequence[BackendReport], host: Host) -> Obstacle:
@@ -153,7 +188,12 @@ def _unused(card: Accelerator, reports: Sequence[BackendReport], host: Host) -> 
 
 
 def _left_out(card: Accelerator, reports: Sequence[BackendReport]) -> Obstacle | None:
-    lacking = [(report, advice) for report, advice in _able(card, reports) if _cpu_build(report)]
+    lacking = [
+        (report, advice)
+        for report, advice in _able(card, reports)
+        # llama.cpp's version does not tell what it was built for.
+        if _cpu_build(report) or (report.name == "llamacpp" and _cpu_only(report))
+    ]
     if not lacking:
         return None
     return Obstacle(
@@ -170,8 +210,12 @@ def _cause(report: BackendReport) -> str:
     return f"{runtime} is a CPU build" if _cpu_build(report) else f"{runtime} does not see it"
 
 
+def _cpu_only(report: BackendReport) -> bool:
+    return not report.problem and all(device.kind == "cpu" for device in report.devices)
+
+
 def _cpu_build(report: BackendReport) -> bool:
-    if report.problem or any(device.kind != "cpu" for device in report.devices):
+    if not _cpu_only(report):
         return False
     if report.name == "jax":
         return not any(_JAX_PLUGIN.match(package.name or "") for package in distributions())

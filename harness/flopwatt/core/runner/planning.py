@@ -25,13 +25,15 @@ from flopwatt.core.plan.sources import find_suite
 from flopwatt.core.plan.targets import (
     backends_to_probe,
     check_backends,
+    check_runtimes,
     choose_targets,
+    covers_every_card,
     report_notes,
 )
 from flopwatt.core.power.coverage import Coverage, check_meter, coverage_of, distinct
 from flopwatt.core.power.polling import Polling
 from flopwatt.core.runner import keep_folder, relative, resume
-from flopwatt.core.runner.cards import unused_cards, unused_note
+from flopwatt.core.runner.cards import unused_cards, unused_note, with_build_flags
 from flopwatt.core.runner.discovery import discover, expand_selection
 from flopwatt.core.runner.edits import CodeWatch
 from flopwatt.core.runner.machine import describe_host, describe_machine, usable_cores
@@ -126,6 +128,8 @@ def make_plan(
     if earlier is not None:
         resume.check_machine(earlier, machine)
     reports, sensors = _discover(names, request, launcher)
+    reports = with_build_flags(machine, reports)
+    check_runtimes(found.cases, reports)
     chosen = choose_targets(selection, reports)
 
     def combine(found: CaseSet) -> list[Item]:
@@ -168,7 +172,7 @@ def make_plan(
     ]
     if not selection.devices and (unused := unused_note(machine, reports)):
         notes.append(unused)
-    if not selection.devices and set(names) >= set(backends_to_probe(Selection())):
+    if not selection.devices and covers_every_card(names):
         run = replace(run, unused_cards=unused_cards(machine, reports))
     if idle := [
         target.name

@@ -13,13 +13,14 @@ def devices(
 ) -> None:
     """Show the machine, its accelerators, targets and power sensors, and what else to install."""
     from flopwatt.core.power.polling import Polling
-    from flopwatt.core.runner.cards import card_statuses
+    from flopwatt.core.runner.cards import card_statuses, with_build_flags
     from flopwatt.core.runner.discovery import discover
     from flopwatt.core.runner.machine import describe_machine
     from flopwatt.features.inventory.view import devices_data, devices_document
 
     with Polling() as polling:
-        machine, reports = describe_machine(), discover()
+        machine = describe_machine()
+        reports = with_build_flags(machine, discover())
         found = machine, reports, card_statuses(machine, reports), polling.reports()
     form = Format.JSON if as_json else form
     form.print(lambda: devices_data(*found), lambda: devices_document(*found))
