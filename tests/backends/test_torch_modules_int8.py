@@ -9,7 +9,7 @@ from torch import nn
 
 from flopwatt import Unsupported
 from flopwatt.backends.torch.modules import int8, int8_kernels
-from flopwatt.forms.onnx.reference import limits
+from flopwatt.models.reference import limits
 
 TOLERANCE, _ = limits("fp32")
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the kernels are for x86")

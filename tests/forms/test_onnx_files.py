@@ -11,8 +11,9 @@ from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.features.ab.matches import match_items
 from flopwatt.forms.onnx import reference
-from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import model_of
+from flopwatt.models.inputs import inputs_of
+from flopwatt.models.reference import ModelReference, limits
 from support.onnx_models import BACKENDS, CPU, cases, judged, refusal
 
 W = np.random.default_rng(0).standard_normal((8, 64), np.float32)
@@ -85,8 +86,8 @@ def test_a_precision_needs_a_runtime_that_converts(file):
 
 
 def test_outputs_near_zero_meet_a_floor():
-    zero = reference.ModelReference("", (np.zeros(9, np.float32),))
-    tolerance, floor = reference.limits("fp32")
+    zero = ModelReference("", (np.zeros(9, np.float32),))
+    tolerance, floor = limits("fp32")
     assert zero.error([np.full(9, 1e-7)], floor) < tolerance < zero.error([np.full(9, 1e-5)], floor)
 
 

@@ -8,8 +8,9 @@ import pytest
 
 import flopwatt
 from flopwatt.commands.options import SelectionOptions
-from flopwatt.forms.onnx.inputs import inputs_of
-from flopwatt.forms.onnx.records import digest_of, model_of
+from flopwatt.forms.onnx.records import model_of
+from flopwatt.models.digests import digest_of
+from flopwatt.models.inputs import inputs_of
 from flopwatt.output.caveats import caveats
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result

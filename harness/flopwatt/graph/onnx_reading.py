@@ -8,26 +8,11 @@ from typing import Any
 import onnx
 from onnx import TensorProto, helper, inliner
 
+from flopwatt.graph.model_files import FETCH, LFS, Input, damaged, read_bytes
 from flopwatt.schema.errors import UserError
 
-_LFS = b"version https://git-lfs"
-_FETCH = "Fetch the file itself with `git lfs pull`, or download it again."
 # What exporters write for a dimension that has no name.
 _NAMELESS = ("", "?", "None", "-1")
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    element: int
-    # A size, a name, or None for a free dimension with no name. None where the rank is free too.
-    dims: tuple[int | str | None, ...] | None
-    # The names among them, in lower case, that are arithmetic on the model's other dimensions.
-    formulas: frozenset[str] = frozenset()
-
-    @property
-    def dtype(self) -> str:
-        return helper.tensor_dtype_to_np_dtype(self.element).name
 
 
 @dataclass(frozen=True)
@@ -95,21 +80,8 @@ def other_kind(port: Any) -> str | None:
 
 
 def _parse(path: Path) -> Any:
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(onnx.checker.MAXIMUM_PROTOBUF)
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
-    if data.startswith(_LFS):
-        raise UserError(f"{path} is a Git LFS pointer, not the model.", _FETCH)
-    if not data:
-        raise UserError(f"{path} is empty.", "Export or download the model again.")
-    if data[:100].lstrip().startswith(b"<"):
-        raise UserError(f"{path} is a web page, not a model.", "Download the raw file.")
-    broken = UserError(
-        f"{path} is truncated, or is not an ONNX model ({len(data):,} bytes).",
-        "Compare its size with the original's, and download or export it again.",
-    )
+    data = read_bytes(path, onnx.checker.MAXIMUM_PROTOBUF)
+    broken = damaged(path, "an ONNX model", len(data))
     try:
         proto = onnx.load_model_from_string(data)
     except Exception:  # protobuf's own type, whose message says nothing more
@@ -125,7 +97,8 @@ def _input(port: Any, path: Path) -> Input:
     if tensor.elem_type not in helper.get_all_tensor_dtypes():
         raise UserError(f"The input {port.name!r} of {path.name} has no type.", "Export it again.")
     dims = tuple(_dimension(dim) for dim in tensor.shape.dim)
-    return Input(port.name, tensor.elem_type, dims if tensor.HasField("shape") else None)
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    return Input(port.name, dtype, dims if tensor.HasField("shape") else None)
 
 
 def _dimension(dim: Any) -> int | str | None:
@@ -154,14 +127,14 @@ def _check_weights(model: Path, location: str, end: int) -> None:
     file = model.parent / location
     try:
         with file.open("rb") as stream:
-            start, size = stream.read(len(_LFS)), stream.seek(0, 2)
+            start, size = stream.read(len(LFS)), stream.seek(0, 2)
     except OSError as error:
         raise UserError(
             f"{subject} are missing or unreadable: {error.strerror}.",
             f"Put that file in {model.parent}, under that name.",
         ) from None
-    if start == _LFS:
-        raise UserError(f"{subject} are a Git LFS pointer.", _FETCH)
+    if start == LFS:
+        raise UserError(f"{subject} are a Git LFS pointer.", FETCH)
     if size < end:
         raise UserError(
             f"{subject} are truncated: {size:,} of {end:,} bytes.", "Download them again."

@@ -13,8 +13,8 @@ from onnx import helper, inliner
 
 from flopwatt.backends.base import PlainRun, Unsupported
 from flopwatt.forms.onnx.flow import names_read
-from flopwatt.forms.onnx.ties import Ties, axes_of
 from flopwatt.graph.data import Array
+from flopwatt.models.ties import Ties, axes_of
 
 SELECTIONS = ("TopK", "ArgMax", "ArgMin")
 # Past these, the remaining candidates are left out, and choosing one of them counts as an error.

@@ -9,9 +9,9 @@ import msgspec
 from msgspec.structs import replace
 
 from flopwatt.core.plan.records import Case
-from flopwatt.forms.onnx.records import digest_of
 from flopwatt.forms.onnx.source import UserModel
 from flopwatt.graph.ir import Shape
+from flopwatt.models.digests import digest_of
 from flopwatt.models.samples import read_samples
 
 FORM = "onnx"

@@ -22,12 +22,13 @@ from flopwatt.backends.base import (
 from flopwatt.backends.onnx_opset import upgraded
 from flopwatt.core.plan.records import Item
 from flopwatt.forms.onnx.cast import cast
-from flopwatt.forms.onnx.inputs import inputs_of
-from flopwatt.forms.onnx.records import ModelCase, digest_of, model_of
+from flopwatt.forms.onnx.records import ModelCase, model_of
 from flopwatt.forms.onnx.share import share_in
 from flopwatt.graph.data import Array
 from flopwatt.graph.onnx_reading import read_model, tensors_of
 from flopwatt.models.cache import cached
+from flopwatt.models.digests import digest_of
+from flopwatt.models.inputs import inputs_of
 from flopwatt.models.samples import read_samples
 from flopwatt.schema.errors import UserError
 

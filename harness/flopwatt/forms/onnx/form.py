@@ -40,39 +40,24 @@ class OnnxForm(ModelForm):
         from flopwatt.forms.onnx.cases import Calibration, Cases
 
         model: UserModel = sweep.spec.workload
-        if sweep.inputs is not None:
-            model.use_inputs(Path(sweep.inputs).expanduser().absolute(), sweep.input_sources)
-        model.use_values(sweep.input_values)
-        if sweep.samples is not None:
-            valued = {name for name in model.input_names if name.lower() in sweep.input_values}
-            needed = [name for name in model.input_names if name not in {*valued, *model.arrays}]
-            sweep.notes += model.use_samples(sweep.samples).notes(needed)
+        model.use(sweep)
         precisions = methods.checked(model.name, model.precision.label, sweep.precisions)
         calibration, own = Calibration(model, sweep.samples), model.precision.label
-        made_up: dict[str, dict[str, None]] = {}
+        made_up = []
         for values in sweep.combinations():
             shapes, shown = model.resolve(values)
             wanted = [c for p in precisions if (c := sweep.case(shown, p, batch_among(shown)))]
             if not wanted:
                 continue
             cases = Cases(model, shapes, max(1, int(shown.get("batch", 1))), calibration)
-            for name, value in cases.made_up.items():
-                made_up.setdefault(name, {})[value] = None
+            made_up.append(cases.made_up)
             for case in wanted:
                 yield replace(
                     cases.filled(case),
                     original=f"{case.id.rpartition('/')[0]}/{own}",
                     original_fingerprint=cases.fingerprint(own),
                 )
-        if made_up:
-            listing = ", ".join(
-                f"{name}={next(iter(held))}" if len(held) == 1 else f"{name} (by case)"
-                for name, held in made_up.items()
-            )
-            sweep.notes.append(
-                f"{model.name} has made-up inputs that may decide the work: {listing}. "
-                "Give real ones with `--value INPUT=NUMBER` or --inputs."
-            )
+        sweep.notes += model.made_up_notes(made_up)
 
     def refusal(self, item: Item) -> str | None:
         model, precision = model_of(item.case), item.case.precision
@@ -115,7 +100,7 @@ class OnnxForm(ModelForm):
         return [Path(file) for file in call.unchanged(call.as_run(item, reference)[0].case).files]
 
     def timed_inputs(self, case: Case) -> Mapping[str, Array]:
-        from flopwatt.forms.onnx.inputs import inputs_of
+        from flopwatt.models.inputs import inputs_of
 
         return inputs_of(model_of(case))
 

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from flopwatt.forms.onnx.shapes import Shapes
-from flopwatt.graph.onnx_reading import Input, ModelFile, nodes_of
+from flopwatt.graph.model_files import Input
+from flopwatt.graph.onnx_reading import ModelFile, nodes_of
 
 ONES = (1, 2)
 # These pass the values of their first input on unchanged.

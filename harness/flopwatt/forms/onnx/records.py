@@ -1,31 +1,10 @@
 """What a worker needs of a model's case, without parsing the model."""
 
-import hashlib
-from collections.abc import Iterable
-from functools import cache
-from pathlib import Path
-
 from msgspec import Struct, json
 
 from flopwatt.core.plan.records import Case
+from flopwatt.models.ports import Port
 from flopwatt.schema.errors import UserError
-
-Numbers = tuple[int | float, ...]
-
-
-class Port(Struct, frozen=True, kw_only=True):
-    """An input or an output."""
-
-    name: str
-    # As NumPy names it.
-    dtype: str
-    shape: tuple[int, ...]
-    # Generated values are whole numbers from the first up to the second. None for normal ones.
-    span: tuple[int, int] | None = None
-    # In place of generated values: these, repeated to fill the shape.
-    fill: Numbers | None = None
-    # For a variant's input: the original's name for it, which is the one that --inputs uses.
-    source: str | None = None
 
 
 class ModelCase(Struct, frozen=True, kw_only=True):
@@ -64,18 +43,3 @@ def no_runtime() -> UserError:
         "An ONNX model needs ONNX Runtime or OpenVINO, with the onnx package.",
         "Run `pip install onnx`. If neither runtime is installed, add `onnxruntime` or `openvino`.",
     )
-
-
-def digest_of(files: Iterable[str | None]) -> str:
-    return hashlib.sha256(b"".join(_digest(file) for file in files if file)).hexdigest()[:16]
-
-
-def _digest(file: str) -> bytes:
-    status = Path(file).stat()
-    return _hashed(file, status.st_mtime_ns, status.st_size)
-
-
-@cache
-def _hashed(file: str, _modified: int, _size: int) -> bytes:
-    with Path(file).open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").digest()

@@ -1,44 +1,19 @@
 """What a model's outputs should be: those of an unoptimised run on the CPU."""
 
-import io
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
-
-import numpy as np
-from msgspec import json
 
 from flopwatt import plugins
 from flopwatt.backends.base import PlainRun, Unsupported
-from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import ModelCase, no_runtime
-from flopwatt.forms.onnx.ties import Ties
-from flopwatt.graph.data import Array
+from flopwatt.models.inputs import inputs_of
+from flopwatt.models.reference import ModelReference
 
 Loader = Callable[[Path, int, int], PlainRun]
 
 # The backends that can give the reference, in the order in which they are tried.
 BACKENDS = ("onnxruntime", "openvino")
-
-# Each is a tolerance, and the root mean square below which an output counts as near zero.
-_LIMITS = {
-    # Honest: 1.3e-6 (MiniLM) to 4.6e-6 (YuNet). Computed in TF32 or fp16: at least 2e-4.
-    "fp32": (1e-4, 1e-2),
-    "fp64": (1e-4, 1e-2),
-    # The reference of an fp16 model rounds as well, so twice the limit of a deep workload.
-    "tf32": (2e-2, 1e-3),
-    "fp16": (2e-2, 1e-3),
-    "bf16": (0.1, 1e-3),
-}
-# Honest: 0.11 for a dynamically quantised MiniLM, where one value that rounds the other way
-# changes every later scale. A doubled output scale gives 1.
-_QUANTISED = (0.3, 1e-3)
-
-
-def limits(precision: str) -> tuple[float, float]:
-    return _LIMITS.get(precision, _QUANTISED)
 
 
 def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
@@ -56,100 +31,20 @@ def load_plainly(file: Path, opset: int, threads: int) -> PlainRun:
     raise refusals[0] if refusals else no_runtime()
 
 
-@dataclass(frozen=True, eq=False)
-class ModelReference:
-    label: str
-    # Empty where there is nothing to compare with.
-    outputs: tuple[Array, ...]
-    ties: tuple[Ties, ...] = ()
+def reference_of(
+    case: ModelCase, threads: int, tolerance: float, loader: Loader = load_plainly
+) -> ModelReference:
+    if case.random:
+        return ModelReference("", ())
 
-    @classmethod
-    def of(
-        cls, case: ModelCase, threads: int, tolerance: float, loader: Loader = load_plainly
-    ) -> Self:
-        if case.random:
-            return cls("", ())
+    def load(file: Path) -> PlainRun:
+        return loader(file, case.opset, threads)
 
-        def load(file: Path) -> PlainRun:
-            return loader(file, case.opset, threads)
+    inputs = inputs_of(case)
+    found = ModelReference.of(load(Path(case.files[0])), inputs)
+    if not (case.selects and found.outputs):
+        return found
+    # Imported late, since a worker that measures has no need of the onnx package.
+    from flopwatt.forms.onnx.candidates import find_ties
 
-        plain, inputs = load(Path(case.files[0])), inputs_of(case)
-        first = cls(plain.label, tuple(map(_portable, plain.run(inputs))))
-        second = plain.run(inputs)
-        rounding, floor = limits("fp32")
-        try:
-            repeats = first.error(second, floor) <= rounding
-        except ValueError:
-            repeats = False
-        telling = any(np.isfinite(output).any() for output in first.outputs)
-        if not (repeats and telling):
-            return cls("", ())
-        if not case.selects:
-            return first
-        # Imported late, since a worker that measures has no need of the onnx package.
-        from flopwatt.forms.onnx.candidates import find_ties
-
-        del plain
-        return replace(first, ties=find_ties(case.files, load, inputs, first.outputs, tolerance))
-
-    def error(self, outputs: Sequence[Array], floor: float, tolerance: float = 0.0) -> float:
-        """The worst output's error. Raises `ValueError` if they differ in number or shape."""
-        if len(outputs) != len(self.outputs):
-            raise ValueError(f"expected {len(self.outputs)} output(s), but got {len(outputs)}")
-        pairs = list(zip(self.outputs, outputs, strict=True))
-        for index, (expected, output) in enumerate(pairs):
-            if output.shape != expected.shape:
-                raise ValueError(
-                    f"output {index} has the shape {output.shape}, not {expected.shape}"
-                )
-        outputs = [_portable(output) for output in outputs]
-        errors = {i: _error(self.outputs[i], output, floor) for i, output in enumerate(outputs)}
-        for ties in self.ties:
-            if worst := max(errors[position] for position in ties.rows):
-                chosen = ties.expected(outputs, tolerance)
-                allowing = {i: _error(array, outputs[i], floor) for i, array in chosen.items()}
-                # All together, so that indices and what they gather must agree.
-                if max(allowing.values()) < worst:
-                    errors |= allowing
-        return max(errors.values())
-
-    def to_bytes(self) -> bytes:
-        stream = io.BytesIO()
-        layouts = [(t.shape, t.axis, t.ordered, list(t.rows)) for t in self.ties]
-        header = np.array(json.encode((self.label, len(self.outputs), layouts)))
-        tables = (array for t in self.ties for array in (t.scores, t.slack, *t.rows.values()))
-        np.savez(stream, header, *self.outputs, *tables)
-        return stream.getvalue()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            arrays = iter([archive[name] for name in archive.files])
-        label, count, layouts = json.decode(next(arrays).item())
-        outputs = tuple(next(arrays) for _ in range(count))
-        ties = []
-        for shape, axis, ordered, positions in layouts:
-            scores, slack = next(arrays), next(arrays)
-            rows = {position: next(arrays) for position in positions}
-            ties.append(Ties(tuple(shape), axis, ordered, scores, slack, rows))
-        return cls(label, outputs, tuple(ties))
-
-
-def _portable(array: Array) -> Array:
-    """In a type of NumPy's own, which bfloat16 is not."""
-    return array if array.dtype.kind in "biuf" else array.astype(np.float32)
-
-
-def _error(expected: Array, output: Array, floor: float) -> float:
-    kind = expected.dtype.kind
-    # Indices and flags have no distance. Bytes are pixels or quantised values, which do.
-    if kind == "b" or (kind in "iu" and expected.itemsize > 1):
-        return float(np.count_nonzero(expected != output) / max(expected.size, 1))
-    finite = np.isfinite(expected)
-    if not np.array_equal(expected[~finite], output[~finite], equal_nan=True):
-        return math.inf
-    values = expected[finite].astype(np.float64)
-    distance = float(np.linalg.norm(output[finite] - values))
-    if not math.isfinite(distance):
-        return math.inf
-    return distance / max(float(np.linalg.norm(values)), floor * math.sqrt(values.size or 1))
+    return replace(found, ties=find_ties(case.files, load, inputs, found.outputs, tolerance))

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from flopwatt.forms.onnx.dimensions import BATCH, free_axes, key_of
 from flopwatt.forms.onnx.indices import uses_of
-from flopwatt.forms.onnx.records import Numbers
 from flopwatt.forms.onnx.shapes import Shapes
 from flopwatt.graph.ir import Shape
-from flopwatt.graph.onnx_reading import Input, ModelFile
+from flopwatt.graph.model_files import Input
+from flopwatt.graph.onnx_reading import ModelFile
+from flopwatt.models.dimensions import BATCH, free_axes, key_of
+from flopwatt.models.ports import Numbers
 
 # A setting has at most this many numbers for each item of the batch.
 _MAX_NUMBERS = 8

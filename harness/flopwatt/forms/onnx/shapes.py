@@ -29,7 +29,8 @@ class Shapes:
         # Whether some node's inputs seem not to fit together. Only a runtime can be sure.
         self.doubtful = False
         for port in model.inputs:
-            self._types[port.name] = helper.make_tensor_type_proto(port.element, inputs[port.name])
+            element = helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
+            self._types[port.name] = helper.make_tensor_type_proto(element, inputs[port.name])
         for tensor in model.proto.graph.initializer:
             self._store(tensor.name, tensor)
         for node in model.proto.graph.node:

@@ -1,8 +1,6 @@
 """A model as the planner sees it: parameters, and a description for each choice of them."""
 
 import dataclasses
-import hashlib
-import math
 import sys
 from collections.abc import Mapping
 from functools import cached_property
@@ -12,25 +10,22 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from flopwatt.forms.onnx import dimensions, trial, work
+from flopwatt.forms.onnx import trial, work
 from flopwatt.forms.onnx.candidates import SELECTIONS
 from flopwatt.forms.onnx.flow import deciding_values
 from flopwatt.forms.onnx.indices import ONES, span_of
-from flopwatt.forms.onnx.inputs import by_input, check_fits, converted, parse_value, read_arrays
 from flopwatt.forms.onnx.precision import precision_of
-from flopwatt.forms.onnx.records import ModelCase, Numbers, Port
+from flopwatt.forms.onnx.records import ModelCase
 from flopwatt.forms.onnx.settings import Settings
 from flopwatt.forms.onnx.shapes import RANDOM, Shapes
-from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
 from flopwatt.graph.onnx_reading import nodes_of, other_kind, read_model
-from flopwatt.graph.workload import Parameter
-from flopwatt.models.samples import Samples, read_samples
-from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.result import Param, Work
-
-# A filled input repeats itself, so this many of its values stand for a larger one.
-_HASHED = 2**20
+from flopwatt.models import dimensions
+from flopwatt.models.given import GivenInputs
+from flopwatt.models.inputs import check_fits
+from flopwatt.models.ports import Numbers, Port
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Work
 
 
 class ModelFacts(NamedTuple):
@@ -42,91 +37,15 @@ class ModelFacts(NamedTuple):
     digests: list[tuple[str, str]]
 
 
-class UserModel:
+class UserModel(GivenInputs):
     def __init__(self, path: Path) -> None:
-        self.name = path.name
         file = read_model(path)
         self._file = dataclasses.replace(file, inputs=dimensions.with_formulas(file.inputs))
-        self.input_names = [port.name for port in self._file.inputs]
+        super().__init__(path.name, self._file.inputs)
         self.output_names = tuple(port.name for port in file.proto.graph.output)
         self.precision = precision_of(self._file.proto.graph)
-        self._given: Path | None = None
-        self.arrays: Mapping[str, Array] = {}
-        self._sources: Mapping[str, str] = {}
-        # Of each input that --samples gives: one sample's shape.
-        self._sampled: dict[str, Shape] = {}
-        self._keys = dimensions.spellings(self._file.inputs)
-        # A whole input's shape is a parameter too.
-        self.parameters = (
-            *(Parameter(name, int, 0 if "past" in name else None) for name in self._keys),
-            *(Parameter(name, str) for name in self.input_names if name.lower() not in self._keys),
-        )
-        self._values: dict[str, Numbers] = {}
         self._deciding = deciding_values(file.proto.graph, vendors=False)
         self._maybe_deciding = deciding_values(file.proto.graph, vendors=True)
-
-    def use_inputs(self, file: Path, sources: Mapping[str, str] | None = None) -> None:
-        """Take the values of some inputs from an `.npz` file. `sources` is a variant's."""
-        self._sources = sources or {}
-        arrays = by_input(read_arrays(file), list(self._sources.values()) or self.input_names)
-        if sources:
-            arrays = {name: arrays[key] for name, key in sources.items() if key in arrays}
-        types = {port.name: port.dtype for port in self._file.inputs}
-        for name in arrays:
-            if name not in types:
-                error = unknown(f"input of {self.name}:", name, types)
-                raise UserError(f"{file}: {error.cause}", error.remedy)
-        self._given = file
-        self.arrays = {name: converted(name, array, types[name]) for name, array in arrays.items()}
-
-    def use_samples(self, file: str) -> Samples:
-        """Check the samples against the model. They set the sizes that nothing else does."""
-        ports = {port.name: port for port in self._file.inputs}
-        ranks = {name: len(port.dims) for name, port in ports.items() if port.dims is not None}
-        samples = read_samples(file, self.input_names).fitted(ranks)
-        for name, array in samples.arrays.items():
-            dims = ports[name].dims or ()
-            sizes = zip(dims[1:], array.shape[1:], strict=False)
-            if any(isinstance(dim, int) and dim != size for dim, size in sizes):
-                raise UserError(
-                    f"{name} in {samples.name} is {dimensions.spelled(array.shape)}, "
-                    f"but {self.name} takes {dimensions.spelled(dims)}.",
-                    "Save the samples as the model takes them, along the first axis.",
-                )
-            converted(name, array, ports[name].dtype)
-            self._sampled[name] = array.shape[1:]
-        return samples
-
-    def use_values(self, values: Mapping[str, str]) -> None:
-        """Fill some inputs with the user's numbers. The names are in lower case."""
-        for port in self._file.inputs:
-            if (text := values.get(port.name.lower())) is None:
-                continue
-            if port.name in self.arrays:
-                raise UserError(
-                    f"{port.name} of {self.name} is set by both --value and --inputs.",
-                    "Set it in one way.",
-                )
-            self._values[port.name] = parse_value(port.name, text, port.dtype)
-
-    def resolve(self, values: Mapping[str, Param]) -> tuple[dict[str, Shape], dict[str, Param]]:
-        """Every input's shape, and what the id shows."""
-        sizes: dict[str, int] = {}
-        whole = {name: array.shape for name, array in self.arrays.items()}
-        for name, value in values.items():
-            if name in self._keys:
-                earlier: object = sizes.setdefault(self._keys[name], int(value))
-                agrees = earlier == value
-            else:
-                shape = dimensions.parse_shape(name, str(value))
-                agrees = whole.setdefault(name, shape) == shape
-            if not agrees:
-                raise UserError(
-                    f"{name} of {self.name} is set twice, to different sizes.",
-                    "Set it in one way: with -p, --shape or --inputs.",
-                )
-        dimensions.fill_unset(self._file.inputs, self._sampled, sizes, whole)
-        return dimensions.resolve(self.name, self._file.inputs, sizes, whole)
 
     def describe(self, inputs: Mapping[str, Shape], items: int) -> ModelFacts:
         """Raises `UserError` if the model cannot run on such inputs."""
@@ -204,32 +123,13 @@ class UserModel:
         return tuple(ports), made_up
 
     def _digests(self, case: ModelCase) -> list[tuple[str, str]]:
-        """Of the user's values, and of chosen ones that may change the work.
-
-        The same values give the same digest, whether they come from a file, a flag or a guess.
-        """
-        found = dict(self._array_digests)
-        for port in case.inputs:
-            # Fingerprints that name no values stand for ones in such an input.
-            plain = port.span == ONES and port.fill == (1,)
-            chosen = port.name in self._maybe_deciding and not plain
-            if port.fill and (chosen or port.name in self._values):
-                count = min(math.prod(port.shape), max(_HASHED, len(port.fill)))
-                found[port.name] = _digest(np.resize(np.array(port.fill, port.dtype), count))
-        return sorted(found.items())
-
-    @cached_property
-    def _array_digests(self) -> dict[str, str]:
-        # Not of the `.npz` file, which holds the time at which it was saved.
-        return {name: _digest(array) for name, array in self.arrays.items()}
+        # Fingerprints that name no values stand for ones in such an input.
+        plain = {port.name for port in case.inputs if port.span == ONES and port.fill == (1,)}
+        return self.digests(case.inputs, chosen=self._maybe_deciding - plain)
 
     @cached_property
     def _trial(self) -> trial.Trial:
         return trial.Trial(self._file)
-
-
-def _digest(array: Array) -> str:
-    return hashlib.sha256(array.tobytes()).hexdigest()
 
 
 def _spelled(numbers: Numbers) -> str:

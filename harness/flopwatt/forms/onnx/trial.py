@@ -5,11 +5,11 @@ import time
 from onnx import defs
 
 from flopwatt.backends.base import Unsupported
-from flopwatt.forms.onnx.dimensions import spelled
-from flopwatt.forms.onnx.inputs import inputs_of
 from flopwatt.forms.onnx.records import ModelCase
 from flopwatt.forms.onnx.reference import load_plainly
 from flopwatt.graph.onnx_reading import ModelFile, domain_of, nodes_of
+from flopwatt.models.dimensions import spelled
+from flopwatt.models.inputs import inputs_of
 from flopwatt.schema.errors import UserError
 
 # Planning has one thread and a time limit. A larger case first runs for its reference.

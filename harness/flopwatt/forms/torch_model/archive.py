@@ -11,10 +11,10 @@ from msgspec import json
 from flopwatt.backends.pretrained import require_extra
 from flopwatt.core.plan.form import WorkloadSpec
 from flopwatt.core.plan.workloads import Declined
-from flopwatt.forms.onnx.records import digest_of
 from flopwatt.forms.torch_model.records import recipe_of
 from flopwatt.forms.torch_model.source import Source, spec_of
 from flopwatt.models.cache import cached
+from flopwatt.models.digests import digest_of
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param
 

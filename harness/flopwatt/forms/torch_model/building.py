@@ -7,13 +7,13 @@ from functools import partial
 from flopwatt.backends.torch.modules import batching, programs
 from flopwatt.backends.torch.modules.model import Model, NotAModel, as_arrays, digest_of, model_from
 from flopwatt.core.plan.workloads import place_in
-from flopwatt.forms.onnx.dimensions import spelled
-from flopwatt.forms.onnx.inputs import by_input
 from flopwatt.forms.torch_model import sizing
 from flopwatt.forms.torch_model.records import Facts, ModuleCase
 from flopwatt.forms.torch_model.source import BATCH, Source
 from flopwatt.graph.data import Array
 from flopwatt.models import samples
+from flopwatt.models.dimensions import spelled
+from flopwatt.models.inputs import by_input
 from flopwatt.schema.errors import UserError, describe_error
 from flopwatt.schema.result import Param, Work
 

@@ -15,12 +15,12 @@ from flopwatt.backends.base import (
 from flopwatt.core.measure.memory import HostPeak
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.setup import Ready
-from flopwatt.forms.onnx.inference import fed
 from flopwatt.forms.torch_model.building import build_model, model_for
 from flopwatt.forms.torch_model.quantised import Int8Model
 from flopwatt.forms.torch_model.records import module_of
 from flopwatt.forms.torch_model.reference import proof_of
 from flopwatt.graph.data import Array
+from flopwatt.models.calls import fed
 from flopwatt.schema.privacy import restore
 
 

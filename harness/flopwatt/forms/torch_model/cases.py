@@ -14,7 +14,6 @@ from flopwatt.core.plan.form import ParameterSweep
 from flopwatt.core.plan.records import Case
 from flopwatt.core.plan.workloads import default_of, with_defaults
 from flopwatt.forms.onnx import methods
-from flopwatt.forms.onnx.dimensions import parse_shape, spelled
 from flopwatt.forms.torch_model import sizing
 from flopwatt.forms.torch_model.definition import source_of
 from flopwatt.forms.torch_model.records import (
@@ -29,6 +28,7 @@ from flopwatt.forms.torch_model.source import BATCH, Source
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
 from flopwatt.models.cache import cached
+from flopwatt.models.dimensions import parse_shape, spelled
 from flopwatt.models.samples import Samples, read_samples
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param

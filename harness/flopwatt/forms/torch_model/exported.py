@@ -12,12 +12,13 @@ from flopwatt.backends.base import Backend, Unsupported
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.runner.setup import Ready
 from flopwatt.forms.onnx.form import form as onnx_form
-from flopwatt.forms.onnx.reference import ModelReference, limits, load_plainly
+from flopwatt.forms.onnx.reference import load_plainly
 from flopwatt.forms.torch_model.records import ModuleCase, module_of, recipe_of
 from flopwatt.forms.torch_model.reference import proof_of, reference_of
 from flopwatt.forms.torch_model.sizing import repeated
 from flopwatt.forms.torch_model.source import BATCH
 from flopwatt.models.cache import cached
+from flopwatt.models.reference import ModelReference, limits
 
 _FILE = "model.onnx"
 _REFUSAL = "refusal.txt"

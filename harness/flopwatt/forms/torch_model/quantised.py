@@ -15,13 +15,13 @@ from flopwatt.backends.torch.modules.exporting import export, program_digest
 from flopwatt.backends.torch.modules.model import CPU, Model, as_arrays, tensors_in
 from flopwatt.backends.torch.modules.programs import as_model
 from flopwatt.core.plan.records import Item
-from flopwatt.forms.onnx.call import ModelProof
-from flopwatt.forms.onnx.reference import ModelReference, limits
 from flopwatt.forms.torch_model.building import model_for
 from flopwatt.forms.torch_model.records import ModuleCase, recipe_of
 from flopwatt.forms.torch_model.reference import reference_of
 from flopwatt.graph.data import Array
 from flopwatt.models.cache import cached
+from flopwatt.models.calls import ModelProof
+from flopwatt.models.reference import ModelReference, limits
 from flopwatt.models.samples import read_samples
 from flopwatt.schema.errors import UserError
 

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import Inference
 from flopwatt.core.plan.records import Item
-from flopwatt.forms.onnx.call import ModelProof
-from flopwatt.forms.onnx.reference import ModelReference, limits
 from flopwatt.forms.torch_model.records import ModuleCase, recipe_of
 from flopwatt.graph.data import Array
 from flopwatt.models.cache import cached
+from flopwatt.models.calls import ModelProof
+from flopwatt.models.reference import ModelReference, limits
 from flopwatt.schema.errors import UserError
 
 _FILE = "reference.npz"

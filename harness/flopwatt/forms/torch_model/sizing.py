@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from flopwatt.forms.onnx.dimensions import spelled
-from flopwatt.forms.onnx.inputs import by_input, check_fits, parse_value, read_arrays
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
 from flopwatt.models.arrays import converted
+from flopwatt.models.dimensions import spelled
+from flopwatt.models.inputs import by_input, check_fits, parse_value, read_arrays
 from flopwatt.schema.errors import UserError, unknown
 
 # The planner and each worker hold them all, and the cache keeps a copy.

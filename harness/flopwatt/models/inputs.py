@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
-from flopwatt.forms.onnx.records import ModelCase, Numbers, Port
 from flopwatt.graph.data import Array, aligned_empty
 from flopwatt.graph.ir import Shape
-from flopwatt.models.arrays import SAVE, UNNAMED, open_arrays
-from flopwatt.models.arrays import converted as converted
+from flopwatt.models.arrays import SAVE, UNNAMED, converted, open_arrays
+from flopwatt.models.ports import Numbers, Port
 from flopwatt.schema.errors import UserError
 
 
@@ -68,16 +68,28 @@ def _number(text: str) -> int | float:
     return int(text) if text.lstrip("+-").isdecimal() else number
 
 
-def inputs_of(case: ModelCase) -> dict[str, Array]:
+class Filled(Protocol):
+    @property
+    def inputs(self) -> tuple[Port, ...]: ...
+
+    @property
+    def given(self) -> str | None:
+        """The `.npz` file with the values of some inputs."""
+
+
+def inputs_of(case: Filled) -> dict[str, Array]:
     names = [port.source or port.name for port in case.inputs]
     given = by_input(read_arrays(Path(case.given)), names) if case.given else {}
     arrays = {port.name: empty(port) for port in case.inputs}
     for position, port in enumerate(case.inputs):
         random = np.random.default_rng(position)
         if names[position] in given:
-            arrays[port.name][...] = converted(port.name, given[names[position]], port.dtype)
+            array = converted(port.name, given[names[position]], port.dtype)
+            arrays[port.name][...] = array.transpose(port.axes) if port.axes else array
         elif port.fill is not None:
             arrays[port.name].reshape(-1, len(port.fill))[...] = port.fill
+        elif port.interval is not None:
+            arrays[port.name][...] = random.uniform(*port.interval, port.shape)
         elif port.span is None:
             arrays[port.name][...] = random.standard_normal(port.shape, np.float32)
         else:

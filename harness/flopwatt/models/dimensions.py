@@ -1,21 +1,15 @@
 """From the sizes and shapes that the user gives to the shape of every input."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from flopwatt.forms.onnx.formulas import names_in, size_of
 from flopwatt.graph.ir import Shape
+from flopwatt.graph.model_files import Input
+from flopwatt.models.formulas import names_in, size_of
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Param
-
-if TYPE_CHECKING:
-    # It needs the onnx package, which a PyTorch model can do without.
-    from flopwatt.graph.onnx_reading import Input
 
 BATCH = "batch"
 _BATCH_NAME = re.compile(r"(.*[_ ])?batch(_?(size|dim))?")
