@@ -85,6 +85,9 @@ class Device(Struct, frozen=True, kw_only=True):
     environment: dict[str, str] = {}
     # The device admits one process at a time: a second cannot open it until the first has ended.
     exclusive: bool = False
+    # The key of the option that says which device this is, such as a driver's library. It runs only
+    # where that is given, and then in place of the backend's other devices.
+    chosen_by: str | None = None
 
     @property
     def kind(self) -> str:

@@ -58,7 +58,7 @@ class Ran(Struct, frozen=True, kw_only=True):
     emulated: bool = False
     # The runtime forces copies of inputs or outputs into the timed call.
     copies: bool = False
-    # Shape-only nodes that an accelerator's runtime left on the CPU.
+    # Nodes that an accelerator's runtime left on the CPU: no real work, unless the user allows it.
     cpu_nodes: tuple[str, ...] = ()
     # The runtime may have put the work on the CPU, and cannot say.
     placement_unproved: bool = False

@@ -15,6 +15,7 @@ from flopwatt.core.plan.options import (
     check_flags,
     check_known,
     combinations,
+    is_in_use,
     overridden,
 )
 from flopwatt.core.plan.out_of_cache import one_size_each
@@ -70,6 +71,20 @@ def left_out(cases: Sequence[Case], targets: Sequence[Target]) -> list[str]:
     return [f"{name} is left out: the run has no {b} target." for name, b in absent.items()]
 
 
+def idle(cases: Sequence[Case], targets: Sequence[Target]) -> list[str]:
+    """The names of the targets that take some case, but that the suite's rules give none."""
+    names = []
+    for target in targets:
+        uses = [use for case in cases if case.runs_on(target) for use in case.uses]
+        if (
+            uses
+            and not target.device.chosen_by
+            and not any(use.where.admits(target.device) for use in uses)
+        ):
+            names.append(target.name)
+    return names
+
+
 def _needed(case: Case) -> list[str]:
     """The backends to name to a user who has none for the case."""
     taking = [*backends_taking(case.form), *backends_taking(case.exported_as or "")]
@@ -85,9 +100,17 @@ def _no_backend(cases: Sequence[Case]) -> UserError:
 
 
 def combine(
-    cases: Sequence[Case], targets: Sequence[Target], machine: Machine, flags: Options
+    cases: Sequence[Case],
+    targets: Sequence[Target],
+    machine: Machine,
+    flags: Options,
+    *,
+    named: bool = False,
 ) -> list[Item]:
-    """Each case on each target that its rules admit, case by case and each result once."""
+    """Each case on each target that its rules admit, case by case and each result once.
+
+    `named` says that the user asked for the targets' devices.
+    """
     admitted = [
         (case, target, use)
         for case in cases
@@ -95,6 +118,15 @@ def combine(
         for use in case.uses
         if use.where.admits(target.device) and case.runs_on(target)
     ]
+    wanted = {target.name: target for _, target, _ in admitted}
+    admitted = [
+        (case, target, use)
+        for case, target, use in admitted
+        if is_in_use(target, targets, {**use.options, **flags}, named)
+    ]
+    for name in wanted.keys() - {target.name for _, target, _ in admitted}:
+        if named or not admitted:
+            raise _not_chosen(wanted[name])
     if not admitted:
         if not any(case.runs_on(t) for case in cases for t in targets):
             raise _no_backend(cases)
@@ -160,6 +192,14 @@ def _fitted(item: Item, machine: Machine) -> Item:
     if reason := memory.too_large(case, device, machine.memory_bytes, copies):
         return replace(item, skip=f"with {copies:,} copies for cold caches it {reason}")
     return replace(item, copies=copies)
+
+
+def _not_chosen(target: Target) -> UserError:
+    option = f"{target.backend}.{target.device.chosen_by}"
+    return UserError(
+        f"{target.name} stands for the device that {option} names, and that is not given.",
+        f"Add --option {option}=VALUE, or choose another device.",
+    )
 
 
 def _ruled_out(cases: Sequence[Case], targets: Sequence[Target]) -> UserError:

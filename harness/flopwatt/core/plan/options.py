@@ -89,6 +89,22 @@ def check_flags(flags: Options, pairs: Sequence[tuple[Case, Target]]) -> None:
             )
 
 
+def is_in_use(target: Target, targets: Sequence[Target], chosen: Options, named: bool) -> bool:
+    """A device that an option chooses runs only with it, and displaces its backend's others.
+
+    `named` says that the user asked for each of the `targets`, so that none is displaced.
+    """
+    given = {name.lower() for name in chosen}
+    picked = [
+        each
+        for each in targets
+        if each.backend == target.backend
+        and each.device.chosen_by
+        and f"{each.backend}.{each.device.chosen_by}".lower() in given
+    ]
+    return target in picked if target.device.chosen_by else named or not picked
+
+
 def combinations(
     case: Case, target: Target, chosen: Options, *, custom: bool = False
 ) -> Iterator[tuple[dict[str, str], str | None]]:

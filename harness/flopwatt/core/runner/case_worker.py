@@ -33,8 +33,9 @@ def as_case_failure() -> Iterator[None]:
     except WorkerFailed as failure:
         outcome = Outcome(status=failure.status, reason=failure.reason, killed=failure.killed)
         raise CaseFailed(outcome) from None
-    except UserError as error:  # a workload's file was removed or broken after planning
-        raise CaseFailed(Outcome(status=Status.ERROR, reason=error.cause)) from None
+    except UserError as error:  # a file or a library is absent, or broke after planning
+        reason = f"{error.cause} {error.remedy}"
+        raise CaseFailed(Outcome(status=Status.ERROR, reason=reason)) from None
 
 
 class CaseWorker:

@@ -82,7 +82,7 @@ def discover(names: Sequence[str] | None = None, launcher: Launcher = HERE) -> l
     names = backends_to_probe(Selection()) if names is None else names
     began = time.monotonic()
     reports = _probe_together(names, launcher)
-    holders = {r.name for r in reports if any(device.exclusive for device in r.devices)}
+    holders = {r.name for r in reports if any(d.exclusive and not d.chosen_by for d in r.devices)}
     for index, report in enumerate(reports):
         # Another backend's worker may have held an exclusive device, so probe this one alone.
         if holders - {report.name} and (report.problem or report.notes):

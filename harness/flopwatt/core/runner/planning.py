@@ -134,7 +134,7 @@ def make_plan(
 
     def combine(found: CaseSet) -> list[Item]:
         matrix.check_suite(found, chosen, reports, flags)
-        return matrix.combine(found.cases, chosen, machine, flags)
+        return matrix.combine(found.cases, chosen, machine, flags, named=bool(selection.devices))
 
     if earlier is not None:
         found = resume.cases_of(earlier, found, combine)
@@ -174,11 +174,7 @@ def make_plan(
         notes.append(unused)
     if not selection.devices and covers_every_card(names):
         run = replace(run, unused_cards=unused_cards(machine, reports))
-    if idle := [
-        target.name
-        for target in chosen
-        if target.name not in used and any(case.runs_on(target) for case in found.cases)
-    ]:
+    if idle := matrix.idle(found.cases, chosen):
         notes.append(f"The suite's `where` leaves no case for {', '.join(idle)}.")
     if threads > cores:
         notes.append(f"{threads} threads share {cores} usable cores, which slows most runtimes.")

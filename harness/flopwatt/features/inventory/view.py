@@ -132,7 +132,8 @@ def _abilities(device: Device) -> list[str]:
         "any of the runtime's" if key == ANY_KEY else f"{key}={'|'.join(option.choices) or 'VALUE'}"
         for key, option in device.options.items()
     ]
-    lines = {"precisions": device.precisions, "options": options}
+    needs = [f"its option {device.chosen_by}"] if device.chosen_by else []
+    lines = {"runs only with": needs, "precisions": device.precisions, "options": options}
     return [f"{name}: {', '.join(values)}" for name, values in lines.items() if values]
 
 

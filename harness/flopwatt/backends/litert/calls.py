@@ -1,0 +1,104 @@
+"""A file's timed call, and its run on the reference kernels."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from ai_edge_litert.interpreter import OpResolverType
+
+from flopwatt import ModelJob, PlainRun, Prepared, Ran, Unsupported
+from flopwatt.backends.litert import delegates
+from flopwatt.backends.litert.readback import read_back
+from flopwatt.backends.litert.scales import Array
+from flopwatt.backends.litert.session import Session, reason_of, refusals
+
+XNNPACK = "xnnpack"
+_KERNELS = {"on": OpResolverType.BUILTIN, "off": OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES}
+_REFERENCES = {
+    "LiteRT's reference kernels": OpResolverType.BUILTIN_REF,
+    # The reference kernels lack the newest versions of some ops.
+    "LiteRT's built-in kernels, without XNNPACK": _KERNELS["off"],
+}
+_NEEDS_DELEGATE = ": name its delegate with --option litert.delegate={library}"
+_NOT_TAKEN = ", and the delegate did not take it"
+
+
+def prepare(job: ModelJob) -> Prepared:
+    return _call(job, overwritten=[])
+
+
+def _call(job: ModelJob, overwritten: list[int]) -> Prepared:
+    """`overwritten` lists the inputs that a call destroys. The first call shows which they are."""
+    options = dict(job.options)
+    kernels = _KERNELS[options.pop(XNNPACK, "on")]
+    library = options.pop(delegates.DELEGATE, None)
+    shares_work = options.pop(delegates.CPU_OPS, None) == "allow"
+    delegate = None if library is None else delegates.load(library, options)
+    inputs = list(job.inputs.values())
+    with refusals(_NOT_TAKEN if delegate else _NEEDS_DELEGATE):
+        session = Session(job.file, kernels, job.threads, copy=job.cold)
+        session.allocate(inputs, delegate)
+    native, recurrent = session.native, session.recurrent
+    invoke = native.Invoke
+    held: dict[int, Array] = {}
+
+    def feed() -> None:
+        held.update(session.as_stored(inputs))
+        session.write(held)
+
+    def run() -> None:
+        for index in overwritten:
+            native.SetTensor(index, held[index])
+        if recurrent:
+            native.ResetVariableTensors()
+        invoke()
+
+    def serve() -> list[Array]:
+        session.write(held)
+        run()
+        return session.read()
+
+    def inspect() -> Ran:
+        changed = (i for i in held if native.GetTensor(i).tobytes() != held[i].tobytes())
+        overwritten[:] = {*overwritten, *changed}
+        return read_back(session, job, library, shares_work=shares_work, copies=bool(overwritten))
+
+    feed()
+    return Prepared(
+        run=run,
+        fetch=lambda _: session.as_meant(session.read()),
+        inspect=inspect,
+        feed=feed,
+        replicate=lambda: _call(job, overwritten),
+        serve=serve if job.serve and delegate else None,
+        decode=session.as_meant if job.serve and delegate else None,
+    )
+
+
+def load_plainly(file: Path, threads: int) -> PlainRun:
+    for label, kernels in _REFERENCES.items():
+        try:
+            return PlainRun(label, _plain(file, kernels, threads))
+        except Unsupported as error:
+            refusal = error
+    raise refusal
+
+
+def _plain(
+    file: Path, kernels: OpResolverType, threads: int
+) -> Callable[[Mapping[str, Array]], list[Array]]:
+    with refusals():
+        session = Session(file, kernels, threads, copy=False)
+        session.check_kernels()
+
+    def run(named: Mapping[str, Array]) -> list[Array]:
+        inputs = list(named.values())
+        try:
+            session.allocate(inputs)
+            session.native.ResetVariableTensors()
+            session.write(session.as_stored(inputs))
+            session.native.Invoke()
+        except RuntimeError as error:
+            raise ValueError(reason_of(error)) from error
+        return session.as_meant(session.read())
+
+    return run
