@@ -43,14 +43,14 @@ SPAWN = multiprocessing.get_context("spawn")
 Slice = Callable[[], float]
 
 
-def ours(item: Any, version: bytes) -> Slice:
+def ours(item: Any, version: bytes, slice_s: float = SLICE_S) -> Slice:
     """The call that `flopwatt run` times, once it has passed its check."""
     from model import verified
 
     from flopwatt.core.measure.timing import NANO, sample
 
     call = verified(item, version)
-    return lambda: statistics.median(sample(call, SLICE_S).nanoseconds) * NANO
+    return lambda: statistics.median(sample(call, slice_s).nanoseconds) * NANO
 
 
 def theirs(name: str, folder: str, precision: str, depth: int, count: int, threads: int) -> Slice:

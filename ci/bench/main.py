@@ -1,6 +1,7 @@
 """flopwatt's own speed goals: `make bench`, or `make bench ARGS="torch jax"` for some of them.
 
-The words after `llm` are its own, as in `make bench ARGS="llm openvino int4 decode"`.
+The words after `llm` or `llamacpp` are its own, as in
+`make bench ARGS="llm openvino int4 decode"`.
 """
 
 import os
@@ -22,6 +23,7 @@ BENCHMARKS = {
     "copy": ["bandwidth.py"],
     "models": ["model.py"],
     "llm": ["llm.py"],
+    "llamacpp": ["llamacpp.py"],
     "turns": ["turns.py"],
     "energy": ["energy.py"],
     "load-overhead": ["load_overhead.py"],
@@ -44,6 +46,7 @@ BENCHMARKS = {
 ON_REQUEST = (
     "live_gate",
     "live_ranking",
+    "llamacpp",
     "llm",
     "load-model",
     "many-runs",
@@ -53,11 +56,12 @@ ON_REQUEST = (
     "release-runtimes",
     "release-commands",
 )
+WITH_WORDS = ("llm", "llamacpp")
 
 
 def main(names: list[str]) -> int | str:
-    last = names.index("llm") + 1 if "llm" in names else len(names)
-    names, of_llm = names[:last], names[last:]
+    last = next((at + 1 for at, name in enumerate(names) if name in WITH_WORDS), len(names))
+    names, words = names[:last], names[last:]
     if not set(names) <= set(BENCHMARKS):
         return f"Choose from: {' '.join(BENCHMARKS)}"
     # Both sides of every comparison run as a worker does.
@@ -65,7 +69,7 @@ def main(names: list[str]) -> int | str:
     missed = False
     for name in names or [name for name in BENCHMARKS if name not in ON_REQUEST]:
         script, *arguments = BENCHMARKS[name]
-        arguments += of_llm if name == "llm" else []
+        arguments += words if name in WITH_WORDS else []
         command = [sys.executable, str(Path(__file__).with_name(script)), *arguments]
         missed |= subprocess.run(command, env=variables, check=False).returncode != 0
     return int(missed)
