@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -78,6 +79,13 @@ def test_a_change_within_rounding_is_a_warning():
     (outcome,) = [step.outcome for step in steps if step.outcome]
     assert (outcome.status, outcome.warnings) == ("ok", (Caution.UNREPEATED,))
     assert steps[-1].window.end_s >= 110
+
+
+def test_a_backends_warning_outlasts_the_checks():
+    clock, warnings = FakeClock(), ("slow-build: it lacks AVX2; build it again",)
+    call = replace(FakeDevice(clock, 0.002).call(fetch=lambda _: [RIGHT]), warnings=warnings)
+    load = SoakLoop(verify(iter([call]), PROOF, Timer(clock, clock.pass_time)))
+    assert load.warmed_up.outcome.warnings == warnings
 
 
 def test_outputs_that_never_repeat_are_judged_by_the_reference_alone():

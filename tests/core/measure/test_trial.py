@@ -57,6 +57,12 @@ def outcome(workload, params, precision="fp32", *, kernel=None, data=None, **cha
     return measure(verify(prepare(), proof, Timer(clock, clock.pass_time)), HostPeak())
 
 
+def test_a_backends_warning_is_kept_with_the_figures():
+    warning = "slow-build: it lacks AVX2; build it again"
+    found = outcome(gemm, SMALL, warnings=(warning,))
+    assert (found.status, found.warnings) == ("ok", (warning,))
+
+
 def assert_wrong(found, reason):
     assert (found.status, found.round) == ("wrong", None)
     assert reason in found.reason

@@ -1,9 +1,9 @@
 """Which build of llama.cpp this is, and whether it suits the CPU."""
 
 from collections.abc import Collection, Sequence
+from importlib import import_module
 
 import llama_cpp
-from numpy._core import _multiarray_umath
 
 from flopwatt.backends.llamacpp import ggml
 
@@ -24,7 +24,8 @@ def versions(devices: Sequence[ggml.GgmlDevice]) -> dict[str, str]:
 
 def host_features() -> set[str]:
     """NumPy asks the CPU itself, on every system."""
-    return {name for name, has in _multiarray_umath.__cpu_features__.items() if has}
+    features = import_module("numpy._core._multiarray_umath").__cpu_features__
+    return {name for name, has in features.items() if has}
 
 
 def warnings(built: Collection[str], host: Collection[str]) -> tuple[str, ...]:

@@ -40,6 +40,22 @@ class Model:
         vocabulary = llama_cpp.llama_model_get_vocab(self.handle)
         self.vocabulary: int = llama_cpp.llama_vocab_n_tokens(vocabulary)
 
+    def check_cache(self, cache: str) -> None:
+        """Older releases take a type whose blocks do not fit a head, and read past its end."""
+        heads = max(llama_cpp.llama_model_n_head(self.handle), 1)
+        stated = self._setting(f"{self._setting('general.architecture')}.attention.key_length")
+        size = int(stated or llama_cpp.llama_model_n_embd(self.handle) // heads)
+        if size % (block := ggml.call("blck_size", ggml.type_named(cache))):
+            raise Unsupported(
+                f"a {cache} cache has blocks of {block}, and a head has {size} values"
+            )
+
+    def _setting(self, key: str) -> str:
+        """Empty if the file has none."""
+        text = ctypes.create_string_buffer(256)
+        llama_cpp.llama_model_meta_val_str(self.handle, key.encode(), text, len(text))
+        return text.value.decode(errors="replace")
+
 
 class Context:
     """Sequences that all have the same length. `watch` is called with each node that is run."""
@@ -48,6 +64,7 @@ class Context:
         self, model: Model, settings: Settings, watch: Callable[[int], None] | None = None
     ) -> None:
         self.model, self.settings = model, settings
+        model.check_cache(settings.cache)
         self._logged = errors.listen()
         self._parameters = context_parameters(settings, on_gpu=model.gpu is not None)
         if watch is not None:
@@ -111,7 +128,7 @@ class _Batch:
         self._ones, self._ids = np.ones(shape, np.int32), np.arange(sequences, dtype=np.int32)
         addresses = self._ids.ctypes.data + self._ids.itemsize * np.arange(sequences)
         self._lists = np.tile(addresses.astype(np.uintp), self.positions)
-        arrays = {
+        arrays: dict[str, NDArray[Any]] = {
             "token": self._tokens,
             "pos": self._places,
             "n_seq_id": self._ones,

@@ -21,7 +21,7 @@ def discover(found: Sequence[GgmlDevice]) -> list[Device]:
         slots = gpu_devices(kind, [_card(ordinal, gpu) for ordinal, gpu in enumerate(gpus)])
         devices += [replace(each, locator=gpus[ordinal].name) for ordinal, each in slots.items()]
     return [
-        replace(device, forms=("llm",), decoder_format="gguf", options=OPTIONS)
+        replace(device, forms=("llm",), decoder_format="gguf", declared_only=True, options=OPTIONS)
         for device in devices
     ]
 

@@ -18,10 +18,10 @@ from flopwatt.schema.run import Machine
 
 # The device kinds that a card of each vendor and kind may appear as, where there is no address.
 _KINDS = {
-    ("NVIDIA", "gpu"): ("cuda", "tensorrt", "nvtensorrtrtx", "directml"),
-    ("AMD", "gpu"): ("rocm", "directml"),
+    ("NVIDIA", "gpu"): ("cuda", "tensorrt", "nvtensorrtrtx", "directml", "vulkan"),
+    ("AMD", "gpu"): ("rocm", "directml", "vulkan"),
     ("AMD", "npu"): ("vitisai",),
-    ("Intel", "gpu"): ("xpu", "gpu", "openvino", "directml"),
+    ("Intel", "gpu"): ("xpu", "gpu", "openvino", "directml", "vulkan"),
     ("Intel", "npu"): ("npu", "openvino-npu"),
     ("Google", "tpu"): ("tpu",),
     ("Apple", "gpu"): ("mps",),
