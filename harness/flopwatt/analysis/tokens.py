@@ -54,6 +54,7 @@ def token_figures(result: Result) -> TokenFigures | None:
         cache_bytes=work.cache_bytes,
         bits_per_weight=ran.bits_per_weight,
         group_size=ran.group_size,
+        weight_type=ran.weight_type,
         activations=ran.activations,
         cache=ran.cache,
         random_weights=ran.random_weights,

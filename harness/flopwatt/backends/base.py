@@ -41,6 +41,8 @@ class Option(Struct, frozen=True, kw_only=True):
 ANY_KEY = "*"
 # The form that a device takes if it declares none.
 DEFAULT_FORM = "graph"
+# The `decoder_format` that no model is converted to or from.
+GGUF = "gguf"
 
 
 class Device(Struct, frozen=True, kw_only=True):

@@ -29,7 +29,7 @@ def _each(cell: Callable[[Result], str]) -> Column:
 _KL = {KL.title: _each(lambda result: divergence(KL.of(result.fidelity)))}
 # These hardly depend on the phase or the sizes, so they have one table for the whole model.
 _OF_WEIGHTS = {
-    **_of_tokens(tokens.WEIGHTS, tokens.BITS, tokens.GROUP),
+    **_of_tokens(tokens.WEIGHTS, tokens.TYPE, tokens.BITS, tokens.GROUP),
     **_KL,
     TOP1.title: _each(lambda result: share(TOP1.of(result.fidelity))),
     PERPLEXITY: _each(lambda result: perplexity(result.fidelity)),

@@ -14,6 +14,7 @@ from flopwatt.schema.tokens import TokenCase, TokenFigures
 FIRST_TOKEN, PER_TOKEN = "first token", "per token"
 IN_ALL, PER_USER, ENERGY = "tokens/s", "per user", "energy/token"
 WEIGHTS, CACHE, BITS, GROUP = "weights", "KV cache", "bits", "group"
+TYPE = "type"
 # By the figure's name. Other tools give some of these names to other figures.
 DEFINITIONS = {
     FIRST_TOKEN: "the median time of prefill, from the whole prompt to its last position's logits",
@@ -22,6 +23,7 @@ DEFINITIONS = {
     PER_USER: f"{IN_ALL} divided by the batch",
     ENERGY: "a call's joules, with idle power, divided by its tokens",
     WEIGHTS: "all of them as stored, with the embedding table",
+    TYPE: "the GGUF file's name for its mix of types",
     BITS: "stored for each weight that is multiplied, with the scales",
     GROUP: "how many weights share a scale",
 }
@@ -60,6 +62,7 @@ COLUMNS: dict[str, TokenColumn] = {
     ENERGY: _in_units("joules_per_token", units.JOULES),
     CACHE: _in_units("cache_bytes", units.MEMORY),
     WEIGHTS: _in_units("weight_bytes", units.MEMORY),
+    TYPE: lambda every: [(each and each.weight_type) or "" for each in every],
     BITS: _numbers(attrgetter("bits_per_weight"), units.significant),
     GROUP: _numbers(attrgetter("group_size"), str),
 }

@@ -9,7 +9,10 @@ WITH_INT4 = (*PRECISIONS, "int4")
 UNSTATED = "unstated"
 
 # Every precision that a runtime may report, coarsest first.
-_BY_ACCURACY = ("int4", "int8", "int16", "int32", "fp8", "bf16", "fp16", "tf32", "fp32", "fp64")
+_BY_ACCURACY = (
+    *("int1", "int2", "int3", "int4", "fp4", "int5", "int6", "int8", "int16", "int32"),
+    *("fp8", "bf16", "fp16", "tf32", "fp32", "fp64"),
+)
 
 _SPELLINGS = {
     "fp32": ("f32", "float32", "float", "single"),

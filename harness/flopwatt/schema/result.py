@@ -83,6 +83,8 @@ class Ran(Struct, frozen=True, kw_only=True):
     # The stored bits for each weight, with the scales, and how many weights share a scale.
     bits_per_weight: float | None = None
     group_size: int | None = None
+    # The name that a GGUF file gives to its mix of types, such as `Q4_K_M`.
+    weight_type: str | None = None
     # The model had no weights, so they were drawn from a seed.
     random_weights: bool = False
 

@@ -31,6 +31,7 @@ class TokenFigures(Struct, frozen=True, kw_only=True):
     cache_bytes: int | None = None
     bits_per_weight: float | None = None
     group_size: int | None = None
+    weight_type: str | None = None
     activations: str | None = None
     cache: str | None = None
     random_weights: bool = False

@@ -88,6 +88,7 @@ def idle(cases: Sequence[Case], targets: Sequence[Target]) -> list[str]:
 def _needed(case: Case) -> list[str]:
     """The backends to name to a user who has none for the case."""
     taking = [*backends_taking(case.form), *backends_taking(case.exported_as or "")]
+    taking = [name for name in taking if case.may_run_on(name)]
     return [case.backend] if case.backend else taking or [case.form]
 
 

@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flopwatt.backends.base import DEFAULT_FORM, Device
+from flopwatt.backends.base import DEFAULT_FORM, GGUF, Device
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.rules import Rule
 from flopwatt.output.units import abridged
@@ -111,19 +111,28 @@ class Case(Struct, frozen=True, kw_only=True):
     own_demand: bool = False
     # `run` measures the bandwidth and compute roofs of each device that runs it.
     wants_roofs: bool = False
+    # That of a language model. GGUF files and the devices that take them meet only each other.
+    decoder_format: str | None = None
 
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""
         traits = traits_of(backend)
+        if traits.forms is not None and self._crosses(traits.only_files == f".{GGUF}"):
+            return False
         strict = self.declared_only or traits.only_files is not None
         takes = not strict or traits.forms is None or self._is_among(traits.forms)
         return takes and self.backend in (None, backend)
 
     def runs_on(self, target: "Target") -> bool:
         """Whether it has a result on that target, be that only `unsupported`."""
+        if self._crosses(target.device.decoder_format == GGUF):
+            return False
         strict = self.declared_only or target.device.declared_only
         takes = not strict or self._is_among(target.device.forms)
         return takes and self.backend in (None, target.backend)
+
+    def _crosses(self, takes_gguf: bool) -> bool:
+        return self.decoder_format is not None and (self.decoder_format == GGUF) != takes_gguf
 
     def _is_among(self, forms: tuple[str, ...]) -> bool:
         return self.form in forms or self.exported_as in forms

@@ -48,18 +48,27 @@ def roof_cases(expand: Callable[[Selection], CaseSet]) -> tuple[Case, ...]:
     )
 
 
+def spare_backends(items: Sequence[Item]) -> list[str]:
+    """Those to load only for the roofs of devices whose own backends take no graphs."""
+    kinds = {own[0].target.device.kind for own in _wanting(items) if not _able(own, ())}
+    # NumPy is always there, and starts at once.
+    return [*(["numpy"] if "cpu" in kinds else []), *(_PREFERRED if kinds - {"cpu"} else ())]
+
+
 def roof_items(
-    cases: Sequence[Case], items: Sequence[Item], machine: Machine, threads: int
+    cases: Sequence[Case],
+    items: Sequence[Item],
+    machine: Machine,
+    threads: int,
+    spares: Sequence[Target] = (),
 ) -> list[Item]:
     """Those of `cases` that measure the devices on which one of `items` wants roofs."""
-    due = [item for item in items if item.skip is None]
     planned = {(item.case.id, item.target.name) for item in items}
     found: list[Item] = []
-    for own in grouped(due, lambda i: i.target.device.pci or i.target.device.slot).values():
-        precisions = {item.case.precision for item in own if item.case.wants_roofs}
-        able = [item.target for item in own if DEFAULT_FORM in item.target.device.forms]
-        if precisions and able:
+    for own in _wanting(items):
+        if able := _able(own, spares):
             target = min(able, key=_preference)
+            precisions = {item.case.precision for item in own if item.case.wants_roofs}
             floats = set(_floats(precisions, target, machine))
             chosen = [case for case in cases if _suits(case, target, floats, threads)]
             # With no room for any of them, the results say that no roof is known.
@@ -70,6 +79,30 @@ def roof_items(
         for item in found
         if item.skip is None and (item.case.id, item.target.name) not in planned
     ]
+
+
+def roof_notes(items: Sequence[Item], spares: Sequence[Target]) -> list[str]:
+    return [
+        f"The roofs of {own[0].target.device.slot} are not measured: that takes one of "
+        f"{', '.join(_PREFERRED)}, and none of them has this device."
+        for own in _wanting(items)
+        if not _able(own, spares)
+    ]
+
+
+def _wanting(items: Sequence[Item]) -> list[list[Item]]:
+    """The items of each device on which one wants roofs."""
+    due = grouped((item for item in items if item.skip is None), lambda item: _place(item.target))
+    return [own for own in due.values() if any(item.case.wants_roofs for item in own)]
+
+
+def _able(own: Sequence[Item], spares: Sequence[Target]) -> list[Target]:
+    able = [item.target for item in own if DEFAULT_FORM in item.target.device.forms]
+    return able or [target for target in spares if _place(target) == _place(own[0].target)]
+
+
+def _place(target: Target) -> str:
+    return target.device.pci or target.device.slot
 
 
 def _preference(target: Target) -> int:

@@ -18,7 +18,7 @@ from flopwatt.core.plan.hub_names import is_model_folder
 from flopwatt.core.plan.memory import check_fits
 from flopwatt.core.plan.options import backend_of, parse_options
 from flopwatt.core.plan.records import BackendReport, CaseSet, Item, Target
-from flopwatt.core.plan.roofs import roof_items
+from flopwatt.core.plan.roofs import roof_items, roof_notes, spare_backends
 from flopwatt.core.plan.shapes import SHAPE_SUFFIXES
 from flopwatt.core.plan.slow import shorten_list, skip_slow
 from flopwatt.core.plan.sources import find_suite
@@ -186,7 +186,11 @@ def make_plan(
         else:
             CodeWatch(run, items).check_files()
     if roofs:
-        items += roof_items(found.roof_cases, items, machine, threads)
+        others = discover(spare_backends(items), launcher)
+        spares = [Target(backend=r.name, device=device) for r in others for device in r.devices]
+        notes += roof_notes(items, spares)
+        items += roof_items(found.roof_cases, items, machine, threads, spares)
+        reports = [*reports, *others]
     return Plan(
         ratings=ratings,
         items=tuple(replace(item, threads=threads) for item in items),

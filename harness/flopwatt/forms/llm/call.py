@@ -13,7 +13,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.setup import Ready
 from flopwatt.forms.llm.proof import DecoderCheck, DecoderProof
-from flopwatt.forms.llm.records import Step, step_of
+from flopwatt.forms.llm.records import GGUF, LanguageModel, Step, step_of
 from flopwatt.forms.llm.source import check_unchanged
 from flopwatt.forms.llm.versions import version_of
 from flopwatt.forms.llm.work import work_as_ran
@@ -85,11 +85,23 @@ def prepared(decoder: Decoder, step: Step, tokens: Array) -> Prepared:
         run=run,
         wait=decoder.wait,
         fetch=lambda handle: [decoder.logits(handle)],
-        inspect=lambda: replace(decoder.inspect(), random_weights=step.model.seed is not None),
+        inspect=lambda: _with_weights(decoder.inspect(), step.model),
         profile=decoder.profile,
         resume=decoder.resume,
         device_bytes=decoder.device_bytes,
         warnings=decoder.warnings,
+    )
+
+
+def _with_weights(ran: Ran, model: LanguageModel) -> Ran:
+    if model.format != GGUF:
+        return replace(ran, random_weights=model.seed is not None)
+    # Such weights are run as they are stored.
+    return replace(
+        ran,
+        weight_type=model.weight_type,
+        bits_per_weight=model.weight_bits,
+        group_size=model.group_size,
     )
 
 

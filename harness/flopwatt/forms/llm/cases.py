@@ -12,9 +12,19 @@ from flopwatt.core.plan.form import ParameterSweep
 from flopwatt.core.plan.records import Case
 from flopwatt.core.runner.machine import describe_host
 from flopwatt.forms.llm import demand, source
-from flopwatt.forms.llm.records import DECODE, ONNX, PREFILL, LanguageModel, Step, Text, step_of
+from flopwatt.forms.llm.records import (
+    DECODE,
+    GGUF,
+    PREFILL,
+    TRANSFORMERS,
+    LanguageModel,
+    Step,
+    Text,
+    step_of,
+)
 from flopwatt.forms.llm.specs import BOTH, SHAPES
 from flopwatt.forms.llm.text import text_for
+from flopwatt.forms.llm.variants import check_variant
 from flopwatt.forms.llm.work import planned_work
 from flopwatt.models.hub import HubModel
 from flopwatt.schema.errors import UserError
@@ -42,39 +52,36 @@ def expand(sweep: ParameterSweep) -> Iterator[Case]:
 
 
 def _cases(sweep: ParameterSweep, found: object, named: dict[str, Param]) -> Iterator[Case]:
-    if isinstance(found, Path):
+    if isinstance(found, LanguageModel):
+        model = found
+    elif isinstance(found, Path):
         model = source.from_onnx(sweep.spec.name, found)
     else:
         assert isinstance(found, HubModel)
         model = source.from_settings(found)
-    if sweep.original is not None:
-        _check_tokens(model, step_of(sweep.original).model)
+    original = step_of(sweep.original) if sweep.original else None
     planned = [
         (case, step)
         for step in _steps(sweep, model)
         for precision in _precisions(model, sweep.precisions)
         if (case := sweep.case(named | _shown(step), precision, step.batch))
     ]
-    if model.absent and not isinstance(found, Path):
+    if model.absent and isinstance(found, HubModel):
         memory = describe_host().memory_bytes
         least = min((demand.least_host_bytes(s, c.precision) for c, s in planned), default=0)
         if found.source is None or memory is None or least <= memory or found.is_whole():
             model = source.with_weights(model, found)
+    if original:
+        check_variant(model, original.model)
     if not planned:
         return
     sweep.notes += _notes(model)
-    text = text_for(model, None if model.absent else sweep.samples, sweep.notes)
+    if original and model.format == GGUF:
+        text = original.text
+    else:
+        text = text_for(model, None if model.absent else sweep.samples, sweep.notes)
     for case, step in planned:
         yield _filled(case, replace(step, model=model, text=text), saved=not named)
-
-
-def _check_tokens(variant: LanguageModel, original: LanguageModel) -> None:
-    if variant.vocabulary != original.vocabulary:
-        raise UserError(
-            f"It knows {variant.vocabulary:,} tokens, and {original.name} knows "
-            f"{original.vocabulary:,}, so their logits cannot be compared.",
-            "Give a version of that very model, or run this one by itself.",
-        )
 
 
 def _filled(case: Case, step: Step, *, saved: bool) -> Case:
@@ -95,6 +102,7 @@ def _filled(case: Case, step: Step, *, saved: bool) -> Case:
         magnifies_rounding=case.precision != "fp32",
         exact_work=work.bytes is not None,
         wants_roofs=True,
+        decoder_format=model.format,
         details=json.encode(step),
     )
 
@@ -156,12 +164,13 @@ def _fitted(sweep: ParameterSweep, model: LanguageModel, phase: str, size: int) 
 
 def _precisions(model: LanguageModel, asked: tuple[str, ...]) -> tuple[str, ...]:
     for precision in asked:
-        if model.format == ONNX and precision != model.precision:
+        if model.format != TRANSFORMERS and precision != model.precision:
+            kind = "a GGUF file" if model.format == GGUF else "an ONNX decoder"
             raise UserError(
-                f"{model.name} is in {model.precision}, and an ONNX decoder is not converted.",
+                f"{model.name} is in {model.precision}, and {kind} is not converted.",
                 "Leave the precision out, or name the Hugging Face model that it was made from.",
             )
-        if model.format != ONNX and precision not in PRECISIONS:
+        if model.format == TRANSFORMERS and precision not in PRECISIONS:
             raise UserError(
                 f"A language model cannot run in {precision}.",
                 f"Choose from {', '.join(PRECISIONS)}.",
@@ -175,6 +184,10 @@ def _notes(model: LanguageModel) -> Iterator[str]:
             f"{model.name} runs with random weights: its speed is that of the trained model, but "
             "its fidelity says little about that one's."
         )
+    if model.format == GGUF:
+        from flopwatt.forms.llm import gguf_model
+
+        yield from gguf_model.notes(model)
     if model.absent:
         yield f"The weights of {model.name} were not downloaded, since they cannot fit in memory."
     if model.shape is None:

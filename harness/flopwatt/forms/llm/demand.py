@@ -2,7 +2,7 @@
 
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.records import Demand
-from flopwatt.forms.llm.records import TRANSFORMERS, Step
+from flopwatt.forms.llm.records import GGUF, TRANSFORMERS, Step
 from flopwatt.forms.llm.work import BITS, cache_values, flops, planned_work
 from flopwatt.schema.precision import is_quantised
 
@@ -29,7 +29,10 @@ def demand_of(step: Step, precision: str, device: Device) -> Demand:
             weights += (model.parameters or 0) // 8 + shape.head_weights * float_bytes
     loading, running = least_host_bytes(step, precision), weights + cache + _passing_bytes(step)
     converting = 0
-    if device.decoder_format != TRANSFORMERS:
+    if model.format == GGUF:
+        # The file is mapped, and passes through the host a piece at a time.
+        loading = 0
+    elif device.decoder_format != TRANSFORMERS:
         loading = _PACKED_COPIES * weights
         converting = _BUILDER_BYTES_PER_PARAMETER
     own_memory = device.memory_bytes is not None

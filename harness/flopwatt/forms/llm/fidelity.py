@@ -10,6 +10,7 @@ from flopwatt.backends.base import Backend
 from flopwatt.core.plan.records import Item
 from flopwatt.forms.llm.call import open_decoder
 from flopwatt.forms.llm.proof import logits_after
+from flopwatt.forms.llm.records import step_of
 from flopwatt.forms.llm.reference import Reference, as_logits, original_step, scored, stored
 from flopwatt.forms.llm.text import digest_of
 from flopwatt.forms.llm.versions import version_of
@@ -23,7 +24,9 @@ def measure(item: Item, backend: Backend, reference: bytes) -> Generator[None, N
     found = json.decode(version_of(reference).reference, type=Reference)
     if found.scores is None:
         raise NotComparable(found.reason)
-    text = original_step(item.case).text
+    own, theirs = step_of(item.case).model, original_step(item.case)
+    # Planning has made sure that any further tokens are padding.
+    text, shared = theirs.text, min(own.vocabulary, theirs.model.vocabulary)
     first = text.chunks[0]
     sizes = {"capacity": len(first), "timed_depth": scored(first).start}
     decoder = open_decoder(item, backend, reference, batch=1, timed_tokens=1, **sizes)
@@ -34,7 +37,12 @@ def measure(item: Item, backend: Backend, reference: bytes) -> Generator[None, N
         logits_after(decoder, tokens[:, : positions.start])
         for position, original in zip(positions, scores, strict=True):
             logits = logits_after(decoder, tokens[:, position : position + 1])[0]
-            figures.append(_compared(logits, as_logits(original), chunk[position + 1]))
+            if logits.size != own.vocabulary:
+                raise NotComparable(
+                    f"it gives {logits.size:,} logits for {own.vocabulary:,} tokens"
+                )
+            following = chunk[position + 1]
+            figures.append(_compared(logits[:shared], as_logits(original[:shared]), following))
             yield
     kl, top1, surprise = np.mean(figures, axis=0).tolist()
     return Fidelity(
@@ -49,8 +57,6 @@ def measure(item: Item, backend: Backend, reference: bytes) -> Generator[None, N
 
 def _compared(logits: Array, original: Array, following: int) -> tuple[float, bool, float]:
     """The KL, whether the likeliest tokens agree, and the added surprise at the true one."""
-    if logits.shape != original.shape:
-        raise NotComparable(f"it has {logits.size:,} tokens, and the original {original.size:,}")
     if not np.isfinite(logits).all():
         raise NotComparable("it gives NaN or infinity on the text")
     p, q = _log_chances(original), _log_chances(logits)

@@ -11,7 +11,7 @@ from flopwatt.backends.decoder import Decoder
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Item
-from flopwatt.forms.llm.records import DECODE, step_of
+from flopwatt.forms.llm.records import DECODE, GGUF, step_of
 from flopwatt.forms.llm.reference import Reference, first_row, sampled, stored
 from flopwatt.forms.llm.text import seeded, timed_rows
 from flopwatt.graph.data import Array
@@ -82,7 +82,9 @@ class DecoderCheck:
         self._original = stored(found.logits) if found.logits and not case.variant else None
         self._exact = case.precision == "fp32" and not found.rounded
         self._tolerance = _TOLERANCES.get(case.precision, _NOISY_TOLERANCE)
-        self._nonsense = _NONSENSE.get(case.precision, _NONSENSE_OTHERWISE)
+        # A GGUF file's reference has the very same weights.
+        lossy = {} if step.model.format == GGUF else _NONSENSE
+        self._nonsense = lossy.get(case.precision, _NONSENSE_OTHERWISE)
         # With room for a cache that is never reset to give wrong logits, rather than an error.
         length = max(step.length, _COMPARED[-1])
         self.capacity = max(length, min(length + 2 * _OPENING, step.model.positions or 2**62))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct, json
 
+from flopwatt.backends.base import GGUF as GGUF
 from flopwatt.core.plan.records import Case
 from flopwatt.forms.llm.shape import Shape
 
@@ -19,13 +20,15 @@ class LanguageModel(Struct, frozen=True, kw_only=True):
     # For messages.
     name: str
     folder: str
-    # `TRANSFORMERS` or `ONNX`.
+    # The names of a GGUF model's files in that folder: one, unless it is split.
+    parts: tuple[str, ...] = ()
+    # `TRANSFORMERS`, `ONNX` or `GGUF`.
     format: str
     # Equal for the same settings and weights, wherever they came from.
     digest: str
     # Set where the folder holds no weights: they are then random, from this seed.
     seed: int | None = None
-    # fp32 for a Hugging Face folder, whatever its weights are saved in. An ONNX folder has its own.
+    # fp32 for a Hugging Face folder, whatever its weights are saved in. The others have their own.
     precision: str = "fp32"
     # The commit of a model that came from a hub.
     revision: str | None = None
@@ -33,11 +36,14 @@ class LanguageModel(Struct, frozen=True, kw_only=True):
     # The longest sequence that it takes, where it says so.
     positions: int | None
     parameters: int | None
-    # For an ONNX folder: all its weights, the bits of each that it multiplies, and the precision of
-    # its activations and cache.
+    # For ONNX and GGUF: all its weights, the bits of each that it multiplies, and the precision of
+    # its cache.
     stored_bytes: int | None = None
     weight_bits: float | None = None
     floats: str | None = None
+    # For GGUF, as in `Ran`.
+    weight_type: str | None = None
+    group_size: int | None = None
     # A hub model whose weights were not downloaded, since they could not fit.
     absent: bool = False
     # None where the architecture is not understood.
@@ -45,7 +51,12 @@ class LanguageModel(Struct, frozen=True, kw_only=True):
 
     @property
     def path(self) -> Path:
-        return Path(self.folder)
+        """What a runtime opens: the folder, or the first part."""
+        return Path(self.folder, *self.parts[:1])
+
+    @property
+    def files(self) -> list[Path]:
+        return [Path(self.folder, part) for part in self.parts]
 
 
 class Text(Struct, frozen=True, kw_only=True):
@@ -82,7 +93,7 @@ class Step(Struct, frozen=True, kw_only=True):
 class Version(Struct, frozen=True, kw_only=True):
     """What `Form.convert` hands to `Form.ready`."""
 
-    # The model in the target's `decoder_format`.
+    # The model in the target's `decoder_format`. For GGUF it is a file.
     folder: str
     # Set where that folder holds no weights.
     seed: int | None

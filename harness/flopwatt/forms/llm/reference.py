@@ -11,11 +11,12 @@ from msgspec import Struct, json
 
 from flopwatt.core.plan.records import Case
 from flopwatt.core.runner.machine import describe_host
-from flopwatt.forms.llm.records import TRANSFORMERS, LanguageModel, Step, step_of
+from flopwatt.forms.llm.records import GGUF, ONNX, LanguageModel, Step, step_of
 from flopwatt.forms.llm.source import hub_model
 from flopwatt.forms.llm.text import timed_rows
 from flopwatt.graph.data import Array
 from flopwatt.models.cache import cached
+from flopwatt.schema.precision import is_quantised
 
 _CHECKED_TOKENS = 129
 # The check needs only so many of a position's logits.
@@ -25,6 +26,7 @@ _CHECKED_LOGITS = 2048
 _NATS = 2.0**-11
 # Beside the weights: the activations, the logits and the rest of the machine.
 _ROOM = 1.4
+_BY_LLAMA_CPP = "llama.cpp's plain CPU kernels on the same file, with each sequence run whole"
 _FILE = "reference.npy"
 # Changes with what the files hold, and with how random weights are drawn.
 _LAYOUT = 1
@@ -42,24 +44,18 @@ class Reference(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     # The weights did not fit the host until they were rounded to bf16.
     rounded: bool = False
-
-    @property
-    def label(self) -> str:
-        return "transformers in fp32" + (", with weights rounded to bf16" if self.rounded else "")
+    label: str = ""
 
 
 def reference_of(case: Case, threads: int) -> bytes:
     """A `Reference`. It does not depend on the case's phase, sizes or precision."""
     step = original_step(case)
     model, text = step.model, step.text
-    if model.format != TRANSFORMERS:
-        reason = (
-            f"{model.name} has no original to be compared with; run its Hugging Face folder, and "
-            "give this one with --variant"
-        )
-        return json.encode(Reference(reason=reason))
-    memory = describe_host().memory_bytes or math.inf
-    if (needed := _ROOM * 2 * (model.parameters or 0)) > memory:
+    if model.format == ONNX:
+        return json.encode(Reference(reason=_no_original(model)))
+    memory, is_file = describe_host().memory_bytes or math.inf, model.format == GGUF
+    least = _stored_bytes(model) if is_file else 2 * (model.parameters or 0)
+    if (needed := _ROOM * least) > memory:
         reason = (
             f"the original needs about {needed / 2**30:,.1f} GiB of memory, "
             f"and the host has {memory / 2**30:,.1f} GiB"
@@ -67,19 +63,32 @@ def reference_of(case: Case, threads: int) -> bytes:
         return json.encode(Reference(reason=reason))
     rounded = _ROOM * _stored_bytes(model) > memory
     original = cache(partial(load_original, model, threads, rounded))
-    timed = first_row(step)
+    timed, runtime = first_row(step), version("llama-cpp-python" if is_file else "transformers")
 
     def kept(name: str, tokens: object, compute: Callable[[], Array]) -> str:
-        recipe = [name, _LAYOUT, model.digest, model.seed, rounded, tokens, version("transformers")]
+        recipe = [name, _LAYOUT, model.digest, model.seed, rounded, tokens, runtime]
         label = f"{model.name}: the original's {name}"
         entry = cached(recipe, label, lambda folder: np.save(folder / _FILE, compute()), quiet=True)
         return str(entry / _FILE)
 
     logits = kept("logits", timed, lambda: sampled(original()(timed, 0)))
+    label = _BY_LLAMA_CPP if is_file else "transformers in fp32"
+    label += ", with weights rounded to bf16" if rounded else ""
+    if is_quantised(model.precision):
+        # Against itself it would read as lossless, and pass any limit.
+        return json.encode(Reference(logits=logits, label=label, reason=_no_original(model)))
     scores = kept(
         "scores", text.chunks, lambda: np.stack([_scores(original(), c) for c in text.chunks])
     )
-    return json.encode(Reference(logits=logits, scores=scores, rounded=rounded))
+    return json.encode(Reference(logits=logits, scores=scores, rounded=rounded, label=label))
+
+
+def _no_original(model: LanguageModel) -> str:
+    also = " or its F16 file" if model.format == GGUF else ""
+    return (
+        f"{model.name} has no original to be compared with; run its Hugging Face folder{also}, and "
+        "give this one with --variant"
+    )
 
 
 def original_step(case: Case) -> Step:
@@ -112,12 +121,18 @@ def stored(file: str) -> Array:
 
 
 def load_original(model: LanguageModel, threads: int, rounded: bool) -> Original:
+    if model.format == GGUF:
+        from flopwatt.backends.llamacpp import original
+
+        return original.load(model.path, threads)
     from flopwatt.backends.torch.decoder.original import load
 
     return load(hub_model(model), model.seed, threads, rounded=rounded)
 
 
 def _stored_bytes(model: LanguageModel) -> int:
+    if model.stored_bytes is not None:
+        return model.stored_bytes
     if model.seed is not None:
         return 4 * (model.parameters or 0)
     return sum(file.stat().st_size for file in hub_model(model).weights())

@@ -10,13 +10,13 @@ from msgspec import structs
 from flopwatt.backends import onnx_decoder
 from flopwatt.backends.pretrained import require_extra
 from flopwatt.core.plan.hub_names import CONFIG, HubName, NotDownloaded, has_weights
-from flopwatt.forms.llm.records import ONNX, TRANSFORMERS, LanguageModel
+from flopwatt.forms.llm.records import GGUF, ONNX, TRANSFORMERS, LanguageModel
 from flopwatt.forms.llm.shape import Shape, shape_of, size_in
 from flopwatt.forms.llm.weights import sampled_digest, tensor_sizes
 from flopwatt.models.hub import HubModel, find_model
 from flopwatt.schema.errors import UserError
 
-EXTRA = "llm"
+EXTRA, GGUF_EXTRA = "llm", "llamacpp"
 _SEED = 0
 _CAUSAL = ("ForCausalLM", "LMHeadModel")
 _TOKENIZER = ("tokenizer.json", "tokenizer_config.json")
@@ -109,19 +109,31 @@ def from_onnx(name: str, folder: Path) -> LanguageModel:
     )
 
 
+def from_file(file: Path) -> LanguageModel:
+    """A `.gguf`."""
+    require_extra(file.name, "gguf", "llama_cpp", extra=GGUF_EXTRA)
+    from flopwatt.forms.llm import gguf_header, gguf_model
+
+    return gguf_model.from_gguf(gguf_header.read_header(file))
+
+
 def hub_model(model: LanguageModel) -> HubModel:
     return replace(find_model(model.path), name=model.name)
 
 
 def check_unchanged(model: LanguageModel) -> None:
-    if model.format == ONNX:
-        now = from_onnx(model.name, model.path)
-    else:
-        source = hub_model(model)
-        now = from_settings(source)
-        now = with_weights(now, source) if now.absent else now
-    if now.digest != model.digest:
+    if _digest_now(model) != model.digest:
         raise UserError(f"{model.name} changed during the run.", "Start a new run.")
+
+
+def _digest_now(model: LanguageModel) -> str:
+    if model.format == GGUF:
+        return sampled_digest(None, model.files)
+    if model.format == ONNX:
+        return from_onnx(model.name, model.path).digest
+    source = hub_model(model)
+    now = from_settings(source)
+    return (with_weights(now, source) if now.absent else now).digest
 
 
 def _is_cached(what: HubName) -> bool:

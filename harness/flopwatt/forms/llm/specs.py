@@ -39,13 +39,15 @@ causal_lm = WorkloadSpec(
 
 
 def recognise(what: HubName | Path) -> WorkloadSpec | None:
-    """Its `workload` is the `HubModel`, or the `Path` of an ONNX folder."""
-    if isinstance(what, Path) and not is_model_folder(what):
-        return None
-    if isinstance(what, Path) and is_decoder_folder(what.expanduser()):
+    """Its `workload` is the `HubModel`, the `Path` of an ONNX folder, or a `LanguageModel`."""
+    if isinstance(what, Path):
         # Not resolved: a link's own name goes into the ids.
-        folder = Path(os.path.abspath(what.expanduser()))  # noqa: PTH100
-        return _spec(folder.name, folder)
+        path = Path(os.path.abspath(what.expanduser()))  # noqa: PTH100
+        if not is_model_folder(what):
+            file = source.from_file(path) if path.name.lower().endswith(".gguf") else None
+            return _spec(file.name, file) if file else None
+        if is_decoder_folder(path):
+            return _spec(path.name, path)
     try:
         model = source.find(what)
     except UserError as error:

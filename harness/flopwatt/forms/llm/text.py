@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from string import ascii_lowercase
+from typing import Any
 
 import numpy as np
 
-from flopwatt.forms.llm.records import LanguageModel, Text
+from flopwatt.forms.llm.records import GGUF, LanguageModel, Text
 from flopwatt.graph.data import Array
 from flopwatt.schema.bounded import MB, SizeLimit, decoded, read_bounded
 from flopwatt.schema.errors import UserError, describe_error
@@ -25,6 +26,7 @@ _LETTERS = 8
 # Enough for the most chunks, even at 32 characters a token.
 _CHARACTERS = 32 * _MOST_CHUNKS * CHUNK
 _SAVE = "Save a few paragraphs of plain text as UTF-8, and name that file."
+_COPY = "Copy the model's own tokenizer there, or remove this one."
 _LIMIT = SizeLimit("a text", 64 * MB, "Save its first pages in a file of their own.")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _DOCUMENTS = ("%PDF-", "{\\rtf")
@@ -120,26 +122,36 @@ def _chunks(
     return tuple((*start, *tokens[first + len(start) : first + size]) for first in firsts)
 
 
-def _encoder(model: LanguageModel) -> Encoder | None:
-    """None where no text means anything to the model."""
+def tokenizer_of(model: LanguageModel) -> Any:
+    """That of a model's folder. None where no text means anything to the model."""
     file = model.path / TOKENIZER
     if model.seed is not None or not file.is_file():
         return None
     from tokenizers import Tokenizer
 
-    remedy = "Copy the model's own tokenizer there, or remove this one."
     try:
         tokenizer = Tokenizer.from_file(str(file))
     except Exception as error:  # the library raises no narrower type
-        raise UserError(f"Cannot read {file}: {describe_error(error)}.", remedy) from None
+        raise UserError(f"Cannot read {file}: {describe_error(error)}.", _COPY) from None
     tokenizer.no_truncation()
     tokenizer.no_padding()
+    return tokenizer
+
+
+def _encoder(model: LanguageModel) -> Encoder | None:
+    if model.format == GGUF:
+        from flopwatt.backends.llamacpp.original import encoder
+
+        return encoder(model.path)
+    file, tokenizer = model.path / TOKENIZER, tokenizer_of(model)
+    if tokenizer is None:
+        return None
 
     def encode(text: str) -> tuple[list[int], list[int]]:
         found = tokenizer.encode(text)
         if (highest := max(found.ids, default=0)) >= model.vocabulary:
             cause = f"{file} gives the token {highest:,}, and the model has {model.vocabulary:,}."
-            raise UserError(cause, remedy)
+            raise UserError(cause, _COPY)
         return found.ids, found.ids[:1] if found.special_tokens_mask[:1] == [1] else []
 
     return encode
@@ -151,6 +163,9 @@ def _no_tokens(model: LanguageModel) -> UserError:
             f"{model.name} has random weights, so a text says nothing about it.",
             "Leave --samples out, or name a model that has its weights.",
         )
+    if model.format == GGUF:
+        cause = f"{model.name} has no tokenizer, so it cannot read a text."
+        return UserError(cause, "Leave --samples out.")
     return UserError(
         f"{model.name} has no {TOKENIZER}, so it cannot read a text.",
         "Leave --samples out, or save its tokenizer there with `save_pretrained`.",

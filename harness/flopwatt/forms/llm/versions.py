@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.core.plan.records import Case, Item
+from flopwatt.core.plan.workloads import file_digest
 from flopwatt.forms.llm import builder
-from flopwatt.forms.llm.records import ONNX, TRANSFORMERS, LanguageModel, Version, step_of
+from flopwatt.forms.llm.records import GGUF, ONNX, TRANSFORMERS, LanguageModel, Version, step_of
 from flopwatt.forms.llm.source import check_unchanged, hub_model
 
 
@@ -47,8 +48,11 @@ def version_of(reference: bytes) -> Version:
 
 
 def files(item: Item, reference: bytes) -> Sequence[Path]:
-    if step_of(item.case).model.seed is not None:
+    model = step_of(item.case).model
+    if model.seed is not None:
         raise Unsupported("its weights are random")
+    if model.format == GGUF:
+        return model.files
     if item.target.device.decoder_format != ONNX:
         raise Unsupported(f"{item.target.backend} converts the original as it loads it")
     return builder.files(Path(version_of(reference).folder))
@@ -64,6 +68,9 @@ def _by_content(case: Case) -> Case:
     step = step_of(case)
     if variant := case.variant:
         case = replace(case, variant=replace(variant, original=_by_content(variant.original)))
+        if step.model.format == GGUF:
+            # Nothing is cached for it.
+            return case
     model = replace(step.model, digest=_whole_digest(step.model))
     return replace(case, details=json.encode(replace(step, model=model)))
 
@@ -71,5 +78,7 @@ def _by_content(case: Case) -> Case:
 @cache
 def _whole_digest(model: LanguageModel) -> str:
     check_unchanged(model)
+    if model.format == GGUF:
+        return ",".join(str(file_digest(str(file))) for file in model.files)
     has_files = model.format == TRANSFORMERS and model.seed is None
     return hub_model(model).digest() if has_files else model.digest

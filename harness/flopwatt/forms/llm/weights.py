@@ -2,28 +2,45 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+import numpy as np
+from ml_dtypes import bfloat16
 from msgspec import Struct
 
+from flopwatt.graph.data import Array
 from flopwatt.schema.errors import UserError
 
 # The format's own limit.
 _LONGEST_HEADER = 100_000_000
 # Training, merging or quantising changes a tensor throughout, so some pieces tell files apart.
 _PIECES, _PIECE_BYTES = 2048, 4096
+_EMBEDDINGS = ("embed_tokens.weight", "wte.weight")
+_FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
 
 
 class _Tensor(Struct, frozen=True):
     shape: tuple[int, ...]
     data_offsets: tuple[int, int]
+    dtype: str = ""
 
 
 def tensor_sizes(files: Iterable[Path]) -> dict[str, int]:
     """The number of values in each tensor."""
-    return {name: math.prod(t.shape) for file in files for name, t in _header(file).items()}
+    return {name: math.prod(t.shape) for file in files for name, t in _header(file)[0].items()}
+
+
+def embedding_rows(files: Iterable[Path], numbers: Sequence[int]) -> Array | None:
+    """None where the table has an unusual name or type."""
+    for file in files:
+        tensors, start = _header(file)
+        for name, t in tensors.items():
+            if name.endswith(_EMBEDDINGS) and t.dtype in _FLOATS and t.shape[0] > max(numbers):
+                table = np.memmap(file, _FLOATS[t.dtype], "r", start + t.data_offsets[0], t.shape)
+                return np.array(table[list(numbers)], np.float32)
+    return None
 
 
 def sampled_digest(settings: object, files: Iterable[Path]) -> str:
@@ -42,7 +59,8 @@ def sampled_digest(settings: object, files: Iterable[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-def _header(file: Path) -> Mapping[str, _Tensor]:
+def _header(file: Path) -> tuple[Mapping[str, _Tensor], int]:
+    """With where the data starts."""
     damaged = UserError(
         f"{file} is not a whole safetensors file.",
         "Get it again. In a clone of a model's repository, run `git lfs pull`.",
@@ -62,7 +80,7 @@ def _header(file: Path) -> Mapping[str, _Tensor]:
         raise _unreadable(file, error) from None
     except (msgspec.DecodeError, UnicodeError):
         raise damaged from None
-    return tensors
+    return tensors, 8 + length
 
 
 def _unreadable(file: Path, error: OSError) -> UserError:
