@@ -204,8 +204,8 @@ def test_gpus_get_flopwatts_slots_in_pci_order(llamacpp, gpu):
         ("mps:0", "MTL0", None),
         ("xpu:0", "SYCL0", 8),
     ]
-    chosen = [llamacpp.devices.find(found, device) for device in devices]
-    assert chosen == [None, found[1], found[0], found[2], found[3]]
+    chosen = [llamacpp.devices.find(found, device) for device in devices[1:]]
+    assert chosen == [found[1], found[0], found[2], found[3]]
     with pytest.raises(RuntimeError, match=r"vulkan:1 .* is not visible"):
         llamacpp.devices.find([gpu("Vulkan", 0, "0000:00:02.0")], devices[2])
 

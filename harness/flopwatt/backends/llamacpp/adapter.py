@@ -14,13 +14,13 @@ class LlamaCppBackend:
         return devices.discover(ggml.devices())
 
     def versions(self) -> Mapping[str, str]:
-        return build.versions(ggml.devices())
+        return build.versions()
 
     def prepare(self, job: Job) -> Prepared:
         raise Unsupported("llama.cpp runs only language models in .gguf files")
 
     def prepare_decoder(self, job: DecoderJob) -> Decoder:
-        gpu = devices.find(ggml.devices(), job.device)
+        gpu = None if job.device.kind == "cpu" else devices.find(ggml.devices(), job.device)
         settings = settings_of(job)
         context = Context(Model(job.path, gpu), settings)
         return Decoder(

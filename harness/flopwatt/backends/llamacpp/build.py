@@ -1,6 +1,6 @@
 """Which build of llama.cpp this is, and whether it suits the CPU."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from importlib import import_module
 
 import llama_cpp
@@ -13,8 +13,8 @@ _NEEDED = {"AVX2": "AVX2", "AVX": "AVX", "ASIMDDP": "DOTPROD"}
 _REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python"
 
 
-def versions(devices: Sequence[ggml.GgmlDevice]) -> dict[str, str]:
-    libraries = dict.fromkeys(device.library for device in devices if device.library != "CPU")
+def versions() -> dict[str, str]:
+    libraries = dict.fromkeys(name for name in ggml.libraries().values() if name != "CPU")
     return {
         "llama-cpp-python": llama_cpp.__version__,
         "ggml": f"{ggml.call('version')} ({ggml.call('commit')})",

@@ -25,6 +25,7 @@ class Model:
     def __init__(self, file: Path, gpu: ggml.GgmlDevice | None) -> None:
         self.gpu = gpu
         logged = errors.listen()
+        llama_cpp.llama_backend_init()
         # A null ends the list. With no list, llama.cpp would use every GPU, if only for prompts.
         self._devices = (ctypes.c_void_p * 2)(gpu.handle if gpu else None, None)
         parameters = llama_cpp.llama_model_default_params()

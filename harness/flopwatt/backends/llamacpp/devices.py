@@ -26,10 +26,7 @@ def discover(found: Sequence[GgmlDevice]) -> list[Device]:
     ]
 
 
-def find(found: Sequence[GgmlDevice], device: Device) -> GgmlDevice | None:
-    """None for the CPU."""
-    if device.kind == "cpu":
-        return None
+def find(found: Sequence[GgmlDevice], device: Device) -> GgmlDevice:
     gpus = _of_kind(found, device.kind)
     # A worker that is shown only its own card has another name for it.
     if not device.environment:

@@ -120,17 +120,24 @@ class GgmlDevice:
 
 
 def devices() -> list[GgmlDevice]:
+    """This opens every GPU, to ask for its memory."""
+    return [_device(handle, library) for handle, library in libraries().items()]
+
+
+def libraries() -> dict[int, str]:
+    """The library of each device, by its handle."""
     llama_cpp.llama_backend_init()
-    return [_device(call("backend_dev_get", index)) for index in range(call("backend_dev_count"))]
+    handles = (call("backend_dev_get", index) for index in range(call("backend_dev_count")))
+    return {h: call("backend_reg_name", call("backend_dev_backend_reg", h)) for h in handles}
 
 
-def _device(handle: int) -> GgmlDevice:
+def _device(handle: int, library: str) -> GgmlDevice:
     found = _Properties()
     call("backend_dev_get_props", handle, ctypes.byref(found))
     return GgmlDevice(
         handle=handle,
         name=found.name.decode(),
-        library=call("backend_reg_name", call("backend_dev_backend_reg", handle)),
+        library=library,
         description=found.description.decode(errors="replace").strip(),
         on_host=call("backend_buft_is_host", call("backend_dev_buffer_type", handle)),
         discrete=found.type == _GPU,

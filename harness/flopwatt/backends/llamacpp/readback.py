@@ -109,7 +109,7 @@ def _watch(timed: Context, tokens: int) -> list[Node]:
     context = Context(timed.model, settings, addresses.append)
     context.step(np.zeros((1, tokens), np.int32))
     context.wait(None)
-    blas = [device.handle for device in ggml.devices() if device.library == _BLAS]
+    blas = [handle for handle, library in ggml.libraries().items() if library == _BLAS]
     return [node for address in addresses if (node := _node(address, blas))]
 
 
