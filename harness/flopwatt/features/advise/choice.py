@@ -15,6 +15,7 @@ from flopwatt.features.advise.measures import (
     ranking_of,
     rent_notes,
 )
+from flopwatt.features.advise.names import with_precision, work_of
 from flopwatt.features.advise.power import estimate_power
 from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import (
@@ -27,7 +28,7 @@ from flopwatt.features.advise.records import (
 )
 from flopwatt.features.advise.sizing import Sized, bill_for, devices_for, size
 from flopwatt.features.advise.targets import AdviceTarget, excluded_from, judged_in, targets
-from flopwatt.features.advise.work import batch_of, like_work, with_precision, work_of
+from flopwatt.features.advise.work import batch_of, like_work
 from flopwatt.output.labels import in_precision
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.errors import UserError, unknown

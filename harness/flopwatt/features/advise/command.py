@@ -119,11 +119,11 @@ def advise(
 
     from flopwatt.commands.sources import load_each
     from flopwatt.features.advise import choice, view
+    from flopwatt.features.advise.names import is_language_model
     from flopwatt.features.advise.records import Need, Question
     from flopwatt.features.advise.tokens import choice as token_choice
     from flopwatt.features.advise.tokens import view as token_view
     from flopwatt.features.advise.tokens.records import TokenNeed
-    from flopwatt.features.advise.work import is_language_model
     from flopwatt.output.streams import print_document, print_json
     from flopwatt.schema.costs import Costs
     from flopwatt.schema.costs_file import read_costs

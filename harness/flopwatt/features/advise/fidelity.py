@@ -13,8 +13,9 @@ from flopwatt.analysis.fidelity import (
     shortfalls,
 )
 from flopwatt.features.advise.devices import DeviceResults
+from flopwatt.features.advise.names import Q
 from flopwatt.features.advise.records import Question
-from flopwatt.features.advise.work import Q, shape_of
+from flopwatt.features.advise.work import shape_of
 from flopwatt.output.fidelity import hint_for
 from flopwatt.schema.fidelity import Fidelity
 from flopwatt.series.entries import ResultEntry

@@ -1,9 +1,6 @@
-"""The results that did the same work, at any batch size and precision, in any version."""
+"""Selects the results that did the same work, at any batch size and precision, in any version."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import PurePath, PureWindowsPath
-from typing import TypeVar
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -12,29 +9,34 @@ from flopwatt.analysis.versions import is_variant
 from flopwatt.features.advise.models import (
     LENGTHS,
     PHASE,
-    hub_names,
     length_of,
-    original_params,
     source_name,
+)
+from flopwatt.features.advise.names import (
+    BATCH,
+    lasting_params,
+    param_text,
+    ran_path,
+    results_named,
+    stated_batch,
+    typed_names,
+    work_of,
 )
 from flopwatt.features.advise.records import Question
 from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.result import Param, Result, batch_among
+from flopwatt.schema.result import Param, Result
 from flopwatt.schema.run import Run
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.namesakes import networks, same_network, told_apart
 
-Q = TypeVar("Q", bound=Question)
-
-BATCH = "batch"
 _LISTED = 12
 _SPELLINGS = {"yes": "true", "no": "false"}
 
 
 def batch_of(result: Result) -> int:
     """Inferences in one call. Not `work.items`, which may be tokens."""
-    return _stated_batch(result) or 1
+    return stated_batch(result) or 1
 
 
 def shape_of(result: Result) -> tuple[int, str | None, int | None]:
@@ -67,69 +69,10 @@ def precision_allowed(need: Question, result: Result) -> bool:
     return not need.precisions or result.precision in need.precisions
 
 
-def work_of(result: Result) -> str:
-    """A case's id without its batch and precision. For a variant, its original's.
-
-    Every phase and length of a language model is the same work.
-    """
-    batch = _stated_batch(result)
-    params = original_params(result) if is_variant(result) else result.params
-    # A model's whole input shape repeats the batch.
-    shown = {
-        name: re.sub(rf"^{batch}(?=(x[0-9]+)+$)", "N", _text(value))
-        for name, value in _lasting(result, params).items()
-        if not (batch and name.lower() == BATCH)
-    }
-    listing = ",".join(f"{name}={value}" for name, value in shown.items())
-    return f"{source_name(result)}({listing})" if listing else source_name(result)
-
-
-def _lasting(result: Result, params: Mapping[str, Param]) -> dict[str, Param]:
-    """Without a language model's phase and lengths."""
-    varying = (PHASE, *LENGTHS.values()) if result.phase else ()
-    return {name: value for name, value in params.items() if name not in varying}
-
-
-def is_language_model(runs: Sequence[Run], workload: str) -> bool:
-    if not any(result.phase for run in runs for result in run.results):
-        return False
-    return any(entry.result.phase for entry in _named(entries(runs), workload)[0])
-
-
-def _wanted(workload: str) -> set[str]:
-    typed = workload.strip().casefold()
-    return {typed} if typed.startswith("hf:") else {typed, PurePath(typed).name}
-
-
-def _named(found: Sequence[ResultEntry], workload: str) -> tuple[list[ResultEntry], bool]:
-    """The results with this name, and whether it stands for all the versions of a model."""
-    typed, wanted = workload.strip().casefold(), _wanted(workload)
-    cases = {_naming(e.result): e.result for e in found}
-
-    def called(names: Callable[[Result], set[str]]) -> list[ResultEntry]:
-        matching = {
-            key
-            for key, result in cases.items()
-            if wanted & names(result) or typed in hub_names(result)
-        }
-        return [e for e in found if _naming(e.result) in matching]
-
-    # A variant's own name stands for it alone, and its original's for all versions.
-    of_model, own_name = called(_model_names), called(_own_names)
-    variants = [e for e in own_name if is_variant(e.result)]
-    if of_model and _files(of_model) <= _files(variants):
-        # It was also run alone, and only its runs as a variant know its fidelity.
-        of_model, own_name = [], variants
-    named = of_model or own_name
-    if not named:
-        raise unknown("workload", workload, sorted({e.result.workload for e in found}))
-    return named, bool(of_model)
-
-
 def like_work(runs: Sequence[Run], need: Question) -> list[ResultEntry]:
     """Oldest first. An error unless `need` picks out exactly one piece of work."""
     found = entries(runs)
-    named, of_model = _named(found, need.workload)
+    named, of_model = results_named(found, need.workload)
     named = [e for e in named if _is_inference(e.result)]
     if not named:
         raise UserError(
@@ -156,18 +99,14 @@ def like_work(runs: Sequence[Run], need: Question) -> list[ResultEntry]:
     def usable(among: Sequence[ResultEntry]) -> list[ResultEntry]:
         return [e for e in among if e.result.ok and precision_allowed(need, e.result)]
 
-    if first.result.fingerprint in _wanted(need.workload):
+    if first.result.fingerprint in typed_names(need.workload):
         alike = _of_version(alike, first.result)
-    elif at_path := [e for e in usable(alike) if _ran_path(e.run, need.workload)]:
+    elif at_path := [e for e in usable(alike) if ran_path(e.run, need.workload)]:
         _check_one_work(at_path)
         own = [e for e in at_path if not is_variant(e.result)] or at_path
         alike = _of_version(alike, own[-1].result)
     _check_one_work(usable(alike))
     return _with_lone_variants(alike, found)
-
-
-def _files(found: Sequence[ResultEntry]) -> set[tuple[str, str | None]]:
-    return {(e.result.case, e.result.fingerprint) for e in found}
 
 
 def _with_lone_variants(
@@ -188,60 +127,14 @@ def _with_lone_variants(
     return kept
 
 
-def _ran_path(run: Run, path: str) -> bool:
-    """Whether one path ends with the other, and they share a folder as well as the file's name."""
-    what = run.settings.selection.what if run.settings.selection else ""
-    # This splits at either kind of slash.
-    ran, asked = PureWindowsPath(what).parts, PureWindowsPath(path).parts
-    shared = min(len(ran), len(asked))
-    return shared > 1 and ran[-shared:] == asked[-shared:]
-
-
-def with_precision(need: Q, found: Sequence[ResultEntry]) -> Q:
-    """If the workload is given as a case's id, use its precision unless --precision was given."""
-    wanted = need.workload.strip().casefold()
-    named = {e.result.precision for e in found if e.result.case.casefold() == wanted}
-    return need if need.precisions else replace(need, precisions=tuple(named))
-
-
-def _stated_batch(result: Result) -> int | None:
-    return result.batch or batch_among(result.params)
-
-
 def _is_inference(result: Result) -> bool:
     return result.kind in ("bench", "load") and result.params.get("step") != "train"
-
-
-def _naming(result: Result) -> tuple[str | None, ...]:
-    return result.case, result.label, result.fingerprint, result.original
-
-
-def _model_names(result: Result) -> set[str]:
-    names = (*_spellings(source_name(result)), work_of(result), f"{work_of(result)}()")
-    return {name.casefold() for name in names} | (
-        set() if is_variant(result) else _own_names(result)
-    )
-
-
-def _own_names(result: Result) -> set[str]:
-    label = result.label or result.workload
-    names = (*_spellings(result.workload), label, *label.split(", "))
-    cases = (result.case, result.case.rpartition("/")[0])
-    return {name.casefold() for name in (*names, *cases, result.fingerprint) if name}
-
-
-def _spellings(workload: str) -> tuple[str, str]:
-    return workload, re.sub(r"\.(onnx|pt2)$", "", workload, flags=re.IGNORECASE)
-
-
-def _text(value: Param) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _same(value: Param, given: object) -> bool:
     text = str(given).strip().casefold()
     if isinstance(value, bool):
-        return _SPELLINGS.get(text, text) in (_text(value), str(int(value)))
+        return _SPELLINGS.get(text, text) in (param_text(value), str(int(value)))
     try:
         return value.casefold() == text if isinstance(value, str) else float(text) == value
     except ValueError:
@@ -271,7 +164,7 @@ def _filtered(
         if value is not None and any(_same(value, given) for given in values)
     ]
     if not kept:
-        choices = dict.fromkeys(_text(value) for value in seen if value is not None)
+        choices = dict.fromkeys(param_text(value) for value in seen if value is not None)
         raise UserError(
             f"These runs have no {need.workload} with {name}={','.join(map(str, values))[:80]}.",
             f"Choose from: {_listing(list(choices))}. Or give a case's id as the workload.",
@@ -288,9 +181,9 @@ def _listing(names: Sequence[str]) -> str:
 
 
 def _ambiguous(need: Question, results: Sequence[Result]) -> UserError:
-    fixed = [_lasting(result, result.params) for result in results]
+    fixed = [lasting_params(result, result.params) for result in results]
     flags = [
-        f"-p {name}={_text(value)}"
+        f"-p {name}={param_text(value)}"
         for name, value in max(fixed, key=len).items()
         if name.lower() != BATCH and any(params.get(name) != value for params in fixed)
     ]

@@ -15,6 +15,7 @@ from flopwatt.features.advise.measures import (
     rent_notes,
 )
 from flopwatt.features.advise.models import LENGTHS
+from flopwatt.features.advise.names import with_precision, work_of
 from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import DEVICES
 from flopwatt.features.advise.targets import (
@@ -38,13 +39,7 @@ from flopwatt.features.advise.tokens.records import (
     TokenOption,
 )
 from flopwatt.features.advise.words import version_words
-from flopwatt.features.advise.work import (
-    batch_of,
-    like_work,
-    phase_allowed,
-    with_precision,
-    work_of,
-)
+from flopwatt.features.advise.work import batch_of, like_work, phase_allowed
 from flopwatt.output.labels import target_label
 from flopwatt.output.units import significant
 from flopwatt.schema.costs import Costs
