@@ -30,7 +30,9 @@ REPORTS = [
     ],
 )
 def test_backends_to_probe(selection, expected):
-    assert backends_to_probe(Selection(**selection)) == expected
+    # Any device is possible on these two, and only their files keep them in a run.
+    names = backends_to_probe(Selection(**selection))
+    assert [name for name in names if name not in ("litert", "llamacpp")] == expected
 
 
 def test_what_cannot_exist_is_refused_before_probing():

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import CPU, Device, Option
 from flopwatt.core.plan.records import BackendReport
-from flopwatt.core.runner.cards import card_statuses, unused_note
+from flopwatt.core.runner.cards import card_statuses, unused_note, with_build_flags
 from flopwatt.features.inventory.view import devices_data, devices_document
 from flopwatt.hardware.nvidia import survey
 from flopwatt.hardware.obstacles import Host
@@ -47,6 +47,24 @@ def test_cpu_builds_on_a_gpu_machine(card):
     text = advice(card, torch(build="cpu"), JAX)
     assert "torch 2.13.0+cpu is a CPU build; jax 0.10.2 is a CPU build" in text
     assert "a CUDA build of torch" in text and "jax[cuda13]" in text
+
+
+@pytest.mark.parametrize(("vendor", "flag"), [("NVIDIA", "CUDA"), ("AMD", "HIP"), ("Apple", None)])
+def test_absent_llama_cpp_is_to_be_built_for_the_machines_gpu(card, vendor, flag):
+    plain = "pip install llama-cpp-python gguf"
+    absent = BackendReport(name="llamacpp", problem="llama_cpp is not installed", remedy=plain)
+    assert with_build_flags(machine(), [absent, JAX]) == [absent, JAX]
+    (report,) = with_build_flags(machine(replace(card, vendor=vendor)), [absent])
+    assert f"CMAKE_ARGS=-DGGML_{flag}=on {plain}" in report.remedy if flag else report == absent
+    assert "llama" not in advice(card, torch(build="cpu"), absent)
+
+
+def test_a_cpu_build_of_llama_cpp_is_to_be_built_again(card):
+    built = BackendReport(name="llamacpp", devices=(CPU,))
+    again = "CMAKE_ARGS=-DGGML_CUDA=on pip install --force-reinstall"
+    assert again in advice(card, built)
+    (status,) = card_statuses(machine(card), [torch(CUDA), built])
+    assert status.targets and again in status.remedy
 
 
 @pytest.mark.parametrize(
