@@ -163,7 +163,9 @@ class SelectionOptions:
     variant: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="FILE", help="Your own version of the model, to compare with it. Repeatable."
+            metavar="FILE",
+            help="Your own version of the model, to compare with it, such as an .onnx, .tflite "
+            "or .gguf file. Repeatable.",
         ),
     ] = None
     value: Annotated[

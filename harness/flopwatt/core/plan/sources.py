@@ -51,7 +51,10 @@ def load_suite(
         loaded, notes = [LoadedWorkload(spec, None, entry)], []
     else:
         error = unknown("suite or workload", what, [*suite_names(workloads), *workloads])
-        others = "Or name a .csv, .onnx, .pt2, .toml or .py file, or a hub model as hf:ORG/NAME."
+        others = (
+            "Or name a .csv, .onnx, .pt2, .tflite, .gguf, .toml or .py file, "
+            "or a hub model as hf:ORG/NAME."
+        )
         raise UserError(error.cause, f"{error.remedy} {others}{broken_forms()}")
     wanted = {each.spec.rounds if each.entry.place is None else None for each in loaded}
     if len(wanted) == 1 and (rounds := wanted.pop()):

@@ -40,8 +40,8 @@ def run(
         str,
         Argument(
             metavar="WHAT",
-            help="A suite or workload (see `flopwatt list`), a .toml, .csv, .onnx, .pt2 or .py "
-            "file, a Hugging Face model's folder, or hf:ORG/NAME.",
+            help="A suite or workload (see `flopwatt list`), a .toml, .csv, .onnx, .pt2, .tflite, "
+            ".gguf or .py file, a Hugging Face model's folder, or hf:ORG/NAME.",
         ),
     ] = "quick",
     select: SelectionOptions,
@@ -80,6 +80,8 @@ def run(
       flopwatt run bench.py -p impl=lib,mine --relative-to impl=lib --budget 60
       flopwatt run model.onnx -p batch=1,8
       flopwatt run model.onnx --precision fp32,int8 --samples real.npz --min-cosine 0.99
+      flopwatt run model.pt2 --variant model_int8.tflite --samples real.npz
+      flopwatt run ./smollm2 --variant q4_0.gguf -p depth=0,2048
       flopwatt run shapes.csv --dry-run
       flopwatt run my_suite.toml --rounds 7 --tag rack=7 -o nightly.json
     """
