@@ -33,6 +33,7 @@ JunitOption = Annotated[
     Path | None,
     typer.Option("--junit", metavar="FILE", readable=False, help="Also write JUnit XML here."),
 ]
+_INPUT_SUFFIXES = (".json", ".py", ".toml", ".csv", ".onnx", ".pt2", ".tflite", ".gguf")
 _JUNIT_REMEDY = "Give --junit an .xml file in a folder you can write to."
 
 
@@ -71,7 +72,7 @@ def check_junit(path: Path | None) -> None:
             raise unwritable(path, f"{nearest} is not a folder", _JUNIT_REMEDY)
         if not is_stream(path):
             probe_folder(path.resolve().parent)
-        if path.is_file() and path.suffix.lower() in (".json", ".py", ".toml", ".csv", ".onnx"):
+        if path.is_file() and path.suffix.lower() in _INPUT_SUFFIXES:
             # Catches `--junit base.json new.json`, where the report's name was forgotten.
             raise unwritable(path, "it would replace a file that is not XML", _JUNIT_REMEDY)
     except OSError as error:

@@ -132,4 +132,4 @@ def _own_names(result: Result) -> set[str]:
 
 
 def _spellings(workload: str) -> tuple[str, str]:
-    return workload, re.sub(r"\.(onnx|pt2)$", "", workload, flags=re.IGNORECASE)
+    return workload, re.sub(r"\.(onnx|pt2|tflite|gguf)$", "", workload, flags=re.IGNORECASE)
