@@ -88,4 +88,6 @@ def test_the_core_alone_runs_outside_the_checkout(shell, source):
     shell("run -k conv2d --rounds 1 -o run.json")
     results = read_run(shell.folder / "run.json").results
     assert [(r.backend, r.status) for r in results] == [("numpy", "ok")]
-    assert "pip install onnx onnxruntime" in shell("devices").stdout
+    advice = shell("devices").stdout
+    for packages in ("onnx onnxruntime", "ai-edge-litert", "gguf llama-cpp-python"):
+        assert f"pip install {packages}" in advice

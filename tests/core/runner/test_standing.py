@@ -51,7 +51,7 @@ def test_cpu_builds_on_a_gpu_machine(card):
 
 @pytest.mark.parametrize(("vendor", "flag"), [("NVIDIA", "CUDA"), ("AMD", "HIP"), ("Apple", None)])
 def test_absent_llama_cpp_is_to_be_built_for_the_machines_gpu(card, vendor, flag):
-    plain = "pip install llama-cpp-python gguf"
+    plain = "pip install gguf llama-cpp-python"
     absent = BackendReport(name="llamacpp", problem="llama_cpp is not installed", remedy=plain)
     assert with_build_flags(machine(), [absent, JAX]) == [absent, JAX]
     (report,) = with_build_flags(machine(replace(card, vendor=vendor)), [absent])

@@ -33,6 +33,7 @@ _LLAMA_CPP_BUILDS = {
     "AMD": ("GGML_HIP", "ROCm"),
     "Intel": ("GGML_VULKAN", "the Vulkan SDK"),
 }
+_INSTALLS_LLAMA_CPP = re.compile(r"pip install .*llama.cpp.python")
 # What to install so that each backend can use such a card.
 _INSTALL = {
     ("NVIDIA", "gpu"): {
@@ -73,7 +74,7 @@ def with_build_flags(machine: Machine, reports: Sequence[BackendReport]) -> list
     make = next((make for make in _LLAMA_CPP_BUILDS if make in makes), None)
     return [
         replace(report, remedy=_built_for(make, report.remedy))
-        if make and report.remedy and report.remedy.startswith("pip install llama-cpp-python")
+        if make and report.remedy and _INSTALLS_LLAMA_CPP.match(report.remedy)
         else report
         for report in reports
     ]

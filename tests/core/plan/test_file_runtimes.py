@@ -1,0 +1,93 @@
+"""LiteRT and llama.cpp run only their own files, and stay out of every other run."""
+
+from types import SimpleNamespace
+
+import pytest
+from msgspec.structs import replace
+
+from flopwatt import WorkloadSpec, plugins
+from flopwatt.backends.base import CPU
+from flopwatt.backends.built_in import TRAITS
+from flopwatt.core.plan import workloads
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.matrix import backends_for
+from flopwatt.core.plan.records import BackendReport, Target, Variant
+from flopwatt.core.plan.targets import backends_to_probe, check_runtimes, covers_every_card
+from flopwatt.schema.errors import UserError
+from flopwatt.schema.run import Selection
+
+GENERAL = ["numpy", "torch", "onnxruntime", "openvino", "jax"]
+NUMPY = BackendReport(name="numpy", devices=(CPU,))
+NO_LITERT = BackendReport(name="litert", problem="not installed", remedy="pip install it")
+
+
+@pytest.fixture(scope="module")
+def gemm():
+    return expand(Selection(what="gemm")).cases[0]
+
+
+@pytest.fixture
+def install_plugin(tmp_path, monkeypatch):
+    def install(text):
+        info = tmp_path / "theirs-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text("Name: theirs\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(text)
+        monkeypatch.syspath_prepend(tmp_path)
+        plugins.registered.cache_clear()
+
+    yield install
+    plugins.registered.cache_clear()
+
+
+def test_graphs_and_onnx_files_load_neither(gemm):
+    every = backends_to_probe(Selection())
+    assert every == [*GENERAL, "litert", "llamacpp"]
+    assert backends_for([gemm], every) == GENERAL
+    onnx = replace(gemm, form="onnx", declared_only=True)
+    assert backends_for([onnx], every) == ["onnxruntime", "openvino"]
+
+
+def test_a_run_without_them_can_still_say_that_a_card_is_unused():
+    assert covers_every_card(GENERAL) and not covers_every_card(GENERAL[:-1])
+
+
+@pytest.mark.parametrize("name", ["litert", pytest.param("llamacpp", marks=pytest.mark.llama_cpp)])
+def test_their_devices_have_no_row_for_a_graph_in_a_mixed_suite(gemm, name):
+    devices = plugins.registered(plugins.BACKENDS)[name].load().devices()
+    assert {device.forms for device in devices} == {TRAITS[name].forms}
+    assert not any(gemm.runs_on(Target(backend=name, device=device)) for device in devices)
+
+
+def test_asking_one_for_a_graph_says_what_it_runs(plan):
+    with pytest.raises(UserError, match=r"litert runs only \.tflite files") as caught:
+        plan("gemm", backends=("litert",))
+    assert "leave out --backend" in caught.value.remedy
+
+
+def test_an_absent_runtime_stops_a_run_of_its_file_or_variant_but_no_mixed_suite(gemm):
+    file = replace(gemm, form="tflite", declared_only=True)
+    variant = replace(file, variant=Variant(original=gemm, inputs={}))
+    check_runtimes([gemm, file], [NUMPY, NO_LITERT])
+    for cases in ([file], [gemm, variant]):
+        with pytest.raises(UserError, match="litert is not available") as caught:
+            check_runtimes(cases, [NUMPY, NO_LITERT])
+        assert caught.value.remedy == "pip install it"
+
+
+@pytest.mark.parametrize("name", ["litert", "LlamaCpp"])
+def test_a_plugin_that_has_one_of_their_names_keeps_it(gemm, install_plugin, name):
+    install_plugin(f"[flopwatt.backends]\n{name} = theirs:backend\nnumpy = theirs:backend\n")
+    points = plugins.registered(plugins.BACKENDS)
+    assert points[name.lower()].value == "theirs:backend"
+    assert plugins.is_built_in(points["numpy"])
+    assert backends_for([gemm], backends_to_probe(Selection(backends=(name,)))) == [name.lower()]
+
+
+@pytest.mark.parametrize("file", ["model.tflite", "model.GGUF"])
+def test_a_plugins_form_keeps_these_files(install_plugin, monkeypatch, tmp_path, file):
+    install_plugin("[flopwatt.forms]\nzebra = theirs:form\n")
+    greedy = SimpleNamespace(recognise=lambda what: WorkloadSpec(name="x", workload=what))
+    monkeypatch.setattr(workloads, "load_form", lambda name: greedy)
+    assert workloads.recognise(tmp_path / file).form == "zebra"
+    assert workloads.recognise(tmp_path / "model.onnx").form != "zebra"
