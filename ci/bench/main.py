@@ -22,6 +22,7 @@ BENCHMARKS = {
     # A script named copy.py would hide the standard library's module from all the others.
     "copy": ["bandwidth.py"],
     "models": ["model.py"],
+    "litert": ["litert.py"],
     "llm": ["llm.py"],
     "llamacpp": ["llamacpp.py"],
     "turns": ["turns.py"],

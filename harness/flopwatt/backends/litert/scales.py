@@ -18,7 +18,8 @@ def stored(values: Array, tensor: Details) -> Array:
         scale, zero = scaling
         steps = (values.astype(np.float32) / scale).astype(np.float64)
         rounded = np.nan_to_num(np.trunc(steps + np.copysign(0.5, steps)))
-        values = np.clip(rounded + zero, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        limits = np.iinfo(tensor["dtype"])
+        values = np.clip(rounded + zero, limits.min, limits.max)
     return np.array(values, dtype, order="C")
 
 
