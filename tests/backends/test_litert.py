@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flopwatt import ModelJob, Unsupported, UserError
+from flopwatt import ModelJob, Source, Unsupported, UserError
+from flopwatt.analysis.energy import sources_for
 from flopwatt.backends.litert import backend
 from flopwatt.backends.litert.placement import Node, real_work, taken_by
 from flopwatt.backends.litert.scales import meant, stored
+from flopwatt.schema.power import Scope
 from support import tflite_files as files
 from support.delegates import TAKES_CUSTOM, TAKES_NEG, chain, compiled
 
@@ -200,3 +202,17 @@ def test_a_part_holds_the_nodes_that_only_write_a_variable():
         Node("SIN", (3,), (4,)),
     ]
     assert taken_by(Node("DELEGATE", (1, 7), (3,)), nodes) == set(nodes[1:4])
+
+
+def test_a_delegate_is_not_charged_the_cpus_energy():
+    package = Source(
+        name="package-0",
+        sensor="rapl",
+        scope=Scope.PACKAGE,
+        kinds=("cpu",),
+        covers="the CPU",
+        counter=True,
+        period_s=0.001,
+    )
+    assert sources_for(CPU.kind, None, None, [package]) == (package, [])
+    assert sources_for(DELEGATE.kind, None, None, [package]) == (None, [package])

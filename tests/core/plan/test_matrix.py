@@ -1,12 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.backends.base import CPU, Device
+from flopwatt.backends.base import CPU, Device, Option
 from flopwatt.core.measure import device_time, sustain, timing
 from flopwatt.core.plan.estimate import item_seconds
-from flopwatt.core.plan.matrix import combine, digest
+from flopwatt.core.plan.matrix import combine, digest, idle
 from flopwatt.core.plan.memory import check_fits
-from flopwatt.core.plan.records import Case, Item, Target
+from flopwatt.core.plan.records import Case, Item, Target, Use
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Work
 from flopwatt.schema.run import Machine
@@ -84,3 +84,24 @@ def test_the_estimate_covers_an_accelerators_windows():
     windows = sustain.RAMP_S + sustain.WINDOW_S + sustain.BURST_S + device_time.PROFILE_S
     extra = windows + 2 * sustain.REST_S + timing.ACCELERATOR_SAMPLE_S - timing.CPU_SAMPLE_S
     assert item_seconds(gpu, 2) - item_seconds(cpu, 2) == pytest.approx(extra, rel=0.1)
+
+
+def test_a_device_that_an_option_chooses_displaces_its_backends_others():
+    chosen = Device(slot="dsp", options={"driver": Option()}, chosen_by="driver")
+    cpu, dsp = (Target(backend="edge", device=device) for device in (CPU, chosen))
+    flags = {"edge.Driver": ("a.so",)}
+
+    def planned(targets, flags, cases=None, named=False):
+        items = combine(cases or [case("a")], targets, HOST, flags, named=named)
+        return [item.target.name for item in items]
+
+    assert planned([NUMPY, cpu, dsp], {}) == ["numpy:cpu", "edge:cpu"]
+    assert planned([NUMPY, cpu, dsp], flags) == ["numpy:cpu", "edge:dsp"]
+    assert planned([cpu, dsp], flags, named=True) == ["edge:cpu", "edge:dsp"]
+    suite = [case("a"), case("b", uses=(Use(options=flags),))]
+    assert planned([cpu, dsp], {}, suite) == ["edge:cpu", "edge:dsp"]
+    assert idle([case("a")], [cpu, dsp]) == []
+    with pytest.raises(UserError, match=r"edge.driver names"):
+        planned([cpu, dsp], {}, named=True)
+    with pytest.raises(UserError, match="Unknown edge option 'Driver' on cpu"):
+        planned([cpu], flags, named=True)
