@@ -107,7 +107,20 @@ def test_options_reach_the_graph(load):
     assert ran(flash_attention="off", kv_cache="f32") == (False, "fp32", 32)
     assert ran(kv_cache="q8_0") == (True, "int8", 8.5)
     with pytest.raises(Unsupported, match="requires flash_attn"):
-        ran(kv_cache="q4_0", flash_attention="off")
+        ran(kv_cache="q8_0", flash_attention="off")
+
+
+@pytest.mark.parametrize(
+    ("precision", "options"),
+    [
+        ("fp32", {"kv_cache": "f16"}),
+        ("fp32", {"flash_attention": "on"}),
+        ("fp16", {"kv_cache": "q4_0"}),
+    ],
+)
+def test_attention_far_coarser_than_float_weights_is_refused(load, precision, options):
+    with pytest.raises(Unsupported, match="kv_cache="):
+        load(precision=precision, options=options)
 
 
 def test_a_cache_whose_blocks_do_not_fit_the_heads_is_refused(load):

@@ -5,7 +5,7 @@ from typing import Any
 
 import llama_cpp
 
-from flopwatt import DecoderJob, Option
+from flopwatt import DecoderJob, Option, Unsupported
 from flopwatt.backends.llamacpp import ggml
 
 _FLOAT_CACHES = ("f16", "bf16", "f32")
@@ -35,10 +35,17 @@ class Settings:
 
 
 def settings_of(job: DecoderJob) -> Settings:
-    # Flash attention rounds keys and values to 16 bits, which fp32 must not.
     exact = job.precision == "fp32"
     cache = job.options.get("kv_cache", "f32" if exact else "f16")
+    # Flash attention would round an f32 cache to 16 bits as it reads it.
     flash = job.options.get("flash_attention", "off" if cache == "f32" else "auto")
+    if exact and (cache, flash) != ("f32", "off"):
+        raise Unsupported("fp32 needs kv_cache=f32 and flash_attention=off; use an F16 file")
+    if job.precision == "fp16" and cache not in (*_FLOAT_CACHES, "q8_0"):
+        raise Unsupported(
+            f"a {cache} cache rounds more than the check of fp16 allows; use kv_cache=q8_0, or a "
+            "quantised file"
+        )
     return Settings(
         sequences=job.batch,
         capacity=job.capacity,
