@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from flopwatt.analysis.summary import summarize
 from flopwatt.features.advise.choice import advise
 from flopwatt.features.advise.records import Need
-from flopwatt.schema.cautions import Caution, name_of, reworded
+from flopwatt.schema.cautions import Caution, disturbances, name_of, reworded
 from flopwatt.schema.result import Round
 from support.advice import bench, run_on
 from support.records import bare
@@ -41,3 +41,9 @@ def test_advice_repeats_a_released_warning():
     advice = advise([run_on(result)], Need(workload="yolo", rate_per_s=30, p99_s=0.033), None)
     marked = [each for each in advice.options[0].cautions if "is marked" in each]
     assert marked == [f"A result is marked {Caution.THERMAL}."]
+
+
+def test_a_slow_build_keeps_its_backends_words_and_stands_beside_the_figure():
+    own = "slow-build: it lacks AVX2; build it again"
+    assert (reworded([own]), disturbances([own])) == ((own,), ("slow-build",))
+    assert reworded(["slow-build"])[0].startswith("slow-build: the runtime was built without")

@@ -89,14 +89,24 @@ DISTURBANCES = (
     Caution.UNSETTLED,
     Caution.UNSTEADY,
 )
+# A backend's warning, in its own words, that its runtime was built far below the device.
+SLOW_BUILD = "slow-build"
+# For where only its name is left.
+_IN_GENERAL = {
+    SLOW_BUILD: (
+        "slow-build: the runtime was built without instructions that the device has, so it may be "
+        "far slower than it could be; `flopwatt show` gives the remedy"
+    )
+}
 
 
 def disturbances(warnings: Iterable[str]) -> tuple[str, ...]:
     """The names of those among `warnings` that must stand beside any figure of their result."""
     names = set(map(name_of, warnings))
-    return tuple(name for name in map(name_of, DISTURBANCES) if name in names)
+    return tuple(name for name in (*map(name_of, DISTURBANCES), SLOW_BUILD) if name in names)
 
 
 def reworded(warnings: Iterable[str]) -> tuple[str, ...]:
     """Each warning once, in this release's words. One with an unknown name is kept as it is."""
-    return tuple(dict.fromkeys(_BY_NAME.get(name_of(each), each) for each in warnings))
+    worded = (_BY_NAME.get(name_of(each), _IN_GENERAL.get(each, each)) for each in warnings)
+    return tuple(dict.fromkeys(worded))
