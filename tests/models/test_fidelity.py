@@ -1,25 +1,20 @@
 """Fidelity on the real runtimes, against NumPy."""
 
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from msgspec.structs import replace
 
 import flopwatt
 from flopwatt.core.plan.cases import expand
-from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
 from flopwatt.features.run.rounds import execute
-from flopwatt.models.judging import judge
 from flopwatt.models.outputs import NotComparable, Scores, class_scores, counted, matched
 from flopwatt.models.samples import read_samples
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.run import Selection, Settings
-from support.onnx_models import BACKENDS, CPU, cases, refusal, save
-from support.plans import plan_of
-from support.records import run_of
+from flopwatt.schema.run import Selection
+from support.onnx_models import BACKENDS, cases, refusal, save
+from support.verdicts import verdicts
 
 RANDOM = np.random.default_rng(0)
 W1, W2 = (RANDOM.standard_normal(shape, np.float32) for shape in [(6, 8), (8, 3)])
@@ -48,23 +43,6 @@ def network(path, scale=None, x="x", y="logits", batch="N", int8=False):
 def saved(tmp_path, **arrays):
     np.savez(tmp_path / "s.npz", **arrays)
     return str(tmp_path / "s.npz")
-
-
-def verdicts(file, backend="onnxruntime", options=(), **more):
-    """Of each case, with the workers' tasks performed in this process."""
-    selection = Selection(what=str(file), **more)
-    target = Target(backend=backend, device=CPU)
-    items = [Item(case=case, target=target) for case in expand(selection).cases]
-    planned = [*items, replace(items[0], options=dict(options))]
-    plan = plan_of(planned, run=replace(run_of(), settings=Settings(selection=selection)))
-    worker = SimpleNamespace(
-        alive=True,
-        close=lambda: None,
-        ask=lambda task: task.perform(),
-        preparation=lambda _: SimpleNamespace(reference=b""),
-    )
-    runner = SimpleNamespace(open=lambda *_, **__: [worker], compute_references=lambda: None)
-    return [verdict for _, verdict in judge(plan, runner, items)]
 
 
 def figures(x, y):

@@ -9,12 +9,14 @@ import numpy as np
 
 from flopwatt.graph.data import Array
 from flopwatt.models.outputs import (
+    Axes,
     NotComparable,
     as_rows,
     class_scores,
     counted,
     has_distance,
     matched,
+    matched_by_value,
 )
 from flopwatt.schema.fidelity import Fidelity
 
@@ -65,11 +67,15 @@ class _Sums:
 class Tally:
     """Compares a version's outputs with its original's. Raises `NotComparable`."""
 
-    def __init__(self, names: Sequence[str], original_names: Sequence[str]) -> None:
-        self._names, self._original_names = names, original_names
+    def __init__(
+        self, names: Sequence[str], original_names: Sequence[str], *, reordered: bool = False
+    ) -> None:
+        """`reordered` says that a converter may have changed the outputs' order and layout."""
+        self._names, self._original_names, self._reordered = names, original_names, reordered
         self._sums: defaultdict[int, _Sums] = defaultdict(_Sums)
         # Decided on the first batch.
         self._pairs: dict[int, int] | None = None
+        self._axes: dict[int, Axes] = {}
         self._scores: int | None = None
         self._rows = self._agreed = self._labelled = self._right = self._original_right = 0
         # Why there is no accuracy though there are labels, or why top-1 is in doubt.
@@ -78,13 +84,16 @@ class Tally:
     def add(self, batch: Batch, outputs: Sequence[Array], originals: Sequence[Array]) -> None:
         if self._pairs is None:
             names = _one_each(self._original_names, originals)
-            self._pairs = matched(outputs, _one_each(self._names, outputs), originals, names)
+            self._pairs = self._paired(outputs, originals, names)
             scores = class_scores(originals, names, batch.labels is not None)
             self._scores = scores.place if scores else None
             if scores and scores.guessed:
                 self.remark = _GUESSED
             elif not scores and batch.labels is not None:
                 self.remark = "no accuracy: no output looks like class scores"
+        outputs = [
+            a.transpose(self._axes[i]) if i in self._axes else a for i, a in enumerate(outputs)
+        ]
         places = [place for place in self._pairs if has_distance(originals[place])]
         xs, ys = [originals[p] for p in places], [outputs[self._pairs[p]] for p in places]
         for x, y in zip(xs, ys, strict=True):
@@ -97,6 +106,16 @@ class Tally:
             self._sums[place].add(x, y)
             if place == self._scores:
                 self._add_classes(as_rows(x), as_rows(y), batch.labels)
+
+    def _paired(
+        self, outputs: Sequence[Array], originals: Sequence[Array], original_names: Sequence[str]
+    ) -> dict[int, int]:
+        names = _one_each(self._names, outputs)
+        if not self._reordered:
+            return matched(outputs, names, originals, original_names)
+        found = matched_by_value(outputs, names, originals, original_names)
+        self._axes = dict(found.values())
+        return {theirs: place for theirs, (place, _) in found.items()}
 
     def _add_classes(self, x: Array, y: Array, labels: Array | None) -> None:
         theirs, ours = (scores.astype(np.float64).argmax(axis=-1).ravel() for scores in (x, y))

@@ -111,7 +111,8 @@ class RunVersion(Struct, frozen=True):
         case, original = self.item.case, self.evidence.original
         backend, infer = backend_of(self.item), None
         judged = JudgedInputs(self.evidence, _form(original))
-        tally = Tally(case.output_names, original.output_names)
+        reordered = case.variant is not None and (case.reordered or original.reordered)
+        tally = Tally(case.output_names, original.output_names, reordered=reordered)
         timed = _form(case).timed_inputs(case) if case.variant else {}
         for number, batch in enumerate(judged.batches()):
             inputs = dict(_as_taken(case, timed, batch.inputs)) if case.variant else batch.inputs

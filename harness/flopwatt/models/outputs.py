@@ -8,8 +8,13 @@ import numpy as np
 
 from flopwatt.graph.data import Array
 
+# How much nearer than any other an output must be to one of the original's, to stand for that one.
+_CLEARLY_NEARER = 0.5
 _SCORES = re.compile(r"logit|score|prob|class|softmax|pred", re.IGNORECASE)
 _FEATURES = re.compile(r"embed|pool|hidden|feat|latent|box", re.IGNORECASE)
+
+# An order of an array's axes.
+Axes = tuple[int, ...]
 
 
 class NotComparable(Exception):
@@ -127,3 +132,60 @@ def matched(
     if not pairs:
         raise NotComparable("none of its outputs has the name or the shape of the original's")
     return pairs
+
+
+def layouts(rank: int) -> list[Axes]:
+    """The axes as they are, with the channels moved last, and with them moved after the batch."""
+    axes = tuple(range(rank))
+    moved = [(0, *axes[2:], 1), (0, rank - 1, *axes[1:-1])] if rank > 2 else []
+    return list(dict.fromkeys([axes, *moved]))
+
+
+def matched_by_value(
+    outputs: Sequence[Array],
+    names: Sequence[str],
+    originals: Sequence[Array],
+    original_names: Sequence[str],
+) -> dict[int, tuple[int, Axes]]:
+    """As `matched`, where positions mean nothing. Each comes with the axes that transpose it.
+
+    Names and shapes decide where they can, and the values must leave no doubt about the rest.
+    """
+    pairs: dict[int, tuple[int, Axes]] = {}
+    nameless = [i for i, name in enumerate(original_names) if not name or name not in names]
+    for place, (output, name) in enumerate(zip(outputs, names, strict=True)):
+        if not has_distance(output):
+            continue
+        named = [original_names.index(name)] if name and name in original_names else []
+        ranked = sorted(
+            (_distance(originals[i], output.transpose(axes)), i, axes)
+            for i in named or nameless
+            for axes in layouts(output.ndim)
+            if originals[i].shape == output.transpose(axes).shape
+        )
+        subject = f"its output {name or place} of shape {output.shape}"
+        if not ranked and (named or len(outputs) <= len(originals)):
+            raise NotComparable(f"{subject} matches none of the original's in any layout")
+        if not ranked:
+            continue
+        (nearest, found, axes), *others = ranked
+        rivals = (
+            distance
+            for distance, i, other in others
+            if i != found or not np.array_equal(output.transpose(other), output.transpose(axes))
+        )
+        if found in pairs or any(nearest >= _CLEARLY_NEARER * distance for distance in rivals):
+            raise NotComparable(
+                f"{subject} fits several of the original's outputs or layouts, and its values "
+                "are not clearly nearest to one"
+            )
+        pairs[found] = place, axes
+    if not pairs and any(map(has_distance, originals)):
+        raise NotComparable("none of its outputs has the name or the shape of the original's")
+    return pairs
+
+
+def _distance(original: Array, output: Array) -> float:
+    finite = np.isfinite(original)
+    difference = original[finite].astype(np.float64) - output[finite]
+    return float(np.nan_to_num(np.linalg.norm(difference), nan=np.inf, posinf=np.inf))

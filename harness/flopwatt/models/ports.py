@@ -3,6 +3,8 @@
 from msgspec import Struct
 
 Numbers = tuple[int | float, ...]
+# The span that holds only ones.
+ONES = (1, 2)
 
 
 class Port(Struct, frozen=True, kw_only=True):

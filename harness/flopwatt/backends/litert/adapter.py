@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from flopwatt import Device, Job, ModelJob, Option, PlainRun, Prepared, Unsupported
 from flopwatt.backends.litert import calls
 from flopwatt.backends.litert.delegates import CPU_OPS, DELEGATE
+from flopwatt.backends.litert.scales import Array
 
 _CPU = Device(
     slot="cpu",
@@ -49,3 +50,7 @@ class LiteRtBackend:
 
     def load_plainly(self, file: Path, opset: int, threads: int) -> PlainRun:
         return calls.load_plainly(file, threads)
+
+    def tensor_shapes(self, file: Path, inputs: Mapping[str, Array]) -> dict[int, tuple[int, ...]]:
+        """By each tensor's index, after a run on those inputs. It raises as a plain run does."""
+        return calls.tensor_shapes(file, inputs)

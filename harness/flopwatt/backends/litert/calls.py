@@ -1,6 +1,7 @@
 """A file's timed call, and its run on the reference kernels."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 from ai_edge_litert.interpreter import OpResolverType
@@ -77,28 +78,34 @@ def _call(job: ModelJob, overwritten: list[int]) -> Prepared:
 def load_plainly(file: Path, threads: int) -> PlainRun:
     for label, kernels in _REFERENCES.items():
         try:
-            return PlainRun(label, _plain(file, kernels, threads))
+            return PlainRun(label, partial(_run, _opened(file, kernels, threads)))
         except Unsupported as error:
             refusal = error
     raise refusal
 
 
-def _plain(
-    file: Path, kernels: OpResolverType, threads: int
-) -> Callable[[Mapping[str, Array]], list[Array]]:
+def tensor_shapes(file: Path, inputs: Mapping[str, Array]) -> dict[int, tuple[int, ...]]:
+    # Some shapes are known only after a run, and XNNPACK would keep its inner tensors to itself.
+    session = _opened(file, _KERNELS["off"], threads=1)
+    _run(session, inputs)
+    tensors = session.interpreter.get_tensor_details()
+    return {tensor["index"]: tuple(tensor["shape"].tolist()) for tensor in tensors}
+
+
+def _opened(file: Path, kernels: OpResolverType, threads: int) -> Session:
     with refusals():
         session = Session(file, kernels, threads, copy=False)
         session.check_kernels()
+    return session
 
-    def run(named: Mapping[str, Array]) -> list[Array]:
-        inputs = list(named.values())
-        try:
-            session.allocate(inputs)
-            session.native.ResetVariableTensors()
-            session.write(session.as_stored(inputs))
-            session.native.Invoke()
-        except RuntimeError as error:
-            raise ValueError(reason_of(error)) from error
-        return session.as_meant(session.read())
 
-    return run
+def _run(session: Session, named: Mapping[str, Array]) -> list[Array]:
+    inputs = list(named.values())
+    try:
+        session.allocate(inputs)
+        session.native.ResetVariableTensors()
+        session.write(session.as_stored(inputs))
+        session.native.Invoke()
+    except RuntimeError as error:
+        raise ValueError(reason_of(error)) from error
+    return session.as_meant(session.read())

@@ -149,7 +149,7 @@ def _shapes(selection: Selection, specs: Sequence[WorkloadSpec]) -> Values:
     inputs = [spec.inputs for spec in specs if spec.inputs is not None]
     if not inputs and (selection.shapes or selection.values or selection.inputs is not None):
         raise UserError(
-            "--value, --shape and --inputs apply only to ONNX and PyTorch models, "
+            "--value, --shape and --inputs apply only to ONNX, PyTorch and LiteRT models, "
             f"and {selection.what} has none.",
             "Leave them out, and set sizes with -p.",
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -150,6 +150,9 @@ class WorkloadSpec:
     # The names that --shape can set, each a parameter too. None where --shape and --inputs do not
     # apply.
     inputs: Sequence[str] | None = None
+    # As a variant, where the order of its inputs means nothing: given the shapes of the original's
+    # inputs, which of those each of its own stands for.
+    match_inputs: Callable[[Mapping[str, tuple[int, ...]]], dict[str, str]] | None = None
     # Where it is named alone: its rounds, and the seconds for more of them, if not the usual ones.
     rounds: tuple[int, float] | None = None
     # The entry point of the form that recognised it. The core fills this in.
@@ -173,7 +176,7 @@ class ParameterSweep:
     input_values: Mapping[str, str] = field(default_factory=dict)
     # For a variant: the original's name of each input, which is the one that --inputs uses.
     input_sources: Mapping[str, str] = field(default_factory=dict)
-    # For a variant with no named inputs: the case of the original that it stands beside.
+    # For a variant: the case of the original that it stands beside.
     original: Case | None = None
     # The file that --samples names.
     samples: str | None = None

@@ -97,6 +97,8 @@ class Case(Struct, frozen=True, kw_only=True):
     variant: Variant | None = None
     # The names of a model's outputs, in order, where it has any.
     output_names: tuple[str, ...] = ()
+    # Its file's converter may have reordered its inputs and outputs, and moved their channels.
+    reordered: bool = False
     # A digest of the file of --samples, where that applies to it.
     samples_file_digest: str | None = None
     # The commit of a model that came from a hub.

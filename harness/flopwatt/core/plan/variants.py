@@ -121,7 +121,10 @@ def _at_shapes(case: Case, variant: _Loaded, original: ParameterSweep) -> Parame
     form, spec = load_form(case.form), variant.spec
     assert isinstance(form, ModelForm)
     timed = form.timed_inputs(case)
-    sources = _matched(list(spec.inputs or timed), list(timed))
+    if spec.match_inputs is not None:
+        sources = spec.match_inputs({name: array.shape for name, array in timed.items()})
+    else:
+        sources = _matched(list(spec.inputs or timed), list(timed), ordered=not case.reordered)
     settable = {parameter.name for parameter in spec.parameters}
     return ParameterSweep(
         spec=spec,
@@ -139,19 +142,21 @@ def _at_shapes(case: Case, variant: _Loaded, original: ParameterSweep) -> Parame
             if source.lower() in original.input_values
         },
         input_sources=sources,
+        original=case,
         keyword=original.keyword,
     )
 
 
-def _matched(names: list[str], theirs: list[str]) -> dict[str, str]:
+def _matched(names: list[str], theirs: list[str], *, ordered: bool) -> dict[str, str]:
     """The original's input for each of a variant's: by name, or else by position."""
     if set(names) <= set(theirs):
         return {name: name for name in names}
     pairs = dict(zip(names, theirs, strict=False))
-    if len(names) == len(theirs) and all(n == t or n not in theirs for n, t in pairs.items()):
+    in_order = all(name == other or name not in theirs for name, other in pairs.items())
+    if len(names) == len(theirs) and in_order and (ordered or len(set(names) - set(theirs)) == 1):
         return pairs
     raise UserError(
         f"Its inputs ({', '.join(names)}) cannot be matched with the original's "
         f"({', '.join(theirs)}).",
-        "Export it with the same names, or with as many inputs in the same order.",
+        f"Export it with the same names{', or with as many inputs in the same order' * ordered}.",
     )

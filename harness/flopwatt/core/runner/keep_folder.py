@@ -36,7 +36,9 @@ def check_models(cases: Iterable[Case]) -> None:
 def name_of(item: Item) -> str:
     """Such as `model-onnxruntime-int8-static`."""
     case, kind = item.case, item.target.device.kind
-    model = re.sub(r"\.(onnx|pt2|py)$", "", case.workload.rpartition("/")[2], flags=re.IGNORECASE)
+    model = re.sub(
+        r"\.(onnx|pt2|py|tflite)$", "", case.workload.rpartition("/")[2], flags=re.IGNORECASE
+    )
     parts = (
         model[:_LONGEST_MODEL_NAME],
         item.target.backend,

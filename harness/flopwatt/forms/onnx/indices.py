@@ -8,8 +8,8 @@ import numpy as np
 from flopwatt.forms.onnx.shapes import Shapes
 from flopwatt.graph.model_files import Input
 from flopwatt.graph.onnx_reading import ModelFile, nodes_of
+from flopwatt.models.ports import ONES
 
-ONES = (1, 2)
 # These pass the values of their first input on unchanged.
 _MOVES = frozenset(
     {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze"}

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from flopwatt.forms.onnx import trial, work
 from flopwatt.forms.onnx.candidates import SELECTIONS
 from flopwatt.forms.onnx.flow import deciding_values
-from flopwatt.forms.onnx.indices import ONES, span_of
+from flopwatt.forms.onnx.indices import span_of
 from flopwatt.forms.onnx.precision import precision_of
 from flopwatt.forms.onnx.records import ModelCase
 from flopwatt.forms.onnx.settings import Settings
@@ -23,7 +23,7 @@ from flopwatt.graph.onnx_reading import nodes_of, other_kind, read_model
 from flopwatt.models import dimensions
 from flopwatt.models.given import GivenInputs
 from flopwatt.models.inputs import check_fits
-from flopwatt.models.ports import Numbers, Port
+from flopwatt.models.ports import ONES, Numbers, Port
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Work
 

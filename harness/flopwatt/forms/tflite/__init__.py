@@ -1,0 +1,1 @@
+"""Users' `.tflite` files: reading them, their work, their inputs and their reference."""
