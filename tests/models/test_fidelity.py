@@ -1,6 +1,5 @@
 """Fidelity on the real runtimes, against NumPy."""
 
-
 import numpy as np
 import pytest
 

@@ -165,7 +165,7 @@ def read_folder(folder: Path) -> DecoderFolder:
         context=settings.context_length,
         windows=tuple(size if size > 0 else None for size in windows),
         precision=usual.precision,
-        floats=_float(name, "cache", past.element),
+        floats=_float(name, "cache", _element(past.dtype)),
         group_size=usual.group_size,
         accuracy_level=usual.accuracy_level,
         layer_weights=sum(product.weights for product in products[:-1]),
@@ -263,6 +263,13 @@ def _type_name(element: int) -> str:
     from onnx import TensorProto
 
     return str(TensorProto.DataType.Name(element))
+
+
+def _element(dtype: str) -> int:
+    import numpy as np
+    from onnx import helper
+
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
 def _float(name: str, what: str, element: int) -> str:

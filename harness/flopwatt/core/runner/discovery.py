@@ -146,7 +146,8 @@ def _expand(selection: Selection, launcher: Launcher, timeout_s: float | None) -
     if what.strip().lower().endswith((".py", ".toml")) or ".py:" in what:
         return ask_users_code(task, what, launcher, timeout_s)
     limit_s = max(timeout_s or 0, DISCOVERY_TIMEOUT_S)
-    return _ask_once(task, what, launcher, limit_s, _NOTICE_S, _NEEDS_LONGER)
+    subject = " or ".join((what, *selection.variants))
+    return _ask_once(task, subject, launcher, limit_s, _NOTICE_S, _NEEDS_LONGER)
 
 
 def ask_users_code(
@@ -177,7 +178,8 @@ def _ask_once(
                 raise UserError(cause, remedy_if_late) from None
             raise UserError(
                 f"Loading {subject} failed: {failure.reason}.",
-                "Check what the workload's module does when it is imported.",
+                "A model's file may be damaged: download or convert it again. "
+                "For a workload in Python, check what its module does when it is imported.",
             ) from None
 
 
