@@ -1,6 +1,6 @@
 """flopwatt's own speed goals: `make bench`, or `make bench ARGS="torch jax"` for some of them.
 
-The words after `llm` or `llamacpp` are its own, as in
+The words after `llm`, `llamacpp` or `gguf-kl` are its own, as in
 `make bench ARGS="llm openvino int4 decode"`.
 """
 
@@ -25,6 +25,7 @@ BENCHMARKS = {
     "litert": ["litert.py"],
     "llm": ["llm.py"],
     "llamacpp": ["llamacpp.py"],
+    "gguf-kl": ["gguf_kl.py"],
     "turns": ["turns.py"],
     "energy": ["energy.py"],
     "load-overhead": ["load_overhead.py"],
@@ -45,6 +46,7 @@ BENCHMARKS = {
 
 # Too long for every run.
 ON_REQUEST = (
+    "gguf-kl",
     "live_gate",
     "live_ranking",
     "llamacpp",
@@ -57,7 +59,7 @@ ON_REQUEST = (
     "release-runtimes",
     "release-commands",
 )
-WITH_WORDS = ("llm", "llamacpp")
+WITH_WORDS = ("llm", "llamacpp", "gguf-kl")
 
 
 def main(names: list[str]) -> int | str:
