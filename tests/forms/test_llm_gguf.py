@@ -124,7 +124,7 @@ def test_the_weights_decide_the_precision_and_not_the_label(tmp_path):
     label = gguf.LlamaFileType.MOSTLY_Q4_K_M
     model = model_in(tiny_gguf(tmp_path / "m.gguf", "q5_0", edit=lambda w: w.add_file_type(label)))
     assert (model.precision, model.weight_type) == ("int5", "Q4_K_M")
-    assert "labelled Q4_K_M, and counts as int5" in next(notes(model))
+    assert "labelled Q4_K_M, but counts as int5" in next(notes(model))
 
 
 def test_experts_windows_and_unknown_architectures(tmp_path):

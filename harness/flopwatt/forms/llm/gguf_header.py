@@ -16,6 +16,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize
 
 from flopwatt.graph.data import Array
+from flopwatt.graph.model_files import read_bytes
 from flopwatt.schema.errors import UserError
 
 _AGAIN = "Download or convert it again."
@@ -93,10 +94,9 @@ def _read_part(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         if file.exists() and not file.is_file():
             raise UserError(f"{file} is not a file.", "Name the .gguf file itself.")
-        with file.open("rb") as stream:
-            _check_start(file, stream.read(32))
-            with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _Reader(file, data).header()
+        _check_start(file, read_bytes(file, 100))
+        with file.open("rb") as f, mmap.mmap(f.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            return _Reader(file, data).header()
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}.", "Check the path.") from None
     except (struct.error, ValueError, KeyError, OverflowError):
@@ -105,14 +105,6 @@ def _read_part(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def _check_start(file: Path, start: bytes) -> None:
-    if not start:
-        raise UserError(f"{file.name} is empty.", _AGAIN)
-    if start.startswith(b"version https://git-lfs"):
-        raise UserError(
-            f"{file.name} is only a pointer to a file in Git LFS.", "Run `git lfs pull`."
-        )
-    if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        raise UserError(f"{file.name} is a web page.", "Download the file that the page links to.")
     if not start.startswith(b"GGUF"):
         raise UserError(
             f"{file.name} is not a GGUF file: it does not start with those letters.",

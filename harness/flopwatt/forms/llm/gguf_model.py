@@ -69,8 +69,8 @@ def from_gguf(header: Header) -> LanguageModel:
 def notes(model: LanguageModel) -> Iterator[str]:
     if model.weight_type and _precision(model.weight_type) != model.precision:
         yield (
-            f"{model.name} is labelled {model.weight_type}, and counts as {model.precision}: most "
-            f"of its weights have such a type. It stores {model.weight_bits:.2f} bits a weight."
+            f"{model.name} is labelled {model.weight_type}, but counts as {model.precision}, by "
+            "the type that most of its weights have."
         )
 
 
