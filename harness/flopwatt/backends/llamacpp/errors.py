@@ -52,7 +52,7 @@ def load_failure(name: str, logged: Sequence[str]) -> Exception:
             "try a newer release"
         )
     return UserError(
-        f"llama.cpp cannot load {name}, which may be damaged: {cause}",
+        f"llama.cpp cannot load {name}, which may be damaged: {cause}.",
         "Download or convert it again.",
     )
 

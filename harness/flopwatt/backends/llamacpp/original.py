@@ -44,7 +44,7 @@ def encoder(file: Path) -> Callable[[str], tuple[list[int], list[int]]] | None:
     try:
         opened = _File(file, weights=False)
     except Unsupported as refusal:
-        raise UserError(f"{refusal}.", "Run `pip install --upgrade llama-cpp-python`.") from None
+        raise UserError(f"{refusal}.", "Or choose a file of another model.") from None
     if llama_cpp.llama_vocab_type(opened.vocabulary) == _NO_TOKENIZER:
         return None
 
