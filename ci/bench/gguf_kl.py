@@ -68,7 +68,7 @@ def read_saved(file: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def saved_kl(base: Path, other: Path) -> float:
-    """From the chances that llama-perplexity saved of both. Normalising them takes out its floor."""
+    """From the chances that llama-perplexity saved of both. Normalised, they have no floor."""
     p, q = read_saved(base)[1], read_saved(other)[1]
     cut = np.isnan(p + q)
     p, q = (np.where(cut, -100, each) for each in (p, q))
@@ -101,9 +101,7 @@ def main() -> int | str:
             if theirs < SMALLEST_PRINTED:
                 perplexity(asked, file, other)
                 theirs = saved_kl(base, other)
-                note += (
-                    f", and {floor:.6f} for the base itself; its saved chances give {theirs:.3g}"
-                )
+                note += f", and {floor:.6f} for the base; its saved chances give {theirs:.3g}"
             met.append(report(f"KL of {Path(file).name}, gap", abs(ours / theirs - 1), GOAL, note))
     return int(not all(met))
 
