@@ -11,6 +11,8 @@ from flopwatt.backends.llamacpp.settings import OPTIONS
 
 # By ggml's library, where flopwatt has another name. The rest are as `cuda`, `rocm` and `vulkan`.
 _KINDS = {"metal": "mps", "mtl": "mps", "sycl": "xpu"}
+# A file runs as it is stored, and these are what ggml's types come to.
+_PRECISIONS = ("fp32", "fp16", "bf16", *(f"int{bits}" for bits in (8, 6, 5, 4, 3, 2, 1)), "fp4")
 _PCI = re.compile(r"[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f]")
 
 
@@ -21,7 +23,14 @@ def discover(found: Sequence[GgmlDevice]) -> list[Device]:
         slots = gpu_devices(kind, [_card(ordinal, gpu) for ordinal, gpu in enumerate(gpus)])
         devices += [replace(each, locator=gpus[ordinal].name) for ordinal, each in slots.items()]
     return [
-        replace(device, forms=("llm",), decoder_format="gguf", declared_only=True, options=OPTIONS)
+        replace(
+            device,
+            precisions=_PRECISIONS,
+            forms=("llm",),
+            decoder_format="gguf",
+            declared_only=True,
+            options=OPTIONS,
+        )
         for device in devices
     ]
 
