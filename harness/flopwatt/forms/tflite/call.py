@@ -18,7 +18,7 @@ from flopwatt.models.reference import ModelReference, limits
 
 # As `limits` gives them, where LiteRT's kernels are farther from their reference than others are.
 _LIMITS = {
-    # Honest: up to 1.5e-4 (MediaPipe's pose landmarks).
+    # Honest: up to 1.5e-4 (MediaPipe's pose landmarks). Weights in bf16: at least 2e-3.
     "fp32": (5e-4, 1e-2),
     # Honest: up to 0.33 (its hand landmarks, on noise). A doubled output scale gives 1.
     "int8": (0.5, 1e-3),

@@ -27,7 +27,7 @@ class TfliteForm(ModelForm):
         if find_spec("ai_edge_litert") is None:
             raise UserError(
                 f"{what.name} needs LiteRT, which is not installed.",
-                "Run `pip install ai-edge-litert`.",
+                "Run `pip install 'flopwatt[litert]'`.",
             )
         from flopwatt.forms.tflite.pairing import sources_of
         from flopwatt.forms.tflite.source import TfliteModel
