@@ -4,21 +4,21 @@ import hashlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
-import numpy as np
-from ml_dtypes import bfloat16
 from msgspec import Struct
 
-from flopwatt.graph.data import Array
 from flopwatt.schema.errors import UserError
+
+if TYPE_CHECKING:
+    from flopwatt.graph.data import Array
 
 # The format's own limit.
 _LONGEST_HEADER = 100_000_000
 # Training, merging or quantising changes a tensor throughout, so some pieces tell files apart.
 _PIECES, _PIECE_BYTES = 2048, 4096
 _EMBEDDINGS = ("embed_tokens.weight", "wte.weight")
-_FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
 
 
 class _Tensor(Struct, frozen=True):
@@ -32,13 +32,18 @@ def tensor_sizes(files: Iterable[Path]) -> dict[str, int]:
     return {name: math.prod(t.shape) for file in files for name, t in _header(file)[0].items()}
 
 
-def embedding_rows(files: Iterable[Path], numbers: Sequence[int]) -> Array | None:
+def embedding_rows(files: Iterable[Path], numbers: Sequence[int]) -> "Array | None":
     """None where the table has an unusual name or type."""
+    # Late, since the main process imports this module and needs no NumPy.
+    import numpy as np
+    from ml_dtypes import bfloat16
+
+    floats = {"F32": np.float32, "F16": np.float16, "BF16": bfloat16}
     for file in files:
         tensors, start = _header(file)
         for name, t in tensors.items():
-            if name.endswith(_EMBEDDINGS) and t.dtype in _FLOATS and t.shape[0] > max(numbers):
-                table = np.memmap(file, _FLOATS[t.dtype], "r", start + t.data_offsets[0], t.shape)
+            if name.endswith(_EMBEDDINGS) and t.dtype in floats and t.shape[0] > max(numbers):
+                table = np.memmap(file, floats[t.dtype], "r", start + t.data_offsets[0], t.shape)
                 return np.array(table[list(numbers)], np.float32)
     return None
 
