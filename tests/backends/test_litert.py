@@ -1,4 +1,5 @@
 import ctypes.util
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -166,6 +167,18 @@ def test_an_input_that_a_call_overwrites_is_written_again(tmp_path, library):
     call, _, _ = called(job_of(file, x, delegate=library, overwrites="1", **TAKES_NEG))
     for _ in range(2):
         np.testing.assert_array_equal(call.fetch(call.run())[0], -x)
+
+
+def test_a_delegate_ends_only_after_its_kernels(tmp_path, library):
+    gc.collect()
+    at_end = ctypes.c_int.in_dll(ctypes.CDLL(library), "kernels_at_end")
+    at_end.value = -1
+    job = job_of(chain(tmp_path / "m.tflite", "NEG"), normal(1, 32), delegate=library, **TAKES_NEG)
+    run = backend.prepare_model(job).run
+    run()
+    assert at_end.value == -1
+    del run
+    assert at_end.value == 0
 
 
 def test_a_delegate_that_cannot_be_used_is_an_error(tmp_path, library, monkeypatch):

@@ -13,7 +13,9 @@ typedef struct Context Context;
 typedef struct Delegate Delegate;
 
 typedef struct {
-  void *init, *free, *prepare;
+  void *(*init)(Context *, const char *, size_t);
+  void (*free)(Context *, void *);
+  void *prepare;
   int (*invoke)(Context *, Node *);
   void *profiling_string;
   int32_t builtin_code;
@@ -58,6 +60,16 @@ enum { CUSTOM_CODE = 32, DELEGATE_CODE = 51, ALLOW_DYNAMIC_TENSORS = 1 };
 static int takes;
 static bool negates, overwrites;
 
+// For tests to read: the kernels that are alive, and how many were when a delegate last ended.
+int kernels, kernels_at_end = -1;
+
+static void *start(Context *context, const char *parameters, size_t length) {
+  kernels++;
+  return &kernels;
+}
+
+static void stop(Context *context, void *state) { kernels--; }
+
 static int invoke(Context *context, Node *node) {
   Tensor *in = (Tensor *)context->tensors + node->inputs->data[0];
   Tensor *out = (Tensor *)context->tensors + node->outputs->data[0];
@@ -77,7 +89,8 @@ static int prepare(Context *context, Delegate *delegate) {
     context->get_node(context, plan->data[i], &node, &op);
     if (op->builtin_code == takes) taken->data[taken->size++] = plan->data[i];
   }
-  Registration kernel = {.invoke = invoke, .builtin_code = DELEGATE_CODE, .custom_name = "test"};
+  Registration kernel = {
+      .init = start, .free = stop, .invoke = invoke, .builtin_code = DELEGATE_CODE};
   int status = context->replace(context, kernel, taken, delegate);
   free(taken);
   return status;
@@ -99,4 +112,7 @@ Delegate *tflite_plugin_create_delegate(char **keys, char **values, int count,
   return delegate;
 }
 
-void tflite_plugin_destroy_delegate(Delegate *delegate) { free(delegate); }
+void tflite_plugin_destroy_delegate(Delegate *delegate) {
+  kernels_at_end = kernels;
+  free(delegate);
+}

@@ -41,7 +41,7 @@ def real_work(
     outputs: Collection[int],
     elements: Mapping[int, int],
 ) -> set[Node]:
-    """All but views, sums on shapes, unpacked weights and the conversion of an input or output."""
+    """All but views, shape arithmetic, unpacked weights and converted inputs and outputs."""
     data, work = set(inputs), set()
     for node in nodes:
         if node.op in _MEASURES:

@@ -1,6 +1,7 @@
 """A file in LiteRT's interpreter, at the shapes of its inputs."""
 
 import re
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,8 +53,8 @@ class Session:
             if tuple(self.native.TensorSize(tensor["index"], 0)) != values.shape:
                 self.native.ResizeInputTensor(tensor["index"], _sizes(values), False, 0)
         if delegate is not None:
-            # The interpreter frees these after itself, as they require.
-            self.interpreter._delegates = [delegate]
+            # A delegate must outlive its kernels, which end with the native interpreter.
+            weakref.finalize(self.native, lambda _: None, delegate).atexit = False
             self.native.ModifyGraphWithDelegate(delegate._get_native_delegate_pointer())
             self.delegate_nodes = range(len(self.own_nodes), self.native.NumNodes())
         self.native.AllocateTensors()
