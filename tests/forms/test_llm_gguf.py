@@ -290,6 +290,13 @@ def test_a_variant_of_another_model_is_refused(tmp_path, settings, words):
 
 
 @needs_llama_cpp
+def test_converters_may_spell_spaces_and_tabs_in_their_own_way(tmp_path):
+    original = tiny_gguf(tmp_path / "a.gguf", tokens=[*byte_tokens()[:-2], "\u2581\u2581", "\t"])
+    variant = tiny_gguf(tmp_path / "b.gguf", tokens=[*byte_tokens()[:-2], "  ", "<0x09>"])
+    assert [case.workload for case in planned(original, variant, phase="decode").cases] == [*"ab"]
+
+
+@needs_llama_cpp
 def test_random_weights_have_no_variant(tmp_path):
     folder, file = tiny_llama(tmp_path / "shape", weights=False), tiny_gguf(tmp_path / "m.gguf")
     assert "has random weights" in refusal(planned, folder, file)

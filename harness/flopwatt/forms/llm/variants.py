@@ -71,8 +71,8 @@ def _tokens(model: LanguageModel) -> Mapping[int, str]:
 
 
 def _spelling(token: str) -> str:
-    """llama.cpp's converter writes the spaces of an added token as plain ones."""
-    return token.replace("\N{LOWER ONE EIGHTH BLOCK}", " ")
+    """llama.cpp's converter makes an added token's spaces plain, and transformers' Gemma's tab."""
+    return token.replace("\N{LOWER ONE EIGHTH BLOCK}", " ").replace("<0x09>", "\t")
 
 
 def _check_shape(variant: LanguageModel, original: LanguageModel) -> None:
