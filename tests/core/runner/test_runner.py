@@ -10,7 +10,7 @@ from flopwatt import UserError, read_run
 from flopwatt.backends.base import CPU
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
-from flopwatt.core.runner.case_worker import CaseFailed, as_case_failure
+from flopwatt.core.runner.case_worker import CaseFailed
 from flopwatt.core.runner.runner import Runner
 from flopwatt.core.runner.turns import TurnTaker, WarmUp, prepare_all, take_turns
 from flopwatt.core.workers.worker import Launcher
@@ -45,7 +45,7 @@ def test_a_worker_performs_tasks_from_any_module_on_the_calls_that_it_holds():
         assert worker.ask(Describe(0)) == (small.case.id, 2)
         for kind, status, reason in [
             ("refusal", "unsupported", "no"),
-            ("user", "error", "Gone."),
+            ("user", "error", "Gone. Put it back."),
             ("bug", "error", "ValueError: a bug"),
         ]:
             assert worker.alive
@@ -110,9 +110,3 @@ def test_one_time_out_covers_preparing_and_what_follows(monkeypatch):
         with pytest.raises(CaseFailed, match="within 120 s") as caught:
             worker.ask_after(preparation, WarmUp())
     assert caught.value.outcome.status == "timeout"
-
-
-def test_a_workers_user_error_fails_its_case_with_the_remedy():
-    with pytest.raises(CaseFailed) as failed, as_case_failure():
-        raise UserError("The driver is absent.", "Install it.")
-    assert failed.value.outcome.reason == "The driver is absent. Install it."
