@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.forms.tflite import form as form_module
+from flopwatt.models.reference import ModelReference
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 from support.onnx_models import called, cases, judged, refusal
@@ -62,6 +64,35 @@ def test_16_bit_activations_are_named(file):
         "m.tflite has int8 weights and int16 activations.",
     )
     assert called(case, "litert")[0][0] == pytest.approx(timed(case)["x"] / 2, abs=2e-3)
+
+
+def test_fp16_activations_run_unchecked_since_only_xnnpack_has_them(file):
+    writer = Writer()
+    x, y = (writer.tensor(name, (1, 16), "float16") for name in "xy")
+    w = writer.constant("w", np.eye(16, dtype=np.float16))
+    writer.op("FULLY_CONNECTED", [x, w, -1], [y], "FullyConnectedOptions")
+    (case,) = cases(writer.save(file, [x], [y]))
+    outcome = judged(case, "litert")
+    assert (case.precision, case.work.flops) == ("fp16", 512)
+    assert (outcome.status, outcome.ran.unchecked) == ("ok", True)
+
+
+def test_blockwise_int4_is_checked_against_the_built_in_kernels(file):
+    writer = Writer()
+    x, y = writer.tensor("x", (1, 64)), writer.tensor("y", (1, 8))
+    w = writer.constant("w", np.arange(256).astype(np.uint8))
+    scales = writer.constant("scales", np.full((8, 2), 0.1, np.float16))
+    packed = writer.graph.tensors[w]
+    packed.shape, packed.type = [8, 64], schema.TensorType.INT4
+    packed.quantization = schema.QuantizationParametersT(
+        detailsType=schema.QuantizationDetails.BlockwiseQuantization,
+        details=schema.BlockwiseQuantizationT(scales=scales, zeroPoints=-1, blockSize=32),
+    )
+    writer.op("FULLY_CONNECTED", [x, w, -1], [y], "FullyConnectedOptions")
+    (case,) = cases(writer.save(file, [x], [y]))
+    outcome = judged(case, "litert")
+    assert (case.precision, outcome.status) == ("int4", "ok")
+    assert "built-in kernels" in outcome.ran.reference
 
 
 def test_given_values_are_real_numbers_under_the_signatures_names(file, tmp_path):
@@ -153,7 +184,7 @@ def test_a_single_quantised_score_is_compared_only_if_no_output_is_large(file, s
 def test_a_file_for_a_delegate_is_planned_with_no_work_and_no_reference(file):
     (case,) = cases(custom(file))
     assert (case.precision, case.work.flops, case.work.parameters) == ("int8", None, None)
-    assert load_form(case.form).reference(case, 1)
+    assert ModelReference.from_bytes(load_form(case.form).reference(case, 1)).outputs == ()
 
 
 def test_a_precision_that_the_file_lacks_is_refused(tmp_path):

@@ -24,7 +24,8 @@ def read_bytes(path: Path, most: int) -> bytes:
     """The file's first bytes. Raises `UserError` for what a failed download leaves."""
     try:
         with path.open("rb") as stream:
-            data = stream.read(most)
+            # `read` reserves all that it is asked for, which a small board may not have.
+            data = stream.read(min(most, path.stat().st_size))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     if data.startswith(LFS):

@@ -52,5 +52,5 @@ class LiteRtBackend:
         return calls.load_plainly(file, threads)
 
     def tensor_shapes(self, file: Path, inputs: Mapping[str, Array]) -> dict[int, tuple[int, ...]]:
-        """By each tensor's index, after a run on those inputs. It raises as a plain run does."""
+        """By each tensor's index, those known after a run on the inputs. Raises as a plain run."""
         return calls.tensor_shapes(file, inputs)

@@ -76,18 +76,32 @@ def _call(job: ModelJob, overwritten: list[int]) -> Prepared:
 
 
 def load_plainly(file: Path, threads: int) -> PlainRun:
+    opened = []
     for label, kernels in _REFERENCES.items():
         try:
-            return PlainRun(label, partial(_run, _opened(file, kernels, threads)))
+            session = _opened(file, kernels, threads)
+            opened.append(PlainRun(label, partial(_run, session)))
+            # A kernel may refuse a type, as the reference does blockwise int4.
+            with refusals():
+                session.native.AllocateTensors()
+            return opened[-1]
         except Unsupported as error:
             refusal = error
-    raise refusal
+    if not opened:
+        raise refusal
+    # The fault may lie in the file's shapes, which the inputs will replace.
+    return opened[0]
 
 
 def tensor_shapes(file: Path, inputs: Mapping[str, Array]) -> dict[int, tuple[int, ...]]:
     # Some shapes are known only after a run, and XNNPACK would keep its inner tensors to itself.
     session = _opened(file, _KERNELS["off"], threads=1)
-    _run(session, inputs)
+    try:
+        _run(session, inputs)
+    except ValueError:
+        # Only XNNPACK computes in fp16. If it fails too, the inputs are at fault.
+        _run(_opened(file, _KERNELS["on"], threads=1), inputs)
+        return {}
     tensors = session.interpreter.get_tensor_details()
     return {tensor["index"]: tuple(tensor["shape"].tolist()) for tensor in tensors}
 

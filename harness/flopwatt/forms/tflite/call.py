@@ -33,13 +33,14 @@ def unchanged(case: Case) -> TfliteCase:
 
 def evaluate(case: Case, threads: int) -> bytes:
     model = unchanged(case)
+    inputs = inputs_of(model)
     try:
         plain = _plain(model, threads)
-    except Unsupported:
-        # Its calls differ, or only a delegate has its ops.
+        compared = dataclasses.replace(plain, run=lambda given: _compared(model, plain.run(given)))
+        return ModelReference.of(compared, inputs).to_bytes()
+    except (Unsupported, ValueError):
+        # Its calls differ, or only a delegate has its ops or types. Bad inputs fail the call too.
         return ModelReference("", ()).to_bytes()
-    compared = dataclasses.replace(plain, run=lambda inputs: _compared(model, plain.run(inputs)))
-    return ModelReference.of(compared, inputs_of(model)).to_bytes()
 
 
 def exact(case: Case, threads: int) -> Inference:

@@ -29,7 +29,7 @@ def shapes_at(file: TfliteFile, case: TfliteCase) -> tuple[work.Shapes, int]:
     if live > _MAX_BYTES or (work.flops(file, stored) or 0) * growth > _MAX_FLOPS:
         return known, live
     try:
-        shapes = reference_backend().tensor_shapes(file.path, inputs_of(case))
+        shapes = known | reference_backend().tensor_shapes(file.path, inputs_of(case))
     except Unsupported as refusal:
         if any(op.custom for graph in file.subgraphs for op in graph.ops):
             # A delegate may have that op.

@@ -47,7 +47,7 @@ class TfliteModel(GivenInputs):
         elif file.has(["ASSIGN_VARIABLE"]):
             self._varies = "it keeps a state from one call to the next"
         rounds = any(t.scaled and not t.buffer for g in file.subgraphs for t in g.tensors)
-        self._quantised = rounds or self._precision.label.startswith("int")
+        self._quantised = rounds or self._precision.arithmetic == "int8"
         self._uncompared = flow.unsteady_outputs(file) if self._quantised else []
 
     def cases(self, sweep: ParameterSweep) -> Iterator[Case]:
