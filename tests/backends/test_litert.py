@@ -162,6 +162,21 @@ def test_a_delegate_is_the_device_only_if_it_did_the_work(
     assert ("XNNPACK: ABS" in ran.kernels) == ("ABS" in ops)
 
 
+@pytest.mark.parametrize(
+    ("op", "takes", "device"),
+    [("NEG", TAKES_NEG, "cpu (FULLY_CONNECTED)"), ("compiled", TAKES_CUSTOM, "delegate")],
+)
+def test_a_delegate_that_leaves_every_product_has_no_figure(tmp_path, library, op, takes, device):
+    writer = files.Writer()
+    x, h, y = (writer.tensor(name, (1, 32)) for name in "xhy")
+    writer.op(op, [x], [h])
+    w = writer.constant("w", normal(32, 32))
+    writer.op("FULLY_CONNECTED", [h, w, -1], [y], "FullyConnectedOptions")
+    file = writer.save(tmp_path / "m.tflite", [x], [y])
+    job = job_of(file, normal(1, 32), delegate=library, cpu_ops="allow", **takes)
+    assert called(job)[2].device == device
+
+
 def test_an_input_that_a_call_overwrites_is_written_again(tmp_path, library):
     file, x = chain(tmp_path / "m.tflite", "NEG"), normal(1, 32)
     call, _, _ = called(job_of(file, x, delegate=library, overwrites="1", **TAKES_NEG))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 from flopwatt import ModelJob, Ran
 from flopwatt.backends.litert.placement import Node, real_work, taken_by
@@ -50,7 +51,7 @@ def read_back(
         on_cpu = [node for node in nodes if runners[node] != delegate]
         strays = [node for node in on_cpu if node in work]
         device = job.device.slot
-        if len(on_cpu) == len(nodes) or (work and len(strays) == len(work)):
+        if (_products(work) or work or set(nodes)).issubset(on_cpu):
             device = f"cpu ({', '.join(sorted(_ops(strays or on_cpu)))})"
         elif strays and not shares_work:
             device += f" and cpu ({', '.join(sorted(_ops(strays)))})"
@@ -64,6 +65,12 @@ def read_back(
         cpu_nodes=_ops(on_cpu),
         integers_unproved=bool(delegate) and precision == "int8",
     )
+
+
+def _products(work: set[Node]) -> set[Node]:
+    """If there are any: the ops that multiply by weights, and custom ones, which may hide such."""
+    known = {node for node in work if node.op in _WEIGHTS}
+    return known and known | {node for node in work if not hasattr(BuiltinOperator, node.op)}
 
 
 def _tensors(indices: Iterable[int]) -> tuple[int, ...]:
