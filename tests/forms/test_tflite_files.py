@@ -53,6 +53,16 @@ def test_each_kind_has_its_precision_and_a_check_that_can_fail(
     assert judged(case, "litert", lambda y: y * fault).status == "wrong"
 
 
+def test_a_quantised_file_that_rounding_hardly_moves_has_a_tighter_tolerance(file):
+    (case,) = cases(perceptron(file, "dynamic", batch=64))
+    assert (judged(case, "litert").status, judged(case, "litert").tolerance) == ("ok", 0.15)
+    assert judged(case, "litert", lambda y: y * 1.2).status == "wrong"
+    # Zeros have no step to be moved by.
+    assert judged(*cases(file, values={"x": "0"}), "litert").tolerance == 0.5
+    # One step of these outputs is a tenth of their size.
+    assert judged(*cases(perceptron(file, "int8"), values={"x": "0.5"}), "litert").tolerance == 0.5
+
+
 def test_16_bit_activations_are_named(file):
     writer = Writer()
     x, y = (writer.tensor(name, (1, 4), "int16", 1 / 1024) for name in "xy")

@@ -38,6 +38,8 @@ class ModelReference:
     # Empty where there is nothing to compare with.
     outputs: tuple[Array, ...]
     ties: tuple[Ties, ...] = ()
+    # Where one was measured for this model, in place of its precision's.
+    tolerance: float | None = None
 
     @classmethod
     def of(cls, plain: PlainRun, inputs: Mapping[str, Array]) -> Self:
@@ -76,7 +78,7 @@ class ModelReference:
     def to_bytes(self) -> bytes:
         stream = io.BytesIO()
         layouts = [(t.shape, t.axis, t.ordered, list(t.rows)) for t in self.ties]
-        header = np.array(json.encode((self.label, len(self.outputs), layouts)))
+        header = np.array(json.encode((self.label, len(self.outputs), layouts, self.tolerance)))
         tables = (array for t in self.ties for array in (t.scores, t.slack, *t.rows.values()))
         np.savez(stream, header, *self.outputs, *tables)
         return stream.getvalue()
@@ -85,14 +87,14 @@ class ModelReference:
     def from_bytes(cls, data: bytes) -> Self:
         with np.load(io.BytesIO(data), allow_pickle=False) as archive:
             arrays = iter([archive[name] for name in archive.files])
-        label, count, layouts = json.decode(next(arrays).item())
+        label, count, layouts, tolerance = json.decode(next(arrays).item())
         outputs = tuple(next(arrays) for _ in range(count))
         ties = []
         for shape, axis, ordered, positions in layouts:
             scores, slack = next(arrays), next(arrays)
             rows = {position: next(arrays) for position in positions}
             ties.append(Ties(tuple(shape), axis, ordered, scores, slack, rows))
-        return cls(label, outputs, tuple(ties))
+        return cls(label, outputs, tuple(ties), tolerance)
 
 
 def _portable(array: Array) -> Array:

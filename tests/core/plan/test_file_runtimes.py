@@ -13,6 +13,7 @@ from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.matrix import backends_for
 from flopwatt.core.plan.records import BackendReport, Target, Variant
 from flopwatt.core.plan.targets import backends_to_probe, check_runtimes, covers_every_card
+from flopwatt.forms.tflite.records import reference_backend
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Selection
 
@@ -82,6 +83,11 @@ def test_a_plugin_that_has_one_of_their_names_keeps_it(gemm, install_plugin, nam
     assert points[name.lower()].value == "theirs:backend"
     assert plugins.is_built_in(points["numpy"])
     assert backends_for([gemm], backends_to_probe(Selection(backends=(name,)))) == [name.lower()]
+
+
+def test_a_plugin_named_litert_need_not_give_the_reference(install_plugin):
+    install_plugin("[flopwatt.backends]\nlitert = theirs:backend\n")
+    assert type(reference_backend.__wrapped__()).__name__ == "LiteRtBackend"
 
 
 @pytest.mark.parametrize("file", ["model.tflite", "model.GGUF"])

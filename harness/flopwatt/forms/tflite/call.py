@@ -9,20 +9,13 @@ import numpy as np
 from flopwatt.backends.base import Backend, Inference, ModelJob, PlainRun, Unsupported
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.runner.setup import Ready
+from flopwatt.forms.tflite import tolerances
 from flopwatt.forms.tflite.records import TfliteCase, model_of, reference_backend
 from flopwatt.graph.data import Array
 from flopwatt.models.calls import ModelProof, as_function, job_options, ready_for
 from flopwatt.models.digests import check_unchanged
 from flopwatt.models.inputs import inputs_of
-from flopwatt.models.reference import ModelReference, limits
-
-# As `limits` gives them, where LiteRT's kernels are farther from their reference than others are.
-_LIMITS = {
-    # Honest: up to 1.5e-4 (MediaPipe's pose landmarks). Weights in bf16: at least 2e-3.
-    "fp32": (5e-4, 1e-2),
-    # Honest: up to 0.33 (its hand landmarks, on noise). A doubled output scale gives 1.
-    "int8": (0.5, 1e-3),
-}
+from flopwatt.models.reference import ModelReference
 
 
 def unchanged(case: Case) -> TfliteCase:
@@ -37,10 +30,14 @@ def evaluate(case: Case, threads: int) -> bytes:
     try:
         plain = _plain(model, threads)
         compared = dataclasses.replace(plain, run=lambda given: _compared(model, plain.run(given)))
-        return ModelReference.of(compared, inputs).to_bytes()
+        found = ModelReference.of(compared, inputs)
     except (Unsupported, ValueError):
         # Its calls differ, or only a delegate has its ops or types. Bad inputs fail the call too.
         return ModelReference("", ()).to_bytes()
+    if model.quantised and found.outputs:
+        own = tolerances.measured(found, compared.run, inputs, model.input_scales)
+        found = dataclasses.replace(found, tolerance=own)
+    return found.to_bytes()
 
 
 def exact(case: Case, threads: int) -> Inference:
@@ -49,8 +46,7 @@ def exact(case: Case, threads: int) -> Inference:
 
 def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: bool) -> Ready:
     model, expected = unchanged(item.case), ModelReference.from_bytes(reference)
-    precision = "int8" if model.quantised else model.arithmetic
-    tolerance, floor = _LIMITS.get(precision) or limits(precision)
+    tolerance, floor = tolerances.limits_of("int8" if model.quantised else model.arithmetic)
 
     def error(outputs: Sequence[Array]) -> float:
         return expected.error(_compared(model, outputs), floor) if expected.outputs else 0.0
@@ -60,7 +56,7 @@ def ready(item: Item, backend: Backend, threads: int, reference: bytes, serve: b
         precision=model.arithmetic,
         made_up=model.made_up,
         error=error,
-        tolerance=tolerance,
+        tolerance=expected.tolerance or tolerance,
         reference=expected.label if expected.outputs else None,
     )
     return ready_for(item, backend, proof, _jobs(item, threads, serve))

@@ -1,5 +1,7 @@
 """What a worker needs of a `.tflite` file's case, without parsing the file."""
 
+from functools import cache
+from importlib.metadata import entry_points
 from typing import Any
 
 from msgspec import Struct, json
@@ -13,6 +15,8 @@ class TfliteCase(Struct, frozen=True, kw_only=True):
     file: str
     # In the file's order. One that has a scale is in floats.
     inputs: tuple[Port, ...]
+    # Of each input, in the same order.
+    input_scales: tuple[float | None, ...]
     # The `.npz` file with the values of some inputs.
     given: str | None
     # As in `Precision`.
@@ -31,6 +35,8 @@ def model_of(case: Case) -> TfliteCase:
     return json.decode(case.details, type=TfliteCase)
 
 
+@cache
 def reference_backend() -> Any:
-    """The backend that works out a file's shapes and gives its reference."""
-    return plugins.registered(plugins.BACKENDS)["litert"].load()
+    """Ours gives a file's shapes and its reference, even where a plugin has taken its name."""
+    points = entry_points(group=plugins.BACKENDS, name="litert")
+    return next(filter(plugins.is_built_in, points)).load()

@@ -89,6 +89,7 @@ class TfliteModel(GivenInputs):
         return TfliteCase(
             file=str(self.file.path),
             inputs=ports,
+            input_scales=tuple(tensor.scale for tensor in self._tensors.values()),
             given=None if self._given is None else str(self._given),
             arithmetic=self._precision.arithmetic,
             quantised=self._quantised,
