@@ -114,6 +114,7 @@ def test_given_values_are_real_numbers_under_the_signatures_names(file, tmp_path
     (filled,) = cases(file, values={"PIXELS": "0.5"})
     assert (timed(filled)["pixels"] == 0.5).all()
     assert filled.fingerprint != cases(file)[0].fingerprint
+    assert "clips 50%" in notes(file, values={"pixels": ",".join(["1", "200"] * 8)})
     np.savez(given, pixels=np.full((1, 16), 100, np.int8))
     assert "from -4.09 to 3.88, which clips 100%" in notes(file, inputs=str(given))
 

@@ -11,6 +11,7 @@ from flopwatt.backends.built_in import TRAITS
 from flopwatt.core.plan import workloads
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.matrix import backends_for
+from flopwatt.core.plan.options import check_flags
 from flopwatt.core.plan.records import BackendReport, Target, Variant
 from flopwatt.core.plan.targets import backends_to_probe, check_runtimes, covers_every_card
 from flopwatt.forms.tflite.records import reference_backend
@@ -97,3 +98,14 @@ def test_a_plugins_form_keeps_these_files(install_plugin, monkeypatch, tmp_path,
     monkeypatch.setattr(workloads, "load_form", lambda name: greedy)
     assert workloads.recognise(tmp_path / file).form == "zebra"
     assert workloads.recognise(tmp_path / "model.onnx").form != "zebra"
+
+
+@pytest.mark.parametrize(
+    ("key", "hint"), [("delegat", "Did you mean 'delegate'"), ("device", "need --option litert.d")]
+)
+def test_an_option_that_lacks_its_delegate_names_it(gemm, key, hint):
+    devices = plugins.registered(plugins.BACKENDS)["litert"].load().devices()
+    cpu, delegate = (Target(backend="litert", device=device) for device in devices)
+    with pytest.raises(UserError) as caught:
+        check_flags({f"litert.{key}": ("usb",)}, [(gemm, cpu)], [delegate])
+    assert hint in caught.value.remedy

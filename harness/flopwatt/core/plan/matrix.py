@@ -125,15 +125,16 @@ def combine(
         for case, target, use in admitted
         if is_in_use(target, targets, {**use.options, **flags}, named)
     ]
-    for name in wanted.keys() - {target.name for _, target, _ in admitted}:
-        if named or not admitted:
-            raise _not_chosen(wanted[name])
+    used = {target.name for _, target, _ in admitted}
+    unused = [target for name, target in wanted.items() if name not in used]
+    if unused and (named or not admitted):
+        raise _not_chosen(unused[0])
     if not admitted:
         if not any(case.runs_on(t) for case in cases for t in targets):
             raise _no_backend(cases)
         raise _ruled_out(cases, targets)
     admitted = one_size_each(admitted, machine)
-    check_flags(flags, [(case, target) for case, target, _ in admitted])
+    check_flags(flags, [(case, target) for case, target, _ in admitted], unused)
     items: dict[Identity, Item] = {}
     for case, target, use in admitted:
         for item in _items(case, target, use, flags):

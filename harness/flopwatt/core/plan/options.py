@@ -54,21 +54,30 @@ def backend_of(name: str) -> str:
     return name.partition(".")[0]
 
 
-def check_known(name: str, values: Sequence[str], devices: Sequence[Device]) -> None:
-    """Raise `UserError` for a key or a value that none of its backend's `devices` has."""
+def check_known(
+    name: str, values: Sequence[str], devices: Sequence[Device], choosers: Sequence[str] = ()
+) -> None:
+    """Raise `UserError` for a key or a value that none of its backend's `devices` has.
+
+    `choosers` are the keys that would bring in another of its devices.
+    """
     backend, _, key = name.partition(".")
     slots = ", ".join(device.slot for device in devices)
     declared = [found[1] for device in devices if (found := _declared(device, key))]
     if not declared:
-        error = unknown(f"{backend} option", key, (k for d in devices for k in d.options))
-        raise UserError(f"Unknown {backend} option {key!r} on {slots}.", error.remedy)
+        keys = [*(k for d in devices for k in d.options), *choosers]
+        more = (f" Other keys need --option {backend}.{k}=VALUE." for k in choosers)
+        remedy = unknown(f"{backend} option", key, keys).remedy + "".join(more)
+        raise UserError(f"Unknown {backend} option {key!r} on {slots}.", remedy)
     for value in values:
         if all(_choice(option, value) is None for option in declared):
             error = unknown("value", value, (c for option in declared for c in option.choices))
             raise UserError(f"{name} cannot be {value!r} on {slots}.", error.remedy)
 
 
-def check_flags(flags: Options, pairs: Sequence[tuple[Case, Target]]) -> None:
+def check_flags(
+    flags: Options, pairs: Sequence[tuple[Case, Target]], unused: Sequence[Target] = ()
+) -> None:
     """Raise `UserError` for a flag that would change none of the planned `pairs`."""
     for name, values in flags.items():
         backend, _, key = name.partition(".")
@@ -79,7 +88,10 @@ def check_flags(flags: Options, pairs: Sequence[tuple[Case, Target]]) -> None:
                 f"The option {name} applies to nothing: the run has no {backend} target.",
                 f"Its backends are: {planned}. `flopwatt devices` says why others are absent.",
             )
-        check_known(name, values, list({device.slot: device for _, device in ours}.values()))
+        choosers = [
+            t.device.chosen_by for t in unused if t.backend == backend and t.device.chosen_by
+        ]
+        check_known(name, values, list({d.slot: d for _, d in ours}.values()), choosers)
         declared = [(case, found[1]) for case, device in ours if (found := _declared(device, key))]
         if not any(_bears_on(option, case) for case, option in declared):
             ops = " or ".join(dict.fromkeys(op for _, option in declared for op in option.ops))

@@ -164,7 +164,8 @@ class TfliteModel(GivenInputs):
         for name, axes in self._axes.items():
             place = "last" if axes[-1] == 1 else "first"
             yield f"takes {name} with its channels {place}. The transposition is not timed"
-        for name, array in self.arrays.items():
+        filled = {name: np.array(values) for name, values in self._values.items()}
+        for name, array in {**self.arrays, **filled}.items():
             if self._tensors[name].scaled and array.size:
                 low, high = _held(self._tensors[name])
                 step = self._tensors[name].scale or 0
