@@ -39,7 +39,7 @@ def our_kls(asked: argparse.Namespace, run: Path) -> list[float]:
     command = sys.executable, "-m", "flopwatt", "run", asked.original, *variants, *flags.split()
     output_of(*command, "-o", run)
     kls = {r.workload: r.fidelity.kl for r in read_run(run).results if r.fidelity}
-    return [kls[Path(file).stem] for file in asked.variants]
+    return [kls[Path(file).name] for file in asked.variants]
 
 
 def perplexity(asked: argparse.Namespace, file: str, saved: Path, *more: str) -> str:

@@ -203,7 +203,8 @@ def test_any_part_stands_for_a_split_model(tmp_path):
     first = tiny_gguf(tmp_path / "m.gguf", "q8_0", tensors_a_file=8)
     _, second, third = (model := model_in(first)).files
     assert model_in(third) == model
-    assert (model.name, model.shape, model.stored_bytes) == ("m", whole.shape, whole.stored_bytes)
+    assert model.name == "m.gguf"
+    assert (model.shape, model.stored_bytes) == (whole.shape, whole.stored_bytes)
     second.write_bytes(third.read_bytes())
     assert "do not belong together" in refusal(model_in, first)
     second.unlink()
@@ -217,7 +218,7 @@ def test_a_file_has_the_work_and_the_tokens_of_its_folder(tmp_path, tied):
     folder = tiny_llama(tmp_path / "folder", tie_word_embeddings=tied)
     file = tiny_gguf(tmp_path / "Tiny.v1.GGUF", tie_word_embeddings=tied)
     for ours, theirs in zip(planned(file).cases, planned(folder).cases, strict=True):
-        assert ours.id == theirs.id.replace("folder", "Tiny.v1")
+        assert ours.id == theirs.id.replace("folder", "Tiny.v1.GGUF")
         assert (ours.work, step_of(ours).text) == (theirs.work, step_of(theirs).text)
     assert "a GGUF file is not converted" in refusal(planned, file, precisions=("int4",))
 
@@ -248,13 +249,13 @@ def test_each_format_meets_only_the_runtimes_that_take_it(tmp_path):
     assert [(item.case.workload, item.target.backend, item.skip is None) for item in items] == [
         ("tiny-llama", "numpy", False),
         ("tiny-llama", "torch", True),
-        ("q", "llamacpp", True),
+        ("q.gguf", "llamacpp", True),
     ]
     backends = ["numpy", "torch", "llamacpp"]
     assert matrix.backends_for([folder], backends) == ["numpy", "torch"]
     assert matrix.backends_for([file], backends) == ["llamacpp"]
     assert matrix.left_out(found.cases, [TORCH]) == [
-        "q is left out: the run has no llamacpp target."
+        "q.gguf is left out: the run has no llamacpp target."
     ]
 
     alone = items[-1:]
@@ -293,7 +294,21 @@ def test_a_variant_of_another_model_is_refused(tmp_path, settings, words):
 def test_converters_may_spell_spaces_and_tabs_in_their_own_way(tmp_path):
     original = tiny_gguf(tmp_path / "a.gguf", tokens=[*byte_tokens()[:-2], "\u2581\u2581", "\t"])
     variant = tiny_gguf(tmp_path / "b.gguf", tokens=[*byte_tokens()[:-2], "  ", "<0x09>"])
-    assert [case.workload for case in planned(original, variant, phase="decode").cases] == [*"ab"]
+    cases = planned(original, variant, phase="decode").cases
+    assert [case.workload for case in cases] == ["a.gguf", "b.gguf"]
+
+
+@needs_llama_cpp
+def test_a_variant_may_be_named_after_its_folder_and_has_each_depth(tmp_path):
+    file = tiny_gguf(tmp_path / "tiny-llama.gguf")
+    params = {"phase": ("decode",), "depth": ("0", "64")}
+    cases = expand(
+        Selection(what=str(tiny_llama_folder()), variants=(str(file),), params=params)
+    ).cases
+    assert [(case.workload, case.params["depth"]) for case in cases] == [
+        (name, depth) for name in ("tiny-llama", "tiny-llama.gguf") for depth in (0, 64)
+    ]
+    assert outcome(cases[2]).status == "ok"
 
 
 @needs_llama_cpp
@@ -320,7 +335,7 @@ def test_variants_get_their_kl_from_a_folder_or_a_file_whatever_their_padding(
     by_file = fidelity(planned(files[0], files[2], phase="decode").cases[1])
     assert by_file.kl == pytest.approx(coarse.kl, rel=0.01)
     assert by_file.samples_digest == coarse.samples_digest
-    with pytest.raises(NotComparable, match="q8_0 has no original"):
+    with pytest.raises(NotComparable, match=r"q8_0\.gguf has no original"):
         fidelity(planned(files[1]).cases[0])
 
 

@@ -37,7 +37,7 @@ def name_of(item: Item) -> str:
     """Such as `model-onnxruntime-int8-static`."""
     case, kind = item.case, item.target.device.kind
     model = re.sub(
-        r"\.(onnx|pt2|py|tflite)$", "", case.workload.rpartition("/")[2], flags=re.IGNORECASE
+        r"\.(onnx|pt2|py|tflite|gguf)$", "", case.workload.rpartition("/")[2], flags=re.IGNORECASE
     )
     parts = (
         model[:_LONGEST_MODEL_NAME],

@@ -58,7 +58,7 @@ class Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
-    # The file's, without its suffix and the number of its part.
+    # The file's, without the number of its part.
     name: str
     files: tuple[Path, ...]
     settings: Mapping[str, Any]
@@ -70,7 +70,7 @@ def read_header(file: Path) -> Header:
     settings, tensors = _read_part(file)
     count = settings.get("split.count")
     if type(count) is not int or count < 2:
-        return Header(name=file.stem, files=(file,), settings=settings, tensors=tensors)
+        return Header(name=file.name, files=(file,), settings=settings, tensors=tensors)
     if (named := _PART.fullmatch(file.name)) is None:
         raise UserError(
             f"{file.name} is one of {count} parts, and llama.cpp finds the others by their names.",
@@ -87,7 +87,9 @@ def read_header(file: Path) -> Header:
     in_order = [own.get("split.no") for own, _ in parts] == list(range(count))
     if not in_order or len(tensors) != settings.get("split.tensors.count"):
         raise UserError(f"The {count} parts of {named['name']} do not belong together.", _AGAIN)
-    return Header(name=named["name"], files=tuple(files), settings=settings, tensors=tensors)
+    return Header(
+        name=f"{named['name']}.gguf", files=tuple(files), settings=settings, tensors=tensors
+    )
 
 
 def _read_part(file: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
