@@ -41,6 +41,14 @@ def width(figure):
     return math.log(figure.high / figure.low)
 
 
+def test_with_one_round_the_lead_is_that_of_the_medians_shown():
+    lower = result([35.7], "torch", [0], [36.5])
+    higher = result([36.0], "jax", [0], [36.1])
+    (ranking,) = case_rankings(run_of(higher, lower))
+    assert ranking.best.backend == "torch"
+    assert ranking.runner_up.ratio == pytest.approx(36.0 / 35.7)
+
+
 def test_the_ratio_comes_from_turns_and_loses_the_noise_that_they_share():
     shared = (1, 3, 2)
     a = result(shared, "a", groups=(0, 1, 2))

@@ -100,7 +100,9 @@ class Ratios:
 
     def _estimate(self, a: int, b: int, common: _Common) -> float:
         if common.differences:
-            return ratio_of(near_median(*common.centres()))
+            mean, medians = common.centres()
+            # One round has no interval to hold the medians, so no lead may go against them.
+            return ratio_of(medians if len(common.differences) == 1 else near_median(mean, medians))
         return ratio_of(math.log(self.series[a].stated) - math.log(self.series[b].stated))
 
     def _common(self, a: int, b: int) -> _Common:
