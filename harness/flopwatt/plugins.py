@@ -23,6 +23,9 @@ def registered(group: str) -> dict[str, EntryPoint]:
     points = sorted(entry_points(group=group), key=lambda p: (not is_built_in(p), p.name))
     theirs = {point.name.lower() for point in points if not is_built_in(point)}
     given_up = theirs.intersection(_GIVEN_UP.get(group, ()))
+    if group == BACKENDS and (form := registered(FORMS).get("tflite")) and not is_built_in(form):
+        # Our LiteRT would be handed that form's cases, which it knows nothing of.
+        given_up.add("litert")
     for point in points:
         if not (point.name in given_up and is_built_in(point)):
             found.setdefault(point.name.lower(), point)

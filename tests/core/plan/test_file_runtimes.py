@@ -91,6 +91,14 @@ def test_a_plugin_named_litert_need_not_give_the_reference(install_plugin):
     assert type(reference_backend.__wrapped__()).__name__ == "LiteRtBackend"
 
 
+def test_a_plugins_form_named_tflite_keeps_its_name_and_never_meets_our_litert(install_plugin):
+    install_plugin("[flopwatt.forms]\nTFLite = theirs:form\nonnx = theirs:form\n")
+    forms = plugins.registered(plugins.FORMS)
+    assert forms["tflite"].value == "theirs:form"
+    assert plugins.is_built_in(forms["onnx"])
+    assert backends_to_probe(Selection()) == [*GENERAL, "llamacpp"]
+
+
 @pytest.mark.parametrize("file", ["model.tflite", "model.GGUF"])
 def test_a_plugins_form_keeps_these_files(install_plugin, monkeypatch, tmp_path, file):
     install_plugin("[flopwatt.forms]\nzebra = theirs:form\n")
