@@ -223,6 +223,11 @@ def test_gpus_get_flopwatts_slots_in_pci_order(llamacpp, gpu):
         llamacpp.devices.find([gpu("Vulkan", 0, "0000:00:02.0")], devices[2])
 
 
+def test_every_device_lists_the_precisions_that_files_have(llamacpp, gpu):
+    for device in llamacpp.devices.discover([gpu("Vulkan", 0)]):
+        assert {"fp32", "fp16", "bf16", "int8", "int4", "int2", "fp4"} <= set(device.precisions)
+
+
 def test_the_driver_orders_cuda_cards_that_ggml_gives_no_address(llamacpp, gpu, monkeypatch):
     cards = [
         Card(ordinal=0, name="fast", uuid="GPU-b", pci="0000:c1:00.0"),
@@ -251,6 +256,26 @@ def test_work_left_on_the_cpu_is_not_the_gpus(llamacpp, load, monkeypatch):
     assert as_cpu.device.startswith("CUDA1 for ")
     assert placed(lambda node: node.op == "ROPE")[0].device == "cpu for ROPE"
     assert placed(lambda node: True)[0].device == "cpu"
+
+
+def test_a_devices_memory_is_that_of_its_own_buffers(llamacpp, load, tmp_path):
+    """The CPU's buffers are logged as a GPU's are."""
+    assert load("f16", "fp16").device_bytes is None
+    file = tmp_path / "f16.gguf"
+    model = llamacpp.context.Model(file, None)
+    assert model.buffers.total() == pytest.approx(file.stat().st_size, abs=2**14)
+
+    def context(cache):
+        sizes = {"sequences": 1, "capacity": 4096, "threads": 1, "ubatch": 16, "full_window": False}
+        settings = llamacpp.settings.Settings(cache=cache, flash_attention="off", **sizes)
+        return llamacpp.context.Context(model, settings)
+
+    narrow, wide = context("f16"), context("f32")
+    # Keys and values of 2 layers, each with 2 heads of 16.
+    cache = 2 * 2 * 2 * 16 * 4096 * 2
+    assert narrow.bytes_on("CPU") > model.buffers.total() + cache
+    assert wide.bytes_on("CPU") - narrow.bytes_on("CPU") == pytest.approx(cache, rel=0.05)
+    assert narrow.bytes_on("CUDA0") is None
 
 
 def test_an_absent_gpu_is_never_the_cpu(load):

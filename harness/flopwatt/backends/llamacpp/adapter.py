@@ -30,5 +30,6 @@ class LlamaCppBackend:
             logits=context.logits,
             inspect=cache(partial(readback.inspect, job, context)),
             cache_bits=ggml.bits(ggml.type_named(settings.cache)),
+            device_bytes=partial(context.bytes_on, gpu.name) if gpu else None,
             warnings=() if gpu else build.warnings(ggml.cpu_features(), build.host_features()),
         )

@@ -34,6 +34,7 @@ class Model:
         self.handle = llama_cpp.llama_model_load_from_file(os.fsencode(file), parameters)
         if not self.handle:
             raise errors.load_failure(file.name, logged)
+        self.buffers = errors.buffers()
         # What the system frees anyway is left to it, since a GPU's library may already be gone.
         weakref.finalize(self, llama_cpp.llama_model_free, self.handle).atexit = False
         if llama_cpp.llama_model_has_encoder(self.handle):
@@ -76,6 +77,7 @@ class Context:
         self._handle = llama_cpp.llama_init_from_model(model.handle, self._parameters)
         if not self._handle:
             raise errors.context_failure(self._logged)
+        self._buffers = model.buffers + errors.buffers()
         # Without a pool, a build that lacks OpenMP starts its threads anew for each step.
         pool = ggml.new_thread_pool(settings.threads)
         ggml.attach_thread_pool(self._handle, pool)
@@ -86,6 +88,11 @@ class Context:
         self.threads: int = llama_cpp.llama_n_threads(self._handle)
         self._batch = _Batch(settings.sequences, llama_cpp.llama_n_batch(self._handle))
         self._length = 0
+
+    def bytes_on(self, device: str) -> int | None:
+        """The weights, cache and activations there, in buffers such as `MTL0` and `MTL0_Mapped`."""
+        own = (size for name, size in self._buffers.items() if name.partition("_")[0] == device)
+        return sum(own) or None
 
     def reset(self, keep: int) -> None:
         for sequence in range(self.settings.sequences):

@@ -1,8 +1,11 @@
-"""llama.cpp returns null and logs why. This keeps its log quiet, and makes an error of it."""
+"""llama.cpp returns null and logs why. This keeps its log quiet, and makes an error of it.
+
+The log is also the only place where its C interface tells the sizes of its buffers.
+"""
 
 import ctypes
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 
 import llama_cpp
@@ -22,13 +25,17 @@ _MEMORY = re.compile(
 )
 _TOO_NEW = re.compile(r"unknown (?:model architecture|pre-tokenizer|tokenizer)|invalid ggml type")
 _REFUSED = re.compile(r"requires|must be|does not divide|not supported|unsupported")
+_BUFFER = re.compile(rb"(\S+) +(?:model|KV|RS|output|compute) buffer size = +([\d.]+) MiB")
 
 _logged: deque[str] = deque(maxlen=64)
+_buffers = Counter[str]()
 
 
 def _keep(level: int, text: bytes, _: object) -> None:
     if level == _ERROR:
         _logged.append(text.decode(errors="replace"))
+    elif found := _BUFFER.search(text):
+        _buffers[found[1].decode(errors="replace")] += round(float(found[2]) * 2**20)
 
 
 # Kept here for as long as llama.cpp may call it.
@@ -38,8 +45,14 @@ _CALLBACK = llama_cpp.llama_log_callback(_keep)
 def listen() -> Sequence[str]:
     """The errors that are logged from here on."""
     _logged.clear()
+    _buffers.clear()
     llama_cpp.llama_log_set(_CALLBACK, ctypes.c_void_p())
     return _logged
+
+
+def buffers() -> Counter[str]:
+    """The bytes allocated since `listen`, by the kind of buffer, such as `CUDA0` or `CUDA_Host`."""
+    return _buffers.copy()
 
 
 def load_failure(name: str, logged: Sequence[str]) -> Exception:
