@@ -12,6 +12,7 @@ from flopwatt.schema.power import Energy as Energy
 from flopwatt.schema.power import Trace
 from flopwatt.schema.roofline import Roofline
 from flopwatt.schema.soak import Fade, Soak
+from flopwatt.schema.tune import TUNE, Trial
 
 Param = bool | int | float | str
 # The option that says how a user's model got to the case's precision.
@@ -231,6 +232,8 @@ class Result(Struct, frozen=True, kw_only=True):
     soak: Soak | None = None
     # Where `kind` is `load`.
     load: Load | None = None
+    # Where `kind` is `tune`. A setting that had a load test has `load` too.
+    tune: Trial | None = None
     rounds: tuple[Round, ...] = ()
     # Each is "name: what happened; what to do". Match them by name: see `schema.cautions`.
     warnings: tuple[str, ...] = ()
@@ -261,6 +264,10 @@ class Result(Struct, frozen=True, kw_only=True):
     @property
     def is_load(self) -> bool:
         return self.kind == "load"
+
+    @property
+    def is_tune(self) -> bool:
+        return self.kind == TUNE
 
     @property
     def is_soak(self) -> bool:

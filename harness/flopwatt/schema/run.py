@@ -12,6 +12,7 @@ from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.power import Source
 from flopwatt.schema.result import Param, Result
 from flopwatt.schema.roofline import DeviceRoof
+from flopwatt.schema.tune import Setting, Tuning
 
 SCHEMA_VERSION = 1
 # Each round is a process, and is kept in the file.
@@ -145,6 +146,9 @@ class Run(Struct, frozen=True, kw_only=True):
     roof_results: tuple[Result, ...] = ()
     # The power sources that were read.
     sources: tuple[Source, ...] = ()
+    # In a run of `tune`. `best` is null where no setting met the limits.
+    tuning: Tuning | None = None
+    best: Setting | None = None
     results: tuple[Result, ...]
 
     @property
