@@ -3,7 +3,7 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.analysis.queueing import MAX_REQUESTS, Policy, requests_needed, schedule
-from flopwatt.features.advise.simulation import capacity, simulate
+from flopwatt.analysis.queueing.simulation import capacity, simulate
 from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.schema.load import LoadPoint
 

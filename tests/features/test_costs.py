@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.features.advise.bills import IDLE_POWER, POWER, BillFigure, price
-from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of, notes_on
+from flopwatt.analysis.costs import cost_per_million, require_price
+from flopwatt.analysis.costs.bills import IDLE_POWER, POWER, BillFigure, price
+from flopwatt.analysis.costs.prices import Hardware, entry_for, hardware_of, notes_on
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.costs import Costs, Entry
 from flopwatt.schema.errors import UserError
@@ -134,3 +135,32 @@ def test_entries_that_price_nothing_or_unlike_things_are_noted():
     shared, unused = notes_on(costs, [CARD, replace(CARD, names=("NVIDIA L4",))])
     assert "the same price to NVIDIA A100-SXM4 and NVIDIA L4" in shared
     assert 'entry 2 (name = "TPU") matches no device' in unused
+
+
+@pytest.mark.parametrize(
+    ("entry", "metered", "remedy"),
+    [
+        (Entry(name="other", price_per_hour=1), True, 'name = "Card"'),
+        (Entry(name="card"), True, "add price_per_hour."),
+        (Entry(name="card", purchase_price=9), True, "add lifetime_years, or else"),
+        (Entry(name="card", purchase_price=9, lifetime_years=1), False, "with --meter, or else"),
+    ],
+)
+def test_a_price_is_required_exactly_where_there_is_no_cost(entry, metered, remedy):
+    costs, card = (
+        Costs(hardware=(entry,), pue=1, electricity_price_per_kwh=1),
+        Hardware(names=("Card",)),
+    )
+    assert cost_per_million(costs, card, 100, 50 if metered else None) is None
+    with pytest.raises(UserError) as error:
+        require_price(costs, card, metered=metered)
+    assert remedy in error.value.remedy
+
+
+def test_a_busy_device_costs_its_rent_over_its_items():
+    costs, card = (
+        Costs(hardware=(Entry(name="card", price_per_hour=3.6),)),
+        Hardware(names=("Card",)),
+    )
+    require_price(costs, card, metered=False)
+    assert cost_per_million(costs, card, 100) == pytest.approx(10)

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from flopwatt.analysis.queueing import Policy
-from flopwatt.features.advise.simulation import capacity, simulate
+from flopwatt.analysis.queueing.simulation import capacity, simulate
 from flopwatt.features.load.rate_search import highest_rate
 from flopwatt.schema.load import Load, LoadPoint, Service
 from flopwatt.schema.result import Energy, Ran, Work

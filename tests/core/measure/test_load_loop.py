@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from flopwatt.analysis.queueing import MAX_REQUESTS, Policy, requests_needed, schedule
+from flopwatt.analysis.queueing.simulation import simulate
 from flopwatt.core.measure.pacing import Pacer, punctual_timers
 from flopwatt.core.measure.requests import offer, paced_seconds
 from flopwatt.core.measure.timing import Timer
-from flopwatt.features.advise.simulation import simulate
 from support.clocks import FakeClock
 
 ONE = Policy()

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from flopwatt.features.advise.bills import IDLE_POWER, POWER, Bill, BillFigure
-from flopwatt.features.advise.prices import describe, selector_lines
+from flopwatt.analysis.costs.bills import IDLE_POWER, POWER, Bill, BillFigure
+from flopwatt.analysis.costs.prices import describe, selector_lines
 from flopwatt.features.advise.records import CARBON, COST, ENERGY, Power, Priced
 from flopwatt.output.document import Block, Facts, Heading, Notes, Verbatim
 from flopwatt.output.units import significant

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from flopwatt.analysis.costs.bills import Bill
 from flopwatt.analysis.queueing import meets
 from flopwatt.analysis.stats import SAMPLES_NEEDED
-from flopwatt.features.advise.bills import Bill
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.records import Need
 from flopwatt.features.advise.targets import Variant, failure

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.costs.prices import notes_on
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.fidelity import fidelity_notes, with_limits
@@ -17,7 +18,6 @@ from flopwatt.features.advise.measures import (
 )
 from flopwatt.features.advise.names import with_precision, work_of
 from flopwatt.features.advise.power import estimate_power
-from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import (
     DEVICES,
     MEASURED,

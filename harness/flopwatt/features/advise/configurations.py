@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median
 
 from flopwatt.analysis.queueing import Policy
-from flopwatt.features.advise.curve import Correction, LatencyCurve
+from flopwatt.analysis.queueing.curve import Correction, LatencyCurve
 from flopwatt.features.advise.records import ESTIMATED, INCLUDED, NONE_NEEDED, NOT_INCLUDED, Need
 from flopwatt.features.advise.targets import (
     AdviceTarget,

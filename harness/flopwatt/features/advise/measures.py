@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from flopwatt.features.advise.bills import Bill, BillFigure
+from flopwatt.analysis.costs.bills import Bill, BillFigure
 from flopwatt.features.advise.records import CARBON, COST, DEVICES, ENERGY, Priced, Question
 from flopwatt.schema.costs import Costs
 

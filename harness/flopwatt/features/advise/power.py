@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flopwatt.analysis.queueing.curve import ROUNDING
 from flopwatt.features.advise.configurations import Configuration
-from flopwatt.features.advise.curve import ROUNDING
 from flopwatt.features.advise.records import MEASURED, MODELLED, Power
 from flopwatt.schema.load import LoadPoint
 from flopwatt.schema.power import Energy, Scope

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from flopwatt.features.advise.bills import Bill
+from flopwatt.analysis.costs.bills import Bill
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.load import POISSON
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from flopwatt.features.advise.bills import Bill, price
+from flopwatt.analysis.costs.bills import Bill, price
+from flopwatt.analysis.costs.prices import hardware_of
+from flopwatt.analysis.queueing.curve import ROUNDING, HighestRate
 from flopwatt.features.advise.cautions import cautions_for, results_of, shared_reading
 from flopwatt.features.advise.configurations import Configuration
-from flopwatt.features.advise.curve import ROUNDING, HighestRate
 from flopwatt.features.advise.power import estimate_power
-from flopwatt.features.advise.prices import hardware_of
 from flopwatt.features.advise.records import MEASURED, MODELLED, HardwareOption, Need, Power
 from flopwatt.output.caveats import BLOCKING, COPIES, caveats_of
 from flopwatt.schema.cautions import disturbances

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from flopwatt.analysis.costs.prices import Hardware, entry_for, hardware_of
 from flopwatt.analysis.fidelity import shortfalls
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.versions import is_variant
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.fidelity import judged
 from flopwatt.features.advise.older_tests import joined, outdated
-from flopwatt.features.advise.prices import Hardware, entry_for, hardware_of
 from flopwatt.features.advise.records import ExcludedVersion, Question
 from flopwatt.features.advise.work import batch_allowed, batch_of, length_allowed, precision_allowed
 from flopwatt.output.fidelity import limit_words

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from flopwatt.features.advise.bills import price
+from flopwatt.analysis.costs.bills import price
+from flopwatt.analysis.costs.prices import hardware_of
 from flopwatt.features.advise.cautions import result_cautions, shared_reading
 from flopwatt.features.advise.measures import MEASURES, figure_of
 from flopwatt.features.advise.models import LENGTHS, length_of
 from flopwatt.features.advise.power import busy_power
-from flopwatt.features.advise.prices import hardware_of
 from flopwatt.features.advise.targets import TypicalResult, Variant, why_none
 from flopwatt.features.advise.tokens.records import TIMES, TOKENS, TokenFigures, TokenNeed
 from flopwatt.features.advise.words import exact_time

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from flopwatt.analysis.costs.prices import notes_on
 from flopwatt.analysis.versions import is_variant
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.fidelity import fidelity_notes, with_limits
@@ -16,7 +17,6 @@ from flopwatt.features.advise.measures import (
 )
 from flopwatt.features.advise.models import LENGTHS
 from flopwatt.features.advise.names import with_precision, work_of
-from flopwatt.features.advise.prices import notes_on
 from flopwatt.features.advise.records import DEVICES
 from flopwatt.features.advise.targets import (
     AdviceTarget,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from flopwatt.features.advise.bills import Bill
+from flopwatt.analysis.costs.bills import Bill
 from flopwatt.features.advise.records import ExcludedVersion, Power, Question
 from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.result import DECODE, PREFILL

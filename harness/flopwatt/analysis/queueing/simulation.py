@@ -52,6 +52,10 @@ def capacity(service: Mapping[int, Sequence[float]], policy: Policy) -> float:
     return policy.max_batch / fmean(service[policy.sizes(service)[-1]])
 
 
+def enough_requests(policy: Policy, least: int = REQUESTS) -> int:
+    return max(least, _BATCHES * policy.max_batch)
+
+
 def simulate(
     service: Mapping[int, Sequence[float]],
     rate: float,
@@ -71,6 +75,6 @@ def simulated_batches(
     requests: int | None = None,
     seed: int = 0,
 ) -> Batches:
-    requests = min(requests or max(REQUESTS, _BATCHES * policy.max_batch), MAX_REQUESTS)
+    requests = min(requests or enough_requests(policy), MAX_REQUESTS)
     arrivals = schedule(rate, requests, policy, seed)
     return serve(arrivals, rate, policy, _Simulated(service, policy.sizes(service), requests))

@@ -10,8 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flopwatt.analysis.queueing import Policy, meets
-from flopwatt.features.advise.simulation import capacity, simulate, simulated_batches
+from flopwatt.analysis.queueing.arrivals import Policy
+from flopwatt.analysis.queueing.point import meets
+from flopwatt.analysis.queueing.simulation import (
+    REQUESTS,
+    capacity,
+    enough_requests,
+    simulate,
+    simulated_batches,
+)
 from flopwatt.schema.load import FIXED, Load, LoadPoint
 
 # The shares of capacity to search, 1% apart near the top. Every p99 limit searches the same ones in
@@ -62,12 +69,14 @@ class LatencyCurve:
         policy: Policy,
         load: Load | None = None,
         fallback: Correction = _NONE,
+        requests: int = REQUESTS,
     ) -> None:
         self.load, self._fallback = load, fallback
         self.points = load.points if load else ()
         self.holds_back = policy.holds_back
         # No batch is larger than the largest that was timed.
         self.policy = replace(policy, max_batch=min(policy.max_batch, max(service, default=1)))
+        self._requests = enough_requests(self.policy, requests)
         self.capacity = capacity(service, self.policy) if service else 0.0
         most = max((point.achieved_per_s for point in self.points), default=0.0)
         if any(point.overloaded for point in self.points) and 0 < most < self.capacity:
@@ -173,7 +182,7 @@ class LatencyCurve:
     def _simulate(self, rate: float) -> LoadPoint:
         rate = self._floored(rate)
         if rate not in self._simulated:
-            self._simulated[rate] = simulate(self.service, rate, self.policy)
+            self._simulated[rate] = simulate(self.service, rate, self.policy, self._requests)
         return self._simulated[rate]
 
     def _p99(self, rate: float) -> float:

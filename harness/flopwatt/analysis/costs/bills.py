@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
-from flopwatt.features.advise.prices import Hardware, entry_for
+from flopwatt.analysis.costs.prices import Hardware, entry_for
 from flopwatt.schema.costs import Costs, Entry
 
 HOURS_A_YEAR = 365 * 24
