@@ -36,12 +36,16 @@ def parse_names(flag: str, values: Iterable[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for value in values or () for name in _split(flag, value)))
 
 
-def parse_params(values: Iterable[str] | None) -> dict[str, tuple[str, ...]]:
+def parse_params(
+    values: Iterable[str] | None,
+    flag: str = "-p",
+    form: str = "NAME=VALUE, as in `-p m=512` or `-p m=64,128`",
+) -> dict[str, tuple[str, ...]]:
     """Each parameter's values. Naming a parameter again adds to them."""
     sweeps: dict[str, list[str]] = {}
     for value in values or ():
-        name, text = _assignment("-p", value, "NAME=VALUE, as in `-p m=512` or `-p m=64,128`")
-        sweeps.setdefault(name, []).extend(_split(f"-p {name}", text))
+        name, text = _assignment(flag, value, form)
+        sweeps.setdefault(name, []).extend(_split(f"{flag} {name}", text))
     return {name: tuple(dict.fromkeys(sweep)) for name, sweep in sweeps.items()}
 
 
