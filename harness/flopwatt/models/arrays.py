@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from flopwatt.graph.data import Array
+from flopwatt.graph.ir import Shape
 from flopwatt.schema.errors import UserError
 
 SAVE = "Write it with `numpy.savez(file, input_name=array)`, from arrays of numbers."
@@ -68,6 +69,16 @@ def converted(name: str, array: Array, dtype: DTypeLike) -> Array:
             f"Save that array as {cast.dtype}.",
         )
     return cast
+
+
+def repeated(array: Array, shape: Shape) -> Array:
+    """The array repeated or cut along each axis, to fill that shape."""
+    if array.size == 0:
+        return np.zeros(shape, array.dtype)
+    for axis, size in enumerate(shape):
+        if size != array.shape[axis]:
+            array = array.take(np.arange(size) % array.shape[axis], axis)
+    return array
 
 
 def _rewound(stream: BinaryIO) -> BinaryIO:

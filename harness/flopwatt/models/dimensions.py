@@ -100,6 +100,28 @@ def resolve(
     return shapes, shown
 
 
+def at_batch(
+    model: str, inputs: Sequence[Input], sizes: Mapping[str, int], whole: Mapping[str, Shape]
+) -> dict[str, Shape]:
+    """`whole` with the batch of `sizes`, on its own axes and on those that follow from it."""
+    given = [port for port in inputs if port.name in whole]
+    known: dict[str, int] = {}
+    for port in given:
+        _learn(model, port, whole[port.name], {}, known)
+    names = {name for name, key in spellings(inputs).items() if key == BATCH}
+    formulas = {f for port in inputs for f in port.formulas if names & (names_in(f) or set())}
+    known = {key: size for key, size in known.items() if key not in formulas} | dict(sizes)
+    _derive(model, inputs, known)
+    resized = dict(whole)
+    for port in given:
+        shape = list(whole[port.name])
+        for axis in free_axes(port):
+            if (key := key_of(port, axis)) and key in {BATCH, *formulas}:
+                shape[axis] = known.get(key, shape[axis])
+        resized[port.name] = tuple(shape)
+    return resized
+
+
 def fill_unset(
     inputs: Sequence[Input],
     sampled: Mapping[str, Shape],

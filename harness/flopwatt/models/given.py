@@ -41,9 +41,11 @@ class GivenInputs:
             *(Parameter(name, str) for name in self.input_names if name.lower() not in self._keys),
         )
         self._values: dict[str, Numbers] = {}
+        self._rebatched = False
 
     def use(self, sweep: ParameterSweep) -> None:
         """Take up the sweep's --inputs, --value and --samples."""
+        self._rebatched = sweep.rebatched
         if sweep.inputs is not None:
             self.use_inputs(Path(sweep.inputs).expanduser().absolute(), sweep.input_sources)
         self.use_values(sweep.input_values)
@@ -100,6 +102,12 @@ class GivenInputs:
         """Every input's shape, and what the id shows."""
         sizes: dict[str, int] = {}
         whole = {name: array.shape for name, array in self.arrays.items()}
+        batch = values.get(dimensions.BATCH) if self._rebatched else None
+        if batch is not None:
+            values = {n: v for n, v in values.items() if self._keys.get(n) != dimensions.BATCH}
+        elif self._rebatched:
+            # A variant is given its original's shapes, which already have the batch.
+            whole = {name: shape for name, shape in whole.items() if name not in values}
         for name, value in values.items():
             if name in self._keys:
                 earlier: object = sizes.setdefault(self._keys[name], int(value))
@@ -112,6 +120,9 @@ class GivenInputs:
                     f"{name} of {self.name} is set twice, to different sizes.",
                     "Set it in one way: with -p, --shape or --inputs.",
                 )
+        if batch is not None:
+            sizes[dimensions.BATCH] = int(batch)
+            whole = dimensions.at_batch(self.name, self.inputs, sizes, whole)
         dimensions.fill_unset(self.inputs, self._sampled, sizes, whole)
         return dimensions.resolve(self.name, self.inputs, sizes, whole)
 

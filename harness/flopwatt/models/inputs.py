@@ -9,7 +9,7 @@ import numpy as np
 
 from flopwatt.graph.data import Array, aligned_empty
 from flopwatt.graph.ir import Shape
-from flopwatt.models.arrays import SAVE, UNNAMED, converted, open_arrays
+from flopwatt.models.arrays import SAVE, UNNAMED, converted, open_arrays, repeated
 from flopwatt.models.ports import Numbers, Port
 from flopwatt.schema.errors import UserError
 
@@ -85,7 +85,9 @@ def inputs_of(case: Filled) -> dict[str, Array]:
         random = np.random.default_rng(position)
         if names[position] in given:
             array = converted(port.name, given[names[position]], port.dtype)
-            arrays[port.name][...] = array.transpose(port.axes) if port.axes else array
+            array = array.transpose(port.axes) if port.axes else array
+            # They differ only where the case is at another batch than the file.
+            arrays[port.name][...] = repeated(array, port.shape)
         elif port.fill is not None:
             arrays[port.name].reshape(-1, len(port.fill))[...] = port.fill
         elif port.interval is not None:

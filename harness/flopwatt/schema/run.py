@@ -72,6 +72,8 @@ class Selection(Struct, frozen=True, kw_only=True):
     variants: tuple[str, ...] = ()
     # No case is skipped as too slow.
     slow: bool = False
+    # In place of each case's own batch. A model's `shapes` and `inputs` are resized to match.
+    batches: tuple[int, ...] = ()
 
     def with_files(self, change: Callable[[str], str | None]) -> Self:
         """With the path of each file beside WHAT changed, or dropped where `change` gives None."""

@@ -35,6 +35,8 @@ def _expand(selection: Selection) -> CaseSet:
     precisions = parse_precisions(selection.precisions)
     caches = parse_caches(selection.caches)
     overrides = _overrides(selection.params)
+    if selection.batches:
+        overrides = {**overrides, "batch": tuple(map(str, selection.batches))}
     suite, loaded, notes = load_suite(selection.what, precisions)
     specs = [each.spec for each in loaded]
     overrides = {**overrides, **_shapes(selection, specs)}
@@ -50,6 +52,7 @@ def _expand(selection: Selection) -> CaseSet:
             precisions=precisions or each.entry.asked,
             inputs=selection.inputs,
             samples=selection.samples,
+            rebatched=bool(selection.batches),
             input_values={name.lower(): text for name, text in selection.values.items()},
             keyword=(selection.keyword or "").strip().lower(),
         )

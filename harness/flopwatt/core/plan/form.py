@@ -180,6 +180,8 @@ class ParameterSweep:
     original: Case | None = None
     # The file that --samples names.
     samples: str | None = None
+    # Its `batch`, or a variant's original's, also replaces that of --shape and --inputs.
+    rebatched: bool = False
     # What -k wants in a case's id, in lower case.
     keyword: str
     # A form adds sentences here for the user to read.

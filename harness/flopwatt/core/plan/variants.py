@@ -142,6 +142,7 @@ def _at_shapes(case: Case, variant: _Loaded, original: ParameterSweep) -> Parame
             if source.lower() in original.input_values
         },
         input_sources=sources,
+        rebatched=original.rebatched,
         original=case,
         keyword=original.keyword,
     )

@@ -20,6 +20,11 @@ _PROBE_BATCHES = 20
 _USUAL_PROBES = (0.7, 0.85, 0.8, 0.75, 0.75, 0.75, 0.45, 0.25)
 
 
+def batch_sizes(most: int) -> list[int]:
+    """The sizes to prepare. They double, so padding is at most half of a batch."""
+    return [*(2**power for power in range((most - 1).bit_length())), most]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Demand:
     rates: tuple[float, ...] = ()
@@ -46,9 +51,7 @@ class Demand:
 
     @property
     def sizes(self) -> list[int]:
-        """The batch sizes to prepare. They double, so padding is at most half of a batch."""
-        most = self.policy.max_batch
-        return [*(2**power for power in range((most - 1).bit_length())), most]
+        return batch_sizes(self.policy.max_batch)
 
     @property
     def options(self) -> dict[str, str]:

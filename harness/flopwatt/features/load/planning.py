@@ -15,7 +15,7 @@ from flopwatt.core.runner.discovery import expand_selection
 from flopwatt.core.runner.planning import Plan, make_plan
 from flopwatt.core.runner.request import Request
 from flopwatt.features.load.demand import Demand
-from flopwatt.features.load.sizes import COLD, Sizes
+from flopwatt.features.load.sizes import COLD, Sizes, single_rows
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.run import Run
 
@@ -67,6 +67,7 @@ def plan_load(request: Request, demand: Demand, *, folder: Path | None = None) -
     """Raises `UserError`."""
     if "cold" in parse_caches(request.selection.caches):
         raise UserError(f"--cache cold cannot apply: {COLD}.", "Leave --cache out.")
+    request = dataclasses.replace(request, selection=single_rows(request.selection, demand.sizes))
     expand = partial(expand_selection, timeout_s=request.timeout_s)
     sizes = Sizes(request.selection, demand.sizes, expand)
     base = make_plan(request, folder=folder, resumable=False, vet=sizes.learn)

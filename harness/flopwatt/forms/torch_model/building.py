@@ -12,6 +12,7 @@ from flopwatt.forms.torch_model.records import Facts, ModuleCase
 from flopwatt.forms.torch_model.source import BATCH, Source
 from flopwatt.graph.data import Array
 from flopwatt.models import samples
+from flopwatt.models.arrays import repeated
 from flopwatt.models.dimensions import spelled
 from flopwatt.models.inputs import by_input
 from flopwatt.schema.errors import UserError, describe_error
@@ -134,7 +135,7 @@ def _fit(
         )
     original = model.copy()
     batching.free_batch(model, names[0])
-    like = {n: sizing.repeated(x, rest[n]) for n, x in inputs.items()}
+    like = {n: repeated(x, rest[n]) for n, x in inputs.items()}
     if why := batching.disproof(original, model, like, names):
         raise UserError(
             f"{name} was exported for a batch of {len(examples[names[0]])}, "

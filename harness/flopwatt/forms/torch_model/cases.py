@@ -31,7 +31,7 @@ from flopwatt.models.cache import cached
 from flopwatt.models.dimensions import parse_shape, spelled
 from flopwatt.models.samples import Samples, read_samples
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.result import Param
+from flopwatt.schema.result import Param, batch_among
 
 _FACTS = "facts.json"
 _BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
@@ -52,12 +52,19 @@ def expand(sweep: ParameterSweep) -> Iterator[Case]:
         own = {p.name for p in spec.parameters}
         shapes = {n: parse_shape(n, str(v)) for n, v in given.items() if n not in {*own, BATCH}}
         known = samples(*spec.inputs) if spec.inputs else None
-        given = _implied(source, given, {n: x.shape for n, x in arrays.items()} | shapes, known)
+        whole, rows = {n: x.shape for n, x in arrays.items()} | shapes, _rows(sweep, given)
+        if rows is not None:
+            whole = {name: (rows, *shape[1:]) for name, shape in whole.items() if shape}
+        given = _implied(source, given, whole, known)
         values = with_defaults(spec, given)
         source.check(values)
         batch = None if BATCH in own or BATCH not in given else int(given[BATCH])
         wishes = sizing.Wishes(
-            batch=batch, shapes=shapes, arrays=arrays, numbers=sweep.input_values
+            batch=batch,
+            rows=rows if whole else None,
+            shapes=shapes,
+            arrays=arrays,
+            numbers=sweep.input_values,
         )
         facts, inputs = _described(source, values, wishes)
         model = ModuleCase(
@@ -69,6 +76,15 @@ def expand(sweep: ParameterSweep) -> Iterator[Case]:
             no_export=None if find_spec("onnxscript") else _NO_EXPORTER,
         )
         yield from _precisions(sweep, model, samples(*facts.inputs))
+
+
+def _rows(sweep: ParameterSweep, given: Mapping[str, Param]) -> int | None:
+    """The batch that replaces that of --shape and --inputs, if one does."""
+    if not sweep.rebatched:
+        return None
+    if sweep.original is not None:
+        return sweep.original.batch
+    return batch_among(given)
 
 
 def _precisions(
@@ -163,7 +179,7 @@ def _described(
         recipe = [describe()[0], _exact_digest(describe()[1])]
     else:
         asked = [wishes.batch, wishes.shapes, wishes.numbers, _exact_digest(wishes.arrays)]
-        recipe = [*recipe_of(source), values, *asked]
+        recipe = [*recipe_of(source), values, *asked, *filter(None, [wishes.rows])]
     entry = cached(
         ["facts", *recipe], f"{source.name}: its counts and timed inputs", make, quiet=True
     )

@@ -15,8 +15,8 @@ from flopwatt.forms.onnx.form import form as onnx_form
 from flopwatt.forms.onnx.reference import load_plainly
 from flopwatt.forms.torch_model.records import ModuleCase, module_of, recipe_of
 from flopwatt.forms.torch_model.reference import proof_of, reference_of
-from flopwatt.forms.torch_model.sizing import repeated
 from flopwatt.forms.torch_model.source import BATCH
+from flopwatt.models.arrays import repeated
 from flopwatt.models.cache import cached
 from flopwatt.models.reference import ModelReference, limits
 

@@ -1,14 +1,14 @@
 """The timed inputs: the examples, as the user's flags change them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Shape
-from flopwatt.models.arrays import converted
+from flopwatt.models.arrays import converted, repeated
 from flopwatt.models.dimensions import spelled
 from flopwatt.models.inputs import by_input, check_fits, parse_value, read_arrays
 from flopwatt.schema.errors import UserError, unknown
@@ -22,6 +22,8 @@ ONE_WAY = "Set it in one way: with -p, --shape or --inputs."
 class Wishes:
     # None for the examples' own.
     batch: int | None = None
+    # The batch that `shapes` and `arrays` are to take in place of their own.
+    rows: int | None = None
     # From --shape and --inputs, by the input's name, and from --value, by that in lower case.
     shapes: Mapping[str, Shape] = field(default_factory=dict)
     arrays: Mapping[str, Array] = field(default_factory=dict)
@@ -43,7 +45,11 @@ def timed(model: str, examples: Mapping[str, Array], wishes: Wishes) -> dict[str
     given = by_input(wishes.arrays, list(examples))
     for name in given.keys() - examples.keys():
         raise unknown(f"input of {model} in --inputs:", name, examples)
-    shapes = _shapes(model, examples, given, wishes)
+    whole = {name: array.shape for name, array in given.items()}
+    if wishes.rows is not None:
+        whole = _with_rows(whole, examples, wishes)
+        wishes = replace(wishes, shapes=_with_rows(wishes.shapes, examples, wishes))
+    shapes = _shapes(model, examples, whole, wishes)
     size = sum(np.prod(shapes[name], dtype=float) * x.itemsize for name, x in examples.items())
     if size > MAX_BYTES:
         raise UserError(
@@ -59,7 +65,7 @@ def timed(model: str, examples: Mapping[str, Array], wishes: Wishes) -> dict[str
                 f"{name} of {model} is set by both --value and --inputs.", "Set it in one way."
             )
         if name in given:
-            arrays[name] = converted(name, given[name], example.dtype)
+            arrays[name] = repeated(converted(name, given[name], example.dtype), shapes[name])
         elif text is not None:
             numbers = parse_value(name, text, example.dtype.name)
             check_fits(name, numbers, shapes[name])
@@ -69,21 +75,21 @@ def timed(model: str, examples: Mapping[str, Array], wishes: Wishes) -> dict[str
     return arrays
 
 
-def repeated(array: Array, shape: Shape) -> Array:
-    if array.size == 0:
-        return np.zeros(shape, array.dtype)
-    for axis, size in enumerate(shape):
-        if size != array.shape[axis]:
-            array = array.take(np.arange(size) % array.shape[axis], axis)
-    return array
+def _with_rows(
+    shapes: Mapping[str, Shape], examples: Mapping[str, Array], wishes: Wishes
+) -> dict[str, Shape]:
+    assert wishes.rows is not None
+    # A model with a `batch` parameter of its own has made its examples at that batch.
+    names = [n for n in batched(examples) if wishes.batch or len(examples[n]) == wishes.rows]
+    return {n: (wishes.rows, *s[1:]) if s and n in names else s for n, s in shapes.items()}
 
 
 def _shapes(
-    model: str, examples: Mapping[str, Array], given: Mapping[str, Array], wishes: Wishes
+    model: str, examples: Mapping[str, Array], given: Mapping[str, Shape], wishes: Wishes
 ) -> dict[str, Shape]:
     whole, names, batch = dict(wishes.shapes), batched(examples), wishes.batch
-    for name, array in given.items():
-        if whole.setdefault(name, array.shape) != array.shape:
+    for name, shape in given.items():
+        if whole.setdefault(name, shape) != shape:
             raise UserError(f"{name} of {model} is set twice, to different sizes.", ONE_WAY)
     for name, shape in whole.items():
         if len(shape) != examples[name].ndim:
