@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import cast
 
 from flopwatt.analysis.fidelity import limits_from
 from flopwatt.commands.parsing import parse_relative_to
@@ -41,7 +42,7 @@ def run(
     min_cosine: float | str | None = None,
     min_top1: float | str | None = None,
     max_kl: float | str | None = None,
-    threads: int | None = None,
+    threads: int | Iterable[int] | None = None,
     timeout: float | None = None,
     meter: str | None = None,
     energy: bool = True,
@@ -54,9 +55,9 @@ def run(
     """Measure a suite, a workload or a file, and return the run.
 
     The arguments are the command's options. `options` is keyed as in `{"torch.mode": "compile"}`;
-    a list there or in `params` is a sweep. A file is written only with `output` or `resume`. Bad
-    input raises `UserError`. A case that fails raises nothing: see `Run.failed` and each result's
-    status.
+    a list there, in `params` or as `threads` is a sweep. A file is written only with `output` or
+    `resume`. Bad input raises `UserError`. A case that fails raises nothing: see `Run.failed` and
+    each result's status.
     """
     selection = Selection(
         what=os.fspath(what),
@@ -89,7 +90,6 @@ def run(
         budget_s=budget,
         relative_to=None if relative_to is None else parse_relative_to(str(relative_to)),
         fidelity_limits=limits_from(min_cosine=min_cosine, min_top1=min_top1, max_kl=max_kl),
-        threads=threads,
         timeout_s=timeout,
         tags={str(key): str(value) for key, value in (tags or {}).items()},
         output=None if output is None else Path(output),
@@ -99,6 +99,9 @@ def run(
         energy=bool(energy),
         meter=meter,
     )
+    if threads is not None:
+        # `Request` refuses whatever is not a whole number.
+        request = request.with_threads(cast("tuple[int, ...]", _sweep(threads)))
     plan = make_plan(request, budgeted=True, roofs=True)
     for note in plan.notes:
         warnings.warn(note, stacklevel=2)

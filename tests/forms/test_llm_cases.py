@@ -222,12 +222,12 @@ def test_a_cpu_skips_a_round_that_is_far_too_long():
     planned_items, machine = items(found, TORCH, card(80))
 
     def slow(**flags):
-        judged = skip_slow(planned_items, machine, 2, by_hand=True, **flags)
+        judged = skip_slow(matrix.with_threads(planned_items, [2]), machine, by_hand=True, **flags)
         return [(step_of(i.case).length, i.target.name) for i in judged if i.skip]
 
     assert slow() == [(8192, "torch:cpu")] * 2
     assert slow(forced=True) == []
-    emulated = skip_slow(*items(planned("causal_lm", ("bf16",)), TORCH), 1, by_hand=False)
+    emulated = skip_slow(*items(planned("causal_lm", ("bf16",)), TORCH), by_hand=False)
     assert [(item.widened, item.skip) for item in emulated] == [(True, None)] * 2
 
 

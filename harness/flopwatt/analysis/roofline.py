@@ -69,7 +69,7 @@ class _NoRoof(Exception):
 def place(results: Sequence[Result], known: Sequence[DeviceLimits]) -> tuple[Result, ...]:
     """`results` with their rooflines worked out afresh, in time linear in their number."""
     pairs = list(zip(results, known, strict=True))
-    timed = grouped((pair for pair in pairs if _rate(pair[0])), lambda pair: pair[1].device)
+    timed = grouped((pair for pair in pairs if _rate(pair[0])), lambda pair: _under(*pair))
     devices = {device: _MeasuredRoofs(found) for device, found in timed.items()}
     placed = []
     for result, limits in pairs:
@@ -79,7 +79,7 @@ def place(results: Sequence[Result], known: Sequence[DeviceLimits]) -> tuple[Res
             reason = OFF_DEVICE
         elif _rate(result):
             try:
-                line = devices[limits.device].judge(result, limits)
+                line = devices[_under(result, limits)].judge(result, limits)
             except _NoRoof as absent:
                 reason = str(absent)
             if _above_rated(result, limits):
@@ -100,7 +100,7 @@ def device_roofs(
         if result.is_bench and _rate(result) and not result.emulated and result.identity in known
     ]
     roofs = []
-    for found in grouped(pairs, lambda pair: pair[1].device).values():
+    for (_, threads), found in grouped(pairs, lambda pair: _under(*pair)).items():
         first = found[0][0]
         for precision, best, per_s in _MeasuredRoofs(found).best():
             limits = known[best.identity]
@@ -111,6 +111,7 @@ def device_roofs(
             roof = DeviceRoof(
                 device=first.device,
                 device_name=first.device_name,
+                threads=threads,
                 kind=COMPUTE if precision else MEMORY,
                 precision=precision,
                 per_s=per_s,
@@ -130,6 +131,11 @@ def roofs_of(run: Run) -> tuple[DeviceRoof, ...]:
         return run.roofs
     known = {result.identity: _limits_shown(result, run.machine) for result in run.results}
     return device_roofs(run.results, known, run.machine)
+
+
+def _under(result: Result, limits: DeviceLimits) -> tuple[str, int | None]:
+    """Equal for results under the same measured roofs. A CPU's depend on the thread count."""
+    return limits.device, result.swept_threads if result.device == "cpu" else None
 
 
 def _limits_shown(result: Result, machine: Machine) -> DeviceLimits:
@@ -243,9 +249,9 @@ def _rate(result: Result) -> float:
     return (throughput.calls_per_s if throughput else None) or 0.0
 
 
-def _runtime(result: Result) -> tuple[str, str | None]:
+def _runtime(result: Result) -> tuple[str, str | None, int | None]:
     """Equal for results that have the same overhead for a call."""
-    return result.target, result.options.get("mode")
+    return result.target, result.options.get("mode"), result.swept_threads
 
 
 def _precision(result: Result) -> str | None:

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 import typer
 
 from flopwatt.commands.parsing import (
+    ThreadCounts,
+    one_thread_count,
     parse_names,
     parse_options,
     parse_output,
@@ -20,6 +22,7 @@ from flopwatt.commands.parsing import (
     parse_tags,
     parse_values,
     seconds,
+    thread_counts,
     whole_number,
 )
 
@@ -56,7 +59,15 @@ ExplainOption = Annotated[
 ThreadsOption = Annotated[
     int | None,
     typer.Option(
-        parser=whole_number, metavar="N", help="For every backend. Default: the usable cores."
+        parser=one_thread_count, metavar="N", help="For every backend. Default: the usable cores."
+    ),
+]
+ThreadSweepOption = Annotated[
+    ThreadCounts | None,
+    typer.Option(
+        parser=thread_counts,
+        metavar="N",
+        help="For every backend; 1,2,4 sweeps. Default: the usable cores.",
     ),
 ]
 RoundsOption = Annotated[
@@ -260,7 +271,7 @@ class RecordingOptions:
     def request(
         self,
         selection: "Selection",
-        threads: int | None,
+        threads: int | ThreadCounts | None,
         timeout_s: float | None,
         rounds: int | None = None,
         resume: Path | None = None,
@@ -270,7 +281,6 @@ class RecordingOptions:
         return Request(
             selection=selection,
             rounds=rounds,
-            threads=threads,
             timeout_s=timeout_s,
             tags=parse_tags(self.tag),
             output=parse_output(self.output),
@@ -278,4 +288,4 @@ class RecordingOptions:
             resume=resume,
             energy=not self.no_energy,
             meter=self.meter,
-        )
+        ).with_threads(threads)

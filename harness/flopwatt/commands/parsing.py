@@ -25,6 +25,24 @@ def positive_count(text: str) -> int:
     return count
 
 
+class ThreadCounts(tuple[int, ...]):
+    """A class of its own, since Typer would read a tuple as several arguments."""
+
+    __slots__ = ()
+
+
+def thread_counts(text: str) -> ThreadCounts:
+    return ThreadCounts(map(whole_number, str(text).split(",")))
+
+
+def one_thread_count(text: str) -> int:
+    if len(counts := set(thread_counts(text))) > 1:
+        raise typer.BadParameter(
+            "this command takes one count. Give one such as 4, or sweep them with `flopwatt run`."
+        )
+    return counts.pop()
+
+
 def seconds(text: str) -> float:
     with suppress(ValueError):
         return float(text)

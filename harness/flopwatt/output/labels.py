@@ -14,6 +14,12 @@ def pairs(values: Mapping[str, str], between: str = "=") -> str:
     return ", ".join(f"{key}{between}{value}" for key, value in values.items())
 
 
+def threads_text(counts: Sequence[int]) -> str:
+    """Such as `1 thread` or `1, 2 and 4 threads`."""
+    *earlier, last = counts
+    return " and ".join(filter(None, [", ".join(map(str, earlier)), count(last, "thread")]))
+
+
 def case_label(result: Result) -> str:
     return result.case if result.kind == "bench" else f"{result.case} ({result.kind})"
 

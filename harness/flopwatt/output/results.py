@@ -9,7 +9,7 @@ from flopwatt.output import units
 from flopwatt.output.benchmarks import benchmark_table
 from flopwatt.output.document import Document, Facts, Heading, Notes
 from flopwatt.output.energy import energy_legend, energy_table
-from flopwatt.output.labels import machine_summary, pairs
+from flopwatt.output.labels import machine_summary, pairs, threads_text
 from flopwatt.output.legend import Legend, legend_lines
 from flopwatt.output.roofline import roofline_legend
 from flopwatt.output.terms import benchmark_legend, caveat_legend
@@ -80,8 +80,8 @@ def _facts(run: Run) -> list[tuple[str, str]]:
     if settings.rounds and run.is_bench:
         more = any(len(result.rounds) > settings.rounds for result in run.results)
         suite.append(units.count(settings.rounds, "round") + (" or more" if more else ""))
-    if settings.threads:
-        suite.append(units.count(settings.threads, "thread"))
+    if settings.thread_counts:
+        suite.append(threads_text(settings.thread_counts))
     facts = [
         ("suite", ", ".join(suite)),
         ("revision", _revisions(run)),

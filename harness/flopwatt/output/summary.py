@@ -174,8 +174,10 @@ def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
 def _roofs(roofs: Sequence[DeviceRoof]) -> Iterator[str]:
     if not roofs:
         yield f"No roof was measured: that needs {' or '.join(_ROOF_NEEDS.values())}."
-    for (device, name), found in grouped(roofs, lambda r: (r.device, r.device_name)).items():
-        line = f"Roofs of {device}{f' ({name})' if name and device != 'cpu' else ''}: "
+    devices = grouped(roofs, lambda roof: (roof.device, roof.device_name, roof.threads))
+    for (device, name, threads), found in devices.items():
+        line = f"Roofs of {device}{f' ({name})' if name and device != 'cpu' else ''}"
+        line += f" on {units.count(threads, 'thread')}: " if threads else ": "
         line += ", ".join(map(_roof, found))
         for kind in _ROOF_NEEDS.keys() - {roof.kind for roof in found}:
             line += f"; {kind} needs {_ROOF_NEEDS[kind]}"
@@ -185,7 +187,8 @@ def _roofs(roofs: Sequence[DeviceRoof]) -> Iterator[str]:
 def _roof_failures(run: Run) -> Iterator[str]:
     for result in run.roof_results:
         if not result.ok:
-            yield f"No roof from {result.case} on {result.target}: {outcome(result).rstrip('.')}."
+            target = target_label(result.target, result.options)
+            yield f"No roof from {result.case} on {target}: {outcome(result).rstrip('.')}."
 
 
 def _roof(roof: DeviceRoof) -> str:

@@ -17,6 +17,8 @@ from flopwatt.schema.tune import TUNE, Trial
 Param = bool | int | float | str
 # The option that says how a user's model got to the case's precision.
 CONVERSION = "conversion"
+# The option that holds a result's thread count, in a run that has several.
+THREADS = "threads"
 # The phases of a language model.
 PREFILL, DECODE = "prefill", "decode"
 Identity = tuple[str, str, str, str, tuple[tuple[str, str], ...]]
@@ -291,6 +293,19 @@ class Result(Struct, frozen=True, kw_only=True):
     def conversion(self) -> str | None:
         """How flopwatt made this version of a user's model, such as `dynamic`."""
         return self.options.get(CONVERSION)
+
+    @property
+    def swept_threads(self) -> int | None:
+        """Its thread count, in a run that has several. `Run.threads_of` covers every run."""
+        text = self.options.get(THREADS, "")
+        return int(text) if text.isdecimal() and len(text) < 10 else None
+
+    @property
+    def unswept_options(self) -> dict[str, str]:
+        """The options that it would have in a run of its thread count alone."""
+        if self.swept_threads is None:
+            return self.options
+        return {key: value for key, value in self.options.items() if key != THREADS}
 
     @property
     def phase(self) -> str | None:

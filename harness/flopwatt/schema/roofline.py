@@ -23,6 +23,8 @@ class DeviceRoof(Struct, frozen=True, kw_only=True):
 
     device: str
     device_name: str | None = None
+    # In a sweep of threads, the CPU has roofs for each count.
+    threads: int | None = None
     # `compute` or `memory`.
     kind: str
     # Null for memory.

@@ -96,13 +96,20 @@ class Settings(Struct, frozen=True, kw_only=True):
     # The parameter and value that ratios are taken against, such as `impl=lib`.
     relative_to: str | None = None
     fidelity_limits: FidelityLimits | None = None
+    # Null in a sweep, where each result has its count in `options`.
     threads: int | None = None
+    thread_sweep: tuple[int, ...] = ()
     timeout_s: float | None = None
     # Whether power sensors were looked for.
     energy: bool | None = None
     # How many results the finished run has, and a digest of which ones.
     planned: int | None = None
     plan_digest: str | None = None
+
+    @property
+    def thread_counts(self) -> tuple[int, ...]:
+        """Those of the sweep, or the only one."""
+        return self.thread_sweep or ((self.threads,) if self.threads else ())
 
 
 class Git(Struct, frozen=True, kw_only=True):
@@ -152,6 +159,10 @@ class Run(Struct, frozen=True, kw_only=True):
     tuning: Tuning | None = None
     best: Setting | None = None
     results: tuple[Result, ...]
+
+    def threads_of(self, result: Result) -> int | None:
+        """How many threads the result's runtime was given."""
+        return result.swept_threads or self.settings.threads
 
     @property
     def failed(self) -> bool:

@@ -10,6 +10,7 @@ from flopwatt.analysis import roofline
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.catalogue import catalogue
+from flopwatt.core.plan.matrix import with_threads
 from flopwatt.core.plan.slow import skip_slow
 from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
@@ -136,7 +137,7 @@ def test_a_slow_case_is_skipped_on_the_cpu_and_its_remedy_runs_it(plan, monkeypa
 def test_16_bits_are_slow_without_the_instructions(plan, instructions, threads, slow):
     made = plan("yolo", params={"size": (640,)}, precisions=("bf16",), devices=("cpu",))
     machine = replace(made.run.machine, instruction_sets=instructions)
-    items = skip_slow(made.items, machine, threads, by_hand=False)
+    items = skip_slow(with_threads(made.items, [threads]), machine, by_hand=False)
     assert {i.target.backend for i in items if "no bf16 instructions" in (i.skip or "")} == slow
 
 

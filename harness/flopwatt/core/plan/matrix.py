@@ -22,7 +22,7 @@ from flopwatt.core.plan.out_of_cache import one_size_each
 from flopwatt.core.plan.records import BackendReport, Case, CaseSet, Item, Target, Use
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.result import Identity, Status
+from flopwatt.schema.result import THREADS, Identity, Status
 from flopwatt.schema.run import Machine
 
 
@@ -146,6 +146,18 @@ def combine(
         case, target, _ = min(admitted, key=lambda each: each[0].memory_bytes)
         raise memory.nothing_fits(case, memory.too_large(case, target.device, machine.memory_bytes))
     return list(items.values())
+
+
+def with_threads(items: Sequence[Item], counts: Sequence[int]) -> list[Item]:
+    """Each item at each count. Only several counts are a sweep."""
+    if len(counts) == 1:
+        return [replace(item, threads=counts[0]) for item in items]
+    if own := next((item for item in items if THREADS in item.options), None):
+        raise UserError(
+            f"A sweep of --threads cannot be told from the option {own.target.backend}.{THREADS}.",
+            "Leave the option out, or give --threads one count.",
+        )
+    return [item.at_threads(count) for item in items for count in counts]
 
 
 def digest(items: Sequence[Item]) -> str:

@@ -7,7 +7,7 @@ from flopwatt.backends.base import DEFAULT_FORM, GGUF, Device
 from flopwatt.backends.built_in import traits_of
 from flopwatt.core.plan.rules import Rule
 from flopwatt.output.units import abridged
-from flopwatt.schema.result import Identity, Param, Status, Work
+from flopwatt.schema.result import THREADS, Identity, Param, Status, Work
 
 # A model's layers repeat one shape dozens of times.
 _LABELS_SHOWN = 4
@@ -226,6 +226,8 @@ class Item(Struct, frozen=True, kw_only=True):
     target: Target
     # How many threads its runtime may use.
     threads: int = 1
+    # Its run has several thread counts, so its own is part of its identity.
+    swept: bool = False
     # The backend's own, `kernel` for a custom kernel, and `cache` where that is `cold`.
     options: dict[str, str] = {}
     # Why it is not to be measured.
@@ -245,9 +247,18 @@ class Item(Struct, frozen=True, kw_only=True):
         """Whether it is a model that may be served, and so is timed with rests too."""
         return self.case.is_model and not self.case.not_served and "cache" not in self.options
 
+    def at_threads(self, count: int) -> "Item":
+        """As one step of a sweep."""
+        return replace(self, threads=count, swept=True)
+
+    @property
+    def result_options(self) -> dict[str, str]:
+        """With a swept thread count, which is kept out of `options` since backends read those."""
+        return {**self.options, THREADS: str(self.threads)} if self.swept else self.options
+
     @property
     def identity(self) -> Identity:
-        options = tuple(sorted(self.options.items()))
+        options = tuple(sorted(self.result_options.items()))
         return (self.case.id, "bench", self.target.backend, self.target.device.slot, options)
 
 

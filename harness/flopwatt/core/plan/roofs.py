@@ -62,22 +62,28 @@ def roof_items(
     threads: int,
     spares: Sequence[Target] = (),
 ) -> list[Item]:
-    """Those of `cases` that measure the devices on which one of `items` wants roofs."""
-    planned = {(item.case.id, item.target.name) for item in items}
+    """Those of `cases` that measure the devices on which one of `items` wants roofs.
+
+    In a sweep a CPU is measured at each count, and any other device at `threads`, the largest.
+    """
+    planned = {(item.case.id, item.target.name, item.threads) for item in items}
     found: list[Item] = []
     for own in _wanting(items):
         if able := _able(own, spares):
             target = min(able, key=_preference)
             precisions = {item.case.precision for item in own if item.case.wants_roofs}
             floats = set(_floats(precisions, target, machine))
-            chosen = [case for case in cases if _suits(case, target, floats, threads)]
-            # With no room for any of them, the results say that no roof is known.
-            with suppress(UserError):
-                found += matrix.combine(chosen, [target], machine, {})
+            swept = {item.threads for item in own if item.swept and item.case.wants_roofs}
+            for count in sorted(swept) if swept and target.device.kind == "cpu" else [threads]:
+                chosen = [case for case in cases if _suits(case, target, floats, count)]
+                # With no room for any of them, the results say that no roof is known.
+                with suppress(UserError):
+                    made = matrix.combine(chosen, [target], machine, {})
+                    found += [replace(item, threads=count, swept=bool(swept)) for item in made]
     return [
         replace(item, for_roof=True)
         for item in found
-        if item.skip is None and (item.case.id, item.target.name) not in planned
+        if item.skip is None and (item.case.id, item.target.name, item.threads) not in planned
     ]
 
 

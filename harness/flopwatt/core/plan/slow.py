@@ -28,14 +28,14 @@ _INSTRUCTIONS = {
 
 
 def skip_slow(
-    items: Sequence[Item], machine: Machine, threads: int, *, by_hand: bool, forced: bool = False
+    items: Sequence[Item], machine: Machine, *, by_hand: bool, forced: bool = False
 ) -> list[Item]:
     """`by_hand` says that the user gave parameters with -p, and `forced` that nothing is slow."""
     judged = []
     for item in items:
         item = replace(item, widened=is_widened(item.case.precision, item.target.device, machine))
         if item.skip is None and not forced:
-            item = replace(item, skip=_too_slow(item, threads, by_hand))
+            item = replace(item, skip=_too_slow(item, by_hand))
         judged.append(item)
     return judged
 
@@ -46,11 +46,11 @@ def is_widened(precision: str, device: Device, machine: Machine) -> bool:
     return needed is not None and needed.isdisjoint(machine.instruction_sets)
 
 
-def shorten_list(items: Sequence[Item], threads: int, rounds: int) -> tuple[list[Item], list[str]]:
+def shorten_list(items: Sequence[Item], rounds: int) -> tuple[list[Item], list[str]]:
     """A shape list's items, and notes. CPUs and integrated devices keep the quickest shapes."""
     seconds: dict[str, float] = defaultdict(float)
     for item in filter(_is_limited, items):
-        seconds[item.case.id] += rounds * item_seconds(item, threads)
+        seconds[item.case.id] += rounds * item_seconds(item, item.threads)
     quickest = sorted(seconds, key=seconds.__getitem__)
     totals = accumulate(seconds[case] for case in quickest)
     over = {case for case, total in zip(quickest, totals, strict=True) if total > MAX_LIST_S}
@@ -72,10 +72,11 @@ def _is_limited(item: Item) -> bool:
     return item.skip is None and (device.kind == "cpu" or not device.memory_bytes)
 
 
-def _too_slow(item: Item, threads: int, by_hand: bool) -> str | None:
+def _too_slow(item: Item, by_hand: bool) -> str | None:
+    threads = item.threads
     if item.demand is None:
         slow = call_seconds(item, threads) > MAX_CALL_S and not _insisted(item.case, by_hand)
-        return _reason(item, threads) if slow else None
+        return _reason(item) if slow else None
     seconds = setup_seconds(item, threads) + _ROUND_CALLS * call_seconds(item, threads)
     if seconds <= MAX_ROUND_S or not _is_limited(item):
         return None
@@ -95,13 +96,14 @@ def _insisted(case: Case, by_hand: bool) -> bool:
     return not case.ops or case.file is not None or (named and by_hand)
 
 
-def _reason(item: Item, threads: int) -> str:
+def _reason(item: Item) -> str:
     case = item.case
     why = _why(item)
     flags = "".join(f" -p {name}={show(value)}" for name, value in case.params.items())
     cold = " --cache cold" if "cache" in item.options else ""
+    swept = f" --threads {item.threads}" if item.swept else ""
     return (
-        f"too slow here: a call could take {call_seconds(item, threads):,.1f} s{why}, and the "
+        f"too slow here: a call could take {call_seconds(item, item.threads):,.1f} s{why}, and the "
         f"limit is {MAX_CALL_S:g} s; force it with "
-        f"`flopwatt run {case.workload}{flags} --precision {case.precision}{cold}`"
+        f"`flopwatt run {case.workload}{flags} --precision {case.precision}{cold}{swept}`"
     )

@@ -66,7 +66,7 @@ class Plan:
     keep: Path | None = None
     launcher: Launcher = HERE
     rounds: int
-    # For computing references. Each item has its own count, which starts as this one.
+    # For computing references: the most that any item is given.
     threads: int
     timeout_s: float
     # How long each backend's worker takes to start.
@@ -132,9 +132,13 @@ def make_plan(
     check_runtimes(found.cases, reports)
     chosen = choose_targets(selection, reports)
 
+    cores = usable_cores()
+    threads = max(request.thread_counts, default=cores)
+
     def combine(found: CaseSet) -> list[Item]:
         matrix.check_suite(found, chosen, reports, flags)
-        return matrix.combine(found.cases, chosen, machine, flags, named=bool(selection.devices))
+        items = matrix.combine(found.cases, chosen, machine, flags, named=bool(selection.devices))
+        return matrix.with_threads(items, request.thread_sweep or (threads,))
 
     if earlier is not None:
         found = resume.cases_of(earlier, found, combine)
@@ -144,16 +148,13 @@ def make_plan(
     coverage = {t.name: coverage_of(t.device, sensors) for t in targets if request.energy}
     sources = distinct(each.sources for each in coverage.values() if each.lengths)
 
-    cores = usable_cores()
-    rounds, threads = request.rounds or found.rounds, request.threads or cores
+    rounds = request.rounds or found.rounds
     if budgeted and request.budget_s is None and request.rounds is None:
         request = dataclasses.replace(request, budget_s=found.budget_s)
-    items = skip_slow(
-        items, machine, threads, by_hand=bool(selection.params), forced=selection.slow
-    )
+    items = skip_slow(items, machine, by_hand=bool(selection.params), forced=selection.slow)
     shortened: list[str] = []
     if selection.what.strip().lower().endswith(SHAPE_SUFFIXES) and not selection.slow:
-        items, shortened = shorten_list(items, threads, rounds)
+        items, shortened = shorten_list(items, rounds)
     run = new_run(
         request, found.suite, machine, _versions(reports, targets), items, rounds, threads
     )
@@ -193,7 +194,7 @@ def make_plan(
         reports = [*reports, *others]
     return Plan(
         ratings=ratings,
-        items=tuple(replace(item, threads=threads) for item in items),
+        items=tuple(items),
         targets=tuple(targets),
         families=families,
         run=run,
@@ -239,7 +240,8 @@ def new_run(
             rounds=rounds,
             budget_s=float(request.budget_s) if request.budget_s else None,
             fidelity_limits=request.fidelity_limits,
-            threads=threads,
+            threads=None if request.thread_sweep else threads,
+            thread_sweep=request.thread_sweep,
             timeout_s=request.timeout_s or DEFAULT_TIMEOUT_S,
             energy=request.energy,
             planned=len(items),

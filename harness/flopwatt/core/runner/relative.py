@@ -47,7 +47,7 @@ def resolve(reference: str, run: Run, items: Sequence[Item]) -> tuple[str, tuple
 
 def _settings(item: Item) -> dict[str, Param]:
     case = item.case
-    return {"precision": case.precision, **item.options, **case.omitted, **case.params}
+    return {"precision": case.precision, **item.result_options, **case.omitted, **case.params}
 
 
 def _means(text: str, name: str, value: Param) -> bool:

@@ -1,9 +1,11 @@
 """What the user asked to measure, and how."""
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
+from typing import Self, cast
 
 import msgspec
 
@@ -15,6 +17,9 @@ from flopwatt.schema.run import MAX_ROUNDS, Selection
 DEFAULT_TIMEOUT_S = 300.0
 # No machine has more cores. A larger count is a typing error that would exhaust the system.
 MAX_THREADS = 4096
+# Each count of a sweep takes a process of its own on every target.
+MAX_SWEPT = 64
+_ALL_CORES = "Leave --threads out to use every usable core."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,8 @@ class Request:
     relative_to: str | None = None
     fidelity_limits: FidelityLimits | None = None
     threads: int | None = None
+    # Two or more counts, in place of `threads`. `with_threads` sets whichever applies.
+    thread_sweep: tuple[int, ...] = ()
     timeout_s: float | None = None
     tags: dict[str, str] = field(default_factory=dict)
     output: Path | None = None
@@ -57,17 +64,28 @@ class Request:
                 f"The budget must be a number of seconds, not {budget_s!r}.",
                 "Try --budget 60, or --budget 0 for no extra rounds.",
             )
-        threads = self.threads
-        if threads is not None and not (isinstance(threads, int) and 1 <= threads <= MAX_THREADS):
-            raise UserError(
-                f"Threads must be a whole number from 1 to {MAX_THREADS}, not {threads!r}.",
-                "Leave --threads out to use every usable core.",
-            )
+        _check_threads(self.thread_counts)
         if self.timeout_s is not None and not 0 < self.timeout_s < math.inf:
             raise UserError(
                 f"The time-out must be a positive number of seconds, not {self.timeout_s}.",
                 f"The default is --timeout {DEFAULT_TIMEOUT_S:g}.",
             )
+
+    @property
+    def thread_counts(self) -> tuple[int, ...]:
+        """Those that the user gave, if any."""
+        return self.thread_sweep or (() if self.threads is None else (self.threads,))
+
+    def with_threads(self, given: int | Iterable[int] | None) -> Self:
+        """Several different counts are a sweep."""
+        if isinstance(given, str) or not isinstance(given, Iterable):
+            return replace(self, threads=cast("int | None", given), thread_sweep=())
+        if not (listed := tuple(given)):
+            raise UserError("The list of threads is empty.", _ALL_CORES)
+        _check_threads(listed)
+        if len(counts := tuple(sorted(set(map(int, listed))))) == 1:
+            return self.with_threads(counts[0])
+        return replace(self, threads=None, thread_sweep=counts)
 
     def _check_meter(self) -> None:
         if self.meter is None:
@@ -80,6 +98,18 @@ class Request:
                 "The meter's command is empty, or is not text.",
                 "Give --meter a command that prints watts, one reading a line.",
             )
+
+
+def _check_threads(counts: Sequence[object]) -> None:
+    for count in counts:
+        if not (isinstance(count, int) and 1 <= count <= MAX_THREADS):
+            cause = f"Threads must be a whole number from 1 to {MAX_THREADS}, not {count!r}."
+            raise UserError(cause, _ALL_CORES)
+    if len(set(counts)) > MAX_SWEPT:
+        raise UserError(
+            f"--threads has {len(set(counts)):,} counts, and the limit is {MAX_SWEPT}.",
+            "Double the count at each step, as in --threads 1,2,4,8.",
+        )
 
 
 def _is_text(command: str) -> bool:

@@ -149,7 +149,7 @@ def blank(item: Item, outcome: Outcome) -> Result:
         device_name=device.name,
         device_uuid=device.uuid,
         device_pci=device.pci,
-        options=item.options,
+        options=item.result_options,
         status=outcome.status.value,
         reason=outcome.reason and _tidy(outcome.reason),
         ran=outcome.ran,

@@ -36,7 +36,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         and request.rounds in (None, settings.rounds)
         and request.relative_to in (None, settings.relative_to)
         and request.fidelity_limits in (None, settings.fidelity_limits)
-        and request.threads in (None, settings.threads)
+        and request.thread_counts in ((), settings.thread_counts)
         and (request.energy or not settings.energy)
         and (request.meter is None or any(source.sensor == METER for source in earlier.sources))
         and request.tags in ({}, earlier.tags)
@@ -75,6 +75,7 @@ def request_of(earlier: Run, request: Request, path: Path) -> Request:
         relative_to=settings.relative_to,
         fidelity_limits=settings.fidelity_limits,
         threads=settings.threads,
+        thread_sweep=settings.thread_sweep,
         timeout_s=request.timeout_s or settings.timeout_s,
         energy=bool(settings.energy),
     )

@@ -19,7 +19,7 @@ from flopwatt.commands.options import (
     RelativeToOption,
     RoundsOption,
     SelectionOptions,
-    ThreadsOption,
+    ThreadSweepOption,
     TimeoutOption,
     with_option_groups,
 )
@@ -56,7 +56,7 @@ def run(
     ] = None,
     relative_to: RelativeToOption = None,
     fidelity: LimitOptions,
-    threads: ThreadsOption = None,
+    threads: ThreadSweepOption = None,
     timeout: TimeoutOption = None,
     record: RecordingOptions,
     keep: Annotated[
@@ -78,7 +78,7 @@ def run(
       flopwatt run gemm -p m=256,1024 --precision fp32,bf16 --backend torch
       flopwatt run attention --option torch.attention=math --cache cold
       flopwatt run bench.py -p impl=lib,mine --relative-to impl=lib --budget 60
-      flopwatt run model.onnx -p batch=1,8
+      flopwatt run model.onnx -p batch=1,8 --threads 1,2,4
       flopwatt run model.onnx --precision fp32,int8 --samples real.npz --min-cosine 0.99
       flopwatt run model.pt2 --variant model_int8.tflite --samples real.npz
       flopwatt run ./smollm2 --variant q4_0.gguf -p depth=0,2048

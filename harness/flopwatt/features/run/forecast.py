@@ -46,8 +46,9 @@ class Forecast:
             for item in plan.items
         }
         targets = [*plan.targets, *(item.target for item in plan.items)]
-        # By the target's name: how long its worker takes to start, and how often it still will.
-        self._start_s = {t.name: plan.startup_s.get(t.backend, 0.0) for t in targets}
+        # By the target's name: how long its workers take to start, and how often they still will.
+        counts = len(plan.run.settings.thread_sweep) or 1
+        self._start_s = {t.name: counts * plan.startup_s.get(t.backend, 0.0) for t in targets}
         self._starts: Counter[str] = Counter()
         self._owed: Counter[Identity] = Counter()
         self._items_s = 0.0

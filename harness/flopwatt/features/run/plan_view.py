@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from flopwatt.features.run.extra_rounds import budget_left
 from flopwatt.features.run.forecast import estimated_seconds
 from flopwatt.output.document import Document, Facts, Group, Heading, Row, Table
-from flopwatt.output.labels import machine_summary, named, target_label
+from flopwatt.output.labels import machine_summary, named, target_label, threads_text
 from flopwatt.output.units import count, duration
 from flopwatt.schema.result import CONVERSION, Status
 
@@ -24,8 +24,8 @@ def plan_summary(plan: Plan) -> str:
     settings = plan.run.settings
     if settings.rounds:
         parts.append(count(settings.rounds, "round"))
-    if settings.threads:
-        parts.append(count(settings.threads, "thread"))
+    if settings.thread_counts:
+        parts.append(threads_text(settings.thread_counts))
     if settings.relative_to:
         parts.append(f"relative to {settings.relative_to}")
     return ", ".join(parts)
@@ -61,7 +61,7 @@ def plan_document(plan: Plan) -> Document:
         results += f", {left_out[Status.UNSUPPORTED]:,} unsupported"
     if plan.run.results:
         results += f"; {len(plan.run.results):,} already begun or finished"
-    roofs = [f"{item.case.id} on {item.target.name}" for item in plan.items if item.for_roof]
+    roofs = dict.fromkeys(f"{i.case.id} on {i.target.name}" for i in plan.items if i.for_roof)
     return [
         Table("case", "target", (), [Group(case, group) for case, group in rows.items()]),
         Heading(f"Plan for {plan.run.suite}"),
@@ -78,7 +78,7 @@ def plan_document(plan: Plan) -> Document:
 
 
 def _row(item: Item) -> Row:
-    label = target_label(item.target.name, item.options)
+    label = target_label(item.target.name, item.result_options)
     if item.skip is not None:
         return Row(label, (), [f"{item.skip_status.value}: {item.skip}"], "quiet")
     return Row(label, (), [f"{item.copies:,} copies of the data"] if item.copies > 1 else ())
@@ -89,6 +89,7 @@ def plan_data(plan: Plan) -> object:
         "suite": plan.run.suite,
         "rounds": plan.run.settings.rounds,
         "threads": plan.run.settings.threads,
+        "thread_sweep": plan.run.settings.thread_sweep,
         "estimated_s": estimated_seconds(plan),
         "budget_s": budget_left(plan),
         "relative_to": plan.run.settings.relative_to,
@@ -98,7 +99,7 @@ def plan_data(plan: Plan) -> object:
                 "case": item.case.id,
                 "backend": item.target.backend,
                 "device": item.target.device.slot,
-                "options": item.options,
+                "options": item.result_options,
                 "work": item.case.work,
                 "copies": item.copies,
                 "for_roof": item.for_roof,

@@ -47,7 +47,7 @@ def _time_left(progress: RunProgress) -> str:
 def _log(progress: RunProgress) -> None:
     if progress.judging:
         item = progress.item
-        say(f"Fidelity of {item.case.id} on {target_label(item.target.name, item.options)}")
+        say(f"Fidelity of {item.case.id} on {target_label(item.target.name, item.result_options)}")
     if progress.result is None:
         return
     total = str(progress.total)

@@ -53,7 +53,12 @@ class StageMeasurer:
             for item in items:
                 if item.identity not in measured:
                     alone[item.target.name].append(item)
-        waiting = [items for items in alone.values() if items]
+        # Each change of the thread count starts a new worker.
+        waiting = [
+            sorted(items, key=lambda item: item.threads, reverse=stage.backwards)
+            for items in alone.values()
+            if items
+        ]
         while waiting:
             self._keep_workers_for(waiting)
             for item in waiting.pop(-1 if stage.backwards else 0):
