@@ -26,7 +26,7 @@ from flopwatt.commands.store_options import InstanceCredentialsOption
 
 if TYPE_CHECKING:
     from flopwatt.output.document import Document
-    from flopwatt.output.results import KindView
+    from flopwatt.output.results import View
     from flopwatt.schema.run import Run
 
 INTERRUPTED = 130
@@ -63,7 +63,7 @@ class PlannedCommand:
     plan_document: Callable[[], Document]
     # Measures, shows progress and saves. An interrupted run is returned as not `complete`.
     measure: Callable[[], Run]
-    views: Sequence[KindView] = ()
+    views: Sequence[View] = ()
     # Lines that say what else was saved.
     saved: Callable[[Run], list[str]] = lambda _: []
     # Lines that say why the command fails. They are printed after the table.

@@ -34,10 +34,31 @@ class KindView:
     shows_power: bool = False
 
 
+@dataclass(frozen=True, kw_only=True)
+class RunView:
+    """How a feature shows a whole run of its kind, where a row for each result would not serve."""
+
+    kind: str
+    # Also takes whether to explain.
+    document: Callable[[Run, bool], Document]
+
+
+View = KindView | RunView
+
+
+def run_heading(run: Run) -> Document:
+    measured = any(result.ok for result in run.results)
+    return [Heading(f"Run {run.id}{'' if measured else ' measured nothing'}"), Facts(_facts(run))]
+
+
+def footnote_marks(results: Sequence[Result]) -> dict[str, str]:
+    warnings = dict.fromkeys(warning for result in results for warning in result.warnings)
+    return {warning: f"[{number}]" for number, warning in enumerate(warnings, 1)}
+
+
 def run_document(run: Run, views: Sequence[KindView] = (), explain: bool = False) -> Document:
     """A result of a kind that has no view is shown in the table of benchmarks."""
-    warnings = dict.fromkeys(warning for result in run.results for warning in result.warnings)
-    marks = {warning: f"[{number}]" for number, warning in enumerate(warnings, 1)}
+    marks = footnote_marks(run.results)
     parts = [(view, [r for r in run.results if r.kind == view.kind]) for view in views]
     common = [r for r in run.results if all(r.kind != view.kind for view in views)]
     steady = [r for r in run.results if not any(v.shows_power and r.kind == v.kind for v in views)]
@@ -61,8 +82,7 @@ def run_document(run: Run, views: Sequence[KindView] = (), explain: bool = False
         return [block for view, results in chosen for block in view.blocks(results, marks)]
 
     return [
-        Heading(f"Run {run.id}{'' if any(r.ok for r in run.results) else ' measured nothing'}"),
-        Facts(_facts(run)),
+        *run_heading(run),
         benchmark_table(run, plain, marks),
         *version_tables(run, marks),
         *blocks(with_power=False),
@@ -80,7 +100,7 @@ def _facts(run: Run) -> list[tuple[str, str]]:
     if settings.rounds and run.is_bench:
         more = any(len(result.rounds) > settings.rounds for result in run.results)
         suite.append(units.count(settings.rounds, "round") + (" or more" if more else ""))
-    if settings.thread_counts:
+    if settings.thread_counts and not run.tuning:
         suite.append(threads_text(settings.thread_counts))
     facts = [
         ("suite", ", ".join(suite)),

@@ -1,4 +1,4 @@
-"""All that `run`, `soak`, `load` and `show` print of a run: the evidence, then the answer."""
+"""All that the measuring commands and `show` print of a run: the evidence, then the answer."""
 
 from collections.abc import Sequence
 
@@ -7,15 +7,18 @@ from flopwatt.output.caveats import flags
 from flopwatt.output.document import Document
 from flopwatt.output.labels import target_label
 from flopwatt.output.relative import relative_document
-from flopwatt.output.results import KindView, run_document
+from flopwatt.output.results import KindView, RunView, View, run_document
 from flopwatt.output.summary import summary_document, with_summary
 from flopwatt.schema.run import Run
 
 
-def whole_document(run: Run, views: Sequence[KindView], explain: bool) -> Document:
+def whole_document(run: Run, views: Sequence[View], explain: bool) -> Document:
+    for view in views:
+        if isinstance(view, RunView) and view.kind == run.kind:
+            return view.document(run, explain)
     relative = _relative(run)
     return [
-        *run_document(run, views, explain),
+        *run_document(run, [view for view in views if isinstance(view, KindView)], explain),
         *summary_document(run),
         *(relative_document(relative) if relative else ()),
     ]

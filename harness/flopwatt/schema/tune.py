@@ -52,6 +52,22 @@ class Figures(Struct, frozen=True, kw_only=True):
     cost_per_million: float | None = None
 
 
+class Snippet(Struct, frozen=True, kw_only=True):
+    """What gives a setting outside flopwatt."""
+
+    # The backend's lines of Python. They find a model's file in the variable `path`.
+    code: tuple[str, ...] = ()
+    # The variables that each process must start with.
+    environment: dict[str, str] = {}
+    # The cores of each instance. Empty where none was pinned.
+    cores: tuple[tuple[int, ...], ...] = ()
+    # The value of each --setting.
+    machine: dict[str, str] = {}
+    # The user's model file that it runs, or a converted one's path within the folder of --keep.
+    file: str | None = None
+    converted: bool = False
+
+
 class Trial(Struct, frozen=True, kw_only=True):
     """What `tune` adds to a result."""
 
@@ -65,6 +81,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     # What the sensor read back while a --setting was in force.
     power_limit_watts: float | None = None
     clocks_hz: dict[str, float] = {}
+    snippet: Snippet | None = None
 
 
 class Gain(Struct, frozen=True, kw_only=True):

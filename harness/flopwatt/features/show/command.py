@@ -40,6 +40,7 @@ def show(
     from flopwatt.commands.sources import load
     from flopwatt.features.load.view import LOAD_VIEW
     from flopwatt.features.soak.view import SOAK_VIEW
+    from flopwatt.features.tune.view import TUNE_VIEW
     from flopwatt.output.run import whole_data, whole_document
     from flopwatt.store.bucket import Access
 
@@ -60,7 +61,7 @@ def show(
         ]
         return each if loaded.is_collection else each[0]
 
-    views = [SOAK_VIEW, LOAD_VIEW]
+    views = (SOAK_VIEW, LOAD_VIEW, TUNE_VIEW)
     form.print(
         data, lambda: [part for run in asked for part in whole_document(run, views, explain)]
     )
