@@ -21,7 +21,7 @@ def test_the_last_value_is_used_and_the_note_stays_off_stdout(cli):
 
 def test_short_and_long_spellings_are_one_flag(capsys):
     values, err = notes(capsys, "run", "-oa", "--output", "b", "--threads", "1", "--threads", "2")
-    assert (values["output"], values["threads"]) == ("b", 2)
+    assert (values["output"], values["threads"]) == ("b", (2,))
     assert "--output takes one value" in err and "--threads takes one value" in err
 
 

@@ -66,7 +66,7 @@ def roof_items(
 
     In a sweep a CPU is measured at each count, and any other device at `threads`, the largest.
     """
-    planned = {(item.case.id, item.target.name, item.threads) for item in items}
+    planned = set(map(_measures, items))
     found: list[Item] = []
     for own in _wanting(items):
         if able := _able(own, spares):
@@ -83,8 +83,12 @@ def roof_items(
     return [
         replace(item, for_roof=True)
         for item in found
-        if item.skip is None and (item.case.id, item.target.name, item.threads) not in planned
+        if item.skip is None and _measures(item) not in planned
     ]
+
+
+def _measures(item: Item) -> tuple[str, str, int | None]:
+    return item.case.id, item.target.name, item.threads if item.swept else None
 
 
 def roof_notes(items: Sequence[Item], spares: Sequence[Target]) -> list[str]:
