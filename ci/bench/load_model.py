@@ -13,6 +13,7 @@ from pathlib import Path
 from pairs import report
 
 from flopwatt import read_run
+from flopwatt.analysis.queueing.rates import LEAST_SHARE, MOST_SHARE
 from flopwatt.features.advise.choice import advise
 from flopwatt.features.advise.records import Need
 from flopwatt.schema.run import Run
@@ -59,7 +60,8 @@ def main() -> bool:
         rates = {side: side(case, p99_s) or 0.0 for side in sides}
         print(f"modelled {rates[modelled]:.1f}, found {rates[found]:.1f} a second", flush=True)
         ratios.append(rates[modelled] / rates[found] if rates[found] else float("inf"))
-    note = f"ratios {min(ratios):.3f} to {max(ratios):.3f}, {given.pairs} pairs"
+    held = sum(1 / MOST_SHARE <= ratio <= 1 / LEAST_SHARE for ratio in ratios)
+    note = f"ratios {min(ratios):.3f} to {max(ratios):.3f}; range held in {held} of {given.pairs}"
     error = abs(statistics.median(ratios) - 1)
     return report("modelled highest rate, % from what load finds", 100 * error, 15, note)
 

@@ -222,8 +222,11 @@ def test_the_worked_choice_is_what_its_real_runs_give(capsys, monkeypatch):
     page, cli = (ROOT / "docs/advise.md").read_text(), Commands(capsys)
     modelled, measured = re.findall(r"flopwatt (advise (?:run\.json|\.) .*)", page)
     assert [o["devices"] for o in cli.json(*modelled.split())[1]["options"]] == [2, 3, 6, 107]
-    (shown,) = re.findall(r"(?s)```text\n(.*?)```", page)
+    ending, shown = re.findall(r"(?s)```text\n(.*?)```", page)
     assert cli(*measured.split())[1].startswith(shown)
+    highest = cli("advise", ".", "--workload", "yolo", "--p99", "33ms")[1]
+    table, _, answer = ending.partition("...\n")
+    assert highest.startswith(table) and highest.endswith(answer)
 
 
 def test_a_benchmark_with_no_precision_is_not_said_to_run_in_one(cli, tmp_path):

@@ -283,12 +283,11 @@ def test_the_flags_of_a_queue_are_refused(advise, flag):
 @pytest.mark.parametrize(
     ("given", "words"),
     [
-        (["--p99", "1s"], "Error: Missing option '--rate'."),
         (["--rate", "3"], "Error: Missing option '--p99'."),
         (["--rate", "3", "--p99", "1s", "--token-time", "1s"], "--token-time cannot be used"),
         (["--token-time", "50"], "--token-time 50 has no unit"),
     ],
 )
-def test_other_work_in_the_same_runs_needs_its_rate(advise, given, words):
+def test_other_work_in_the_same_runs_is_limited_by_a_p99(advise, given, words):
     status, out, err = advise(*given, gpu=gpu_run().results, workload="yolo", json=False)
     assert (status, out, words in flat(err)) == (2, "", True)

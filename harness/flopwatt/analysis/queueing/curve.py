@@ -46,10 +46,12 @@ class HighestRate(NamedTuple):
     # The measured points that met the p99 with no miss between them, and the lowest miss above.
     passes: tuple[LoadPoint, ...]
     miss_per_s: float | None
+    # The highest rate that a load test backs, or 0.
+    met_per_s: float
 
     @property
     def measured(self) -> bool:
-        return bool(self.passes) and self.per_s == self.passes[-1].offered_per_s
+        return self.per_s == self.met_per_s
 
 
 class Correction(NamedTuple):
@@ -63,6 +65,8 @@ _NONE = Correction(1.0, 1.0)
 
 
 class LatencyCurve:
+    """Rates are of all `instances` together. Each has its own queue, and an equal share."""
+
     def __init__(
         self,
         service: Mapping[int, Sequence[float]],
@@ -70,14 +74,15 @@ class LatencyCurve:
         load: Load | None = None,
         fallback: Correction = _NONE,
         requests: int = REQUESTS,
+        instances: int = 1,
     ) -> None:
-        self.load, self._fallback = load, fallback
+        self.load, self._fallback, self.instances = load, fallback, instances
         self.points = load.points if load else ()
         self.holds_back = policy.holds_back
         # No batch is larger than the largest that was timed.
         self.policy = replace(policy, max_batch=min(policy.max_batch, max(service, default=1)))
         self._requests = enough_requests(self.policy, requests)
-        self.capacity = capacity(service, self.policy) if service else 0.0
+        self.capacity = instances * capacity(service, self.policy) if service else 0.0
         most = max((point.achieved_per_s for point in self.points), default=0.0)
         if any(point.overloaded for point in self.points) and 0 < most < self.capacity:
             # The overload shows a lower capacity than the service times do, as they omit the time
@@ -109,7 +114,7 @@ class LatencyCurve:
 
     def utilisation(self, rate: float) -> float:
         point = self._simulate(rate)
-        return (point.utilisation or 0.0) * rate / point.offered_per_s
+        return (point.utilisation or 0.0) * rate / self.instances / point.offered_per_s
 
     @cached_property
     def correction(self) -> Correction:
@@ -136,12 +141,12 @@ class LatencyCurve:
         if self.policy.max_batch == 1:
             return {sizes[0]: rate}
         requests = max(_MIX_REQUESTS, _MIX_BATCHES * self.policy.max_batch)
-        counts = simulated_batches(self.service, self._floored(rate), self.policy, requests).counts
-        counts = counts[_MIX_START:]
+        batches = simulated_batches(self.service, self._share(rate), self.policy, requests)
+        counts = batches.counts[_MIX_START:]
         calls = np.bincount(np.searchsorted(sizes, counts), minlength=len(sizes)) * 1.0
         busy_s = float(calls @ [fmean(self.service[size]) for size in sizes])
         # A short simulation may fall behind near capacity, so cap the busy time at 100%.
-        calls /= max(counts.sum() / rate, busy_s)
+        calls /= max(counts.sum() / rate, busy_s / self.instances)
         return {size: float(each) for size, each in zip(sizes, calls, strict=True) if each}
 
     def highest_rate(self, limit_s: float) -> HighestRate:
@@ -154,7 +159,14 @@ class LatencyCurve:
         seen = passes[-1].offered_per_s if passes else 0.0
         bracketed = miss <= seen * _BRACKETED
         highest = seen if bracketed else max(seen, self._search(limit_s, seen, miss))
-        return HighestRate(highest or None, passes, miss if miss < math.inf else None)
+        return HighestRate(highest or None, passes, miss if miss < math.inf else None, seen)
+
+    def saturated(self) -> HighestRate:
+        """The highest rate with no limit on latency. An overload has measured it."""
+        served = max((point.achieved_per_s for point in self.points), default=0.0)
+        overloaded = any(point.overloaded for point in self.points)
+        rate = served if overloaded else max(served, self.capacity)
+        return HighestRate(rate or None, (), None, served)
 
     def misses(self, point: LoadPoint, limit_s: float) -> bool:
         """Whether the point shows a miss.
@@ -176,11 +188,12 @@ class LatencyCurve:
         first = bisect_left(_SHARES, True, key=fails)
         return _SHARES[first - 1] * self.capacity if first else 0.0
 
-    def _floored(self, rate: float) -> float:
-        return max(rate, self.capacity * _IDLE_SHARE)
+    def _share(self, rate: float) -> float:
+        """The rate at which to simulate one instance."""
+        return max(rate, self.capacity * _IDLE_SHARE) / self.instances
 
     def _simulate(self, rate: float) -> LoadPoint:
-        rate = self._floored(rate)
+        rate = self._share(rate)
         if rate not in self._simulated:
             self._simulated[rate] = simulate(self.service, rate, self.policy, self._requests)
         return self._simulated[rate]
@@ -193,7 +206,8 @@ class LatencyCurve:
         share = rate / self.capacity
         if self.policy.arrivals == FIXED:
             return 0.0
-        return share * math.log(100) / (2 * (self.capacity - rate)) if share < 1 else math.inf
+        spare = (self.capacity - rate) / self.instances
+        return share * math.log(100) / (2 * spare) if share < 1 else math.inf
 
     def _factor(self, point: LoadPoint) -> float:
         return max(1.0, (point.p99_s or 0.0) / self._p99(point.offered_per_s))

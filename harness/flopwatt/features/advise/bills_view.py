@@ -101,6 +101,18 @@ def money(bill: Bill, value: float) -> str:
     return f"{significant(value)} {bill.currency or ''}".rstrip()
 
 
+def other_figure(by: str, bill: Bill) -> str:
+    """The figure of `ranked_figure` alone, for a second bill."""
+    if by == COST and (cost := bill.cost_per_million.value) is not None:
+        return money(bill, cost)
+    energy = bill.energy_kwh_per_million.value or bill.metered_kwh_per_million.value
+    if by == ENERGY and energy is not None:
+        return f"{significant(energy)} kWh"
+    if by == CARBON and (carbon := bill.carbon_g_per_million.value) is not None:
+        return f"{significant(carbon)} g"
+    return ""
+
+
 def ranked_figure(by: str, bill: Bill, items: str = "inferences") -> str:
     scope = f"with the power of {_scope(bill)}"
     if by == COST and (cost := bill.cost_per_million.value) is not None:

@@ -24,9 +24,10 @@ def results_of(configuration: Configuration) -> list[Result]:
 
 
 def cautions_for(configuration: Configuration, need: Need, measured: bool) -> Iterator[str]:
-    if not measured:
-        yield from _weak_tail(configuration)
-    yield from _contradiction(configuration, need.p99_s)
+    if need.p99_s is not None:
+        if not measured:
+            yield from _weak_tail(configuration)
+        yield from _contradiction(configuration, need.p99_s)
     yield from result_cautions(results_of(configuration), configuration.variant)
 
 

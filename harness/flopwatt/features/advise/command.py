@@ -17,8 +17,6 @@ from flopwatt.commands.store_options import AnonymousOption, InstanceCredentials
 from flopwatt.features.load.command import ArrivalPattern
 from flopwatt.schema.errors import UserError
 
-_REQUIRED = "Required, but not for a language model."
-
 
 class By(StrEnum):
     COST = "cost"
@@ -50,12 +48,15 @@ def advise(
         ),
     ],
     rate: Annotated[
-        str | None, typer.Option(metavar="R", help=f"Inferences a second, in all. {_REQUIRED}")
+        str | None,
+        typer.Option(
+            metavar="R", help="Inferences a second, in all. Default: the most of one device."
+        ),
     ] = None,
     p99: Annotated[
         str | None,
         typer.Option(
-            "--p99", metavar="T", help=f"The limit on p99 latency, such as 33ms. {_REQUIRED}"
+            "--p99", metavar="T", help="The limit on p99 latency, such as 33ms. --rate needs it."
         ),
     ] = None,
     token_time: Annotated[
@@ -80,7 +81,8 @@ def advise(
         By | None,
         typer.Option(
             case_sensitive=False,
-            help="What to rank by. Default: cost with --costs, or else energy, or else devices.",
+            help="What to rank by. Default: cost with --costs, or else energy, or else devices. "
+            "With neither --costs nor --rate, the highest rate.",
         ),
     ] = None,
     precision: Annotated[
@@ -112,6 +114,7 @@ def advise(
 ) -> None:
     """Say which measured hardware serves a rate within a p99, and its cost, energy and carbon.
 
+    Without --rate, give the highest rate of each target.
     For a language model, give those for a million tokens, at the best batch within a limit on time.
     Exits 1 if nothing meets the limits.
     """
@@ -167,8 +170,8 @@ def advise(
             f"These runs have no language model named {workload}",
             "Give --rate and --p99 instead.",
         )
-        if rate_per_s is None or p99_s is None:
-            context.fail(f"Missing option '{'--rate' if rate is None else '--p99'}'.")
+        if rate_per_s is not None and p99_s is None:
+            context.fail("Missing option '--p99'.")
         need = Need(**asdict(question), rate_per_s=rate_per_s, p99_s=p99_s, arrivals=arrivals.value)
         answer = view.PricedAdvice(choice.advise(runs, need, costs), costs)
         met, as_json = bool(answer.advice.options), partial(view.advice_json, answer)

@@ -87,11 +87,13 @@ def configurations(variant: Variant, need: Need, transfer_s: float | None) -> li
     sizes = [size for size in sorted(timings) if batch_allowed(need, size)]
     for size in sizes:
         # A batch that alone takes longer than the limit cannot help to meet it.
-        too_slow = size > sizes[0] and min(timings[size].seconds) > need.p99_s
+        too_slow = size > sizes[0] and min(timings[size].seconds) > need.limit_s
         if not too_slow and all(each.policy.max_batch != size for each in without_wait):
             used = {each: timings[each] for each in sizes if each <= size}
             policy = Policy(need.arrivals, size)
-            curve = LatencyCurve(_seconds(used), policy, fallback=correction)
+            curve = LatencyCurve(
+                _seconds(used), policy, fallback=correction, instances=variant.instances
+            )
             found.append(Configuration(variant, policy, used, None, curve))
     return found
 
@@ -107,7 +109,8 @@ def _measured(
         for size, timing in known.items()
         if max(own, default=0) < size <= load.max_batch
     }
-    return Configuration(variant, policy, used, typical, LatencyCurve(_seconds(used), policy, load))
+    curve = LatencyCurve(_seconds(used), policy, load, instances=variant.instances)
+    return Configuration(variant, policy, used, typical, curve)
 
 
 def _seconds(timings: dict[int, Timing]) -> dict[int, tuple[float, ...]]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from flopwatt.analysis.costs.bills import Bill, BillFigure
-from flopwatt.features.advise.records import CARBON, COST, DEVICES, ENERGY, Priced, Question
+from flopwatt.features.advise.records import CARBON, COST, DEVICES, ENERGY, RATE, Priced, Question
 from flopwatt.schema.costs import Costs
 
 Measure = Callable[[Bill], float | None]
@@ -14,6 +14,7 @@ MEASURES: dict[str, Measure] = {
     ENERGY: lambda bill: bill.metered_kwh_per_million.value,
     CARBON: lambda bill: bill.carbon_g_per_million.value,
     DEVICES: lambda bill: None,
+    RATE: lambda bill: None,
 }
 
 
@@ -24,7 +25,7 @@ class Ranking(NamedTuple):
 
     def sentence(self, items: str, fallback: str, lacking: int, count: int) -> str:
         """`fallback` is the order of options that lack the figure, as `lacking` of them do."""
-        if self.by == DEVICES:
+        if self.by in (DEVICES, RATE):
             return f"Ranked by {fallback}."
         if count and lacking == count:
             return f"No target has a figure for {self.by}, so these are in order of {fallback}."
@@ -33,8 +34,8 @@ class Ranking(NamedTuple):
         return f"Ranked by {words}, lowest first.{rest}"
 
 
-def first_measure(need: Question, costs: Costs) -> str:
-    return need.by or (ENERGY if costs == Costs() else COST)
+def first_measure(need: Question, costs: Costs, unpriced: str = ENERGY) -> str:
+    return need.by or (unpriced if costs == Costs() else COST)
 
 
 def ranking_of(need: Question, by: str, bills: Sequence[Bill]) -> Ranking:

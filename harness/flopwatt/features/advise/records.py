@@ -1,5 +1,6 @@
 """The question that `advise` is asked, and its answer. Every record can be written as JSON."""
 
+import math
 from typing import Protocol
 
 from msgspec import Struct
@@ -9,6 +10,8 @@ from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.load import POISSON
 
 COST, ENERGY, CARBON, DEVICES = "cost", "energy", "carbon", "devices"
+# With no rate given, the highest rate is what is ranked.
+RATE = "rate"
 MEASURED, MODELLED = "measured", "modelled"
 INCLUDED, NONE_NEEDED, NOT_INCLUDED = "included", "none needed", "not included"
 ESTIMATED = "estimated"
@@ -33,9 +36,15 @@ class Question(Struct, frozen=True, kw_only=True):
 
 class Need(Question, frozen=True, kw_only=True):
     # Inferences a second, over all devices. An inference is one of a batch.
-    rate_per_s: float
-    p99_s: float
+    # With null, each target is given the highest rate of one device.
+    rate_per_s: float | None = None
+    # It may be null only if the rate is.
+    p99_s: float | None = None
     arrivals: str = POISSON
+
+    @property
+    def limit_s(self) -> float:
+        return math.inf if self.p99_s is None else self.p99_s
 
 
 class Power(Struct, frozen=True, kw_only=True):
@@ -62,6 +71,15 @@ class Priced(Protocol):
     def bill(self) -> Bill | None: ...
 
 
+class CautiousEnd(Struct, frozen=True, kw_only=True):
+    """An option's figures if its highest rate is at the low end of its range."""
+
+    devices: int
+    rate_per_device: float
+    power: Power
+    bill: Bill
+
+
 class HardwareOption(Struct, frozen=True, kw_only=True):
     """A target in its best configuration."""
 
@@ -76,6 +94,9 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     twins: int = 1
     precision: str
     options: dict[str, str] = {}
+    # Whether these are settings that `tune` measured, and how many processes share one device.
+    tuned: bool = False
+    instances: int = 1
     max_batch: int = 1
     max_wait_s: float = 0.0
     # The labels of its results' caveats and warnings, such as `emulated` and `noisy`.
@@ -96,6 +117,10 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     # The most that one device can take within the p99.
     highest_per_s: float | None = None
     highest_basis: str | None = None
+    # Where that is modelled: the range in which load tests have found such a figure.
+    highest_range_per_s: tuple[float, float] | None = None
+    # Null where the low end of that range changes neither `devices` nor `bill`.
+    cautious: CautiousEnd | None = None
     power: Power = Power()
     # Null if `devices` is null.
     bill: Bill | None = None
@@ -107,6 +132,14 @@ class HardwareOption(Struct, frozen=True, kw_only=True):
     variant: str | None = None
     fidelity: Fidelity | None = None
     fidelity_reason: str | None = None
+
+    @property
+    def cautious_per_s(self) -> float:
+        return self.highest_range_per_s[0] if self.highest_range_per_s else self.highest_per_s or 0
+
+    @property
+    def cautious_bill(self) -> Bill | None:
+        return self.cautious.bill if self.cautious else self.bill
 
 
 class ExcludedVersion(Struct, frozen=True, kw_only=True):
@@ -132,7 +165,7 @@ class Advice(Struct, frozen=True, kw_only=True):
     need: Need
     # What was compared, such as `yolo(size=640)`.
     work: str
-    # What is ranked by (`cost`, `energy`, `carbon` or `devices`), and a sentence that says so.
+    # What is ranked by (`cost`, `energy`, `carbon`, `devices` or `rate`), and that in a sentence.
     by: str
     order: str
     # Those that meet the need, best first.

@@ -11,10 +11,18 @@ from msgspec.structs import replace
 from flopwatt.analysis.costs.bills import Bill, price
 from flopwatt.analysis.costs.prices import hardware_of
 from flopwatt.analysis.queueing.curve import ROUNDING, HighestRate
+from flopwatt.analysis.queueing.rates import rate_range
 from flopwatt.features.advise.cautions import cautions_for, results_of, shared_reading
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.power import estimate_power
-from flopwatt.features.advise.records import MEASURED, MODELLED, HardwareOption, Need, Power
+from flopwatt.features.advise.records import (
+    MEASURED,
+    MODELLED,
+    CautiousEnd,
+    HardwareOption,
+    Need,
+    Power,
+)
 from flopwatt.output.caveats import BLOCKING, COPIES, caveats_of
 from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.costs import Costs
@@ -45,14 +53,14 @@ def devices_for(rate: float, each: float) -> int:
 
 
 def bill_for(
-    configuration: Configuration, need: Need, costs: Costs, devices: int, power: Power
+    configuration: Configuration, costs: Costs, rate: float, devices: int, power: Power
 ) -> Bill:
     entry = configuration.typical.entry
     return price(
         costs,
         hardware_of(entry.run, entry.result),
         devices=devices,
-        rate_per_s=need.rate_per_s,
+        rate_per_s=rate,
         watts=power.watts,
         idle_watts=power.idle_watts,
         scope=power.scope,
@@ -61,23 +69,30 @@ def bill_for(
 
 
 def size(name: str, configuration: Configuration, need: Need, costs: Costs) -> Sized:
-    highest = configuration.curve.highest_rate(need.p99_s)
+    """For the rate that is needed, or with none for the highest rate of one device."""
+    curve = configuration.curve
+    highest = curve.saturated() if need.p99_s is None else curve.highest_rate(need.p99_s)
     steps = [*_service_steps(configuration), _highest_rate_step(highest, need)]
     if highest.per_s is None:
         return _too_slow(name, configuration, need, _best_load(configuration), steps)
-    devices = devices_for(need.rate_per_s, highest.per_s)
-    share = need.rate_per_s / devices
-    load = _at(configuration, highest, share, need.p99_s)
-    if load.p99_s is None or load.p99_s > need.p99_s:
-        steps.append(f"At {_per_s(share)} a request waits too long for its batch to fill.")
-        return _too_slow(name, configuration, need, load, steps)
-    steps.append(
-        f"Devices: {need.rate_per_s:,.6g} / {highest.per_s:,.6g}, rounded up, is {devices:,}. "
-        f"Each takes {_per_s(share)}, with a p99 of {_ms(load.p99_s)}: {load.evidence}."
-    )
+    rate = need.rate_per_s or highest.per_s
+    devices = devices_for(rate, highest.per_s)
+    share = rate / devices
+    if need.p99_s is None:
+        load = _without_pause(highest)
+    else:
+        load = _at(configuration, highest, share, need.p99_s)
+        if load.p99_s is None or load.p99_s > need.p99_s:
+            steps.append(f"At {_per_s(share)} a request waits too long for its batch to fill.")
+            return _too_slow(name, configuration, need, load, steps)
+        if need.rate_per_s:
+            steps.append(
+                f"Devices: {rate:,.6g} / {highest.per_s:,.6g}, rounded up, is {devices:,}. "
+                f"Each takes {_per_s(share)}, with a p99 of {_ms(load.p99_s)}: {load.evidence}."
+            )
     power, step, cautions = estimate_power(configuration, share, devices)
     option = _option(name, configuration, need, load, [*steps, *filter(None, [step])])
-    bill = bill_for(configuration, need, costs, devices, power)
+    bill = bill_for(configuration, costs, rate, devices, power)
     option = replace(
         option,
         devices=devices,
@@ -87,6 +102,41 @@ def size(name: str, configuration: Configuration, need: Need, costs: Costs) -> S
         bill=bill,
         cautions=(*option.cautions, *cautions, *shared_reading(bill, costs)),
     )
+    if not highest.measured:
+        below = min(highest.miss_per_s or math.inf, curve.capacity)
+        span = rate_range(highest.per_s, met=highest.met_per_s, below=below)
+        option = _with_range(option, span, configuration, need, costs)
+    return _within_watts(option, need)
+
+
+def _with_range(
+    option: HardwareOption,
+    span: tuple[float, float],
+    configuration: Configuration,
+    need: Need,
+    costs: Costs,
+) -> HardwareOption:
+    """Adds the range of a modelled highest rate, and the figures at its low end."""
+    low, high = span
+    rate = need.rate_per_s or low
+    devices = devices_for(rate, low)
+    step = f"By the model's errors in trials, a load test would find {low:,.4g} to {_per_s(high)}."
+    if need.rate_per_s:
+        step += f" At the low end, {rate:,.6g} / {low:,.6g}, rounded up, is {devices:,}."
+    option = replace(option, highest_range_per_s=span, steps=(*option.steps, step))
+    if need.rate_per_s and devices == option.devices:
+        return option
+    power = estimate_power(configuration, rate / devices, devices).power
+    bill = bill_for(configuration, costs, rate, devices, power)
+    end = CautiousEnd(devices=devices, rate_per_device=rate / devices, power=power, bill=bill)
+    cautions = option.cautions
+    if need.rate_per_s and need.max_watts and (power.total_watts or 0) > need.max_watts:
+        cautions += (f"If it takes {devices:,} devices, they draw over {need.max_watts:,.6g} W.",)
+    return replace(option, cautious=end, cautions=cautions)
+
+
+def _within_watts(option: HardwareOption, need: Need) -> Sized:
+    power, devices = option.power, option.devices
     limit, total = need.max_watts, power.total_watts
     if limit is not None and total is None:
         return Sized(option, f"cannot be shown to stay within {limit:,.6g} W: {power.reason}", 1.0)
@@ -95,6 +145,11 @@ def size(name: str, configuration: Configuration, need: Need, costs: Costs) -> S
         reason = f"{who} {total:,.4g} W by a {power.scope} reading, over {limit:,.6g} W"
         return Sized(option, reason, total / limit)
     return Sized(option)
+
+
+def _without_pause(highest: HighestRate) -> _OperatingPoint:
+    evidence = "served in a load test" if highest.measured else "full batches, back to back"
+    return _OperatingPoint(highest.per_s, None, None, highest.measured, evidence)
 
 
 def _at(
@@ -156,7 +211,9 @@ def _best_load(configuration: Configuration) -> _OperatingPoint:
 def _too_slow(
     name: str, configuration: Configuration, need: Need, load: _OperatingPoint, steps: list[str]
 ) -> Sized:
-    option, limit = _option(name, configuration, need, load, steps), _ms(need.p99_s)
+    option, limit = _option(name, configuration, need, load, steps), _ms(need.limit_s)
+    if need.p99_s is None:
+        return Sized(option, f"no rate is known: {load.evidence}", math.inf)
     if load.p99_s is None or load.p99_s <= need.p99_s:
         return Sized(option, f"not shown to meet a p99 of {limit}: {load.evidence}", math.inf)
     if configuration.policy.holds_back:
@@ -181,6 +238,8 @@ def _option(
         twins=typical.twins,
         precision=variant.precision,
         options=variant.options,
+        tuned=typical.entry.result.tune is not None,
+        instances=variant.instances,
         max_batch=configuration.policy.max_batch,
         max_wait_s=configuration.policy.max_wait_s,
         labels=(
@@ -212,7 +271,8 @@ def _service_steps(configuration: Configuration) -> Iterator[str]:
     for batch, timing in sorted(configuration.timings.items()):
         yield f"A batch of {batch} takes {_ms(fmean(timing.seconds))} on average: {timing.origin}."
     if configuration.timings:
-        yield f"With every batch full, one device serves {_per_s(curve.capacity)}."
+        shared = f" in {curve.instances} instances" * (curve.instances > 1)
+        yield f"With every batch full, one device serves {_per_s(curve.capacity)}{shared}."
     if curve.correction.p99 > ROUNDING and not configuration.measured:
         yield (
             f"To agree with a load test, the simulated load is multiplied by "
@@ -221,13 +281,15 @@ def _service_steps(configuration: Configuration) -> Iterator[str]:
 
 
 def _highest_rate_step(highest: HighestRate, need: Need) -> str:
+    basis = MEASURED if highest.measured else MODELLED
+    if need.p99_s is None:
+        return f"With no limit on latency, one device serves {_per_s(highest.per_s or 0)}, {basis}."
     limit = f"a p99 of {_ms(need.p99_s)} with {need.arrivals} arrivals"
     seen = [f"met at {_per_s(point.offered_per_s)}" for point in highest.passes[-1:]]
     seen += [f"missed at {_per_s(highest.miss_per_s)}"] if highest.miss_per_s else []
     tested = f" In the load test it was {' and '.join(seen)}." if seen else ""
     if highest.per_s is None:
         return f"No rate meets {limit}.{tested}"
-    basis = MEASURED if highest.measured else MODELLED
     return f"One device meets {limit} up to {_per_s(highest.per_s)}, {basis}.{tested}"
 
 

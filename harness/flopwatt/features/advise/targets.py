@@ -14,7 +14,13 @@ from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.fidelity import judged
 from flopwatt.features.advise.older_tests import joined, outdated
 from flopwatt.features.advise.records import ExcludedVersion, Question
-from flopwatt.features.advise.work import batch_allowed, batch_of, length_allowed, precision_allowed
+from flopwatt.features.advise.work import (
+    batch_allowed,
+    batch_of,
+    groups_requests,
+    length_allowed,
+    precision_allowed,
+)
 from flopwatt.output.fidelity import limit_words
 from flopwatt.output.labels import outcome
 from flopwatt.schema.accelerator import is_host
@@ -23,6 +29,9 @@ from flopwatt.schema.load import Load
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import PREFILL, Result
 from flopwatt.series.entries import ResultEntry
+
+# The options that leave a version of a model as it is.
+_SAME_OUTPUTS = ("cache", "threads", "instances")
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,10 @@ class Variant:
     prefill: dict[int, TypicalResult] = field(default_factory=dict)
     # All its results on the target, with those that failed or are not wanted.
     found: tuple[ResultEntry, ...] = ()
+
+    @property
+    def instances(self) -> int:
+        return int(self.options.get("instances", 1))
 
     @property
     def result(self) -> Result:
@@ -146,14 +159,16 @@ def failure(entry: ResultEntry) -> str:
 
 def _allowed(result: Result, need: Question) -> bool:
     batch = result.load.max_batch if result.load else batch_of(result)
-    # A load test with `-p batch` sends several inferences in one request, so it cannot be used.
-    grouped_requests = result.kind == "load" and batch_of(result) > 1
     sized = batch_allowed(need, batch) and length_allowed(need, result)
-    return precision_allowed(need, result) and sized and not grouped_requests
+    return precision_allowed(need, result) and sized and not groups_requests(result)
 
 
 def why_none(group: Sequence[ResultEntry], need: Question) -> str:
     if allowed := [e for e in group if _allowed(e.result, need)]:
+        if trials := [e.result.tune for e in allowed if e.result.is_tune and e.result.tune]:
+            if all(trial.excluded for trial in trials):
+                return f"`tune` excluded its settings: {trials[-1].excluded}"
+            return "`tune` gave it only rough trials: measure it with `run`, or tune it alone"
         bad = [e for e in allowed if e.result.failed] or [e for e in allowed if not e.result.ok]
         return f"no usable result: {failure(bad[-1])}" if bad else "its results have no latency"
     if not any(precision_allowed(need, e.result) for e in group):
@@ -162,7 +177,7 @@ def why_none(group: Sequence[ResultEntry], need: Question) -> str:
         if not measured:
             return f"its benchmark declares no precision, so it is not known to be {asked}"
         return f"not measured in {asked}, only in {measured}"
-    if all(e.result.kind == "load" and batch_of(e.result) > 1 for e in group):
+    if all(groups_requests(e.result) for e in group):
         return "its load has several inferences a request; use --max-batch in place of -p batch"
     if not any(length_allowed(need, e.result) for e in group):
         return "not measured at that prompt or depth"
@@ -170,13 +185,14 @@ def why_none(group: Sequence[ResultEntry], need: Question) -> str:
 
 
 def _threads(entry: ResultEntry) -> int | None:
-    return entry.run.settings.threads if on_host(entry.result) else None
+    own = entry.result.options.get("threads")
+    return (int(own) if own else entry.run.settings.threads) if on_host(entry.result) else None
 
 
 def _version(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
     """What decides a result's outputs on its target: the precision, the variant and the options."""
     result = entry.result
-    options = tuple(sorted(pair for pair in result.options.items() if pair[0] != "cache"))
+    options = tuple(sorted(pair for pair in result.options.items() if pair[0] not in _SAME_OUTPUTS))
     return result.precision, result.workload if is_variant(result) else "", options
 
 
@@ -184,11 +200,13 @@ def _variants(
     found: Sequence[ResultEntry], need: Question, devices: DeviceResults
 ) -> Iterator[Variant]:
     group, versions = [e for e in found if _allowed(e.result, need)], grouped(found, _version)
-    stated = Counter(filter(None, map(_threads, group)))
-    usual = max(stated, key=stated.__getitem__, default=None)
+    stated = set(filter(None, map(_threads, group)))
+    untuned = Counter(filter(None, (_threads(e) for e in group if not e.result.tune)))
+    usual = max(untuned, key=untuned.__getitem__, default=None)
 
     def key(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
-        threads = {"threads": str(_threads(entry) or usual)} if len(stated) > 1 else {}
+        own = _threads(entry) or usual
+        threads = {"threads": str(own)} if own and len(stated) > 1 else {}
         return *_version(entry)[:2], tuple(sorted((entry.result.options | threads).items()))
 
     for (precision, file, options), alike in sorted(grouped(group, key).items()):

@@ -23,10 +23,12 @@ from flopwatt.features.advise.names import (
     work_of,
 )
 from flopwatt.features.advise.records import Question
+from flopwatt.features.advise.tuned import with_trials_split
 from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import Param, Result
 from flopwatt.schema.run import Run
+from flopwatt.schema.tune import TUNE
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.namesakes import networks, same_network, told_apart
 
@@ -37,6 +39,11 @@ _SPELLINGS = {"yes": "true", "no": "false"}
 def batch_of(result: Result) -> int:
     """Inferences in one call. Not `work.items`, which may be tokens."""
     return stated_batch(result) or 1
+
+
+def groups_requests(result: Result) -> bool:
+    """Whether it is a load test with `-p batch`, whose requests are of several inferences."""
+    return result.is_load and not result.tune and batch_of(result) > 1
 
 
 def shape_of(result: Result) -> tuple[int, str | None, int | None]:
@@ -71,7 +78,7 @@ def precision_allowed(need: Question, result: Result) -> bool:
 
 def like_work(runs: Sequence[Run], need: Question) -> list[ResultEntry]:
     """Oldest first. An error unless `need` picks out exactly one piece of work."""
-    found = entries(runs)
+    found = with_trials_split(entries(runs))
     named, of_model = results_named(found, need.workload)
     named = [e for e in named if _is_inference(e.result)]
     if not named:
@@ -128,7 +135,7 @@ def _with_lone_variants(
 
 
 def _is_inference(result: Result) -> bool:
-    return result.kind in ("bench", "load") and result.params.get("step") != "train"
+    return result.kind in ("bench", "load", TUNE) and result.params.get("step") != "train"
 
 
 def _same(value: Param, given: object) -> bool:
