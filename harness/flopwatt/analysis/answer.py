@@ -9,6 +9,7 @@ from flopwatt.analysis.health import machine_health
 from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from
 from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.analysis.roofline import roofs_of
+from flopwatt.analysis.threads import thread_answers
 from flopwatt.analysis.tokens import language_answers, token_case, token_figures
 from flopwatt.analysis.undecided import count_undecided
 from flopwatt.analysis.versions import VersionRanking, by_model, is_variant, rankings_from
@@ -48,6 +49,7 @@ def summary_of(run: Run, caveats: Caveats) -> Summary:
         most_efficient=answers(by_energy),
         models=models,
         language_models=language_answers(models),
+        threads=thread_answers(by_latency, lambda result: _labels(result, caveats)),
         undecided=count_undecided(run),
         roofs=roofs_of(run),
         machine=machine_health(run),
@@ -137,5 +139,9 @@ def _entrant(standing: Standing, caveats: Caveats) -> Entrant:
         low=standing.low,
         high=standing.high,
         margin=standing.margin,
-        caveats=(*caveats(result), *disturbances(result.warnings)),
+        caveats=_labels(result, caveats),
     )
+
+
+def _labels(result: Result, caveats: Caveats) -> tuple[str, ...]:
+    return (*caveats(result), *disturbances(result.warnings))

@@ -15,6 +15,7 @@ from flopwatt.output.labels import marked, named, outcome, target_label, with_ca
 from flopwatt.output.roofline import percent
 from flopwatt.output.shipping import shipping_document
 from flopwatt.output.standings import margin, times
+from flopwatt.output.threads import threads_document
 from flopwatt.schema.health import Health, Unchecked
 from flopwatt.schema.roofline import COMPUTE, MEMORY, DeviceRoof
 from flopwatt.schema.run import Run
@@ -52,7 +53,8 @@ def summary_document(run: Run) -> Document:
     elif run.is_bench:
         blocks.append(Notes(["Nothing to rank: no result is ok."]))
     blocks.append(Notes(list(_roof_failures(run)), "warning"))
-    return [*blocks, *health_notes(summary.machine), *shipping_document(models)]
+    answers = [*shipping_document(models), *threads_document(summary.threads)]
+    return [*blocks, *health_notes(summary.machine), *answers]
 
 
 def health_notes(health: Health) -> Document:

@@ -27,15 +27,14 @@ _FIXED_NAMES = """
     id started finished hardware cpu architecture instruction_sets governor vendor kind kinds model
     name device_name pci device_pci pci_id driver status backend backends device devices precision
     precisions sensor source scope method fingerprint plan_digest commit governor_driver
-    energy_preference original_fingerprint revision samples_digest
+    energy_preference original_fingerprint revision samples_digest objective
 """
 _FIXED = frozenset(_FIXED_NAMES.split())
 # These fields say what was measured, and are used to match runs.
-_MEASURED = frozenset(
-    ("suite", "case", "original", "workload", "params", "options", "what", "variants", "keyword")
-)
+_MEASURED_NAMES = "suite case original workload params options what variants keyword code"
+_MEASURED = frozenset(_MEASURED_NAMES.split())
 # Their keys are the user's text, not field names.
-_MAPPINGS = frozenset(("tags", "software", "params", "defaults", "options"))
+_MAPPINGS = frozenset(("tags", "software", "params", "defaults", "options", "environment"))
 
 
 def anonymize(run: Run, key: bytes) -> Run:
@@ -89,6 +88,12 @@ class _Masker:
             return value if field == "samples_s" else [self._value(item, field) for item in value]
         if isinstance(value, dict) and field == "tags":
             return {self._value(k, field): self._value(v, field) for k, v in value.items()}
+        if isinstance(value, dict) and field == "snippet":
+            # Its `machine` holds settings under the user's names, unlike the run's.
+            return self.record(value) | {"machine": self._value(value["machine"], "options")}
+        if isinstance(value, dict) and field == "tuning":
+            # Its `defaults` is a record, unlike a result's.
+            return self.record(value) | {"defaults": self._value(value["defaults"], "best")}
         if isinstance(value, dict) and field in _MAPPINGS:
             return {name: self._value(item, "params") for name, item in value.items()}
         return self.record(value) if isinstance(value, dict) else value

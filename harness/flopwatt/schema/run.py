@@ -12,14 +12,14 @@ from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.power import Source
 from flopwatt.schema.result import Param, Result
 from flopwatt.schema.roofline import DeviceRoof
-from flopwatt.schema.tune import Setting, Tuning
+from flopwatt.schema.tune import TUNE, Setting, Tuning
 
 SCHEMA_VERSION = 1
 # Each round is a process, and is kept in the file.
 MAX_ROUNDS = 1000
 # The tag in which `fleet` keeps Slurm's name for the node, which need not be the host's.
 NODE_TAG = "node"
-_NOUNS = {"bench": "benchmark", "load": "load test"}
+_NOUNS = {"bench": "benchmark", "load": "load test", TUNE: "search for settings"}
 
 
 class Machine(Struct, frozen=True, kw_only=True):
@@ -171,7 +171,12 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def kind(self) -> str:
-        """The kind that its results share. With no results, or mixed kinds, it is `bench`."""
+        """The kind that its results share. With no results, or mixed kinds, it is `bench`.
+
+        A search is known by its header, even with no results.
+        """
+        if self.tuning is not None:
+            return TUNE
         kinds = {result.kind for result in self.results}
         return kinds.pop() if len(kinds) == 1 else "bench"
 
@@ -183,6 +188,10 @@ class Run(Struct, frozen=True, kw_only=True):
     @property
     def is_bench(self) -> bool:
         return self.kind == "bench"
+
+    @property
+    def is_tune(self) -> bool:
+        return self.kind == TUNE
 
     @property
     def is_soak(self) -> bool:

@@ -115,11 +115,40 @@ class LanguageAnswer(Struct, frozen=True, kw_only=True):
     sure: bool = False
 
 
+class ThreadStep(Struct, frozen=True, kw_only=True):
+    """Another count of a sweep. Its ratio is its latency over that of the count that pays."""
+
+    threads: int
+    # A `Rank`.
+    verdict: str
+    ratio: float
+    low: float | None = None
+    high: float | None = None
+    margin: float | None = None
+
+
+class ThreadAnswer(Struct, frozen=True, kw_only=True):
+    """How many threads pay, for one case on one target."""
+
+    case: str
+    cache: str | None = None
+    label: str | None = None
+    target: str
+    options: dict[str, str] = {}
+    # The fewest that are the fastest, or tied with it.
+    threads: int
+    # The fewest first.
+    others: tuple[ThreadStep, ...]
+    # Those of any of its results.
+    caveats: tuple[str, ...] = ()
+
+
 class Summary(Struct, frozen=True, kw_only=True):
     fastest: tuple[CaseAnswer, ...] = ()
     most_efficient: tuple[CaseAnswer, ...] = ()
     models: tuple[ModelAnswer, ...] = ()
     language_models: tuple[LanguageAnswer, ...] = ()
+    threads: tuple[ThreadAnswer, ...] = ()
     # How many cases more rounds could still decide.
     undecided: int = 0
     roofs: tuple[DeviceRoof, ...] = ()

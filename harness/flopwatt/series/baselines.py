@@ -14,10 +14,12 @@ from flopwatt.schema.result import Identity, Result
 from flopwatt.schema.run import Run
 from flopwatt.schema.slim import SlimRun
 from flopwatt.series.candidates import Candidate, Candidates, held
+from flopwatt.series.comparable import without_trials
 from flopwatt.series.differences import material_differences
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.revisions import USUAL_MAIN_BRANCHES, branch_of, is_placed
 from flopwatt.series.selections import selection_key
+from flopwatt.series.threads import at_threads_of, other_counts, share_threads
 from flopwatt.store.tags import has_tags
 
 # Enough to show the drift between runs, and few enough to follow a real improvement soon.
@@ -46,9 +48,18 @@ class Baseline:
     notes: list[str] = field(default_factory=list)
 
 
-def single(run: Run) -> Baseline:
-    """A run that the user named, whatever it measured."""
-    return Baseline(histories={e.result.identity: [e] for e in entries([run])}, runs=[run])
+def single(run: Run, new: Run | None = None) -> Baseline:
+    """A run that the user named, whatever it measured. Of a sweep, the counts of `new`."""
+    notes = _unmatched(other_counts(new, run)) if new else []
+    run = run if run.is_tune else without_trials(at_threads_of(new, run) if new else run)
+    histories = {entry.result.identity: [entry] for entry in entries([run])}
+    return Baseline(histories=histories, runs=[run], notes=notes)
+
+
+def _unmatched(counts: set[int]) -> list[str]:
+    listed = ",".join(map(str, sorted(counts)))
+    note = f"Left out of BASE: its results with --threads {listed}, which NEW lacks."
+    return [note] if counts else []
 
 
 def choose(
@@ -85,7 +96,7 @@ def stand_in(new: Run, candidates: Sequence[Candidate]) -> Run | None:
 
     def fit(candidate: Candidate) -> tuple[bool, ...]:
         run = candidate.header
-        threads = run.settings.threads == new.settings.threads
+        threads = share_threads(run, new)
         here = run.machine.hardware == new.machine.hardware
         earlier = here and run.suite == new.suite and started_utc(run) <= started_utc(new)
         return here, run.suite == new.suite, run.complete, earlier, threads
@@ -127,6 +138,7 @@ class _Search:
         self._selection = selection_key(new)
         self._same_command = self._passed = 0
         self._left_out = Counter[str]()
+        self._other_counts: set[int] = set()
         self._seen: set[tuple[str, datetime]] = set()
         self.runs: list[Run] = []
         self.other_branches = Counter[str | None]()
@@ -141,7 +153,7 @@ class _Search:
                     return
             elif same_command or self._lacking or not self.runs:
                 run = candidate.read(SlimRun)
-                if run.kind != self._like.kind:
+                if run.kind != self._like.kind or run.is_tune:
                     self._left_out[f"of another kind ({run.noun})"] += 1
                 elif self._take(run, same_command):
                     return
@@ -158,12 +170,13 @@ class _Search:
         like, strict = self._like, self._like is self._new
         elsewhere = self._branches and is_placed(run) and branch_of(run) not in self._branches
         reasons = {
+            f"of another kind ({run.noun})": run.is_tune,
             "of other hardware": run.machine.hardware != like.machine.hardware,
             "of another suite": run.suite != like.suite,
             "later than NEW": strict and started_utc(run) > started_utc(like),
             "incomplete": not run.complete and (strict or like.complete),
             "a copy of another": (run.id, run.started) in self._seen,
-            "with other --threads": run.settings.threads != like.settings.threads,
+            "with other --threads": not share_threads(run, like),
             "without the --base-tag": not has_tags(run, self._tags),
             OTHER_BRANCH: elsewhere,
         }
@@ -182,10 +195,13 @@ class _Search:
         """Add the run's results to the histories that can use them, and say if that is enough."""
         self._seen.add((run.id, run.started))
         self._same_command += same_command
+        unmatched = other_counts(self._new, run)
+        run = without_trials(at_threads_of(self._new, run))
         latest = {entry.result.identity: entry for entry in entries([run])}
         taken = [self._add(key, entry) for key, entry in latest.items() if key not in self._closed]
         if any(taken) or not self.runs:
             self.runs.append(run)
+            self._other_counts |= unmatched
         # A run that measured nothing may have failed before it could list its cases.
         if any(result.ok for result in run.results):
             self._cases.setdefault(selection_key(run), list(latest))
@@ -243,7 +259,7 @@ class _Search:
             for key, history in histories.items()
             if history[0].result.ok and (latest := self._found[key][0].result).failed
         }
-        notes = [*self.notes, *self._retired(histories)]
+        notes = [*self.notes, *_unmatched(self._other_counts), *self._retired(histories)]
         return Baseline(
             histories=histories, runs=runs, failing=failing, left_out=self._left_out, notes=notes
         )

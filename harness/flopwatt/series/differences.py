@@ -6,6 +6,7 @@ from collections.abc import Callable
 from flopwatt.analysis.verdicts import Difference
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.run import Run
+from flopwatt.series.threads import share_threads
 
 # Only facts that can change a figure. A host name, a UUID or an idle link's generation cannot.
 _CARD_FACTS: dict[str, Callable[[Accelerator], str | None]] = {
@@ -33,6 +34,9 @@ def differences(base: Run, new: Run) -> tuple[Difference, ...]:
     """The machine's facts first, then the thread count, then the software by name."""
     before, after = _facts(base), _facts(new)
     facts = [(name, before[name], after[name]) for name in before]
+    # Where they share a count, only the results at that count are compared.
+    if not share_threads(base, new):
+        facts.append(("threads", _threads(base), _threads(new)))
     facts += [
         (name, base.software.get(name), new.software.get(name))
         for name in sorted(base.software.keys() | new.software.keys())
@@ -57,7 +61,11 @@ def _facts(run: Run) -> dict[str, str | None]:
         counted = name == "accelerators" or len(counts) > 1
         parts = (f"{n} × {v}" if counted and n > 1 else v for v, n in sorted(counts.items()))
         facts[name] = ", ".join(parts) or None
-    return {**facts, "threads": _text(run.settings.threads)}
+    return facts
+
+
+def _threads(run: Run) -> str | None:
+    return ",".join(map(str, run.settings.thread_counts)) or None
 
 
 def _text(value: int | None) -> str | None:

@@ -90,6 +90,6 @@ def entries(runs: Iterable[Run]) -> list[ResultEntry]:
 
 
 def _target(run: Run, result: Result) -> TargetKey:
-    options = tuple(sorted(pair for pair in result.options.items() if pair[0] != "cache"))
-    threads = run.settings.threads
+    options = tuple(sorted(pair for pair in result.unswept_options.items() if pair[0] != "cache"))
+    threads = run.threads_of(result)
     return TargetKey(run.machine.hardware, result.target, options, threads, result.device_name)

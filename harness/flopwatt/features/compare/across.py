@@ -26,6 +26,7 @@ from flopwatt.features.compare.rows import RowResults
 from flopwatt.output.caveats import caveats
 from flopwatt.output.labels import named
 from flopwatt.schema.metric import Metric
+from flopwatt.schema.result import THREADS
 from flopwatt.schema.run import Run
 from flopwatt.series.current import Current
 
@@ -106,12 +107,12 @@ def _counterparts(
     """On the same machine and device. One of the same run is best, then one of the same RUN."""
 
     def family(index: int) -> tuple[object, ...]:
-        state = places[index].state
-        return (
-            state.machine,
-            state.latest.target._replace(options=()),
-            axis.rest(state.latest.result),
-        )
+        machine, _, (target, _, result), *_ = places[index].state
+        if axis.name == THREADS and result.swept_threads:
+            target = target._replace(threads=None)
+        # The target has the thread count, whether or not it was swept.
+        rest = axis.rest(replace(result, options=result.unswept_options))
+        return machine, target._replace(options=()), rest
 
     def nearness(place: _Place, other: _Place) -> tuple[bool, ...]:
         sources = set(columns[place.column].sources) & set(columns[other.column].sources)

@@ -9,7 +9,8 @@ from msgspec import Struct
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.compare.headings import ColumnKey, HeadingFacts, headings
 from flopwatt.schema.errors import UserError, unknown
-from flopwatt.schema.result import CONVERSION
+from flopwatt.schema.result import CONVERSION, THREADS
+from flopwatt.series.comparable import is_comparable
 from flopwatt.series.current import Current, current
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.revisions import branch_of, revision_of
@@ -33,6 +34,7 @@ class TargetColumn(Struct, frozen=True, kw_only=True):
     machine: str = ""
     branch: str | None = None
     commits: tuple[str, ...] = ()
+    threads: int | None = None
 
 
 class ColumnResults(NamedTuple):
@@ -70,13 +72,15 @@ def columns_of(selected: SelectedRuns) -> list[tuple[TargetColumn, list[Current]
             machine=key.machine,
             branch=key.branch,
             commits=facts[index].commits,
+            threads=key.target.threads,
         )
         columns.append((column, states))
     return columns
 
 
 def _columns_in(source: str, selected: SelectedRuns) -> list[ColumnResults]:
-    found = entries(run for run in selected.sources[source] if run.kind != "load")
+    found = entries(filter(is_comparable, selected.sources[source]))
+    found = [entry for entry in found if not entry.result.is_tune]
     # A conversion goes with its case, and needs a column only beside another of the same case.
     cases = {entry.result.case for entry in found if entry.result.conversion}
     ways = grouped(
@@ -153,6 +157,7 @@ def _names(column: TargetColumn) -> set[str | None]:
         *(*column.runs, *column.sources, *column.commits, *devices),
         *(f"{column.backend}:{device}" for device in devices),
         *(f"{key}={value}" for key, value in column.options.items()),
+        f"{THREADS}={column.threads}" if column.threads else None,
     }
 
 

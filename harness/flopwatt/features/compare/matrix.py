@@ -16,13 +16,13 @@ from flopwatt.features.compare.columns import TargetColumn, columns_of, find_col
 from flopwatt.features.compare.models import models_in
 from flopwatt.features.compare.one_run import RunRatios
 from flopwatt.features.compare.rows import RowResults, rows_of
-from flopwatt.features.load.comparing import without_loads
 from flopwatt.features.soak.comparing import length_notes, metric_for
 from flopwatt.output.labels import incomplete_notes
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.summary import LanguageAnswer, ModelAnswer
+from flopwatt.series.comparable import comparable_runs
 from flopwatt.series.current import superseded_notes
 from flopwatt.series.selection import GivenRuns, select
 
@@ -66,7 +66,7 @@ def compare(
     limits: FidelityLimits | None = None,
 ) -> Matrix:
     selected = select(given, keep_files_apart=True)
-    runs, left_out = without_loads(selected.runs)
+    runs, left_out = comparable_runs(selected.runs)
     gathered = columns_of(selected)
     if not gathered:
         raise UserError("These runs have no results.", "Name a run that measured something.")

@@ -13,6 +13,7 @@ from flopwatt.schema.folders import run_files, started_utc
 from flopwatt.schema.run import Run
 from flopwatt.series.baselines import BASE_RUNS, Baseline, choose, single, stand_in
 from flopwatt.series.candidates import Candidate, InStore
+from flopwatt.series.comparable import check_comparable
 from flopwatt.series.pytest_runs import missing_from
 from flopwatt.series.revisions import branch_of, revision_of
 from flopwatt.store.address import parse_store
@@ -30,6 +31,8 @@ def load_baseline(
     text: str, new: RunSource, access: Access, tags: Mapping[str, str], wanted: int | None
 ) -> Baseline:
     (run,) = new.runs()
+    if run.is_tune:
+        check_comparable("NEW", run)
     if is_store(text):
         baseline = _from_store(text, access, run, new.name, tags, wanted or BASE_RUNS)
     elif candidates := folder_of_runs(text):
@@ -134,7 +137,8 @@ def _named(base: RunSource, new: RunSource) -> Baseline:
         kept = count(len(earlier), "earlier file")
         notes.append(f"BASE is the {kept} in {base.name}, without NEW or any later one.")
     (run,) = base.runs()
-    return replace(single(run), notes=[*notes, *_pooling("BASE", base)])
+    baseline = single(run, new.runs()[0])
+    return replace(baseline, notes=[*notes, *baseline.notes, *_pooling("BASE", base)])
 
 
 def _pooling(side: str, source: RunSource) -> list[str]:

@@ -13,13 +13,13 @@ from flopwatt.features.diff.disturbances import explanations
 from flopwatt.features.diff.matching import Match, across_targets, by_identity
 from flopwatt.features.diff.ratios import estimates
 from flopwatt.features.diff.round_values import round_values
-from flopwatt.features.load.comparing import no_single_figure
 from flopwatt.features.soak.comparing import gate_notes, length_notes, metric_for
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 from flopwatt.series.baselines import Baseline
+from flopwatt.series.comparable import check_comparable, without_trials
 from flopwatt.series.differences import differences
 from flopwatt.series.pytest_runs import missing_from
 
@@ -33,8 +33,8 @@ def diff(baseline: Baseline, new: Run, gate: Gate) -> Comparison:
         raise UserError(f"The threshold is {100 * gate.threshold:g}%.", "Give one such as 5%.")
     runs, histories = baseline.runs, baseline.histories
     for side, run in (("NEW", new), ("BASE", runs[0])):
-        if run.kind == "load":
-            raise no_single_figure(f"{side} is a load test")
+        check_comparable(side, run)
+    new = without_trials(new)
     metric, swapped = metric_for([*runs, new], gate.metric)
     gate = replace(gate, metric=metric)
     matches = _matches([history[0].result for history in histories.values()], new, gate)
@@ -135,6 +135,8 @@ def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
             "Name two benchmark runs, or two soaks.",
         )
     remedy = "Name two runs of the same suite, with the same options."
+    if new.settings.thread_sweep or any(result.swept_threads for result in base):
+        remedy += " A sweep of --threads is compared only at the counts that both runs have."
     if {result.target for result in base}.isdisjoint(result.target for result in new.results):
         remedy += (
             " To compare one target with another, add "

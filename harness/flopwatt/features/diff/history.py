@@ -124,7 +124,7 @@ def series_history(line: Line, gate: Gate, on_main_branch: bool) -> SeriesHistor
         backend=result.backend,
         device=result.device,
         device_name=target.device_name,
-        options=result.options,
+        options=result.unswept_options,
         threads=target.threads,
         hardware=target.hardware,
         machine=line.machine,

@@ -16,6 +16,8 @@ from flopwatt.output.units import abridged, count
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
+from flopwatt.schema.tune import TUNE
+from flopwatt.series.comparable import no_single_figure
 from flopwatt.series.entries import ResultEntry, entries
 from flopwatt.series.history import Line, lines, reordered
 from flopwatt.series.machines import Machines
@@ -53,6 +55,9 @@ def show_history(
             f"None of the {count(len(runs), 'run')} in {source} has {pairs(tags)}.",
             "Check --base-tag against the runs' tags, branches and commits.",
         )
+    searches = [run for run in chosen if run.is_tune]
+    if not (chosen := [run for run in chosen if not run.is_tune]):
+        raise no_single_figure(f"Each run in {source} is", [TUNE])
     machines = Machines(on_main_branch(chosen)[0])
     if most:
         alike = grouped(
@@ -78,7 +83,7 @@ def show_history(
         notes=[
             *machines.notes(),
             *reordered(found),
-            *_left_out(chosen, found, len(skipped)),
+            *_left_out(chosen, searches, found, len(skipped)),
             *_ended(found, main),
         ],
     )
@@ -109,13 +114,16 @@ def _on_target(found: list[ResultEntry], name: str | None) -> list[ResultEntry]:
     return kept
 
 
-def _left_out(runs: Sequence[Run], found: Sequence[Line], skipped: int) -> Iterator[str]:
+def _left_out(
+    runs: Sequence[Run], searches: Sequence[Run], found: Sequence[Line], skipped: int
+) -> Iterator[str]:
     if skipped:
         yield f"Skipped {count(skipped, 'file')} that could not be used, named on stderr."
     kinds = {
         "measured nothing": [run.id for run in runs if not run.results],
         "did not finish, so may lack results": [r.id for r in runs if r.results and not r.complete],
         "left out as soaks or load tests": [run.id for run in runs if not run.is_bench],
+        "left out as searches for settings": [run.id for run in searches],
     }
     for words, ids in kinds.items():
         if ids:

@@ -51,9 +51,9 @@ def _on_target(
     return [result for result in results if result.target in targets]
 
 
-def _groups(results: Iterable[Result]) -> dict[tuple[str, str, str | None], list[Result]]:
-    """Group by case, kind and cache. Other options belong to a backend, and may differ."""
-    return grouped(results, lambda result: (result.case, result.kind, result.options.get("cache")))
+def _groups(results: Iterable[Result]) -> dict[tuple[object, ...], list[Result]]:
+    """Group by case, kind, cache and threads. Other options belong to a backend, and may differ."""
+    return grouped(results, lambda r: (r.case, r.kind, r.cache, r.swept_threads))
 
 
 def _by_options(base: list[Result], new: list[Result]) -> Iterator[Match]:

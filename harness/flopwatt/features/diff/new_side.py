@@ -15,7 +15,10 @@ from flopwatt.series.candidates import Candidate, in_folder
 from flopwatt.store.bucket import Access
 from flopwatt.store.listing import is_store, open_run_store
 
-_OTHERS_PASSED = "Soaks and load tests were not considered for NEW. To compare a soak, name it."
+_OTHERS_PASSED = (
+    "Soaks and load tests were not considered for NEW, nor were searches for settings. "
+    "To compare a soak, name it."
+)
 
 
 def load_new(text: str, access: Access) -> tuple[RunSource, list[str]]:

@@ -86,6 +86,9 @@ _MEASURED = {
 }
 # Columns only where there is a soak.
 _SOAK = ("planned_s", "duration_s", "checks", "max_drop")
+# Columns only where there is a search for settings, beside those of its figures.
+_SETTING = ("threads", "batch", "instances")
+_TRIAL = ("finalist", "excluded", "power_limit_watts")
 # Columns only where there is a load test: for the whole test, and for the energy at each rate.
 _LOAD = (
     "arrivals",
@@ -204,6 +207,12 @@ def _optional(run: Run, result: Result) -> dict[str, object]:
         fade = asdict(soak.fade) if soak.fade and result.ok else {}
         own = {name: getattr(soak, name) for name in _SOAK} | {"over_limit": over_limit(result)}
         values |= {f"soak.{name}": value for name, value in (own | fade).items()}
+    if trial := result.tune:
+        own = asdict(trial.figures) if trial.figures and result.ok else {}
+        own |= {name: getattr(trial.setting, name) for name in _SETTING}
+        own |= {name: getattr(trial, name) for name in _TRIAL}
+        own["best"] = trial.setting == run.best
+        values |= {f"tune.{name}": value for name, value in own.items()}
     if result.phase:
         own = asdict(figures) if (figures := token_figures(result)) else {}
         values |= {f"tokens.{name}": own.get(name) for name in _TOKENS}

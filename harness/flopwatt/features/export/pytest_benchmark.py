@@ -21,7 +21,9 @@ _FENCE = 1.5
 
 
 def exportable(result: Result) -> bool:
-    return result.ok and result.latency_s is not None and result.latency_s.median > 0
+    """A trial of `tune` is not: the format could not tell it from a benchmark."""
+    timed = result.latency_s is not None and result.latency_s.median > 0
+    return result.ok and timed and not result.is_tune
 
 
 def to_pytest_benchmark(runs: Sequence[Run]) -> bytes:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # A run's commit takes a download, and a store may hold tens of thousands.
 _MOST_DOWNLOADED = 20
+_MOST_NAMED = 5
 
 
 def ls(
@@ -146,7 +147,8 @@ def _headers(store: "RunStore", found: "Found", most: int) -> tuple[dict[str, "R
 
 def _print(found: "Found", headers: dict[str, "Run"], form: Format, *, commits: bool) -> None:
     from flopwatt.features.ls.view import Listed, listed_markdown, listed_text
-    from flopwatt.output.streams import print_data, print_json
+    from flopwatt.output.streams import print_data, print_json, say
+    from flopwatt.output.units import abridged
     from flopwatt.series.revisions import branch_of, commit_of, revision_of
 
     runs = [
@@ -161,6 +163,7 @@ def _print(found: "Found", headers: dict[str, "Run"], form: Format, *, commits: 
             commit=commit_of(run) if run else None,
             revision=revision_of(run) if run else None,
             branch=branch_of(run) if run else None,
+            tune=run.is_tune if run else None,
         )
         for entry, run in ((entry, headers.get(entry.path)) for entry in found.runs)
         if (key := entry.key)
@@ -169,6 +172,10 @@ def _print(found: "Found", headers: dict[str, "Run"], form: Format, *, commits: 
         print_json({"runs": runs, "problems": [problem._asdict() for problem in found.problems]})
     elif runs:
         print_data((listed_markdown if form is Format.MARKDOWN else listed_text)(runs, commits))
+        if searches := [run.id for run in runs if run.tune]:
+            say(
+                f"Made by `flopwatt tune`, and never a baseline: {abridged(searches, _MOST_NAMED)}."
+            )
 
 
 def _conclude(found: "Found", name: str, verify: bool, *, filtered: bool) -> None:

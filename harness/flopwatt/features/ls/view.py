@@ -21,6 +21,8 @@ class Listed:
     commit: str | None
     revision: str | None
     branch: str | None
+    # Whether it is a search for settings, which is never a baseline.
+    tune: bool | None = None
 
 
 def listed_text(runs: Sequence[Listed], commits: bool) -> str:

@@ -22,12 +22,12 @@ def outliers(
 
     Exits 1 on a finding, a failed case, a damaged file, or a `fleet` node without a result.
     """
-    from flopwatt.features.load.comparing import no_single_figure
     from flopwatt.features.outliers.stream import Stream, nodes_without_results
     from flopwatt.features.outliers.verdict import find_outliers
     from flopwatt.features.outliers.view import FleetOutcome, outliers_document, outliers_json
     from flopwatt.output.streams import print_document, print_json
     from flopwatt.schema.folders import json_files
+    from flopwatt.series.comparable import PLURALS, no_single_figure
     from flopwatt.store.bucket import Access
 
     lacking, problems = nodes_without_results(sources)
@@ -39,7 +39,9 @@ def outliers(
     problems += runs.problems
     if not (verdict.runs or lacking):
         if not problems:
-            raise no_single_figure("Each of these runs is a load test")
+            omitted = {each.what for each in verdict.left_out}
+            kinds = (kind for kind, name in PLURALS.items() if name in omitted)
+            raise no_single_figure("Each of these runs is", kinds)
         first, *others = problems
         rest = f" {len(others)} more cannot be used either." if others else ""
         raise UserError(first.cause + rest, first.remedy)

@@ -193,7 +193,7 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceRea
     rate, high, method = _rate(result) if result.ok else (None, None, None)
     threads = result.ran.threads if result.ran else None
     if result.device == CPU:
-        threads = threads or run.settings.threads
+        threads = threads or run.threads_of(result)
     task = DeviceTask(
         result.case, result.kind, result.backend, tuple(sorted(result.options.items()))
     )
