@@ -65,6 +65,10 @@ class Caution(StrEnum):
         "spinning: to start requests on time, flopwatt kept a core busy for over 5% of the time; "
         "the power reading includes that, so treat it as an upper bound"
     )
+    UNPINNED = (
+        "unpinned: the instances could not be kept to cores of their own, so they may have taken "
+        "each other's; on Linux, unset OMP_PROC_BIND, GOMP_CPU_AFFINITY and KMP_AFFINITY"
+    )
     SHARED_SENSOR = (
         "shared-sensor: the power reading also covers other slices or dies of the card; "
         "keep them idle, or measure the whole card"

@@ -46,6 +46,15 @@ class SliceTimer:
         self._wake()
         return statistics.median(self._sample(SLICE_S).nanoseconds) * NANO
 
+    @property
+    def warmed(self) -> Warmed:
+        return self._warmed
+
+    def dated_slice(self, seconds: float) -> tuple[float, Samples]:
+        """When it began and its samples, for a slice that other processes run at the same time."""
+        self._wake()
+        return self._clock() * NANO, sample(self._call, seconds, clock=self._clock)
+
     def timed(self, *, in_turns: bool) -> TimedCall:
         """The slices, with any calls that they lack for the percentiles of an unbroken loop.
 

@@ -28,7 +28,8 @@ class Lengths:
 class Window:
     """Calls that were queued without waiting for each. Times are on the timer's clock."""
 
-    calls: int
+    # Not whole where the window cuts through the calls of several processes.
+    calls: float
     start_s: float
     end_s: float
 

@@ -39,7 +39,7 @@ class CallMeter:
             )
         finally:
             self._polling.watch(())
-        sustained = Round(count=window.calls, median_s=1 / window.calls_per_s)
+        sustained = Round(count=round(window.calls), median_s=1 / window.calls_per_s)
         bare = Outcome(status=Status.OK, round=sustained, window=window, warnings=seen)
         outcome = with_energy(bare, coverage, readings, {})
         assert outcome.round is not None and outcome.round.energy is not None

@@ -65,6 +65,10 @@ class CaseWorker:
         return not self._process.closed
 
     @property
+    def frozen(self) -> bool:
+        return self._freezer.frozen
+
+    @property
     def waited_s(self) -> float:
         """How long its tasks have taken. A time-out is counted on this clock."""
         return self._process.waited_s

@@ -67,7 +67,9 @@ class References:
         try:
             data = self._worker.ask(task, self._timeout_s)
         except WorkerFailed as failure:
-            if retry and failure.killed and not self._resting:
+            if self._resting:
+                raise  # cut short, so it may still be had later
+            if retry and failure.killed:
                 return self._compute(task, retry=False)
             if isinstance(task, Evaluate):
                 reason = f"no reference to check against: {failure.reason}"

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Self
 
@@ -22,6 +22,9 @@ from flopwatt.core.runner.signals import stops_as_interrupts
 from flopwatt.core.runner.sites import site_of
 from flopwatt.core.workers.worker import WorkerFailed
 from flopwatt.schema.result import Result, Status
+
+# Past a deadline, how often to look for work that has begun since.
+_OVERTIME_POLL_S = 0.05
 
 
 class Runner:
@@ -48,6 +51,8 @@ class Runner:
         self._workers: list[CaseWorker] = []
         self._reference_lock = threading.Lock()
         self._ended = False
+        # Whether the latest `until` block reached its deadline.
+        self.out_of_time = False
 
     def __enter__(self) -> Self:
         plan = self._plan
@@ -120,6 +125,32 @@ class Runner:
                     self._reference(item)
         finally:
             self._references.rest()
+
+    @contextmanager
+    def until(self, deadline_s: float) -> Iterator[None]:
+        """At that time of the monotonic clock, end the reference and every worker not frozen.
+
+        Whatever waits for one then fails. `out_of_time` tells that this is no fault of its case.
+        """
+        left = threading.Event()
+
+        def watch() -> None:
+            wait_s = min(deadline_s - time.monotonic(), threading.TIMEOUT_MAX)
+            while not left.wait(max(wait_s, 0.0)):
+                self.out_of_time, wait_s = True, _OVERTIME_POLL_S
+                self._references.rest()
+                for worker in tuple(self._workers):
+                    if not worker.frozen:
+                        worker.close()
+
+        self.out_of_time = False
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            left.set()
+            watcher.join()
 
     def _reference(self, item: Item) -> bytes:
         # Workers may be prepared from several threads.

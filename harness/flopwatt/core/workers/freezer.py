@@ -20,14 +20,14 @@ _GUARD = 'read line; kill -s KILL -- "-$0"'
 class Freezer:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._frozen = False
+        self.frozen = False
         self._guard: subprocess.Popen[bytes] | None = None
 
     def freeze(self) -> bool:
         """Returns once the worker has stopped. False if it cannot be stopped."""
-        if self._frozen or (process := self._living()) is None:
-            return self._frozen
-        self._frozen = True
+        if self.frozen or (process := self._living()) is None:
+            return self.frozen
+        self.frozen = True
         if sys.platform != "win32" and self._guard is None:
             self._guard = subprocess.Popen(
                 ["/bin/sh", "-c", _GUARD, str(process.pid)],
@@ -49,9 +49,9 @@ class Freezer:
         return False
 
     def thaw(self) -> None:
-        if not self._frozen or (process := self._living()) is None:
+        if not self.frozen or (process := self._living()) is None:
             return
-        self._frozen = False
+        self.frozen = False
         with suppress(ProcessLookupError, PermissionError, psutil.Error):
             if sys.platform == "win32":
                 process.resume()

@@ -18,7 +18,7 @@ NO_RIVAL = "no rival could take turns with it in this round"
 LONGEST_CALL_S = 0.5
 _LARGE_BYTES = 128 * 2**20
 # Each worker takes five of the 256 file descriptors that macOS allows.
-_MOST_WORKERS = 32
+MOST_WORKERS = 32
 # The estimates are rough, and a machine with no memory left drops the runtimes' code.
 _USABLE_SHARE = 0.8
 
@@ -28,7 +28,7 @@ def why_apart(items: Sequence[Item], available_bytes: int) -> str | None:
     # An item with its own `demand` is estimated well enough to be judged by what fits.
     if any(item.case.memory_bytes >= _LARGE_BYTES and not item.demand for item in items):
         return LARGE
-    if len(items) > _MOST_WORKERS:
+    if len(items) > MOST_WORKERS:
         return TOO_MANY
     return None if fits(bytes_together(items), available_bytes) else SHORT_OF_MEMORY
 

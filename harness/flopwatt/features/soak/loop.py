@@ -120,7 +120,7 @@ class SoakLoop:
             self._handle = handle
 
         window = queued(altered(self._full, wait=keep), calls, self._timer.clock)
-        self._made += window.calls
+        self._made += round(window.calls)
         return window
 
     def _now(self) -> float:

@@ -98,7 +98,7 @@ class SoakPower:
         return Stretch(
             end_s=window.end_s - start_s,
             busy_s=window.seconds,
-            calls=window.calls,
+            calls=round(window.calls),
             watts=None if source is None else self._watts(window, start_s, source, series),
             clock_hz=_mean(each.clock_hz for each in seen),
             temperature_c=max(heat, default=None),
