@@ -140,3 +140,11 @@ def test_rough_trials_and_excluded_settings_never_decide(trial, reason):
     assert round(only(lucky, tuned(0.01)).highest_per_s) == 200
     advice = ask(run_on(lucky))
     assert not advice.options and reason in advice.others[0].reason
+
+
+def test_a_swept_thread_count_is_the_same_variant_as_that_count_alone():
+    sweep = run_on(*(bench(0.02 / n, options={"threads": str(n)}, **ON_CPU) for n in (1, 2)))
+    test = replace(loaded(0.01, point(50, 0.03)), **ON_CPU)
+    alone = run_on(test, id="later", settings=Settings(threads=2))
+    advice = ask(sweep, alone, p99_s=0.05, rate_per_s=50)
+    assert "with threads=2 (measured)" in answer(advice)

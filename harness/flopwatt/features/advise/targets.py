@@ -185,8 +185,7 @@ def why_none(group: Sequence[ResultEntry], need: Question) -> str:
 
 
 def _threads(entry: ResultEntry) -> int | None:
-    own = entry.result.options.get("threads")
-    return (int(own) if own else entry.run.settings.threads) if on_host(entry.result) else None
+    return entry.run.threads_of(entry.result) if on_host(entry.result) else None
 
 
 def _version(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
