@@ -257,6 +257,9 @@ class Prepared:
     decode: Callable[[Sequence[Array]], Sequence[Array]] | None = None
     # Why its figures may mislead, each as `name: cause; remedy`. They go into the result.
     warnings: tuple[str, ...] = ()
+    # Lines of Python that set the runtime up as this call has it, for `tune` to print. They find a
+    # model's file in the variable `path`.
+    snippet: tuple[str, ...] = ()
 
 
 @runtime_checkable

@@ -60,6 +60,7 @@ class Decoder:
     resume: Callable[[], None] | None = None
     device_bytes: Callable[[], int | None] | None = None
     warnings: tuple[str, ...] = ()
+    snippet: tuple[str, ...] = ()
 
 
 @runtime_checkable

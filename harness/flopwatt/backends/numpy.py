@@ -42,7 +42,12 @@ class NumpyBackend:
         call = _prepare(job, Scratch(job.threads))
         # After lowering, which may load SciPy and a second BLAS with it.
         ThreadpoolController().limit(limits=job.threads, user_api="blas")
-        return call
+        snippet = (
+            "import numpy  # first, so that its BLAS is loaded",
+            "from threadpoolctl import threadpool_limits",
+            f"threadpool_limits({job.threads}, user_api='blas')",
+        )
+        return replace(call, snippet=snippet)
 
 
 def _prepare(job: Job, scratch: Scratch) -> Prepared:

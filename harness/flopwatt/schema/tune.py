@@ -1,5 +1,6 @@
 """What `tune` records: each setting that it tried, and its choice among them."""
 
+import re
 from enum import StrEnum
 
 from msgspec import Struct
@@ -66,6 +67,10 @@ class Snippet(Struct, frozen=True, kw_only=True):
     # The user's model file that it runs, or a converted one's path within the folder of --keep.
     file: str | None = None
     converted: bool = False
+
+    @property
+    def opens_file(self) -> bool:
+        return any(re.search(r"[( ]path\b", line) for line in self.code)
 
 
 class Trial(Struct, frozen=True, kw_only=True):

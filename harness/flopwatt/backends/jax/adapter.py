@@ -11,7 +11,7 @@ import numpy as np
 
 from flopwatt.backends.base import Device, Job, Prepared, Profile, TransferJob
 from flopwatt.backends.built_in import declared
-from flopwatt.backends.jax import calls, cpu, devices, hlo, link, readback, trace
+from flopwatt.backends.jax import calls, cpu, devices, hlo, link, readback, snippet, trace
 from flopwatt.backends.jax.layout import PLAIN, rearranged
 from flopwatt.backends.jax.program import build, host_operands, translated_errors, width
 from flopwatt.graph.data import Array, aligned_copy
@@ -36,7 +36,8 @@ class JaxBackend:
     def prepare(self, job: Job) -> Prepared:
         executable = _Executable(job)
         operands = host_operands(job, executable.program.orders)
-        call = executable.bind(operands)
+        lines = tuple(snippet.lines(job, executable.place))
+        call = replace(executable.bind(operands), snippet=lines)
         if not job.cold:
             return call
         # Copied on the host, since JAX's CPU device shares the memory that it is given.

@@ -118,11 +118,15 @@ def _compile(
         jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=there)  # type: ignore[no-untyped-call]
         for a in host_operands(job, orders)
     ]
-    # By default GPUs multiply fp32 as TF32, and TPUs multiply everything as bf16.
-    exact = job.precision == "fp32" or (place.kind, job.precision) == ("tpu", "fp16")
+    exact = is_exact(job.precision, place)
     with translated_errors(), jax.default_matmul_precision("highest" if exact else None):
         lowered = jax.jit(function).lower(*operands)
         return Program(lowered, lowered.compile(), orders)
+
+
+def is_exact(precision: str, place: JaxDevice) -> bool:
+    """By default GPUs multiply fp32 as TF32, and TPUs multiply everything as bf16."""
+    return precision == "fp32" or (place.kind, precision) == ("tpu", "fp16")
 
 
 def host_operands(job: Job, orders: Mapping[Tensor, Order]) -> list[Any]:

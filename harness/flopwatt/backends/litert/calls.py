@@ -1,6 +1,6 @@
 """A file's timed call, and its run on the reference kernels."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -38,6 +38,8 @@ def _call(job: ModelJob, overwritten: list[int]) -> Prepared:
     with refusals(_NOT_TAKEN if delegate else _NEEDS_DELEGATE):
         session = Session(job.file, kernels, job.threads, copy=job.cold)
         session.allocate(inputs, delegate)
+    stated = zip(session.inputs, inputs, strict=True)
+    resized = {t["index"]: list(x.shape) for t, x in stated if tuple(t["shape"]) != x.shape}
     native, recurrent = session.native, session.recurrent
     invoke = native.Invoke
     held: dict[int, Array] = {}
@@ -72,7 +74,29 @@ def _call(job: ModelJob, overwritten: list[int]) -> Prepared:
         replicate=lambda: _call(job, overwritten),
         serve=serve if job.serve and delegate else None,
         decode=session.as_meant if job.serve and delegate else None,
+        snippet=tuple(_snippet(job, kernels, library, options, resized)),
     )
+
+
+def _snippet(
+    job: ModelJob,
+    kernels: OpResolverType,
+    library: str | None,
+    options: Mapping[str, str],
+    resized: Mapping[int, list[int]],
+) -> Iterator[str]:
+    """The same interpreter, as lines that a user can paste."""
+    yield "from ai_edge_litert import interpreter as litert"
+    yield "interpreter = litert.Interpreter("
+    yield f"    path, num_threads={job.threads},"
+    yield f"    experimental_op_resolver_type=litert.OpResolverType.{kernels.name},"
+    if library is not None:
+        given = f"{delegates.located(library)!r}, {dict(options)!r}"
+        yield f"    experimental_delegates=[litert.load_delegate({given})],"
+    yield ")"
+    for index, shape in resized.items():
+        yield f"interpreter.resize_tensor_input({index}, {shape})"
+    yield "interpreter.allocate_tensors()"
 
 
 def load_plainly(file: Path, threads: int) -> PlainRun:

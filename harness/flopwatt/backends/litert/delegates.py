@@ -16,11 +16,15 @@ CPU_OPS = "cpu_ops"
 _ENTRY_POINTS = ("tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate")
 
 
+def located(library: str) -> str:
+    """The system's loader does not look in the working folder for a bare name."""
+    file = Path(library).expanduser()
+    return str(file.absolute()) if file.is_file() else library
+
+
 def load(library: str, options: Mapping[str, str]) -> Any:
     """Raises `UserError`: going on without the delegate would measure the CPU."""
-    # The system's loader does not look in the working folder for a bare name.
-    file = Path(library).expanduser()
-    path = str(file.absolute()) if file.is_file() else library
+    path = located(library)
     try:
         loaded = ctypes.CDLL(path)
     except OSError as error:

@@ -6,7 +6,7 @@ from functools import cache, partial
 from flopwatt import Decoder, DecoderJob, Device, Job, Prepared, Unsupported
 from flopwatt.backends.llamacpp import build, devices, ggml, readback
 from flopwatt.backends.llamacpp.context import Context, Model
-from flopwatt.backends.llamacpp.settings import settings_of
+from flopwatt.backends.llamacpp.settings import settings_of, snippet
 
 
 class LlamaCppBackend:
@@ -32,4 +32,5 @@ class LlamaCppBackend:
             cache_bits=ggml.bits(ggml.type_named(settings.cache)),
             device_bytes=partial(context.bytes_on, gpu.name) if gpu else None,
             warnings=() if gpu else build.warnings(ggml.cpu_features(), build.host_features()),
+            snippet=tuple(snippet(settings, context.model.layers_on_gpu)),
         )

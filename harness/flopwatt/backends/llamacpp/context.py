@@ -30,7 +30,7 @@ class Model:
         self._devices = (ctypes.c_void_p * 2)(gpu.handle if gpu else None, None)
         parameters = llama_cpp.llama_model_default_params()
         parameters.devices = ctypes.addressof(self._devices)
-        parameters.n_gpu_layers = _ALL_LAYERS if gpu else 0
+        parameters.n_gpu_layers = self.layers_on_gpu = _ALL_LAYERS if gpu else 0
         self.handle = llama_cpp.llama_model_load_from_file(os.fsencode(file), parameters)
         if not self.handle:
             raise errors.load_failure(file.name, logged)

@@ -1,5 +1,6 @@
 """How a context is set up: llama-bench's defaults, and the options that change them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,15 +62,39 @@ def settings_of(job: DecoderJob) -> Settings:
 
 def context_parameters(settings: Settings, on_gpu: bool) -> Any:
     parameters = llama_cpp.llama_context_default_params()
-    parameters.n_ctx = settings.sequences * settings.capacity
-    parameters.n_seq_max = settings.sequences
-    parameters.n_batch, parameters.n_ubatch = max(_BATCH, settings.ubatch), settings.ubatch
-    parameters.n_threads = parameters.n_threads_batch = settings.threads
-    parameters.type_k = parameters.type_v = ggml.type_named(settings.cache)
-    parameters.swa_full = settings.full_window
-    parameters.offload_kqv = parameters.op_offload = on_gpu
-    if hasattr(parameters, "flash_attn_type"):
-        parameters.flash_attn_type = _FLASH_ATTENTION[settings.flash_attention]
-    else:  # a release that has only on and off, and whose llama-bench leaves it off
-        parameters.flash_attn = settings.flash_attention == "on"
+    for name, value in _fields(settings, on_gpu).items():
+        setattr(parameters, name, value)
     return parameters
+
+
+def snippet(settings: Settings, layers_on_gpu: int) -> Iterator[str]:
+    """The same model and context, as lines that a user can paste."""
+    yield "import llama_cpp"
+    yield "llama_cpp.llama_backend_init()"
+    yield "weights = llama_cpp.llama_model_default_params()"
+    yield f"weights.n_gpu_layers = {layers_on_gpu}"
+    yield "model = llama_cpp.llama_model_load_from_file(path.encode(), weights)"
+    yield "params = llama_cpp.llama_context_default_params()"
+    usual = llama_cpp.llama_context_default_params()
+    for name, value in _fields(settings, layers_on_gpu > 0).items():
+        if getattr(usual, name) != value or name.startswith("n_threads"):
+            yield f"params.{name} = {value}"
+    yield "context = llama_cpp.llama_init_from_model(model, params)"
+
+
+def _fields(settings: Settings, on_gpu: bool) -> dict[str, int]:
+    """Those of `llama_context_params` that flopwatt sets."""
+    fields = {
+        "n_ctx": settings.sequences * settings.capacity,
+        "n_seq_max": settings.sequences,
+        "n_batch": max(_BATCH, settings.ubatch),
+        "n_ubatch": settings.ubatch,
+        **dict.fromkeys(("n_threads", "n_threads_batch"), settings.threads),
+        **dict.fromkeys(("type_k", "type_v"), ggml.type_named(settings.cache)),
+        "swa_full": settings.full_window,
+        **dict.fromkeys(("offload_kqv", "op_offload"), on_gpu),
+    }
+    if hasattr(llama_cpp.llama_context_default_params(), "flash_attn_type"):
+        return fields | {"flash_attn_type": _FLASH_ATTENTION[settings.flash_attention]}
+    # A release that has only on and off, and whose llama-bench leaves it off.
+    return fields | {"flash_attn": settings.flash_attention == "on"}

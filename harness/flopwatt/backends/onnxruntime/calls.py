@@ -53,6 +53,7 @@ class Calls:
             fetch=lambda _: operands.fetch(),
             inspect=lambda: read_back(session, operands, self._slot, self._precision),
             serve=operands.server(session) if self._serves else None,
+            snippet=session.snippet,
         )
 
     def _replicate(self) -> Prepared:

@@ -68,6 +68,7 @@ def prepare(
         weight_bytes=model.stored_bytes,
         inspect=inspect,
         profile=None if on_cpu else steps.profile,
+        snippet=(*session.snippet, "# The steps were timed with the cache bound in place."),
     )
 
 

@@ -75,6 +75,7 @@ def _prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup])
         fetch=lambda _: operands.fetch(),
         inspect=lambda: read_back(session, operands, slot, job.precision),
         serve=operands.server(session) if job.serve and slot != "cpu" else None,
+        snippet=session.snippet,
     )
 
 
@@ -94,6 +95,7 @@ def _unbound_call(session: Session, job: ModelJob) -> Prepared:
         inspect=inspect,
         # Every call already begins and ends on the host.
         serve=(lambda: as_arrays(run())) if job.serve and job.device.slot != "cpu" else None,
+        snippet=session.snippet,
     )
 
 

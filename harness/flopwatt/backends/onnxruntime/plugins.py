@@ -87,7 +87,8 @@ def _offers(package: str, handles: list[Any]) -> Iterator[PluginDevice]:
     for index, handle in enumerate(handles):
         slot = f"{provider.kind}:{index}" if len(handles) > 1 else provider.kind
         device = Device(slot=slot, name=title, pci=None if picks else _pci(handle), locator=package)
-        yield PluginDevice(device, replace(provider, plugin_device=handle, hides_placement=picks))
+        own = replace(provider, plugin_device=handle, package=package, hides_placement=picks)
+        yield PluginDevice(device, own)
 
 
 def _pci(handle: Any) -> str | None:

@@ -45,8 +45,9 @@ class Provider:
     threads_key: str | None = None
     session_config: Mapping[str, str] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
-    # For a plugin, the runtime's handle of the device.
+    # For a plugin, the runtime's handle of the device, and the package that brings it.
     plugin_device: Any = None
+    package: str | None = None
 
     @property
     def name(self) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -47,6 +47,11 @@ class Setup:
     decomposed: Collection[str] = ()
     # As in `ModelJob.mixed`.
     mixed: bool = False
+
+    @property
+    def session_threads(self) -> int:
+        """A device, or a provider's own pool, leaves the runtime's threads nothing but to spin."""
+        return self.threads if self.provider.on_host and self.provider.threads_key is None else 1
 
     @property
     def may_capture(self) -> bool:
@@ -96,6 +101,41 @@ class Session:
             # With fallback, a provider that fails is replaced by another in silence.
             self.native = ort.InferenceSession(model.source, options, chain, enable_fallback=0)
         self.has_provider = setup.provider.name in self.native.get_providers()
+        self.snippet = tuple(_snippet(setup, chain))
+
+
+def _snippet(setup: Setup, chain: list[tuple[str, dict[str, str]]] | None) -> Iterator[str]:
+    """What `_options` and `_chain` set that bears on speed, as lines that a user can paste."""
+    provider = setup.provider
+    yield "import onnxruntime as ort"
+    if chain and any(name == CUDA_PROVIDER for name, _ in chain):
+        yield "ort.preload_dlls()"
+    yield "options = ort.SessionOptions()"
+    yield f"options.intra_op_num_threads = {setup.session_threads}"
+    yield "options.inter_op_num_threads = 1"
+    if provider.kind == "directml":
+        yield "options.enable_mem_pattern = False"
+    for key, value in provider.session_config.items():
+        yield f"options.add_session_config_entry({key!r}, {value!r})"
+    if chain is None:
+        yield from _plugin_snippet(provider)
+        yield "session = ort.InferenceSession(path, options)"
+    else:
+        yield f"providers = {chain!r}"
+        yield "session = ort.InferenceSession(path, options, providers)"
+    if not provider.on_host:
+        yield "# The calls were timed with session.io_binding(), on buffers bound once."
+
+
+def _plugin_snippet(provider: Provider) -> Iterator[str]:
+    handle = provider.plugin_device
+    yield f"import {provider.package} as plugin"
+    yield "ort.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())"
+    yield f"found = [d for d in ort.get_ep_devices() if d.ep_name == {handle.ep_name!r}]"
+    yield f"found = [d for d in found if d.device.type.name == {handle.device.type.name!r}]"
+    if pci := handle.device.metadata.get("pci_bus_id"):
+        yield f"found = [d for d in found if d.device.metadata.get('pci_bus_id') == {pci!r}]"
+    yield f"options.add_provider_for_devices(found[:1], {dict(provider.options)!r})"
 
 
 def _chain(setup: Setup, options: Any) -> list[tuple[str, dict[str, str]]] | None:
@@ -117,8 +157,7 @@ def _options(setup: Setup) -> Any:
     options = ort.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY
     on_cpu = provider.kind == "cpu"
-    # A device, or a provider's own pool, leaves the runtime's threads nothing to do but spin.
-    threads = setup.threads if provider.on_host and provider.threads_key is None else 1
+    threads = setup.session_threads
     if not _POOL.join(options, threads, setup.pooled):
         options.intra_op_num_threads = threads
         options.inter_op_num_threads = 1

@@ -10,7 +10,7 @@ from typing import Any
 import openvino as ov
 
 from flopwatt.backends.base import NoProfile, Prepared, Profile, Unsupported
-from flopwatt.backends.openvino import properties
+from flopwatt.backends.openvino import properties, snippet
 from flopwatt.backends.openvino.devices import OpenVinoDevice, optional
 from flopwatt.backends.openvino.errors import cause, raise_if_no_memory, translate, translated
 from flopwatt.backends.openvino.profiler import profile_layers
@@ -55,7 +55,11 @@ def prepare_model(
     with translated():
         if isinstance(model, Path):
             model = site.core.read_model(model)
-        arrays = _fit(model, inputs)
+        is_free = any(port.partial_shape.is_dynamic for port in model.inputs)
+        arrays = _in_order(model, inputs)
+        shapes = [array.shape for array in arrays] if is_free else []
+        if shapes:
+            model.reshape({index: ov.PartialShape(list(s)) for index, s in enumerate(shapes)})
         work = _Work(
             site=site,
             model=model,
@@ -77,10 +81,11 @@ def prepare_model(
         profile=None if on_cpu else partial(_profile, work, call.run),
         replicate=partial(_replica, work, None if has_weights else compiled),
         device_bytes=device_bytes,
+        snippet=tuple(snippet.lines(site.name, work.for_latency(), shapes)),
     )
 
 
-def _fit(model: Any, inputs: Mapping[str, Array]) -> list[Array]:
+def _in_order(model: Any, inputs: Mapping[str, Array]) -> list[Array]:
     arrays = []
     for port in model.inputs:
         array = next((inputs[name] for name in port.names if name in inputs), None)
@@ -90,8 +95,6 @@ def _fit(model: Any, inputs: Mapping[str, Array]) -> list[Array]:
         if array.dtype != (dtype := dtype_of(port.element_type)):
             raise ValueError(f"the input {port.any_name} takes {dtype}, not {array.dtype}")
         arrays.append(array if array.flags.c_contiguous else aligned_copy(array))
-    if any(port.partial_shape.is_dynamic for port in model.inputs):
-        model.reshape({index: ov.PartialShape(list(a.shape)) for index, a in enumerate(arrays)})
     return arrays
 
 

@@ -10,7 +10,7 @@ import openvino as ov
 from flopwatt.backends.base import Device, Unsupported
 from flopwatt.backends.decoder import Decoder, DecoderJob
 from flopwatt.backends.onnx_decoder import read_folder
-from flopwatt.backends.openvino import models, properties
+from flopwatt.backends.openvino import models, properties, snippet
 from flopwatt.backends.openvino.calls import compile_for, memory_meter
 from flopwatt.backends.openvino.decoder_graph import first_product, paged
 from flopwatt.backends.openvino.decoder_readback import read_decoder, weight_bytes
@@ -50,6 +50,10 @@ def prepare(core: Any, job: DecoderJob) -> Decoder:
         weight_bytes=weight_bytes(site, folder, compiled),
         cache_bits=8 * sequences.bytes_per_token / (len(folder.caches) * values),
         device_bytes=device_bytes,
+        snippet=(
+            *snippet.lines(site.name, config),
+            "# The figures are for the model with its attention rewritten as paged attention.",
+        ),
     )
 
 

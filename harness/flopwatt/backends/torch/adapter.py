@@ -29,6 +29,7 @@ from flopwatt.backends.torch import (
     profiling,
     readback,
     serving,
+    snippet,
 )
 from flopwatt.backends.torch.binding import Binder, Bound, GraphBinder
 from flopwatt.backends.torch.compiling import compiled
@@ -118,7 +119,13 @@ class _Case:
         counts = counts_peaks(self._place)
         footprint = MemoryMeter(self._place, train=self._binder.train) if counts else None
         prepared = self._prepare(footprint)
-        return replace(prepared, replicate=self._replicate if self._cold else None)
+        replicate = self._replicate if self._cold else None
+        return replace(prepared, replicate=replicate, snippet=self._snippet())
+
+    def _snippet(self) -> tuple[str, ...]:
+        device, train = self._place.native, self._binder.train
+        lines = snippet.lines(self._settings, device, self._precision, self._mode, train=train)
+        return (*lines, *(snippet.capture() if self._captures else ()))
 
     def _replicate(self) -> Prepared:
         with translated():

@@ -41,7 +41,7 @@ THREAD_VARIABLES = (
 )
 # glibc hands large blocks back to the system, so a runtime that allocates its outputs pays for
 # fresh pages on every call: a 51 MB output doubled a convolution's time.
-_KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 # How often to look for a worker that died while a child of its own keeps the pipes open.
 _POLL_S = 1.0
 # SIGHUP, SIGINT, SIGQUIT, SIGKILL and SIGTERM. A fault in the worker's own code raises none.
@@ -54,7 +54,7 @@ def environment(threads: int) -> dict[str, str]:
     """What every worker has set before it imports anything."""
     return {
         **quiet.ENVIRONMENT,
-        **{name: os.environ.get(name, value) for name, value in _KEEP_MEMORY.items()},
+        **{name: os.environ.get(name, value) for name, value in KEEP_MEMORY.items()},
         **dict.fromkeys(THREAD_VARIABLES, str(threads)),
         "JAX_PLATFORMS": "cpu",
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",

@@ -46,6 +46,8 @@ def _preamble(run: Run, best: Measured, snippet: Snippet) -> Iterator[str]:
     elif batch > 1:
         yield f"batch = {batch}  # in each call"
     if snippet.file is None:
+        if snippet.opens_file:
+            yield "path = ...  # your model's file"
         return
     path = f"{KEEP_FOLDER}/{snippet.file}" if snippet.converted else snippet.file
     if path.startswith("~/"):

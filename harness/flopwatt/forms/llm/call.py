@@ -90,6 +90,7 @@ def prepared(decoder: Decoder, step: Step, tokens: Array) -> Prepared:
         resume=decoder.resume,
         device_bytes=decoder.device_bytes,
         warnings=decoder.warnings,
+        snippet=decoder.snippet,
     )
 
 

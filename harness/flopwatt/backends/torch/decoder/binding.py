@@ -132,6 +132,7 @@ class DecoderBinder:
             profile=timed.profile,
             resume=timed.resume,
             device_bytes=timed.device_bytes,
+            snippet=timed.snippet,
         )
 
     def _ran(self) -> Ran:
