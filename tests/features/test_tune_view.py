@@ -3,7 +3,6 @@ import shlex
 
 import pytest
 from msgspec.structs import replace
-from tests.support.tunings import metered, searched, trial, tune_run
 
 from flopwatt.features.tune.view import TUNE_VIEW, failures
 from flopwatt.features.tune.view_ranking import costs, ranked, unbeaten
@@ -15,6 +14,7 @@ from flopwatt.schema.load import Load, LoadPoint
 from flopwatt.schema.result import Ran
 from flopwatt.schema.run import Selection
 from flopwatt.schema.tune import Gain, Snippet
+from support.tunings import metered, searched, trial, tune_run
 
 
 def text(run, explain=False, width=80):
@@ -68,7 +68,7 @@ def test_a_modelled_rate_is_told_from_a_confirmed_one():
     load = Load(rates_per_s=(90,), target_p99_s=0.05, points=(point,))
     tested = trial(5, finalist=True, served_per_s=130, load=load)
     said = answer(tune_run(tested, target_p99_s=0.05, confirmed_per_s=90))
-    assert "about 130/s within the p99 (modelled)" in said
+    assert "90.0-150/s within the p99 (modelled)" in said
     assert "met the limit at 90.0/s, with a p99 of 31.0 ms" in said
     untested = tune_run(trial(5, served_per_s=130), target_p99_s=0.05)
     said = answer(replace(untested, complete=False))

@@ -1,11 +1,11 @@
 """Runs of `tune`, made from given figures."""
 
 from msgspec.structs import replace
-from tests.support.records import bare, run_of, timed
 
 from flopwatt.schema.result import Work
 from flopwatt.schema.run import Selection, Settings
 from flopwatt.schema.tune import Figures, Gain, Setting, Snippet, Trial, Tuning
+from support.records import bare, run_of, timed
 
 
 def trial(ms, threads=2, batch=1, instances=1, backend="onnxruntime", **given):

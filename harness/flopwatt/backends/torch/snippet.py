@@ -28,7 +28,7 @@ def lines(
         yield "torch.set_grad_enabled(False)"
     if name := _TYPES.get("fp32" if precision == "tf32" else precision):
         yield f"device, dtype = {str(device)!r}, torch.{name}"
-        yield f"model = model.to(device, dtype)"
+        yield "model = model.to(device, dtype)"
         yield "inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in inputs]"
     else:
         yield f"# The figures are for flopwatt's own {precision} layers, which no line here makes."

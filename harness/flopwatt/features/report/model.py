@@ -24,6 +24,8 @@ from flopwatt.series.revisions import branch_of, on_main_branch
 from flopwatt.series.selection import GivenRuns, select, without_copies
 
 NO_BRANCH = "no branch"
+# For a `ChartSeries` that has its own name, and that the filter for targets leaves alone.
+NO_TARGET = -1
 # How many branches besides the main one have their latest figures drawn. A store may hold hundreds.
 _MOST_BRANCHES = 5
 # And how many fingerprints of one case. Each edit of a user's workload may make another.
@@ -76,6 +78,8 @@ class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failed: Sequence[bool] = ()
     # A version of a model that a limit on fidelity rules out.
     excluded: bool = False
+    # For each trial of `tune`: its part in the answer, such as `best, defaults`, or `excluded`.
+    roles: Sequence[str] = ()
     # The index of another target whose colour it takes.
     like: int | None = None
 
@@ -101,6 +105,7 @@ class Chart(Struct, frozen=True, kw_only=True):
         "fidelity",
         "depths",
         "batches",
+        "settings",
     ]
     title: str
     workload: str
@@ -125,6 +130,8 @@ class ReportRow(NamedTuple):
     run: Run | None = None
     # The machines or a fleet's nodes that the row is about, in place of the run's own.
     machines: Sequence[str] = ()
+    # Lines to copy, which follow the last cell's text.
+    code: Sequence[str] = ()
 
 
 class ReportTable(NamedTuple):
@@ -166,6 +173,8 @@ class Content(NamedTuple):
     tables: Sequence[ReportTable] = ()
     maps: Sequence[HeatMap] = ()
     tallies: Sequence[Tally] = ()
+    # The tables hold the answer, and so stand above the charts.
+    tables_first: bool = False
 
 
 class SourceFacts(NamedTuple):
@@ -191,7 +200,8 @@ class ReportRuns:
         self.given = without_copies(given)
         self.runs = sorted((run for own in self.given.values() for run in own), key=started_utc)
         self.facts = facts or SourceFacts()
-        self.entries = entries(self.runs)
+        # A search's many rough trials have their own section, and are no targets.
+        self.entries = [entry for entry in entries(self.runs) if not entry.result.is_tune]
         self.names = _names(list(dict.fromkeys(entry.target for entry in self.entries)))
         self._unconverted = _names(list(dict.fromkeys(t.unconverted for t in self.names)))
         self.index = {target: number for number, target in enumerate(self.names)}

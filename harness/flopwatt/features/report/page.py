@@ -45,7 +45,7 @@ _COLOURS = (
 )
 # The step in hue between further colours. It keeps neighbours apart however many there are.
 _GOLDEN_ANGLE = 0.381966
-_SCRIPTS = ("labels", "fidelity", "charts", "figures", "filters", "cards", "page")
+_SCRIPTS = ("labels", "fidelity", "settings", "charts", "figures", "filters", "cards", "page")
 # A filter with more values than this is a search box, since a longer menu is slow to look through.
 _MOST_IN_MENU = 30
 # A card folds away the targets beyond this many.
@@ -68,7 +68,7 @@ def to_html(
     for section in SECTIONS:
         content = section.build(view)
         content = content._replace(tables=[table for table in content.tables if table.rows])
-        if any(content):
+        if content.charts or content.tables or content.maps or content.tallies:
             sections.append((section, content))
     colours = {target: _colour(number) for target, number in view.index.items()}
     answers, health, own_colours = cards(view), health_lines(view), dict[str, str]()
@@ -161,8 +161,9 @@ def without_shared_ends(names: Sequence[str]) -> list[str]:
 
 def _filters(view: ReportRuns) -> dict[str, list[str]]:
     """The values of each filter, by the name that it has in the address."""
+    tuned = (result.workload for run in view.runs if run.tuning for result in run.results)
     return {
-        "workload": list(dict.fromkeys(entry.result.workload for entry in view.latest)),
+        "workload": list(dict.fromkeys([*(e.result.workload for e in view.latest), *tuned])),
         "precision": list(dict.fromkeys(entry.result.precision for entry in view.latest)),
         "target": list(view.names.values()),
         "machine": view.machine_names,
@@ -232,5 +233,6 @@ def _summary(view: ReportRuns) -> str:
     days = " to ".join(dict.fromkeys(when(view.runs[i])[:10] for i in (0, -1)))
     revision, *others = set(map(revision_of, view.runs))
     commit = [f"commit {revision}"] if revision and not others else []
-    amounts = count(len(view.runs), "run"), count(len(view.names), "target")
+    amounts = [count(len(view.runs), "run")]
+    amounts += [count(len(view.names), "target")] if view.names else []
     return " · ".join([*amounts, where, days, *commit])

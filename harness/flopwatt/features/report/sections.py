@@ -10,6 +10,7 @@ from flopwatt.features.report import (
     soak,
     tables,
     tokens,
+    tuning,
     versions,
 )
 from flopwatt.features.report.model import Section
@@ -20,6 +21,14 @@ SECTIONS = (
         "Fleet",
         "Each device's speed against the median of its peers, over all its cases.",
         fleet.fleet,
+    ),
+    Section(
+        "tuning",
+        "Best settings",
+        "The latest search for each question. A point is one setting at full load. A star is the "
+        "best, a diamond is tied with it, and a square is the defaults. A hollow point could not "
+        "win. All but the finalists are short trials, which may be lucky.",
+        tuning.tuning,
     ),
     Section(
         "fidelity",

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.health import machine_health
-from flopwatt.features.load.view import per_second, verdict
+from flopwatt.features.load.view import verdict
 from flopwatt.features.tune.snippets import snippet_document
 from flopwatt.features.tune.view_answer import Findings, answer_facts, headline
 from flopwatt.features.tune.view_ranking import Measured, can_win, costs, misses_p99, unbeaten
@@ -38,7 +38,7 @@ def columns(found: Findings, shown: Sequence[Measured]) -> dict[str, list[str]]:
         "inst": [str(each.setting.instances) for each in shown],
         "latency": units.column([f.latency_s for f in figures], units.SECONDS),
         f"{found.unit}/s": numbers([f.items_per_s for f in figures]),
-        "served": [per_second(f.served_per_s) if f.served_per_s else "" for f in figures],
+        "served": list(map(found.served, shown)),
         "energy": units.column([f.joules_per_item for f in figures], units.JOULES),
         "power": units.column([f.watts for f in figures], units.WATTS),
         "cost": numbers([f.cost_per_million for f in figures]),
@@ -183,7 +183,10 @@ def _legend(found: Findings, shown: Sequence[Measured]) -> Legend:
     ]
     brief = "inst: instances. Rough trials are short, and may be lucky."
     if any(f.served_per_s for f in figures):
-        terms.append("served: the most requests a second that a queue model expects to meet --p99.")
+        terms.append(
+            "served: the most requests a second that meet --p99, from a queue model. The range is "
+            "that in which load tests have found the model's rates."
+        )
         brief += " served: requests within the p99, as modelled."
     if any(f.cost_per_million for f in figures):
         terms.append("cost: of a million items, in the currency of the costs file.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from flopwatt.analysis.queueing.rates import rate_range
 from flopwatt.features.load.view import per_second, seconds
 from flopwatt.features.tune.view_ranking import Measured, ranked
 from flopwatt.output import units
@@ -57,15 +58,18 @@ class Findings:
         return f"{setting.backend}:{setting.device}{precision}{f' ({said})' if said else ''}"
 
     def name(self, setting: Setting) -> str:
+        return f"{self.label(setting)}, {self.counts(setting)}"
+
+    @staticmethod
+    def counts(setting: Setting) -> str:
         threads = units.count(setting.threads, "thread")
         if setting.instances > 1:
             threads = f"{setting.instances} instances of {threads}"
-        return f"{self.label(setting)}, {threads}, batch {setting.batch}"
+        return f"{threads}, batch {setting.batch}"
 
     def flagged(self, setting: Setting) -> str:
         result = self.results.get(setting)
-        warned = [*caveats(result), *map(name_of, result.warnings)] if result else []
-        return marked(self.name(setting), list(dict.fromkeys(warned)))
+        return marked(self.name(setting), flags(result) if result else ())
 
     def roles(self, setting: Setting) -> list[str]:
         tuning = self.tuning
@@ -77,6 +81,19 @@ class Findings:
         }
         return [role for role, holds in held.items() if holds]
 
+    def served(self, each: Measured) -> str:
+        """A range, since load tests have not borne the queue model out more closely."""
+        found, load = each.figures, each.result.load
+        if not found.served_per_s:
+            return ""
+        met = self.tuning.confirmed_per_s if each.setting == self.run.best else None
+        missed = [rate for rate, _ in load.misses if rate] if load else []
+        if missed:
+            return f"under {per_second(min(missed))}"
+        ends = rate_range(found.served_per_s, met=met or 0, below=found.items_per_s)
+        *low, high = dict.fromkeys(map(per_second, ends))
+        return "-".join([*(end.removesuffix("/s") for end in low), high])
+
     def figures(self, each: Measured) -> str:
         found, limit = each.figures, self.tuning.target_p99_s
         parts = [
@@ -84,13 +101,18 @@ class Findings:
             units.quantity(found.items_per_s, units.rate_of(self.unit)),
         ]
         if found.served_per_s and limit:
-            parts.append(f"about {per_second(found.served_per_s)} within the p99 (modelled)")
+            parts.append(f"{self.served(each)} within the p99 (modelled)")
         if found.joules_per_item:
             watts = f" at {units.quantity(found.watts, units.WATTS)}" if found.watts else ""
             parts.append(f"{units.quantity(found.joules_per_item, units.JOULES)} an item{watts}")
         if found.cost_per_million:
             parts.append(f"a cost of {units.significant(found.cost_per_million)} a million")
         return ", ".join(parts)
+
+
+def flags(result: Result) -> list[str]:
+    """Its caveats and the names of its warnings, for a figure that has no footnotes."""
+    return list(dict.fromkeys([*caveats(result), *map(name_of, result.warnings)]))
 
 
 def _described(result: Result) -> list[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from flopwatt.features.tune.search_goal import Goal
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 from flopwatt.schema.tune import Figures, Objective, Setting, Trial, Tuning
@@ -23,13 +24,17 @@ class Measured(NamedTuple):
 
 def ranked(run: Run, tuning: Tuning) -> list[Measured]:
     """The best, the other finalists, then the rough trials. Those that cannot win end each part."""
+    # A later release may have other objectives.
+    known = tuning.objective in set(Objective)
+    goal = Goal(Objective(tuning.objective), tuning.target_p99_s) if known else None
 
     def place(each: Measured) -> tuple[bool, bool, bool, float, float]:
+        score = goal.score(each.figures) if goal else None
         return (
             each.setting != run.best,
             not each.trial.finalist,
             not can_win(each, tuning),
-            _loss(each.figures, tuning),
+            math.inf if score is None else -score,
             each.figures.latency_s,
         )
 
@@ -50,17 +55,6 @@ def can_win(each: Measured, tuning: Tuning) -> bool:
 def rate(figures: Figures, tuning: Tuning) -> float | None:
     """The throughput that counts: within the limit on p99, if there is one."""
     return figures.items_per_s if tuning.target_p99_s is None else figures.served_per_s
-
-
-def _loss(figures: Figures, tuning: Tuning) -> float:
-    per_s = rate(figures, tuning)
-    losses: dict[str, float | None] = {
-        Objective.LATENCY: figures.latency_s,
-        Objective.THROUGHPUT: per_s and 1 / per_s,
-        Objective.ENERGY: figures.joules_per_item,
-        Objective.COST: figures.cost_per_million,
-    }
-    return losses.get(tuning.objective) or math.inf
 
 
 def costs(each: Measured, tuning: Tuning) -> tuple[float, float, float]:

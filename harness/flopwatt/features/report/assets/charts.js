@@ -248,6 +248,7 @@ const KINDS = {
   soak: { ...LINES, draw: soak, most: Infinity },
   load: { ...LINES, height: () => 320, draw: load },
   fidelity: { ...LINES, height: () => 340, draw: fidelity, most: 30, versions: true },
+  settings: { ...LINES, height: () => 340, draw: settings, most: 30, versions: true },
   depths: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines+markers"), versions: true },
   batches: { ...LINES, height: () => 320, draw: batches, versions: true },
   roofline: { ...LINES, height: () => 320, draw: roofline },
