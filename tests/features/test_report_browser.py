@@ -19,6 +19,7 @@ from support.records import bare, run_of, timed
 from support.roofs import measured_run
 from support.soaks import fading, soaked
 from support.tools import tool
+from support.tunings import searched
 
 FLAGS = [
     "--disable-background-networking",
@@ -445,3 +446,24 @@ def test_speed_against_fidelity_keeps_every_order_of_loss_readable(show):
     assert figure.locator(".shape-label-text").text_content() == "--min-cosine 0.998"
     figure.locator("summary").click()
     expect(figure.locator("tr", has_text=SCRIPT).locator("td").nth(1)).to_have_text("0.999999")
+
+
+def test_a_search_states_its_answer_and_marks_it_among_the_trials(show):
+    run = searched(watts=15)
+    best, *others = run.results
+    snippet = replace(best.tune.snippet, code=("if x:", f"    y = {SCRIPT!r}"))
+    best = replace(best, tune=replace(best.tune, snippet=snippet))
+    page = show([replace(run, results=(best, *others))])
+    section = page.locator("#tuning")
+    expect(section).to_contain_text("1.60× the throughput of the defaults")
+    assert f"if x:\n    y = {SCRIPT!r}" in section.locator("pre").first.inner_text()
+    assert page.evaluate("window.ran") is None
+    assert section.locator("figure").count() == 2
+    trace = drawn(page, "tuning").locator(".plot").evaluate("plot => plot.data[0]")
+    points = zip(trace["text"], trace["x"], trace["y"], strict=True)
+    marked = {text: (x, round(y)) for text, x, y in points if text}
+    assert marked == {"best": (40, 200), "tied": (21, 190), "defaults": (8, 125)}
+    assert len(trace["x"]) == 27
+    # Settings that failed are part of a search, and no fault of the machine.
+    assert page.locator("#failures, #answer, #latency").count() == 0
+    expect(page.locator("#nothing")).to_be_hidden()
