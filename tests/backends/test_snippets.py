@@ -28,7 +28,7 @@ def pasted(lines, **names):
 
 def product(precision="fp32", threads=1, **changes):
     builder = Builder()
-    graph = builder.finish(builder.matmul(builder.input((4, 4)), builder.input((4, 4))))
+    graph = builder.finish(builder.matmul(*(builder.input(name, (4, 4)) for name in "ab")))
     return replace(job_for(graph, precision, threads), **changes)
 
 

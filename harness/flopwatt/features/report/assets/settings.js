@@ -32,7 +32,7 @@ function settings(chart, shown, theme) {
     const [least, most] = [Math.min(...all(name)), Math.max(...all(name))];
     if (scale !== "log") return { range: [0, (1 + ROOM) * most] };
     const room = ROOM * Math.log10(most / least);
-    return { range: [Math.log10(least) - room, Math.log10(most) + room], nticks: 6 };
+    return { range: [Math.log10(least) - room, Math.log10(most) + room], dtick: most > 300 * least ? 1 : "D2" };
   }
   const yaxis = { type: chart.y_scale, ...axis("y", chart.y_scale), title: { text: asText(chart.unit) } };
   return { traces: [trace], xaxis: axis("x", chart.x_scale), yaxis, left: 58 };
