@@ -35,6 +35,8 @@ class Option(Struct, frozen=True, kw_only=True):
     choices: tuple[str, ...] = ()
     # It bears only on graphs that have one of these ops. Empty where it bears on all.
     ops: tuple[str, ...] = ()
+    # The values that `tune` tries beside the default, unless the user chooses.
+    tuned: tuple[str, ...] = ()
 
 
 # In `Device.options`: the runtime's keys are not known beforehand, and `prepare` judges them.

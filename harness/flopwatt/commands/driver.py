@@ -1,4 +1,4 @@
-"""The steps that `run`, `soak` and `load` share: plan, measure, print, publish and exit."""
+"""The steps that `run`, `soak`, `load` and `tune` share: plan, measure, print, publish and exit."""
 
 from __future__ import annotations
 

@@ -166,7 +166,12 @@ class Run(Struct, frozen=True, kw_only=True):
 
     @property
     def failed(self) -> bool:
-        """Whether a case failed, or missed the limit of a soak or a load test."""
+        """Whether a case failed, or missed the limit of a soak or a load test.
+
+        A search expects some settings to fail, and itself fails only if it has no best.
+        """
+        if self.tuning is not None:
+            return self.best is None
         return any(result.failed or result.missed for result in self.results)
 
     @property

@@ -97,7 +97,9 @@ def _report_unloaded(logged: Sequence[logging.LogRecord]) -> None:
 
 def _options(device: Device) -> dict[str, Option]:
     kernels = ("xla", "cudnn") if device.kind == "cuda" else ("xla",)
-    return {"attention": Option(choices=kernels, ops=("attention",))}
+    # The default is cuDNN's where there is one.
+    tuned = kernels[:-1]
+    return {"attention": Option(choices=kernels, ops=("attention",), tuned=tuned)}
 
 
 def installed_platforms() -> list[str]:

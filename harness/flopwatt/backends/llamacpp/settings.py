@@ -14,7 +14,7 @@ CACHE_TYPES = (*_FLOAT_CACHES, "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 # As `llama_flash_attn_type` numbers them.
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 OPTIONS = {
-    "flash_attention": Option(choices=tuple(_FLASH_ATTENTION)),
+    "flash_attention": Option(choices=tuple(_FLASH_ATTENTION), tuned=("off",)),
     "kv_cache": Option(choices=CACHE_TYPES),
     "ubatch": Option(choices=tuple(str(2**power) for power in range(4, 14))),
 }

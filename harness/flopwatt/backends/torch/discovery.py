@@ -14,8 +14,8 @@ from flopwatt.backends.cards import Card
 from flopwatt.backends.torch import cpu, out_of_tree
 
 _MODES = ("eager", "graph", "compile")
-_NO_GRAPH = Option(choices=("eager", "compile"))
-_CONV_SEARCH = Option(choices=("off", "on"), ops=("conv2d",))
+_NO_GRAPH = Option(choices=("eager", "compile"), tuned=("compile",))
+_CONV_SEARCH = Option(choices=("off", "on"), ops=("conv2d",), tuned=("on",))
 # Eager mode mostly measures Python: a detector takes five times as long as in graph mode.
 _MODEL_OPTIONS: dict[str, tuple[str, ...]] = {"mode": ("eager", "graph")}
 # A language model's step is shorter still, so on an accelerator it is eager only if asked.
@@ -41,7 +41,7 @@ _ROCM_ENVIRONMENT = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "HIPBLASLT_ALLOW_TF32":
 
 def devices() -> list[Device]:
     has = _precisions(tf32=False, bf16=True, int8=cpu.computes_in("int8"), fp8=True)
-    options = {"mode": _NO_GRAPH, "attention": _attention("flash", "math")}
+    options = {"mode": _NO_GRAPH, "attention": _attention("flash", "math", tuned=("math",))}
     found = [replace(CPU, precisions=has, options=options)]
     families = {"cuda": _cuda, "rocm": _rocm, "xpu": _xpu, "mps": _mps}
     for name, family in {**families, "a plugin's": out_of_tree.devices}.items():
@@ -56,8 +56,8 @@ def _leave_out(what: str, why: str) -> None:
     warnings.warn(f"torch cannot use {what}: {why}", UserWarning, stacklevel=2)
 
 
-def _attention(*kernels: str) -> Option:
-    return Option(choices=kernels, ops=("attention",))
+def _attention(*kernels: str, tuned: tuple[str, ...]) -> Option:
+    return Option(choices=kernels, ops=("attention",), tuned=tuned)
 
 
 def _precisions(
@@ -69,9 +69,12 @@ def _precisions(
 
 
 def _with_graphs(device: Device, environment: Mapping[str, str], *kernels: str) -> Device:
+    mode = Option(choices=_MODES, tuned=("graph", "compile"))
+    # On a card, `math` is the fallback that writes every score to memory.
+    fused = tuple(kernel for kernel in kernels if kernel != "math")
     return replace(
         device,
-        options={"mode": Option(choices=_MODES), "attention": _attention(*kernels)},
+        options={"mode": mode, "attention": _attention(*kernels, tuned=fused)},
         model_options=_MODEL_OPTIONS,
         form_options=_LLM_GRAPH,
         environment={**device.environment, **environment},

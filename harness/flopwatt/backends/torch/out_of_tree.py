@@ -31,7 +31,7 @@ def devices() -> Iterator[Device]:
             name=str(api.get_device_name(index)) if hasattr(api, "get_device_name") else None,
             locator=f"{name}:{index}",
             memory_bytes=getattr(facts, "total_memory", None) or None,
-            options={"mode": Option(choices=("eager", "compile"))},
+            options={"mode": Option(choices=("eager", "compile"), tuned=("compile",))},
             environment=_ENVIRONMENT.get(name, {}),
             exclusive=name in _EXCLUSIVE,
         )

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import product
+from operator import or_
 
 from flopwatt.backends.base import ANY_KEY, Device, Option
-from flopwatt.core.plan.records import Case, Target
+from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.privacy import scrub
 
@@ -147,6 +149,22 @@ def combinations(
     for combination in product(*sweeps.values()):
         options = dict(zip(sweeps, combination, strict=True))
         yield options, next((refusals[p] for p in options.items() if p in refusals), None)
+
+
+def tuned(item: Item, chosen: Options) -> Iterator[dict[str, str]]:
+    """The item's options, then each other set that its device says is worth trying.
+
+    A key among the `chosen` keeps its value.
+    """
+    fixed = {name.lower() for name in chosen}
+    changes = [
+        [{}, *({key: value} for value in option.tuned)]
+        for key, option in item.target.device.options.items()
+        if f"{item.target.backend}.{key}".lower() not in fixed
+        if _bears_on(option, item.case) and not (option.ops and "kernel" in item.options)
+    ]
+    for combination in product(*changes):
+        yield reduce(or_, combination, item.options)
 
 
 def _declared(device: Device, key: str) -> tuple[str, Option] | None:
