@@ -106,6 +106,7 @@ def test_instances_are_pinned_before_they_load_and_their_rates_add_up():
         assert sorted(cores) == core_sets(1, 2) and not set(cores[0]) & set(cores[1])
         assert 1 / figures.latency_s < figures.items_per_s <= 2 / CALL_S
         assert Caution.UNPINNED not in log[pair].result().warnings
+        assert sorted(log[pair].result().tune.snippet.cores) == sorted(cores)
         take(trials, strays)
         assert Caution.UNPINNED in log[strays].result().warnings
 

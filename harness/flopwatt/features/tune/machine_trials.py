@@ -30,11 +30,12 @@ from flopwatt.features.tune.figures import Reckoner
 from flopwatt.features.tune.instance_tasks import Resume, WarmUp
 from flopwatt.features.tune.pool import Pool, ask_all, awake, excludes
 from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.snippets_task import Describe
 from flopwatt.features.tune.switching import Switch
 from flopwatt.features.tune.tried import Tried
 from flopwatt.schema.costs import Costs
-from flopwatt.schema.result import Status
-from flopwatt.schema.tune import Figures, Setting
+from flopwatt.schema.result import Identity, Status
+from flopwatt.schema.tune import Figures, Setting, Snippet
 
 UNCHECKED = "its outputs were not checked, since it has no reference"
 # Where the objective needs no energy, a slower sensor would take too much of the budget.
@@ -67,6 +68,8 @@ class MachineTrials:
         self._apart: set[Setting] = set()
         # The values of --setting that are in force.
         self._applied: tuple[str, ...] | None = None
+        # By the item and its threads, since settings that differ in no more share a call.
+        self._snippets: dict[tuple[Identity, int], Snippet] = {}
 
     def now(self) -> float:
         return time.monotonic()
@@ -279,6 +282,8 @@ class MachineTrials:
             if checks[0].ran and checks[0].ran.unchecked:
                 entrant.outcome = checks[0]
                 return
+            if (call := (item.identity, item.threads)) not in self._snippets:
+                (self._snippets[call],) = ask_all(lacking[:1], lambda each: Describe(each.key))
             ask_all(lacking, lambda each: Resume(each.key))
             entrant.call_s = max(ask_all(lacking, lambda each: WarmUp(each.key)))
             # By now a runtime has started its threads, and may have placed them elsewhere.
@@ -328,6 +333,11 @@ class MachineTrials:
             return False
         self._durations.learn(Step.CALL, entrant.item, outcome.round.median_s)
         tried.service_s = entrant.service_s
+        tried.snippet = replace(
+            self._snippets.get((entrant.item.identity, entrant.item.threads), Snippet()),
+            cores=tuple(filter(None, (each.pooled.cores for each in entrant.instances))),
+            machine={name: setting.options[name] for name in sorted(self._switch.names)},
+        )
         tried.figures = self._reckoner.figures(setting, outcome)
         return True
 

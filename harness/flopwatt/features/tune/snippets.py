@@ -34,9 +34,12 @@ def snippets(run: Run, best: Measured) -> Iterator[tuple[str, list[str]]]:
         yield "Save the converted model", [_keep_command(run.settings.selection, best.result)]
     if snippet.code:
         yield "Apply the settings in Python", [*_preamble(run, best, snippet), *snippet.code]
-    if snippet.environment or snippet.cores:
+    if snippet.environment or setting.instances > 1:
         several = f"Start {setting.instances} instances, and share the requests among them"
-        yield several if setting.instances > 1 else "Start your program", _start(snippet)
+        yield (
+            several if setting.instances > 1 else "Start your program",
+            _start(snippet, setting.instances),
+        )
 
 
 def _preamble(run: Run, best: Measured, snippet: Snippet) -> Iterator[str]:
@@ -56,14 +59,13 @@ def _preamble(run: Run, best: Measured, snippet: Snippet) -> Iterator[str]:
         yield f"path = {path!r}"
 
 
-def _start(snippet: Snippet) -> list[str]:
+def _start(snippet: Snippet, instances: int) -> list[str]:
     variables = [
         f"{n}={_word(v)}" for n, v in snippet.environment.items() if _VARIABLE.fullmatch(n)
     ]
     lines = [f"export {' '.join(variables)}"] if variables else []
-    behind = " &" if len(snippet.cores) > 1 else ""
-    pinned = [f"taskset -c {','.join(map(str, own))} {_PROGRAM}{behind}" for own in snippet.cores]
-    return lines + (pinned or [_PROGRAM])
+    pins = [f"taskset -c {','.join(map(str, own))} " for own in snippet.cores] or [""] * instances
+    return lines + [f"{pin}{_PROGRAM}{' &' if instances > 1 else ''}" for pin in pins]
 
 
 def _keep_command(asked: Selection, result: Result) -> str:

@@ -7,7 +7,7 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import RoundResults
 from flopwatt.schema.result import Result, Work
 from flopwatt.schema.run import Run
-from flopwatt.schema.tune import TUNE, Figures, Setting, Trial
+from flopwatt.schema.tune import TUNE, Figures, Setting, Snippet, Trial
 
 
 def work_of(setting: Setting, work: Work) -> Work:
@@ -26,6 +26,7 @@ class Tried:
         self.figures: Figures | None = None
         # The seconds of single calls in that trial, on its slowest instance.
         self.service_s: tuple[float, ...] = ()
+        self.snippet: Snippet | None = None
         # What the sensor read back.
         self.power_limit_watts: float | None = None
         self.clocks_hz: dict[str, float] = {}
@@ -54,6 +55,7 @@ class Tried:
             figures=self.figures,
             finalist=self.finalist,
             excluded=self.excluded,
+            snippet=self.snippet,
             power_limit_watts=self.power_limit_watts,
             clocks_hz=self.clocks_hz,
         )
