@@ -7,6 +7,8 @@ from msgspec import Struct
 
 # The `kind` of its results.
 TUNE = "tune"
+# The keys of `Trial.clocks_hz`.
+CPU_LIMIT, GPU_LIMIT, UNDER_LOAD = "cpu_limit", "gpu_limit", "under_load"
 
 
 class Objective(StrEnum):

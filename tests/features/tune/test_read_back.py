@@ -2,11 +2,12 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.backends.base import Device
-from flopwatt.features.tune.read_back import clocks_of, read_back_notes, read_limits
+from flopwatt.features.tune.read_back import clocks_of, read_limits
+from flopwatt.features.tune.view_read_back import read_back_notes
 from flopwatt.hardware.nvidia import survey
 from flopwatt.schema.power import Trace
 from flopwatt.schema.result import Round
-from flopwatt.schema.tune import Figures, Setting, Trial
+from flopwatt.schema.tune import Figures, Setting, Snippet, Trial
 from support.hardware import h100, nvml_of, plug, write
 from support.records import timed
 from support.sensor_files import rapl_zone
@@ -50,6 +51,7 @@ def trial(value, watts=None, clock=None):
     return Trial(
         setting=Setting(backend="torch", device="cuda:0", options={"w": value}, **same),
         figures=Figures(latency_s=1, items_per_s=1),
+        snippet=Snippet(machine={"w": value}),
         power_limit_watts=watts,
         clocks_hz={"under_load": clock} if clock else {},
     )
@@ -66,5 +68,5 @@ def trial(value, watts=None, clock=None):
     ],
 )
 def test_values_that_read_back_alike_are_noted(trials, words):
-    notes = read_back_notes(trials, ["w"])
+    notes = read_back_notes(trials)
     assert [words in note for note in notes] == ([True] if words else [])

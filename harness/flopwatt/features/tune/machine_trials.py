@@ -29,6 +29,7 @@ from flopwatt.features.tune.durations import Durations, Step
 from flopwatt.features.tune.figures import Reckoner
 from flopwatt.features.tune.instance_tasks import Resume, WarmUp
 from flopwatt.features.tune.pool import Pool, ask_all, awake, excludes
+from flopwatt.features.tune.read_back import Limits, read_limits
 from flopwatt.features.tune.search_goal import Goal
 from flopwatt.features.tune.snippets_task import Describe
 from flopwatt.features.tune.switching import Switch
@@ -68,6 +69,8 @@ class MachineTrials:
         self._apart: set[Setting] = set()
         # The values of --setting that are in force.
         self._applied: tuple[str, ...] | None = None
+        # What the drivers said when each were first in force.
+        self._limits: dict[tuple[str, ...], Limits] = {}
         # By the item and its threads, since settings that differ in no more share a call.
         self._snippets: dict[tuple[Identity, int], Snippet] = {}
 
@@ -176,6 +179,8 @@ class MachineTrials:
     def _apply(self, setting: Setting) -> None:
         self._switch.apply(setting.options)
         self._applied = self._values(setting)
+        if self._applied and self._applied not in self._limits:
+            self._limits[self._applied] = read_limits()
 
     def _next_group(self, waiting: Sequence[Setting], fresh: bool) -> list[Setting]:
         """As many as can take turns. The values in force go first, which saves a change."""
@@ -333,6 +338,7 @@ class MachineTrials:
             return False
         self._durations.learn(Step.CALL, entrant.item, outcome.round.median_s)
         tried.service_s = entrant.service_s
+        tried.limits = self._limits.get(self._values(setting))
         tried.snippet = replace(
             self._snippets.get((entrant.item.identity, entrant.item.threads), Snippet()),
             cores=tuple(filter(None, (each.pooled.cores for each in entrant.instances))),

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import RoundResults
+from flopwatt.features.tune.read_back import Limits, clocks_of
 from flopwatt.schema.result import Result, Work
 from flopwatt.schema.run import Run
 from flopwatt.schema.tune import TUNE, Figures, Setting, Snippet, Trial
@@ -27,9 +28,8 @@ class Tried:
         # The seconds of single calls in that trial, on its slowest instance.
         self.service_s: tuple[float, ...] = ()
         self.snippet: Snippet | None = None
-        # What the sensor read back.
-        self.power_limit_watts: float | None = None
-        self.clocks_hz: dict[str, float] = {}
+        # Those of the machine while its --setting was in force.
+        self.limits: Limits | None = None
 
     @property
     def failed(self) -> bool:
@@ -56,8 +56,10 @@ class Tried:
             finalist=self.finalist,
             excluded=self.excluded,
             snippet=self.snippet,
-            power_limit_watts=self.power_limit_watts,
-            clocks_hz=self.clocks_hz,
+            power_limit_watts=self.limits.watts_of(self._item.target.device)
+            if self.limits
+            else None,
+            clocks_hz=clocks_of(self.limits, result) if self.limits else {},
         )
         options = {**result.options, **setting.options, **counts}
         result = replace(result, kind=TUNE, options=options, tune=trial)

@@ -8,6 +8,7 @@ from flopwatt.features.load.view import verdict
 from flopwatt.features.tune.snippets import snippet_document
 from flopwatt.features.tune.view_answer import Findings, answer_facts, headline
 from flopwatt.features.tune.view_ranking import Measured, can_win, costs, misses_p99, unbeaten
+from flopwatt.features.tune.view_read_back import read_back_notes
 from flopwatt.output import units
 from flopwatt.output.benchmarks import footnotes
 from flopwatt.output.caveats import caveats
@@ -89,6 +90,7 @@ def _document(run: Run, explain: bool) -> Document:
         *_trade_off(found, front, len(trade_off), marks),
         Notes(list(_failures(found, explain)), "warning"),
         Notes([f"{mark} {warning}" for warning, mark in marks.items()], "warning"),
+        Notes(read_back_notes(each.trial for each in found.tried), "warning"),
         Notes(legend_lines(legends, explain), "quiet"),
         *health_notes(machine_health(run)),
         Heading(headline(found)),
