@@ -126,7 +126,9 @@ def test_a_slow_preparation_is_cut_short_and_is_no_failure():
     other = replace(CPU, slot="npu")
     points = point(PLAIN), point(sleepy.COMPILES_FOR_EVER, device=other)
     with machine(*points) as (trials, log, plain, slow):
-        take(trials, plain)
+        # This cuts the reference short, which is then computed again.
+        assert take(trials, plain, seconds=0.05) == {} == log
+        assert take(trials, plain)[plain]
         began = time.monotonic()
         assert list(take(trials, slow, plain, seconds=5)) == [plain]
         assert time.monotonic() - began < 8
@@ -134,10 +136,15 @@ def test_a_slow_preparation_is_cut_short_and_is_no_failure():
         assert not any(map(psutil.pid_exists, pids(sleepy.COMPILES_FOR_EVER)))
 
 
-def test_a_reference_that_was_cut_short_is_computed_later():
-    with machine(point(PLAIN)) as (trials, log, plain):
-        assert take(trials, plain, seconds=0.05) == {} == log
-        assert take(trials, plain)[plain]
+def test_work_that_cannot_be_checked_is_excluded():
+    Path("bench.py").write_text("import flopwatt\n@flopwatt.benchmark\ndef f(device): return int")
+    (case,) = expand(Selection(what="bench.py")).cases
+    setting = replace(point(PLAIN)[0], backend="numpy", case=case.id)
+    item = Item(case=case, target=Target(backend="numpy", device=CPU))
+    with machine((setting, item)) as (trials, log, _):
+        assert take(trials, setting) == {setting: None}
+    result = log[setting].result()
+    assert result.status == "skipped" and "no reference" in result.tune.excluded
 
 
 def test_an_exclusive_device_has_one_process_at_a_time():

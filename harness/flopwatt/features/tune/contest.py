@@ -52,6 +52,7 @@ class Entrant:
     instances: list[Instance]
     # The ramp and window for which it is kept full, if its turns alone do not give all figures.
     lengths: Lengths | None
+    has_sensor: bool
     metered: bool
     # Whether other calls or workers took memory meanwhile.
     crowded: bool = False
@@ -143,8 +144,9 @@ def _finish(metering: Metering, entrant: Entrant) -> None:
         started=datetime.now(UTC),
         calls_per_s=turns.calls / turns.seconds,
     )
-    coverage = metering.begin(entrant.item.target)
-    if coverage.lengths and not entrant.metered:
+    if entrant.metered:
+        metering.begin(entrant.item.target)
+    elif entrant.has_sensor:
         measured = replace(measured, energy=Energy(reason=_NOT_METERED))
     window = entrant.lengths and _keep_full(instances, entrant.lengths)
     if window and entrant.item.target.device.slot != "cpu":
@@ -154,7 +156,11 @@ def _finish(metering: Metering, entrant: Entrant) -> None:
     worst = max(checks, key=lambda check: check.relative_error or 0.0)
     warnings = (*(w for check in checks for w in check.warnings), *_cautions(entrant))
     outcome = replace(worst, round=measured, window=window, warnings=warnings)
+    # With no window, this gives only the reason why there is no energy.
+    outcome = outcome if entrant.metered else replace(outcome, window=None)
     entrant.outcome = metering.finish(entrant.item.target, outcome)
+    # Polling would take time from the next turns.
+    metering.watch([])
 
 
 def _samples(seconds: Sequence[float]) -> Samples:

@@ -26,6 +26,8 @@ class Durations:
         """`startup_s` has how long each backend took to load while the run was planned."""
         self._seen: dict[Hashable, float] = {(Step.START, b): s for b, s in startup_s.items()}
         self._referenced: set[Hashable] = set()
+        # What a setting's timing takes beyond its calls: waking, resting, and checking its outputs.
+        self.beside_turns_s = 0.0
 
     def of(self, step: Step, item: Item) -> float:
         if step == Step.REFERENCE and _version(item) in self._referenced:
@@ -39,6 +41,10 @@ class Durations:
                 return
             self._referenced.add(_version(item))
         self._seen |= dict.fromkeys(_keys(step, item), seconds / _size(step, item))
+
+    def learn_lateness(self, seconds: float) -> None:
+        """A timing ended that much later than expected for each setting. Half may be chance."""
+        self.beside_turns_s = max(0.0, self.beside_turns_s + seconds / 2)
 
     def cut_short(self, step: Step, item: Item, seconds: float) -> None:
         """It was not done after that long, so it may well need as long again."""

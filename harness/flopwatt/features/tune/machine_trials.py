@@ -38,7 +38,7 @@ from flopwatt.schema.costs import Costs
 from flopwatt.schema.result import Identity, Status
 from flopwatt.schema.tune import Figures, Setting, Snippet
 
-UNCHECKED = "its outputs were not checked, since it has no reference"
+UNCHECKED = "its outputs cannot be checked, since it has no reference"
 # Where the objective needs no energy, a slower sensor would take too much of the budget.
 _QUICK_SENSOR_S = 3.0
 
@@ -220,7 +220,10 @@ class MachineTrials:
     def _timing_s(self, settings: Sequence[Setting], fresh: bool) -> float:
         calls_s = [self._durations.of(Step.CALL, self._items[s]) for s in settings]
         lengths = [self._lengths(setting, fresh) for setting in settings]
-        return contest_seconds(calls_s, final=fresh) + sum(map(finishing_seconds, calls_s, lengths))
+        planned_s = contest_seconds(calls_s, final=fresh) + sum(
+            map(finishing_seconds, calls_s, lengths)
+        )
+        return planned_s + len(settings) * self._durations.beside_turns_s
 
     def _take_together(
         self, group: Sequence[Setting], fresh: bool, until_s: float
@@ -236,7 +239,8 @@ class MachineTrials:
                 self._items[setting],
                 self._pool.instances(setting, fresh=fresh),
                 self._lengths(setting, fresh),
-                self._is_metered(setting, fresh),
+                has_sensor=self._coverage(setting).own is not None,
+                metered=self._is_metered(setting, fresh),
             )
             for setting in group
         ]
@@ -285,8 +289,7 @@ class MachineTrials:
             for some in [lacking] if entrant.setting.device == "cpu" else [[e] for e in lacking]:
                 checks = ask_all(some, lambda each: replace(task, key=each.key))
             if checks[0].ran and checks[0].ran.unchecked:
-                entrant.outcome = checks[0]
-                return
+                raise CaseFailed(replace(checks[0], status=Status.SKIPPED, reason=UNCHECKED))
             if (call := (item.identity, item.threads)) not in self._snippets:
                 (self._snippets[call],) = ask_all(lacking[:1], lambda each: Describe(each.key))
             ask_all(lacking, lambda each: Resume(each.key))
@@ -314,8 +317,12 @@ class MachineTrials:
             e.item.threads * len(e.instances) if e.setting.device == "cpu" else 1 for e in entrants
         )
         look_back = watch_surroundings(None if hosts else max(busy), in_worker=False)
+        due_s = self.now() + self._timing_s([each.setting for each in entrants], fresh)
         with self._runner.until(until_s):
-            contest(entrants, self._runner.metering, until_s, final=fresh)
+            last_s = until_s - len(entrants) * self._durations.beside_turns_s
+            contest(entrants, self._runner.metering, last_s, final=fresh)
+        if due_s < until_s and all(each.outcome and each.outcome.round for each in entrants):
+            self._durations.learn_lateness((self.now() - due_s) / len(entrants))
         cautions = look_back()
         for each in entrants:
             if each.outcome and each.outcome.round:
@@ -334,7 +341,7 @@ class MachineTrials:
         tried = self._tried(setting)
         tried.add(outcome, fresh=fresh)
         if outcome.round is None:
-            tried.excluded = UNCHECKED if outcome.status == Status.OK else None
+            tried.excluded = UNCHECKED if outcome.reason == UNCHECKED else None
             return False
         self._durations.learn(Step.CALL, entrant.item, outcome.round.median_s)
         tried.service_s = entrant.service_s
