@@ -1,14 +1,30 @@
+import dataclasses
 import json
+import math
 import shlex
 import signal
 import sys
+import time
 
 import psutil
 import pytest
 
 from flopwatt import read_run
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.records import Item, Target
+from flopwatt.core.runner.runner import Runner
+from flopwatt.core.workers.worker import HERE
+from flopwatt.features.load.budget import Budget
+from flopwatt.features.load.demand import Demand
+from flopwatt.features.load.planning import LoadPlan
+from flopwatt.features.load.session import execute
+from flopwatt.features.load.view import failures
+from flopwatt.features.tune.confirm import confirm
+from flopwatt.schema.run import Selection
 from support.commands import Commands
+from support.plans import plan_of
 from support.shell import is_gone, wait_until
+from support.soaked import backend
 
 CARDS = "load gemm -p m=8 -p n=8 -p k=8 --precision fp32 --backend cards -o run.json --no-energy"
 YOLO = "yolo -p size=32 --precision fp32 --backend onnxruntime --device cpu --threads 1"
@@ -106,6 +122,56 @@ def test_an_interruption_before_any_rate_leaves_the_folder_as_it_was(shell, olde
     assert (file.read_text() if file.exists() else None) == older
 
 
+@pytest.fixture
+def cards(shell, monkeypatch):
+    """A plan for both cards, to carry out in this process."""
+    monkeypatch.setenv("PYTHONPATH", shell.env["PYTHONPATH"])
+    monkeypatch.chdir(shell.folder)
+    sizes = dict.fromkeys("mnk", ("8",))
+    (case,) = expand(Selection(what="gemm", params=sizes, precisions=("fp32",))).cases
+    items = [Item(case=case, target=Target(backend="cards", device=d)) for d in backend.devices()]
+    return LoadPlan(
+        base=plan_of(items, HERE.start, timeout_s=60),
+        demand=Demand(rates=(50,), duration_s=0.2),
+        trials=tuple((item,) for item in items),
+    )
+
+
+def test_a_hang_takes_only_its_own_share_of_the_budget(shell, cards):
+    (shell.folder / "hang0").touch()
+    plan = dataclasses.replace(cards, budget=Budget(14, time.monotonic()))
+    assert plan.seconds <= 14
+    run = execute(plan)
+    stuck, served = run.results
+    assert (stuck.status, stuck.reason) == ("skipped", "the budget ended during its preparation")
+    assert run.complete and served.load.points[0].requests == 10
+    (line,) = failures(run)
+    assert line.startswith("No answer: gemm") and "cards:card:0" in line
+
+
+def test_a_setting_is_confirmed_by_all_its_instances_together(shell, cards):
+    item = cards.trials[0][0]
+
+    def confirmed(runner):
+        return confirm(
+            runner,
+            runner.open([item, item]),
+            {1: item},
+            served_per_s=210,
+            target_p99_s=2.0,
+            until_s=time.monotonic() + 600,
+        )
+
+    with Runner(cards.base, tuple) as runner:
+        found = confirmed(runner)
+        (shell.folder / "corrupt0").touch()
+        wrong = confirmed(runner)
+    (point,) = found.load.points
+    assert found.confirmed_per_s == found.load.highest_per_s == point.offered_per_s < 210
+    assert point.requests == found.load.service[0].count == math.ceil(5 * point.offered_per_s)
+    assert (wrong.verdict, wrong.outcome.status, wrong.load) == ("failed", "wrong", None)
+
+
 def test_a_dry_run_measures_and_writes_nothing(shell):
     done = shell(f"load {YOLO} --rate 30fps,1k --max-batch 6 --dry-run --format json -o run.json")
     plan = json.loads(done.stdout)
@@ -125,6 +191,8 @@ def test_a_dry_run_measures_and_writes_nothing(shell):
         ("--rate 30 --p99 33ms --duration 5s", "--duration 23s"),
         ("--rate 30 --max-wait 2ms", "Add --max-batch"),
         ("--rate 30 --max-batch 0", "from 1 to"),
+        ("--rate 30 --budget 0", "above 0 seconds"),
+        ("--rate 30 --budget nan", "above 0 seconds"),
         ("--rate 30 --cache cold", "Leave --cache out"),
     ],
 )

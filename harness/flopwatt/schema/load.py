@@ -7,6 +7,8 @@ from msgspec import Struct
 from flopwatt.schema.power import Energy
 
 POISSON, FIXED = "poisson", "fixed"
+# Begins the reason of whatever --budget left undone.
+NO_TIME = "the budget ended"
 
 
 class Miss(StrEnum):

@@ -73,6 +73,22 @@ def schedule(rate: float, requests: int, policy: Policy, seed: int = SEED) -> Ti
     return times
 
 
+def dealt(
+    rate: float, requests: int, policy: Policy, share: tuple[int, int], seed: int = SEED
+) -> Times:
+    """The `schedule` of one of several queues. `share` is its number from 0, and how many they are.
+
+    The requests are dealt at random, and every queue gets as many.
+    """
+    number, queues = share
+    times = schedule(rate, requests, policy, seed)
+    if queues == 1:
+        return times
+    owners = np.random.RandomState(seed + 1).permutation(requests) % queues
+    # The arrivals that follow the last never come, so the queues serve just `requests` in all.
+    return np.append(times[:requests][owners == number], [math.inf] * (policy.max_batch - 1))
+
+
 def requests_needed(
     rate: float,
     policy: Policy,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec.structs import replace
 
-from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, SEED, Policy, schedule
+from flopwatt.analysis.queueing.arrivals import MAX_REQUESTS, SEED, Policy, dealt
 from flopwatt.analysis.queueing.point import summarise
 from flopwatt.analysis.queueing.serving import Batches, serve
 from flopwatt.core.measure.pacing import FEWEST_PACED, PACED_S, PACED_SHARE, Pacer, punctual_timers
@@ -28,6 +28,7 @@ class ServedStretch:
     end_s: float
     # What the last call of each size returned.
     handles: dict[int, object]
+    batches: Batches
 
 
 class _Live:
@@ -78,14 +79,17 @@ def offer(
     target_p99_s: float | None = None,
     capacity_per_s: float = math.inf,
     seed: int = SEED,
+    share: tuple[int, int] = (0, 1),
 ) -> ServedStretch:
     """Offer `requests`, but at most MAX_REQUESTS, at `rate` a second.
 
     `calls` has a warm, blocking, whole request for each batch size; a batch between two sizes is
     padded to the larger. With `target_p99_s` the stretch ends once that is certainly missed.
+    Only its `share` of the requests comes to this device, as in `dealt`.
     """
     sizes = policy.sizes(calls)
-    arrivals = schedule(rate, min(requests, MAX_REQUESTS), policy, seed)
+    arrivals = dealt(rate, min(requests, MAX_REQUESTS), policy, share, seed)
+    rate /= share[1]
     with collector_paused(), punctual_timers():
         live = _Live(calls, sizes, timer)
         batches = serve(arrivals, rate, policy, live, target_p99_s)
@@ -97,6 +101,7 @@ def offer(
         start_s,
         start_s + point.duration_s,
         live.handles,
+        batches,
     )
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+import time
 from enum import StrEnum
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -71,6 +73,10 @@ def load(
         str | None,
         Option(metavar="TIME", help="Of each rate. Default: enough for a p99 and for the power."),
     ] = None,
+    budget: Annotated[
+        float | None,
+        Option(parser=seconds, metavar="SECONDS", help="End within this, shared among the tests."),
+    ] = None,
     select: SelectionOptions,
     threads: ThreadsOption = None,
     timeout: Annotated[
@@ -90,10 +96,14 @@ def load(
       flopwatt load yolo --p99 33ms --precision fp16 --device cuda
       flopwatt load model.onnx --rate 300 --p99 33ms --max-batch 8 --max-wait 2ms
       flopwatt load resnet50 --rate 30fps --arrivals fixed --duration 5m
+      flopwatt load model.onnx --p99 50ms --budget 120
     """
+    began_s = time.monotonic()
+    if budget is not None and not 0 < budget < math.inf:
+        raise UserError(f"--budget must be above 0 seconds, not {budget:g}.", "Try --budget 120.")
     demand = _demand(rate or [], p99, arrivals, max_batch, max_wait, duration)
     request = record.request(select.selection(what), threads, timeout)
-    drive(partial(_plan, request, demand), options)
+    drive(partial(_plan, request, demand, budget or math.inf, began_s), options)
 
 
 def _demand(
@@ -130,14 +140,15 @@ def _demand(
     )
 
 
-def _plan(request: Request, demand: Demand) -> PlannedCommand:
+def _plan(request: Request, demand: Demand, budget_s: float, began_s: float) -> PlannedCommand:
+    from flopwatt.features.load.budget import Budget
     from flopwatt.features.load.planning import plan_load
     from flopwatt.features.load.progress_view import LoadLog, opening, plan_data, plan_document
     from flopwatt.features.load.session import execute
     from flopwatt.features.load.view import LOAD_VIEW, failures
     from flopwatt.output.streams import say
 
-    plan = plan_load(request, demand, folder=RESULTS)
+    plan = plan_load(request, demand, folder=RESULTS, budget=Budget(budget_s, began_s))
 
     def measure() -> Run:
         say(opening(plan))

@@ -25,6 +25,11 @@ def batch_sizes(most: int) -> list[int]:
     return [*(2**power for power in range((most - 1).bit_length())), most]
 
 
+def fewest_requests(places: int) -> int:
+    """To judge a p99 by, where full batches have so many places."""
+    return max(P99_REQUESTS, _PROBE_BATCHES * places)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Demand:
     rates: tuple[float, ...] = ()
@@ -79,7 +84,7 @@ class Demand:
         return math.ceil(round(min(wanted, MAX_REQUESTS), 6))
 
     def probe_requests(self, rate: float, capacity: float, sensor_s: float = 0.0) -> int:
-        fewest = max(P99_REQUESTS, _PROBE_BATCHES * self.policy.max_batch)
+        fewest = fewest_requests(self.policy.max_batch)
         return max(fewest, self.requests(rate, capacity, sensor_s))
 
     def seconds(self, capacity: float, sensor_s: float = 0.0) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from flopwatt.features.load.session import Calibrated, Started
@@ -49,6 +50,7 @@ def plan_data(plan: LoadPlan) -> object:
         "batches": demand.sizes,
         "max_wait_s": demand.policy.max_wait_s,
         "duration_s": demand.duration_s,
+        "budget_s": plan.budget.seconds if math.isfinite(plan.budget.seconds) else None,
         "seconds": plan.seconds,
         "items": [
             {

@@ -22,6 +22,10 @@ _CURVE = (0.6, 0.3)
 _NEAR = 1.25
 
 
+class OutOfTime(Exception):
+    """The budget cannot hold the next step, or has ended during it."""
+
+
 @dataclass(frozen=True)
 class RateSearch:
     # By offered rate, lowest first. If a rate was probed twice, the second result is kept.
@@ -29,17 +33,19 @@ class RateSearch:
     highest_per_s: float | None
     # Why there is no highest rate, or what limits its meaning.
     reason: str | None = None
+    # The budget ended it, so having no highest rate does not show that there is none.
+    cut_short: bool = False
 
 
 def _tail(point: LoadPoint) -> float:
     return math.inf if point.p99_s is None else point.p99_s
 
 
-def _ms(seconds: float) -> str:
+def short_time(seconds: float) -> str:
     return f"{seconds * 1e3:,.4g} ms" if seconds < 1 else f"{seconds:,.4g} s"
 
 
-def _per_s(rate: float) -> str:
+def per_second(rate: float) -> str:
     return f"{rate:,.0f} a second" if rate >= 100 else f"{rate:.3g} a second"
 
 
@@ -49,6 +55,7 @@ class _Probes:
         self.points: dict[float, LoadPoint] = {}
         self.retested: set[float] = set()
         self.probes = 0
+        self.cut_short = False
 
     @property
     def spent(self) -> bool:
@@ -68,7 +75,8 @@ class _Probes:
         return sorted(set(self.points) - set(self.passed()))
 
     def result(self, highest: float | None, reason: str | None = None) -> RateSearch:
-        return RateSearch(tuple(self.points[rate] for rate in sorted(self.points)), highest, reason)
+        points = tuple(self.points[rate] for rate in sorted(self.points))
+        return RateSearch(points, highest, reason, self.cut_short)
 
 
 def _find_a_pass(curve: _Probes, capacity: float, holds_back: bool) -> float:
@@ -144,16 +152,28 @@ def _next_rate(curve: _Probes, capacity: float, holds_back: bool, noisy: bool) -
     return None
 
 
+def _why_open(curve: _Probes, high: float | None) -> str:
+    if not curve.cut_short:
+        return f"the search ended after {curve.probes} probes"
+    above = "no higher rate has missed" if high is None else f"{per_second(high)} missed"
+    return f"the budget ended the search, and {above}"
+
+
 def _why_none(curve: _Probes) -> str:
+    if curve.cut_short:
+        missed = [f", and {per_second(rate)} missed" for rate in curve.failed()[:1]]
+        return f"the budget ended the search before it found a rate{''.join(missed)}"
     lowest = min(curve.points)
     best = min(curve.points.values(), key=_tail)
     if best.p99_s is None:
-        return f"no p99 even at {_per_s(lowest)}: {curve.points[lowest].reason}"
+        return f"no p99 even at {per_second(lowest)}: {curve.points[lowest].reason}"
     if curve.passed():
-        return f"p99 is unsteady: it met the target at {_per_s(curve.passed()[0])}, but not below"
+        return (
+            f"p99 is unsteady: it met the target at {per_second(curve.passed()[0])}, but not below"
+        )
     return (
-        f"no rate down to {_per_s(lowest)} met the target: "
-        f"the best p99 was {_ms(best.p99_s)}, at {_per_s(best.offered_per_s)}"
+        f"no rate down to {per_second(lowest)} met the target: "
+        f"the best p99 was {short_time(best.p99_s)}, at {per_second(best.offered_per_s)}"
     )
 
 
@@ -171,22 +191,27 @@ def highest_rate(
 
     `service_s` is the median time of the quickest batch. No rate under `lowest_per_s` is probed.
     With `noisy` a doubtful probe is repeated, which is of no use with a simulation.
+    If `probe` raises `OutOfTime`, the search gives what it has.
     """
     curve = _Probes(probe, target_p99_s, min(lowest_per_s, _FIRST * capacity_guess))
     if service_s is not None and service_s > target_p99_s:
-        return curve.result(
-            None, f"one request takes {_ms(service_s)} with no queue: over {_ms(target_p99_s)}"
-        )
+        alone = f"one request takes {short_time(service_s)} with no queue"
+        return curve.result(None, f"{alone}: over {short_time(target_p99_s)}")
     holds_back = policy is not None and policy.holds_back
-    capacity = _find_a_pass(curve, capacity_guess, holds_back)
-    while not curve.spent and (rate := _next_rate(curve, capacity, holds_back, noisy)) is not None:
-        curve.at(rate)
+    try:
+        capacity = _find_a_pass(curve, capacity_guess, holds_back)
+        while not curve.spent and (rate := _next_rate(curve, capacity, holds_back, noisy)):
+            curve.at(rate)
+    except OutOfTime:
+        curve.cut_short = True
     low, high = _bracket(curve, holds_back)
     if low is None:
         return curve.result(None, _why_none(curve))
     notes = []
     if high is None or high > low * RESOLUTION * (1 + 1e-9):
-        notes.append(f"a lower bound: the search ended after {curve.probes} probes")
+        notes.append(f"a lower bound: {_why_open(curve, high)}")
     if lighter := [rate for rate in curve.failed() if rate < low]:
-        notes.append(f"the target was missed at {_per_s(lighter[-1])}, where batches fill slowly")
+        notes.append(
+            f"the target was missed at {per_second(lighter[-1])}, where batches fill slowly"
+        )
     return curve.result(low, "; ".join(notes) or None)

@@ -1,5 +1,6 @@
 """One case's result on one target, as it grows."""
 
+import math
 from collections.abc import Iterable, Sequence
 from statistics import median
 
@@ -14,7 +15,7 @@ from flopwatt.features.load.demand import Demand
 from flopwatt.features.load.rate_search import RateSearch
 from flopwatt.features.load.server import Calibration, Offered
 from flopwatt.schema.cautions import Caution
-from flopwatt.schema.load import Load, LoadPoint, Service
+from flopwatt.schema.load import Load, LoadPoint, Miss, Service
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Result, Status
 
@@ -42,6 +43,15 @@ class LoadRecord:
     @property
     def ok(self) -> bool:
         return self.outcome.status == Status.OK
+
+    @property
+    def measured(self) -> bool:
+        return bool(self._points)
+
+    @property
+    def searched(self) -> bool:
+        """Whether a search came to its own end."""
+        return self._search is not None and not self._search.cut_short
 
     def add_calibration(self, batch: int, calibrated: Calibration) -> None:
         if not self.calibration:
@@ -112,7 +122,7 @@ class LoadRecord:
         demand, policy = self._demand, self._demand.policy
         highest, reason = self._highest()
         # A target with no highest rate reads as "no rate meets it", so leave an untested one out.
-        unjudged = self._search is None and highest is None and not demand.rates
+        unjudged = not self.searched and highest is None and not demand.rates
         return Load(
             arrivals=policy.arrivals,
             max_batch=policy.max_batch,
@@ -139,9 +149,21 @@ class LoadRecord:
         given = [rate for rate in self._demand.rates if rate in met]
         if search.highest_per_s is None:
             lower = "a lower bound: the search found no rate that meets the target but those given"
+            if search.cut_short:
+                lower = f"a lower bound: {search.reason}"
             return (max(given), lower) if given else (None, search.reason)
         highest = search.highest_per_s
-        if any((rate in met) != (rate <= highest) for rate in self._demand.rates):
+        if search.cut_short:
+            # Its bracket is wide, so a given rate may lie inside it.
+            missed = [point.offered_per_s for point in search.points if not meets(point, target_s)]
+            ceiling = min((rate for rate in missed if rate > highest), default=math.inf)
+            highest = max([highest, *(rate for rate in given if rate < ceiling)])
+        judged = [
+            rate
+            for rate, point in self._points.items()
+            if rate in self._demand.rates and point.miss(target_s) is not Miss.UNTOLD
+        ]
+        if any((rate in met) != (rate <= highest) for rate in judged):
             doubt = "a rate that was given disagrees with the search; try a longer --duration"
             return highest, "; ".join(filter(None, (search.reason, doubt)))
         return highest, search.reason

@@ -1,12 +1,14 @@
 """The worker's side of a load test. Outputs are verified before the load and after each stretch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.analysis.queueing import Policy
+from flopwatt.analysis.queueing.point import latencies_of, pooled
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.rechecks import Checker
 from flopwatt.core.measure.requests import offer
@@ -41,6 +43,27 @@ class Offered(Struct, frozen=True, kw_only=True):
     # By batch size, only where checking its last outputs changed the outcome.
     verdicts: dict[int, Outcome] = {}
     warnings: tuple[str, ...] = ()
+    # Of each request, as 64-bit floats. Only where several workers shared the stretch.
+    latencies: bytes = b""
+
+
+def together(parts: Sequence[Offered], rate: float) -> Offered:
+    """The stretch that those workers shared, with their latencies pooled.
+
+    It has none of their warnings, since each takes the rest for other users of the machine.
+    """
+    if len(parts) == 1:
+        return parts[0]
+    latencies = np.concatenate([np.frombuffer(part.latencies) for part in parts])
+    verdicts = [pair for part in parts for pair in part.verdicts.items()]
+    return Offered(
+        point=pooled([part.point for part in parts], latencies, rate),
+        service=tuple(service for part in parts for service in part.service),
+        start_s=min(part.start_s for part in parts),
+        end_s=max(part.end_s for part in parts),
+        # Of two for one size the later stays, so failures go last.
+        verdicts=dict(sorted(verdicts, key=lambda pair: pair[1].status != Status.OK)),
+    )
 
 
 class Calibrate(Struct, frozen=True):
@@ -64,6 +87,8 @@ class OfferLoad(Struct, frozen=True, kw_only=True):
     target_p99_s: float | None = None
     # How many the work takes. None where a sensor counts the power of them all.
     cores: int | None = None
+    # This worker's number from 0, and how many share the rate and the requests.
+    share: tuple[int, int] = (0, 1)
 
     def perform(self) -> Offered:
         servers = {}
@@ -86,6 +111,7 @@ class OfferLoad(Struct, frozen=True, kw_only=True):
             timer,
             target_p99_s=self.target_p99_s,
             capacity_per_s=max(size * server.calls_per_s for size, server in servers.items()),
+            share=self.share,
         )
         warnings = tuple(look_back())
         verdicts = {}
@@ -99,6 +125,7 @@ class OfferLoad(Struct, frozen=True, kw_only=True):
             end_s=stretch.end_s,
             verdicts=verdicts,
             warnings=warnings,
+            latencies=latencies_of(stretch.batches).tobytes() if self.share[1] > 1 else b"",
         )
 
 

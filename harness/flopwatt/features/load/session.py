@@ -1,33 +1,27 @@
 """Carries out a load test: one case on one target at a time, each in a fresh worker."""
 
-import math
-import statistics
+import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from flopwatt.core.measure.outcome import after_running
 from flopwatt.core.plan.records import Item
-from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
+from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.results import with_fidelity
 from flopwatt.core.runner.runner import Runner
+from flopwatt.features.load.budget import Share
 from flopwatt.features.load.planning import LoadPlan
-from flopwatt.features.load.power import LoadPower
-from flopwatt.features.load.rate_search import highest_rate
-from flopwatt.features.load.record import LoadRecord, under_load
-from flopwatt.features.load.server import Calibrate, Calibration, OfferLoad
+from flopwatt.features.load.rate_search import OutOfTime
+from flopwatt.features.load.rates import Rates
+from flopwatt.features.load.record import LoadRecord
+from flopwatt.features.load.serving import Rejected, Serving
+from flopwatt.models.fidelity_tasks import Verdict
 from flopwatt.models.judging import judge
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.load import LoadPoint
-from flopwatt.schema.result import Result
+from flopwatt.schema.load import NO_TIME, LoadPoint
+from flopwatt.schema.result import Result, Status
 from flopwatt.schema.run import Run
-from flopwatt.sensors.poller import now
-
-# Added to the time-out: well over the time that it takes to detect an overload.
-_PATIENCE_S, _PATIENT_BATCHES = 20.0, 20
 
 
 @dataclass(frozen=True)
@@ -48,10 +42,6 @@ LoadEvent = Started | Calibrated | LoadPoint | Result
 Report = Callable[[LoadEvent], None]
 
 
-class _Rejected(Exception):
-    """The case failed. Its record says how."""
-
-
 def execute(plan: LoadPlan, report: Report = lambda _: None) -> Run:
     """The run, which is not `complete` if it was interrupted. Its file holds the same."""
     session = _LoadSession(plan, report)
@@ -68,27 +58,50 @@ class _LoadSession:
         # A result enters once it has a point, or has ended.
         self._results: dict[LoadRecord, Result] = {}
         self.runner = Runner(plan.base, self._results.values)
+        self._tests_left = len(plan.measured)
 
     def measure(self, trial: tuple[Item, ...]) -> None:
         record = LoadRecord(trial[0], self._plan.demand)
         if record.item.skip is None:
             self._report(Started(record.item))
-            (worker,) = self.runner.open([record.item])
-            record.warn([Caution.SHARED_DEVICE] * worker.shared)
-            with closing(worker), suppress(_Rejected):
-                self._prepare(worker, trial, record)
-                self._load(worker, record)
-            if record.ok and self.runner.was_shared(worker):
-                record.warn([Caution.SHARED_DEVICE])
+            self._test(trial, record)
         self._report(self._keep(record))
 
     def add_fidelity(self) -> None:
         """Of each model at its smallest batch."""
         served = {record.item.identity: record for record in self._results if record.ok}
         items = [record.item for record in served.values()]
-        for item, verdict in judge(self._plan.base, self.runner, items):
-            record = served[item.identity]
-            self._results[record] = with_fidelity(record.result(), verdict.fidelity, verdict.reason)
+        late = Verdict(reason=f"{NO_TIME} before it was judged")
+        with self.runner.until(self._plan.budget.end_s):
+            for item, found in judge(self._plan.base, self.runner, items):
+                verdict = late if self.runner.out_of_time and found.fidelity is None else found
+                record = served[item.identity]
+                self._results[record] = with_fidelity(
+                    record.result(), verdict.fidelity, verdict.reason
+                )
+
+    def _test(self, trial: tuple[Item, ...], record: LoadRecord) -> None:
+        share = self._plan.share(time.monotonic(), self._tests_left)
+        self._tests_left -= 1
+        if not share.seconds:
+            record.fail(Status.SKIPPED, f"{NO_TIME} before its turn")
+            return
+        (worker,) = self.runner.open([record.item])
+        record.warn([Caution.SHARED_DEVICE] * worker.shared)
+        try:
+            with closing(worker):
+                self._serve(worker, trial, record, share)
+        except Rejected:
+            return
+        except OutOfTime:
+            step = "its load" if len(record.calibration) == len(trial) else "its preparation"
+            reason = f"{NO_TIME} during {step}"
+        else:
+            reason = None if record.searched else f"{NO_TIME} before its load"
+        if reason and not record.measured:
+            record.fail(Status.SKIPPED, reason)
+        elif self.runner.was_shared(worker):
+            record.warn([Caution.SHARED_DEVICE])
 
     def _keep(self, record: LoadRecord) -> Result:
         self._results[record] = result = record.result()
@@ -96,83 +109,31 @@ class _LoadSession:
             self.runner.save()
         return result
 
-    def _prepare(self, worker: CaseWorker, trial: tuple[Item, ...], record: LoadRecord) -> None:
-        # Now, so that a slow sensor has readings from before the first stretch.
-        self.runner.metering.begin(record.item.target)
-        with suppress(UserError):  # it comes again below, and fails the case
-            self.runner.compute_references(trial)
-        for batch, item in zip(self._plan.demand.sizes, trial, strict=True):
-            try:
-                preparation = worker.preparation(item, batch, serve=True)
-                calibrated = worker.ask_after(preparation, Calibrate(batch))
-            except CaseFailed as failure:
-                calibrated = Calibration(failure.outcome)
-            record.add_calibration(batch, calibrated)
-            if not record.ok:
-                raise _Rejected
+    def _serve(
+        self, worker: CaseWorker, trial: tuple[Item, ...], record: LoadRecord, share: Share
+    ) -> None:
+        serving = Serving(self.runner, [worker], record, self._plan.demand.policy)
+        with self.runner.until(share.prepared_by_s):
+            # Now, so that a slow sensor has readings from before the first stretch.
+            self.runner.metering.begin(record.item.target)
+            with suppress(UserError):  # it comes again below, and fails the case
+                self.runner.compute_references(trial)
+            serving.prepare(dict(zip(self._plan.demand.sizes, trial, strict=True)))
+        if self.runner.out_of_time:  # it struck just as the preparation ended
+            raise OutOfTime
+        end_s, stop_s = share.load_times(time.monotonic())
 
-    def _load(self, worker: CaseWorker, record: LoadRecord) -> None:
-        demand, sensor_s = self._plan.demand, self._plan.sensor_s(record.item)
-        policy, target_s = demand.policy, demand.target_p99_s
-        capacity = policy.max_batch / record.calibration[policy.max_batch].mean_s
-        self._report(Calibrated(capacity, demand.seconds(capacity, sensor_s)))
-        # The user's own rates run in full, even where they miss the target.
-        for rate in demand.rates:
-            self._offer(worker, record, rate, demand.requests(rate, capacity, sensor_s), None)
-        if target_s is None:
-            return
+        def offer(rate: float, requests: int, target_s: float | None) -> LoadPoint:
+            point = serving.offer(rate, requests, target_s)
+            self._keep(record)
+            self._report(point)
+            return point
 
-        def probe(rate: float) -> LoadPoint:
-            requests = demand.probe_requests(rate, capacity, sensor_s)
-            return self._offer(worker, record, rate, requests, target_s)
+        def left_s() -> float:
+            return max(end_s - time.monotonic(), 0.0)
 
-        quickest_s = min(statistics.median(s.samples_s) for s in record.calibration.values())
-        search = highest_rate(
-            probe,
-            target_s,
-            capacity,
-            policy=policy,
-            service_s=quickest_s,
-            lowest_per_s=demand.lowest_probe_per_s,
-        )
-        record.conclude(search)
-
-    def _offer(
-        self,
-        worker: CaseWorker,
-        record: LoadRecord,
-        rate: float,
-        requests: int,
-        target_s: float | None,
-    ) -> LoadPoint:
-        policy, target = self._plan.demand.policy, record.item.target
-        # For each stretch, since this also replaces a polling process which has failed.
-        coverage = self.runner.metering.begin(target)
-        cores = record.item.threads if target.device.slot == "cpu" else 1
-        task = OfferLoad(
-            sizes=tuple(record.calibration),
-            rate=rate,
-            requests=requests,
-            policy=policy,
-            target_p99_s=target_s,
-            cores=None if coverage.counts_host else cores,
-        )
-        # If the device falls behind, it takes time to be sure of that, and to empty its queue.
-        behind_s = _PATIENCE_S + _PATIENT_BATCHES * record.calibration[policy.max_batch].mean_s
-        more_s = math.ceil(2 * (requests + policy.max_batch) / rate + behind_s)
-        draw = LoadPower(coverage, self.runner.metering.take, self.runner.metering.idle, now())
-        try:
-            worker.send(task)
-            offered = worker.receive(task, more_s, lambda: draw.keep_up(now()))
-        except CaseFailed as failure:
-            outcome = after_running(failure.outcome)
-            record.fail(outcome.status, f"{under_load(rate)}{outcome.reason}")
-            raise _Rejected from None
-        energy, cautions = draw.finish(offered.point, offered.start_s, offered.end_s)
-        point = replace(offered.point, energy=energy)
-        record.add(replace(offered, point=point, warnings=(*offered.warnings, *cautions)))
-        self._keep(record)
-        if not record.ok:
-            raise _Rejected
-        self._report(point)
-        return point
+        capacity, sensor_s = serving.capacity_per_s, self._plan.sensor_s(record.item)
+        rates = Rates(self._plan.demand, record, offer, capacity, sensor_s, left_s)
+        self._report(Calibrated(capacity, rates.seconds))
+        with self.runner.until(stop_s):
+            rates.run()

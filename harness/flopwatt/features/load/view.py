@@ -11,7 +11,7 @@ from flopwatt.output.energy import SCOPES, has_figure
 from flopwatt.output.labels import case_heading, outcome, target_label
 from flopwatt.output.legend import Legend
 from flopwatt.output.results import KindView
-from flopwatt.schema.load import FIXED, POISSON, Load, LoadPoint, Miss
+from flopwatt.schema.load import FIXED, NO_TIME, POISSON, Load, LoadPoint, Miss
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
@@ -112,6 +112,15 @@ def _power(points: Iterable[LoadPoint]) -> str:
     return "; ".join(said)
 
 
+def _left_open(result: Result) -> str | None:
+    """What the budget left unanswered, if anything."""
+    if (load := result.load) is None:
+        return result.reason if (result.reason or "").startswith(NO_TIME) else None
+    if not set(load.rates_per_s) <= {point.offered_per_s for point in load.points}:
+        return verdict(load)
+    return None if load.rates_per_s or load.target_p99_s else load.reason
+
+
 def failures(run: Run) -> list[str]:
     """Why the command exits with 1, in a line for each result."""
     lines = [
@@ -119,6 +128,12 @@ def failures(run: Run) -> list[str]:
         + (verdict(result.load) if result.load else outcome(result))
         for result in run.results
         if result.failed or result.missed
+    ]
+    lines += [
+        f"No answer: {result.case} on {target_label(result.target, result.options)}: {reason}. "
+        "Raise --budget, or run fewer tests."
+        for result in run.results
+        if not result.missed and (reason := _left_open(result))
     ]
     if not lines and not any(result.ok for result in run.results):
         return ["Failed: every target refused the work, so nothing was served."]
