@@ -26,6 +26,7 @@ from flopwatt.features.report import command as report
 from flopwatt.features.run import command as run
 from flopwatt.features.show import command as show
 from flopwatt.features.soak import command as soak
+from flopwatt.features.tune import command as tune
 from flopwatt.schema.errors import UserError
 
 
@@ -52,6 +53,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "run": run.run,
     "soak": soak.soak,
     "load": load.load,
+    "tune": tune.tune,
     "fleet": fleet.fleet,
     "devices": inventory.devices,
     "list": inventory.listing,
