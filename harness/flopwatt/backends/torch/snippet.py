@@ -26,8 +26,8 @@ def lines(
         yield f"torch.backends.cuda.matmul.allow_tf32 = {switches.tf32}"
     if not train:
         yield "torch.set_grad_enabled(False)"
-    if name := _TYPES.get("fp32" if precision == "tf32" else precision):
-        yield f"device, dtype = {str(device)!r}, torch.{name}"
+    if dtype := _TYPES.get("fp32" if precision == "tf32" else precision):
+        yield f"device, dtype = {str(device)!r}, torch.{dtype}"
         yield "model = model.to(device, dtype)"
         yield "inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in inputs]"
     else:

@@ -23,7 +23,8 @@ from flopwatt.features.tune.view_ranking import Measured, can_win, unbeaten
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import outcome
 from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit, rate_of
-from flopwatt.schema.tune import Figures
+from flopwatt.schema.run import Run
+from flopwatt.schema.tune import Figures, Tuning
 
 
 class _Axis(NamedTuple):
@@ -52,7 +53,7 @@ def tuning(view: ReportRuns) -> Content:
 
 def _searches(view: ReportRuns) -> list[Findings]:
     """The latest answer to each question, newest first."""
-    latest = {}
+    latest: dict[object, tuple[Run, Tuning]] = {}
     for run in reversed(view.runs):
         if (asked := run.tuning) and view.branch(run) in view.branch_names:
             question = (
