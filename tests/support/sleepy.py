@@ -12,9 +12,8 @@ from pathlib import Path
 from flopwatt.backends.numpy import backend as honest
 
 CALL_S = 0.01
-PLAIN, OTHER, CRASHES_WHEN_TIMED, GOES_WRONG, COMPILES_FOR_EVER, NEEDS_ALL_MEMORY, STRAYS = range(
-    2, 9
-)
+PLAIN, OTHER, STRAYS, COMPILES_FOR_EVER, NEEDS_ALL_MEMORY = range(2, 7)
+CRASHES_WHEN_TIMED, HANGS_WHEN_TIMED, GOES_WRONG = range(7, 10)
 _CORES_AT_IMPORT = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
@@ -53,7 +52,7 @@ class Sleepy:
             assert self.switch is call
             if timed and fault == CRASHES_WHEN_TIMED:
                 ctypes.string_at(0)
-            time.sleep(CALL_S)
+            time.sleep(600 if timed and fault == HANGS_WHEN_TIMED else CALL_S)
             return call.run()
 
         def fetch(handle):

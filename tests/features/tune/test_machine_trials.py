@@ -111,6 +111,13 @@ def test_instances_are_pinned_before_they_load_and_their_rates_add_up():
         assert Caution.UNPINNED in log[strays].result().warnings
 
 
+def test_a_call_that_hangs_fails_long_before_the_time_out(monkeypatch):
+    monkeypatch.setattr("flopwatt.features.tune.pool.HUNG_S", 1.0)
+    with machine(point(sleepy.HANGS_WHEN_TIMED)) as (trials, log, hangs):
+        assert take(trials, hangs, seconds=40) == {hangs: None}
+        assert log[hangs].result().status == "timeout"
+
+
 def test_a_failure_costs_that_setting_alone():
     faults = PLAIN, sleepy.CRASHES_WHEN_TIMED, sleepy.GOES_WRONG, sleepy.NEEDS_ALL_MEMORY
     with machine(*map(point, faults)) as (trials, log, plain, crashes, wrong, greedy):
@@ -153,7 +160,6 @@ def test_an_exclusive_device_has_one_process_at_a_time():
     with machine(*points) as (trials, log, plain, other, pair):
         assert take(trials, plain, pair)[pair] is None
         assert log[pair].result().status == "unsupported"
-        assert trials._next_group([plain, other], True) == [plain]
         assert take(trials, other, fresh=True)[other]
         assert not psutil.pid_exists(pids(PLAIN)[0])
 

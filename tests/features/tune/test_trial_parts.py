@@ -1,12 +1,16 @@
 import pytest
+from msgspec.structs import replace
 
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.memory import bytes_together
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.features.tune.cores import physical_cores, share_out
 from flopwatt.features.tune.durations import Durations, Step
+from flopwatt.features.tune.grouping import Grouping
 from flopwatt.features.tune.overlap import Stretch, Turns, common_window
 from flopwatt.schema.run import Selection
+from flopwatt.schema.tune import Setting
 
 
 def test_instances_get_whole_cores_of_one_package_where_there_are_enough(tmp_path):
@@ -67,3 +71,37 @@ def test_durations_come_from_the_most_similar_step():
     durations.learn(Step.REFERENCE, item(1), 4)
     durations.learn(Step.REFERENCE, item(1), 0)
     assert [durations.of(Step.REFERENCE, item(batch)) for batch in (1, 2)] == [0, 4]
+
+
+def settings_of(*points, device=None):
+    """Each point is a batch, a count of instances and a power limit."""
+    items = {}
+    for batch, instances, watts in points:
+        planned = item(batch)
+        if device:
+            planned = replace(planned, target=Target(backend="torch", device=device))
+        where = {"backend": "torch", "device": planned.target.device.slot, "precision": "fp32"}
+        counts = {"threads": 1, "batch": batch, "instances": instances}
+        items[Setting(**where, **counts, options={"watts": watts}, case=planned.case.id)] = planned
+    return items
+
+
+def test_the_values_in_force_take_their_turns_first():
+    low, high, larger = items = settings_of((1, 1, "300"), (1, 1, "700"), (2, 1, "700"))
+    grouping = Grouping(items, ["watts"], 2**40)
+    assert grouping.next_group([*items], ("700",), fresh=False) == [high, larger]
+    assert grouping.next_group([*items], (), fresh=False) == [low]
+
+
+def test_settings_take_turns_only_if_they_fit_in_memory_together():
+    one, two, larger, four = items = settings_of((1, 1, ""), (1, 2, ""), (2, 1, ""), (1, 4, ""))
+    grouping = Grouping(items, [], 3 * bytes_together([items[one]]))
+    assert grouping.next_group([one, two, larger], (), fresh=False) == [one, larger]
+    assert grouping.refusal(two) is None and grouping.refusal(four).status == "skipped"
+
+
+def test_an_exclusive_device_takes_turns_only_within_one_worker():
+    items = settings_of((1, 1, ""), (2, 1, ""), device=Device(slot="tpu:0", exclusive=True))
+    grouping = Grouping(items, [], 2**40)
+    sizes = [len(grouping.next_group([*items], (), fresh=fresh)) for fresh in (False, True)]
+    assert sizes == [2, 1]

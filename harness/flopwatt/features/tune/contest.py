@@ -56,6 +56,8 @@ class Entrant:
     metered: bool
     # Whether other calls or workers took memory meanwhile.
     crowded: bool = False
+    # Its preparation was cut short, or never begun.
+    too_slow: bool = False
     # About how long a call takes.
     call_s: float = 0.0
     # None until it has failed or finished.
@@ -128,7 +130,10 @@ def _full_seconds(lengths: Lengths) -> float:
 
 
 def _take_turn(entrant: Entrant) -> None:
-    entrant.turns.add(ask_all(entrant.instances, lambda each: TakeTurn(each.key, TURN_S)))
+    expected_s = TURN_S + 2 * entrant.call_s
+    entrant.turns.add(
+        ask_all(entrant.instances, lambda each: TakeTurn(each.key, TURN_S), expected_s)
+    )
 
 
 def _finish(metering: Metering, entrant: Entrant) -> None:
@@ -148,7 +153,7 @@ def _finish(metering: Metering, entrant: Entrant) -> None:
         metering.begin(entrant.item.target)
     elif entrant.has_sensor:
         measured = replace(measured, energy=Energy(reason=_NOT_METERED))
-    window = entrant.lengths and _keep_full(instances, entrant.lengths)
+    window = entrant.lengths and _keep_full(entrant, entrant.lengths)
     if window and entrant.item.target.device.slot != "cpu":
         (method,) = ask_all(instances[:1], lambda each: NameMethod(each.key))
         measured = replace(measured, calls_per_s=window.calls_per_s, throughput_method=method)
@@ -167,10 +172,12 @@ def _samples(seconds: Sequence[float]) -> Samples:
     return Samples([round(each / NANO) for each in seconds], max(sum(seconds), NANO))
 
 
-def _keep_full(instances: Sequence[Instance], lengths: Lengths) -> Window:
+def _keep_full(entrant: Entrant, lengths: Lengths) -> Window:
     seconds = _full_seconds(lengths)
     until_s = now() + seconds
-    stretches = ask_all(instances, lambda each: KeepFull(each.key, until_s), seconds)
+    stretches = ask_all(
+        entrant.instances, lambda each: KeepFull(each.key, until_s), seconds + entrant.call_s
+    )
     if (window := common_window(stretches, lengths.ramp_s)) is None:
         raise CaseFailed(_NEVER_TOGETHER)
     return window

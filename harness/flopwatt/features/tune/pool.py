@@ -1,12 +1,15 @@
 """The workers of a search. They outlast a trial, since starting one takes longer than a trial."""
 
+import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import TypeVar
 
+from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.memory import bytes_together
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
@@ -17,10 +20,13 @@ from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.features.run.apart import MOST_WORKERS, fits
 from flopwatt.features.tune.cores import Cores, Pin, core_sets
 from flopwatt.features.tune.instance_tasks import Free, Rest, Resume
-from flopwatt.schema.result import Identity
+from flopwatt.schema.result import Identity, Status
 from flopwatt.schema.tune import Setting
 
 T = TypeVar("T")
+
+# Far beyond any stall of a busy machine.
+HUNG_S, _HUNG_FACTOR = 10.0, 5
 
 
 @dataclass
@@ -64,22 +70,57 @@ def cores_of(setting: Setting) -> list[Cores]:
     return core_sets(setting.threads, setting.instances) if on_cpu else [()] * setting.instances
 
 
+def places_of(setting: Setting, item: Item, *, fresh: bool) -> list[Hashable]:
+    """One for each instance. A fresh one is shared with no other setting."""
+    own = (item.case.file, item.case.workload) if item.case.own_code else None
+    shared = item.target.name, item.threads, own, setting if fresh else None
+    return [(*shared, cores or index) for index, cores in enumerate(cores_of(setting))]
+
+
+def started(instances: Sequence[Instance]) -> float | None:
+    """Wait for their runtimes. If any was still to load, says how long that takes alone."""
+    seconds = []
+    for pooled in (each.pooled for each in instances):
+        if (start := pooled.start) is not None:
+            pooled.start = None
+            if pooled.cores:
+                pooled.worker.receive(Pin(pooled.cores))
+            loaded_s = pooled.worker.receive(LoadRuntime(pooled.item))
+            seconds.append((loaded_s - start.began_s) / start.crowding)
+            _still(pooled.worker)
+    return max(seconds, default=None)
+
+
 def ask_all(
-    instances: Sequence[Instance], task: Callable[[Instance], WorkerTask[T]], more_s: float = 0.0
+    instances: Sequence[Instance],
+    task: Callable[[Instance], WorkerTask[T]],
+    expected_s: float | None = None,
 ) -> list[T]:
-    """All perform their task at the same time. A failure is raised once all have answered."""
+    """All perform their task at the same time. A failure is raised once all have answered.
+
+    One that takes far over `expected_s` has hung. The run's time-out may outlast the whole budget.
+    """
     tasks = [(each.pooled.worker, task(each)) for each in instances]
     for worker, sent in tasks:
         worker.send(sent)
     answers, failures = [], []
+    limit_s = math.inf if expected_s is None else HUNG_S + _HUNG_FACTOR * expected_s
     for worker, sent in tasks:
         try:
-            answers.append(worker.receive(sent, more_s))
+            meanwhile = partial(_end_if_hung, worker, worker.waited_s, limit_s)
+            answers.append(worker.receive(sent, expected_s or 0.0, meanwhile))
         except CaseFailed as failure:
             failures.append(failure)
     if failures:
         raise failures[0]
     return answers
+
+
+def _end_if_hung(worker: CaseWorker, since_s: float, limit_s: float) -> None:
+    if worker.waited_s - since_s > limit_s:
+        worker.close()
+        reason = f"a call that had run before gave no answer within {limit_s:.0f} s"
+        raise CaseFailed(Outcome(status=Status.TIMEOUT, reason=reason))
 
 
 @contextmanager
@@ -112,17 +153,10 @@ class Pool:
         self._keys = count()
         self._cores = runner.run.machine.usable_cores or 1
 
-    def places(self, setting: Setting, *, fresh: bool) -> list[Hashable]:
-        """One for each instance. A fresh one is shared with no other setting."""
-        item = self._items[setting]
-        own = (item.case.file, item.case.workload) if item.case.own_code else None
-        shared = item.target.name, item.threads, own, setting if fresh else None
-        return [(*shared, cores or index) for index, cores in enumerate(cores_of(setting))]
-
     def lacks(self, setting: Setting, *, fresh: bool) -> tuple[list[Hashable], bool]:
         """The places of the workers that it must start, and whether it must prepare a call."""
         item = self._items[setting]
-        found = {place: self._find(place, item) for place in self.places(setting, fresh=fresh)}
+        found = {place: self._find(place, item) for place in places_of(setting, item, fresh=fresh)}
         held = all(each and each.keys.get(item.identity) in each.warm for each in found.values())
         return [place for place, each in found.items() if each is None], not held
 
@@ -134,7 +168,7 @@ class Pool:
 
     def make_room(self, settings: Sequence[Setting], *, fresh: bool) -> None:
         """End workers that these settings do not use, for as long as they are in the way."""
-        wanted = {s: self.places(s, fresh=fresh) for s in settings}
+        wanted = {s: places_of(s, self._items[s], fresh=fresh) for s in settings}
         used = [self._find(p, self._items[s]) for s, places in wanted.items() for p in places]
         lacking = {s: self.lacks(s, fresh=fresh) for s in settings}
         new = [self._items[s] for s in settings if lacking[s][1] for _ in range(s.instances)]
@@ -151,26 +185,14 @@ class Pool:
     def instances(self, setting: Setting, *, fresh: bool) -> list[Instance]:
         """A new worker loads its runtime meanwhile. Call `started` before giving it a task."""
         item, found = self._items[setting], []
-        for place, cores in zip(self.places(setting, fresh=fresh), cores_of(setting), strict=True):
+        for place, cores in zip(
+            places_of(setting, item, fresh=fresh), cores_of(setting), strict=True
+        ):
             pooled = self._find(place, item) or self._start(item, cores, place)
             self._workers = [*(each for each in self._workers if each is not pooled), pooled]
             pooled.users.add(setting)
             found.append(Instance(pooled, pooled.keys.setdefault(item.identity, next(self._keys))))
         return found
-
-    @staticmethod
-    def started(instances: Sequence[Instance]) -> float | None:
-        """Wait for their runtimes. If any was still to load, says how long that takes alone."""
-        seconds = []
-        for pooled in (each.pooled for each in instances):
-            if (start := pooled.start) is not None:
-                pooled.start = None
-                if pooled.cores:
-                    pooled.worker.receive(Pin(pooled.cores))
-                loaded_s = pooled.worker.receive(LoadRuntime(pooled.item))
-                seconds.append((loaded_s - start.began_s) / start.crowding)
-                _still(pooled.worker)
-        return max(seconds, default=None)
 
     def end_unstarted(self) -> None:
         """They would disturb a timing."""
