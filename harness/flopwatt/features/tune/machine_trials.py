@@ -89,7 +89,9 @@ class MachineTrials:
     def take(
         self, settings: Sequence[Setting], *, fresh: bool, until_s: float
     ) -> dict[Setting, Figures | None]:
-        asked, done, too_slow = list(dict.fromkeys(settings)), set(), set()
+        asked = list(dict.fromkeys(settings))
+        done: set[Setting] = set()
+        too_slow: set[Setting] = set()
         for setting in asked:
             if not self._has_failed(setting) and (refusal := self._grouping.refusal(setting)):
                 self._tried(setting).add(refusal)
