@@ -95,7 +95,7 @@ class _LoadSession:
             return
         except OutOfTime:
             step = "its load" if len(record.calibration) == len(trial) else "its preparation"
-            reason = f"{NO_TIME} during {step}"
+            reason: str | None = f"{NO_TIME} during {step}"
         else:
             reason = None if record.searched else f"{NO_TIME} before its load"
         if reason and not record.measured:
