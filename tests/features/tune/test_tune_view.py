@@ -4,7 +4,7 @@ import shlex
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.features.tune.view import TUNE_VIEW, failures
+from flopwatt.features.tune.view import TUNE_VIEW
 from flopwatt.features.tune.view_ranking import costs, ranked, unbeaten
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.run import whole_document
@@ -83,9 +83,21 @@ def test_with_no_best_the_nearest_and_a_remedy_are_given():
     assert "nearest onnxruntime:cpu fp32, 2 threads, batch 1 gives 70.0 ms a call" in said
     assert "a higher --p99, well above the 70.0 ms of one call" in said
     assert text(run).count("misses the p99") == 2
-    assert failures(run) == ["Failed: Too slow."] and failures(searched()) == []
     broken = tune_run(trial(None, status="crashed", reason="signal 11"), best=None)
     assert "why crashed: signal 11" in answer(broken)
+
+
+def test_a_rate_that_failed_its_load_test_caps_the_modelled_one():
+    point = LoadPoint(offered_per_s=60, achieved_per_s=9, requests=9, duration_s=1, overloaded=True)
+    load = Load(target_p99_s=0.05, points=(point,))
+    late = trial(5, served_per_s=130, load=load, excluded="late", warnings=(Caution.OTHER_LOAD,))
+    said = answer(tune_run(late, best=None, nearest=0, target_p99_s=0.05))
+    assert "under 60.0/s within the p99" in said
+    assert "try a quiet machine (other-load); or a larger --budget" in said
+    # Its calls were quick, but it was held up between them.
+    assert "200 items/s, 200/s within" in answer(
+        tune_run(trial(5, served_per_s=900), target_p99_s=1)
+    )
 
 
 def test_caveats_and_warnings_follow_their_figure():
@@ -124,7 +136,8 @@ def test_users_text_stays_text_in_the_lines_to_paste():
         converted=True,
     )
     asked = Selection(what=name, samples="~/my samples.npz")
-    run = tune_run(trial(5, batch=4, precision="int8", snippet=snippet), selection=asked)
+    best = trial(5, batch=4, precision="int8", snippet=snippet, options=snippet.machine)
+    run = tune_run(best, selection=asked)
     lines = text(run).splitlines()
     (keep,) = (line for line in lines if line.startswith("flopwatt run"))
     assert shlex.split(keep)[2:7] == [name, "-p", "batch=4", "--samples", "~/my samples.npz"]
@@ -134,3 +147,11 @@ def test_users_text_stays_text_in_the_lines_to_paste():
     exec(next(line for line in lines if line.startswith("path")), made)
     assert made["path"] == f"kept/net/{name}"
     assert "mode=&lt;b&gt;" in to_markdown(whole_document(run, [TUNE_VIEW], False))
+
+
+@pytest.mark.parametrize("batch", [1, 4])
+def test_given_inputs_are_kept_only_at_their_own_batch(batch):
+    best = trial(5, batch=batch, precision="int8", snippet=Snippet(file="a/b", converted=True))
+    asked = Selection(what="net.onnx", inputs="x.npz")
+    said = text(tune_run(best, trial(6), defaults=1, selection=asked))
+    assert ("--inputs x.npz" in said) == (batch == 1) and f"-p batch={batch}" in said

@@ -4,6 +4,8 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from flopwatt.features.tune.view_ranking import Measured
 from flopwatt.output.document import Block, Document, Heading, Notes, Verbatim
 from flopwatt.output.labels import pairs
@@ -31,7 +33,11 @@ def snippets(run: Run, best: Measured) -> Iterator[tuple[str, list[str]]]:
     if snippet.machine:
         yield f"Set {pairs(snippet.machine)} with the command that you gave to --apply.", []
     if snippet.converted and run.settings.selection:
-        yield "Save the converted model", [_keep_command(run.settings.selection, best.result)]
+        asked, usual = run.settings.selection, run.tuning and run.tuning.defaults
+        # `run` takes the inputs of a file only at the batch that they have.
+        if usual and usual.batch != setting.batch:
+            asked = replace(asked, inputs=None)
+        yield "Save the converted model", [_keep_command(asked, best.result)]
     if snippet.code:
         yield "Apply the settings in Python", [*_preamble(run, best, snippet), *snippet.code]
     if snippet.environment or setting.instances > 1:

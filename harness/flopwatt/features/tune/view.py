@@ -60,13 +60,6 @@ def remarks(found: Findings, each: Measured) -> list[str]:
     return said
 
 
-def failures(run: Run) -> list[str]:
-    """Why the command exits with 1."""
-    if run.best is not None or run.tuning is None:
-        return []
-    return [f"Failed: {(run.tuning.reason or 'no setting met the limits').rstrip('.')}."]
-
-
 def _document(run: Run, explain: bool) -> Document:
     if run.tuning is None:
         return run_document(run, (), explain)

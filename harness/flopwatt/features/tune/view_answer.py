@@ -10,7 +10,8 @@ from flopwatt.output.caveats import caveats
 from flopwatt.output.fidelity import fidelity_words
 from flopwatt.output.labels import marked, outcome, pairs
 from flopwatt.output.standings import times
-from flopwatt.schema.cautions import name_of
+from flopwatt.schema.cautions import disturbances, name_of
+from flopwatt.schema.load import Miss
 from flopwatt.schema.precision import UNSTATED
 from flopwatt.schema.result import CONVERSION, Result, batch_among
 from flopwatt.schema.run import Run
@@ -87,10 +88,13 @@ class Findings:
         if not found.served_per_s:
             return ""
         met = self.tuning.confirmed_per_s if each.setting == self.run.best else None
-        missed = [rate for rate, _ in load.misses if rate] if load else []
-        if missed:
+        points = load.points if load else ()
+        limit, failing = self.tuning.target_p99_s, (Miss.LATE, Miss.OVERLOADED)
+        missed = [point.offered_per_s for point in points if point.miss(limit) in failing]
+        if missed and not met:
             return f"under {per_second(min(missed))}"
-        ends = rate_range(found.served_per_s, met=met or 0, below=found.items_per_s)
+        most = max(min([found.items_per_s, *missed]), met or 0)
+        ends = [min(end, most) for end in rate_range(found.served_per_s, met=met or 0)]
         *low, high = dict.fromkeys(map(per_second, ends))
         return "-".join([*(end.removesuffix("/s") for end in low), high])
 
@@ -203,8 +207,12 @@ def _remedy(found: Findings, nearest: Measured | None) -> str:
     limit, results = found.tuning.target_p99_s, found.run.results
     if not found.run.complete:
         return "letting the search finish"
-    unfinished = len(results) < found.tuning.settings
-    more = ["a larger --budget"] if unfinished else []
+    spent = found.tuning.spent_s > found.tuning.budget_s / 2
+    unfinished = spent and len(results) < found.tuning.settings
+    disturbed = ", ".join(disturbances(nearest.result.warnings)) if nearest else ""
+    first = [f"a quiet machine ({disturbed})"] * bool(disturbed) + [
+        "a larger --budget"
+    ] * unfinished
     if nearest is None:
         remedies = ["`flopwatt run` on the same work, to see why it fails"] if results else []
     elif nearest.result.ran and nearest.result.ran.unchecked:
@@ -217,7 +225,7 @@ def _remedy(found: Findings, nearest: Measured | None) -> str:
         remedies = [f"a higher --p99{floor}", "a lower --precision", "a faster --device"]
     else:
         remedies = ["a wider choice of --backend, --device or --precision"]
-    return "; or ".join([*remedies, *more])
+    return "; or ".join([*first, *remedies])
 
 
 def _searched(found: Findings) -> str:
