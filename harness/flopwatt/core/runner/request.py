@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
 import msgspec
 
@@ -79,7 +79,7 @@ class Request:
     def with_threads(self, given: int | Iterable[int] | None) -> Self:
         """Several different counts are a sweep."""
         if isinstance(given, str) or not isinstance(given, Iterable):
-            return replace(self, threads=cast("int | None", given), thread_sweep=())
+            return replace(self, threads=given, thread_sweep=())
         if not (listed := tuple(given)):
             raise UserError("The list of threads is empty.", _ALL_CORES)
         _check_threads(listed)

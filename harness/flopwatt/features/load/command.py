@@ -16,7 +16,7 @@ from flopwatt.commands.options import (
     RESULTS,
     RecordingOptions,
     SelectionOptions,
-    ThreadsOption,
+    ThreadSweepOption,
     with_option_groups,
 )
 from flopwatt.commands.parsing import parse_names, seconds, whole_number
@@ -78,7 +78,7 @@ def load(
         Option(parser=seconds, metavar="SECONDS", help="End within this, shared among the tests."),
     ] = None,
     select: SelectionOptions,
-    threads: ThreadsOption = None,
+    threads: ThreadSweepOption = None,
     timeout: Annotated[
         float | None,
         Option(

@@ -57,7 +57,7 @@ def plan_data(plan: LoadPlan) -> object:
                 "case": item.case.id,
                 "backend": item.target.backend,
                 "device": item.target.device.slot,
-                "options": {**item.options, **demand.options},
+                "options": {**item.result_options, **demand.options},
                 "skip": item.skip,
             }
             for item, *_ in plan.trials
@@ -99,7 +99,7 @@ class LoadLog:
 
 
 def _label(item: Item) -> str:
-    return f"{item.case.id}  {target_label(item.target.name, item.options)}"
+    return f"{item.case.id}  {target_label(item.target.name, item.result_options)}"
 
 
 def _asked(plan: LoadPlan) -> str:

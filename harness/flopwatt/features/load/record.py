@@ -92,7 +92,7 @@ class LoadRecord:
         self._warnings.update(dict.fromkeys(warnings))
 
     def result(self) -> Result:
-        options = {**self.item.options, **self._demand.options}
+        options = {**self.item.result_options, **self._demand.options}
         result = replace(blank(self.item, self.outcome), kind="load", options=options)
         if not result.ok:
             return result
