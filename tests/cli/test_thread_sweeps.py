@@ -2,6 +2,7 @@
 
 import csv
 import io
+import warnings
 from dataclasses import replace as changed
 from pathlib import Path
 
@@ -226,3 +227,16 @@ def test_a_node_with_one_count_is_a_peer_of_those_that_swept(cli):
 def test_an_export_has_a_row_for_each_count(cli):
     out = cli("export", save(Path("run.json"), swept(1, {1: 8, 2: 4})))[1]
     assert [r["options"] for r in csv.DictReader(io.StringIO(out))] == ["threads=1", "threads=2"]
+
+
+@pytest.mark.brief
+def test_each_count_reaches_its_runtime():
+    sizes = dict.fromkeys("mnk", 8)
+    flags = {"precision": "fp32", "backend": "numpy", "rounds": 1, "energy": False}
+    with warnings.catch_warnings(action="ignore"):  # a machine with one core notes the second
+        run = flopwatt.run("gemm", params=sizes, threads=[2, 1], **flags)
+    assert (run.settings.threads, run.settings.thread_sweep) == (None, (1, 2))
+    assert [(r.options, r.ran.threads) for r in run.results] == [
+        ({"threads": "1"}, 1),
+        ({"threads": "2"}, 2),
+    ]
