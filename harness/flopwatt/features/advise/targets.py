@@ -200,12 +200,13 @@ def _variants(
 ) -> Iterator[Variant]:
     group, versions = [e for e in found if _allowed(e.result, need)], grouped(found, _version)
     stated = set(filter(None, map(_threads, group)))
+    named = len(stated) > 1 or any(entry.result.swept_threads for entry in group)
     untuned = Counter(filter(None, (_threads(e) for e in group if not e.result.tune)))
     usual = max(untuned, key=untuned.__getitem__, default=None)
 
     def key(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
         own = _threads(entry) or usual
-        threads = {"threads": str(own)} if own and len(stated) > 1 else {}
+        threads = {"threads": str(own)} if own and named else {}
         return *_version(entry)[:2], tuple(sorted((entry.result.options | threads).items()))
 
     for (precision, file, options), alike in sorted(grouped(group, key).items()):
