@@ -226,8 +226,8 @@ def _range_notes(options: Sequence[HardwareOption], measure: Measure) -> Iterato
     noisy = any("noisy" in option.labels for option in options if option.cautious)
     yield (
         f"In nine trials, a load test found {LEAST_SHARE:.0%} to {MOST_SHARE:.0%} of the modelled "
-        f"rate{', and after a noisy run it may find more' * noisy}. The table's other figures are "
-        "at the modelled rate. `flopwatt load` narrows the range."
+        f"rate{', and after a noisy run it may find more' * noisy}. The table's other figures "
+        "follow the model. `flopwatt load` narrows the range."
     )
     first, safest = options[0], min(options, key=lambda o: cautious_rank(o, measure)[:2])
     if safest is not first:

@@ -168,7 +168,7 @@ def why_none(group: Sequence[ResultEntry], need: Question) -> str:
         if trials := [e.result.tune for e in allowed if e.result.is_tune and e.result.tune]:
             if all(trial.excluded for trial in trials):
                 return f"`tune` excluded its settings: {trials[-1].excluded}"
-            return "`tune` gave it only rough trials: measure it with `run`, or tune it alone"
+            return "`tune` gave it only rough trials: give it a larger --budget, or use `run`"
         bad = [e for e in allowed if e.result.failed] or [e for e in allowed if not e.result.ok]
         return f"no usable result: {failure(bad[-1])}" if bad else "its results have no latency"
     if not any(precision_allowed(need, e.result) for e in group):
