@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from flopwatt.features.tune.setting_options import SettingOptions, refuse_clashes
@@ -16,6 +18,13 @@ def test_a_value_is_one_argument_or_part_of_one():
     assert axis.values == ("a b; rm $HOME", "{}")
     assert axis.command("a b; c") == ("echo", "--set=a b; c", ">", "a b; c")
     assert "echo" not in repr(axis)
+
+
+def test_words_are_split_as_a_shell_splits_them():
+    words = r"""  "a \$1 \` \" \n \\" '\$ "' b\ c \$ "" {}"""
+    printed = subprocess.run(["sh", "-c", f"printf '%s\\n' {words}"], capture_output=True).stdout
+    [axis] = axes(apply=f"echo {words}")
+    assert list(axis.apply[1:]) == printed.decode().splitlines()
 
 
 @pytest.mark.parametrize(

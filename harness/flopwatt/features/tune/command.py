@@ -129,6 +129,7 @@ def _plan(request: Request, question: Question, started_s: float) -> PlannedComm
     from flopwatt.features.tune import progress_view
     from flopwatt.features.tune.planning import plan_tune
     from flopwatt.features.tune.session import execute
+    from flopwatt.features.tune.switching import SettingFailed
     from flopwatt.features.tune.view import TUNE_VIEW
     from flopwatt.output.streams import say
 
@@ -136,8 +137,12 @@ def _plan(request: Request, question: Question, started_s: float) -> PlannedComm
 
     def measure() -> Run:
         say(progress_view.opening(plan))
-        with progress_view.show_progress(plan, started_s) as report:
-            return execute(plan, started_s, report)
+        try:
+            with progress_view.show_progress(plan, started_s) as report:
+                return execute(plan, started_s, report)
+        except SettingFailed:
+            say(f"The trials so far are in {plan.base.path}, which `flopwatt show` prints.")
+            raise
 
     return PlannedCommand(
         notes=plan.base.notes,

@@ -154,9 +154,16 @@ def _axis(setting: str, apply: str, undo: str) -> Axis:
     return axis
 
 
+def _unescaped(quoted: re.Match[str]) -> str:
+    """Within double quotes, a shell drops the backslash before $ and `, which shlex keeps."""
+    if not quoted[0].startswith('"'):
+        return quoted[0]
+    return re.sub(r"\\(.)", lambda pair: pair[1] if pair[1] in "$`" else pair[0], quoted[0])
+
+
 def _words(flag: str, command: str) -> tuple[str, ...]:
     try:
-        words = tuple(shlex.split(command))
+        words = tuple(shlex.split(_QUOTED.sub(_unescaped, command)))
     except ValueError:
         raise UserError(
             f"{flag} has an open quote, or ends in a backslash.", "Quote it as for a shell."
