@@ -38,6 +38,7 @@ BENCHMARKS = {
     "error-rates": ["error_rates.py"],
     "outlier-rates": ["outlier_rates.py"],
     "step-rates": ["step_rates.py"],
+    "tune-rates": ["tune_rates.py"],
     "ranking-rates": ["ranking_rates.py"],
     "release-runtimes": ["release.py", "runtimes"],
     "release-commands": ["release.py", "commands"],
@@ -58,6 +59,7 @@ ON_REQUEST = (
     "ranking-rates",
     "release-runtimes",
     "release-commands",
+    "tune-rates",
 )
 WITH_WORDS = ("llm", "llamacpp", "gguf-kl")
 

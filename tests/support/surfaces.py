@@ -137,13 +137,14 @@ class Machine:
         return Search(space, self, goal, until_s=budget_s, **more)
 
 
-def drawn(shape, seed, *, uneven=False, misjudged=False, failures=False, **more):
+def drawn(shape, seed, *, uneven=False, converting=False, misjudged=False, failures=False, **more):
     rng = random.Random(f"{shape} {seed}")
     rates = surface(shape, rng)
     if uneven:
         more["start_s"] = {backend: rng.uniform(1, 8) for backend in BACKENDS}
         usual = {backend: rng.uniform(1, 4) for backend in BACKENDS}
         more["prepare_s"] = {s: usual[s.backend] * rng.uniform(1, 1.25) for s in rates}
+    if converting:
         more["convert_s"] = {BACKENDS[-1]: rng.uniform(30, 60)}
     if misjudged:
         more["misjudged"] = {backend: rng.choice((0.5, 2)) for backend in BACKENDS}

@@ -1,39 +1,40 @@
 """The search: short trials of the most promising settings, and then final rounds of the best."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
 
-from flopwatt.features.tune.search_estimates import Estimates
+from flopwatt.features.tune.search_estimates import CLEARLY, Estimates
 from flopwatt.features.tune.search_finals import LEAST_ROUNDS, Finals
 from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search_ladders import Ladders
 from flopwatt.features.tune.search_standing import Evidence, Standing
 from flopwatt.features.tune.trials import Space, Trials
 from flopwatt.schema.tune import Setting
 
 # Shares of the time: the most that a load test may reserve, and what the short trials get.
 _MOST_RESERVED = 1 / 3
-_EXPLORING = 0.45
+_EXPLORING = 0.6
 # A block is kept short, since nothing is learned until it ends.
 _BLOCK_SIZE = 6
-_BLOCK_SHARE = 0.06
+_BLOCK_SHARE = 0.08
 # A trial that is expected to improve the choice by less is not made.
-_LEAST_WORTH = 0.001
+_LEAST_WORTH = 1e-5
 # Costs are asked of this many of the most promising settings.
 _SHORTLIST = 200
-# A ladder that rises by less over two rungs has levelled off.
-_LEVEL = 0.05
 # The leaders that stay prepared between blocks.
 _HELD = 3
+# Where there is time: the leader may have been lucky, or fail its load test.
+_LEAST_FINALISTS = 3
 _MOST_FINALISTS = 10
 _USUAL_ROUNDS = 3
 _MOST_ROUNDS = 30
-# A finalist leaves once it is unlikely, at these odds on either side, to be this much the better.
-_LEAVING_ODDS = 0.2
-_WORTH_FINDING = 0.02
+# A finalist leaves once an interval with this chance of a miss rules out a lead worth finding.
+_LEAVING_MISSES = 0.02
+_WORTH_FINDING = 0.03
 # The final rounds go on until the gain is known to within this, or to within a third of itself.
 _GAIN_WITHIN = 0.05
 
@@ -72,7 +73,7 @@ class Search:
         self._trials, self._report = trials, report
         self._evidence = Evidence(space, goal)
         self._axes = self._evidence.axes
-        self._ladders = list(self._axes.ladders())
+        self._ladders = Ladders(self._axes)
         available_s = max(0.0, until_s - trials.now())
         self._time_s = available_s - min(reserve_s, _MOST_RESERVED * available_s)
         self._until_s = trials.now() + self._time_s
@@ -88,7 +89,8 @@ class Search:
         exploring_until_s = self._trials.now() + _EXPLORING * self._time_s
         self._try_defaults()
         self._explore(exploring_until_s, for_finals=True)
-        if not self._run_finals():
+        if len(self._evidence.figures) < 2 or not self._run_finals():
+            # A rough comparison is worth more than none.
             self._explore(self._until_s, for_finals=False)
             self._run_finals()
         self._keep([])
@@ -105,8 +107,10 @@ class Search:
         return self.standing()
 
     def _try_defaults(self) -> None:
-        """Whatever they are expected to cost: any answer is better than none."""
+        """If they do not fit, the cheapest setting, whatever it costs: any answer beats none."""
         while (defaults := self._evidence.defaults) and defaults not in self._tried:
+            if self._cost_s([defaults]) > self._left_s:
+                break
             if not self._take([defaults], Phase.EXPLORE, None, self._until_s):
                 return
         if not self._tried and self._axes.settings:
@@ -116,41 +120,47 @@ class Search:
     def _explore(self, until_s: float, *, for_finals: bool) -> None:
         while self._evidence.blocks and self._trials.now() < until_s:
             estimates = self._evidence.estimates()
-            working = self._evidence.eligible() or list(self._evidence.rough_figures())
+            working = self._evidence.eligible() or list(self._evidence.figures)
             leaders = self._evidence.by_estimate(working, estimates)[:_HELD]
             self._keep(leaders)
             spare_s = self._left_s
             if for_finals and leaders:
-                least_s = LEAST_ROUNDS * self._cost_s(self._with_defaults(leaders[:2]), fresh=True)
+                least_s = LEAST_ROUNDS * self._round_s(leaders[:2])
                 spare_s -= least_s if least_s < spare_s else 0
-            leader = leaders[0] if leaders else None
-            block = self._next_block(estimates, leader, spare_s)
+            # Half, so that a cost twice its estimate keeps the budget. The last trials may be cut.
+            most_s = min(spare_s, self._left_s / 2) if for_finals else spare_s
+            block = self._next_block(estimates, leaders, most_s)
             if not block:
                 return
-            self._take(block, Phase.EXPLORE, leader, self._trials.now() + spare_s)
+            self._take(
+                block, Phase.EXPLORE, next(iter(leaders), None), self._trials.now() + spare_s
+            )
 
     def _next_block(
-        self, estimates: Estimates, leader: Setting | None, spare_s: float
+        self, estimates: Estimates, leaders: list[Setting], most_s: float
     ) -> list[Setting]:
         """The leader, to compare with, and those that promise most for their time."""
-        settings = self._axes.settings
-        anchor = self._axes.place[leader] if leader else int(np.argmax(estimates.scores))
-        block = [leader] if leader else []
+        settings, block = self._axes.settings, leaders[:1]
+        anchor = self._axes.place[block[0]] if block else int(np.argmax(estimates.scores))
+        tried, failed = self._places(self._tried), self._places(self._evidence.failed)
         allowed = np.ones(len(settings), bool)
-        out = (*block, *self._evidence.failed, *self._too_slow)
-        allowed[[*self._beyond_ladders(estimates), *(self._axes.place[s] for s in out)]] = False
+        allowed[[*failed, *self._places((*block, *self._too_slow))]] = False
+        allowed[list(self._ladders.beyond(tried, failed, estimates))] = False
+        # The edge of a cliff looks bad from its foot, so the leaders' neighbours are always tried.
+        floor = np.zeros(len(settings))
+        floor[list(set(self._ladders.beside(self._places(leaders))) - tried)] = _LEAST_WORTH
         # Until something meets the limits, any trial is worth making.
         least = _LEAST_WORTH if self._evidence.eligible() else 0.0
         cost_s, anchors = self._cost_s(block), len(block)
         while len(block) < _BLOCK_SIZE:
-            worth = np.where(allowed, estimates.worth(anchor), -1)
+            worth = np.where(allowed, np.maximum(estimates.worth(anchor), floor), -1)
             promising = [n for n in np.argsort(-worth)[:_SHORTLIST].tolist() if worth[n] >= least]
             costs = {n: self._cost_s([*block, settings[n]]) for n in promising}
             # The root, since a conversion or a new process also serves later trials.
             rates = {
                 n: worth[n] / math.sqrt(max(total_s - cost_s, 1e-3))
                 for n, total_s in costs.items()
-                if total_s <= min(spare_s, self._left_s / 2)
+                if total_s <= most_s
             }
             if not rates:
                 break
@@ -162,44 +172,31 @@ class Search:
                 break
         return block if len(block) > anchors else []
 
-    def _beyond_ladders(self, estimates: Estimates) -> list[int]:
-        """The rungs above the highest that was tried, where it failed, fell or levelled off."""
-        tried = {self._axes.place[s] for s in self._tried}
-        failed = {self._axes.place[s] for s in self._evidence.failed}
-        doubt = 2 * math.sqrt(2) * estimates.noise
-        beyond = []
-        for name, ladder in self._ladders:
-            if not (rungs := [n for n, place in enumerate(ladder) if place in tried]):
-                continue
-            top = rungs[-1]
-            if ladder[top] in failed:
-                # More of these need more memory.
-                ended = top > 0 and name in ("batch", "instances")
-            else:
-                most = estimates.scores[ladder[top]] + doubt
-                ended = any(
-                    most - estimates.scores[ladder[n]] < (_LEVEL if top - n > 1 else 0)
-                    for n in rungs[:-1]
-                )
-            beyond += ladder[top + 1 :] if ended else []
-        return beyond
-
     def _run_finals(self) -> bool:
-        """False if there was no finalist, or none is left."""
-        racing = self._finalists()
+        """False if the time was too short, or nothing meets the limits."""
+        while finalists := self._finalists():
+            self._race(finalists)
+            if finalists[0] in self._evidence.finals.scores:
+                return True
+            if finalists[0] in self._evidence.eligible():
+                break
+        return False
+
+    def _race(self, racing: Sequence[Setting]) -> None:
         for done in range(1, _MOST_ROUNDS + 1):
-            settings = self._with_defaults(racing)
-            if not racing or self._cost_s(settings, fresh=True) > self._left_s:
+            # Where rounds cost more than expected, fewer finalists still get an interval.
+            while done <= LEAST_ROUNDS and len(racing) > 1 and self._round_s(racing) > self._left_s:
+                racing = racing[:-1]
+            if not racing or self._round_s(racing) > self._left_s:
                 break
             self._keep([])
-            self._take(settings, Phase.FINAL, racing[0], self._until_s)
+            self._take(self._with_defaults(racing), Phase.FINAL, racing[0], self._until_s)
             racing = [s for s in racing if s not in self._evidence.failed]
             if done >= LEAST_ROUNDS:
-                finals = self._evidence.finals()
+                finals = self._evidence.finals
                 racing = _still_racing(racing, finals)
                 if done >= _USUAL_ROUNDS and self._is_settled(racing, finals):
                     break
-        return bool(self._evidence.finals().scores)
 
     def _finalists(self) -> list[Setting]:
         """The leader, and as many of those that might beat it as there is time for."""
@@ -207,18 +204,16 @@ class Search:
             return []
         estimates, place = self._evidence.estimates(), self._axes.place
         leader, *others = self._evidence.by_estimate(eligible, estimates)
-        if LEAST_ROUNDS * self._cost_s(self._with_defaults([leader]), fresh=True) > self._left_s:
+        if LEAST_ROUNDS * self._round_s([leader]) > self._left_s:
             return []
-        behind = estimates.scores[place[leader]] - estimates.scores
-        deviations = behind / estimates.spread(place[leader])
+        behind = estimates.behind(place[leader])
         chosen = [leader]
-        for setting in sorted(others, key=lambda s: deviations[place[s]]):
-            # A load test may reject the leader, so it needs a runner-up however far behind.
-            needed = self._evidence.goal.p99_s and len(chosen) == 1
-            if len(chosen) == _MOST_FINALISTS or (deviations[place[setting]] > 2.5 and not needed):
+        for setting in sorted(others, key=lambda s: behind[place[s]]):
+            hopeless = behind[place[setting]] > CLEARLY and len(chosen) >= _LEAST_FINALISTS
+            if hopeless or len(chosen) == _MOST_FINALISTS:
                 break
             # More finalists need more rounds to tell apart.
-            round_s = self._cost_s(self._with_defaults([*chosen, setting]), fresh=True)
+            round_s = self._round_s([*chosen, setting])
             if (LEAST_ROUNDS + len(chosen) / 2) * round_s <= self._left_s:
                 chosen.append(setting)
         return chosen
@@ -263,6 +258,12 @@ class Search:
             self._trials.drop(dropped)
             self._held = [s for s in self._held if s in settings]
 
+    def _places(self, settings: Iterable[Setting]) -> set[int]:
+        return {self._axes.place[setting] for setting in settings}
+
+    def _round_s(self, racing: Sequence[Setting]) -> float:
+        return self._cost_s(self._with_defaults(racing), fresh=True)
+
     def _cost_s(self, settings: Sequence[Setting], *, fresh: bool = False) -> float:
         """The estimate, corrected by how far off the earlier ones were."""
         took, expected = self._paces[fresh and bool(self._evidence.rounds)]
@@ -276,5 +277,5 @@ class Search:
 def _still_racing(racing: Sequence[Setting], finals: Finals) -> list[Setting]:
     """The leader first, and those that may yet prove better by enough to matter."""
     ranked = sorted((s for s in racing if s in finals.scores), key=lambda s: -finals.scores[s])
-    leads = {s: finals.lead(ranked[0], s, _LEAVING_ODDS) for s in ranked[1:]}
+    leads = {s: finals.lead(ranked[0], s, _LEAVING_MISSES) for s in ranked[1:]}
     return ranked[:1] + [s for s, (lead, half) in leads.items() if half - lead > _WORTH_FINDING]

@@ -14,11 +14,11 @@ Array = NDArray[np.float64]
 
 # How far scores are expected to spread, in logarithms: with each axis alone, with the axes
 # together, and from a setting to even its closest neighbour.
-_BY_AXIS = 0.3
-_TOGETHER = 0.25
-_OWN = 0.04
+_BY_AXIS = 0.25
+_TOGETHER = 0.35
+_OWN = 0.08
 # Settings this many doublings, or values of an option, apart still have half in common.
-_REACH = 3.0
+_REACH = 2.0
 # What is left in common between two runtimes, precisions or values of an option.
 _ACROSS_KINDS = 0.6
 

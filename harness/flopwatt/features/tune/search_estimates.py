@@ -16,6 +16,8 @@ from flopwatt.features.tune.search_axes import Array, Axes
 # Scores by place. None is a setting that failed, or missed a limit.
 Block = Mapping[int, float | None]
 
+# An estimate this many standard deviations behind another is beyond doubt.
+CLEARLY = 2.5
 # The noise of one trial is whichever of these fits best, with a pull towards the usual.
 _NOISES = (0.015, 0.03, 0.06, 0.12, 0.24)
 _USUAL_NOISE = 0.08
@@ -54,14 +56,14 @@ class Estimates:
         self._variances = axes.variance - (self._explained**2).sum(axis=0)
         self._trials = np.bincount(places, minlength=len(axes.settings))
 
-    def spread(self, leader: int) -> Array:
-        """The standard deviation of each setting's distance from the leader."""
-        variances = self._variances + self._variances[leader] - 2 * self._covariance(leader)
-        return np.sqrt(np.maximum(variances, 1e-12))
+    def behind(self, leader: int) -> Array:
+        """How far each setting is behind the leader, in standard deviations."""
+        behind: Array = (self.scores[leader] - self.scores) / np.sqrt(self._doubts(leader))
+        return behind
 
     def worth(self, leader: int) -> Array:
         """How much one more trial of each is expected to improve on the leader."""
-        variances = self.spread(leader) ** 2
+        variances = self._doubts(leader)
         shift = variances / np.sqrt(variances + self._next_noise() + self.noise**2 / 2)
         z = (self.scores - self.scores[leader]) / shift
         density = np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
@@ -73,6 +75,11 @@ class Estimates:
         row = self._covariance(place) / np.sqrt(self._variances[place] + self._next_noise()[place])
         self._explained = np.vstack([self._explained, row])
         self._variances = self._variances - row**2
+
+    def _doubts(self, leader: int) -> Array:
+        """The variance of each setting's distance from the leader."""
+        variances = self._variances + self._variances[leader] - 2 * self._covariance(leader)
+        return np.asarray(np.maximum(variances, 1e-12), float)
 
     def _next_noise(self) -> Array:
         """The variance of the next trial. Each repeat in one process tells less than the last."""

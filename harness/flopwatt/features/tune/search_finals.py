@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -25,13 +24,12 @@ class Finals:
         taken = {s: sum(s in each for each in rounds) for each in rounds for s in each}
         self.finalists = [s for s, count in taken.items() if count >= LEAST_ROUNDS]
         self._met = {s: sum(s in each for each in self._scores) / taken[s] for s in taken}
-        means, self._noise = _fit(self._scores)
+        self._means, self._noise = _fit(self._scores)
         # Of those that met the limits in most rounds. A round that missed counts as nothing done.
         self.scores = {
-            s: means[s] + math.log(self._met[s]) for s in self.finalists if self._met[s] > 0.5
+            s: self._means[s] + math.log(self._met[s]) for s in self.finalists if self._met[s] > 0.5
         }
 
-    @cached_property
     def figures(self) -> dict[Setting, Figures]:
         """Geometric means, allowing for the machine's speed in rounds that a finalist missed."""
         found: dict[Setting, dict[str, float]] = {s: {} for s in self.finalists}
@@ -45,7 +43,7 @@ class Finals:
     def lead(self, a: Setting, b: Setting, misses: float) -> tuple[float, float]:
         """By how much `a` scores above `b`, and half the interval that misses with that chance."""
         differences = [each[a] - each[b] for each in self._scores if a in each and b in each]
-        lead = self.scores[a] - self.scores[b]
+        lead = self._means[a] - self._means[b]
         if len(differences) < LEAST_ROUNDS:
             return lead, math.inf
         pooled = Noise(2 * self._noise.variance, self._noise.degrees)

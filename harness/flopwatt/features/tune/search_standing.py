@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from flopwatt.features.tune.search_axes import Axes
-from flopwatt.features.tune.search_estimates import Estimates
+from flopwatt.features.tune.search_estimates import CLEARLY, Estimates
 from flopwatt.features.tune.search_finals import Finals, Round
 from flopwatt.features.tune.search_goal import Goal
 from flopwatt.features.tune.trials import Space
@@ -43,6 +43,8 @@ class Evidence:
         self.blocks: list[Mapping[Setting, Figures | None]] = []
         self.rounds: list[Round] = []
         self.failed: set[Setting] = set()
+        self.finals = Finals([], goal)
+        self.figures: dict[Setting, Figures] = {}
         # By a load test, in order.
         self.rejected: list[Setting] = []
 
@@ -52,12 +54,18 @@ class Evidence:
             self.blocks.append(taken)
         if final:
             self.rounds.append({s: figures for s, figures in taken.items() if figures})
+        self._sum_up()
+
+    def _sum_up(self) -> None:
+        rounds = [{s: f for s, f in each.items() if s not in self.failed} for each in self.rounds]
+        self.finals = Finals(rounds, self.goal)
+        self.figures = self._rough_figures() | self.finals.figures()
 
     @property
     def defaults(self) -> Setting | None:
         return next((s for s in self._defaults if s not in self.failed), None)
 
-    def rough_figures(self) -> dict[Setting, Figures]:
+    def _rough_figures(self) -> dict[Setting, Figures]:
         trials: dict[Setting, list[Figures]] = {}
         for block in self.blocks:
             for setting, figures in block.items():
@@ -66,8 +74,7 @@ class Evidence:
         return {s: self._middle(each) for s, each in trials.items() if s not in self.failed}
 
     def eligible(self) -> list[Setting]:
-        figures = self.rough_figures()
-        return [s for s in figures if self.goal.score(figures[s]) is not None]
+        return [s for s, figures in self.figures.items() if self.goal.score(figures) is not None]
 
     def estimates(self) -> Estimates:
         """Until a setting meets the limits, a quicker call counts as better."""
@@ -81,16 +88,13 @@ class Evidence:
     def by_estimate(self, settings: Sequence[Setting], estimates: Estimates) -> list[Setting]:
         return sorted(settings, key=lambda s: -estimates.scores[self.axes.place[s]])
 
-    def finals(self) -> Finals:
-        rounds = [{s: f for s, f in each.items() if s not in self.failed} for each in self.rounds]
-        return Finals(rounds, self.goal)
-
     def standing(self, *, finished: bool) -> Standing:
-        finals = self.finals()
-        figures = self.rough_figures() | finals.figures
-        ranked = self._ranked(finals)
+        # Again, since Ctrl-C may have come in the middle of `add`.
+        self._sum_up()
+        finals, figures = self.finals, self.figures
+        ranked = self._ranked()
         best = ranked[0] if ranked else None
-        reason = self._why_no_gain(best, finals, figures)
+        reason = self._why_no_gain(best)
         gain, tied = None, []
         if best and best in finals.scores:
             tied = [s for s in ranked[1:] if s in finals.scores and not finals.is_behind(s, best)]
@@ -109,7 +113,8 @@ class Evidence:
             nearest=None if best else [quickest, *self.rejected][-1],
         )
 
-    def _ranked(self, finals: Finals) -> list[Setting]:
+    def _ranked(self) -> list[Setting]:
+        finals = self.finals
         scores = {s: score for s, score in finals.scores.items() if s not in self.rejected}
         ranked = sorted(scores, key=lambda s: -scores[s])
         if ranked:
@@ -118,7 +123,18 @@ class Evidence:
             simplest = min(equal, key=self._complexity)
             ranked.sort(key=lambda s: s != simplest)
         others = [s for s in self.eligible() if s not in (*finals.finalists, *self.rejected)]
-        return ranked + (self.by_estimate(others, self.estimates()) if others else [])
+        return self._merged(ranked, others) if others else ranked
+
+    def _merged(self, finalists: Sequence[Setting], others: Sequence[Setting]) -> list[Setting]:
+        """A setting with short trials alone goes before a finalist only if it is clearly better."""
+        estimates, place = self.estimates(), self.axes.place
+        waiting, merged = self.by_estimate(others, estimates), []
+        for finalist in finalists:
+            behind = estimates.behind(place[finalist])
+            while waiting and behind[place[waiting[0]]] < -CLEARLY:
+                merged.append(waiting.pop(0))
+            merged.append(finalist)
+        return merged + waiting
 
     def _complexity(self, setting: Setting) -> tuple[int, ...]:
         usual = self.defaults or setting
@@ -126,15 +142,14 @@ class Evidence:
         changed += (setting.precision != usual.precision) + (setting.backend != usual.backend)
         return setting != self.defaults, setting.instances, changed, setting.batch, setting.threads
 
-    def _why_no_gain(
-        self, best: Setting | None, finals: Finals, figures: Mapping[Setting, Figures]
-    ) -> str | None:
+    def _why_no_gain(self, best: Setting | None) -> str | None:
+        finals, figures = self.finals, self.figures
         if best is None:
             return "no setting met the limits"
         if self.defaults is None:
             return "the defaults failed" if self._defaults else "there are no defaults to compare"
         if best == self.defaults:
-            return "the defaults are the best"
+            return "the defaults are the best" if len(figures) > 1 else "no other setting ran"
         if self.defaults in figures and self.goal.score(figures[self.defaults]) is None:
             return "the defaults miss the p99" if self.goal.p99_s else "the defaults gave no figure"
         if best not in finals.scores or self.defaults not in finals.scores:

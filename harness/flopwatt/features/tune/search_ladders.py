@@ -1,0 +1,43 @@
+"""Which rungs of the ladders are worth a trial, going by those that were tried."""
+
+import math
+from collections.abc import Collection, Iterator
+
+from flopwatt.features.tune.search_axes import Axes
+from flopwatt.features.tune.search_estimates import Estimates
+
+# A ladder that rises by less over two rungs has levelled off.
+_LEVEL = 0.05
+_NEED_MEMORY = ("batch", "instances")
+
+
+class Ladders:
+    """Settings are named by their places, as in `Axes`."""
+
+    def __init__(self, axes: Axes) -> None:
+        self._ladders = list(axes.ladders())
+
+    def beside(self, places: Collection[int]) -> Iterator[int]:
+        """The rungs just above and below these."""
+        for _, ladder in self._ladders:
+            for n, place in enumerate(ladder):
+                if place in places:
+                    yield from ladder[max(0, n - 1) : n] + ladder[n + 1 : n + 2]
+
+    def beyond(
+        self, tried: Collection[int], failed: Collection[int], estimates: Estimates
+    ) -> Iterator[int]:
+        """The rungs above the highest that was tried, where it failed, fell or levelled off."""
+        doubt = 2 * math.sqrt(2) * estimates.noise
+        for name, ladder in self._ladders:
+            if not (rungs := [n for n, place in enumerate(ladder) if place in tried]):
+                continue
+            top = rungs.pop()
+            if ladder[top] in failed:
+                ended = top > 0 and name in _NEED_MEMORY
+            else:
+                most = estimates.scores[ladder[top]] + doubt
+                rises = {top - n: most - estimates.scores[ladder[n]] for n in rungs}
+                ended = any(rise < (_LEVEL if steps > 1 else 0) for steps, rise in rises.items())
+            if ended:
+                yield from ladder[top + 1 :]
