@@ -101,3 +101,17 @@ def test_a_request_is_one_row_of_the_file_only_where_requests_are_joined(tmp_pat
     asked = Selection(what=str(onnx_file(tmp_path)), inputs=rows)
     assert [expand(single_rows(asked, sizes)).cases[0].batch for sizes in ([1], [1, 2])] == [3, 1]
     assert "Set it in one way" in refusal(asked.what, inputs=rows, params={"batch": ("2",)})
+
+
+OWN_BATCH = """import flopwatt, torch
+@flopwatt.model
+def net(batch: int = 1):
+    return torch.nn.ReLU(), (torch.ones(batch, 16),)
+"""
+
+
+def test_the_rows_follow_a_models_own_batch_parameter(tmp_path):
+    np.savez(rows := tmp_path / "rows.npz", ROWS)
+    (file := tmp_path / "own_batch.py").write_text(OWN_BATCH)
+    (case,) = cases(file, inputs=str(rows), batches=(4,))
+    np.testing.assert_array_equal(*timed(case).values(), ROWS[[0, 1, 2, 0]])
