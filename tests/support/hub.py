@@ -85,6 +85,10 @@ def point_at(url, home, monkeypatch):
     """The same for this process, whose client has read the variables already."""
     from huggingface_hub import constants
 
+    from flopwatt.models import hub
+
+    # Another test's hub may have listed other files under the same name.
+    hub._listing.cache_clear()
     for name, value in variables(url, home).items():
         monkeypatch.setenv(name, value)
     template = url + "/{repo_id}/resolve/{revision}/{filename}"
