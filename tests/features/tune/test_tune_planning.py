@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from flopwatt.features.tune.progress_view import plan_document
 from flopwatt.features.tune.setting_options import Axis
 from flopwatt.schema.costs import Costs, Entry
 from flopwatt.schema.errors import UserError
@@ -170,3 +171,13 @@ def test_a_target_with_no_sensor_or_price_is_left_out(planned):
         assert any(note.startswith("torch:cpu is left out") for note in plan.base.notes)
     with pytest.raises(UserError, match="cover unlike things"):
         planned("launch", "energy", sensors=[card, sensor("rapl", "package", kinds=("cpu",))])
+
+
+def test_a_dry_run_gives_the_ranges_once_and_then_only_what_is_narrower(planned):
+    plan = planned("launch", backends=("torch",), options={"torch.mode": ("eager",)})
+    _, facts, versions = plan_document(plan)
+    assert {("threads", "1, 2, 4"), ("instances", "1, 2, 4")} <= set(facts.rows)
+    assert list(versions.lines) == [
+        "launch/fp32  torch:cpu (mode=eager)",
+        "launch/fp32  torch:cuda:0  only threads 4; instances 1",
+    ]

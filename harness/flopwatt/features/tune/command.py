@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from flopwatt.features.tune.question import Question
     from flopwatt.schema.run import Run
 
-DEFAULT_BUDGET_S = 120.0
+DEFAULT_BUDGET_S = 120
 
 
 @with_option_groups
@@ -108,7 +108,7 @@ def tune(
     question = Question(
         objective=by,
         p99_s=None if p99 is None else parse_duration(p99, "--p99", "50ms"),
-        budget_s=budget,
+        budget_s=float(budget),
         threads=_counts("--threads", threads),
         instances=_counts("--instances", instances),
         costs=None if costs is None else read_costs(Path(costs)),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -38,10 +38,12 @@ def opening(plan: TunePlan) -> str:
 
 def plan_document(plan: TunePlan) -> Document:
     settings = plan.space.settings
+    whole = _ranges(settings)
     facts = [
         ("machine", machine_summary(plan.base.run.machine)),
         ("search", _asked(plan)),
         ("settings", f"{len(settings):,}, of which the search tries the promising ones"),
+        *whole.items(),
         *((axis.name, ", ".join(axis.values)) for axis in plan.question.axes),
         ("defaults", _name(plan, plan.space.defaults[0])),
         ("time", f"up to {_budget(plan)}"),
@@ -52,10 +54,10 @@ def plan_document(plan: TunePlan) -> Document:
         precision = "" if setting.precision == UNSTATED else f"/{setting.precision}"
         return f"{item.case.workload}{precision}  {target_label(item.target.name, item.options)}"
 
-    lines = [
-        f"{label}  " + "; ".join(f"{n} {_listed(getattr(s, n) for s in own)}" for n in _LADDERS)
-        for label, own in grouped(settings, version).items()
-    ]
+    lines = []
+    for label, own in grouped(settings, version).items():
+        narrower = [f"{name} {each}" for name, each in _ranges(own).items() if each != whole[name]]
+        lines.append(f"{label}  only {'; '.join(narrower)}" if narrower else label)
     return [Heading(f"Plan for tuning {plan.base.run.suite}"), Facts(facts), Notes(lines)]
 
 
@@ -160,8 +162,9 @@ def _name(plan: TunePlan, setting: Setting) -> str:
     return f"{case.workload} on " * bool(case.variant) + Findings(run, run.tuning).name(setting)
 
 
-def _listed(counts: Iterable[int]) -> str:
-    return ", ".join(map(str, sorted(set(counts))))
+def _ranges(settings: Sequence[Setting]) -> dict[str, str]:
+    counts = {name: sorted({getattr(each, name) for each in settings}) for name in _LADDERS}
+    return {name: ", ".join(map(str, values)) for name, values in counts.items()}
 
 
 def _asked(plan: TunePlan) -> str:

@@ -40,8 +40,8 @@ class Record:
         best = next(filter(self._verdicts.admits, standing.ranked), None)
         if best is None:
             nearest = self._nearest(standing)
-            reason = self.reason or self._why_none(nearest, tuning.target_p99_s)
-            return replace(run, best=None, tuning=replace(tuning, nearest=nearest, reason=reason))
+            why = self.reason or self._why_none(nearest, tuning.target_p99_s)
+            return replace(run, best=None, tuning=replace(tuning, nearest=nearest, reason=why))
         if best == standing.best:
             tied = tuple(filter(self._verdicts.admits, standing.tied))
             tuning = replace(
