@@ -176,7 +176,7 @@ def test_a_target_with_no_sensor_or_price_is_left_out(planned):
 def test_a_dry_run_gives_the_ranges_once_and_then_only_what_is_narrower(planned):
     plan = planned("launch", backends=("torch",), options={"torch.mode": ("eager",)})
     _, facts, versions = plan_document(plan)
-    assert {("threads", "1, 2, 4"), ("instances", "1, 2, 4")} <= set(facts.rows)
+    assert {("threads", "1, 2, 4"), ("instances", "1, 2, 4")} <= set(facts.pairs)
     assert list(versions.lines) == [
         "launch/fp32  torch:cpu (mode=eager)",
         "launch/fp32  torch:cuda:0  only threads 4; instances 1",

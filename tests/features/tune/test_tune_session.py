@@ -9,6 +9,7 @@ import pytest
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.features.tune import session
 from flopwatt.features.tune.confirm import Confirmation, Verdict
+from flopwatt.features.tune.machine_trials import UNCHECKED
 from flopwatt.features.tune.switching import SettingFailed
 from flopwatt.features.tune.tried import Tried
 from flopwatt.models import fidelity_tasks
@@ -51,6 +52,8 @@ def search(planned, net, monkeypatch, tmp_path):
                 call = Round(count=9, median_s=setting.batch / rate)
                 tried = self.log.setdefault(setting, Tried(setting, self.items[setting], base.run))
                 tried.add(failure or Outcome(status=Status.OK, round=call), fresh=fresh)
+                if failure and failure.status == Status.OK:
+                    tried.excluded = UNCHECKED
                 if failure is None:
                     served = rate / 2 if call.median_s < given.get("p99_s", 0) else None
                     tried.figures = Figures(
@@ -65,6 +68,8 @@ def search(planned, net, monkeypatch, tmp_path):
             sizes = staticmethod(lambda _: {})
 
         def judge(plan, runner, items, on_start):
+            if cosine is None:
+                return []
             run.judged += [item.case.id for item in items]
             return [
                 (i, fidelity_tasks.Verdict(fidelity=Fidelity(cosine=cosine(i.case)))) for i in items
@@ -109,6 +114,18 @@ def test_a_run_in_which_nothing_ran_fails_with_the_reason(search):
     run = search(lambda *_: Outcome(status=Status.ERROR, reason="no kernel"))
     assert (run.best, run.failed) == (None, True)
     assert "no kernel" in run.tuning.reason
+
+
+def test_unchecked_work_has_no_best_and_says_so(search):
+    run = search(lambda *_: Outcome(status=Status.OK))
+    assert run.best is None
+    assert UNCHECKED in run.tuning.reason
+
+
+def test_no_version_wins_unjudged(search):
+    run = search(fidelity_limits=CLOSE, cosine=None)
+    assert run.best is None
+    assert "before any fidelity was judged" in run.tuning.reason
 
 
 def test_a_faster_version_wins_only_within_the_limit(search):

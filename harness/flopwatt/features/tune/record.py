@@ -82,20 +82,17 @@ class Record:
         return min(latencies, key=latencies.__getitem__, default=None)
 
     def _why_none(self, nearest: Setting | None, p99_s: float | None) -> str:
-        if nearest is None:
-            failed = next((result for result in self.results() if not result.ok), None)
-            if failed is not None:
-                return f"no setting that was tried could run; the first: {outcome(failed)}"
+        if not self.tried:
             return "the budget ended before the first trial did; raise --budget"
-        result = self._result(nearest)
+        result = self._result(nearest or next(iter(self.tried)))
+        figures = result.tune.figures if result.tune else None
         if not result.ok:
-            return f"no setting passed its load test; the last: {outcome(result)}"
+            return f"every setting that was tried failed or missed a limit; one: {outcome(result)}"
         if result.tune and result.tune.excluded:
             return f"no setting may win; of the nearest: {result.tune.excluded}"
-        if self._verdicts.wanted([nearest], final=False) and self.standing and self.standing.best:
-            return "the budget ended before any fidelity was judged; raise --budget"
-        figures = result.tune.figures if result.tune else None
         if p99_s is not None and not (figures and figures.served_per_s):
             return "no setting that was tried can meet the p99 at any rate"
+        if nearest and not self._verdicts.admits(nearest):
+            return "the budget ended before any fidelity was judged; raise --budget"
         why = result.energy.reason if result.energy else None
         return f"no trial gave the figure to choose by{f': {why}' if why else ''}"
