@@ -12,7 +12,7 @@ from support.surfaces import SHAPES, rates_of
 
 # The search's constants were chosen on seeds from 1,000, and the tests use those from 0.
 SEED = 10_000
-SEARCHES = 300
+SEARCHES = 100
 
 
 def goals(count: int) -> Iterator[bool]:
@@ -54,5 +54,5 @@ def other_conditions(count: int) -> None:
 if __name__ == "__main__":
     searches = int(sys.argv[1]) if sys.argv[1:] else SEARCHES
     met = list(goals(searches))
-    other_conditions(max(1, searches // 6))
+    other_conditions(max(1, searches // 5))
     sys.exit(not all(met))

@@ -81,8 +81,8 @@ class Search:
         self._held: list[Setting] = []
         # Those whose trial did not end in the time that it was given.
         self._too_slow: set[Setting] = set()
-        # By `fresh`: the seconds that trials took, and that they were expected to.
-        self._paces = {False: (1.0, 1.0), True: (1.0, 1.0)}
+        # How many times its estimate the last final round took.
+        self._pace = 1.0
         self._finished = False
 
     def run(self) -> Standing:
@@ -242,15 +242,15 @@ class Search:
         self._report(
             Step(phase=phase, settings=tuple(settings), round=number, tried=tried, leader=leader)
         )
-        expected_s, started = self._trials.cost_s(settings, fresh=fresh), self._trials.now()
+        started = self._trials.now()
         self._held = list(dict.fromkeys((*self._held, *settings)))
         taken = self._trials.take(settings, fresh=fresh, until_s=until_s)
         evidence.add(taken, final=fresh)
         self._tried.update(taken)
         self._too_slow.update(s for s in settings if s not in taken)
-        # Older trials count for less, since `cost_s` learns too.
-        took, expected = self._paces[fresh]
-        self._paces[fresh] = (took / 2 + self._trials.now() - started, expected / 2 + expected_s)
+        # Asked afterwards, so that what `cost_s` has learned is not corrected twice.
+        if fresh and all(taken.values()) and (said_s := self._trials.cost_s(settings, fresh=True)):
+            self._pace = (self._trials.now() - started) / said_s
         return bool(taken)
 
     def _keep(self, settings: Sequence[Setting]) -> None:
@@ -262,12 +262,10 @@ class Search:
         return {self._axes.place[setting] for setting in settings}
 
     def _round_s(self, racing: Sequence[Setting]) -> float:
-        return self._cost_s(self._with_defaults(racing), fresh=True)
+        return self._pace * self._trials.cost_s(self._with_defaults(racing), fresh=True)
 
-    def _cost_s(self, settings: Sequence[Setting], *, fresh: bool = False) -> float:
-        """The estimate, corrected by how far off the earlier ones were."""
-        took, expected = self._paces[fresh and bool(self._evidence.rounds)]
-        return self._trials.cost_s(settings, fresh=fresh) * took / expected if settings else 0.0
+    def _cost_s(self, settings: Sequence[Setting]) -> float:
+        return self._trials.cost_s(settings, fresh=False) if settings else 0.0
 
     @property
     def _left_s(self) -> float:
