@@ -10,6 +10,7 @@ from flopwatt.output.markdown import to_markdown
 from flopwatt.output.run import whole_document
 from flopwatt.output.text import to_text
 from flopwatt.schema.cautions import Caution
+from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.load import Load, LoadPoint
 from flopwatt.schema.result import Ran
 from flopwatt.schema.run import Selection
@@ -155,3 +156,15 @@ def test_given_inputs_are_kept_only_at_their_own_batch(batch):
     asked = Selection(what="net.onnx", inputs="x.npz")
     said = text(tune_run(best, trial(6), defaults=1, selection=asked))
     assert ("--inputs x.npz" in said) == (batch == 1) and f"-p batch={batch}" in said
+
+
+def test_fidelity_on_made_up_inputs_is_only_a_hint():
+    def said(made_up):
+        return answer(tune_run(trial(5, fidelity=Fidelity(cosine=0.995, made_up=made_up))))
+
+    assert "fidelity cosine 0.9950" in said(False) and "hint" not in said(False)
+    assert "only a hint" in said(True)
+
+
+def test_defaults_that_had_no_rival_are_not_called_the_best_found():
+    assert "only the defaults were tried" in answer(tune_run(trial(5), defaults=0))

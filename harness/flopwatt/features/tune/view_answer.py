@@ -7,7 +7,7 @@ from flopwatt.features.load.view import per_second, seconds
 from flopwatt.features.tune.view_ranking import Measured, ranked
 from flopwatt.output import units
 from flopwatt.output.caveats import caveats
-from flopwatt.output.fidelity import fidelity_words
+from flopwatt.output.fidelity import fidelity_words, hint_for
 from flopwatt.output.labels import marked, outcome, pairs
 from flopwatt.output.standings import times
 from flopwatt.schema.cautions import disturbances, name_of
@@ -144,8 +144,9 @@ def _choice(found: Findings, best: Measured) -> Iterator[tuple[str, str]]:
     yield "best", found.flagged(best.setting)
     rough = "" if best.trial.finalist else "; rough, as it was not measured again"
     yield "gives", found.figures(best) + rough
-    if best.result.fidelity:
-        yield "fidelity", fidelity_words(best.result.fidelity)
+    if fidelity := best.result.fidelity:
+        hint = f". {hint_for(best.result.phase is not None)}" if fidelity.made_up else ""
+        yield "fidelity", fidelity_words(fidelity) + hint
     yield "gain", _gain(found)
     if tuning.defaults and tuning.defaults != best.setting:
         own = found.of(tuning.defaults)
@@ -162,6 +163,8 @@ def _choice(found: Findings, best: Measured) -> Iterator[tuple[str, str]]:
 def _gain(found: Findings) -> str:
     tuning = found.tuning
     if tuning.defaults == found.run.best:
+        if len(found.results) == 1 < tuning.settings:
+            return "not known: only the defaults were tried, so give a larger --budget"
         return "none: the defaults are the best that was found"
     gain, why = tuning.gain, (tuning.gain_reason or "").rstrip(".")
     if gain is None:
