@@ -134,6 +134,7 @@ def test_a_faster_version_wins_only_within_the_limit(search):
     lossy = [result for result in run.results if result.precision == "int8"]
     assert {r.tune.excluded for r in lossy} == {"it misses --min-cosine 0.99: cosine 0.9000"}
     assert len(search.judged) == 2
+    assert (run.tuning.nearest, run.tuning.reason) == (None, None)
     search.path.unlink()
     run = search(fidelity_limits=CLOSE, cosine=lambda _: 0.995)
     assert chosen(run.best) == ("int8", 4, 2)

@@ -35,6 +35,8 @@ class TunePlan:
     space: Space
     # What one instance of each setting runs.
     items: dict[Setting, Item]
+    # Before any trial.
+    tuning: Tuning
 
 
 def plan_tune(request: Request, question: Question, *, folder: Path | None = None) -> TunePlan:
@@ -89,7 +91,7 @@ def plan_tune(request: Request, question: Question, *, folder: Path | None = Non
         run=replace(base.run, settings=settings, tuning=tuning),
         notes=tuple(notes),
     )
-    return TunePlan(base=base, question=question, space=space, items=items)
+    return TunePlan(base=base, question=question, space=space, items=items, tuning=tuning)
 
 
 def _without_figure(plan: Plan, question: Question) -> dict[str, str]:

@@ -158,8 +158,7 @@ def _figure(objective: Objective, figures: Figures, unit: str) -> str:
 
 def _name(plan: TunePlan, setting: Setting) -> str:
     run, case = plan.base.run, plan.items[setting].case
-    assert run.tuning is not None
-    return f"{case.workload} on " * bool(case.variant) + Findings(run, run.tuning).name(setting)
+    return f"{case.workload} on " * bool(case.variant) + Findings(run, plan.tuning).name(setting)
 
 
 def _ranges(settings: Sequence[Setting]) -> dict[str, str]:

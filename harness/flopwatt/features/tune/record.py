@@ -10,7 +10,7 @@ from flopwatt.features.tune.confirm import Confirmation, Verdict
 from flopwatt.output.labels import outcome
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
-from flopwatt.schema.tune import Setting
+from flopwatt.schema.tune import Setting, Tuning
 
 if TYPE_CHECKING:
     from flopwatt.features.tune.faithful import Verdicts
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 
 class Record:
-    def __init__(self, verdicts: Verdicts) -> None:
-        self._verdicts = verdicts
+    def __init__(self, planned: Tuning, verdicts: Verdicts) -> None:
+        self._planned, self._verdicts = planned, verdicts
         self.tried: dict[Setting, Tried] = {}
         self.confirmations: dict[Setting, Confirmation] = {}
         self.standing: Standing | None = None
@@ -32,8 +32,7 @@ class Record:
 
     def answered(self, run: Run, spent_s: float) -> Run:
         """The run with the answer as it stands."""
-        assert run.tuning is not None
-        tuning, standing = replace(run.tuning, spent_s=spent_s), self.standing
+        tuning, standing = replace(self._planned, spent_s=spent_s), self.standing
         if standing is None:
             return replace(run, tuning=replace(tuning, reason=self.reason))
         tuning = replace(tuning, defaults=standing.defaults)

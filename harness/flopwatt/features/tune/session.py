@@ -60,7 +60,7 @@ def execute(
     The budget counts from `started_s` on the monotonic clock. Raises `SettingFailed`.
     """
     verdicts = Verdicts(plan)
-    record = Record(verdicts)
+    record = Record(plan.tuning, verdicts)
     runner = Runner(plan.base, record.results)
     with suppress(KeyboardInterrupt), Switch(plan.question.axes) as switch, runner:
         _Session(plan, runner, switch, record, verdicts, started_s, on_progress).run()
