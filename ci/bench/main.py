@@ -1,6 +1,6 @@
 """flopwatt's own speed goals: `make bench`, or `make bench ARGS="torch jax"` for some of them.
 
-The words after `llm`, `llamacpp` or `gguf-kl` are its own, as in
+The words after `llm`, `llamacpp`, `gguf-kl` or `tune` are its own, as in
 `make bench ARGS="llm openvino int4 decode"`.
 """
 
@@ -30,6 +30,7 @@ BENCHMARKS = {
     "energy": ["energy.py"],
     "load-overhead": ["load_overhead.py"],
     "load-model": ["load_model.py"],
+    "tune": ["tune.py"],
     "diff": ["diff.py"],
     "report": ["report.py"],
     "outliers": ["outliers.py"],
@@ -60,8 +61,9 @@ ON_REQUEST = (
     "release-runtimes",
     "release-commands",
     "tune-rates",
+    "tune",
 )
-WITH_WORDS = ("llm", "llamacpp", "gguf-kl")
+WITH_WORDS = ("llm", "llamacpp", "gguf-kl", "tune")
 
 
 def main(names: list[str]) -> int | str:

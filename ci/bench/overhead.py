@@ -51,14 +51,28 @@ def hand_written(name: str, workload: str, job: Job) -> Callable[[], object]:
     return hand.yolo(640, THREADS)
 
 
-def benchmark_app(model: Path | str, *more: str) -> float:
+def benchmark_app_output(model: Path | str, *flags: str) -> str:
     start = (
         "from flopwatt.backends.quiet import silence_telemetry; silence_telemetry();"
         "from openvino.tools.benchmark.main import main; main()"
     )
-    flags = f"-d CPU -hint none -api sync -nstreams 1 -nthreads {THREADS} -infer_precision f32"
-    command = [sys.executable, "-c", start, "-m", str(model), *flags.split(), *more]
-    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    command = [
+        sys.executable,
+        "-c",
+        start,
+        "-m",
+        str(model),
+        "-d",
+        "CPU",
+        "-infer_precision",
+        "f32",
+    ]
+    return subprocess.run([*command, *flags], capture_output=True, text=True, check=True).stdout
+
+
+def benchmark_app(model: Path | str, *more: str) -> float:
+    flags = f"-hint none -api sync -nstreams 1 -nthreads {THREADS}"
+    printed = benchmark_app_output(model, *flags.split(), *more)
     value, unit = re.findall(r"Median:\s+([\d.]+) (ms|us)", printed)[-1]
     return float(value) * {"ms": 1e-3, "us": 1e-6}[unit]
 

@@ -42,7 +42,7 @@ def flopwatt(capsys):
 
 def arguments(*more, apply=APPLY):
     setting = ["--setting", "watts=300,500,700", "--apply", apply, "--undo", UNDO]
-    return [*TUNE.split(), *setting, "-o", "run.json", *more]
+    return [*TUNE.split(), *setting, "--budget", "600", "-o", "run.json", *more]
 
 
 def test_energy_finds_the_planted_best_and_undoes(flopwatt, log, tmp_path, monkeypatch):
