@@ -1,23 +1,15 @@
 """What `tune` records: each setting that it tried, and its choice among them."""
 
 import re
-from enum import StrEnum
 
 from msgspec import Struct
+
+from flopwatt.schema.objective import Objective as Objective
 
 # The `kind` of its results.
 TUNE = "tune"
 # The keys of `Trial.clocks_hz`.
 CPU_LIMIT, GPU_LIMIT, UNDER_LOAD = "cpu_limit", "gpu_limit", "under_load"
-
-
-class Objective(StrEnum):
-    """What a search makes best. Latency is that of one call, and the others are for each item."""
-
-    LATENCY = "latency"
-    THROUGHPUT = "throughput"
-    ENERGY = "energy"
-    COST = "cost"
 
 
 class Setting(Struct, frozen=True, kw_only=True):

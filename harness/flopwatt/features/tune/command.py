@@ -22,8 +22,8 @@ from flopwatt.commands.options import (
 from flopwatt.commands.parsing import ThreadCounts, seconds, thread_counts
 from flopwatt.features.tune.setting_options import SettingOptions
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.objective import Objective
 from flopwatt.schema.quantities import parse_duration
-from flopwatt.schema.tune import Objective
 
 if TYPE_CHECKING:
     from flopwatt.core.runner.request import Request
