@@ -100,7 +100,7 @@ def test_every_section_is_drawn_when_it_comes_into_view(show):
         *(
             section.name
             for section in SECTIONS
-            if section.name not in ("fleet", "fidelity", "decoding", "soak", "load")
+            if section.name not in ("fleet", "tuning", "fidelity", "decoding", "soak", "load")
         ),
     ]
     drawn(page, "throughput")

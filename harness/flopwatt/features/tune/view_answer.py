@@ -77,8 +77,8 @@ class Findings:
         held = {
             "best": setting == self.run.best,
             "tied": setting in tuning.tied and setting != self.run.best,
-            "defaults": setting == tuning.defaults,
             "nearest": setting == tuning.nearest,
+            "defaults": setting == tuning.defaults,
         }
         return [role for role, holds in held.items() if holds]
 
