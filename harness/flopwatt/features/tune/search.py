@@ -18,6 +18,8 @@ from flopwatt.schema.tune import Setting
 # Shares of the time: the most that a load test may reserve, and what the short trials get.
 _MOST_RESERVED = 1 / 3
 _EXPLORING = 0.6
+# The share by which the last rough trials may overrun, if they cannot be cut short.
+_OVERRUN = 0.05
 # A block is kept short, since nothing is learned until it ends.
 _BLOCK_SIZE = 6
 _BLOCK_SHARE = 0.08
@@ -127,8 +129,12 @@ class Search:
             if for_finals and leaders:
                 least_s = LEAST_ROUNDS * self._round_s(leaders[:2])
                 spare_s -= least_s if least_s < spare_s else 0
-            # Half, so that a cost twice its estimate keeps the budget. The last trials may be cut.
-            most_s = min(spare_s, self._left_s / 2) if for_finals else spare_s
+            # A block that takes twice its estimate must about keep the budget, unless there is
+            # nothing to compare without it.
+            most_s = spare_s
+            if for_finals or len(self._evidence.figures) > 1:
+                slack_s = 0 if for_finals else _OVERRUN * self._time_s
+                most_s = min(spare_s, (self._left_s + slack_s) / 2)
             block = self._next_block(estimates, leaders, most_s)
             if not block:
                 return
