@@ -248,3 +248,10 @@ def test_few_settings_stay_prepared_and_none_at_the_end():
     machine.search(96, report=lambda _: held.append(len(machine.held))).run()
     assert max(held) == 3
     assert not machine.held
+
+
+def test_until_the_p99_is_met_a_setting_may_take_all_the_time_that_is_left():
+    dear = setting("openvino")
+    rates = {DEFAULTS: 5, setting(batch=2): 5, dear: 50}
+    machine = Machine(rates, noise=0.01, p99_s=0.1, start_s={"openvino": 22})
+    assert machine.search(30, WITHIN_100_MS).run().best == dear

@@ -130,9 +130,9 @@ class Search:
                 least_s = LEAST_ROUNDS * self._round_s(leaders[:2])
                 spare_s -= least_s if least_s < spare_s else 0
             # A block that takes twice its estimate must about keep the budget, unless there is
-            # nothing to compare without it.
+            # no answer, or nothing to compare, without it.
             most_s = spare_s
-            if for_finals or len(self._evidence.figures) > 1:
+            if self._evidence.eligible() and (for_finals or len(self._evidence.figures) > 1):
                 slack_s = 0 if for_finals else _OVERRUN * self._time_s
                 most_s = min(spare_s, (self._left_s + slack_s) / 2)
             block = self._next_block(estimates, leaders, most_s)
