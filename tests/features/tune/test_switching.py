@@ -54,6 +54,15 @@ def test_a_value_is_applied_only_when_it_changes_and_undone_once(log):
     assert log() == ["1", "$(id) *", "1", "undo"]
 
 
+def test_undo_needs_no_temporary_folder(log, tmp_path, monkeypatch):
+    (folder := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    with switch_of() as switch:
+        switch.apply({"w": "1"})
+        folder.rmdir()
+    assert log() == ["1", "undo"]
+
+
 def test_nothing_is_undone_if_nothing_was_applied(log):
     with pytest.raises(KeyError), switch_of():
         raise KeyError

@@ -11,7 +11,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from io import FileIO
 
 import msgspec
 import psutil
@@ -39,7 +42,13 @@ def main() -> None:
     # A scheduler sends these to every process of a job. The commands inherit this.
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(stop, signal.SIG_IGN)
-    timeout_s = float(sys.argv[1])
+    # A pipe would stay open for as long as any daemon that a command starts. The file is made
+    # first, since a job's temporary folder may be gone by the time of --undo.
+    with tempfile.TemporaryFile(buffering=0) as output:
+        _serve(partial(_run, output=output, timeout_s=float(sys.argv[1])))
+
+
+def _serve(run: Callable[[tuple[str, ...]], str | None]) -> None:
     owed: dict[tuple[str, ...], None] = {}
     try:
         for line in sys.stdin.buffer:
@@ -47,13 +56,9 @@ def main() -> None:
             # Even a command that fails may have changed something.
             owed[order.undo] = None
             if order.apply:
-                _send(Reply(failure=_run(order.apply, timeout_s)))
+                _send(Reply(failure=run(order.apply)))
     finally:
-        failures = [
-            not_undone(undo, failure)
-            for undo in reversed(owed)
-            if (failure := _run(undo, timeout_s))
-        ]
+        failures = [not_undone(undo, failure) for undo in reversed(owed) if (failure := run(undo))]
         text = "\n".join(failures)
         if not _send(Reply(undone=True, failure=text or None)) and text:
             print(f"\nflopwatt: {text}", file=sys.stderr)
@@ -74,20 +79,19 @@ def _send(reply: Reply) -> bool:
     return True
 
 
-def _run(words: tuple[str, ...], timeout_s: float) -> str | None:
+def _run(words: tuple[str, ...], output: FileIO, timeout_s: float) -> str | None:
     """How the command failed, with the end of its output. None if it did not."""
+    start = output.seek(0, os.SEEK_END)
     try:
-        # A pipe would stay open for as long as any daemon that the command starts.
-        with tempfile.TemporaryFile() as output:
-            process = subprocess.Popen(
-                words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
-            )
-            if (ending := _wait(process, timeout_s)) is None:
-                return None
-            output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, 0))
-            lines = output.read().decode(errors="replace").strip().splitlines()
+        process = subprocess.Popen(
+            words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
+        )
     except OSError as error:
         return f"could not be started: {error.strerror}."
+    if (ending := _wait(process, timeout_s)) is None:
+        return None
+    output.seek(max(output.seek(0, os.SEEK_END) - _OUTPUT_BYTES, start))
+    lines = output.read().decode(errors="replace").strip().splitlines()
     return "\n    ".join([f"{ending}. It printed:", *lines]) if lines else f"{ending}."
 
 
