@@ -11,7 +11,14 @@ from flopwatt.core.measure.timing import Timer
 from flopwatt.core.measure.verified import verify
 from flopwatt.core.measure.whole_request import served
 from flopwatt.features.load.server import BatchServer, OfferLoad, together
-from flopwatt.features.tune.confirm import Verdict, cannot_confirm, confirm_seconds, try_rates
+from flopwatt.features.tune.confirm import (
+    Verdict,
+    cannot_confirm,
+    confirm_seconds,
+    rival_rate,
+    try_rates,
+)
+from flopwatt.schema.tune import Figures, Objective
 from support.clocks import FakeClock, FakeDevice
 
 TARGET_S, CALL_S = 0.05, 0.005
@@ -51,11 +58,21 @@ def test_an_honest_winner_passes_at_once_in_the_estimated_time(slowdown):
 def test_a_lower_rate_is_tried_only_while_it_could_still_win():
     found, (first, second) = tried(1.7, rival_per_s=MODELLED / 2)
     assert found.confirmed_per_s == found.served_per_s == second.offered_per_s < first.offered_per_s
-    assert "the queue model's rate is too high" in found.reason
+    assert found.lowered and "the queue model's rate is too high" in found.reason
     found, (_,) = tried(1.7, rival_per_s=0.95 * MODELLED)
     assert (found.verdict, found.confirmed_per_s) == (Verdict.MISSED, None)
     found, points = tried(12)
     assert (found.verdict, len(points)) == (Verdict.MISSED, 3)
+
+
+@pytest.mark.parametrize(("by", "rate"), [("throughput", 90), ("cost", 80), ("latency", 0)])
+def test_the_rate_at_which_a_rival_would_win(by, rate):
+    best, rival = (
+        Figures(latency_s=1, items_per_s=200, served_per_s=served, cost_per_million=cost)
+        for served, cost in ((100, 4), (90, 5))
+    )
+    assert rival_rate(Objective(by), best, rival) == rate
+    assert rival_rate(Objective(by), best, None) == 0
 
 
 def test_too_few_requests_for_a_p99_confirm_nothing():

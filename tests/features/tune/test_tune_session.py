@@ -57,7 +57,10 @@ def search(planned, net, monkeypatch, tmp_path):
                 if failure is None:
                     served = rate / 2 if call.median_s < given.get("p99_s", 0) else None
                     tried.figures = Figures(
-                        latency_s=call.median_s, items_per_s=rate, served_per_s=served
+                        latency_s=call.median_s,
+                        items_per_s=rate,
+                        served_per_s=served,
+                        cost_per_million=served and 60 / served,
                     )
                 return tried.figures
 
@@ -76,7 +79,9 @@ def search(planned, net, monkeypatch, tmp_path):
             ]
 
         def confirm(runner, setting, sizes, served_per_s, **_):
-            if test(setting):
+            if isinstance(passed := test(setting), Confirmation):
+                return passed
+            if passed:
                 found = {"verdict": Verdict.CONFIRMED, "confirmed_per_s": served_per_s / 2}
             else:
                 found = {"verdict": Verdict.MISSED, "reason": "its p99 was over"}
@@ -126,6 +131,7 @@ def test_no_version_wins_unjudged(search):
     run = search(fidelity_limits=CLOSE, cosine=None)
     assert run.best is None
     assert "before any fidelity was judged" in run.tuning.reason
+    assert {r.tune.excluded for r in run.results} == {"its fidelity was not judged"}
 
 
 def test_a_faster_version_wins_only_within_the_limit(search):
@@ -161,6 +167,36 @@ def test_the_next_is_tried_when_a_load_test_fails(search):
     assert chosen(run.best) == ("fp32", 4, 1)
     assert run.tuning.confirmed_per_s == pytest.approx(125)
     assert [r.tune.excluded for r in run.results if r.tune.excluded] == ["its p99 was over"]
+
+
+def test_after_a_miss_an_untested_setting_is_only_the_nearest(search):
+    untested = Confirmation(verdict=Verdict.UNTESTED, served_per_s=250, reason="no time")
+    run = search(p99_s=1, test=lambda setting: chosen(setting) != ("fp32", 4, 2) and untested)
+    assert (run.best, run.failed, chosen(run.tuning.nearest)) == (None, True, ("fp32", 4, 1))
+    assert "its p99 was over" in run.tuning.reason and "no time" in run.tuning.reason
+
+
+def test_a_setting_that_missed_is_never_saved_as_the_best(search, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(session.Search, "reject", interrupt)
+    run = search(p99_s=1, test=lambda _: False)
+    assert (chosen(run.best), run.complete, run.tuning.gain) == (("fp32", 4, 1), False, None)
+
+
+def test_a_rate_that_was_lowered_takes_the_gain_with_it_and_raises_the_cost(search):
+    lower = Confirmation(verdict=Verdict.CONFIRMED, confirmed_per_s=100, served_per_s=100)
+    run = search(p99_s=1, test=lambda _: lower)
+    assert run.tuning.gain is None and "too high" in run.tuning.gain_reason
+    figures = result_of(run, run.best).tune.figures
+    assert (figures.served_per_s, figures.cost_per_million) == pytest.approx((100, 60 / 100))
+
+
+def test_there_is_no_gain_over_defaults_that_missed_their_load_test(search):
+    run = search(p99_s=1, params={"batch": (1,)}, test=lambda setting: setting.threads == 1)
+    assert (run.best.threads, run.tuning.defaults.threads, run.tuning.gain) == (1, 2, None)
+    assert run.tuning.gain_reason == "the defaults failed their load test"
 
 
 @pytest.mark.parametrize(("p99_s", "said"), [(1, "its p99 was over"), (1e-6, "at any rate")])

@@ -166,5 +166,24 @@ def test_fidelity_on_made_up_inputs_is_only_a_hint():
     assert "only a hint" in said(True)
 
 
-def test_defaults_that_had_no_rival_are_not_called_the_best_found():
-    assert "only the defaults were tried" in answer(tune_run(trial(5), defaults=0))
+@pytest.mark.parametrize(
+    ("rivals", "settings", "words"),
+    [
+        ([], 1, "not known: there is no other setting"),
+        ([], 9, "not known: only the defaults were tried"),
+        ([trial(None, 1, status="crashed", reason="11")], 9, "not known: no other setting"),
+        ([trial(2, 1, excluded="cosine 0.5")], 9, "was shown to meet the limits"),
+        ([trial(6, 1)], 9, "not known: the defaults lead, but no rival was measured again"),
+    ],
+)
+def test_defaults_that_had_no_rival_are_not_called_the_best_found(rivals, settings, words):
+    assert words in answer(
+        tune_run(trial(5, finalist=True), *rivals, defaults=0, settings=settings)
+    )
+
+
+def test_a_gain_in_served_requests_is_called_modelled():
+    results = [trial(5, n, finalist=True, served_per_s=200 / n) for n in (1, 2)]
+    run = tune_run(*results, defaults=1, target_p99_s=1, gain=Gain(ratio=2, low=1.5, high=3))
+    assert "2.00× the throughput of the defaults, as modelled (95%" in answer(run)
+    assert "(not confirmed) best" in answer(run)

@@ -20,6 +20,7 @@ from flopwatt.features.tune.snippets import snippets
 from flopwatt.features.tune.view import columns, remarks
 from flopwatt.features.tune.view_answer import Findings, answer_facts, flags, headline
 from flopwatt.features.tune.view_ranking import Measured, can_win, unbeaten
+from flopwatt.features.tune.view_read_back import read_back_notes
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import outcome
 from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit, rate_of
@@ -61,6 +62,7 @@ def _searches(view: ReportRuns) -> list[Findings]:
                 asked.objective,
                 asked.target_p99_s,
                 repr(run.settings.selection),
+                repr(run.settings.fidelity_limits),
             )
             latest.setdefault((view.machine(run), view.branch(run), question), (run, asked))
     return [Findings(*search) for search in latest.values()]
@@ -69,6 +71,8 @@ def _searches(view: ReportRuns) -> list[Findings]:
 def _answer(found: Findings, title: str) -> ReportTable:
     run = found.run
     rows = [ReportRow(fact, run=run) for fact in answer_facts(found)]
+    doubts = read_back_notes(each.trial for each in found.tried)
+    rows += [ReportRow(("read back", note), run=run) for note in doubts]
     for words, lines in snippets(run, found.best) if found.best else ():
         rows.append(ReportRow(("to apply", words), run=run, code=lines))
     return ReportTable(rows, title=f"{headline(found)}: {title}")

@@ -18,6 +18,7 @@ from flopwatt.features.load.rate_search import OutOfTime, RateSearch, per_second
 from flopwatt.features.load.record import LoadRecord
 from flopwatt.features.load.serving import Rejected, Serving
 from flopwatt.schema.load import Load, LoadPoint
+from flopwatt.schema.tune import Figures, Objective
 
 # After a miss the rate falls to this share of itself. A fall to over the second is not worth a try.
 _LOWER, _TOO_CLOSE = 0.7, 0.9
@@ -51,6 +52,11 @@ class Confirmation:
     # How it failed.
     outcome: Outcome | None = None
 
+    @property
+    def lowered(self) -> bool:
+        """Whether it passed only after a higher rate had missed."""
+        return self.confirmed_per_s == self.served_per_s
+
 
 def first_rate(served_per_s: float) -> float:
     """As far below the queue model's rate as a load test has been seen to fall."""
@@ -62,6 +68,15 @@ def confirm_seconds(served_per_s: float, instances: int = 1, batch: int = 1) -> 
     rate = first_rate(served_per_s)
     load_s = seconds_for(_wanted(rate, batch * instances), rate, math.inf)
     return load_s + _CALIBRATION_S * len(batch_sizes(batch))
+
+
+def rival_rate(objective: Objective, best: Figures, rival: Figures | None) -> float:
+    """The modelled rate below which the best would lose to its rival."""
+    if rival is not None and objective is Objective.THROUGHPUT:
+        return rival.served_per_s or 0.0
+    if rival is not None and objective is Objective.COST and rival.cost_per_million:
+        return (best.served_per_s or 0.0) * (best.cost_per_million or 0.0) / rival.cost_per_million
+    return 0.0
 
 
 def cannot_confirm(served_per_s: float, left_s: float) -> str | None:
@@ -78,12 +93,10 @@ def confirm(
     target_p99_s: float,
     until_s: float,
     rival_per_s: float = 0.0,
-    report: Callable[[LoadPoint], None] = lambda _: None,
 ) -> Confirmation:
     """Call it within `runner.until(until_s)`, with a fresh worker for each instance.
 
-    `items` has the setting at each batch size to prepare. Where the highest rate wins,
-    `rival_per_s` is the next best setting's `served_per_s`.
+    `items` has the setting at each batch size to prepare. `rival_per_s` is from `rival_rate`.
     """
     demand = Demand(target_p99_s=target_p99_s, policy=Policy(max_batch=max(items)))
     record = LoadRecord(items[max(items)], demand)
@@ -92,7 +105,6 @@ def confirm(
 
     def offer(rate: float, requests: int) -> LoadPoint:
         points.append(serving.offer(rate, requests, target_p99_s))
-        report(points[-1])
         return points[-1]
 
     try:

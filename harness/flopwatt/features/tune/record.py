@@ -10,12 +10,14 @@ from flopwatt.features.tune.confirm import Confirmation, Verdict
 from flopwatt.output.labels import outcome
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
-from flopwatt.schema.tune import Setting, Tuning
+from flopwatt.schema.tune import Figures, Objective, Setting, Tuning
 
 if TYPE_CHECKING:
     from flopwatt.features.tune.faithful import Verdicts
     from flopwatt.features.tune.search_standing import Standing
     from flopwatt.features.tune.tried import Tried
+
+_UNJUDGED = "its fidelity was not judged"
 
 
 class Record:
@@ -36,25 +38,57 @@ class Record:
         if standing is None:
             return replace(run, tuning=replace(tuning, reason=self.reason))
         tuning = replace(tuning, defaults=standing.defaults)
-        best = next(filter(self._verdicts.admits, standing.ranked), None)
+        best = next(filter(self._may_win, standing.ranked), None)
         if best is None:
             nearest = self._nearest(standing)
             why = self.reason or self._why_none(nearest, tuning.target_p99_s)
             return replace(run, best=None, tuning=replace(tuning, nearest=nearest, reason=why))
-        if best == standing.best:
-            tied = tuple(filter(self._verdicts.admits, standing.tied))
-            tuning = replace(
-                tuning, gain=standing.gain, gain_reason=standing.gain_reason, tied=tied
-            )
-        else:
-            unjudged = "a setting that did better was not judged for fidelity in time"
-            tuning = replace(tuning, gain_reason=unjudged)
+        if why_not := self._why_unproven(best):
+            return replace(run, best=None, tuning=replace(tuning, nearest=best, reason=why_not))
+        no_gain = self._why_no_gain(best, standing)
         test = self.confirmations.get(best)
         confirmed = test.confirmed_per_s if test else None
-        reason = self.reason or (test.reason if test and confirmed is None else None)
-        return replace(
-            run, best=best, tuning=replace(tuning, confirmed_per_s=confirmed, reason=reason)
+        tuning = replace(
+            tuning,
+            gain=None if no_gain else standing.gain,
+            gain_reason=no_gain or standing.gain_reason,
+            tied=tuple(filter(self._may_win, standing.tied)) if best == standing.best else (),
+            confirmed_per_s=confirmed,
+            reason=self.reason or (test.reason if test and confirmed is None else None),
         )
+        return replace(run, best=best, tuning=tuning)
+
+    def _may_win(self, setting: Setting) -> bool:
+        return self._verdicts.admits(setting) and not self._is_refuted(setting)
+
+    def _is_refuted(self, setting: Setting) -> bool:
+        test = self.confirmations.get(setting)
+        return test is not None and test.verdict in (Verdict.MISSED, Verdict.FAILED)
+
+    def _why_unproven(self, best: Setting) -> str | None:
+        """Once a load test has contradicted the queue model, the model alone makes no winner."""
+        own = self.confirmations.get(best)
+        missed = [test for test in self.confirmations.values() if test.verdict is Verdict.MISSED]
+        if not (missed and own and own.verdict is Verdict.UNTESTED):
+            return None
+        return (
+            f"the first choice missed the limit ({missed[0].reason}), "
+            f"and the next could not be tested ({own.reason})"
+        )
+
+    def _why_no_gain(self, best: Setting, standing: Standing) -> str | None:
+        """What the checks after the final rounds have taken from the gain that those found."""
+        if standing.best and best != standing.best:
+            if self._is_refuted(standing.best):
+                return "a setting that did better has just failed its load test"
+            return "a setting that did better was not judged for fidelity in time"
+        if standing.defaults and self._is_refuted(standing.defaults):
+            return "the defaults failed their load test"
+        by_rate = self._planned.objective in (Objective.THROUGHPUT, Objective.COST)
+        test = self.confirmations.get(best)
+        if by_rate and standing.gain and test and test.lowered:
+            return "it would rest on the queue model's rate, which the load test found too high"
+        return None
 
     def _result(self, setting: Setting) -> Result:
         result = self._verdicts.on(setting, self.tried[setting].result())
@@ -63,10 +97,11 @@ class Record:
         if self.standing and setting in self.standing.figures:
             finalist = setting in self.standing.finalists
             trial = replace(trial, figures=self.standing.figures[setting], finalist=finalist)
+        if not (trial.excluded or self._verdicts.admits(setting)):
+            trial = replace(trial, excluded=_UNJUDGED)
         if test := self.confirmations.get(setting):
-            if trial.figures and test.confirmed_per_s is not None:
-                figures = replace(trial.figures, served_per_s=test.served_per_s)
-                trial = replace(trial, figures=figures)
+            if trial.figures and test.lowered:
+                trial = replace(trial, figures=_serving(trial.figures, test.served_per_s))
             if test.verdict is Verdict.MISSED:
                 trial = replace(trial, excluded=test.reason)
             result = replace(result, load=test.load)
@@ -87,11 +122,18 @@ class Record:
         figures = result.tune.figures if result.tune else None
         if not result.ok:
             return f"every setting that was tried failed or missed a limit; one: {outcome(result)}"
-        if result.tune and result.tune.excluded:
-            return f"no setting may win; of the nearest: {result.tune.excluded}"
+        excluded = result.tune and result.tune.excluded
+        if excluded and excluded != _UNJUDGED:
+            return f"no setting may win; of the nearest: {excluded}"
         if p99_s is not None and not (figures and figures.served_per_s):
             return "no setting that was tried can meet the p99 at any rate"
-        if nearest and not self._verdicts.admits(nearest):
+        if excluded:
             return "the budget ended before any fidelity was judged; raise --budget"
         why = result.energy.reason if result.energy else None
         return f"no trial gave the figure to choose by{f': {why}' if why else ''}"
+
+
+def _serving(figures: Figures, rate: float) -> Figures:
+    """The hardware costs as much a second at a lower rate, so each item costs more."""
+    cost, modelled = figures.cost_per_million, figures.served_per_s or rate
+    return replace(figures, served_per_s=rate, cost_per_million=cost and cost * modelled / rate)

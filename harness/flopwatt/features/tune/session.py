@@ -10,7 +10,13 @@ from flopwatt.core.plan.estimate import call_seconds
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed
 from flopwatt.core.runner.runner import Runner
-from flopwatt.features.tune.confirm import Confirmation, cannot_confirm, confirm, confirm_seconds
+from flopwatt.features.tune.confirm import (
+    Confirmation,
+    cannot_confirm,
+    confirm,
+    confirm_seconds,
+    rival_rate,
+)
 from flopwatt.features.tune.confirm import Verdict as Tested
 from flopwatt.features.tune.faithful import FaithfulTrials, Verdicts
 from flopwatt.features.tune.machine_trials import MachineTrials
@@ -23,7 +29,7 @@ from flopwatt.features.tune.switching import SettingFailed, Switch
 from flopwatt.models.fidelity_tasks import Verdict
 from flopwatt.models.judging import judge
 from flopwatt.schema.run import Run
-from flopwatt.schema.tune import Figures, Objective, Setting
+from flopwatt.schema.tune import Figures, Setting
 
 # For a call whose work is tiny or unknown.
 _QUICKEST_CALL_S = 1e-3
@@ -124,8 +130,8 @@ class _Session:
 
     def _load_test(self, standing: Standing, p99_s: float) -> Confirmation:
         best, runner, machine = standing.ranked[0], self._runner, self._machine
-        served, *rivals = (standing.figures[each].served_per_s or 0.0 for each in standing.ranked)
-        by_rate = self._plan.question.objective is Objective.THROUGHPUT
+        own, *rivals = (standing.figures[each] for each in standing.ranked)
+        served, objective = own.served_per_s or 0.0, self._plan.question.objective
         unconfirmed = partial(Confirmation, verdict=Tested.UNTESTED, served_per_s=served)
         if reason := cannot_confirm(served, self._until_s - machine.now() - machine.start_s(best)):
             return unconfirmed(reason=reason)
@@ -139,7 +145,7 @@ class _Session:
                     served_per_s=served,
                     target_p99_s=p99_s,
                     until_s=self._until_s,
-                    rival_per_s=rivals[0] if rivals and by_rate else 0.0,
+                    rival_per_s=rival_rate(objective, own, next(iter(rivals), None)),
                 )
         except CaseFailed as failure:
             if runner.out_of_time:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from flopwatt.analysis.queueing.rates import rate_range
 from flopwatt.features.load.view import per_second, seconds
-from flopwatt.features.tune.view_ranking import Measured, ranked
+from flopwatt.features.tune.view_ranking import Measured, can_win, ranked
 from flopwatt.output import units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.fidelity import fidelity_words, hint_for
@@ -108,7 +108,8 @@ class Findings:
             parts.append(f"{self.served(each)} within the p99 (modelled)")
         if found.joules_per_item:
             watts = f" at {units.quantity(found.watts, units.WATTS)}" if found.watts else ""
-            parts.append(f"{units.quantity(found.joules_per_item, units.JOULES)} an item{watts}")
+            energy = f"{units.quantity(found.joules_per_item, units.JOULES)} an item{watts}"
+            parts.append(f"{energy} (at full load)" if limit else energy)
         if found.cost_per_million:
             parts.append(f"a cost of {units.significant(found.cost_per_million)} a million")
         return ", ".join(parts)
@@ -129,9 +130,11 @@ def headline(found: Findings) -> str:
     tuning = found.tuning
     within = f" within a p99 of {seconds(tuning.target_p99_s)}" if tuning.target_p99_s else ""
     aim = _AIMS.get(tuning.objective, tuning.objective) + within
-    if found.run.best is not None:
-        return f"Best settings{'' if found.run.complete else ' so far'} for the {aim}"
-    return f"No setting was found{'' if found.run.complete else ' so far'} for the {aim}"
+    so_far = "" if found.run.complete else " so far"
+    if found.run.best is None:
+        return f"No setting was found{so_far} for the {aim}"
+    unconfirmed = " (not confirmed)" if within and tuning.confirmed_per_s is None else ""
+    return f"Best settings{so_far} for the {aim}{unconfirmed}"
 
 
 def answer_facts(found: Findings) -> list[tuple[str, str]]:
@@ -147,7 +150,7 @@ def _choice(found: Findings, best: Measured) -> Iterator[tuple[str, str]]:
     if fidelity := best.result.fidelity:
         hint = f". {hint_for(best.result.phase is not None)}" if fidelity.made_up else ""
         yield "fidelity", fidelity_words(fidelity) + hint
-    yield "gain", _gain(found)
+    yield "gain", _gain(found) if tuning.defaults != best.setting else _no_gain(found, best)
     if tuning.defaults and tuning.defaults != best.setting:
         own = found.of(tuning.defaults)
         yield (
@@ -160,16 +163,31 @@ def _choice(found: Findings, best: Measured) -> Iterator[tuple[str, str]]:
     yield "load test", _load_test(tuning, best.result)
 
 
+def _no_gain(found: Findings, defaults: Measured) -> str:
+    """Where the defaults won, what they won against."""
+    rivals = [each for each in found.tried if each is not defaults]
+    if found.tuning.settings == 1:
+        return "not known: there is no other setting to try"
+    if len(found.results) == 1:
+        remedy = ", so give a larger --budget" if found.run.complete else ""
+        return f"not known: only the defaults were tried{remedy}"
+    if not rivals:
+        return "not known: no other setting that was tried gave figures"
+    if not any(can_win(each, found.tuning) for each in rivals):
+        return "none: no other setting that was tried was shown to meet the limits"
+    if not (defaults.trial.finalist and any(each.trial.finalist for each in rivals)):
+        return "not known: the defaults lead, but no rival was measured again beside them"
+    return "none: the defaults are the best that was found"
+
+
 def _gain(found: Findings) -> str:
     tuning = found.tuning
-    if tuning.defaults == found.run.best:
-        if len(found.results) == 1 < tuning.settings:
-            return "not known: only the defaults were tried, so give a larger --budget"
-        return "none: the defaults are the best that was found"
     gain, why = tuning.gain, (tuning.gain_reason or "").rstrip(".")
     if gain is None:
         return f"not known{f': {why}' if why else ''}"
     said = f"{times(gain.ratio)} {_BETTER.get(tuning.objective, 'as good as')} the defaults"
+    if tuning.target_p99_s and tuning.objective in (Objective.THROUGHPUT, Objective.COST):
+        said += ", as modelled"
     if gain.low is None or gain.high is None:
         return f"about {said}, with no interval{f': {why}' if why else ''}"
     said += f" (95% interval: {times(gain.low)} to {times(gain.high)})"
@@ -190,7 +208,9 @@ def _load_test(tuning: Tuning, best: Result) -> str:
     points = best.load.points if best.load else ()
     seen = next((p.p99_s for p in points if p.offered_per_s == confirmed and p.p99_s), None)
     p99 = f", with a p99 of {seconds(seen)}" if seen else ""
-    return f"met the limit at {per_second(confirmed)}{p99}; no higher rate is confirmed"
+    higher = [point.offered_per_s for point in points if point.offered_per_s > confirmed]
+    above = f"it missed at {per_second(min(higher))}" if higher else "no higher rate was tested"
+    return f"met the limit at {per_second(confirmed)}{p99}; {above}"
 
 
 def _no_choice(found: Findings) -> Iterator[tuple[str, str]]:
@@ -222,6 +242,8 @@ def _remedy(found: Findings, nearest: Measured | None) -> str:
         return "giving the work a reference, since only checked results compete"
     elif nearest.trial.excluded and not nearest.result.missed and nearest.result.fidelity:
         remedies = ["a looser limit on fidelity", "a higher --precision"]
+    elif limit is not None and can_win(nearest, found.tuning):
+        return "a larger --budget, to give the nearest its load test"
     elif limit is not None:
         call = nearest.figures.latency_s
         floor = f", well above the {seconds(call)} of one call" if call > limit / 2 else ""
