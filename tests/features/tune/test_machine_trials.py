@@ -81,6 +81,7 @@ def test_settings_share_a_worker_until_they_are_finalists():
         assert figures[four].latency_s >= CALL_S
         assert figures[four].items_per_s == pytest.approx(4 * figures[one].items_per_s, rel=0.6)
         assert 0 < figures[one].served_per_s < figures[four].served_per_s < 4 / CALL_S
+        assert all(each.served_per_s <= each.items_per_s for each in figures.values())
         assert list(trials.sizes(four)) == [1, 4]
         rough = log[four].result()
         assert (len(rough.rounds), rough.latency_s.low, rough.tune.finalist) == (2, None, False)

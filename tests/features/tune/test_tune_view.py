@@ -4,7 +4,9 @@ import shlex
 import pytest
 from msgspec.structs import replace
 
+from flopwatt.features.report.tuning import _answer
 from flopwatt.features.tune.view import TUNE_VIEW
+from flopwatt.features.tune.view_answer import Findings
 from flopwatt.features.tune.view_ranking import costs, ranked, unbeaten
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.run import whole_document
@@ -153,9 +155,10 @@ def test_users_text_stays_text_in_the_lines_to_paste():
 @pytest.mark.parametrize("batch", [1, 4])
 def test_given_inputs_are_kept_only_at_their_own_batch(batch):
     best = trial(5, batch=batch, precision="int8", snippet=Snippet(file="a/b", converted=True))
-    asked = Selection(what="net.onnx", inputs="x.npz")
+    asked = Selection(what="net.onnx", inputs="x.npz", variants=("small.pt2",))
     said = text(tune_run(best, trial(6), defaults=1, selection=asked))
     assert ("--inputs x.npz" in said) == (batch == 1) and f"-p batch={batch}" in said
+    assert "--variant small.pt2" in said
 
 
 def test_fidelity_on_made_up_inputs_is_only_a_hint():
@@ -187,3 +190,10 @@ def test_a_gain_in_served_requests_is_called_modelled():
     run = tune_run(*results, defaults=1, target_p99_s=1, gain=Gain(ratio=2, low=1.5, high=3))
     assert "2.00× the throughput of the defaults, as modelled (95%" in answer(run)
     assert "(not confirmed) best" in answer(run)
+
+
+def test_the_report_too_says_when_a_setting_may_have_had_no_effect():
+    values = [{"watts": "300"}, {"watts": "700"}]
+    run = tune_run(*(trial(5, options=each, snippet=Snippet(machine=each)) for each in values))
+    rows = _answer(Findings(run, run.tuning), "").rows
+    assert "nothing shows that --apply set watts" in dict(row.cells for row in rows)["read back"]

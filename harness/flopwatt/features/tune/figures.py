@@ -51,7 +51,7 @@ class Reckoner:
         items = work_of(setting, outcome.work or self._items[setting].case.work).items
         watts = measured.energy.watts if measured.energy else None
         joules = measured.energy.joules_per_call if measured.energy else None
-        served_per_s = self._served_per_s(setting)
+        served_per_s = self._served_per_s(setting, measured.calls_per_s)
         items_per_s = measured.calls_per_s * items
         return Figures(
             latency_s=measured.median_s,
@@ -72,13 +72,16 @@ class Reckoner:
             return full
         return served and served * items / setting.batch
 
-    def _served_per_s(self, setting: Setting) -> float | None:
-        """Each instance is dealt the same share, so the slowest sets the rate of all."""
+    def _served_per_s(self, setting: Setting, calls_per_s: float) -> float | None:
+        """Each instance is dealt the same share, so the slowest sets the rate of all.
+
+        The model knows nothing of the time between calls, so it can exceed the full load's rate.
+        """
         if self._goal.p99_s is None:
             return None
         service = {each.batch: self._log[each].service_s for each in self.sizes(setting)}
         rate = modelled_rate(service, self._goal.p99_s)
-        return rate and rate * setting.instances
+        return rate and min(rate * setting.instances, calls_per_s * setting.batch)
 
     def _cost(
         self, setting: Setting, items_per_s: float | None, watts: float | None

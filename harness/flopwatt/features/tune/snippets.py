@@ -83,6 +83,8 @@ def _keep_command(asked: Selection, result: Result) -> str:
         words += ["--value", f"{name}={value}"]
     for flag, file in (("--inputs", asked.inputs), ("--samples", asked.samples)):
         words += [flag, file] if file else []
+    for variant in asked.variants:
+        words += ["--variant", variant]
     words += ["--backend", result.backend, "--device", result.device]
     words += ["--precision", result.precision, "--rounds", "1", "--keep", KEEP_FOLDER]
     return " ".join(["flopwatt run", *map(_word, words)])
