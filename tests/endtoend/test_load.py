@@ -14,12 +14,13 @@ from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.runner import Runner
 from flopwatt.core.workers.worker import HERE
-from flopwatt.features.load.budget import Budget
+from flopwatt.features.load.budget import Budget, Share
 from flopwatt.features.load.demand import Demand
 from flopwatt.features.load.planning import LoadPlan
 from flopwatt.features.load.session import execute
 from flopwatt.features.load.view import failures
 from flopwatt.features.tune.confirm import confirm
+from flopwatt.schema.load import LoadPoint
 from flopwatt.schema.run import Selection
 from support.commands import Commands
 from support.plans import plan_of
@@ -147,6 +148,22 @@ def test_a_hang_takes_only_its_own_share_of_the_budget(shell, cards):
     assert run.complete and served.load.points[0].requests == 10
     (line,) = failures(run)
     assert line.startswith("No answer: gemm") and "cards:card:0" in line
+
+
+def test_a_load_that_is_stopped_keeps_the_rates_that_it_finished(shell, cards, monkeypatch):
+    def hang_after_a_rate(event):
+        if isinstance(event, LoadPoint):
+            (shell.folder / "hang0").touch()
+
+    monkeypatch.setattr(Share, "load_times", lambda _, now_s: (math.inf, now_s + 3))
+    demand = Demand(rates=(50, 60), duration_s=0.2)
+    run = execute(
+        dataclasses.replace(cards, demand=demand, trials=cards.trials[:1]), hang_after_a_rate
+    )
+    (result,) = run.results
+    assert run.complete and [point.offered_per_s for point in result.load.points] == [50]
+    (line,) = failures(run)
+    assert line.startswith("No answer: gemm") and "not measured at 60.0/s" in line
 
 
 def test_a_setting_is_confirmed_by_all_its_instances_together(shell, cards):

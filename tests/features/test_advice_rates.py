@@ -148,3 +148,49 @@ def test_a_swept_thread_count_is_the_same_variant_as_that_count_alone():
     alone = run_on(test, id="later", settings=Settings(threads=2))
     advice = ask(sweep, alone, p99_s=0.05, rate_per_s=50)
     assert "with threads=2 (measured)" in answer(advice)
+
+
+def test_a_cards_swept_count_is_the_same_variant_as_that_count_alone():
+    sweep = run_on(bench(0.01, options={"threads": "2"}), bench(0.05, options={"threads": "1"}))
+    missed = loaded(0.01, point(20, 0.03), point(20.5, 0.09))
+    alone = run_on(missed, id="later", settings=Settings(threads=2))
+    (option,) = ask(sweep, alone, p99_s=0.05).options
+    assert (option.highest_per_s, option.options) == (20, {"threads": "2"})
+
+
+def test_a_later_load_test_corrects_a_setting_of_one_instance():
+    missed = replace(loaded(0.01, point(20, 0.03), point(20.5, 0.09)), **ON_CPU)
+    later = run_on(missed, id="later", settings=Settings(threads=1))
+    (option,) = ask(run_on(tuned(0.01, instances=1)), later, p99_s=0.05).options
+    assert (option.highest_per_s, option.highest_basis) == (20, "measured")
+
+
+def test_a_load_test_that_a_setting_missed_bounds_the_model():
+    plain = run_on(bench(0.01, **ON_CPU), settings=Settings(threads=1))
+    missed = tuned(0.01, point(30, 0.09), instances=1, excluded="p99 was 90 ms")
+    assert ask(plain, p99_s=0.05).options[0].highest_per_s > 50
+    options = ask(plain, run_on(missed, id="later"), p99_s=0.05).options
+    assert all(option.highest_range_per_s[1] <= 30 for option in options)
+
+
+@pytest.mark.parametrize(("status", "kept"), [("timeout", 1), ("wrong", 0)])
+def test_only_a_wrong_trial_cancels_a_run(status, kept):
+    plain = run_on(bench(0.01, **ON_CPU), settings=Settings(threads=1))
+    failed = replace(tuned(0.01, instances=1), status=status, reason="why", latency_s=None)
+    assert len(ask(plain, run_on(failed, id="later")).options) == kept
+
+
+@pytest.mark.parametrize("value", ["4", "many"])
+def test_a_backends_own_option_named_instances_multiplies_no_rate(value):
+    option = only(bench(0.01, options={"instances": value}))
+    assert (round(option.highest_per_s), option.instances) == (100, 1)
+
+
+def test_with_no_rate_it_is_said_what_a_ranking_by_energy_overlooks():
+    option = only(bench(0.01, watts=60, idle=10), bench(0.01, 8), by="energy")
+    assert option.max_batch == 1
+    assert any("a batch of up to 8, which may be better" in each for each in option.cautions)
+    wide = bench(0.01, watts=200, idle=90, precision="fp32")
+    wide = replace(wide, energy=replace(wide.energy, scope="system"))
+    option = only(bench(0.01, watts=60, idle=10), wide, by="energy")
+    assert any("differ in scope (device, system)" in each for each in option.cautions)

@@ -1,6 +1,6 @@
 """Sentences that warn why a configuration's figures may be unreliable."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from flopwatt.analysis.costs.bills import Bill
 from flopwatt.analysis.queueing import meets
@@ -21,6 +21,15 @@ def results_of(configuration: Configuration) -> list[Result]:
     ]
     earlier = configuration.measured.earlier if configuration.measured else ()
     return [entry.result for entry in (*(typical.entry for typical in typicals), *earlier)]
+
+
+def unlike_scopes(scopes: Iterable[str | None]) -> Iterator[str]:
+    """For the power readings of the configurations among which a target's best was chosen."""
+    if len(known := sorted(set(filter(None, scopes)))) > 1:
+        yield (
+            f"Its results' power readings differ in scope ({', '.join(known)}), which favours the "
+            "precision or batch with the narrower. Measure them all with one sensor."
+        )
 
 
 def cautions_for(configuration: Configuration, need: Need, measured: bool) -> Iterator[str]:

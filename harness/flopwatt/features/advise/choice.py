@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.costs.prices import notes_on
 from flopwatt.analysis.queueing.rates import LEAST_SHARE, MOST_SHARE
+from flopwatt.features.advise.cautions import unlike_scopes
 from flopwatt.features.advise.configurations import Configuration, configurations, transfer_seconds
 from flopwatt.features.advise.devices import DeviceResults
 from flopwatt.features.advise.fidelity import fidelity_notes, with_limits
@@ -192,7 +193,8 @@ def _best(target: AdviceTarget, need: Need, rate: float, costs: Costs, by: str) 
     scopes.update(sized.option.power.scope for sized in tried)
     cautions = (
         *best.option.cautions,
-        *_choice_cautions(best, unranked, sorted(filter(None, scopes)), by),
+        *_choice_cautions(best, unranked, by),
+        *unlike_scopes(scopes),
     )
     return best._replace(option=replace(best.option, cautions=cautions))
 
@@ -201,9 +203,7 @@ def _count(sized: Sized) -> int:
     return sized.option.devices or 0
 
 
-def _choice_cautions(
-    best: Sized, unranked: Sequence[Sized], scopes: list[str], by: str
-) -> Iterator[str]:
+def _choice_cautions(best: Sized, unranked: Sequence[Sized], by: str) -> Iterator[str]:
     """Warnings that the configuration chosen for a target may not be its best."""
     smallest = min(unranked, key=_count, default=None)
     if smallest and _count(smallest) < _count(best):
@@ -212,11 +212,6 @@ def _choice_cautions(
             f"It takes only {other.devices:,}{in_precision(other.precision)} at a batch of up to "
             f"{other.max_batch}, which may be better but has no figure for {by}: "
             f"{other.power.reason}."
-        )
-    if len(scopes) > 1:
-        yield (
-            f"Its results' power readings differ in scope ({', '.join(scopes)}), which favours the "
-            "precision or batch with the narrower. Measure them all with one sensor."
         )
 
 

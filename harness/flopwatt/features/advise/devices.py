@@ -59,6 +59,9 @@ def _replaces(later: ResultEntry, earlier: ResultEntry) -> bool:
         return True
     if later.result.kind != earlier.result.kind:
         return False
+    if later.result.tune and not earlier.result.tune and not later.result.ok:
+        # A trial has less time and memory than a run, so it may fail where that did not.
+        return False
     if later.result.is_load:
         # Load tests of other rates add to one another: `older_tests` decides.
         return not (later.result.ok and earlier.result.ok)

@@ -69,10 +69,8 @@ class Variant:
     prefill: dict[int, TypicalResult] = field(default_factory=dict)
     # All its results on the target, with those that failed or are not wanted.
     found: tuple[ResultEntry, ...] = ()
-
-    @property
-    def instances(self) -> int:
-        return int(self.options.get("instances", 1))
+    # How many processes `tune` ran side by side.
+    instances: int = 1
 
     @property
     def result(self) -> Result:
@@ -184,10 +182,6 @@ def why_none(group: Sequence[ResultEntry], need: Question) -> str:
     return "not measured at that batch size"
 
 
-def _threads(entry: ResultEntry) -> int | None:
-    return entry.run.threads_of(entry.result) if on_host(entry.result) else None
-
-
 def _version(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
     """What decides a result's outputs on its target: the precision, the variant and the options."""
     result = entry.result
@@ -199,13 +193,18 @@ def _variants(
     found: Sequence[ResultEntry], need: Question, devices: DeviceResults
 ) -> Iterator[Variant]:
     group, versions = [e for e in found if _allowed(e.result, need)], grouped(found, _version)
-    stated = set(filter(None, map(_threads, group)))
-    named = len(stated) > 1 or any(entry.result.swept_threads for entry in group)
-    untuned = Counter(filter(None, (_threads(e) for e in group if not e.result.tune)))
+    swept = any(entry.result.swept_threads for entry in group)
+
+    def count_of(entry: ResultEntry) -> int | None:
+        """A card's results differ by threads only where those were swept on it."""
+        return entry.run.threads_of(entry.result) if swept or on_host(entry.result) else None
+
+    named = swept or len(set(filter(None, map(count_of, group)))) > 1
+    untuned = Counter(filter(None, (count_of(e) for e in group if not e.result.tune)))
     usual = max(untuned, key=untuned.__getitem__, default=None)
 
     def key(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
-        own = _threads(entry) or usual
+        own = count_of(entry) or usual
         threads = {"threads": str(own)} if own and named else {}
         return *_version(entry)[:2], tuple(sorted((entry.result.options | threads).items()))
 
@@ -235,6 +234,7 @@ def _variants(
                 judged(version, need, devices),
                 prefill,
                 tuple(version),
+                max((e.result.tune.setting.instances for e in alike if e.result.tune), default=1),
             )
 
 

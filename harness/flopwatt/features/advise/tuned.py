@@ -12,6 +12,7 @@ def with_trials_split(found: Iterable[ResultEntry]) -> list[ResultEntry]:
     """Each result of `tune` becomes a `bench`, a `load` or both, which keep their `tune`.
 
     A rough or excluded trial keeps its kind, so it names its target but gives no figure.
+    A load test that it missed still counts, or the queue model would promise that rate again.
     """
     return [
         entry._replace(result=part) if part is not entry.result else entry
@@ -21,16 +22,20 @@ def with_trials_split(found: Iterable[ResultEntry]) -> list[ResultEntry]:
 
 
 def _parts(result: Result) -> Iterator[Result]:
-    trial = result.tune
     if not result.is_tune:
         yield result
-    elif not result.ok:
+        return
+    # One instance is what `run` and `load` measure, so their results must join it.
+    options = dict(pair for pair in result.options.items() if pair != ("instances", "1"))
+    result, trial = replace(result, options=options), result.tune
+    if not result.ok:
         yield replace(result, kind="bench", load=None)
+        return
+    parts = []
     # Tokens are priced for one instance alone.
-    elif not trial or trial.excluded or result.phase or not (trial.finalist or result.load):
-        yield replace(result, load=None, latency_s=None)
-    else:
-        if trial.finalist:
-            yield replace(result, kind="bench", load=None)
-        if result.load:
-            yield replace(result, kind="load", latency_s=None, rounds=())
+    if trial and not result.phase:
+        if trial.finalist and not trial.excluded:
+            parts.append(replace(result, kind="bench", load=None))
+        if result.load and not (trial.excluded and result.load.highest_per_s):
+            parts.append(replace(result, kind="load", latency_s=None, rounds=()))
+    yield from parts or [replace(result, load=None, latency_s=None)]
