@@ -194,3 +194,15 @@ def test_with_no_rate_it_is_said_what_a_ranking_by_energy_overlooks():
     wide = replace(wide, energy=replace(wide.energy, scope="system"))
     option = only(bench(0.01, watts=60, idle=10), wide, by="energy")
     assert any("differ in scope (device, system)" in each for each in option.cautions)
+
+
+def test_a_load_test_with_batches_corrects_the_model_of_those_batches():
+    service = (Service(batch=8, count=999, mean_s=0.01, samples_s=(0.01,) * 256),)
+    test = loaded(0.01, point(200, 0.03), point(205, 0.09), max_batch=8, service=service)
+    assert test.options == {"max_batch": "8"}
+    runs = [run_on(bench(0.01, 8)), run_on(test, id="later")]
+    # A failure with other batches says nothing of these.
+    failed = replace(test, options={"max_batch": "64"}, status="timeout", reason="why", load=None)
+    for given in (runs, [*runs, run_on(failed, id="latest")]):
+        (option,) = ask(*given, p99_s=0.05).options
+        assert (option.highest_per_s, option.highest_basis) == (200, "measured")

@@ -2,6 +2,8 @@
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.queueing import Policy
+from flopwatt.features.load.demand import Demand
 from flopwatt.schema.costs import Costs, Entry
 from flopwatt.schema.load import Load, LoadPoint, Service
 from flopwatt.schema.power import Energy, Source
@@ -63,7 +65,9 @@ def loaded(seconds, *points, **fields):
     """A load test on the GPU, in which a request takes `seconds`."""
     service = (Service(batch=1, count=5000, mean_s=seconds, samples_s=(seconds,) * 256),)
     load = Load(points=points, **{"service": service, **fields})
-    return replace(bench(seconds), kind="load", load=load, rounds=(), latency_s=None)
+    policy = Policy(load.arrivals, load.max_batch, load.max_wait_s)
+    timing = bench(seconds, options=Demand(rates=(1,), policy=policy).options)
+    return replace(timing, kind="load", load=load, rounds=(), latency_s=None)
 
 
 def run_on(*results, host="server", hardware="xeon-64c", **fields):

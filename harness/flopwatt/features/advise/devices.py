@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from flopwatt.analysis.grouping import grouped
-from flopwatt.features.advise.work import shape_of
+from flopwatt.features.advise.work import policy_options, shape_of
 from flopwatt.output.units import count
 from flopwatt.schema.accelerator import is_placeholder
 from flopwatt.schema.result import Status
@@ -63,6 +63,7 @@ def _replaces(later: ResultEntry, earlier: ResultEntry) -> bool:
         # A trial has less time and memory than a run, so it may fail where that did not.
         return False
     if later.result.is_load:
-        # Load tests of other rates add to one another: `older_tests` decides.
-        return not (later.result.ok and earlier.result.ok)
+        # Load tests of other rates or policies add to one another: `older_tests` decides.
+        alike = policy_options(later.result) == policy_options(earlier.result)
+        return alike and not (later.result.ok and earlier.result.ok)
     return not is_repeat(earlier, later)

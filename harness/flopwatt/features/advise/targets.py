@@ -20,6 +20,7 @@ from flopwatt.features.advise.work import (
     groups_requests,
     length_allowed,
     precision_allowed,
+    runtime_options,
 )
 from flopwatt.output.fidelity import limit_words
 from flopwatt.output.labels import outcome
@@ -185,8 +186,8 @@ def why_none(group: Sequence[ResultEntry], need: Question) -> str:
 def _version(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
     """What decides a result's outputs on its target: the precision, the variant and the options."""
     result = entry.result
-    options = tuple(sorted(pair for pair in result.options.items() if pair[0] not in _SAME_OUTPUTS))
-    return result.precision, result.workload if is_variant(result) else "", options
+    options = sorted(o for o in runtime_options(result).items() if o[0] not in _SAME_OUTPUTS)
+    return result.precision, result.workload if is_variant(result) else "", tuple(options)
 
 
 def _variants(
@@ -206,7 +207,9 @@ def _variants(
     def key(entry: ResultEntry) -> tuple[str, str, tuple[tuple[str, str], ...]]:
         own = count_of(entry) or usual
         threads = {"threads": str(own)} if own and named else {}
-        return *_version(entry)[:2], tuple(sorted((entry.result.options | threads).items()))
+        return *_version(entry)[:2], tuple(
+            sorted((runtime_options(entry.result) | threads).items())
+        )
 
     for (precision, file, options), alike in sorted(grouped(group, key).items()):
         counted = devices.standing(alike)

@@ -34,6 +34,7 @@ from flopwatt.series.namesakes import networks, same_network, told_apart
 
 _LISTED = 12
 _SPELLINGS = {"yes": "true", "no": "false"}
+_POLICY = ("arrivals", "max_batch", "max_wait")
 
 
 def batch_of(result: Result) -> int:
@@ -44,6 +45,18 @@ def batch_of(result: Result) -> int:
 def groups_requests(result: Result) -> bool:
     """Whether it is a load test with `-p batch`, whose requests are of several inferences."""
     return result.is_load and not result.tune and batch_of(result) > 1
+
+
+def policy_options(result: Result) -> dict[str, str]:
+    """Those of a load test's options that say how its requests came and were batched."""
+    names = _POLICY if result.is_load else ()
+    return {name: result.options[name] for name in names if name in result.options}
+
+
+def runtime_options(result: Result) -> dict[str, str]:
+    """The options that a benchmark of the same settings would have."""
+    policy = policy_options(result)
+    return {name: value for name, value in result.options.items() if name not in policy}
 
 
 def shape_of(result: Result) -> tuple[int, str | None, int | None]:
