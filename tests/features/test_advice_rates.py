@@ -206,3 +206,14 @@ def test_a_load_test_with_batches_corrects_the_model_of_those_batches():
     for given in (runs, [*runs, run_on(failed, id="latest")]):
         (option,) = ask(*given, p99_s=0.05).options
         assert (option.highest_per_s, option.highest_basis) == (200, "measured")
+
+
+def test_an_untested_batch_limit_is_not_counted_on_above_a_miss_with_a_higher_one():
+    times = {1: 0.001, 4: 0.002}
+    service = tuple(
+        Service(batch=batch, count=999, mean_s=s, samples_s=(s,) * 256)
+        for batch, s in times.items()
+    )
+    test = loaded(0.001, point(300, 0.004), point(305, 0.09), max_batch=4, service=service)
+    option = only(test, p99_s=0.05)
+    assert (option.max_batch, option.highest_per_s, option.highest_basis) == (4, 300, "measured")

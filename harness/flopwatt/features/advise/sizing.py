@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from flopwatt.analysis.costs.bills import Bill, price
 from flopwatt.analysis.costs.prices import hardware_of
 from flopwatt.analysis.queueing.curve import ROUNDING, HighestRate
-from flopwatt.analysis.queueing.rates import rate_range
+from flopwatt.analysis.queueing.rates import LEAST_SHARE, rate_range
 from flopwatt.features.advise.cautions import cautions_for, results_of, shared_reading
 from flopwatt.features.advise.configurations import Configuration
 from flopwatt.features.advise.power import estimate_power
@@ -26,6 +26,7 @@ from flopwatt.features.advise.records import (
 from flopwatt.output.caveats import BLOCKING, COPIES, caveats_of
 from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.costs import Costs
+from flopwatt.schema.load import Miss
 
 # `transfers` already reports copies, and sizing does not use the sustained throughput.
 _NOT_LABELLED = (COPIES, BLOCKING)
@@ -118,12 +119,15 @@ def _with_range(
 ) -> HardwareOption:
     """Adds the range of a modelled highest rate, and the figures at its low end."""
     low, high = span
+    basis = "the model's errors in trials"
+    if (doubted := LEAST_SHARE * _missed_with_larger_batches(configuration, need)) < low:
+        low, basis = doubted, f"{basis}, and a miss with larger batches"
     rate = need.rate_per_s or low
     devices = devices_for(rate, low)
-    step = f"By the model's errors in trials, a load test would find {low:,.4g} to {_per_s(high)}."
+    step = f"By {basis}, a load test would find {low:,.4g} to {_per_s(high)}."
     if need.rate_per_s:
         step += f" At the low end, {rate:,.6g} / {low:,.6g}, rounded up, is {devices:,}."
-    option = replace(option, highest_range_per_s=span, steps=(*option.steps, step))
+    option = replace(option, highest_range_per_s=(low, high), steps=(*option.steps, step))
     if need.rate_per_s and devices == option.devices:
         return option
     power = estimate_power(configuration, rate / devices, devices).power
@@ -133,6 +137,21 @@ def _with_range(
     if need.rate_per_s and need.max_watts and (power.total_watts or 0) > need.max_watts:
         cautions += (f"If it takes {devices:,} devices, they draw over {need.max_watts:,.6g} W.",)
     return replace(option, cautious=end, cautions=cautions)
+
+
+def _missed_with_larger_batches(configuration: Configuration, need: Need) -> float:
+    """The lowest such rate, for an untested limit. A lower limit seldom serves more."""
+    if configuration.measured:
+        return math.inf
+    missed = (
+        point.offered_per_s
+        for load in (typical.load for typical in configuration.variant.loads)
+        if load.arrivals == need.arrivals and not load.max_wait_s
+        if load.max_batch > configuration.policy.max_batch
+        for point in load.points
+        if point.miss(need.p99_s) in (Miss.LATE, Miss.OVERLOADED)
+    )
+    return min(missed, default=math.inf)
 
 
 def _within_watts(option: HardwareOption, need: Need) -> Sized:
