@@ -174,11 +174,46 @@ def test_runners_up_follow_in_order_as_load_tests_fail():
     assert standing.nearest == DEFAULTS
 
 
-@pytest.mark.parametrize(("reserve_s", "until_s"), [(5, 25), (60, 20)])
-def test_time_is_left_for_the_load_test_up_to_a_third(reserve_s, until_s):
-    machine = drawn("plateau", 0)
-    machine.search(30, reserve_s=reserve_s).run()
-    assert until_s - 4 < machine.clock <= until_s
+@pytest.mark.parametrize(("test_s", "until_s"), [(2, 26), (8, 20), (15, 15), (60, 30)])
+def test_time_is_left_for_load_tests_that_can_fit(test_s, until_s):
+    machine = drawn("plateau", 0, p99_s=1)
+    machine.search(30, Goal(Objective.THROUGHPUT, 1), load_test_s=lambda *_: test_s).run()
+    assert until_s - 1 < machine.clock <= until_s
+
+
+def test_the_time_that_a_load_test_leaves_narrows_the_gain():
+    machine = ladder(100, 130, noise=0.12, p99_s=0.1, start_s={"onnxruntime": 2})
+    search = machine.search(60, WITHIN_100_MS, load_test_s=lambda *_: 30)
+    before = search.run()
+    after = search.settle(before.best)
+    assert after.best == before.best
+    assert after.gain.high / after.gain.low < before.gain.high / before.gain.low
+    assert 30 < machine.clock <= 60
+
+
+def test_a_confirmed_choice_stays_first():
+    machine = ladder(100, 110, noise=0.12, p99_s=0.1, start_s={"onnxruntime": 2})
+    search = machine.search(60, WITHIN_100_MS, load_test_s=lambda *_: 35)
+    search.run()
+    machine.rates[setting(batch=2)] = 60
+    standing = search.settle(setting(batch=2))
+    assert standing.best.batch == 2 and standing.gain.ratio < 1
+
+
+def test_batches_far_beyond_the_p99_are_not_tried():
+    machine = ladder(100, 120, 130, 130, 130, 130, 130, 130, p99_s=0.1)
+    machine.search(120, WITHIN_100_MS).run()
+    assert max(s.batch for s in tried(machine)) == 16
+
+
+@pytest.mark.parametrize("crowded_fails", [False, True])
+def test_idle_cores_are_tried_only_below_a_leader_or_a_failure(crowded_fails):
+    half, full = (setting(threads=4, instances=n) for n in (1, 2))
+    rates = {setting(batch=2**n): 100 + n for n in range(4)} | {half: 30, full: 60}
+    machine = Machine(rates, noise=0.005, failing={full} if crowded_fails else ())
+    machine.search(120).run()
+    order = [s for settings, _ in machine.taken for s in settings if s in (half, full)]
+    assert order == ([full, half] if crowded_fails else [full])
 
 
 def test_five_seconds_give_a_rough_answer():

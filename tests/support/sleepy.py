@@ -13,7 +13,7 @@ from flopwatt.backends.numpy import backend as honest
 
 CALL_S = 0.01
 PLAIN, OTHER, STRAYS, COMPILES_FOR_EVER, NEEDS_ALL_MEMORY = range(2, 7)
-CRASHES_WHEN_TIMED, HANGS_WHEN_TIMED, GOES_WRONG = range(7, 10)
+CRASHES_WHEN_TIMED, HANGS_WHEN_TIMED, GOES_WRONG, CANNOT_PREPARE = range(7, 11)
 _CORES_AT_IMPORT = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
 
 
@@ -39,6 +39,8 @@ class Sleepy:
             ctypes.PyDLL(None).sleep(600)
         if fault == NEEDS_ALL_MEMORY and self.prepared:
             raise MemoryError
+        if fault == CANNOT_PREPARE:
+            raise RuntimeError("no kernel")
         if fault == STRAYS:
             threading.Thread(target=_stray, daemon=True).start()
         self.switch, self.prepared, turns = call, self.prepared + 1, count()

@@ -130,6 +130,14 @@ def test_a_failure_costs_that_setting_alone():
         assert take(trials, crashes) == {crashes: None} and len(sleepy.preparations()) == tries
 
 
+def test_finalists_prepare_side_by_side_and_fail_alone(monkeypatch):
+    monkeypatch.setattr("flopwatt.features.tune.preparing.Preparer.prepare", pytest.fail)
+    with machine(point(sleepy.CANNOT_PREPARE), point(PLAIN)) as (trials, log, broken, plain):
+        figures = take(trials, broken, plain, fresh=True)
+        assert figures[broken] is None and "no kernel" in log[broken].result().reason
+        assert figures[plain].latency_s >= CALL_S and len(pids(PLAIN)) == 1
+
+
 def test_a_slow_preparation_is_cut_short_and_is_no_failure():
     other = replace(CPU, slot="npu")
     points = point(PLAIN), point(sleepy.COMPILES_FOR_EVER, device=other)

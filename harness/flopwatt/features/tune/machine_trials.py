@@ -210,16 +210,28 @@ class MachineTrials:
     def _prepare_all(self, entrants: Sequence[Entrant], fresh: bool, until_s: float) -> None:
         """The quickest first. None may take the time that those before it need for their turns."""
         costs_s = {each: self.cost_s([each.setting], fresh=fresh) for each in entrants}
+        if fresh and len(entrants) > 1 and all(map(_prepares_beside_others, entrants)):
+            until_s = self._deadline_s(entrants, sum(costs_s.values()), fresh, until_s)
+            self._preparer.prepare_together(sorted(entrants, key=costs_s.__getitem__), until_s)
+            return
         for entrant in sorted(entrants, key=costs_s.__getitem__):
             if entrant.ready:
                 entrant.call_s = self._durations.of(Step.CALL, entrant.item)
             elif all(each.pooled.worker.alive for each in entrant.instances):
-                ready = [each.setting for each in entrants if each.ready]
-                left_s = until_s - self.now() - (self._timing_s(ready, fresh) if ready else 0.0)
-                # It may have hung. The first is waited for, since the rest may need its conversion.
-                if any(tried.figures for tried in self._log.values()):
-                    left_s = min(left_s, max(left_s / 2, _PATIENCE * costs_s[entrant]))
-                self._preparer.prepare(entrant, self.now() + left_s)
+                ready = [each for each in entrants if each.ready]
+                deadline_s = self._deadline_s(ready, costs_s[entrant], fresh, until_s)
+                self._preparer.prepare(entrant, deadline_s)
+
+    def _deadline_s(
+        self, to_time: Sequence[Entrant], expected_s: float, fresh: bool, until_s: float
+    ) -> float:
+        """When a preparation is given up, so that those entrants still get their turns."""
+        timing_s = self._timing_s([each.setting for each in to_time], fresh) if to_time else 0.0
+        left_s = until_s - self.now() - timing_s
+        # It may have hung. The first is waited for, since the rest may need its conversion.
+        if any(tried.figures for tried in self._log.values()):
+            left_s = min(left_s, max(left_s / 2, _PATIENCE * expected_s))
+        return self.now() + left_s
 
     def _time(self, entrants: Sequence[Entrant], fresh: bool, until_s: float) -> None:
         hosts = any(e.metered and self._coverage(e.setting).counts_host for e in entrants)
@@ -265,6 +277,11 @@ class MachineTrials:
         )
         tried.figures = self._reckoner.figures(setting, outcome)
         return True
+
+
+def _prepares_beside_others(entrant: Entrant) -> bool:
+    """An accelerator tunes its kernels by timing them, and users' set-ups may share a file."""
+    return entrant.setting.device == "cpu" and not entrant.item.case.own_code
 
 
 def _may_be_blameless(item: Item, outcome: Outcome, crowded: bool) -> bool:

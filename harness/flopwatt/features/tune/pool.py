@@ -100,9 +100,21 @@ def ask_all(
 
     One that takes far over `expected_s` has hung. The run's time-out may outlast the whole budget.
     """
+    return receive_all(send_all(instances, task), expected_s)
+
+
+def send_all(
+    instances: Sequence[Instance], task: Callable[[Instance], WorkerTask[T]]
+) -> list[tuple[CaseWorker, WorkerTask[T]]]:
     tasks = [(each.pooled.worker, task(each)) for each in instances]
     for worker, sent in tasks:
         worker.send(sent)
+    return tasks
+
+
+def receive_all(
+    tasks: Sequence[tuple[CaseWorker, WorkerTask[T]]], expected_s: float | None = None
+) -> list[T]:
     answers, failures = [], []
     limit_s = math.inf if expected_s is None else HUNG_S + _HUNG_FACTOR * expected_s
     for worker, sent in tasks:

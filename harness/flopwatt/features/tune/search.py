@@ -1,7 +1,7 @@
 """The search: short trials of the most promising settings, and then final rounds of the best."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -13,10 +13,13 @@ from flopwatt.features.tune.search_goal import Goal
 from flopwatt.features.tune.search_ladders import Ladders
 from flopwatt.features.tune.search_standing import Evidence, Standing
 from flopwatt.features.tune.trials import Space, Trials
-from flopwatt.schema.tune import Setting
+from flopwatt.schema.tune import Figures, Objective, Setting
 
-# Shares of the time: the most that a load test may reserve, and what the short trials get.
-_MOST_RESERVED = 1 / 3
+# Time is kept for the winner's load test, and for one more in case that fails.
+_LOAD_TESTS = 2
+# Shares of the time: the most that is kept for both, and for the first alone.
+_MOST_RESERVED, _MOST_FOR_ONE_TEST = 1 / 3, 0.6
+# The share of the rest that the short trials get.
 _EXPLORING = 0.6
 # The share by which the last rough trials may overrun, if they cannot be cut short.
 _OVERRUN = 0.05
@@ -60,7 +63,7 @@ class Step:
 
 
 class Search:
-    """`until_s` is on the clock of `trials`. `run` leaves `reserve_s` of it for a load test."""
+    """`until_s` is on the clock of `trials`. `load_test_s` says how long a leader's test takes."""
 
     def __init__(
         self,
@@ -69,16 +72,17 @@ class Search:
         goal: Goal,
         *,
         until_s: float,
-        reserve_s: float = 0.0,
+        load_test_s: Callable[[Setting, Figures], float] = lambda *_: 0.0,
         report: Callable[[Step], None] = lambda _: None,
     ) -> None:
         self._trials, self._report = trials, report
         self._evidence = Evidence(space, goal)
         self._axes = self._evidence.axes
         self._ladders = Ladders(self._axes)
-        available_s = max(0.0, until_s - trials.now())
-        self._time_s = available_s - min(reserve_s, _MOST_RESERVED * available_s)
-        self._until_s = trials.now() + self._time_s
+        self._load_test_s = load_test_s
+        self._began_s, self._available_s = trials.now(), max(0.0, until_s - trials.now())
+        # The part of it that is not kept for load tests.
+        self._time_s = self._available_s
         self._tried: set[Setting] = set()
         self._held: list[Setting] = []
         # Those whose trial did not end in the time that it was given.
@@ -88,12 +92,11 @@ class Search:
         self._finished = False
 
     def run(self) -> Standing:
-        exploring_until_s = self._trials.now() + _EXPLORING * self._time_s
         self._try_defaults()
-        self._explore(exploring_until_s, for_finals=True)
+        self._explore(for_finals=True)
         if len(self._evidence.figures) < 2 or not self._run_finals():
             # A rough comparison is worth more than none.
-            self._explore(self._until_s, for_finals=False)
+            self._explore(for_finals=False)
             self._run_finals()
         self._keep([])
         self._finished = True
@@ -108,6 +111,15 @@ class Search:
         self._evidence.rejected.append(setting)
         return self.standing()
 
+    def settle(self, best: Setting) -> Standing:
+        """Keep this choice, and spend what its load test has left on measuring its gain."""
+        evidence = self._evidence
+        evidence.chosen, self._time_s = best, self._available_s
+        needed_s = max(1, LEAST_ROUNDS - self._rounds_of(best)) * self._round_s([best])
+        if len(self._with_defaults([best])) > 1 and needed_s <= self._left_s:
+            self._race([best])
+        return self.standing()
+
     def _try_defaults(self) -> None:
         """If they do not fit, the cheapest setting, whatever it costs: any answer beats none."""
         while (defaults := self._evidence.defaults) and defaults not in self._tried:
@@ -119,16 +131,18 @@ class Search:
             cheapest = min(self._axes.settings, key=lambda s: self._cost_s([s]))
             self._take([cheapest], Phase.EXPLORE, None, self._until_s)
 
-    def _explore(self, until_s: float, *, for_finals: bool) -> None:
-        while self._evidence.blocks and self._trials.now() < until_s:
+    def _explore(self, *, for_finals: bool) -> None:
+        share = _EXPLORING if for_finals else 1.0
+        while self._evidence.blocks and self._trials.now() < self._began_s + share * self._time_s:
             estimates = self._evidence.estimates()
             working = self._evidence.eligible() or list(self._evidence.figures)
             leaders = self._evidence.by_estimate(working, estimates)[:_HELD]
             self._keep(leaders)
             spare_s = self._left_s
             if for_finals and leaders:
-                least_s = LEAST_ROUNDS * self._round_s(leaders[:2])
-                spare_s -= least_s if least_s < spare_s else 0
+                # For the final rounds of two leaders, or else of one.
+                least_s = (LEAST_ROUNDS * self._round_s(leaders[:count]) for count in (2, 1))
+                spare_s -= next((each for each in least_s if each < spare_s), 0)
             # A block that takes twice its estimate must about keep the budget, unless there is
             # no answer, or nothing to compare, without it.
             most_s = spare_s
@@ -152,6 +166,7 @@ class Search:
         allowed = np.ones(len(settings), bool)
         allowed[[*failed, *self._places((*block, *self._too_slow))]] = False
         allowed[list(self._ladders.beyond(tried, failed, estimates))] = False
+        allowed[list(self._unpromising(leaders))] = False
         # The edge of a cliff looks bad from its foot, so the leaders' neighbours are always tried.
         floor = np.zeros(len(settings))
         floor[list(set(self._ladders.beside(self._places(leaders))) - tried)] = _LEAST_WORTH
@@ -178,6 +193,15 @@ class Search:
                 break
         return block if len(block) > anchors else []
 
+    def _unpromising(self, leaders: Sequence[Setting]) -> Iterator[int]:
+        """The places of those that need no trial to rule them out, for now."""
+        evidence = self._evidence
+        if evidence.goal.p99_s is not None:
+            yield from self._ladders.too_long(evidence.figures, evidence.goal.p99_s)
+        if evidence.goal.objective in (Objective.THROUGHPUT, Objective.COST):
+            without_figure = (self._tried | self._too_slow) - set(evidence.eligible())
+            yield from self._ladders.idle(self._places((*leaders, *without_figure)))
+
     def _run_finals(self) -> bool:
         """False if the time was too short, or nothing meets the limits."""
         while finalists := self._finalists():
@@ -189,9 +213,11 @@ class Search:
         return False
 
     def _race(self, racing: Sequence[Setting]) -> None:
-        for done in range(1, _MOST_ROUNDS + 1):
-            # Where rounds cost more than expected, fewer finalists still get an interval.
-            while done <= LEAST_ROUNDS and len(racing) > 1 and self._round_s(racing) > self._left_s:
+        for done in range(self._rounds_of(racing[0]) + 1, _MOST_ROUNDS + 1):
+            if done > _USUAL_ROUNDS and self._is_settled(racing, self._evidence.finals):
+                break
+            # The time that is too short for all still narrows the intervals of the best.
+            while len(racing) > 1 and self._round_s(racing) > self._left_s:
                 racing = racing[:-1]
             if not racing or self._round_s(racing) > self._left_s:
                 break
@@ -199,10 +225,10 @@ class Search:
             self._take(self._with_defaults(racing), Phase.FINAL, racing[0], self._until_s)
             racing = [s for s in racing if s not in self._evidence.failed]
             if done >= LEAST_ROUNDS:
-                finals = self._evidence.finals
-                racing = _still_racing(racing, finals)
-                if done >= _USUAL_ROUNDS and self._is_settled(racing, finals):
-                    break
+                racing = _still_racing(racing, self._evidence.finals)
+
+    def _rounds_of(self, setting: Setting) -> int:
+        return sum(setting in each for each in self._evidence.rounds)
 
     def _finalists(self) -> list[Setting]:
         """The leader, and as many of those that might beat it as there is time for."""
@@ -257,7 +283,20 @@ class Search:
         # Asked afterwards, so that what `cost_s` has learned is not corrected twice.
         if fresh and all(taken.values()) and (said_s := self._trials.cost_s(settings, fresh=True)):
             self._pace = (self._trials.now() - started) / said_s
+        if evidence.chosen is None:
+            self._time_s = self._available_s - self._reserve_s()
         return bool(taken)
+
+    def _reserve_s(self) -> float:
+        """None is kept for a test that could not fit anyway."""
+        evidence = self._evidence
+        if evidence.goal.p99_s is None or not (eligible := evidence.eligible()):
+            return 0.0
+        leader = evidence.by_estimate(eligible, evidence.estimates())[0]
+        test_s = self._load_test_s(leader, evidence.figures[leader])
+        if test_s > _MOST_FOR_ONE_TEST * self._available_s:
+            return 0.0
+        return max(test_s, min(_LOAD_TESTS * test_s, _MOST_RESERVED * self._available_s))
 
     def _keep(self, settings: Sequence[Setting]) -> None:
         if dropped := [s for s in self._held if s not in settings]:
@@ -272,6 +311,10 @@ class Search:
 
     def _cost_s(self, settings: Sequence[Setting]) -> float:
         return self._trials.cost_s(settings, fresh=False) if settings else 0.0
+
+    @property
+    def _until_s(self) -> float:
+        return self._began_s + self._time_s
 
     @property
     def _left_s(self) -> float:

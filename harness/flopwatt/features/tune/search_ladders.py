@@ -1,10 +1,12 @@
 """Which rungs of the ladders are worth a trial, going by those that were tried."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise
 
 from flopwatt.features.tune.search_axes import Axes
 from flopwatt.features.tune.search_estimates import Estimates
+from flopwatt.schema.tune import Figures, Setting
 
 # A ladder that rises by less over two rungs has levelled off.
 _LEVEL = 0.05
@@ -15,7 +17,20 @@ class Ladders:
     """Settings are named by their places, as in `Axes`."""
 
     def __init__(self, axes: Axes) -> None:
-        self._ladders = list(axes.ladders())
+        self._settings, self._ladders = axes.settings, list(axes.ladders())
+
+    def too_long(self, figures: Mapping[Setting, Figures], p99_s: float) -> Iterator[int]:
+        """Batches of over twice the items that the quickest setting so far does within the p99."""
+        most = max((s.batch * p99_s / f.latency_s for s, f in figures.items()), default=math.inf)
+        for name, ladder in self._ladders:
+            if name == "batch":
+                yield from (n for n in ladder[1:] if self._settings[n].batch > 2 * most)
+
+    def idle(self, open_below: Collection[int]) -> Iterator[int]:
+        """Those that leave cores idle, unless the rung with more instances is one of these."""
+        for name, ladder in self._ladders:
+            if name == "instances":
+                yield from (low for low, high in pairwise(ladder) if high not in open_below)
 
     def beside(self, places: Collection[int]) -> Iterator[int]:
         """The rungs just above and below these."""

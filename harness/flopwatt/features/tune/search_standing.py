@@ -22,6 +22,8 @@ class Standing:
     ranked: tuple[Setting, ...]
     # The search was stopped, or the best has had no final rounds.
     rough: bool
+    # The best has had its load test, and the rounds that follow it.
+    settled: bool = False
     # Of every setting that ran. A finalist's are from the final rounds alone.
     figures: dict[Setting, Figures]
     finalists: frozenset[Setting]
@@ -47,6 +49,8 @@ class Evidence:
         self.figures: dict[Setting, Figures] = {}
         # By a load test, in order.
         self.rejected: list[Setting] = []
+        # The one that passed its load test, and so stays first whatever later rounds show.
+        self.chosen: Setting | None = None
 
     def add(self, taken: Mapping[Setting, Figures | None], *, final: bool) -> None:
         self.failed.update(s for s, figures in taken.items() if figures is None)
@@ -92,7 +96,7 @@ class Evidence:
         # Again, since Ctrl-C may have come in the middle of `add`.
         self._sum_up()
         finals, figures = self.finals, self.figures
-        ranked = self._ranked()
+        ranked = sorted(self._ranked(), key=lambda s: s != self.chosen)
         best = ranked[0] if ranked else None
         reason = self._why_no_gain(best)
         gain, tied = None, []
@@ -104,6 +108,7 @@ class Evidence:
         return Standing(
             ranked=tuple(ranked),
             rough=not finished or best not in finals.scores,
+            settled=best is not None and best == self.chosen,
             figures=figures,
             finalists=frozenset(finals.finalists),
             defaults=self.defaults,

@@ -6,7 +6,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from flopwatt.core.plan.estimate import call_seconds
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed
 from flopwatt.core.runner.runner import Runner
@@ -30,13 +29,6 @@ from flopwatt.models.fidelity_tasks import Verdict
 from flopwatt.models.judging import judge
 from flopwatt.schema.run import Run
 from flopwatt.schema.tune import Figures, Setting
-
-# For a call whose work is tiny or unknown.
-_QUICKEST_CALL_S = 1e-3
-# The winner's load test, and one more in case that fails.
-_LOAD_TESTS = 2
-# To start a load test's workers.
-_LOAD_START_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -98,7 +90,7 @@ class _Session:
             self._trials,
             goal,
             until_s=self._until_s,
-            reserve_s=self._reserve_s(),
+            load_test_s=self._load_test_s,
             report=self._report,
         )
 
@@ -106,8 +98,13 @@ class _Session:
         try:
             with closing(self._machine):
                 standing = self._search.run()
-                while standing.best and not self._stands(standing):
-                    standing = self._search.reject(standing.best)
+                while (best := standing.best) and not standing.settled:
+                    if not self._stands(standing):
+                        standing = self._search.reject(best)
+                    elif best in self._record.confirmations:
+                        standing = self._search.settle(best)
+                    else:
+                        break
         except SettingFailed as failure:
             self._record.reason = failure.reason
             raise
@@ -161,12 +158,9 @@ class _Session:
             judged = judge(self._plan.base, runner, items, lambda i: self._report(Judging(i)))
             return [each for each in judged if not runner.out_of_time]
 
-    def _reserve_s(self) -> float:
-        """For the load tests, at half the rate of the quickest call."""
-        if self._plan.question.p99_s is None:
-            return 0.0
-        call_s = min(call_seconds(item, item.threads) for item in self._plan.base.items)
-        return _LOAD_TESTS * (confirm_seconds(0.5 / max(call_s, _QUICKEST_CALL_S)) + _LOAD_START_S)
+    def _load_test_s(self, setting: Setting, figures: Figures) -> float:
+        testing_s = confirm_seconds(figures.served_per_s or 0.0, setting.instances, setting.batch)
+        return self._machine.start_s(setting) + testing_s
 
     def _report(self, doing: Step | Judging | Confirming | Confirmation) -> None:
         standing = self._answer()
