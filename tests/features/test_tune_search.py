@@ -69,6 +69,13 @@ def test_the_interval_allows_for_picking_the_luckiest_of_equals():
     assert false_gains <= 6
 
 
+def test_two_rounds_that_agree_by_chance_give_no_narrow_interval():
+    best = setting(batch=4)
+    rounds = [{DEFAULTS: figures(level), best: figures(1.23 * level)} for level in (13, 14)]
+    gain = Finals(rounds, THROUGHPUT).gain(best, DEFAULTS)
+    assert gain.low < 1.1 and gain.high > 1.35
+
+
 def test_a_finalist_that_left_early_is_not_flattered_by_the_fast_rounds():
     early = setting(batch=2)
     rounds = [{DEFAULTS: figures(200), early: figures(160)}] * 2 + [{DEFAULTS: figures(50)}] * 2

@@ -73,7 +73,8 @@ def test_settings_share_a_worker_until_they_are_finalists():
     goal = Goal(Objective.THROUGHPUT, p99_s=1.0)
     with machine(point(PLAIN), point(PLAIN, batch=4), goal=goal) as (trials, log, one, four):
         unprepared_s = trials.cost_s([one, four], fresh=False)
-        take(trials, one, four)
+        take(trials, four, one)
+        assert list(log) == [one, four]
         figures = take(trials, one, four)
         first, second = pids(PLAIN)
         assert first == second and psutil.Process(first).status() == psutil.STATUS_STOPPED

@@ -101,6 +101,8 @@ class MachineTrials:
                 break
             group = self._grouping.next_group(waiting, self._applied, fresh=fresh)
             entrants = self._take_together(group, fresh, until_s)
+            # A served rate rests on the times of the smaller batches, so those are recorded first.
+            entrants.sort(key=lambda each: each.setting.batch)
             done |= {each.setting for each in entrants if self._record(each, fresh)}
             too_slow |= {each.setting for each in entrants if each.too_slow}
         failed = [setting for setting in asked if self._has_failed(setting)]

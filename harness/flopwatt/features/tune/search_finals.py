@@ -15,6 +15,8 @@ Round = Mapping[Setting, Figures]
 # The fewest rounds that give an interval.
 LEAST_ROUNDS = 2
 _MISSES = 0.05
+# Two rounds may agree by chance, so they are taken to differ by at least this. More need less.
+_LEAST_NOISE = 0.01
 
 
 class Finals:
@@ -46,7 +48,8 @@ class Finals:
         lead = self._means[a] - self._means[b]
         if len(differences) < LEAST_ROUNDS:
             return lead, math.inf
-        pooled = Noise(2 * self._noise.variance, self._noise.degrees)
+        degrees = self._noise.degrees
+        pooled = Noise(2 * max(self._noise.variance, _LEAST_NOISE**2 / degrees), degrees)
         return lead, with_own(pooled, noise_of(differences)).reach(len(differences), misses)
 
     def gain(self, best: Setting, defaults: Setting) -> Gain:
