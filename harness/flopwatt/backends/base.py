@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pathlib import Path
 
     from flopwatt.graph.data import Array
+    from flopwatt.graph.int4 import Int4Weight
     from flopwatt.graph.ir import Graph, Tensor
 
 # A model as a function on the host, from its named inputs to its outputs.
@@ -76,6 +77,9 @@ class Device(Struct, frozen=True, kw_only=True):
     decoder_precisions: tuple[str, ...] = ()
     # Whether it runs convolutional networks in int8, from `Job.ranges`.
     quantizes: bool = False
+    # The special forms of a graph's weights that it has kernels for. `int4` needs `Job.packed` to
+    # be honoured, and does not depend on `precisions`.
+    weight_formats: tuple[str, ...] = ()
     # How an fp32 ONNX file gets to each precision that the runtime has no switch for, best first.
     # flopwatt does a `cast`. Any other method needs the backend's `quantise`, and `static` needs
     # the user's samples too.
@@ -114,6 +118,9 @@ class Job:
     options: Mapping[str, str] = field(default_factory=dict)
     # For a network in int8, whose `data` is fp32: each activation's calibrated range, by its id.
     ranges: Mapping[int, tuple[float, float]] | None = None
+    # In int4: the weights of `linear` ops, which `data` then lacks. The rest of `data` is float32,
+    # with values that bf16 and fp16 hold exactly.
+    packed: Mapping[Tensor, Int4Weight] = field(default_factory=dict)
     # Whether `Prepared.replicate` will be called.
     cold: bool = False
     # The workload's own callable, to run in place of the graph's nodes: see `Kernel`.

@@ -20,7 +20,8 @@ def prepare_copies(backend: Backend, job: Job, copies: int) -> Iterator[Prepared
             yield first.replicate()
         else:
             data = {tensor: aligned_copy(value) for tensor, value in job.data.items()}
-            yield backend.prepare(replace(job, data=data))
+            packed = {tensor: weight.copy() for tensor, weight in job.packed.items()}
+            yield backend.prepare(replace(job, data=data, packed=packed))
 
 
 def rotating(calls: Sequence[Prepared]) -> Prepared:
