@@ -6,6 +6,7 @@ from flopwatt.graph.work import count
 from flopwatt_kernels.attention import attention
 from flopwatt_kernels.conv2d import conv2d
 from flopwatt_kernels.gemm import gemm
+from flopwatt_kernels.linear import linear
 from flopwatt_kernels.memory import copy, launch, triad
 from flopwatt_kernels.norms import layernorm, rmsnorm, softmax
 from flopwatt_kernels.resnet50 import resnet50
@@ -15,6 +16,7 @@ from flopwatt_kernels.yolo import yolo
 # Released defaults and fingerprints never change: stored runs are compared by them.
 PINNED = [
     (gemm, "m=1024 n=1024 k=1024 [batch=1]", "627050e5d26830db"),
+    (linear, "m=1 n=4096 k=4096", "c789fafb151ea976"),
     (
         attention,
         "heads=8 q_len=512 head_dim=64 [batch=1] [kv_heads=heads] [kv_len=q_len] [causal=False]",

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flopwatt.graph.elements import supplied
 from flopwatt.graph.ir import Graph, GraphSource, Tensor
 
 Array = NDArray[Any]
@@ -29,8 +30,6 @@ DTYPES = _Dtypes(
     int8=np.dtype(np.int8),
     int32=np.dtype(np.int32),
 )
-# A matrix product's result, where it is wider than the operands.
-_WIDENED = {"int8": "int32", "fp8": "bf16"}
 # The largest e4m3 number. The format has no infinity, so anything beyond it becomes NaN.
 _FP8_MAX = 448.0
 
@@ -49,18 +48,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 
 def source_dtype(graph: Graph, precision: str) -> np.dtype[Any]:
-    return _dtypes(graph, precision)[0]
+    return DTYPES[supplied(graph, precision).operands.name]
 
 
 def output_dtype(graph: Graph, precision: str) -> np.dtype[Any]:
-    return _dtypes(graph, precision)[1]
-
-
-def _dtypes(graph: Graph, precision: str) -> tuple[np.dtype[Any], np.dtype[Any]]:
-    if precision == "int8" and not graph.is_product:
-        # The backend quantises it.
-        precision = "fp32"
-    return DTYPES[precision], DTYPES[_WIDENED.get(precision, precision)]
+    return DTYPES[supplied(graph, precision).outputs.name]
 
 
 def generate(graph: Graph, precision: str, threads: int = 1) -> dict[Tensor, Array]:

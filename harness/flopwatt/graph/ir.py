@@ -4,15 +4,17 @@ import hashlib
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
+
+from flopwatt.graph.elements import Element
 
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Tensor:
-    """A value in a graph. Its element type is the case's precision."""
+    """A value in a graph. `graph.elements` says what it is made of in each precision."""
 
     id: int
     shape: Shape
@@ -31,6 +33,8 @@ class GraphSource:
     weight: bool
     mean: float
     std: float
+    # Set for a weight that is not stored as the graph's other operands are.
+    element: Element | None = None
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,23 @@ class Graph:
 
     @property
     def is_product(self) -> bool:
-        """Whether it is one matrix product, for which fp64, int8 and fp8 are defined."""
+        """Whether it is one `matmul`."""
         return [node.op for node in self.nodes] == ["matmul"]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether it is one `linear` of an input matrix and a weight, with no bias."""
+        operands = tuple(source.tensor for source in (*self.inputs, *self.weights))
+        return (
+            [(node.op, node.inputs) for node in self.nodes] == [("linear", operands)]
+            and len(self.inputs) == len(self.weights) == 1
+            and len(operands[0].shape) == 2
+        )
+
+    @property
+    def is_lone_product(self) -> bool:
+        """Whether it is either of those, for which fp64, int8 and fp8 are defined."""
+        return self.is_product or self.is_linear
 
     def fingerprint(self, precision: str) -> str:
         """A digest of the work. Do not change how it is computed: old runs hold these values."""
@@ -75,6 +94,7 @@ class Graph:
             # Six digits, so that a last-bit difference between maths libraries changes nothing.
             [
                 [s.tensor.id, s.tensor.shape, s.weight, f"{s.mean:.6g}", f"{s.std:.6g}"]
+                + ([astuple(s.element)] if s.element else [])
                 for s in self.sources
             ],
             [[n.op, [t.id for t in n.inputs], n.output.id, dict(n.attrs)] for n in self.nodes],

@@ -11,7 +11,7 @@ _OTHERS = frozenset({"add", "mul", "relu", "sigmoid", "silu", "concat", "global_
 
 def is_quantized(graph: Graph, precision: str) -> bool:
     """Whether a case is calibrated in fp32 and then run on integers."""
-    return precision == "int8" and is_quantizable(graph)
+    return precision == "int8" and not graph.is_linear and is_quantizable(graph)
 
 
 def is_quantizable(graph: Graph) -> bool:

@@ -1,18 +1,18 @@
 """What one call of a graph does, and the memory that it takes. Nothing here allocates."""
 
+from flopwatt.graph.elements import Elements, stored, supplied
 from flopwatt.graph.ir import Graph, Node
+from flopwatt.schema.precision import BITS, PRECISIONS
 from flopwatt.schema.result import Work
 
-ELEMENT_BYTES = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "fp64": 8, "int8": 1, "fp8": 1}
-# Products of 8-bit operands come out as int32 and bf16; a quantised network gives bytes.
-_OUTPUT_BYTES = {**ELEMENT_BYTES, "int8": 4, "fp8": 2}
+ELEMENT_BYTES = {name: BITS[name] // 8 for name in PRECISIONS}
 
 
 def count(graph: Graph, precision: str) -> Work:
     """Bytes are each source read once and each output written once."""
     return Work(
         flops=sum(flops(node) for node in graph.nodes),
-        bytes=_resident(graph, precision),
+        bytes=_resident(graph, stored(graph, precision)),
         items=graph.items,
         unit=graph.unit,
         parameters=sum(source.tensor.size for source in graph.weights),
@@ -47,13 +47,14 @@ def memory_needed(graph: Graph, precision: str) -> int:
             live += node.output.size
         peak = max(peak, live)
         live -= sum(t.size for t in set(node.inputs) - kept if last_use[t] == node.output)
-    # A network is generated and calibrated in fp32 before it is quantised.
-    held = "fp32" if precision == "int8" and not graph.is_product else precision
-    return _resident(graph, held) + peak * ELEMENT_BYTES[held]
+    held = supplied(graph, precision)
+    return _resident(graph, held) + held.operands.bytes(peak)
 
 
-def _resident(graph: Graph, precision: str) -> int:
-    sources = sum(source.tensor.size for source in graph.sources)
+def source_bytes(graph: Graph, elements: Elements) -> int:
+    return sum(elements.of(source).bytes(source.tensor.size) for source in graph.sources)
+
+
+def _resident(graph: Graph, elements: Elements) -> int:
     outputs = sum(tensor.size for tensor in graph.outputs)
-    widths = _OUTPUT_BYTES if graph.is_product else ELEMENT_BYTES
-    return sources * ELEMENT_BYTES[precision] + outputs * widths[precision]
+    return source_bytes(graph, elements) + elements.outputs.bytes(outputs)

@@ -8,6 +8,21 @@ WITH_INT4 = (*PRECISIONS, "int4")
 # In place of a precision, for work that has none or does not declare it.
 UNSTATED = "unstated"
 
+# The bits that one value is stored in. tf32 is stored as fp32, and rounded as it is multiplied.
+BITS = {
+    "fp64": 64,
+    "fp32": 32,
+    "tf32": 32,
+    "fp16": 16,
+    "bf16": 16,
+    "fp8": 8,
+    "int32": 32,
+    "int8": 8,
+    "int4": 4,
+}
+# The precisions that are defined for a lone matrix product, each with that of its result.
+PRODUCT_RESULTS = {"fp64": "fp64", "int8": "int32", "fp8": "bf16"}
+
 # Every precision that a runtime may report, coarsest first.
 _BY_ACCURACY = (
     *("int1", "int2", "int3", "int4", "fp4", "int5", "int6", "int8", "int16", "int32"),

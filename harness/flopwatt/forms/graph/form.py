@@ -14,8 +14,9 @@ from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.workloads import place_in
 from flopwatt.forms.training.form import STEP, TRAIN, training_case
+from flopwatt.graph.elements import stored
 from flopwatt.graph.ir import Graph
-from flopwatt.graph.work import ELEMENT_BYTES, count, memory_needed
+from flopwatt.graph.work import count, memory_needed, source_bytes
 from flopwatt.graph.workload import Workload
 from flopwatt.schema.errors import UserError, describe_error
 from flopwatt.schema.result import Param
@@ -56,7 +57,6 @@ class GraphForm(Form):
             cases = [case for case, _ in group]
             graph = _build(spec.workload, values, cases[0].id.rpartition("/")[0], sweep.file)
             ops = [node.op for node in graph.nodes]
-            elements = sum(each.tensor.size for each in graph.sources)
             for case in cases:
                 case = replace(
                     case,
@@ -64,7 +64,7 @@ class GraphForm(Form):
                     work=count(graph, case.precision),
                     memory_bytes=memory_needed(graph, case.precision),
                     kernels=kernels,
-                    source_bytes=elements * ELEMENT_BYTES[case.precision],
+                    source_bytes=source_bytes(graph, stored(graph, case.precision)),
                     ops=tuple(dict.fromkeys(ops)),
                     is_model=sum(op not in _VIEWS for op in ops) > 1,
                     magnifies_rounding=case.precision == "int8",
