@@ -38,6 +38,8 @@ class Option(Struct, frozen=True, kw_only=True):
     ops: tuple[str, ...] = ()
     # The values that `tune` tries beside the default, unless the user chooses.
     tuned: tuple[str, ...] = ()
+    # It bears only on cases in one of these precisions. Empty where it bears on all.
+    precisions: tuple[str, ...] = ()
 
 
 # In `Device.options`: the runtime's keys are not known beforehand, and `prepare` judges them.

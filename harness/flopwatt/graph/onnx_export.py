@@ -7,9 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, defs, helper, numpy_helper
 
+from flopwatt.graph import onnx_int4
 from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Graph, Node, Tensor
 from flopwatt.graph.onnx_decomposed import FUSED, visible_keys
+from flopwatt.graph.onnx_int4 import MICROSOFT, STANDARD_OPSET, Int4Style
 
 # The opsets: from the first where ReduceMean takes axes as an input, to the first with Attention.
 OPSETS = range(18, 24)
@@ -51,6 +53,8 @@ def export(
     copy_rows: bool = False,
     decompose: Collection[str] = (),
     opset: int | None = None,
+    packed: Mapping[Tensor, Any] | None = None,
+    int4: Int4Style | None = None,
 ) -> Export:
     """The model, with the graph's inputs as inputs and its weights as initializers.
 
@@ -60,36 +64,46 @@ def export(
     `copy_rows` is for one that gathers all the rows of a tensor faster than it copies the whole.
     The ops of `FUSED` that are in `decompose` are written as several simple ones.
     `opset` defaults to the lowest that holds the model's ops in its precision.
+    The `packed` weights are written in the style `int4`, and `precision` is that of all the rest.
     """
     writer = Writer(precision, fold_groups)
-    writer.copy_rows = copy_rows
+    writer.copy_rows, writer.packed, writer.int4 = copy_rows, packed or {}, int4 or Int4Style()
+    for tensor in (source.tensor for source in graph.weights):
+        if tensor not in writer.packed:
+            writer.weights[name_of(tensor)] = data[tensor].astype(writer.dtype, copy=False)
     for node in graph.nodes:
         writer.lower(node, decomposed=node.op in decompose)
     inputs = [writer.declare(source.tensor) for source in graph.inputs]
     detached: dict[str, Array] = {}
-    room = EMBED_LIMIT
-    for tensor in sorted((source.tensor for source in graph.weights), key=lambda t: t.size):
-        name, value = name_of(tensor), data[tensor]
+    codes = (each for each in writer.initializers if each.data_type == TensorProto.INT4)
+    room = EMBED_LIMIT - sum(len(each.raw_data) for each in codes)
+    for name, value in sorted(writer.weights.items(), key=lambda pair: pair[1].nbytes):
         room -= value.nbytes
         if room >= 0:
             writer.initializers.append(numpy_helper.from_array(value, name))
             continue
         detached[name] = value
+        element_type = helper.np_dtype_to_tensor_dtype(value.dtype)
         if detach_as == "input":
-            inputs.append(writer.declare(tensor))
+            inputs.append(helper.make_tensor_value_info(name, element_type, value.shape))
         else:
-            external = TensorProto(name=name, data_type=writer.element_type, dims=tensor.shape)
+            external = TensorProto(name=name, data_type=element_type, dims=value.shape)
             external.data_location = TensorProto.EXTERNAL
             external.external_data.add(key="location", value=name)
             writer.initializers.append(external)
     outputs = [writer.declare(tensor) for tensor in graph.outputs]
-    opset = opset or _lowest_opset({node.op_type for node in writer.nodes}, writer.element_type)
+    op_types = {node.op_type for node in writer.nodes}
+    opset = opset or _lowest_opset(op_types, writer.element_type)
+    if "DequantizeLinear" in op_types:
+        opset = max(opset, STANDARD_OPSET)
     # Use the opset's own IR version, since runtimes may not yet accept the newest.
     model = helper.make_model_gen_version(
         helper.make_graph(writer.nodes, "flopwatt", inputs, outputs),
         opset_imports=[helper.make_opsetid("", opset)],
         producer_name="flopwatt",
     )
+    if "MatMulNBits" in op_types:
+        model.opset_import.append(helper.make_opsetid(MICROSOFT, 1))
     model.graph.initializer.extend(writer.initializers)
     return Export(model.SerializeToString(), detached, opset)
 
@@ -115,10 +129,14 @@ class Writer:
     def __init__(self, precision: str, fold_groups: bool) -> None:
         self.fold_groups = fold_groups
         self.copy_rows = False
+        self.packed: Mapping[Tensor, Any] = {}
+        self.int4 = Int4Style()
         self.element_type = ELEMENT_TYPES[precision]
         self.dtype = helper.tensor_dtype_to_np_dtype(self.element_type)
         self.nodes: list[NodeProto] = []
         self.initializers: list[TensorProto] = []
+        # The constants that may be too large to go inside the model, by name.
+        self.weights: dict[str, Array] = {}
 
     def declare(self, tensor: Tensor) -> ValueInfoProto:
         return helper.make_tensor_value_info(name_of(tensor), self.element_type, tensor.shape)
@@ -140,6 +158,8 @@ class Writer:
 
 
 def _linear(w: Writer, node: Node, x: str, weight: str, *bias: str) -> str:
+    if (packed := w.packed.get(node.inputs[1])) is not None:
+        return onnx_int4.product(w, x, weight, packed.codes, packed.scales, bias)
     if len(node.output.shape) == 2:
         return w.op("Gemm", x, weight, *bias, transB=1)
     # Gemm takes only matrices. The reshapes move no data, and the weight is not transposed.

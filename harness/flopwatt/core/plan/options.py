@@ -97,9 +97,11 @@ def check_flags(
         declared = [(case, found[1]) for case, device in ours if (found := _declared(device, key))]
         if not any(_bears_on(option, case) for case, option in declared):
             ops = " or ".join(dict.fromkeys(op for _, option in declared for op in option.ops))
+            precisions = " or ".join(dict.fromkeys(p for _, o in declared for p in o.precisions))
+            needs = " in ".join(filter(None, (ops, precisions)))
             raise UserError(
-                f"The option {name} applies to nothing: no case has {ops}.",
-                f"Leave it out, or run a workload that has {ops}.",
+                f"The option {name} applies to nothing: no case has {needs}.",
+                f"Leave it out, or run a workload that has {needs}.",
             )
 
 
@@ -183,4 +185,6 @@ def _choice(option: Option, value: str) -> str | None:
 
 
 def _bears_on(option: Option, case: Case) -> bool:
+    if option.precisions and case.precision not in option.precisions:
+        return False
     return not option.ops or not set(option.ops).isdisjoint(case.ops)
