@@ -24,6 +24,8 @@ class Traits:
     only_files: str | None = None
     # Whether it runs convolutional networks in int8.
     quantizes: bool = False
+    # Whether it runs graphs with int4 weights, on some of its devices.
+    int4: bool = False
     # Why it lacks a precision, where that needs explaining.
     lacks: Mapping[str, str] = field(default_factory=dict)
     # The modules that it imports only when it first prepares a case, by the case's form.
@@ -55,12 +57,14 @@ TRAITS = {
     "torch": Traits(
         kinds=("cpu", "cuda", "rocm", "mps", "xpu"),
         forms=(*_WITH_TRAINING, "torch_model", "llm"),
+        int4=True,
         late_imports={"llm": ("flopwatt.backends.torch.decoder.preload",)},
         compile_s=(0.05, 0.05),
     ),
     "onnxruntime": Traits(
         forms=(*_WITH_ONNX, "llm"),
         quantizes=True,
+        int4=True,
         late_imports=_EXPORTER,
         emulation_slowdown=2.0,
     ),
@@ -68,6 +72,7 @@ TRAITS = {
         kinds=("cpu", "gpu", "npu"),
         forms=(*_WITH_ONNX, "llm"),
         quantizes=True,
+        int4=True,
         late_imports=_EXPORTER,
         emulation_slowdown=2.0,
         pipelined=True,

@@ -1,16 +1,23 @@
 """Weights in four bits: the codes and scales that every runtime is given."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from flopwatt.graph.data import Array, aligned_copy
+from flopwatt.graph.data import DTYPES, Array, aligned_copy, aligned_empty, generate
+from flopwatt.graph.ir import Graph, GraphSource, Tensor
+from flopwatt.graph.linear_weights import INT4, int4_weights
 
 # The code that stands for zero.
 ZERO_POINT = 8
 # The largest number that both bf16 and fp16 hold, and the smallest normal one of fp16.
 _LARGEST, _SMALLEST = 65280.0, 2.0**-14
+# A weight is drawn and quantised in blocks of rows with about this many values, which stay in the
+# cache. It never exists whole in floats.
+_BLOCK = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +55,58 @@ class Int4Weight:
         steps = (self.unpacked().view(np.int8) - ZERO_POINT).reshape(*self.scales.shape, -1)
         values: Array = steps * self.scales[..., None]
         return values.reshape(self.shape)
+
+    def blocks(self) -> Iterator[Array]:
+        """`dequantised`, a few rows at a time."""
+        return (self.rows(rows).dequantised() for rows in _blocks(self.shape))
+
+
+def generate_int4(
+    graph: Graph, threads: int = 1
+) -> tuple[dict[Tensor, Array], dict[Tensor, Int4Weight]]:
+    """`Job.data` and `Job.packed`, the same in every process."""
+    weights = int4_weights(graph)
+    others = replace(graph, sources=tuple(s for s in graph.sources if s not in weights))
+    data = generate(others, INT4, threads)
+    for values in data.values():
+        flat = values.reshape(-1)
+        for start in range(0, flat.size, _BLOCK):
+            flat[start : start + _BLOCK] = held_in_16_bits(flat[start : start + _BLOCK])
+    with ThreadPoolExecutor(threads) as pool:
+        return data, {source.tensor: _generated(source, pool) for source in weights}
+
+
+def unquantised_blocks(source: GraphSource) -> Iterator[Array]:
+    """The float32 values that a weight's codes stand for, a few rows at a time."""
+    return (_drawn(source, rows) for rows in _blocks(source.tensor.shape))
+
+
+def _generated(source: GraphSource, pool: ThreadPoolExecutor) -> Int4Weight:
+    assert source.element is not None and source.element.group is not None
+    (n, k), group = source.tensor.shape, source.element.group
+    codes = aligned_empty((n, k // 2), np.dtype(np.uint8))
+    scales = aligned_empty((n, k // group), DTYPES["fp32"])
+
+    def fill(rows: slice) -> None:
+        block = quantise(_drawn(source, rows), group)
+        codes[rows], scales[rows] = block.codes, block.scales
+
+    list(pool.map(fill, _blocks((n, k))))
+    return Int4Weight(codes, scales)
+
+
+def _blocks(shape: tuple[int, ...]) -> Iterator[slice]:
+    n, k = shape
+    step = max(1, _BLOCK // k)
+    return (slice(start, min(start + step, n)) for start in range(0, n, step))
+
+
+def _drawn(source: GraphSource, rows: slice) -> Array:
+    random = np.random.default_rng([source.tensor.id, rows.start])
+    values = random.standard_normal((rows.stop - rows.start, source.tensor.shape[1]), np.float32)
+    values *= np.float32(source.std)
+    values += np.float32(source.mean)
+    return values
 
 
 def quantise(weight: Array, group: int) -> Int4Weight:

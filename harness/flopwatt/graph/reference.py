@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,6 +37,11 @@ class Expected:
             return 0.0
         return distance / norm if 0 < norm < math.inf else math.inf
 
+    def cosine(self, output: Array) -> float:
+        values = take(output, self.selection).astype(np.float64)
+        lengths = _norm(values) * _norm(self.values)
+        return min(1.0, float((values * self.values).sum()) / lengths) if lengths else 0.0
+
 
 @dataclass(frozen=True, eq=False)
 class Reference:
@@ -60,6 +65,11 @@ class Reference:
             if not np.can_cast(output.dtype, np.float64, "same_kind"):
                 raise ValueError(f"output {index} holds {output.dtype}, not real numbers")
         return max(expected.error(output) for expected, output in pairs)
+
+    def cosine(self, outputs: Sequence[Array]) -> float:
+        """The lowest of any output, for outputs that `error` accepts."""
+        pairs = zip(self.outputs, map(np.asarray, outputs), strict=True)
+        return min(expected.cosine(output) for expected, output in pairs)
 
     def to_bytes(self) -> bytes:
         """A series of `.npy` arrays. An empty list of indices stands for a whole axis."""
@@ -95,8 +105,12 @@ def reference(
     max_cost: int = MAX_COST,
     max_values: int = MAX_VALUES,
     observe: Callable[[Tensor, Array], None] = lambda tensor, values: None,
+    in_blocks: Mapping[Tensor, Callable[[], Iterable[Array]]] | None = None,
 ) -> Reference:
-    """Evaluate the graph in float64: whole within the limits, else on a seeded sample."""
+    """Evaluate the graph in float64: whole within the limits, else on a seeded sample.
+
+    `in_blocks` gives the weights of `linear` ops that `data` lacks, each as blocks of its rows.
+    """
     wanted = choose(graph, max_cost, max_values)
     last_use = {tensor: node.output for node in graph.nodes for tensor in node.inputs}
     values = dict(data)
@@ -106,19 +120,37 @@ def reference(
         operands = (
             take(values[tensor], selection, held.get(tensor)).astype(np.float64, copy=False)
             for tensor, selection in zip(node.inputs, part.inputs, strict=True)
+            if tensor in values
         )
-        values[node.output] = OPS[node.op](*operands, **part.attrs)
+        if in_blocks and node.op == "linear" and node.inputs[1] in in_blocks:
+            x, *bias = operands
+            product = linear_in_blocks(x, in_blocks[node.inputs[1]](), part.output[-1])
+            values[node.output] = product + bias[0] if bias else product
+        else:
+            values[node.output] = OPS[node.op](*operands, **part.attrs)
         held[node.output] = part.output
         observe(node.output, values[node.output])
         for tensor in set(node.inputs):
             if last_use[tensor] == node.output and tensor not in wanted:
-                del values[tensor]
+                values.pop(tensor, None)
     return Reference(
         tuple(
             Expected(t.shape, wanted[t], np.ascontiguousarray(take(values[t], wanted[t], held[t])))
             for t in graph.outputs
         )
     )
+
+
+def linear_in_blocks(x: Array, blocks: Iterable[Array], rows: Array | None = None) -> Array:
+    """`x` times a weight that comes in blocks of rows, of which only `rows` count if given."""
+    flat, start = x.reshape(-1, x.shape[-1]), 0
+    products = []
+    for block in blocks:
+        stop = start + len(block)
+        kept = block if rows is None else block[rows[(start <= rows) & (rows < stop)] - start]
+        products.append(OPS["linear"](flat, kept.astype(np.float64)))
+        start = stop
+    return np.concatenate(products, -1).reshape(*x.shape[:-1], -1)
 
 
 def _norm(x: Array) -> float:

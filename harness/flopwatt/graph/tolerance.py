@@ -49,6 +49,9 @@ QUANTIZED_OP = 5e-3
 # 0.16, and at least 0.46 with the scale of any one layer doubled.
 QUANTIZED_LAYER, QUANTIZED_DEEP = 0.05, 0.3
 
+# One op on int4 weights whose activations the runtime rounds to int8, and a deep graph of them.
+INT8_ACTIVATIONS, INT8_ACTIVATIONS_DEEP = 2e-2, 0.1
+
 # These only choose or move values.
 _EXACT = frozenset({"relu", "max_pool", "upsample", "concat", "slice", "reshape", "transpose"})
 
@@ -58,6 +61,16 @@ def tolerance(workload: Workload, graph: Graph, precision: str) -> float:
     return workload.tolerance.get(precision, default_tolerance(graph, precision))
 
 
+def int4_tolerance(workload: Workload, graph: Graph, activations: str | None) -> float:
+    """The weights are exact, so the limit is that of the type that the activations had."""
+    if "int4" in workload.tolerance:
+        return workload.tolerance["int4"]
+    if activations == "int8":
+        return min(INT8_ACTIVATIONS * math.sqrt(_depth(graph)), INT8_ACTIVATIONS_DEEP)
+    # GPUs' fp16 kernels for such weights may sum in fp16 too, which loses about what bf16 does.
+    return tolerance(workload, graph, activations if activations in ("fp32", "tf32") else "bf16")
+
+
 def default_tolerance(graph: Graph, precision: str) -> float:
     """Rounding error grows as the square root of the depth, up to the limit in `DEEP`."""
     quantized = is_quantized(graph, precision)
@@ -65,11 +78,16 @@ def default_tolerance(graph: Graph, precision: str) -> float:
         return QUANTIZED_OP
     if precision in PRODUCT and not quantized:
         return PRODUCT[precision]
+    depth = _depth(graph)
+    if quantized:
+        return min(QUANTIZED_LAYER * math.sqrt(depth), QUANTIZED_DEEP)
+    return min(SINGLE_OP[precision] * math.sqrt(depth), DEEP[precision])
+
+
+def _depth(graph: Graph) -> int:
+    """The most roundings on the way to an output."""
     roundings: dict[Tensor, int] = {}
     for node in graph.nodes:
         before = max(roundings.get(tensor, 0) for tensor in node.inputs)
         roundings[node.output] = before + (node.op not in _EXACT)
-    depth = max(1, *(roundings[tensor] for tensor in graph.outputs))
-    if quantized:
-        return min(QUANTIZED_LAYER * math.sqrt(depth), QUANTIZED_DEEP)
-    return min(SINGLE_OP[precision] * math.sqrt(depth), DEEP[precision])
+    return max(1, *(roundings[tensor] for tensor in graph.outputs))

@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar, overload, runtime_checkable
 
 from flopwatt.graph.builder import Builder
 from flopwatt.graph.ir import Graph, Tensor
-from flopwatt.schema.precision import parse_precision
+from flopwatt.schema.precision import WITH_INT4, parse_precision
 from flopwatt.schema.result import Param
 
 Definition = Callable[..., Tensor | Sequence[Tensor]]
@@ -39,6 +39,11 @@ class Parameter:
     choices: tuple[str, ...] = ()
     # For a whole number: the lowest that it takes. If not given, 1 or a lower default.
     least: int | None = None
+    # For one that a form adds: the only precisions whose cases have it. Empty where all do.
+    precisions: tuple[str, ...] = ()
+
+    def bears_on(self, precision: str) -> bool:
+        return not self.precisions or precision in self.precisions
 
 
 @dataclass(frozen=True)
@@ -117,7 +122,8 @@ def workload(
 
     def define(function: Definition) -> FunctionWorkload:
         summary = (inspect.getdoc(function) or "").partition("\n")[0]
-        limits = {parse_precision(name): limit for name, limit in (tolerance or {}).items()}
+        given = (tolerance or {}).items()
+        limits = {parse_precision(name, WITH_INT4): limit for name, limit in given}
         name = function.__name__
         return FunctionWorkload(name, summary, parameters_of(function), limits, function)
 

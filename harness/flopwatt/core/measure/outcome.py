@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.core.measure.sustain import Window
+from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.result import Ran, Round, Status, Work
 from flopwatt.schema.run import UserModule
 
@@ -31,6 +32,8 @@ class Outcome(Struct, frozen=True, kw_only=True):
     tolerance: float | None = None
     # Set where the work is known only once the case has been prepared.
     work: Work | None = None
+    # Set where the check itself measures it. That of a user's model is measured after the rounds.
+    fidelity: Fidelity | None = None
     round: Round | None = None
     # The calls that gave the sustained rate, where they were not the latency samples.
     window: Window | None = None

@@ -58,6 +58,7 @@ def _expand(selection: Selection) -> CaseSet:
         )
         for each in loaded
     ]
+    _check_overrides_apply(overrides, sweeps)
     notes += _precision_notes(sweeps)
     models = _models(selection, sweeps)
     if (total := sum(sweep.size for sweep in sweeps)) > MAX_CASES:
@@ -185,6 +186,18 @@ def _values(loaded: LoadedWorkload, overrides: Values) -> Values:
             with located(None if key in overrides else entry.place):
                 found[parameter.name] = tuple(dict.fromkeys(convert(parameter, v) for v in values))
     return found
+
+
+def _check_overrides_apply(overrides: Values, sweeps: Sequence[ParameterSweep]) -> None:
+    """Raises `UserError` for a parameter that none of the chosen precisions has."""
+    for name in overrides:
+        having = [(s, p) for s in sweeps if (p := _parameters(s.spec).get(name))]
+        if not any(sweep.uses(parameter) for sweep, parameter in having):
+            needed = having[0][1].precisions
+            raise UserError(
+                f"Parameter {name} applies only to {' and '.join(needed)}, and no case has that.",
+                f"Add {needed[0]} to --precision, or leave out `-p {name}`.",
+            )
 
 
 def _precision_notes(sweeps: Sequence[ParameterSweep]) -> list[str]:

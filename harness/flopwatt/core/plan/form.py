@@ -198,17 +198,27 @@ class ParameterSweep:
         spec = self.spec
         for given in self.combinations():
             values = with_defaults(spec, given)
-            every = {**given, **values}
-            shown = {
-                p.name: every[p.name]
-                for p in (*spec.parameters, *spec.implied)
-                if p.name in every and not (p.optional and every[p.name] == default_of(p, values))
-            }
-            implied = {p.name: p.default for p in spec.implied if p.default is not None}
-            omitted = {name: v for name, v in (implied | every).items() if name not in shown}
             for precision in precisions or self._precisions:
+                absent = [p.name for p in spec.implied if not p.bears_on(precision)]
+                # The values of a parameter that the case lacks would all give the same case.
+                if any(given[name] != self.values[name][0] for name in absent if name in given):
+                    continue
+                implied = [p for p in spec.implied if p.name not in absent]
+                defaults = {p.name: p.default for p in implied if p.default is not None}
+                every = {name: v for name, v in (given | values).items() if name not in absent}
+                shown = {
+                    p.name: every[p.name]
+                    for p in (*spec.parameters, *implied)
+                    if p.name in every
+                    and not (p.optional and every[p.name] == default_of(p, values))
+                }
+                omitted = {name: v for name, v in (defaults | every).items() if name not in shown}
                 if case := self.case(shown, precision, batch_among(values)):
                     yield replace(case, omitted=omitted), values
+
+    def uses(self, parameter: Parameter) -> bool:
+        """Whether any of its precisions has that parameter."""
+        return any(map(parameter.bears_on, self._precisions))
 
     def combinations(self) -> Iterator[dict[str, Param]]:
         for combination in product(*self.values.values()):

@@ -155,6 +155,7 @@ def blank(item: Item, outcome: Outcome) -> Result:
         ran=outcome.ran,
         relative_error=outcome.relative_error,
         tolerance=outcome.tolerance,
+        fidelity=outcome.fidelity,
         work=outcome.work or case.work,
         threshold=case.threshold,
         energy=Energy(reason="the case was not timed"),

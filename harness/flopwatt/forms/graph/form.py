@@ -13,11 +13,13 @@ from flopwatt.backends.built_in import TRAITS
 from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.workloads import place_in
+from flopwatt.forms.graph.int4 import GROUP, int4_graph, missing_int4
 from flopwatt.forms.training.form import STEP, TRAIN, training_case
 from flopwatt.graph.elements import stored
 from flopwatt.graph.ir import Graph
+from flopwatt.graph.linear_weights import INT4
 from flopwatt.graph.work import count, memory_needed, source_bytes
-from flopwatt.graph.workload import Workload
+from flopwatt.graph.workload import Parameter, Workload
 from flopwatt.schema.errors import UserError, describe_error
 from flopwatt.schema.result import Param
 
@@ -35,45 +37,43 @@ class GraphForm(Form):
     def recognise(self, what: object) -> WorkloadSpec | None:
         if not isinstance(what, Workload):
             return None
-        has_own_step = any(parameter.name.lower() == STEP.name for parameter in what.parameters)
         return WorkloadSpec(
             name=what.name,
             workload=what,
             summary=what.summary,
             parameters=what.parameters,
-            implied=() if has_own_step else (STEP,),
+            implied=_implied(what),
             kernels=what.kernels,
         )
 
     def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
         spec, kernels = sweep.spec, _kernels(sweep.spec)
-        if "int4" in sweep.precisions:
-            raise UserError(
-                f"{spec.name} has no int4, which only the weights of a language model can have.",
-                "Choose another precision, or run `causal_lm` or a language model's folder.",
-            )
         # One graph serves every precision.
         for values, group in groupby(sweep.cases(), key=itemgetter(1)):
             cases = [case for case, _ in group]
-            graph = _build(spec.workload, values, cases[0].id.rpartition("/")[0], sweep.file)
-            ops = [node.op for node in graph.nodes]
+            built = _build(spec.workload, values, cases[0].id.rpartition("/")[0], sweep.file)
+            ops = [node.op for node in built.nodes]
             for case in cases:
+                graph = _with_weights(built, spec.workload, case)
                 case = replace(
                     case,
                     fingerprint=graph.fingerprint(case.precision),
                     work=count(graph, case.precision),
                     memory_bytes=memory_needed(graph, case.precision),
-                    kernels=kernels,
+                    # A custom kernel takes its weights as floats.
+                    kernels=() if case.precision == INT4 else kernels,
                     source_bytes=source_bytes(graph, stored(graph, case.precision)),
                     ops=tuple(dict.fromkeys(ops)),
                     is_model=sum(op not in _VIEWS for op in ops) > 1,
                     magnifies_rounding=case.precision == "int8",
                     exact_work=True,
                 )
-                trains = spec.implied and case.params.get(STEP.name) == TRAIN
+                trains = _value(STEP, spec.workload, case) == TRAIN
                 yield training_case(case, graph) if trains else case
 
     def refusal(self, item: Item) -> str | None:
+        if item.case.precision == INT4 and item.case.form in item.target.device.forms:
+            return missing_int4(item.target)
         return _undefined(item.case, item.target) or super().refusal(item)
 
     def reference(self, case: Case, threads: int) -> bytes:
@@ -97,13 +97,33 @@ def build(
 ) -> tuple[Workload, Graph]:
     """A case's workload and graph, checked against the plan."""
     workload, values = form.load(case)
-    graph = _build(workload, values, case.id, case.file)
+    graph = _with_weights(_build(workload, values, case.id, case.file), workload, case)
     if fingerprint(graph, case.precision) != case.fingerprint:
         raise UserError(
             f"{case.id} does not build the graph that was planned.",
             "Leave the workload unchanged during a run, and build it from its parameters alone.",
         )
     return workload, graph
+
+
+def _implied(workload: Workload) -> tuple[Parameter, ...]:
+    """The parameters that the form adds, where the workload has none of that name."""
+    own = {parameter.name.lower() for parameter in workload.parameters}
+    return tuple(parameter for parameter in (STEP, GROUP) if parameter.name not in own)
+
+
+def _value(parameter: Parameter, workload: Workload, case: Case) -> Param:
+    """A case's value of a parameter that the form adds."""
+    assert parameter.default is not None
+    given = case.params if parameter in _implied(workload) else {}
+    return given.get(parameter.name, parameter.default)
+
+
+def _with_weights(graph: Graph, workload: Workload, case: Case) -> Graph:
+    """The graph with its weights in the form that the case asks for."""
+    if case.precision == INT4:
+        return int4_graph(graph, case.workload, int(_value(GROUP, workload, case)))
+    return graph
 
 
 def _build(workload: Workload, params: Mapping[str, Param], label: str, file: str | None) -> Graph:

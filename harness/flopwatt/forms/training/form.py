@@ -14,6 +14,7 @@ from flopwatt.graph import training
 from flopwatt.graph.ir import Graph
 from flopwatt.graph.work import ELEMENT_BYTES
 from flopwatt.graph.workload import Parameter
+from flopwatt.schema.result import Work
 
 if TYPE_CHECKING:
     from flopwatt.backends.base import Backend
@@ -56,6 +57,9 @@ form = TrainingForm()
 
 def training_case(case: Case, graph: Graph) -> Case:
     """The forward and backward pass of a graph, given its case for inference."""
+    if case.precision not in ELEMENT_BYTES:
+        # Its weights have no gradient to count, and `refusal` says why it does not run.
+        return replace(case, form=TRAINING, work=Work(), exact_work=False)
     arriving = sum(source.tensor.size for source in training.cotangents(graph))
     work = training.step_work(graph, case.precision)
     return replace(
