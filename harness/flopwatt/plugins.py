@@ -10,7 +10,7 @@ SENSORS = "flopwatt.sensors"
 WORKLOADS = "flopwatt.workloads"
 
 # Releases went out with these names free, so another package may have taken them.
-_GIVEN_UP = {BACKENDS: ("litert", "llamacpp"), FORMS: ("tflite",)}
+_GIVEN_UP = {BACKENDS: ("litert", "llamacpp"), FORMS: ("tflite",), WORKLOADS: ("linear",)}
 
 
 @cache
@@ -30,6 +30,12 @@ def registered(group: str) -> dict[str, EntryPoint]:
         if not (point.name in given_up and is_built_in(point)):
             found.setdefault(point.name.lower(), point)
     return found
+
+
+def replaces_built_in(group: str, name: str) -> bool:
+    """Whether a plugin has taken that name from one of ours."""
+    point = registered(group).get(name)
+    return name in _GIVEN_UP.get(group, ()) and point is not None and not is_built_in(point)
 
 
 def is_built_in(point: EntryPoint) -> bool:

@@ -24,6 +24,7 @@ from flopwatt.output.text import to_text
 from flopwatt.schema.result import Ran, Status
 from flopwatt_kernels.conv2d import conv2d
 from flopwatt_kernels.gemm import gemm
+from flopwatt_kernels.linear import linear
 from flopwatt_kernels.resnet50 import resnet50
 from flopwatt_kernels.yolo import yolo
 from support.ort_providers import Runtime
@@ -33,6 +34,8 @@ CONV = {"in_channels": 16, "out_channels": 32, "size": 12}
 CASES = {
     "gemm": (gemm, {"m": 33, "n": 48, "k": 96}),
     "batched": (gemm, {"m": 32, "n": 48, "k": 64, "batch": 3}),
+    "linear": (linear, {"m": 33, "n": 48, "k": 96}),
+    "row": (linear, {"m": 1, "n": 48, "k": 96}),
     "conv": (conv2d, CONV),
     "strided": (conv2d, {**CONV, "stride": 2, "groups": 2, "batch": 2}),
     "depthwise": (conv2d, {**CONV, "out_channels": 16, "groups": 16}),
@@ -47,7 +50,7 @@ def case(name):
     workload, params = CASES[name]
     graph = workload.build(params)
     data = generate(graph, "int8")
-    if graph.is_product:
+    if graph.is_lone_product:
         expected, ranges = reference(graph, data), None
     else:
         calibration = Int8Calibration.from_bytes(calibrate(graph, data).to_bytes())
@@ -101,7 +104,7 @@ def test_convolutions_run_in_integer_kernels(backend, name):
 
 @both
 @pytest.mark.parametrize("saturates", [None, True])
-@pytest.mark.parametrize("name", ["gemm", "batched"])
+@pytest.mark.parametrize("name", ["gemm", "batched", "linear", "row"])
 def test_a_product_of_whole_bytes_is_exact_on_any_cpu(backend, name, saturates, monkeypatch):
     probe, found = int8._saturates, []
 
@@ -113,6 +116,22 @@ def test_a_product_of_whole_bytes_is_exact_on_any_cpu(backend, name, saturates, 
     seen = outcome(backend, name)
     assert (seen.status, seen.relative_error) == (Status.OK, 0)
     assert seen.ran.emulated == (backend is openvino and found[0])
+
+
+@pytest.mark.parametrize("integer_matmul", [True, False])
+def test_the_weight_of_a_linear_layer_is_a_constant_of_the_model(integer_matmul):
+    job, _ = case("linear")
+    style = onnx_int8.Int8Style(integer_matmul=integer_matmul)
+    exported = onnx_int8.export_int8(job.graph, job.data, None, style)
+    model = onnx.load_from_string(exported.model).graph
+    assert [port.name for port in model.input] == list(exported.inputs) == ["a"]
+    assert [96, 48] in [list(constant.dims) for constant in model.initializer]
+
+
+def test_weights_that_no_model_can_hold_are_unsupported(monkeypatch):
+    monkeypatch.setattr(int8, "EMBED_LIMIT", 48 * 96 - 1)
+    with pytest.raises(Unsupported, match="2 GiB"):
+        ort.prepare(case("linear")[0])
 
 
 @both

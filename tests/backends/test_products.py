@@ -1,12 +1,13 @@
-"""gemm in fp64, int8 and fp8."""
+"""gemm and linear in fp64, int8 and fp8."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from flopwatt import plugins
+from flopwatt import Builder, plugins
 from flopwatt.backends.base import CPU, Device, Job, Unsupported
 from flopwatt.backends.built_in import declared
+from flopwatt.core.measure.cold import prepare_copies
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
@@ -20,6 +21,7 @@ from flopwatt.output import units
 from flopwatt.schema.precision import PRECISIONS, parse_precision
 from flopwatt.schema.run import Selection
 from flopwatt_kernels.gemm import gemm
+from flopwatt_kernels.linear import linear
 
 torch = pytest.importorskip("torch")
 jax = pytest.importorskip("jax")
@@ -32,6 +34,16 @@ from support.torch_devices import Accelerator  # noqa: E402
 
 def product(m=48, n=32, k=64, batch=1):
     return gemm.build({"m": m, "n": n, "k": k, "batch": batch})
+
+
+def layer(m=48, n=32, k=64):
+    return linear.build({"m": m, "n": n, "k": k})
+
+
+def weight_first():
+    g = Builder()
+    weight = g.weight("w", (32, 64))
+    return g.finish(g.linear(g.input("x", (48, 64)), weight))
 
 
 def load(name):
@@ -113,6 +125,35 @@ def test_int8_is_exact(name):
     assert checked(name, "int8").relative_error == 0
 
 
+@pytest.mark.parametrize("graph", [layer(), weight_first()], ids=["linear", "weight first"])
+@pytest.mark.parametrize(
+    ("name", "precision"),
+    [
+        *((name, "fp64") for name in ("numpy", "torch", "jax", "onnxruntime")),
+        *((name, "fp8") for name in ("numpy", "torch", "jax")),
+        *((name, "int8") for name in ("torch", "jax")),
+    ],
+)
+def test_linear_is_defined_as_gemm_is(name, precision, graph):
+    ran, of_gemm = checked(name, precision, graph).ran, checked(name, precision).ran
+    assert (ran.precision, ran.emulated) == (of_gemm.precision, of_gemm.emulated)
+    assert count(graph, precision).bytes == count(product(), precision).bytes
+
+
+@pytest.mark.parametrize("name", ["torch", "jax", "onnxruntime", "openvino"])
+def test_each_cold_copy_of_an_int8_layer_is_exact(name):
+    graph, backend = layer(m=1), load(name)
+    data, device = generate(graph, "int8"), Device(slot="cpu", precisions=("int8",))
+    job = Job(graph=graph, data=data, precision="int8", device=device, threads=1, cold=True)
+    calls = list(prepare_copies(backend, job, 3))
+    assert [reference(graph, data).error(call.fetch(call_once(call))) for call in calls] == [0] * 3
+
+
+def test_torch_packs_no_fp64_weight_on_a_cpu_with_fp16(monkeypatch):
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_fp16_supported", lambda: True)
+    assert checked("torch", "fp64", layer()).ran.precision == "fp64"
+
+
 @pytest.mark.parametrize("kernel", [True, False])
 def test_torch_offers_int8_only_where_it_has_a_kernel(kernel, monkeypatch):
     monkeypatch.setattr(cpu, "_has_int8_kernel", lambda: kernel)
@@ -128,6 +169,7 @@ def test_torch_on_a_gpu(precision, mode, monkeypatch):
         assert "fp8" in hopper.precisions and "fp8" not in turing.precisions
         ran = checked("torch", precision, device=hopper, options={"mode": mode}).ran
         assert (ran.precision, ran.emulated) == (precision, False)
+        assert checked("torch", precision, layer(), hopper).ran.precision == precision
         with pytest.raises(Unsupported, match="multiples of"):
             checked("torch", precision, product(k=60), hopper)
         with pytest.raises(Unsupported, match="batched"):
@@ -135,8 +177,8 @@ def test_torch_on_a_gpu(precision, mode, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
-def test_torch_holds_the_second_operand_by_columns(precision):
-    graph = product()
+@pytest.mark.parametrize("graph", [product(), layer()], ids=["gemm", "linear"])
+def test_torch_holds_the_second_operand_by_columns(precision, graph):
     dtype = {"int8": torch.int8, "fp8": torch.float8_e4m3fn}[precision]
     values = {
         s.tensor: torch.empty(s.tensor.shape, dtype=dtype, device="meta") for s in graph.sources
@@ -146,10 +188,10 @@ def test_torch_holds_the_second_operand_by_columns(precision):
     assert call(a, b).dtype == products.RESULTS[precision]
 
 
-@pytest.mark.parametrize("batch", [1, 2])
-def test_jax_gives_the_same_product_in_the_layout_of_a_gpu(batch, monkeypatch):
+@pytest.mark.parametrize("graph", [product(), product(batch=2), layer()])
+def test_jax_gives_the_same_product_in_the_layout_of_a_gpu(graph, monkeypatch):
     (card,) = pose_as(monkeypatch, "cuda", [HOPPER])
-    assert checked("jax", "int8", product(batch=batch), card).relative_error == 0
+    assert checked("jax", "int8", graph, card).relative_error == 0
 
 
 @pytest.mark.parametrize(
@@ -175,6 +217,9 @@ def test_jax_reads_whether_operands_were_widened(asked, fed, read):
     ("what", "precision", "backend", "words"),
     [
         ("gemm", "fp8", "torch", None),
+        ("linear", "fp8", "torch", None),
+        ("linear", "int8", "jax", None),
+        ("transformer", "int8", "openvino", "single matrix product"),
         ("conv2d", "int8", "openvino", None),
         ("conv2d", "int8", "torch", "onnxruntime and openvino"),
         ("conv2d", "fp64", "torch", "single matrix product"),
@@ -189,6 +234,18 @@ def test_the_planner_knows_which_graphs_take_which_precision(what, precision, ba
         Item(case=case, target=Target(backend=backend, device=device))
     )
     assert reason is None if words is None else words in reason
+
+
+@pytest.mark.parametrize("precision", ["fp64", "int8", "fp8"])
+def test_a_plugin_gets_linear_only_if_it_asks(precision):
+    def refusal(what, **declares):
+        (case,) = expand(Selection(what=what, precisions=(precision,))).cases
+        device = Device(slot="npu", precisions=PRECISIONS, quantizes=True, **declares)
+        target = Target(backend="theirs", device=device)
+        return load_form(case.form).refusal(Item(case=case, target=target))
+
+    assert refusal("linear") == f"theirs runs gemm in {precision}, but not linear"
+    assert refusal("gemm") is refusal("linear", linear_like_gemm=True) is None
 
 
 def test_numpy_does_not_time_its_scalar_loop():

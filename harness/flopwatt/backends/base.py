@@ -79,6 +79,8 @@ class Device(Struct, frozen=True, kw_only=True):
     decoder_precisions: tuple[str, ...] = ()
     # Whether it runs convolutional networks in int8, from `Job.ranges`.
     quantizes: bool = False
+    # Whether it runs a `Graph.is_linear` in those of fp64, int8 and fp8 that it has for `gemm`.
+    linear_like_gemm: bool = False
     # The special forms of a graph's weights that it has kernels for. `int4` needs `Job.packed` to
     # be honoured, and does not depend on `precisions`.
     weight_formats: tuple[str, ...] = ()

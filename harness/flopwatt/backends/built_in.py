@@ -104,4 +104,7 @@ def backends_taking(form: str) -> list[str]:
 def declared(backend: str, devices: Iterable[Device]) -> list[Device]:
     """A built-in backend's devices, each declaring what that backend takes."""
     traits = TRAITS[backend]
-    return [replace(device, forms=traits.forms, quantizes=traits.quantizes) for device in devices]
+    return [
+        replace(device, forms=traits.forms, quantizes=traits.quantizes, linear_like_gemm=True)
+        for device in devices
+    ]

@@ -27,7 +27,9 @@ FP32 = DTYPES["fp32"]
 
 class NumpyBackend:
     def devices(self) -> Sequence[Device]:
-        return [Device(slot="cpu", precisions=(*CPU.precisions, "fp64", "fp8"))]
+        return [
+            Device(slot="cpu", precisions=(*CPU.precisions, "fp64", "fp8"), linear_like_gemm=True)
+        ]
 
     def versions(self) -> Mapping[str, str]:
         if blas := _blas():

@@ -56,7 +56,7 @@ def export_int8(
 ) -> Int8Export:
     """With `ranges`, `data` is fp32. Without, the graph is one product of two int8 matrices."""
     if ranges is None:
-        return _matmul(graph, data, layout)
+        return _product(graph, data, layout)
     grids = grids_of(graph, ranges, signed=layout.signed)
     w = _QdqWriter(layout)
     inputs = {name_of(s.tensor): grids[s.tensor].encode(data[s.tensor]) for s in graph.inputs}
@@ -84,24 +84,28 @@ def _fused(graph: Graph, layout: Int8Style) -> set[Tensor]:
     return {tensor for tensor in activated if tensor in sums and readers[tensor] == 1}
 
 
-def _matmul(graph: Graph, data: Mapping[Tensor, Array], layout: Int8Style) -> Int8Export:
+def _product(graph: Graph, data: Mapping[Tensor, Array], layout: Int8Style) -> Int8Export:
     (node,) = graph.nodes
     w = _QdqWriter(layout)
     a, b = (data[tensor] for tensor in node.inputs)
     if layout.integer_matmul:
         # x86 multiplies unsigned by signed bytes; two signed operands take a slow, portable path.
         a, b = _unsigned(a), _unsigned(b) if layout.saturates else b
+    # A linear layer's weight is a constant, which the runtime packs once.
+    inputs = {"a": a} if graph.is_linear else {"a": a, "b": b}
+    second = w.array(b.T) if graph.is_linear else "b"
+    if layout.integer_matmul:
         zeros = (w.constant(128 if x.dtype == np.uint8 else 0, x.dtype) for x in (a, b))
-        product = w.op("MatMulInteger", "a", "b", *zeros)
+        product = w.op("MatMulInteger", "a", second, *zeros)
     else:
         # The scales cancel. OpenVINO looks for integer kernels only in a model that quantises, and
         # then drops this pair, which changes no value. Without it the product is exact, in fp32.
         left, right = Grid(2, 0, signed=True), Grid(0.5, 0, signed=True)
         first = w.dequantize("a", left)
         first = first if layout.saturates else w.pair(first, left)
-        product = w.op("MatMul", first, w.dequantize("b", right))
+        product = w.op("MatMul", first, w.dequantize(second, right))
     dtype = np.dtype(np.int32 if layout.integer_matmul else np.float32)
-    inputs, outputs = {"a": a, "b": b}, {product: aligned_empty(node.output.shape, dtype)}
+    outputs = {product: aligned_empty(node.output.shape, dtype)}
     return Int8Export(w.finish(inputs, outputs), inputs, outputs, [None])
 
 
@@ -132,9 +136,9 @@ class _QdqWriter(Writer):
     def coded(self, constant: QuantizedConstant) -> str:
         codes, scales = constant
         if self.layout.signed and codes.dtype == np.int32:
-            return self._array(constant.decode().astype(np.float32))
+            return self.array(constant.decode().astype(np.float32))
         operands = codes, scales, np.zeros(len(scales), codes.dtype)
-        return self.op("DequantizeLinear", *map(self._array, operands), axis=0)
+        return self.op("DequantizeLinear", *map(self.array, operands), axis=0)
 
     def apply(self, node: Node, operands: Sequence[str], before: Grid, after: Grid) -> str:
         """An op that is several in ONNX needs pairs between them too."""
@@ -167,7 +171,7 @@ class _QdqWriter(Writer):
     def _parameters(self, grid: Grid) -> tuple[str, str]:
         return self.constant(grid.scale, np.float32), self.constant(grid.zero, grid.dtype)
 
-    def _array(self, array: Any) -> str:
+    def array(self, array: Any) -> str:
         return self.constant(array, array.dtype)
 
 

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 from flopwatt import WorkloadSpec, plugins
 from flopwatt.backends.base import CPU
 from flopwatt.backends.built_in import TRAITS
-from flopwatt.core.plan import workloads
+from flopwatt.core.plan import sources, workloads
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.matrix import backends_for
 from flopwatt.core.plan.options import check_flags
 from flopwatt.core.plan.records import BackendReport, Target, Variant
+from flopwatt.core.plan.suites import Suite, SuiteEntry
 from flopwatt.core.plan.targets import backends_to_probe, check_runtimes, covers_every_card
 from flopwatt.forms.tflite.records import reference_backend
 from flopwatt.schema.errors import UserError
@@ -84,6 +85,22 @@ def test_a_plugin_that_has_one_of_their_names_keeps_it(gemm, install_plugin, nam
     assert points[name.lower()].value == "theirs:backend"
     assert plugins.is_built_in(points["numpy"])
     assert backends_for([gemm], backends_to_probe(Selection(backends=(name,)))) == [name.lower()]
+
+
+def test_a_plugins_workload_named_linear_wins_with_a_note(install_plugin):
+    install_plugin("[flopwatt.workloads]\nlinear = flopwatt_kernels.norms:softmax\n")
+    _, (loaded,), (note,) = sources.load_suite("linear", ())
+    assert [parameter.name for parameter in loaded.spec.parameters] == ["rows", "width"]
+    assert "the plugin's is used" in note
+
+
+def test_a_shipped_suite_leaves_out_a_workload_that_a_plugin_replaced(install_plugin):
+    entries = (SuiteEntry(workload="gemm"), SuiteEntry(workload="linear", params={"m": (1,)}))
+    suite = Suite(name="llm", shipped=True, entries=entries)
+    assert len(sources._load_entries(suite)[0]) == 2
+    install_plugin("[flopwatt.workloads]\nlinear = flopwatt_kernels.norms:softmax\n")
+    (loaded,), (note,) = sources._load_entries(suite)
+    assert loaded.spec.name == "gemm" and "left out" in note
 
 
 def test_a_plugin_named_litert_need_not_give_the_reference(install_plugin):

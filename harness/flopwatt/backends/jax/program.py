@@ -26,6 +26,7 @@ from flopwatt.backends.jax.training import differentiated, with_cotangent_orders
 from flopwatt.graph.ir import Tensor
 from flopwatt.graph.program import straight_line
 from flopwatt.graph.training import with_cotangents
+from flopwatt.schema.precision import PRODUCT_RESULTS
 
 # JAX has no error type for these failures, so their messages are matched.
 _OUT_OF_MEMORY = ("resource_exhausted", "out of memory")
@@ -50,7 +51,7 @@ def build(job: Job, place: JaxDevice) -> Program:
     chosen = job.options.get("attention") if attends else None
     if job.kernel:
         return _compile(job, place, job.kernel, {})
-    if job.precision in products.PRECISIONS:
+    if job.precision in PRODUCT_RESULTS:
         return _compile(job, place, *products.lower(job, place.kind))
     if chosen == "cudnn":
         return _with_cudnn(job, place)

@@ -7,7 +7,7 @@ import torch
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.graph.ir import Graph, Tensor
-from flopwatt.graph.program import Step
+from flopwatt.graph.program import Step, straight_line
 
 RESULTS = {"int8": torch.int32, "fp8": torch.bfloat16}
 
@@ -16,10 +16,11 @@ def lower(
     graph: Graph, values: Mapping[Tensor, torch.Tensor], precision: str, *, for_compiler: bool
 ) -> tuple[Step, list[torch.Tensor]]:
     """The call and its operands. The second is column-major, as the fast kernels need it."""
-    if not graph.is_product:
+    if not graph.is_lone_product:
         raise Unsupported(f"torch runs only a single matrix product in {precision}")
     (node,) = graph.nodes
-    a, b = (values[tensor] for tensor in node.inputs)
+    left, right = node.inputs
+    a, b = values[left], values[right].t() if graph.is_linear else values[right]
     if a.ndim != 2:
         raise Unsupported(f"torch has no batched product in {precision}")
     if a.device.type == "cuda":
@@ -32,7 +33,8 @@ def lower(
     if not for_compiler:
         out = torch.empty(node.output.shape, dtype=RESULTS[precision], device=a.device)
         call = partial(call, out=out)
-    return call, [a, b.t().contiguous().t()]
+    held = {left: a, right: b.t().contiguous().t()}
+    return straight_line(graph, lambda _: call), [held[source.tensor] for source in graph.sources]
 
 
 def _check_sizes(precision: str, m: int, n: int, k: int) -> None:

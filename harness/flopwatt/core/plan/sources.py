@@ -86,7 +86,15 @@ def find_suite(what: str, precisions: tuple[str, ...] = ()) -> Suite | None:
 def _load_entries(suite: Suite) -> tuple[list[LoadedWorkload], list[str]]:
     loaded: list[LoadedWorkload] = []
     broken: list[BrokenPlugin] = []
+    notes: list[str] = []
     for entry in suite.entries:
+        name = (entry.workload or "").lower()
+        if entry.file is None and plugins.replaces_built_in(plugins.WORKLOADS, name):
+            # A shipped suite's parameters are those of the built-in workload.
+            outcome = "its cases are left out" if suite.shipped else "the plugin's is used"
+            notes.append(f"A plugin replaces the built-in workload {name}, so {outcome}.")
+            if suite.shipped:
+                continue
         try:
             with located(entry.place):
                 file = str(entry.file.resolve()) if entry.file else None
@@ -95,7 +103,8 @@ def _load_entries(suite: Suite) -> tuple[list[LoadedWorkload], list[str]]:
             broken.append(error)
     if not loaded:
         raise UserError(broken[0].cause, broken[0].remedy)
-    return loaded, [f"{error.cause} Its cases are left out. {error.remedy}" for error in broken]
+    notes += [f"{error.cause} Its cases are left out. {error.remedy}" for error in broken]
+    return loaded, notes
 
 
 def _specs(entry: SuiteEntry, file: str | None) -> list[WorkloadSpec]:

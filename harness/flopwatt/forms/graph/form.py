@@ -21,6 +21,7 @@ from flopwatt.graph.linear_weights import INT4
 from flopwatt.graph.work import count, memory_needed, source_bytes
 from flopwatt.graph.workload import Parameter, Workload
 from flopwatt.schema.errors import UserError, describe_error
+from flopwatt.schema.precision import PRODUCT_RESULTS
 from flopwatt.schema.result import Param
 
 if TYPE_CHECKING:
@@ -29,8 +30,6 @@ if TYPE_CHECKING:
 
 # These ops only rearrange values, so they do not turn a single operation into a model.
 _VIEWS = ("reshape", "slice", "transpose")
-# These precisions are defined for a graph that is one matrix product.
-_FOR_PRODUCTS = ("fp64", "int8", "fp8")
 
 
 class GraphForm(Form):
@@ -65,6 +64,7 @@ class GraphForm(Form):
                     source_bytes=source_bytes(graph, stored(graph, case.precision)),
                     ops=tuple(dict.fromkeys(ops)),
                     is_model=sum(op not in _VIEWS for op in ops) > 1,
+                    is_linear=graph.is_linear,
                     magnifies_rounding=case.precision == "int8",
                     exact_work=True,
                 )
@@ -159,13 +159,17 @@ def _kernels(spec: WorkloadSpec) -> tuple[tuple[str, str], ...]:
 
 def _undefined(case: Case, target: Target) -> str | None:
     """Why this graph has no meaning in its precision on that target, if it has none."""
-    if case.precision not in _FOR_PRODUCTS or (case.ops == ("matmul",) and not case.is_model):
+    if case.precision not in PRODUCT_RESULTS or (case.ops == ("matmul",) and not case.is_model):
         return None
+    if case.is_linear:
+        if target.device.linear_like_gemm or case.precision not in target.device.precisions:
+            return None
+        return f"{target.backend} runs gemm in {case.precision}, but not linear"
     if case.precision != "int8":
         return f"{case.precision} is for a single matrix product, such as gemm"
     if "conv2d" not in case.ops:
         return "int8 is for a single matrix product, such as gemm, and for convolutional networks"
     if not target.device.quantizes:
         others = " and ".join(name for name, traits in TRAITS.items() if traits.quantizes)
-        return f"{target.backend} runs only gemm in int8; {others} run convolutions too"
+        return f"{target.backend} has no convolution in int8; {others} run them"
     return None
