@@ -21,6 +21,7 @@ _REFUSED = (
     "No suitable algorithm was found",
     "_STATUS_ARCH_MISMATCH",
     "no kernel image is available",
+    "is not available for build",
 )
 # Of the warnings about attention kernels, these give no reason.
 _FILLER = re.compile(r"not used because:|runtime disabled")

@@ -14,7 +14,7 @@ from torch import Tensor
 from flopwatt.backends import pretrained
 from flopwatt.backends.base import Device, Prepared, Unsupported
 from flopwatt.backends.decoder import Decoder, DecoderJob
-from flopwatt.backends.torch import cpu, readback
+from flopwatt.backends.torch import int4, readback
 from flopwatt.backends.torch.binding import Bound, Compile
 from flopwatt.backends.torch.decoder import low_bit
 from flopwatt.backends.torch.decoder.loading import load_model
@@ -51,13 +51,10 @@ class DecoderBinder:
 
     def _float_precision(self) -> str:
         """That of the cache, and of all but a quantised model's products."""
-        precision, kind = self._job.precision, self._place.native.type
+        precision = self._job.precision
         if precision not in with_decoders(self._job.device).decoder_precisions:
             raise Unsupported(f"torch has no kernel for {precision} weights on this device")
-        if self._scheme is None:
-            return precision
-        # Attention in bf16 is a scalar loop on such a CPU.
-        return "fp32" if kind == "cpu" and not cpu.computes_in("bf16") else "bf16"
+        return precision if self._scheme is None else int4.floats_beside(self._place.native)
 
     def bind(self, compile: Compile | None) -> Bound:
         job, device, dtype = self._job, self._place.native, _FLOATS[self._floats]

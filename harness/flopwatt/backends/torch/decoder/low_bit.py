@@ -81,9 +81,7 @@ class LowBitLinear(nn.Module):
         self.packed, self.count, self.bias = scheme.pack(weight), weight.numel(), bias
 
     def forward(self, x: Tensor) -> Tensor:
-        rows = x.reshape(-1, x.shape[-1]).to(ACTIVATIONS).contiguous()
-        product = self.packed.multiply(rows).to(x.dtype).reshape(*x.shape[:-1], -1)
-        return product if self.bias is None else product + self.bias
+        return int4.linear(x, self.packed.multiply, self.bias)
 
 
 class CentredLinear(LowBitLinear):
