@@ -9,9 +9,11 @@ import torch
 
 from flopwatt.backends.base import Job
 from flopwatt.backends.torch import products, training
+from flopwatt.backends.torch.int4_graphs import Int4Layers
 from flopwatt.backends.torch.lowering import lower
 from flopwatt.backends.torch.transfer import upload
 from flopwatt.graph.data import aligned_copy
+from flopwatt.graph.ir import Tensor
 from flopwatt.graph.program import Step, as_outputs
 from flopwatt.graph.training import with_cotangents
 
@@ -32,6 +34,8 @@ class Bound:
     computes_in: tuple[torch.dtype, torch.device] | None = None
     # The kernels that prove a model's int8, whose outputs are floats.
     integer_kernels: tuple[str, ...] = ()
+    # A graph's int4 weights, which prove their kernel.
+    int4: Int4Layers | None = None
     # How many of the first outputs repeat bit for bit. None where all do.
     repeating: int | None = None
     # It is a custom kernel, which may use streams of its own, and TF32 whatever the switch says.
@@ -54,16 +58,21 @@ class GraphBinder:
         self.own_code, self.train = job.kernel is not None, job.train
         self._graph, self._kernel, self._precision = job.graph, job.kernel, job.precision
         self._data, self._cold, self._device = job.data, job.cold, device
+        self._int4 = Int4Layers(job, device) if job.packed else None
         self._first = True
 
     def bind(self, compile: Compile | None) -> Bound:
-        graph, data = self._graph, self._data
-        if not self._first and self._device.type == "cpu":
+        graph, data, copy = self._graph, self._data, not self._first
+        if copy and self._device.type == "cpu":
             data = {tensor: aligned_copy(value) for tensor, value in data.items()}
         # A call may be held long after its case, and only replicas need the host's data.
         self._first, self._data = False, self._data if self._cold else {}
         sources = (with_cotangents(graph) if self.train else graph).sources
-        values = {s.tensor: upload(data[s.tensor], self._device) for s in sources}
+        values: dict[Tensor, Any] = {
+            s.tensor: upload(data[s.tensor], self._device) for s in sources if s.tensor in data
+        }
+        if self._int4:
+            values = {**self._int4.narrowed(values), **self._int4.weights(copy=copy)}
         if self.train:
             call, plain = training.bind(graph, values, compile)
             # Some kernels sum gradients in no fixed order.
@@ -80,10 +89,13 @@ class GraphBinder:
             program, operands = lower(graph, values, for_compiler=compiles)
         plain = partial(program, *operands)
         held = zip(graph.sources, operands, strict=True)
+        inputs = [operand for source, operand in held if not source.weight]
         return Bound(
             call=partial(compile(program, operands), *operands) if compile else plain,
             plain=plain,
-            operands=operands,
-            inputs=[operand for source, operand in held if not source.weight],
+            operands=[operand for operand in operands if isinstance(operand, torch.Tensor)],
+            inputs=inputs,
+            int4=self._int4,
             custom=self.own_code,
+            feed=partial(self._int4.feed, inputs) if self._int4 else None,
         )

@@ -27,6 +27,8 @@ _TURING, _AMPERE, _ADA = (7, 5), (8, 0), (8, 9)
 # The Infinity Cache lies behind the L2 that HIP reports. These are each family's largest, in MiB.
 _INFINITY_CACHE = {"gfx94": 256, "gfx95": 256, "gfx103": 128, "gfx11": 96, "gfx12": 64}
 _AMD_BF16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+# CDNA 2 and later. The kernel has no form for a Radeon.
+_AMD_INT4 = ("gfx90a", "gfx94", "gfx95")
 _AMD_TF32 = ("gfx94",)
 _AMD_FP8 = ("gfx94", "gfx95", "gfx12")
 
@@ -42,7 +44,7 @@ _ROCM_ENVIRONMENT = {"PYTORCH_MIOPEN_SUGGEST_NHWC": "1", "HIPBLASLT_ALLOW_TF32":
 def devices() -> list[Device]:
     has = _precisions(tf32=False, bf16=True, int8=cpu.computes_in("int8"), fp8=True)
     options = {"mode": _NO_GRAPH, "attention": _attention("flash", "math", tuned=("math",))}
-    found = [replace(CPU, precisions=has, options=options)]
+    found = [replace(CPU, precisions=has, weight_formats=("int4",), options=options)]
     families = {"cuda": _cuda, "rocm": _rocm, "xpu": _xpu, "mps": _mps}
     for name, family in {**families, "a plugin's": out_of_tree.devices}.items():
         try:
@@ -98,7 +100,7 @@ def _cuda() -> Iterator[Device]:
             modern = card.capability >= _AMPERE
             int8, fp8 = card.capability >= _TURING, card.capability >= _ADA
             has = _precisions(tf32=modern, bf16=modern, int8=int8, fp8=fp8)
-            device = replace(device, precisions=has)
+            device = replace(device, precisions=has, weight_formats=("int4",) if modern else ())
             yield _with_graphs(device, _CUDA_ENVIRONMENT, "flash", "cudnn", "efficient", "math")
 
 
@@ -145,7 +147,8 @@ def _rocm() -> Iterator[Device]:
             continue
         tf32, matrices, fp8 = map(family.startswith, (_AMD_TF32, _AMD_BF16, _AMD_FP8))
         has = _precisions(tf32=tf32, bf16=matrices, int8=matrices, fp8=fp8)
-        device = replace(device, precisions=has)
+        formats = ("int4",) if family.startswith(_AMD_INT4) else ()
+        device = replace(device, precisions=has, weight_formats=formats)
         device = _with_graphs(device, _ROCM_ENVIRONMENT, "flash", "efficient", "math")
         yield replace(device, options={**device.options, "conv_search": _CONV_SEARCH})
 

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import torch
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.self_registered import TORCH_OWN
-from flopwatt.backends.torch import onednn
+from flopwatt.backends.torch import int4, int4_graphs, onednn
 from flopwatt.backends.torch.ops import IN_PLACE, OPS, TAKE_OUT, VIEWS
 from flopwatt.graph.ir import Graph, Node, Tensor
 from flopwatt.graph.program import Step, straight_line
@@ -18,10 +19,11 @@ _KEEP_LAYOUT = frozenset({*IN_PLACE, "concat", "slice"})
 
 
 def lower(
-    graph: Graph, values: Mapping[Tensor, torch.Tensor], *, for_compiler: bool = False
-) -> tuple[Step, list[torch.Tensor]]:
+    graph: Graph, values: Mapping[Tensor, Any], *, for_compiler: bool = False
+) -> tuple[Step, list[Any]]:
     """The graph as a function, and `values` as its operands, which it never changes.
 
+    A value is a tensor, or for a weight in int4 an `int4.Packed`.
     A compiler gets plain calls: it plans memory itself, and its code must serve other operands.
     """
     lowering = _Lowering(graph, values, for_compiler)
@@ -30,11 +32,12 @@ def lower(
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, values: Mapping[Tensor, torch.Tensor], plain: bool) -> None:
+    def __init__(self, graph: Graph, values: Mapping[Tensor, Any], plain: bool) -> None:
         self._plain = plain
         self._values = values
         self._outputs = graph.outputs
-        first = values[graph.sources[0].tensor]
+        self._int4 = {tensor for tensor, value in values.items() if isinstance(value, int4.Packed)}
+        first = next(values[s.tensor] for s in graph.sources if s.tensor not in self._int4)
         self._dtype, self._device = first.dtype, first.device
         # A plugin may have no layout but the plain one, as Ascend's has not.
         self._any_layout = self._device.type in TORCH_OWN
@@ -43,7 +46,7 @@ class _Lowering:
         for node in graph.nodes:
             for tensor in node.inputs:
                 self._readers[tensor].append(node)
-        weights = {source.tensor for source in graph.weights}
+        weights = {source.tensor for source in graph.weights} - self._int4
         layers = [n for n in graph.nodes if n.op in onednn.LAYERS and n.inputs[1] in weights]
         packs = not plain and onednn.packs(self._dtype, self._device)
         # For the result of each packed layer, the activation that it takes over.
@@ -55,7 +58,7 @@ class _Lowering:
             elif node.op in _KEEP_LAYOUT and node.output in self._images:
                 self._images.update(t for t in node.inputs if len(t.shape) == 4)
 
-    def laid_out(self, source: Tensor) -> torch.Tensor:
+    def laid_out(self, source: Tensor) -> Any:
         value = self._values[source]
         if source in self._images and self._any_layout:
             return value.contiguous(memory_format=torch.channels_last)
@@ -64,6 +67,9 @@ class _Lowering:
     def step(self, node: Node) -> Step:
         if node.op not in OPS:
             raise Unsupported(f"the torch backend has no op {node.op!r}")
+        if node.op == "linear" and node.inputs[1] in self._int4:
+            weight, bare = self._values[node.inputs[1]], node.inputs[0] not in self._writers
+            return int4_graphs.layer(node, weight, self._dtype, bare=bare)
         if node.output in self._packed:
             return onednn.layer(node, self._values[node.inputs[1]], self._packed[node.output])
         if self._packed.get(node.inputs[0]):

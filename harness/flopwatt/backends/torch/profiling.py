@@ -3,12 +3,14 @@
 import json
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.autograd import profiler_legacy
 
 from flopwatt.backends.base import NoProfile, Profile
 from flopwatt.backends.errors import first_line
@@ -19,6 +21,15 @@ from flopwatt.backends.torch.place import TorchDevice
 _WORK = frozenset({"kernel", "gpu_memcpy", "gpu_memset"})
 # The profiler drops events that lie outside its window, by a clock that is not quite the device's.
 _MARGIN_S = 0.002
+
+
+def operators_run(call: Callable[[], object]) -> Counter[str]:
+    """How often one call, compiled or not, went to each of the dispatcher's operators."""
+    # The newer profiler may attach to a card, and this comes before the timing.
+    seen: Any = profiler_legacy.profile()  # type: ignore[no-untyped-call]
+    with seen:
+        call()
+    return Counter(event.name for event in seen.function_events)
 
 
 def spans_in(trace: Mapping[str, Any]) -> list[Span]:

@@ -45,7 +45,7 @@ def ran(
         precision = "tf32"
     elif on_cpu and precision == asked and not cpu.computes_in(precision):
         precision = "int32" if precision == "int8" else "fp32"
-    return Ran(
+    found = Ran(
         precision=precision,
         device=", ".join(sorted({place.name_of(device) for _, device in seen})),
         threads=torch.get_num_threads() if on_cpu else None,
@@ -54,6 +54,7 @@ def ran(
         # Gaudi's and Ascend's plugins run an op that they lack on the CPU, and copy it back.
         placement_unproved=place.is_plugin,
     )
+    return bound.int4.read_back(found, bound.call) if bound.int4 else found
 
 
 def uses_tf32(bound: Bound, place: TorchDevice, settings: TorchSwitches) -> bool:

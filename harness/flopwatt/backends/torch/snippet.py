@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import torch
 
+from flopwatt.backends.torch import int4
 from flopwatt.backends.torch.settings import TorchSwitches
 
 _TYPES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
@@ -32,6 +33,8 @@ def lines(
         yield "inputs = [x.to(device, dtype if x.is_floating_point() else None) for x in inputs]"
     else:
         yield f"# The figures are for flopwatt's own {precision} layers, which no line here makes."
+        if precision == "int4":
+            yield f"# They call torch.{int4.KERNELS[device.type]} on bf16 activations."
         yield f"model = model.to({str(device)!r})"
     if mode == "compile":
         yield "model = torch.compile(model, dynamic=False)"
