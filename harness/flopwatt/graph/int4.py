@@ -117,7 +117,7 @@ def quantise(weight: Array, group: int) -> Int4Weight:
     scales = held_in_16_bits(np.where(high > -low, high, low) / -ZERO_POINT)
     steps = np.rint(columns / np.where(scales == 0, np.inf, scales))
     codes = (steps + ZERO_POINT).clip(0, 15).astype(np.uint8)
-    pairs = (codes[::2] | codes[1::2] << 4).T
+    pairs = np.ascontiguousarray((codes[::2] | codes[1::2] << 4).T)
     return Int4Weight(pairs.reshape(len(weight), -1), scales.reshape(len(weight), -1))
 
 
