@@ -95,7 +95,7 @@ def test_a_device_for_each_provider_and_card(runtime):
         "CUDA_VISIBLE_DEVICES": "GPU-a",
         "NVIDIA_TF32_OVERRIDE": "0",
     }
-    assert ANY_KEY in found["warp9"].options and not found["cpu"].options
+    assert ANY_KEY in found["warp9"].options and ANY_KEY not in found["cpu"].options
 
 
 def test_providers_without_libraries_or_cards_are_left_out(monkeypatch):

@@ -76,7 +76,7 @@ class Session:
         sess_options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         sess_options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
         self.real = _Session(path_or_bytes, sess_options, [CPU])
-        self._sess, self.get_outputs = self, self.real.get_outputs
+        self._sess, self.get_outputs, self.run = self, self.real.get_outputs, self.real.run
         self.used, self.run_options = [], []
         if runtime.assignment_info and hasattr(self.real, "get_provider_graph_assignment_info"):
             self.get_provider_graph_assignment_info = self._assigned

@@ -9,6 +9,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, defs, helper, numpy_hel
 
 from flopwatt.graph import onnx_int4
 from flopwatt.graph.data import Array
+from flopwatt.graph.int4 import Int4Weight
 from flopwatt.graph.ir import Graph, Node, Tensor
 from flopwatt.graph.onnx_decomposed import FUSED, visible_keys
 from flopwatt.graph.onnx_int4 import MICROSOFT, STANDARD_OPSET, Int4Style
@@ -53,7 +54,7 @@ def export(
     copy_rows: bool = False,
     decompose: Collection[str] = (),
     opset: int | None = None,
-    packed: Mapping[Tensor, Any] | None = None,
+    packed: Mapping[Tensor, Int4Weight] | None = None,
     int4: Int4Style | None = None,
 ) -> Export:
     """The model, with the graph's inputs as inputs and its weights as initializers.
@@ -129,7 +130,7 @@ class Writer:
     def __init__(self, precision: str, fold_groups: bool) -> None:
         self.fold_groups = fold_groups
         self.copy_rows = False
-        self.packed: Mapping[Tensor, Any] = {}
+        self.packed: Mapping[Tensor, Int4Weight] = {}
         self.int4 = Int4Style()
         self.element_type = ELEMENT_TYPES[precision]
         self.dtype = helper.tensor_dtype_to_np_dtype(self.element_type)
@@ -159,7 +160,8 @@ class Writer:
 
 def _linear(w: Writer, node: Node, x: str, weight: str, *bias: str) -> str:
     if (packed := w.packed.get(node.inputs[1])) is not None:
-        return onnx_int4.product(w, x, weight, packed.codes, packed.scales, bias)
+        product = onnx_int4.product(w, x, weight, packed.codes, packed.scales)
+        return w.op("Add", product, *bias) if bias else product
     if len(node.output.shape) == 2:
         return w.op("Gemm", x, weight, *bias, transB=1)
     # Gemm takes only matrices. The reshapes move no data, and the weight is not transposed.

@@ -29,7 +29,7 @@ class Int4Style:
     accuracy_level: int = FLOAT_LEVEL
 
 
-def stored(codes: Array, scales: Array, style: Int4Style, floats: Any) -> tuple[Array, Array]:
+def _stored(codes: Array, scales: Array, style: Int4Style, floats: Any) -> tuple[Array, Array]:
     """An `Int4Weight`'s arrays as the model holds them. Two codes share a byte in either form."""
     if not style.standard:
         return codes.reshape(*scales.shape, -1), scales.astype(floats, copy=False)
@@ -38,14 +38,15 @@ def stored(codes: Array, scales: Array, style: Int4Style, floats: Any) -> tuple[
     return signed[::2] | signed[1::2] << 4, np.ascontiguousarray(scales.T, floats)
 
 
-def product(
-    w: Writer, x: str, name: str, codes: Array, scales: Array, bias: tuple[str, ...]
-) -> str:
-    """`x` times the transposed weight. Its arrays are added to the model when first used."""
-    (n, groups), k = scales.shape, 2 * codes.shape[1]
+def product(w: Writer, x: str, name: str, codes: Array, scales: Array, bits: int = 4) -> str:
+    """`x` times the transposed weight. Its arrays are added to the model when first used.
+
+    Only MatMulNBits takes other `bits`.
+    """
+    (n, groups), k = scales.shape, codes.shape[1] * 8 // bits
     parts, style = (f"{name}_codes", f"{name}_scales"), w.int4
     if parts[1] not in w.weights:
-        packed, w.weights[parts[1]] = stored(codes, scales, style, w.dtype)
+        packed, w.weights[parts[1]] = _stored(codes, scales, style, w.dtype)
         if style.standard:
             # NumPy has no packed type, so these always stay inside the model.
             w.initializers.append(
@@ -54,10 +55,8 @@ def product(
         else:
             w.weights[parts[0]] = packed
     if style.standard:
-        y = w.op("MatMul", x, w.op("DequantizeLinear", *parts, axis=0, block_size=k // groups))
-    else:
-        # With no zero points it takes 8, and reads fewer bytes.
-        shape = {"K": k, "N": n, "bits": 4, "block_size": k // groups}
-        level = style.accuracy_level
-        y = w.op("MatMulNBits", x, *parts, domain=MICROSOFT, accuracy_level=level, **shape)
-    return w.op("Add", y, *bias) if bias else y
+        return w.op("MatMul", x, w.op("DequantizeLinear", *parts, axis=0, block_size=k // groups))
+    # With no zero points it takes the middle code, and reads fewer bytes.
+    attrs = {"K": k, "N": n, "bits": bits, "block_size": k // groups}
+    level = style.accuracy_level
+    return w.op("MatMulNBits", x, *parts, domain=MICROSOFT, accuracy_level=level, **attrs)

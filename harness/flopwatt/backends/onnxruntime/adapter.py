@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import onnxruntime as ort
 
@@ -26,6 +27,9 @@ from flopwatt.backends.onnxruntime.discovery import Drivers, discover, with_deco
 from flopwatt.backends.onnxruntime.providers import configured, of_kind
 from flopwatt.backends.onnxruntime.session import SerialisedModel, Setup
 from flopwatt.graph.data import Array, aligned_empty, output_dtype
+
+if TYPE_CHECKING:
+    from flopwatt.graph.onnx_int4 import Int4Style
 
 
 class OnnxRuntimeBackend:
@@ -74,17 +78,27 @@ class OnnxRuntimeBackend:
         return quantise(job)
 
     def prepare(self, job: Job) -> Prepared:
-        from flopwatt.backends.exports import prepare_runnable
-
         if job.kernel is not None:
             raise Unsupported("ONNX Runtime runs models, not custom Python kernels")
+        if job.packed:
+            from flopwatt.backends.onnxruntime.int4 import prepare_int4
+
+            return prepare_int4(job, self.setup, _prepare_floats)
         setup = self.setup(job.device, job.precision, job.threads, job.options)
         if job.precision == "int8":
             return _prepare_int8(job, setup)
-        return prepare_runnable(job, partial(_prepare_floats, job, setup), setup.provider.lacks)
+        return _prepare_floats(job, setup)
 
 
-def _prepare_floats(job: Job, setup: Setup, decompose: Collection[str]) -> Prepared:
+def _prepare_floats(job: Job, setup: Setup, int4: "Int4Style | None" = None) -> Prepared:
+    from flopwatt.backends.exports import prepare_runnable
+
+    return prepare_runnable(job, partial(_prepare_export, job, setup, int4), setup.provider.lacks)
+
+
+def _prepare_export(
+    job: Job, setup: Setup, int4: "Int4Style | None", decompose: Collection[str]
+) -> Prepared:
     from flopwatt.backends.exports import with_form
     from flopwatt.graph.onnx_export import OPSETS, export, name_of
 
@@ -92,7 +106,14 @@ def _prepare_floats(job: Job, setup: Setup, decompose: Collection[str]) -> Prepa
     # At the lowest opset, the CPU provider turns an fp16 Relu into a Max that it cannot fuse.
     opset = OPSETS[-1] if on_cpu else None
     exported = export(
-        graph, job.data, job.precision, copy_rows=on_cpu, decompose=decompose, opset=opset
+        graph,
+        job.data,
+        job.precision,
+        copy_rows=on_cpu,
+        decompose=decompose,
+        opset=opset,
+        packed=job.packed,
+        int4=int4,
     )
     dtype = output_dtype(graph, job.precision)
     call = _placed_call(

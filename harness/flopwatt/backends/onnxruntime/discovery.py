@@ -10,6 +10,7 @@ import onnxruntime as ort
 from msgspec.structs import replace
 from onnxruntime.datasets import get_example
 
+from flopwatt.backends import activations
 from flopwatt.backends.base import ANY_KEY, CPU, Device, Option, Unsupported
 from flopwatt.backends.cards import Card, in_slots
 from flopwatt.backends.onnxruntime import plugins
@@ -29,7 +30,8 @@ _AMPERE = (8, 0)
 
 def discover(drivers: Drivers) -> list[Device]:
     host = named(CPU_PROVIDER)[0]
-    devices = [replace(CPU, precisions=host.precisions, conversions=host.conversions)]
+    cpu = replace(CPU, precisions=host.precisions, conversions=host.conversions)
+    devices = [_with_int4(cpu, host)]
     for name in ort.get_available_providers():
         for provider in () if name in (*_SKIPPED, *plugins.registered) else named(name):
             with _noted(f"onnxruntime:{provider.kind}"):
@@ -78,7 +80,7 @@ def _devices(provider: Provider, drivers: Drivers) -> Iterator[Device]:
 
 
 def _described(device: Device, provider: Provider, precisions: Sequence[str]) -> Device:
-    return replace(
+    device = replace(
         device,
         locator=device.locator if provider.plugin_device else provider.name,
         precisions=tuple(precisions),
@@ -86,6 +88,14 @@ def _described(device: Device, provider: Provider, precisions: Sequence[str]) ->
         options={ANY_KEY: Option()},
         environment={**device.environment, **provider.environment},
     )
+    return _with_int4(device, provider)
+
+
+def _with_int4(device: Device, provider: Provider) -> Device:
+    if not provider.takes_int4:
+        return device
+    options = {activations.ACTIVATIONS: activations.OPTION, **device.options}
+    return replace(device, weight_formats=("int4",), options=options)
 
 
 def _try(provider: Provider, ordinal: int) -> None:

@@ -54,6 +54,16 @@ class Provider:
         return self.short + SUFFIX
 
     @property
+    def has_low_bit_ops(self) -> bool:
+        """Whether it has kernels of its own for Microsoft's ops, such as MatMulNBits."""
+        return self.kind in ("cpu", "cuda")
+
+    @property
+    def takes_int4(self) -> bool:
+        """Off the CPU, the activations of int4 weights are fp16."""
+        return self.kind == "cpu" or "fp16" in self.precisions
+
+    @property
     def conversions(self) -> dict[str, tuple[str, ...]]:
         """As in `Device.conversions`. A provider with a switch, or with no fp32, needs no cast."""
         casts = {"fp16", "bf16"} - set(self.by_precision) if "fp32" in self.precisions else ()
