@@ -176,6 +176,14 @@ def test_torch_on_a_gpu(precision, mode, monkeypatch):
             checked("torch", precision, product(batch=2), hopper)
 
 
+def test_a_gpu_takes_a_single_row_in_fp8_but_not_in_int8(monkeypatch):
+    with Accelerator("cuda", monkeypatch):
+        hopper = load("torch").devices()[1]
+        checked("torch", "fp8", layer(m=1), hopper)
+        with pytest.raises(Unsupported, match="m above 16 for int8"):
+            checked("torch", "int8", layer(m=16), hopper)
+
+
 @pytest.mark.parametrize("precision", ["int8", "fp8"])
 @pytest.mark.parametrize("graph", [product(), layer()], ids=["gemm", "linear"])
 def test_torch_holds_the_second_operand_by_columns(precision, graph):

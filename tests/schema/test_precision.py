@@ -1,7 +1,7 @@
 import pytest
 
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.precision import is_coarser, parse_precision
+from flopwatt.schema.precision import WITH_INT4, is_coarser, multiplies_integers, parse_precision
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,10 @@ def test_spellings(text, name):
 def test_an_unknown_precision_lists_the_choices(text):
     with pytest.raises(UserError, match="fp32, tf32, fp16, bf16"):
         parse_precision(text)
+
+
+def test_only_int8_multiplies_integers():
+    assert list(filter(multiplies_integers, (*WITH_INT4, "unstated"))) == ["int8"]
 
 
 def test_order_of_accuracy():

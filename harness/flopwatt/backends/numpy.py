@@ -20,6 +20,7 @@ from flopwatt.graph.data import (
 )
 from flopwatt.graph.ir import Graph, Node, Tensor
 from flopwatt.graph.program import Step, as_outputs, straight_line
+from flopwatt.schema.precision import multiplies_integers
 from flopwatt.schema.result import Ran
 
 FP32 = DTYPES["fp32"]
@@ -53,7 +54,7 @@ class NumpyBackend:
 
 
 def _prepare(job: Job, scratch: Scratch) -> Prepared:
-    if job.precision == "int8":
+    if multiplies_integers(job.precision):
         raise Unsupported("NumPy multiplies integers in a scalar loop")
     computed = "fp64" if job.precision == "fp64" else "fp32"
     program = job.kernel or _lower(job.graph, scratch, source_dtype(job.graph, computed))

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from flopwatt.schema.precision import BITS, PRODUCT_RESULTS
+from flopwatt.schema.precision import BITS, PRODUCT_RESULTS, multiplies_integers
 
 if TYPE_CHECKING:
     from flopwatt.graph.ir import Graph, GraphSource
@@ -63,7 +63,7 @@ def stored(graph: Graph, precision: str) -> Elements:
 
 def supplied(graph: Graph, precision: str) -> Elements:
     """As `Job.data` holds them: in fp32 where the backend is to quantise or narrow them."""
-    if precision == "int4" or (precision == "int8" and not graph.is_lone_product):
+    if precision == "int4" or (multiplies_integers(precision) and not graph.is_lone_product):
         return _elements("fp32")
     return stored(graph, precision)
 

@@ -1,6 +1,7 @@
 """Which graphs can be quantised statically. It needs no data, so planning can use it."""
 
 from flopwatt.graph.ir import Graph
+from flopwatt.schema.precision import multiplies_integers
 
 # An activation times a constant weight, with or without a bias.
 PRODUCTS = frozenset({"conv2d", "linear"})
@@ -11,7 +12,7 @@ _OTHERS = frozenset({"add", "mul", "relu", "sigmoid", "silu", "concat", "global_
 
 def is_quantized(graph: Graph, precision: str) -> bool:
     """Whether a case is calibrated in fp32 and then run on integers."""
-    return precision == "int8" and not graph.is_linear and is_quantizable(graph)
+    return multiplies_integers(precision) and not graph.is_linear and is_quantizable(graph)
 
 
 def is_quantizable(graph: Graph) -> bool:

@@ -7,7 +7,7 @@ from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output.benchmarks import APART, burst_notes
 from flopwatt.output.caveats import CAVEATS
 from flopwatt.output.legend import Legend
-from flopwatt.schema.precision import UNSTATED
+from flopwatt.schema.precision import UNSTATED, multiplies_integers
 from flopwatt.schema.result import Result
 
 _VERDICTS = (
@@ -92,7 +92,7 @@ def _errors(timed: Sequence[Result], plain: Sequence[Result]) -> Iterator[str]:
 
 
 def _is_quantised(result: Result) -> bool:
-    return result.precision == "int8" and not (result.ran and result.ran.reference)
+    return multiplies_integers(result.precision) and not (result.ran and result.ran.reference)
 
 
 def _mixes_precisions(timed: Sequence[Result]) -> bool:

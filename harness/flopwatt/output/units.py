@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from flopwatt.schema.errors import abridged as abridged
+from flopwatt.schema.precision import multiplies_integers
 
 
 class Unit(NamedTuple):
@@ -71,7 +72,7 @@ def column(values: Sequence[float | None], units: Sequence[Unit]) -> list[str]:
 
 def for_precision(scale: Sequence[Unit], precision: str) -> Sequence[Unit]:
     """Integer work is counted in operations, which are not floating-point ones."""
-    if precision != "int8":
+    if not multiplies_integers(precision):
         return scale
     return [Unit(unit.size, unit.name.replace("FLOP", "OP")) for unit in scale]
 

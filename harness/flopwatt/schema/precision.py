@@ -5,6 +5,7 @@ from flopwatt.schema.errors import unknown
 PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "fp64", "int8", "fp8")
 # With one that only a model's weights can have.
 WITH_INT4 = (*PRECISIONS, "int4")
+LANGUAGE_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
 # In place of a precision, for work that has none or does not declare it.
 UNSTATED = "unstated"
 
@@ -57,6 +58,11 @@ def is_coarser(precision: str, than: str) -> bool:
     if precision not in _BY_ACCURACY:
         return True
     return _BY_ACCURACY.index(precision) < _BY_ACCURACY.index(than)
+
+
+def multiplies_integers(precision: str) -> bool:
+    """Whether both operands of its products are integers. In int4 only the weights are."""
+    return PRODUCT_RESULTS.get(precision) == "int32"
 
 
 def is_quantised(precision: str) -> bool:

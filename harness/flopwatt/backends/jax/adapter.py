@@ -17,6 +17,7 @@ from flopwatt.backends.jax.program import build, host_operands, translated_error
 from flopwatt.graph.data import Array, aligned_copy
 from flopwatt.graph.program import as_outputs
 from flopwatt.graph.training import results
+from flopwatt.schema.precision import BITS
 from flopwatt.schema.result import Ran
 
 _PRECISIONS = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
@@ -144,7 +145,7 @@ class _Executable:
             return readback.on_cpu(self._asked, stored, self._text())
         lowered = self.program.lowered.as_text("hlo")
         # Only some TPUs multiply 8 bits, and the compiled program shows where others widen them.
-        if self.place.kind == "tpu" and self._asked not in ("int8", "fp8"):
+        if self.place.kind == "tpu" and BITS[self._asked] > 8:
             return readback.on_tpu(self._asked, stored, lowered)
         return readback.on_gpu(self._asked, stored, lowered, self._text(), self.place)
 

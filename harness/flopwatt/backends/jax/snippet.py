@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from flopwatt.backends.base import Job
 from flopwatt.backends.jax.devices import JaxDevice
 from flopwatt.backends.jax.program import is_exact
-
-_TYPES = {"fp64": "float64", "fp16": "float16", "bf16": "bfloat16", "int8": "int8"}
+from flopwatt.graph.data import DTYPES
 
 
 def lines(job: Job, place: JaxDevice) -> Iterator[str]:
@@ -23,7 +22,7 @@ def lines(job: Job, place: JaxDevice) -> Iterator[str]:
     platform = (job.device.locator or "").rpartition(":")[0] or place.kind
     yield f"devices = {{d.id: d for d in jax.local_devices(backend={platform!r})}}"
     yield f"jax.config.update('jax_default_device', devices[{place.handle.id}])"
-    name = "float8_e4m3fn" if job.precision == "fp8" else _TYPES.get(job.precision, "float32")
+    name = DTYPES[job.precision].name
     yield f"dtype = jax.numpy.{name}  # for the inputs and weights of your function, under jax.jit"
     if kernel := job.options.get("attention"):
         yield f"implementation = {kernel!r}  # for jax.nn.dot_product_attention"

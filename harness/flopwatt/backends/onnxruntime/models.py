@@ -20,6 +20,7 @@ from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER
 from flopwatt.backends.onnxruntime.readback import read_back
 from flopwatt.backends.onnxruntime.session import SerialisedModel, Session, Setup, share
 from flopwatt.graph.data import Array
+from flopwatt.schema.precision import multiplies_integers
 from flopwatt.schema.result import Ran
 
 # The runtime has few kernels for opsets before the first of these, so such a model is converted.
@@ -36,7 +37,11 @@ def prepare(job: ModelJob, setup_for: Callable[[Device, str, int, Any], Setup]) 
     def inspect() -> Ran:
         ran = call.inspect()
         # Dynamic quantisation leaves products of two activations in floats: that is no emulation.
-        if job.precision == "int8" and not job.mixed and _DYNAMIC.intersection(ran.kernels):
+        if (
+            multiplies_integers(job.precision)
+            and not job.mixed
+            and _DYNAMIC.intersection(ran.kernels)
+        ):
             return structs.replace(ran, precision="int8", emulated=False)
         return ran
 

@@ -10,6 +10,8 @@ from flopwatt.graph.ir import Graph, Tensor
 from flopwatt.graph.program import Step, straight_line
 
 RESULTS = {"int8": torch.int32, "fp8": torch.bfloat16}
+# On a GPU, n and k must be multiples of the first number, and m must be above the second.
+_GPU_SIZES = {"int8": (8, 16), "fp8": (16, 0)}
 
 
 def lower(
@@ -26,7 +28,7 @@ def lower(
     if a.device.type == "cuda":
         _check_sizes(precision, a.shape[0], b.shape[1], a.shape[1])
     call: Step = torch._int_mm
-    if precision == "fp8":
+    if a.is_floating_point():
         a, b = _native_fp8(a), _native_fp8(b)
         one = torch.ones((), dtype=torch.float32, device=a.device)
         call = partial(torch._scaled_mm, scale_a=one, scale_b=one, out_dtype=RESULTS["fp8"])
@@ -38,11 +40,11 @@ def lower(
 
 
 def _check_sizes(precision: str, m: int, n: int, k: int) -> None:
-    step = 8 if precision == "int8" else 16
+    step, rows = _GPU_SIZES[precision]
     if n % step or k % step:
         raise Unsupported(f"on a GPU, torch needs n and k in multiples of {step} for {precision}")
-    if precision == "int8" and m <= 16:
-        raise Unsupported("on a GPU, torch needs m above 16 for int8")
+    if m <= rows:
+        raise Unsupported(f"on a GPU, torch needs m above {rows} for {precision}")
 
 
 def _native_fp8(x: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ from flopwatt.backends.torch import cpu, products
 from flopwatt.backends.torch.binding import Bound
 from flopwatt.backends.torch.place import TorchDevice
 from flopwatt.backends.torch.settings import TorchSwitches
-from flopwatt.schema.precision import is_coarser
+from flopwatt.schema.precision import is_coarser, multiplies_integers
 from flopwatt.schema.result import Ran
 
 # Coarsest first.
@@ -44,7 +44,7 @@ def ran(
     elif precision == "fp32" and tf32:
         precision = "tf32"
     elif on_cpu and precision == asked and not cpu.computes_in(precision):
-        precision = "int32" if precision == "int8" else "fp32"
+        precision = "int32" if multiplies_integers(precision) else "fp32"
     found = Ran(
         precision=precision,
         device=", ".join(sorted({place.name_of(device) for _, device in seen})),

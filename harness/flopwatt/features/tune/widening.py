@@ -15,7 +15,7 @@ from flopwatt.core.runner.request import Request
 from flopwatt.features.tune.question import Question
 from flopwatt.features.tune.space import doubling
 from flopwatt.schema.errors import UserError
-from flopwatt.schema.precision import UNSTATED
+from flopwatt.schema.precision import LANGUAGE_PRECISIONS, UNSTATED
 from flopwatt.schema.run import Machine, Selection
 from flopwatt.schema.tune import Objective
 
@@ -25,7 +25,6 @@ _CALLS_IN_BUDGET = 100
 # The host runs a user's model at each batch, to describe it and for its reference.
 _HOST_CALLS_IN_BUDGET = 40
 _MODEL_PRECISIONS = ("fp32", "tf32", "fp16", "bf16", "int8")
-_LANGUAGE_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def _precisions(request: Request, case: Case) -> tuple[str, ...]:
 
 def _convertible(case: Case) -> tuple[str, ...]:
     if case.decoder_format == "transformers":
-        return tuple(dict.fromkeys((case.precision, *_LANGUAGE_PRECISIONS)))
+        return tuple(dict.fromkeys((case.precision, *LANGUAGE_PRECISIONS)))
     fixed = case.decoder_format or case.form == "tflite" or case.precision != "fp32"
     return () if fixed else _MODEL_PRECISIONS
 

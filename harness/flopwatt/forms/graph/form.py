@@ -21,7 +21,7 @@ from flopwatt.graph.linear_weights import INT4
 from flopwatt.graph.work import count, memory_needed, source_bytes
 from flopwatt.graph.workload import Parameter, Workload
 from flopwatt.schema.errors import UserError, describe_error
-from flopwatt.schema.precision import PRODUCT_RESULTS
+from flopwatt.schema.precision import PRODUCT_RESULTS, multiplies_integers
 from flopwatt.schema.result import Param
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class GraphForm(Form):
                     ops=tuple(dict.fromkeys(ops)),
                     is_model=sum(op not in _VIEWS for op in ops) > 1,
                     is_linear=graph.is_linear,
-                    magnifies_rounding=case.precision == "int8",
+                    magnifies_rounding=multiplies_integers(case.precision),
                     exact_work=True,
                 )
                 trains = _value(STEP, spec.workload, case) == TRAIN
@@ -165,7 +165,7 @@ def _undefined(case: Case, target: Target) -> str | None:
         if target.device.linear_like_gemm or case.precision not in target.device.precisions:
             return None
         return f"{target.backend} runs gemm in {case.precision}, but not linear"
-    if case.precision != "int8":
+    if not multiplies_integers(case.precision):
         return f"{case.precision} is for a single matrix product, such as gemm"
     if "conv2d" not in case.ops:
         return "int8 is for a single matrix product, such as gemm, and for convolutional networks"

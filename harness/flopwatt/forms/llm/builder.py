@@ -14,12 +14,11 @@ from flopwatt.backends.base import Unsupported
 from flopwatt.backends.onnx_decoder import read_folder
 from flopwatt.core.workers.notes import tell
 from flopwatt.models.cache import cached
-from flopwatt.schema.precision import is_quantised
+from flopwatt.schema.precision import LANGUAGE_PRECISIONS, is_quantised
 
 if TYPE_CHECKING:
     from flopwatt.models.hub import HubModel
 
-PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
 # The builder's class for each `model_type`. Its others need code from a hub, load their own
 # weights, keep a state that cannot be cut back, or do not give the logits of transformers.
 BUILDERS = {
@@ -47,8 +46,8 @@ _NOTE_EVERY_S = 30.0
 
 def refusal(config: Mapping[str, Any], precision: str) -> str | None:
     """Why a model with those settings cannot be converted."""
-    if precision not in PRECISIONS:
-        return f"the ONNX builder has no {precision}, only {', '.join(PRECISIONS)}"
+    if precision not in LANGUAGE_PRECISIONS:
+        return f"the ONNX builder has no {precision}, only {', '.join(LANGUAGE_PRECISIONS)}"
     if not isinstance(kind := config.get("model_type"), str) or kind not in BUILDERS:
         return f"models of the type {kind} are not converted to ONNX, only {', '.join(BUILDERS)}"
     if config.get("quantization_config"):

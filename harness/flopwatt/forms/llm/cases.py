@@ -28,9 +28,9 @@ from flopwatt.forms.llm.variants import check_variant
 from flopwatt.forms.llm.work import planned_work
 from flopwatt.models.hub import HubModel
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.precision import LANGUAGE_PRECISIONS
 from flopwatt.schema.result import Param
 
-PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
 # The parameter that only that phase has.
 _SIZES = {PREFILL: "prompt", DECODE: "depth"}
 # The tokenizer comes with the weights, which are fetched only once the steps are known.
@@ -170,10 +170,10 @@ def _precisions(model: LanguageModel, asked: tuple[str, ...]) -> tuple[str, ...]
                 f"{model.name} is in {model.precision}, and {kind} is not converted.",
                 "Leave the precision out, or name the Hugging Face model that it was made from.",
             )
-        if model.format == TRANSFORMERS and precision not in PRECISIONS:
+        if model.format == TRANSFORMERS and precision not in LANGUAGE_PRECISIONS:
             raise UserError(
                 f"A language model cannot run in {precision}.",
-                f"Choose from {', '.join(PRECISIONS)}.",
+                f"Choose from {', '.join(LANGUAGE_PRECISIONS)}.",
             )
     return asked or (model.precision,)
 

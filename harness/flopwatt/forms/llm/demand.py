@@ -3,8 +3,8 @@
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.records import Demand
 from flopwatt.forms.llm.records import GGUF, TRANSFORMERS, Step
-from flopwatt.forms.llm.work import BITS, cache_values, flops, planned_work
-from flopwatt.schema.precision import is_quantised
+from flopwatt.forms.llm.work import cache_values, flops, planned_work
+from flopwatt.schema.precision import BITS, is_quantised
 
 # A runtime that reads ONNX holds the file's weights beside its own packed ones while it loads.
 _PACKED_COPIES = 2

@@ -2,11 +2,10 @@
 
 from flopwatt.forms.llm.records import Step
 from flopwatt.forms.llm.shape import Shape
-from flopwatt.schema.precision import is_quantised
+from flopwatt.schema.precision import BITS, is_quantised
 from flopwatt.schema.result import Ran, Work
 
 UNIT = "tokens"
-BITS = {"fp32": 32, "bf16": 16, "fp16": 16, "int8": 8, "fp8": 8, "int4": 4}
 
 
 def planned_work(step: Step, precision: str, *, on_cpu: bool = True) -> Work:
