@@ -130,3 +130,34 @@ def test_csv_has_the_share_and_its_basis():
     row = list(csv.DictReader(io.StringIO(to_csv([measured_run()]).decode())))[1]
     assert (row["bound"], row["roof_basis"], row["roof_flops_per_s"]) == ("memory", "measured", "")
     assert float(row["roof_share"]) == pytest.approx(0.5)
+
+
+def int4(flops, size, seconds, activations):
+    ran = Ran(precision="int4", activations=activations)
+    return did("linear", flops, size, seconds, precision="int4", ran=ran)
+
+
+@pytest.mark.parametrize(
+    ("activations", "others", "precision", "share"),
+    [
+        ("fp32", [], "fp32", 0.5),
+        ("bf16", [], "fp32", 0.5),
+        ("bf16", [replace(LARGE, precision="bf16", case="bf16")], "bf16", 0.5),
+        ("int8", [], "fp32", 0.5),
+        ("int8", [did("gemm int8", 10**10, 10**7, 0.05, precision="int8")], "int8", 0.25),
+    ],
+)
+def test_int4_is_held_against_the_compute_of_its_activations(activations, others, precision, share):
+    line = placed(COPY, LARGE, *others, int4(10**10, 10**7, 0.2, activations))[-1].roofline
+    assert (line.bound, line.precision, line.share) == ("compute", precision, pytest.approx(share))
+
+
+def test_int4_sets_no_roof():
+    _, large, quick = placed(COPY, LARGE, int4(10**10, 10**7, 0.05, "fp32"))
+    assert (large.roofline, quick.roofline.share) == (None, pytest.approx(2))
+
+
+def test_one_row_of_linear_needs_only_the_bandwidth():
+    rows = [int4(10**8, 10**7 * 3, 0.003, "bf16"), did("linear", 10**8, 10**7 * 3, 0.003)]
+    lines = [result.roofline for result in placed(COPY, *rows)[1:]]
+    assert [(line.bound, line.share) for line in lines] == [("memory", pytest.approx(0.5))] * 2

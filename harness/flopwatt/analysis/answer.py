@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from flopwatt.analysis.fidelity import is_hint, shortfalls
 from flopwatt.analysis.health import machine_health
+from flopwatt.analysis.payoff import payoffs
 from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from
 from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.analysis.roofline import roofs_of
@@ -50,6 +51,7 @@ def summary_of(run: Run, caveats: Caveats) -> Summary:
         models=models,
         language_models=language_answers(models),
         threads=thread_answers(by_latency, lambda result: _labels(result, caveats)),
+        pays=payoffs(run.results, by_latency, lambda result: _labels(result, caveats)),
         undecided=count_undecided(run),
         roofs=roofs_of(run),
         machine=machine_health(run),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.analysis.payoff import has_int4_weights
 from flopwatt.schema.accelerator import card_of, is_host
 from flopwatt.schema.cautions import Caution, disturbances, reworded
 from flopwatt.schema.precision import is_quantised
@@ -198,7 +199,10 @@ class _MeasuredRoofs:
             raise _NoRoof(NO_COUNT)
         if precision is None:
             raise _NoRoof(NO_PRECISION)
-        if result.phase and is_host(result.device) and precision not in self._compute:
+        if has_int4_weights(result) and result.ran and result.ran.activations == "int8":
+            known = "int8" in self._compute or "int8" in limits.rated_compute
+            precision = "int8" if known else precision
+        if _by_activations(result) and is_host(result.device) and precision not in self._compute:
             # A CPU's 16-bit roof is measured only where it has such instructions.
             precision = precision if precision in limits.rated_compute else "fp32"
         memory = _chosen(result, limits.rated_memory, self._memory)
@@ -209,8 +213,7 @@ class _MeasuredRoofs:
         if flops:
             rated = limits.rated_compute.get(precision)
             compute = _chosen(result, rated, self._compute.get(precision))
-            # A decode step for a few users has little arithmetic for its bytes.
-            if compute is None and (result.phase != DECODE or _is_dense(result)):
+            if compute is None and not _mostly_reads_weights(result):
                 raise _NoRoof(f"no {precision} peak is rated, or measured by a large case")
             if compute and flops / compute.roof.per_s >= least_s:
                 bound, roof_used, least_s = COMPUTE, compute, flops / compute.roof.per_s
@@ -255,7 +258,7 @@ def _runtime(result: Result) -> tuple[str, str | None, int | None]:
 
 
 def _precision(result: Result) -> str | None:
-    if result.phase:
+    if _by_activations(result):
         return _activations(result)
     ran = result.ran.precision if result.ran else None
     if not result.emulated or ran not in (None, result.precision):
@@ -264,8 +267,21 @@ def _precision(result: Result) -> str | None:
     return "fp32" if result.precision in ("fp16", "bf16", "tf32") else None
 
 
+def _by_activations(result: Result) -> bool:
+    """Whether its precision may be only that of its weights."""
+    return bool(result.phase) or has_int4_weights(result)
+
+
+def _mostly_reads_weights(result: Result) -> bool:
+    """A few rows, as in a decode step for a few users, have little arithmetic for their bytes."""
+    if result.phase:
+        return result.phase == DECODE and not _is_dense(result)
+    light = (result.work.flops or 0) < _DENSE_FLOPS_PER_BYTE * (result.work.bytes or 0)
+    return light and (result.workload == "linear" or has_int4_weights(result))
+
+
 def _activations(result: Result) -> str:
-    """The float type of a language model's products. Quantised weights are widened to it."""
+    """The float type of the products. Quantised weights are widened to it."""
     own = (result.ran and (result.ran.activations or result.ran.precision)) or result.precision
     if is_quantised(own):
         return "fp32" if is_host(result.device) else "fp16"
@@ -285,7 +301,8 @@ def _may_be_cached(result: Result, limits: DeviceLimits) -> bool:
 def _may_set_roof(result: Result, limits: DeviceLimits) -> bool:
     """Whether the result is trusted enough to set a measured roof."""
     doubted = result.ran is not None and (result.ran.unchecked or result.ran.placement_unproved)
-    return limits.counted and not (doubted or result.phase) and result.workload != "transfer"
+    unfit = doubted or _by_activations(result) or result.workload == "transfer"
+    return limits.counted and not unfit
 
 
 def _is_dense(result: Result) -> bool:

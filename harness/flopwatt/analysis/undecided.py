@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 
+from flopwatt.analysis.payoff import payoff_standings
 from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from, relative_from
 from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.analysis.versions import VersionRanking, model_of, rankings_from, weighed_models
@@ -44,6 +45,7 @@ def _asked(run: Run, ratios: Ratios, rankings: Sequence[VersionRanking]) -> Iter
             yield from ranking.standings
             if not limits:
                 yield from ranking.among_faithful
+    yield from payoff_standings(run.results, ratios)
     if run.settings.relative_to:
         parameter, _, value = run.settings.relative_to.partition("=")
         yield from relative_from(run, ratios, parameter, value)

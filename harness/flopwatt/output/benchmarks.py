@@ -1,19 +1,22 @@
 """The table of a run's benchmarks: a group for each case, and a row for each target."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from flopwatt.analysis.counterparts import standings_of
+from flopwatt.analysis.payoff import has_int4_weights, has_narrow_weights
 from flopwatt.analysis.ranking import BASELINE, Rank, Standing, by_case, case_rankings
 from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output import standings, units
 from flopwatt.output.caveats import caveats, weights_notes
 from flopwatt.output.document import Group, Row, Table, Tone
+from flopwatt.output.fidelity import cosines
 from flopwatt.output.labels import case_heading, outcome, row_label
 from flopwatt.output.roofline import bound_notes, share_cell
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 
 APART = "measured apart"
+COSINE = "cosine"
 # A smaller gap between burst and sustained rates is noise.
 _BURST_SHOWN = 0.05
 
@@ -26,13 +29,14 @@ def benchmark_table(run: Run, results: Sequence[Result], marks: Mapping[str, str
     ranks = {id(s.result): s for ranking in case_rankings(run) for s in ranking.standings}
     gains = {id(each.result): each for each in standings_of(run, f"precision={BASELINE}")}
     columns = measured_columns(lambda timed: [verdict_cell(ranks.get(id(r))) for r in timed])
+    columns[COSINE] = lambda timed: cosines(list(map(weights_cosine, timed)))
     groups = []
     for own in by_case(results):
         winners = [r for r in own if id(r) in ranks and ranks[id(r)].verdict == Rank.FASTEST]
         groups += result_groups(
             own, columns, marks, run.settings.rounds, winners, lambda r: _gain(gains.get(id(r)))
         )
-    return Table("case", "target", list(columns), groups, foldable=("error", "roof"))
+    return Table("case", "target", list(columns), groups, foldable=("error", COSINE, "roof"))
 
 
 def measured_columns(verdict: Column) -> dict[str, Column]:
@@ -79,6 +83,11 @@ def result_groups(
     return list(map(group, by_case(results)))
 
 
+def weights_cosine(result: Result) -> float | None:
+    """A graph's fidelity to its unquantised weights. A model's has a table of its own."""
+    return result.fidelity.cosine if result.fidelity and has_narrow_weights(result) else None
+
+
 def footnotes(result: Result, marks: Mapping[str, str]) -> list[str]:
     """The marks of the result's warnings as one note, or no note."""
     warned = "".join(marks[warning] for warning in dict.fromkeys(result.warnings))
@@ -110,12 +119,23 @@ def _rate_notes(result: Result) -> list[str]:
 
 def _conditions(result: Result, planned: int | None) -> list[str]:
     """The notes that often hold for a whole case, and then stand beside its name."""
-    notes, rounds = [*weights_notes([result]), *bound_notes(result)], len(result.rounds)
+    notes = [*weights_notes([result]), *_storage_notes(result), *bound_notes(result)]
+    rounds = len(result.rounds)
     if planned and rounds > planned:
         notes.append(units.count(rounds, "round"))
     if apart := sum(r.apart_reason is not None for r in result.rounds):
         notes.append(APART if apart == rounds else f"{APART} in {units.count(apart, 'round')}")
     return notes
+
+
+def _storage_notes(result: Result) -> Iterator[str]:
+    if has_int4_weights(result) and (ran := result.ran):
+        if ran.activations:
+            yield f"{ran.activations} activations"
+        if ran.bits_per_weight:
+            yield f"{ran.bits_per_weight:.3g} bits"
+        if ran.group_size:
+            yield f"group {ran.group_size}"
 
 
 def verdict_cell(standing: Standing | None) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from flopwatt.analysis.payoff import has_int4_weights
 from flopwatt.analysis.ranking import BASELINE, by_case
 from flopwatt.analysis.rate_gap import rate_gap
-from flopwatt.output.benchmarks import APART, burst_notes
+from flopwatt.output.benchmarks import APART, COSINE, burst_notes, weights_cosine
 from flopwatt.output.caveats import CAVEATS
 from flopwatt.output.legend import Legend
 from flopwatt.schema.precision import UNSTATED, multiplies_integers
@@ -52,6 +53,8 @@ def _remarks(timed: Sequence[Result], plain: Sequence[Result]) -> Iterator[str]:
     yield from (f"No device time: {reason.rstrip('.')}." for reason in dict.fromkeys(absences))
     if _mixes_precisions(plain) or any(map(_is_quantised, plain)):
         yield "The error is numerical: it is not task accuracy, such as top-1 or mAP."
+    if any(weights_cosine(result) is not None for result in plain):
+        yield f"{COSINE}: fidelity to the original weights. The error is against the stored ones."
 
 
 def _rounds(timed: Sequence[Result]) -> Iterator[str]:
@@ -89,6 +92,8 @@ def _errors(timed: Sequence[Result], plain: Sequence[Result]) -> Iterator[str]:
         yield "error of a training step: that of its worst gradient."
     if any(map(_is_quantised, plain)):
         yield "int8: one op is compared on its quantised operands, a network with floats."
+    if any(map(has_int4_weights, plain)):
+        yield "bits: stored for each weight, with the scales. group: how many share a scale."
 
 
 def _is_quantised(result: Result) -> bool:

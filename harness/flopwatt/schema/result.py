@@ -48,6 +48,8 @@ class Work(Struct, frozen=True, kw_only=True):
     # For a language model: the stored weights with their scales, and the cache that a call uses.
     weight_bytes: int | None = None
     cache_bytes: int | None = None
+    # `2:4` where the weights are pruned. `flops` then counts the zeros too, as dense work does.
+    sparsity: str | None = None
 
 
 class Ran(Struct, frozen=True, kw_only=True):

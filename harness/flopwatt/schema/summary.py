@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.health import Health
+from flopwatt.schema.payoff import Payoff
 from flopwatt.schema.roofline import DeviceRoof
 from flopwatt.schema.tokens import TokenCase, TokenFigures
 
@@ -149,6 +150,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     models: tuple[ModelAnswer, ...] = ()
     language_models: tuple[LanguageAnswer, ...] = ()
     threads: tuple[ThreadAnswer, ...] = ()
+    pays: tuple[Payoff, ...] = ()
     # How many cases more rounds could still decide.
     undecided: int = 0
     roofs: tuple[DeviceRoof, ...] = ()

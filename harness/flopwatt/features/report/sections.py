@@ -6,6 +6,7 @@ from flopwatt.features.report import (
     fleet,
     history,
     load,
+    payoff,
     roofline,
     soak,
     tables,
@@ -37,6 +38,14 @@ SECTIONS = (
         "better. Each line of the scale has a tenth of the loss of the one below. A star marks "
         "the fastest within the limits, and a hollow point is excluded.",
         versions.fidelity,
+    ),
+    Section(
+        "pays",
+        "What pays",
+        "Each low-bit or sparse form of the weights against dense ones, from each shape's latest "
+        "run. A speed-up is between the fastest results of the two sides on one device. The FLOPs "
+        "of 2:4 are counted dense.",
+        payoff.payoff,
     ),
     Section(
         "decoding",

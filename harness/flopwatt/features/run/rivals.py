@@ -1,25 +1,31 @@
 """Which of a plan's items are compared with each other."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.analysis.payoff import is_narrow, shape_of
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.relative import Family
+from flopwatt.features.run.apart import why_apart
 
 # Items whose latencies are compared. Those on the CPU take turns.
 Rivals = tuple[Item, ...]
 
 # Each takes a worker's memory. With more, each target's cases take their turns without the others'.
 _MOST_JOINED = 16
+# About how much of a machine's memory is free. The stage checks again, against what is free then.
+_FREE_SHARE = 0.75
 
 
 def rivals(plan: Plan) -> list[Rivals]:
     """Every item that is to be measured, each in one group, in the plan's order."""
     items = {item.identity: item for item in plan.items if item.skip is None}
-    # A model's versions are joined, as are cases that differ only in `--relative-to`'s parameter.
+    # A model's versions are joined, as are the forms of a shape's weights, and cases that differ
+    # only in `--relative-to`'s parameter.
     joined = {key: {key} for key in map(_compared_by, items.values())}
-    for family in (*plan.families, *_versions(items.values())):
+    forms = _weight_forms(items.values(), plan.run.machine.memory_bytes or 0)
+    for family in (*plan.families, *_versions(items.values()), *forms):
         together = set().union(*(joined[_compared_by(items[each])] for each in family))
         joined |= dict.fromkeys(together, together)
     family_of = {each: family for family in plan.families for each in family}
@@ -39,6 +45,23 @@ def _versions(items: Iterable[Item]) -> list[Family]:
         lambda i: (i.case.original, i.case.original_fingerprint, i.options.get("cache")),
     )
     return [tuple(item.identity for item in own) for own in models.values()]
+
+
+def _weight_forms(items: Iterable[Item], memory_bytes: int) -> Iterator[Family]:
+    """The items of each shape that has low-bit or sparse weights, in all its forms.
+
+    Where so many could take no turns, each case's own rivals still may, so they stay as they are.
+    """
+
+    def shape(item: Item) -> Hashable:
+        return item.case.workload, frozenset(shape_of(item.case).items()), item.options.get("cache")
+
+    graphs = (item for item in items if not (item.case.original or item.for_roof))
+    for own in grouped(graphs, shape).values():
+        if any(is_narrow(item.case) for item in own):
+            on_cpu = [item for item in own if item.target.device.kind == "cpu"]
+            if not why_apart(on_cpu, int(_FREE_SHARE * memory_bytes)):
+                yield tuple(item.identity for item in own)
 
 
 def _compared_by(item: Item) -> Hashable:

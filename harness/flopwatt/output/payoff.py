@@ -1,0 +1,151 @@
+"""The last lines of a run with low-bit or sparse weights: up to which size each form pays."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from flopwatt.analysis.payoff import NO_BASELINE
+from flopwatt.analysis.ranking import Rank
+from flopwatt.output import units
+from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
+from flopwatt.output.fidelity import cosines
+from flopwatt.output.labels import marked, target_label, with_caches
+from flopwatt.output.standings import margin, times
+from flopwatt.schema.payoff import FLOATS, Contender, FormPayoff, Payoff, PayoffStep
+from flopwatt.schema.result import THREADS
+
+DENSE_FLOPS = "The FLOPs of 2:4 are counted dense, with the zeros that it skips."
+COLUMNS = ("latency", "dense", "speed-up", "95%")
+_VERDICTS: dict[str | None, str] = {Rank.FASTER: "pays", Rank.TIED: "level", Rank.SLOWER: "slower"}
+
+
+def payoff_document(answers: Sequence[Payoff]) -> Document:
+    """The speed-ups of every shape, and then the answers."""
+    groups = [
+        Group(f"{subject(answer)}: {form_name(form)}", rows)
+        for answer in answers
+        for form in shown_forms(answer)
+        if (rows := step_rows(answer, form))
+    ]
+    blocks: list[Block] = []
+    if groups:
+        blocks += [Heading("Speed-ups over dense weights"), Table("form", "size", COLUMNS, groups)]
+    for answer in answers:
+        blocks += [Heading(f"What pays: {subject(answer)}"), Facts(payoff_facts(answer))]
+    if any(form.sparsity for answer in answers for form in answer.forms):
+        blocks.append(Notes([DENSE_FLOPS], "quiet"))
+    return blocks
+
+
+def subject(answer: Payoff) -> str:
+    shape = ",".join(f"{name}={value}" for name, value in answer.params.items())
+    threads = f" with {units.count(answer.threads, 'thread')}" if answer.threads else ""
+    where = f"{answer.workload}{f'({shape})' if shape else ''} on {answer.device}{threads}"
+    return with_caches(where, answer.cache)
+
+
+def shown_forms(answer: Payoff) -> list[FormPayoff]:
+    """A sparse form is shown against floats only where that adds to its own precision's answer."""
+    same = [form.steps for form in answer.forms if form.against != FLOATS]
+    return [
+        form
+        for form in answer.forms
+        if form.against != FLOATS
+        or not form.sparsity
+        or (form.steps not in same and any(step.baseline for step in form.steps))
+    ]
+
+
+def form_name(form: FormPayoff) -> str:
+    """Such as `int4, group 32, int8 activations`, or `2:4 bf16 against dense bf16`."""
+    if form.sparsity:
+        return f"{form.sparsity} {form.precision} against dense {form.against}"
+    group = f"group {form.group}" if form.group else None
+    activations = f"{form.activations} activations" if form.activations else None
+    return ", ".join(filter(None, [form.precision, group, activations]))
+
+
+def step_rows(answer: Payoff, form: FormPayoff) -> list[Row]:
+    """One for each size that has a speed-up, with the figures of `COLUMNS`."""
+    rows = []
+    for step in form.steps:
+        if step.best and step.baseline and step.speedup:
+            latencies = units.column([step.best.latency_s, step.baseline.latency_s], units.SECONDS)
+            width = "" if step.margin is None else margin(step.margin)
+            sides = f"{_flagged(step.best)} over {step.baseline.precision} on "
+            label = "" if step.size is None else f"{answer.axis}={step.size}"
+            figures = [*latencies, times(step.speedup), width]
+            rows.append(Row(label, figures, [sides + _flagged(step.baseline)]))
+    return rows
+
+
+def payoff_facts(answer: Payoff) -> list[tuple[str, str]]:
+    """What the forms were held against, and a sentence for each."""
+    forms = shown_forms(answer)
+    facts = [(form_name(form), _sentences(answer, form)) for form in forms]
+    of_floats = [form for form in forms if form.against == FLOATS]
+    baseline = " ".join(_baseline(answer, of_floats))
+    return [("baseline", baseline), *facts] if baseline else facts
+
+
+def _target(side: Contender) -> str:
+    """The heading has the state of the caches and the threads."""
+    options = {key: value for key, value in side.options.items() if key not in ("cache", THREADS)}
+    return target_label(side.target, options)
+
+
+def _flagged(side: Contender) -> str:
+    return marked(_target(side), side.caveats)
+
+
+def _baseline(answer: Payoff, forms: Sequence[FormPayoff]) -> Iterator[str]:
+    steps = [step for form in forms for step in form.steps]
+    used = [step.baseline for step in steps if step.baseline]
+    if names := dict.fromkeys(f"{side.precision} on {_flagged(side)}" for side in used):
+        yield f"The fastest dense floats at each size: {', '.join(names)}."
+    if not any(step.reason == NO_BASELINE for step in steps):
+        return
+    if emulated := answer.emulated_floats:
+        verb = "is" if len(emulated) == 1 else "are"
+        yield f"{' and '.join(emulated)} {verb} emulated here, which is no fair baseline."
+    else:
+        yield "No dense float ran at some sizes." if used else "No dense float ran."
+    yield "Add fp32 to `--precision`."
+
+
+def _sentences(answer: Payoff, form: FormPayoff) -> str:
+    runs = [list(own) for _, own in groupby(form.steps, lambda step: (step.verdict, step.reason))]
+    text = "; ".join(_clause(answer.axis, own, n == 0) for n, own in enumerate(runs))
+    said = [text[0].upper() + text[1:]]
+    if len(form.steps) > 1 and all(step.verdict == Rank.FASTER for step in form.steps):
+        said.append("Nothing larger was measured")
+    if any(step.verdict == Rank.UNRANKED for step in form.steps):
+        said.append("One round cannot tell")
+    if form.against != FLOATS and any(step.reason == NO_BASELINE for step in form.steps):
+        said.append("To get one, add `-p sparsity=none,2:4`")
+    sides = [step.best for step in form.steps if step.best]
+    if kept := [s.fidelity.cosine for s in sides if s.fidelity and s.fidelity.cosine is not None]:
+        said.append(f"Cosine {cosines([min(kept)])[0]} to the original weights' outputs")
+    said[0] = marked(said[0], list(dict.fromkeys(mark for s in sides for mark in s.caveats)))
+    return f"{'. '.join(said)}."
+
+
+def _clause(axis: str | None, steps: Sequence[PayoffStep], opens: bool) -> str:
+    """For neighbouring sizes with one verdict, such as `pays up to m=16 (3.90× to 2.10×)`."""
+    first, last = steps[0], steps[-1]
+    name = f"{axis}=" if opens else ""
+    if first.size is None:
+        span = ""
+    elif first is last:
+        span = f" at {name}{first.size}"
+    elif first.size == 1:
+        span = f" up to {name}{last.size}"
+    else:
+        span = f" from {name}{first.size} to {last.size}"
+    gains = [step.speedup for step in steps if step.speedup]
+    if not gains:
+        return f"{(first.reason or '').replace('_', ' ')}{span}"
+    extremes = sorted((min(gains), max(gains)), key=gains.index)
+    figures = " to ".join(dict.fromkeys(map(times, extremes)))
+    if widths := [step.margin for step in steps if step.margin is not None]:
+        figures += f", {margin(max(widths))}"
+    return f"{_VERDICTS.get(first.verdict, 'not ranked')}{span} ({figures})"
