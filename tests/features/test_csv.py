@@ -24,6 +24,9 @@ OF_A_MODEL = {
     "fidelity_reason": "",
     "fidelity_kl": "",
     "fidelity_perplexity_ratio": "",
+    "activations": "",
+    "bits_per_weight": "",
+    "group_size": "",
 }
 
 

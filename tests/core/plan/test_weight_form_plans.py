@@ -1,10 +1,19 @@
+import dataclasses
+
+import pytest
+from msgspec.structs import replace
+
+from flopwatt.core.plan.cases import expand
 from flopwatt.features.run.rivals import rivals
+from flopwatt.schema.run import Selection
 
 CPU = {"devices": ("cpu",), "backends": ("numpy", "torch"), "precisions": ("fp32", "int8")}
 
 
 def precisions_in_turns(made):
-    asked = (group for group in rivals(made) if not group[0].for_roof)
+    """As if the made-up CPU had int8."""
+    items = tuple(replace(item, skip=None) for item in made.items)
+    asked = rivals(dataclasses.replace(made, items=items))
     return [sorted({item.case.precision for item in group}) for group in asked]
 
 
@@ -17,3 +26,19 @@ def test_the_forms_of_one_shape_take_turns(plan):
 def test_a_form_too_large_for_turns_leaves_the_others_theirs(plan):
     made = plan("linear", params={"k": (14336,)}, **CPU)
     assert precisions_in_turns(made) == [["fp32"], ["int8"]]
+
+
+def test_more_forms_take_turns_than_versions_of_a_model_would(plan, monkeypatch):
+    monkeypatch.setattr("flopwatt.features.run.rivals._MOST_JOINED", 1)
+    assert precisions_in_turns(plan("linear", **CPU)) == [["fp32", "int8"]]
+
+
+@pytest.mark.parametrize(
+    ("m", "side", "precision", "measured"),
+    [(1, 4096, "fp32", True), (512, 4096, "int4", True), (512, 4096, "fp32", False)]
+    + [(1, 2048, precision, False) for precision in ("fp32", "int4")],
+)
+def test_roofs_are_measured_only_for_large_weights_that_set_none(m, side, precision, measured):
+    params = {"m": (m,), "n": (side,), "k": (side,)}
+    found = expand(Selection(what="linear", params=params, precisions=(precision,)))
+    assert bool(found.roof_cases) == measured

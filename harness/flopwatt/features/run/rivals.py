@@ -24,14 +24,15 @@ def rivals(plan: Plan) -> list[Rivals]:
     # A model's versions are joined, as are the forms of a shape's weights, and cases that differ
     # only in `--relative-to`'s parameter.
     joined = {key: {key} for key in map(_compared_by, items.values())}
-    forms = _weight_forms(items.values(), plan.run.machine.memory_bytes or 0)
+    forms = list(_weight_forms(items.values(), plan.run.machine.memory_bytes or 0))
     for family in (*plan.families, *_versions(items.values()), *forms):
         together = set().union(*(joined[_compared_by(items[each])] for each in family))
         joined |= dict.fromkeys(together, together)
     family_of = {each: family for family in plan.families for each in family}
+    known_to_fit = set(map(frozenset, forms))
     groups: list[list[Item]] = []
     for group in grouped(items.values(), lambda i: frozenset(joined[_compared_by(i)])).values():
-        if len(group) > _MOST_JOINED:
+        if len(group) > _MOST_JOINED and frozenset(i.identity for i in group) not in known_to_fit:
             groups += grouped(group, lambda i: family_of.get(i.identity, _compared_by(i))).values()
         else:
             groups.append(group)

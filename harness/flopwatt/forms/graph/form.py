@@ -30,6 +30,10 @@ if TYPE_CHECKING:
 
 # These ops only rearrange values, so they do not turn a single operation into a model.
 _VIEWS = ("reshape", "slice", "transpose")
+# Measuring the roofs takes seconds a round, which a run of smaller weights would notice.
+_ROOFED_ELEMENTS = 4096 * 4096
+# Up to so many rows, `linear` does little but read its weights.
+_FEW_ROWS = 16
 
 
 class GraphForm(Form):
@@ -67,6 +71,7 @@ class GraphForm(Form):
                     is_linear=graph.is_linear,
                     magnifies_rounding=multiplies_integers(case.precision),
                     exact_work=True,
+                    wants_roofs=_wants_roofs(graph, case),
                 )
                 trains = _value(STEP, spec.workload, case) == TRAIN
                 yield training_case(case, graph) if trains else case
@@ -104,6 +109,13 @@ def build(
             "Leave the workload unchanged during a run, and build it from its parameters alone.",
         )
     return workload, graph
+
+
+def _wants_roofs(graph: Graph, case: Case) -> bool:
+    """Whether it is large, and is held against a roof that it cannot set itself."""
+    reads = case.workload == "linear" and graph.items <= _FEW_ROWS
+    large = sum(source.tensor.size for source in graph.sources) >= _ROOFED_ELEMENTS
+    return large and (reads or case.precision == INT4)
 
 
 def _implied(workload: Workload) -> tuple[Parameter, ...]:
