@@ -125,7 +125,7 @@ def test_the_weight_of_a_linear_layer_is_a_constant_of_the_model(integer_matmul)
     exported = onnx_int8.export_int8(job.graph, job.data, None, style)
     model = onnx.load_from_string(exported.model).graph
     assert [port.name for port in model.input] == list(exported.inputs) == ["a"]
-    assert [96, 48] in [list(constant.dims) for constant in model.initializer]
+    assert [48, 96] in [sorted(constant.dims) for constant in model.initializer]
 
 
 def test_weights_that_no_model_can_hold_are_unsupported(monkeypatch):
@@ -238,3 +238,18 @@ def test_tables_give_the_speed_up_over_the_same_target_in_fp32():
     assert "2.50× faster than fp32" in text.partition("yolo/int8")[2].partition("onnxruntime")[0]
     assert "not task accuracy" in text and "int8 not proved" in text
     assert "than fp32" not in to_text(run_document(run_of(slow)))
+
+
+@both
+@pytest.mark.parametrize("name", ["linear", "row"])
+def test_a_cpu_that_sums_whole_bytes_gets_an_integer_kernel_for_linear(backend, name, monkeypatch):
+    monkeypatch.setattr(int8, "_saturates", lambda *_: False)
+    job, _ = case(name)
+    # Small even weights, which kernels without VNNI sum exactly too.
+    weight = job.graph.weights[0].tensor
+    data = {**job.data, weight: job.data[weight] // 8 * 2}
+    call = backend.prepare(dataclasses.replace(job, data=data))
+    assert reference(job.graph, data).error(call.fetch(finish(call))) == 0
+    ran = call.inspect()
+    assert (ran.precision, ran.emulated) == ("int8", False)
+    assert len(ran.kernels) == 1, ran.kernels

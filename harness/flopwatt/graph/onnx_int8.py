@@ -88,23 +88,22 @@ def _product(graph: Graph, data: Mapping[Tensor, Array], layout: Int8Style) -> I
     (node,) = graph.nodes
     w = _QdqWriter(layout)
     a, b = (data[tensor] for tensor in node.inputs)
+    # A linear layer's weight is a constant, which the runtime packs once.
+    linear = graph.is_linear
     if layout.integer_matmul:
         # x86 multiplies unsigned by signed bytes; two signed operands take a slow, portable path.
         a, b = _unsigned(a), _unsigned(b) if layout.saturates else b
-    # A linear layer's weight is a constant, which the runtime packs once.
-    inputs = {"a": a} if graph.is_linear else {"a": a, "b": b}
-    second = w.array(b.T) if graph.is_linear else "b"
-    if layout.integer_matmul:
         zeros = (w.constant(128 if x.dtype == np.uint8 else 0, x.dtype) for x in (a, b))
-        product = w.op("MatMulInteger", "a", second, *zeros)
+        product = w.op("MatMulInteger", "a", w.array(b.T) if linear else "b", *zeros)
     else:
         # The scales cancel. OpenVINO looks for integer kernels only in a model that quantises, and
         # then drops this pair, which changes no value. Without it the product is exact, in fp32.
         left, right = Grid(2, 0, signed=True), Grid(0.5, 0, signed=True)
         first = w.dequantize("a", left)
         first = first if layout.saturates else w.pair(first, left)
-        product = w.op("MatMul", first, w.dequantize(second, right))
+        product = OPS[node.op](w, node, first, w.dequantize(w.array(b) if linear else "b", right))
     dtype = np.dtype(np.int32 if layout.integer_matmul else np.float32)
+    inputs = {"a": a} if linear else {"a": a, "b": b}
     outputs = {product: aligned_empty(node.output.shape, dtype)}
     return Int8Export(w.finish(inputs, outputs), inputs, outputs, [None])
 

@@ -27,6 +27,7 @@ from flopwatt.backends.onnxruntime.discovery import Drivers, discover, with_deco
 from flopwatt.backends.onnxruntime.providers import configured, of_kind
 from flopwatt.backends.onnxruntime.session import SerialisedModel, Setup
 from flopwatt.graph.data import Array, aligned_empty, output_dtype
+from flopwatt.schema.precision import multiplies_integers
 
 if TYPE_CHECKING:
     from flopwatt.graph.onnx_int4 import Int4Style
@@ -85,7 +86,7 @@ class OnnxRuntimeBackend:
 
             return prepare_int4(job, self.setup, _prepare_floats)
         setup = self.setup(job.device, job.precision, job.threads, job.options)
-        if job.precision == "int8":
+        if multiplies_integers(job.precision):
             return _prepare_int8(job, setup)
         return _prepare_floats(job, setup)
 

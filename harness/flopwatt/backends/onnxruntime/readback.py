@@ -14,7 +14,7 @@ from flopwatt.backends.onnxruntime.profiling import nodes_in, record
 from flopwatt.backends.onnxruntime.providers import CPU_PROVIDER, CUDA_PROVIDER, named
 from flopwatt.backends.onnxruntime.session import Session
 from flopwatt.backends.spans import MAX_KERNELS
-from flopwatt.schema.precision import is_coarser
+from flopwatt.schema.precision import is_coarser, multiplies_integers
 from flopwatt.schema.result import Ran
 
 # Coarsest first.
@@ -49,7 +49,7 @@ def read_back(session: Session, operands: Operands, slot: str, asked: str) -> Ra
         copies=not provider.on_host and (placement.copies or not operands.on_device),
         cpu_nodes=placement.cpu_nodes,
         placement_unproved=provider.hides_placement,
-        integers_unproved=asked == "int8",
+        integers_unproved=multiplies_integers(asked),
     )
 
 
@@ -104,7 +104,7 @@ def summarise(
     used = {precision for node in computing for precision in _precisions(node)}
     # A graph that only moves values keeps their precision.
     precision = next((name for name in _PRECISIONS.values() if name in used), asked)
-    if asked == "int8":
+    if multiplies_integers(asked):
         precision = _of_products(computing, mixed) or precision
     devices = {named(node["provider"])[0].kind for node in computing or nodes}
     return Ran(
