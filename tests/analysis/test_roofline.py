@@ -95,6 +95,25 @@ def test_only_the_cache_excuses_a_result_above_the_rated_roof(result, in_cache, 
     assert result.warnings == ((Caution.ABOVE_PEAK,) if warned else ())
 
 
+def pruned(result):
+    return replace(result, work=replace(result.work, sparsity="2:4"))
+
+
+@pytest.mark.parametrize(("share", "warned"), [(1.9, False), (2.1, True)])
+def test_a_sparse_result_may_reach_twice_the_rated_dense_peak(share, warned):
+    (result,) = placed(pruned(did("linear", 10**10, 10**7, 0.05 / share)), site=CARD)
+    assert result.roofline.share == pytest.approx(share)
+    assert result.warnings == ((Caution.ABOVE_PEAK,) if warned else ())
+    assert any("FLOPs count the pruned" in line for line in roofline_legend([result]).terms)
+
+
+def test_a_sparse_result_sets_no_compute_roof():
+    faster = pruned(did("linear", 10**10, 5 * 10**7, 0.1 / 1.5))
+    *_, dense, sparse = placed(COPY, SMALL, LARGE, faster)
+    assert dense.roofline.sets_roof and not sparse.roofline.sets_roof
+    assert sparse.roofline.share == pytest.approx(1.5)
+
+
 def test_launch_bound_by_device_time_or_by_the_empty_call():
     tiny = did("gemm tiny", 10**4, 10**3, 1.5e-5)
     results = placed(

@@ -40,6 +40,8 @@ _ASSUMED_CACHE_BYTES = 512 * 2**20
 # A case below either of these is limited by memory or call overhead, so it sets no compute roof.
 _DENSE_FLOPS = 1e8
 _DENSE_FLOPS_PER_BYTE = 32
+# A 2:4 kernel skips half of the FLOPs that are counted, so it may reach twice the dense peak.
+_SPARSE_GAIN = 2
 
 
 class DeviceLimits(NamedTuple):
@@ -185,7 +187,8 @@ class _MeasuredRoofs:
         ]
         streamed = any(result.workload in _STREAMS for result in large)
         self._memory = _best(large, "bytes") if streamed else None
-        dense = grouped((result for result, _ in usable if _is_dense(result)), _precision)
+        heavy = (r for r, _ in usable if _is_dense(r) and not r.work.sparsity)
+        dense = grouped(heavy, _precision)
         self._compute = {precision: _best(each, "flops") for precision, each in dense.items()}
 
     def best(self) -> list[tuple[str | None, Result, float]]:
@@ -326,7 +329,8 @@ def _above_rated(result: Result, limits: DeviceLimits) -> bool:
     # Integer products may rightly pass the float roof that a language model is held against.
     integers = result.ran and is_quantised(result.ran.activations or "")
     compute = None if integers else limits.rated_compute.get(_precision(result) or "")
+    flops = (result.work.flops or 0) / (_SPARSE_GAIN if result.work.sparsity else 1)
     return any(
         roof is not None and (amount or 0) * _rate(result) > roof.per_s
-        for roof, amount in ((compute, result.work.flops), (memory, result.work.bytes))
+        for roof, amount in ((compute, flops), (memory, result.work.bytes))
     )

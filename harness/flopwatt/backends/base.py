@@ -82,7 +82,8 @@ class Device(Struct, frozen=True, kw_only=True):
     # Whether it runs a `Graph.is_linear` in those of fp64, int8 and fp8 that it has for `gemm`.
     linear_like_gemm: bool = False
     # The special forms of a graph's weights that it has kernels for. `int4` needs `Job.packed` to
-    # be honoured, and does not depend on `precisions`.
+    # be honoured, and does not depend on `precisions`. `2:4` needs a kernel that skips the zeros of
+    # each weight whose `element` has that sparsity.
     weight_formats: tuple[str, ...] = ()
     # How an fp32 ONNX file gets to each precision that the runtime has no switch for, best first.
     # flopwatt does a `cast`. Any other method needs the backend's `quantise`, and `static` needs

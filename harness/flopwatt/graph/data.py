@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from flopwatt.graph.elements import supplied
 from flopwatt.graph.ir import Graph, GraphSource, Tensor
+from flopwatt.graph.sparsity import prune
 
 Array = NDArray[Any]
 
@@ -56,12 +57,20 @@ def output_dtype(graph: Graph, precision: str) -> np.dtype[Any]:
 
 
 def generate(graph: Graph, precision: str, threads: int = 1) -> dict[Tensor, Array]:
-    """A value for each source, rounded to `precision`. Integers span their whole range."""
+    """A value for each source, rounded to `precision`. Integers span their whole range.
+
+    A 2:4 weight is the dense case's, pruned.
+    """
     dtype = source_dtype(graph, precision)
     data = {s.tensor: aligned_empty(s.tensor.shape, dtype) for s in graph.sources}
 
     def fill(source: GraphSource, start: int) -> None:
         part = data[source.tensor].reshape(-1)[start : start + _CHUNK]
+        draw(part, source, start)
+        if source.element and source.element.sparsity:
+            prune(part)
+
+    def draw(part: Array, source: GraphSource, start: int) -> None:
         random = np.random.default_rng([source.tensor.id, start])
         if dtype == np.int8:
             part[:] = random.integers(-128, 128, part.size, np.int8)

@@ -20,6 +20,14 @@ def linear_weights(graph: Graph) -> tuple[GraphSource, ...]:
     return tuple(source for source in graph.weights if source.tensor not in read_otherwise)
 
 
+def op_left_out(graph: Graph) -> str | None:
+    """The first op that multiplies by a weight which is not among the `linear_weights`."""
+    chosen = linear_weights(graph)
+    others = {source.tensor for source in graph.weights if source not in chosen}
+    products = (node for node in graph.nodes if node.op in ("conv2d", "matmul", "linear"))
+    return next((node.op for node in products if not others.isdisjoint(node.inputs[:2])), None)
+
+
 def with_element(graph: Graph, element: Element) -> Graph:
     """The graph with that element in each of its `linear_weights`."""
     chosen = linear_weights(graph)
@@ -33,3 +41,7 @@ def with_int4(graph: Graph, group: int = DEFAULT_GROUP) -> Graph:
 
 def int4_weights(graph: Graph) -> tuple[GraphSource, ...]:
     return tuple(s for s in graph.weights if s.element and s.element.name == INT4)
+
+
+def sparse_weights(graph: Graph) -> tuple[GraphSource, ...]:
+    return tuple(s for s in graph.weights if s.element and s.element.sparsity)

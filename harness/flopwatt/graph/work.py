@@ -2,7 +2,8 @@
 
 from flopwatt.graph.elements import Elements, stored, supplied
 from flopwatt.graph.ir import Graph, Node
-from flopwatt.schema.precision import BITS, PRECISIONS
+from flopwatt.graph.linear_weights import sparse_weights
+from flopwatt.schema.precision import BITS, PRECISIONS, TWO_OF_FOUR
 from flopwatt.schema.result import Work
 
 ELEMENT_BYTES = {name: BITS[name] // 8 for name in PRECISIONS}
@@ -16,6 +17,7 @@ def count(graph: Graph, precision: str) -> Work:
         items=graph.items,
         unit=graph.unit,
         parameters=sum(source.tensor.size for source in graph.weights),
+        sparsity=TWO_OF_FOUR if sparse_weights(graph) else None,
     )
 
 
@@ -48,7 +50,9 @@ def memory_needed(graph: Graph, precision: str) -> int:
         peak = max(peak, live)
         live -= sum(t.size for t in set(node.inputs) - kept if last_use[t] == node.output)
     held = supplied(graph, precision)
-    return _resident(graph, held) + held.operands.bytes(peak)
+    # A pruned weight comes whole, with its zeros, and is compressed beside that.
+    whole = sum(source.tensor.size for source in sparse_weights(graph))
+    return _resident(graph, held) + held.operands.bytes(peak + whole)
 
 
 def source_bytes(graph: Graph, elements: Elements) -> int:

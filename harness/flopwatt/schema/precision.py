@@ -8,6 +8,8 @@ WITH_INT4 = (*PRECISIONS, "int4")
 LANGUAGE_PRECISIONS = ("fp32", "fp16", "bf16", "int8", "int4")
 # In place of a precision, for work that has none or does not declare it.
 UNSTATED = "unstated"
+# The values of the parameter `sparsity`.
+DENSE, TWO_OF_FOUR = "none", "2:4"
 
 # The bits that one value is stored in. tf32 is stored as fp32, and rounded as it is multiplied.
 BITS = {

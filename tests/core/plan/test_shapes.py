@@ -250,3 +250,30 @@ def test_a_refusal_names_the_file_and_the_cause(read, content, cause):
         read(content)
     assert "shapes.csv" in caught.value.cause
     assert cause in caught.value.cause
+
+
+LAYERS = ["linear(m=8,n=16,k=32)/fp32", "linear(m=8,n=16,k=32,sparsity=2:4)/fp32"]
+
+
+@pytest.mark.parametrize("cell", ["2:4", "2:04", "02:04:00", "2:04:00 AM", "'2:4"])
+def test_a_sparsity_column_makes_layers_however_a_spreadsheet_saved_it(read, cell):
+    found = read(f"M,N,K,Sparsity\n8,16,32,\n8,16,32,{cell}\n")
+    assert ids(found) == LAYERS
+    assert not any("ignored" in note for note in found.notes)
+
+
+def test_a_list_runs_as_layers_where_the_flags_need_a_weight(read):
+    assert ids(read("M,N,K\n8,16,32", params={"sparsity": ("none", "2:4")})) == LAYERS
+    assert ids(read("M,N,K\n8,16,32", precisions=("int4",))) == ["linear(m=8,n=16,k=32)/int4"]
+
+
+def test_a_sparsity_column_of_another_meaning_is_ignored(read):
+    found = read("M,N,K,sparsity\n8,16,32,0.9\n")
+    assert ids(found) == ["gemm(m=8,n=16,k=32)/fp32"]
+    assert "ignored column sparsity" in found.notes[0]
+
+
+@pytest.mark.parametrize(("row", "cause"), [("1,1:4", "sparsity is '1:4'"), ("2,", "batch is 2")])
+def test_a_row_that_is_no_layer_is_refused_with_its_line(read, row, cause):
+    with pytest.raises(UserError, match=f"line 3.*{cause}"):
+        read(f"M,N,K,batch,sparsity\n8,16,32,1,2:4\n8,16,32,{row}\n")

@@ -8,12 +8,13 @@ from typing import Any, Protocol
 import torch
 
 from flopwatt.backends.base import Job
-from flopwatt.backends.torch import products, training
+from flopwatt.backends.torch import products, sparse, training
 from flopwatt.backends.torch.int4_graphs import Int4Layers
 from flopwatt.backends.torch.lowering import lower
 from flopwatt.backends.torch.transfer import upload
 from flopwatt.graph.data import aligned_copy
 from flopwatt.graph.ir import Tensor
+from flopwatt.graph.linear_weights import sparse_weights
 from flopwatt.graph.program import Step, as_outputs
 from flopwatt.graph.training import with_cotangents
 
@@ -36,6 +37,8 @@ class Bound:
     integer_kernels: tuple[str, ...] = ()
     # A graph's int4 weights, which prove their kernel.
     int4: Int4Layers | None = None
+    # How many different products of a graph have 2:4 weights.
+    sparse_products: int = 0
     # How many of the first outputs repeat bit for bit. None where all do.
     repeating: int | None = None
     # It is a custom kernel, which may use streams of its own, and TF32 whatever the switch says.
@@ -78,6 +81,12 @@ class GraphBinder:
             # Some kernels sum gradients in no fixed order.
             forward = len(graph.outputs)
             return Bound(call=call, plain=plain, operands=call.args, inputs=(), repeating=forward)
+        pruned = {source.tensor for source in sparse_weights(graph)}
+        for tensor in pruned:
+            values[tensor] = sparse.compress(values[tensor])
+        if pruned and graph.is_linear:
+            x, weight = (values[tensor] for tensor in graph.nodes[0].inputs)
+            return _sparse_layer(x, weight, compile)
         compiles = compile is not None
         if self._kernel:
             program, operands = self._kernel, list(values.values())
@@ -96,6 +105,21 @@ class GraphBinder:
             operands=[operand for operand in operands if isinstance(operand, torch.Tensor)],
             inputs=inputs,
             int4=self._int4,
+            sparse_products=len({n.inputs for n in graph.nodes if pruned.intersection(n.inputs)}),
             custom=self.own_code,
             feed=partial(self._int4.feed, inputs) if self._int4 else None,
         )
+
+
+def _sparse_layer(x: torch.Tensor, compressed: torch.Tensor, compile: Compile | None) -> Bound:
+    """The call is the kernel alone. Its padding is made once, and cut off outside the timing."""
+    program, operands = sparse.lone_layer(x, compressed)
+    plain, m = partial(program, *operands), len(x)
+    return Bound(
+        call=partial(compile(program, operands), *operands) if compile else plain,
+        plain=plain,
+        operands=operands,
+        inputs=[operands[1].t()[:m]],
+        outputs=lambda result: (result[:m],),
+        sparse_products=1,
+    )

@@ -12,6 +12,7 @@ from flopwatt.backends import cards
 from flopwatt.backends.base import CPU, Device, Option
 from flopwatt.backends.cards import Card
 from flopwatt.backends.torch import cpu, out_of_tree
+from flopwatt.schema.precision import TWO_OF_FOUR
 
 _MODES = ("eager", "graph", "compile")
 _NO_GRAPH = Option(choices=("eager", "compile"), tuned=("compile",))
@@ -31,6 +32,7 @@ _AMD_BF16 = ("gfx908", "gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
 _AMD_INT4 = ("gfx90a", "gfx94", "gfx95")
 _AMD_TF32 = ("gfx94",)
 _AMD_FP8 = ("gfx94", "gfx95", "gfx12")
+_AMD_SPARSE = ("gfx942", "gfx950")
 
 MPS_FALLBACK = "PYTORCH_ENABLE_MPS_FALLBACK"
 _CUDA_ENVIRONMENT = {
@@ -70,6 +72,10 @@ def _precisions(
     return tuple(name for name in has if has[name])
 
 
+def _weight_formats(*, int4: bool, sparse: bool) -> tuple[str, ...]:
+    return tuple(name for name, has in (("int4", int4), (TWO_OF_FOUR, sparse)) if has)
+
+
 def _with_graphs(device: Device, environment: Mapping[str, str], *kernels: str) -> Device:
     mode = Option(choices=_MODES, tuned=("graph", "compile"))
     # On a card, `math` is the fallback that writes every score to memory.
@@ -100,7 +106,9 @@ def _cuda() -> Iterator[Device]:
             modern = card.capability >= _AMPERE
             int8, fp8 = card.capability >= _TURING, card.capability >= _ADA
             has = _precisions(tf32=modern, bf16=modern, int8=int8, fp8=fp8)
-            device = replace(device, precisions=has, weight_formats=("int4",) if modern else ())
+            sparse = modern and torch.backends.cusparselt.is_available()
+            formats = _weight_formats(int4=modern, sparse=sparse)
+            device = replace(device, precisions=has, weight_formats=formats)
             yield _with_graphs(device, _CUDA_ENVIRONMENT, "flash", "cudnn", "efficient", "math")
 
 
@@ -147,7 +155,8 @@ def _rocm() -> Iterator[Device]:
             continue
         tf32, matrices, fp8 = map(family.startswith, (_AMD_TF32, _AMD_BF16, _AMD_FP8))
         has = _precisions(tf32=tf32, bf16=matrices, int8=matrices, fp8=fp8)
-        formats = ("int4",) if family.startswith(_AMD_INT4) else ()
+        int4, sparse = map(family.startswith, (_AMD_INT4, _AMD_SPARSE))
+        formats = _weight_formats(int4=int4, sparse=sparse)
         device = replace(device, precisions=has, weight_formats=formats)
         device = _with_graphs(device, _ROCM_ENVIRONMENT, "flash", "efficient", "math")
         yield replace(device, options={**device.options, "conv_search": _CONV_SEARCH})

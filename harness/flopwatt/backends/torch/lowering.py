@@ -9,9 +9,10 @@ import torch
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.self_registered import TORCH_OWN
-from flopwatt.backends.torch import int4, int4_graphs, onednn
+from flopwatt.backends.torch import int4, int4_graphs, onednn, sparse
 from flopwatt.backends.torch.ops import IN_PLACE, OPS, TAKE_OUT, VIEWS
 from flopwatt.graph.ir import Graph, Node, Tensor
+from flopwatt.graph.linear_weights import sparse_weights
 from flopwatt.graph.program import Step, straight_line
 
 _IMAGE_OPS = frozenset({"conv2d", "max_pool", "global_avg_pool", "upsample"})
@@ -23,7 +24,7 @@ def lower(
 ) -> tuple[Step, list[Any]]:
     """The graph as a function, and `values` as its operands, which it never changes.
 
-    A value is a tensor, or for a weight in int4 an `int4.Packed`.
+    A value is a tensor, or for a weight in int4 an `int4.Packed`. A 2:4 weight is compressed.
     A compiler gets plain calls: it plans memory itself, and its code must serve other operands.
     """
     lowering = _Lowering(graph, values, for_compiler)
@@ -37,6 +38,7 @@ class _Lowering:
         self._values = values
         self._outputs = graph.outputs
         self._int4 = {tensor for tensor, value in values.items() if isinstance(value, int4.Packed)}
+        self._sparse = {source.tensor for source in sparse_weights(graph)}
         first = next(values[s.tensor] for s in graph.sources if s.tensor not in self._int4)
         self._dtype, self._device = first.dtype, first.device
         # A plugin may have no layout but the plain one, as Ascend's has not.
@@ -46,7 +48,7 @@ class _Lowering:
         for node in graph.nodes:
             for tensor in node.inputs:
                 self._readers[tensor].append(node)
-        weights = {source.tensor for source in graph.weights} - self._int4
+        weights = {source.tensor for source in graph.weights} - self._int4 - self._sparse
         layers = [n for n in graph.nodes if n.op in onednn.LAYERS and n.inputs[1] in weights]
         packs = not plain and onednn.packs(self._dtype, self._device)
         # For the result of each packed layer, the activation that it takes over.
@@ -70,6 +72,8 @@ class _Lowering:
         if node.op == "linear" and node.inputs[1] in self._int4:
             weight, bare = self._values[node.inputs[1]], node.inputs[0] not in self._writers
             return int4_graphs.layer(node, weight, self._dtype, bare=bare)
+        if node.op == "linear" and node.inputs[1] in self._sparse:
+            return sparse.layer(node, self._values[node.inputs[1]])
         if node.output in self._packed:
             return onednn.layer(node, self._values[node.inputs[1]], self._packed[node.output])
         if self._packed.get(node.inputs[0]):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import torch
 
-from flopwatt.backends.torch import cpu, products
+from flopwatt.backends.torch import cpu, products, sparse
 from flopwatt.backends.torch.binding import Bound
 from flopwatt.backends.torch.place import TorchDevice
 from flopwatt.backends.torch.settings import TorchSwitches
@@ -54,6 +54,8 @@ def ran(
         # Gaudi's and Ascend's plugins run an op that they lack on the CPU, and copy it back.
         placement_unproved=place.is_plugin,
     )
+    if bound.sparse_products:
+        return sparse.read_back(found, bound.call, bound.sparse_products)
     return bound.int4.read_back(found, bound.call) if bound.int4 else found
 
 

@@ -37,7 +37,7 @@ def _expand(selection: Selection) -> CaseSet:
     overrides = _overrides(selection.params)
     if selection.batches:
         overrides = {**overrides, "batch": tuple(map(str, selection.batches))}
-    suite, loaded, notes = load_suite(selection.what, precisions)
+    suite, loaded, notes = load_suite(selection.what, precisions, overrides)
     specs = [each.spec for each in loaded]
     overrides = {**overrides, **_shapes(selection, specs)}
     known = {name: None for spec in specs for name in _parameters(spec)}

@@ -226,7 +226,9 @@ class ParameterSweep:
 
     def case(self, shown: dict[str, Param], precision: str, batch: int | None) -> Case | None:
         """The case whose id shows those parameters, or None if -k leaves it out."""
-        listing = ",".join(f"{name}={show(value)}" for name, value in shown.items())
+        # A form's own choices, such as 2:4, need no quotes.
+        plain = {p.name for p in self.spec.implied if p.choices}
+        listing = ",".join(f"{name}={v if name in plain else show(v)}" for name, v in shown.items())
         case_id = f"{self.spec.name}({listing})"
         if precision != UNSTATED:
             case_id += f"/{precision}"

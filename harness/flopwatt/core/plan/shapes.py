@@ -10,6 +10,7 @@ from pathlib import Path
 from flopwatt.core.plan.form import DEFAULT_PRECISION, MAX_CASES
 from flopwatt.core.plan.records import Use
 from flopwatt.core.plan.shape_cells import DIMENSIONS, find_columns, parse_size, without_counter
+from flopwatt.core.plan.shape_sparsity import find_sparsity, parse_sparsity
 from flopwatt.core.plan.shape_table import ShapeRow, ShapeTable, read_table
 from flopwatt.core.plan.shape_types import (
     TypeColumns,
@@ -20,6 +21,7 @@ from flopwatt.core.plan.shape_types import (
 from flopwatt.core.plan.suites import Suite, SuiteEntry, located
 from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.result import Param
 
 SHAPE_SUFFIXES = (".csv", ".tsv")
 
@@ -34,12 +36,15 @@ _SAMPLED = 1000
 _ROUNDS = 3
 
 Columns = Mapping[str, int]
-# The sizes, and the precision.
-Shape = tuple[tuple[int, ...], str]
+# Each parameter with its value, and the precision.
+Shape = tuple[tuple[tuple[str, Param], ...], str]
 
 
-def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
-    """One entry for each distinct row. Without `use_dtype`, no type is even read."""
+def read_shapes(file: Path, *, use_dtype: bool = True, layers: bool = False) -> Suite:
+    """One entry for each distinct row. Without `use_dtype`, no type is even read.
+
+    With `layers`, or where a row is 2:4, each is a `linear`: `gemm` has no weight to pack.
+    """
     table = read_table(file)
     header = table.header.cells
     first_rows = list(islice(table.rows(), _SAMPLED))
@@ -56,8 +61,11 @@ def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
     types = types if use_dtype else TypeColumns(header, (), ())
     _check_count(table, [*(columns[size] for size in _SIZES if size in columns), *types.operands])
     every_row = list(table.rows())
-    notes[:0] = _ignored(header, every_row, unread)
     rows = [row for row in every_row if _is_shape(row, table.header, columns)]
+    with located(f"{file}, line {table.header.line}"):
+        for at in find_sparsity(header, [row.cells for row in rows]):
+            columns["sparsity"], layers = at, True
+    notes[:0] = _ignored(header, every_row, [at for at in unread if at not in columns.values()])
     if not rows:
         raise UserError(f"{file}: It has no shape below its header.", "Add a row for each shape.")
     even = len({len(row.cells) for row in rows}) == 1
@@ -65,19 +73,21 @@ def read_shapes(file: Path, *, use_dtype: bool = True) -> Suite:
     for row in rows:
         with located(f"{file}, line {row.line}"):
             _check_width(row, table, even=even)
-            found[_shape(row, table, columns, types)].append(row)
+            found[_shape(row, table, columns, types, layers=layers)].append(row)
+    if layers:
+        notes.append("each row runs as `linear`, whose second operand is a constant N × K weight")
     if repeats := len(rows) - len(found):
         notes.append(f"merged {repeats:,} repeated row{'s' * (repeats > 1)}; each shape runs once")
     notes += _doubts(table, every_row, rows, columns, types)
     entries = (
         SuiteEntry(
-            workload="gemm",
+            workload="linear" if layers else "gemm",
             asked=(precision,),
-            params={name: (size,) for name, size in zip(_SIZES, sizes, strict=True)},
+            params={name: (value,) for name, value in params},
             use=Use(place=f"{file}, line {same[0].line}"),
             labels=tuple(filter(None, (_cell(row, columns, "name") for row in same))),
         )
-        for (sizes, precision), same in found.items()
+        for (params, precision), same in found.items()
     )
     return Suite(
         name=file.stem,
@@ -147,13 +157,22 @@ def _named_width(table: ShapeTable) -> int:
     return max(at for at, heading in enumerate(table.header.cells, 1) if heading)
 
 
-def _shape(row: ShapeRow, table: ShapeTable, columns: Columns, types: TypeColumns) -> Shape:
-    sizes = {"batch": 1}
+def _shape(
+    row: ShapeRow, table: ShapeTable, columns: Columns, types: TypeColumns, *, layers: bool
+) -> Shape:
+    params: dict[str, Param] = dict.fromkeys(_SIZES, 1)
     for role in _SIZES:
         if (cell := _cell(row, columns, role)) or role in DIMENSIONS:
             heading = table.header.cells[columns[role]]
-            sizes[role] = parse_size(cell, heading, decimal_comma=table.separator == ";")
-    return tuple(sizes[role] for role in _SIZES), types.precision(row.cells) or DEFAULT_PRECISION
+            params[role] = parse_size(cell, heading, decimal_comma=table.separator == ";")
+    if layers and (batch := params.pop("batch")) != 1:
+        raise UserError(
+            f"Its batch is {batch}, but int4 and 2:4 are for `linear`, which has a single weight.",
+            "If the batch shares one weight, multiply M by it. Otherwise remove the row.",
+        )
+    if "sparsity" in columns:
+        params["sparsity"] = parse_sparsity(_cell(row, columns, "sparsity"))
+    return tuple(params.items()), types.precision(row.cells) or DEFAULT_PRECISION
 
 
 def _ignored(

@@ -1,5 +1,6 @@
 """From the name that the user gave to a suite, and from its entries to workloads."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -38,11 +39,11 @@ class LoadedWorkload:
 
 
 def load_suite(
-    what: str, precisions: tuple[str, ...]
+    what: str, precisions: tuple[str, ...], parameters: Collection[str] = ()
 ) -> tuple[Suite, list[LoadedWorkload], list[str]]:
     """The suite that `what` stands for, its workloads, and notes on what will not be measured."""
     workloads = plugins.registered(plugins.WORKLOADS)
-    if suite := find_suite(what, precisions):
+    if suite := find_suite(what, precisions, parameters):
         loaded, notes = _load_entries(suite)
     elif spec := _recognise_file(Path(), what):
         entry = SuiteEntry(workload=what)
@@ -62,8 +63,13 @@ def load_suite(
     return suite, loaded, list(dict.fromkeys([*notes, *_unknown_backends(loaded)]))
 
 
-def find_suite(what: str, precisions: tuple[str, ...] = ()) -> Suite | None:
-    """None where `what` is for a form to recognise. No workload is loaded."""
+def find_suite(
+    what: str, precisions: tuple[str, ...] = (), parameters: Collection[str] = ()
+) -> Suite | None:
+    """None where `what` is for a form to recognise. No workload is loaded.
+
+    `precisions` and `parameters` are those that the user sets.
+    """
     if names_hub(what):
         return None
     key = what.strip().lower()
@@ -79,7 +85,8 @@ def find_suite(what: str, precisions: tuple[str, ...] = ()) -> Suite | None:
     if key.endswith(".toml"):
         return read_suite(Path(what))
     if key.endswith(SHAPE_SUFFIXES):
-        return read_shapes(Path(what), use_dtype=not precisions)
+        layers = "int4" in precisions or "sparsity" in parameters
+        return read_shapes(Path(what), use_dtype=not precisions, layers=layers)
     return None
 
 

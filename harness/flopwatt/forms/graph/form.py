@@ -14,6 +14,7 @@ from flopwatt.core.plan.form import Form, ParameterSweep, WorkloadSpec
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.workloads import place_in
 from flopwatt.forms.graph.int4 import GROUP, int4_graph, missing_int4
+from flopwatt.forms.graph.sparsity import SPARSITY, missing_sparsity, sparse_graph
 from flopwatt.forms.training.form import STEP, TRAIN, training_case
 from flopwatt.graph.elements import stored
 from flopwatt.graph.ir import Graph
@@ -21,7 +22,7 @@ from flopwatt.graph.linear_weights import INT4
 from flopwatt.graph.work import count, memory_needed, source_bytes
 from flopwatt.graph.workload import Parameter, Workload
 from flopwatt.schema.errors import UserError, describe_error
-from flopwatt.schema.precision import PRODUCT_RESULTS, multiplies_integers
+from flopwatt.schema.precision import DENSE, PRODUCT_RESULTS, multiplies_integers
 from flopwatt.schema.result import Param
 
 if TYPE_CHECKING:
@@ -63,8 +64,8 @@ class GraphForm(Form):
                     fingerprint=graph.fingerprint(case.precision),
                     work=count(graph, case.precision),
                     memory_bytes=memory_needed(graph, case.precision),
-                    # A custom kernel takes its weights as floats.
-                    kernels=() if case.precision == INT4 else kernels,
+                    # A custom kernel takes its weights as dense floats.
+                    kernels=() if any(each.element for each in graph.weights) else kernels,
                     source_bytes=source_bytes(graph, stored(graph, case.precision)),
                     ops=tuple(dict.fromkeys(ops)),
                     is_model=sum(op not in _VIEWS for op in ops) > 1,
@@ -77,6 +78,8 @@ class GraphForm(Form):
                 yield training_case(case, graph) if trains else case
 
     def refusal(self, item: Item) -> str | None:
+        if item.case.work.sparsity and (reason := missing_sparsity(item)):
+            return reason
         if item.case.precision == INT4 and item.case.form in item.target.device.forms:
             return missing_int4(item.target)
         return _undefined(item.case, item.target) or super().refusal(item)
@@ -121,7 +124,7 @@ def _wants_roofs(graph: Graph, case: Case) -> bool:
 def _implied(workload: Workload) -> tuple[Parameter, ...]:
     """The parameters that the form adds, where the workload has none of that name."""
     own = {parameter.name.lower() for parameter in workload.parameters}
-    return tuple(parameter for parameter in (STEP, GROUP) if parameter.name not in own)
+    return tuple(parameter for parameter in (STEP, GROUP, SPARSITY) if parameter.name not in own)
 
 
 def _value(parameter: Parameter, workload: Workload, case: Case) -> Param:
@@ -134,7 +137,9 @@ def _value(parameter: Parameter, workload: Workload, case: Case) -> Param:
 def _with_weights(graph: Graph, workload: Workload, case: Case) -> Graph:
     """The graph with its weights in the form that the case asks for."""
     if case.precision == INT4:
-        return int4_graph(graph, case.workload, int(_value(GROUP, workload, case)))
+        graph = int4_graph(graph, case.workload, int(_value(GROUP, workload, case)))
+    if _value(SPARSITY, workload, case) != DENSE:
+        graph = sparse_graph(graph, case.workload, case.precision)
     return graph
 
 

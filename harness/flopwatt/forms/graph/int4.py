@@ -3,7 +3,13 @@
 from flopwatt.backends.built_in import TRAITS
 from flopwatt.core.plan.records import Target
 from flopwatt.graph.ir import Graph
-from flopwatt.graph.linear_weights import DEFAULT_GROUP, INT4, linear_weights, with_int4
+from flopwatt.graph.linear_weights import (
+    DEFAULT_GROUP,
+    INT4,
+    linear_weights,
+    op_left_out,
+    with_int4,
+)
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError
 
@@ -20,13 +26,11 @@ def int4_graph(graph: Graph, workload: str, group: int) -> Graph:
             f"{workload} has no int4, which is for the constant weights of `linear` ops.",
             "Choose another precision, or run `linear`, `transformer` or a language model.",
         )
-    in_floats = {source.tensor for source in graph.weights if source not in weights}
-    for node in graph.nodes:
-        if node.op in ("conv2d", "matmul", "linear") and not in_floats.isdisjoint(node.inputs[:2]):
-            raise UserError(
-                f"{workload} has no int4: the weights of a {node.op} in it would stay in floats.",
-                "Choose another precision. int4 is for weights that only `linear` ops read.",
-            )
+    if op := op_left_out(graph):
+        raise UserError(
+            f"{workload} has no int4: the weights of a {op} in it would stay in floats.",
+            "Choose another precision. int4 is for weights that only `linear` ops read.",
+        )
     if group < _LEAST_GROUP or group.bit_count() != 1:
         raise UserError(
             f"Parameter group cannot be {group}.",

@@ -32,6 +32,8 @@ class TrainingForm(Form):
 
     def refusal(self, item: Item) -> str | None:
         target, precision = item.target, item.case.precision
+        if item.case.work.sparsity:
+            return "2:4 is for inference: a compressed weight has no gradient"
         if TRAINING not in target.device.forms:
             others = " and ".join(backends_taking(TRAINING))
             return f"{target.backend} has no autograd; training runs on {others}"
