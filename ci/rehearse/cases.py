@@ -25,7 +25,9 @@ from flopwatt.forms.graph.form import build
 from flopwatt.forms.llm.records import FORM as LANGUAGE_MODEL
 from flopwatt.forms.training.form import TRAINING
 from flopwatt.graph.data import generate, source_dtype
-from flopwatt.graph.ir import Graph
+from flopwatt.graph.int4 import Int4Weight
+from flopwatt.graph.ir import Graph, GraphSource
+from flopwatt.graph.linear_weights import int4_weights
 from flopwatt.graph.quantizable import is_quantized
 from flopwatt.graph.training import step_fingerprint, with_cotangents
 from flopwatt.schema.result import Ran, Status
@@ -51,9 +53,10 @@ class Expected:
         return bool(found) and status == self.status
 
 
-def items_for(target: Target) -> list[Item]:
-    """Each once, without those that planning already refuses."""
-    names = [*(f"suite:{suite.name}" for suite in catalogue().suites), str(HERE / "extra.toml")]
+def items_for(target: Target, suite: str | None = None) -> list[Item]:
+    """Each once, without those that planning already refuses. `suite` is a file beside this one."""
+    shipped = [] if suite else [f"suite:{each.name}" for each in catalogue().suites]
+    names = [*shipped, str(HERE / (suite or "extra.toml"))]
     cases = [case for name in names for case in expand(Selection(what=name)).cases]
     return [item for item in combine(cases, [target], describe_host(), {}) if item.skip is None]
 
@@ -64,15 +67,16 @@ def job_of(item: Item) -> Job:
     train, ranges = case.form == TRAINING, None
     _, graph = build(case, step_fingerprint if train else Graph.fingerprint)
     sources = (with_cotangents(graph) if train else graph).sources
-    data = {
-        s.tensor: np.zeros(s.tensor.shape, source_dtype(graph, case.precision)) for s in sources
-    }
+    packed = {s.tensor: _int4_zeros(s) for s in int4_weights(graph)}
+    dtype = source_dtype(graph, case.precision)
+    data = {s.tensor: np.zeros(s.tensor.shape, dtype) for s in sources if s.tensor not in packed}
     if is_quantized(graph, case.precision):
         tensors = [*data, *(node.output for node in graph.nodes)]
         data, ranges = generate(graph, case.precision), {t.id: (-4.0, 4.0) for t in tensors}
     return Job(
         graph=graph,
         data=data,
+        packed=packed,
         precision=case.precision,
         device=item.target.device,
         threads=1,
@@ -82,6 +86,12 @@ def job_of(item: Item) -> Job:
         train=train,
         serve=not train,
     )
+
+
+def _int4_zeros(source: GraphSource) -> Int4Weight:
+    n, k = source.tensor.shape
+    scales = np.zeros((n, k // source.element.group), np.float32)
+    return Int4Weight(np.zeros((n, k // 2), np.uint8), scales)
 
 
 def prepare(item: Item) -> Prepared:
@@ -106,7 +116,9 @@ def exercise(item: Item, call: Prepared | None = None) -> Ran:
     ran = call.inspect()
     if item.copies > 1 and call.replicate:
         call_once(call.replicate())
-    for extra in filter(None, [call.serve, call.device_bytes]):
+    for extra in filter(
+        None, [call.feed if ran.group_size else None, call.serve, call.device_bytes]
+    ):
         extra()
     return ran
 
@@ -135,6 +147,7 @@ def outcomes(
 
 def _described(ran: Ran) -> str:
     labels = ["emulated"] * ran.emulated + [f"decomposed {op}" for op in ran.decomposed]
+    labels += [f"by {kernel}" for kernel in ran.kernels[:1]]
     return ", ".join([f"on {ran.device} in {ran.precision}", *labels])
 
 

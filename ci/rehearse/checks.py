@@ -51,6 +51,23 @@ def _first_training_step(target: Target) -> list[str]:
     return [] if first == second else [f"{item.case.id} is charged for the worker's own memory"]
 
 
+def low_bit_cuda() -> list[str]:
+    """int4 and 2:4, each of which must name the kernel that it reached."""
+    (target,) = _targets("torch", "cuda")
+
+    def read_back(item: Item) -> Ran:
+        ran = cases.exercise(item)
+        kernel = "_cslt_sparse_mm" if item.case.work.sparsity else "_weight_int4pack_mm"
+        assert ran.kernels == (kernel,) and not ran.emulated, f"{kernel} did not run"
+        return ran
+
+    items = cases.items_for(target, "low_bit.toml")
+    planned = len(expand(Selection(what=str(cases.HERE / "low_bit.toml"))).cases)
+    refused = planned - len({item.case.id for item in items})
+    faults = [f"planning refused {refused} cases of low_bit.toml"] if refused else []
+    return faults + _unprepared(target, items, read_back)
+
+
 def pt2_cuda() -> list[str]:
     (target,) = _targets("torch", "cuda")
     sys.path.append(str(cases.HERE.parent / "gpu"))
@@ -147,7 +164,10 @@ def jax_cuda() -> list[str]:
 
 CHECKS: dict[str, Callable[[], list[str]]] = {
     check.__name__: check
-    for check in (torch_cuda, pt2_cuda, llm_cuda, onnxruntime_cuda, onnxruntime_rocm, jax_cuda)
+    for check in (
+        *(torch_cuda, low_bit_cuda, pt2_cuda, llm_cuda),
+        *(onnxruntime_cuda, onnxruntime_rocm, jax_cuda),
+    )
 }
 
 if __name__ == "__main__":

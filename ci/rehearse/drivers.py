@@ -30,6 +30,8 @@ def cuda() -> dict[str, str]:
     cudnn = _defined(NVIDIA / "cudnn/lib/libcudnn.so.9", "cudnn")
     driver = _build(folder / "libcuda.so.1", "cuda.c", calls)
     loaded = [driver, _build(folder / "libcudnn.so.9", "cudnn.c", cudnn, {"libcudnn.so.9": cudnn})]
+    sparse = _defined(NVIDIA / "cusparselt/lib/libcusparseLt.so.0", "cusparseLt")
+    loaded.append(_build(folder / "libcusparseLt.so.0", "cusparselt.c", sparse))
     # XLA opens these by name, so each needs a library of that name that leads to the driver.
     for name in (f"lib{part}.so.13" for part in ("cudart", "cublas", "cublasLt")):
         loaded.append(_build(folder / name, None, (), {name: {"none"}}, needs=driver))

@@ -57,6 +57,7 @@ STEPS: dict[str, Callable[[], bool]] = {
     "onnxruntime_rocm": _check("onnxruntime_rocm", drivers.rocm),
     "onnxruntime_cuda": _check("onnxruntime_cuda", drivers.cuda),
     "torch_cuda": _check("torch_cuda", drivers.cuda),
+    "low_bit_cuda": _check("low_bit_cuda", drivers.cuda),
     "pt2_cuda": _check("pt2_cuda", drivers.cuda),
     "llm_cuda": _check("llm_cuda", drivers.cuda),
     "jax_cuda": _check("jax_cuda", drivers.cuda),
