@@ -14,7 +14,9 @@ from flopwatt.graph import onnx_export
 from flopwatt.graph.data import generate
 from flopwatt.graph.int4 import held_in_16_bits, quantise
 from flopwatt.graph.onnx_int4 import Int4Style
+from flopwatt.output.caveats import caveats
 from support.ort_providers import Runtime
+from support.records import timed
 
 CARD = Card(ordinal=0, name="H100", uuid="GPU-a", pci="0000:1b:00.0", capability=(9, 0))
 backend = OnnxRuntimeBackend({"cuda": lambda: [CARD]})
@@ -128,7 +130,7 @@ def test_a_provider_that_compiles_the_product_leaves_it_unproved(monkeypatch):
     Runtime(monkeypatch, "Tensorrt")
     monkeypatch.setattr(low_bit_probe, "nodes_in", lambda events: [{"op_name": "TRTKernel_0"}])
     ran = backend.prepare(job_of(device=TENSORRT)).inspect()
-    assert (ran.emulated, ran.integers_unproved) == (False, True)
+    assert caveats(timed(precision="int4", ran=ran)) == ["int4 not proved"]
 
 
 def test_the_standard_form_is_valid_onnx_and_must_fit(monkeypatch):

@@ -76,9 +76,16 @@ PLACEMENT_UNPROVED = Caveat(
 INTEGERS_UNPROVED = Caveat(
     "int8 not proved",
     "the device may have computed in floating point, and does not say",
-    lambda result: _ran(result).integers_unproved,
+    lambda result: _ran(result).integers_unproved and result.precision != "int4",
     "i",
     "integers_unproved",
+)
+INT4_UNPROVED = Caveat(
+    "int4 not proved",
+    "the device may have expanded the weights to floats, and does not say",
+    lambda result: _ran(result).integers_unproved and result.precision == "int4",
+    "w",
+    "int4_unproved",
 )
 CHANGES_DATA = Caveat(
     "changes its data",
@@ -110,6 +117,7 @@ CAVEATS = (
     COPIES,
     PLACEMENT_UNPROVED,
     INTEGERS_UNPROVED,
+    INT4_UNPROVED,
     CHANGES_DATA,
     RESET,
     BLOCKING,

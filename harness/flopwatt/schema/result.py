@@ -67,7 +67,7 @@ class Ran(Struct, frozen=True, kw_only=True):
     cpu_nodes: tuple[str, ...] = ()
     # The runtime may have put the work on the CPU, and cannot say.
     placement_unproved: bool = False
-    # The device was given an int8 model, and does not show whether integer kernels ran it.
+    # The device was given an int8 or int4 model, and does not show whether such kernels ran it.
     integers_unproved: bool = False
     # The outputs were not checked, because the user's code or model gave no reference.
     unchecked: bool = False

@@ -1,7 +1,13 @@
 import pytest
 
+from flopwatt.backends import activations
+from flopwatt.backends.base import Device
+from flopwatt.core.plan.cases import expand
+from flopwatt.core.plan.options import check_flags, combinations
+from flopwatt.core.plan.records import Target
 from flopwatt.features.run.plan_view import plan_data
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.run import Selection
 from support.shell import ROOT
 
 GEMM = '[[case]]\nworkload = "gemm"\n'
@@ -25,6 +31,16 @@ def test_an_option_reaches_only_devices_that_declare_it_and_graphs_with_its_op(p
     reached = {(i.case.workload, i.target.name) for i in made.items if "attention" in i.options}
     assert reached == {("attention", "torch:cuda:0")}
     assert len(made.items) == len(plan().items) + 2
+
+
+def test_an_option_reaches_only_cases_in_its_precision():
+    device = Device(slot="cpu", options={"activations": activations.OPTION})
+    target, chosen = Target(backend="b", device=device), {"b.activations": ("int8",)}
+    floats, int4 = expand(Selection(what="linear", precisions=("fp32", "int4"))).cases
+    assert list(combinations(floats, target, chosen)) == [({}, None)]
+    assert list(combinations(int4, target, chosen)) == [({"activations": "int8"}, None)]
+    with pytest.raises(UserError, match="no case has linear in int4"):
+        check_flags(chosen, [(floats, target)])
 
 
 def test_a_value_that_only_another_device_has_is_unsupported(plan):

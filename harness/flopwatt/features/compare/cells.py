@@ -46,6 +46,7 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     copies: bool = False
     placement_unproved: bool = False
     integers_unproved: bool = False
+    int4_unproved: bool = False
     decomposed: bool = False
     changes_data: bool = False
     made_up: bool = False
