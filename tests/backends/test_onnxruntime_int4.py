@@ -90,6 +90,13 @@ def test_cuda_without_a_profile_of_memory(rows, emulated, monkeypatch):
     assert low_bit_probe.probe(product, "fp16", Int4Style(), setup) == (False, emulated)
 
 
+@pytest.mark.parametrize(("floats", "k"), [("fp32", 16), ("fp16", 1024)])
+def test_other_scratch_is_not_taken_for_the_weight(floats, k):
+    product = low_bit_probe.LowBitProduct(m=4096, k=k, group=16)
+    setup = backend.setup(CPU, floats, 1, {})
+    assert low_bit_probe.probe(product, floats, Int4Style(), setup) == (False, False)
+
+
 @pytest.mark.parametrize("group", [8, 48])
 def test_a_group_that_the_op_lacks(group):
     with pytest.raises(Unsupported, match=f"power of two from 16, not {group}"):

@@ -9,6 +9,9 @@ from flopwatt.graph.onnx_int4 import Int4Style
 from flopwatt.schema.precision import is_quantised
 from flopwatt.schema.result import Ran
 
+# So long a row that the probe's weight outweighs the fp32 copies of fp16 activations.
+_GROUPS = 64
+
 
 def describe(ran: Ran, model: DecoderFolder, setup: Setup, rows: int) -> Ran:
     """`ran` tells of the session's floats. The timed step multiplies `rows` tokens at once."""
@@ -28,7 +31,7 @@ def describe(ran: Ran, model: DecoderFolder, setup: Setup, rows: int) -> Ran:
         activations = activations if expands else None
     elif setup.provider.kind == "cpu":
         bits, group = int(model.precision.removeprefix("int")), model.group_size or 0
-        product = LowBitProduct(m=rows, k=8 * group, group=group, bits=bits)
+        product = LowBitProduct(m=rows, k=_GROUPS * group, group=group, bits=bits)
         seen = probe(product, model.floats, Int4Style(accuracy_level=model.accuracy_level), setup)
         activations, expands = "int8" if seen.rounds else activations, bool(seen.expands)
     return replace(ran, precision=model.precision, activations=activations, emulated=expands)
