@@ -4,6 +4,7 @@ A request computes only when it is waited for, so a missing wait leaves its outp
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from flopwatt.backends.openvino.adapter import ov  # with telemetry silenced
 
 PCIInfo, Type = ov._pyopenvino.properties.device.PCIInfo, ov._pyopenvino.properties.device.Type
 REAL = ov.Core()
+DYNAMIC_GROUP = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 SETTABLE = ("PERFORMANCE_HINT", "NUM_STREAMS", "PERF_COUNT", "INFERENCE_PRECISION_HINT")
 
 
@@ -62,6 +64,8 @@ class Core:
     # What compiled models say, in place of the truth.
     claims: dict = field(default_factory=dict)
     remote: bool = True
+    # From a model's properties: how many activations share an int8 scale, or 0 for floats.
+    rounds: Callable = lambda config: config.get(DYNAMIC_GROUP, 0)
     compiled: list = field(default_factory=list)
     read_model = REAL.read_model
 
@@ -99,11 +103,27 @@ class Core:
         return SimpleNamespace(create_tensor=create_tensor)
 
 
+def _with_int8_activations(model, group):
+    ops, model = ov.opset13, model.clone()
+    levels, least = (ops.constant(value, ov.Type.f32) for value in (127.0, 1e-30))
+    for node in model.get_ops():
+        if node.get_type_name() == "MatMul":
+            x = node.input_value(0)
+            groups = ops.reshape(ops.convert(x, "f32"), [-1, group], False)
+            step = ops.maximum(ops.reduce_max(ops.abs(groups), 1, True) / levels, least)
+            rounded = ops.reshape(ops.round(groups / step) * step, list(x.shape), False)
+            node.input(0).replace_source_output(ops.convert(rounded, x.element_type).output(0))
+    return model
+
+
 class CompiledModel:
     def __init__(self, core, model, name, config):
         self.core, self.name, self.config = core, name, config
         self.requests = []
-        self.real = REAL.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        if group := core.rounds(config):
+            model = _with_int8_activations(model, group)
+        exact = {"INFERENCE_PRECISION_HINT": "f32", DYNAMIC_GROUP: 0}
+        self.real = REAL.compile_model(model, "CPU", exact)
         self.inputs, self.outputs = self.real.inputs, self.real.outputs
         self.input = self.real.input
         self.properties = {

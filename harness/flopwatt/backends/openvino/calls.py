@@ -15,8 +15,9 @@ from flopwatt.backends.openvino.devices import OpenVinoDevice, optional
 from flopwatt.backends.openvino.errors import cause, raise_if_no_memory, translate, translated
 from flopwatt.backends.openvino.profiler import profile_layers
 from flopwatt.backends.openvino.readback import read_back
-from flopwatt.backends.openvino.requests import bind, blocking, dtype_of, server
+from flopwatt.backends.openvino.requests import BoundRequest, bind, blocking, dtype_of, server
 from flopwatt.graph.data import Array, aligned_copy
+from flopwatt.schema.result import Ran
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,9 +32,27 @@ class _Work:
     serve: bool
     # As in `ModelJob.mixed`.
     mixed: bool
+    overrides: Mapping[str, Any]
+    describe: Callable[[Ran, Any], Ran] | None
 
     def for_latency(self) -> dict[str, Any]:
-        return properties.for_latency(self.site, self.precision, self.threads, self.user)
+        config = properties.for_latency(self.site, self.precision, self.threads, self.user)
+        return {**config, **self.overrides}
+
+    def for_throughput(self) -> dict[str, Any]:
+        config = properties.for_throughput(self.site, self.precision, self.threads, self.user)
+        return {**config, **self.overrides}
+
+    def inspect(self, compiled: Any, bound: BoundRequest, *, all_streams: bool = False) -> Ran:
+        ran = read_back(
+            self.site,
+            compiled,
+            self.precision,
+            copies=bound.copies(),
+            all_streams=all_streams,
+            mixed=self.mixed,
+        )
+        return self.describe(ran, compiled) if self.describe else ran
 
 
 def prepare_model(
@@ -47,8 +66,14 @@ def prepare_model(
     has_weights: bool = True,
     serve: bool = False,
     mixed: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    describe: Callable[[Ran, Any], Ran] | None = None,
 ) -> Prepared:
-    """`model` is an `ov.Model` or a file. Its free dimensions are fixed to those of `inputs`."""
+    """`model` is an `ov.Model` or a file. Its free dimensions are fixed to those of `inputs`.
+
+    `overrides` replace flopwatt's own properties. `describe` adds to what is read back from a
+    compiled model.
+    """
     if precision not in site.device.precisions:
         raise Unsupported(f"{site.device.name or site.name} has no {precision}")
     user = properties.chosen(site, options)
@@ -69,6 +94,8 @@ def prepare_model(
             user=user,
             serve=serve and site.kind != "cpu",
             mixed=mixed,
+            overrides=overrides or {},
+            describe=describe,
         )
         device_bytes = memory_meter(site)
         compiled = _compile(work, work.for_latency())
@@ -132,9 +159,7 @@ def _call(work: _Work, compiled: Any) -> Prepared:
         run=blocking(work.site, bound),
         feed=bound.feed,
         fetch=lambda _: bound.fetch(),
-        inspect=lambda: read_back(
-            work.site, compiled, work.precision, copies=bound.copies(), mixed=work.mixed
-        ),
+        inspect=partial(work.inspect, compiled, bound),
         serve=server(work.site, compiled, work.inputs) if work.serve else None,
     )
 
@@ -142,8 +167,7 @@ def _call(work: _Work, compiled: Any) -> Prepared:
 @translated()
 def _pipeline(work: _Work) -> Prepared:
     site = work.site
-    config = properties.for_throughput(site, work.precision, work.threads, work.user)
-    compiled = _compile(work, config)
+    compiled = _compile(work, work.for_throughput())
     depth = max(1, compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
     queue = ov.AsyncInferQueue(compiled, depth)
     requests = [bind(site, compiled, queue[index], work.inputs) for index in range(depth)]
@@ -168,14 +192,7 @@ def _pipeline(work: _Work) -> Prepared:
         run=run,
         wait=wait,
         fetch=lambda number: requests[number].fetch(),
-        inspect=lambda: read_back(
-            site,
-            compiled,
-            work.precision,
-            copies=requests[0].copies(),
-            all_streams=True,
-            mixed=work.mixed,
-        ),
+        inspect=partial(work.inspect, compiled, requests[0], all_streams=True),
         depth=depth,
     )
 
@@ -191,7 +208,9 @@ def _replica(work: _Work, shared: Any | None) -> Prepared:
         if node.get_type_name() == "Constant":
             copy = ov.op.Constant(node.get_tensor_view(), shared_memory=False)
             node.output(0).replace(copy.output(0))
-    work = replace(work, model=model)
+    # From a cache, each copy would map the same file.
+    user = {key: value for key, value in work.user.items() if key != "CACHE_DIR"}
+    work = replace(work, model=model, user=user)
     return _call(work, _compile(work, work.for_latency()))
 
 

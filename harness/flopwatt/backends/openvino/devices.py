@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from flopwatt.backends.activations import ACTIVATIONS, OPTION
 from flopwatt.backends.base import CPU, Device, Option, Unsupported
 from flopwatt.backends.cards import Card, find, in_slots, pci_address
 from flopwatt.backends.openvino.errors import cause
@@ -86,7 +87,7 @@ def optional(holder: Any, *arguments: str) -> Any:
 
 
 def _options(core: Any, name: str) -> dict[str, Option]:
-    return dict.fromkeys(offered(core, name), Option())
+    return {ACTIVATIONS: OPTION} | dict.fromkeys(offered(core, name), Option())
 
 
 def _is_intel(core: Any, name: str) -> bool:

@@ -8,7 +8,7 @@ _RESERVED = {
     "NPUW": "it can move work to another device",
     "INFERENCE_NUM_THREADS": "choose the thread count with --threads",
     "PRECISION": "choose the precision with --precision",
-    "QUANTIZATION": "it lowers the precision of activations unseen",
+    "QUANTIZATION": "for int4 cases, choose with --option openvino.activations=float|int8",
     "BATCH": "it would change the work of a call",
     "PERF_COUNT": "it slows the timed calls, and device time is profiled apart from them",
 }

@@ -10,7 +10,9 @@ from flopwatt.backends.base import Unsupported
 from flopwatt.backends.openvino import keys
 from flopwatt.backends.openvino.devices import OpenVinoDevice, native_precisions
 
-_TYPES = {"fp32": ov.Type.f32, "fp16": ov.Type.f16, "bf16": ov.Type.bf16}
+TYPES = {"fp32": ov.Type.f32, "fp16": ov.Type.f16, "bf16": ov.Type.bf16}
+# How many activations share a scale where a product may round them to int8. 0 forbids it.
+DYNAMIC_GROUP = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 
 _SWITCHES = {"TRUE": "YES", "FALSE": "NO"}
 # These take free text. Other words are the runtime's constants, which it wants in capitals.
@@ -52,8 +54,8 @@ def for_decoder(
     """Below fp32, what a language model's precision does not name is left to the runtime."""
     if precision == "fp32":
         return for_latency(site, precision, threads, user)
-    left = {"DYNAMIC_QUANTIZATION_GROUP_SIZE", "KV_CACHE_PRECISION"}
-    if precision not in _TYPES:
+    left = {DYNAMIC_GROUP, "KV_CACHE_PRECISION"}
+    if precision not in TYPES:
         precision, left = "fp32", left | {"INFERENCE_PRECISION_HINT"}
     properties = for_latency(site, precision, threads, user)
     return {key: value for key, value in properties.items() if key not in left}
@@ -82,10 +84,10 @@ def _common(site: OpenVinoDevice, precision: str, threads: int) -> dict[str, Any
     native = precision in native_precisions(site.core, site.name)
     exact = {
         # Left alone, fp32 runs as f16 on a GPU, and as bf16 on a CPU that has it.
-        "INFERENCE_PRECISION_HINT": _TYPES[precision if native else "fp32"],
+        "INFERENCE_PRECISION_HINT": TYPES[precision if native else "fp32"],
         # The defaults quantise activations and cached keys to 8 bits.
-        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-        "KV_CACHE_PRECISION": _TYPES[precision],
+        DYNAMIC_GROUP: 0,
+        "KV_CACHE_PRECISION": TYPES[precision],
     }
     if site.kind == "cpu":
         return exact | {

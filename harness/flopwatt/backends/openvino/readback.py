@@ -1,5 +1,6 @@
 """Reads where and in what precision each node ran from the compiled model."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -31,8 +32,9 @@ class Layer(NamedTuple):
     kind: str
     precision: str
     primitive: str
-    # The type of its second input.
+    # The type of its second input, and how many values that has, where its shape is fixed.
     weights: str = ""
+    weight_count: int = 0
 
     @property
     def family(self) -> str:
@@ -94,11 +96,19 @@ def layers_of(site: OpenVinoDevice, compiled: Any) -> list[Layer] | None:
     for op in model.get_ordered_ops():
         info = op.get_rt_info()
         if all(key in info for key in _KEYS):
-            second = [each.element_type.get_type_name() for each in op.input_values()[1:2]]
-            layers.append(Layer(*(info[key].astype(str) for key in _KEYS), *second))
+            kind, precision, primitive = (info[key].astype(str) for key in _KEYS)
+            layers.append(Layer(kind, precision, primitive, *_second_input(op)))
     if site.kind == "cpu":
         layers = [_by_kernel(layer) for layer in layers]
     return [layer for layer in layers if layer.family not in _TERMINALS] if layers else None
+
+
+def _second_input(op: Any) -> tuple[str, int]:
+    if op.get_input_size() < 2:
+        return "", 0
+    port = op.input_value(1)
+    count = math.prod(port.shape) if port.partial_shape.is_static else 0
+    return port.element_type.get_type_name(), count
 
 
 def _by_kernel(layer: Layer) -> Layer:

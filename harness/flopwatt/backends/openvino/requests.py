@@ -95,6 +95,12 @@ def blocking(site: OpenVinoDevice, bound: BoundRequest) -> Callable[[], None]:
     return on_cpu if site.kind == "cpu" else on_device
 
 
+def infer_once(site: OpenVinoDevice, compiled: Any, inputs: Sequence[Array]) -> list[Array]:
+    bound = _in_own_tensors(site, compiled.create_infer_request(), inputs)
+    blocking(site, bound)()
+    return bound.fetch()
+
+
 def share(array: Array, element_type: Any) -> Any:
     # As plain integers, since the runtime does not know NumPy's bfloat16.
     return ov.Tensor(array.view(f"u{array.itemsize}"), ov.Shape(array.shape), element_type)
