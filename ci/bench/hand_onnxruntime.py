@@ -10,7 +10,7 @@ from flopwatt.backends.quiet import silence_telemetry
 silence_telemetry()
 
 import onnxruntime as ort  # noqa: E402
-from onnx import TensorProto, helper  # noqa: E402
+from onnx import TensorProto, helper, numpy_helper  # noqa: E402
 
 
 def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], object]:
@@ -22,6 +22,25 @@ def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], object]:
     return _bound(model.SerializeToString(), [a, b], threads)
 
 
+def int4_linear(
+    x: np.ndarray, codes: np.ndarray, scales: np.ndarray, threads: int, activations: str
+) -> Callable[[], object]:
+    """On the process's shared threads, which a cold case must have started."""
+    (m, k), (n, groups) = x.shape, scales.shape
+    sizes = {"K": k, "N": n, "bits": 4, "block_size": k // groups}
+    level = 4 if activations == "int8" else 0
+    node = helper.make_node(
+        "MatMulNBits", ["x", "w", "s"], ["y"], domain="com.microsoft", accuracy_level=level, **sizes
+    )
+    weights = map(numpy_helper.from_array, (codes.reshape(n, groups, -1), scales), "ws")
+    shapes = {"x": (m, k), "y": (m, n)}
+    ports = [helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items()]
+    graph = helper.make_graph([node], "linear", ports[:1], ports[1:], list(weights))
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    model = helper.make_model(graph, ir_version=10, opset_imports=opsets)
+    return _bound(model.SerializeToString(), [x.copy()], threads, shared=threads > 1)
+
+
 def yolo(onnx_bytes: bytes, image: np.ndarray, threads: int) -> Callable[[], object]:
     return _bound(onnx_bytes, [image], threads)
 
@@ -30,8 +49,11 @@ def model(file: str, inputs: Mapping[str, np.ndarray], threads: int) -> Callable
     return _bound(file, list(inputs.values()), threads)
 
 
-def _bound(model: bytes | str, inputs: list[np.ndarray], threads: int) -> Callable[[], object]:
+def _bound(
+    model: bytes | str, inputs: list[np.ndarray], threads: int, *, shared: bool = False
+) -> Callable[[], object]:
     options = ort.SessionOptions()
+    options.use_per_session_threads = not shared
     options.intra_op_num_threads = threads
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     binding = session.io_binding()
@@ -45,4 +67,5 @@ def _bound(model: bytes | str, inputs: list[np.ndarray], threads: int) -> Callab
     call = partial(session.run_with_iobinding, binding)
     # Older releases do not keep bound inputs alive.
     call.inputs = values
+    call.output = lambda: session.run(None, feed)[0]
     return call

@@ -18,6 +18,23 @@ def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], object]:
     return _bound(ov.Model([ops.matmul(*operands, False, False)], operands), [a, b], threads)
 
 
+def int4_linear(
+    x: np.ndarray, codes: np.ndarray, scales: np.ndarray, threads: int, activations: str
+) -> Callable[[], object]:
+    """The weight as NNCF writes it, which the CPU plugin folds into one kernel."""
+    k, (n, groups) = x.shape[1], scales.shape
+    stored = ov.Tensor(ov.Type.u4, [n, groups, k // groups])
+    stored.data.view(np.uint8)[:] = codes.reshape(-1)
+    zero = ops.convert(ops.constant(np.full((1, 1, 1), 8), ov.Type.u4), "f16")
+    steps = ops.subtract(ops.convert(ov.op.Constant(stored), "f16"), zero)
+    weight = ops.multiply(steps, scales[..., None].astype(np.float16))
+    weight = ops.convert(ops.reshape(weight, [n, k], False), "f32")
+    rows = ops.parameter(x.shape, np.float32)
+    model = ov.Model([ops.matmul(rows, weight, False, True)], [rows])
+    group = 32 if activations == "int8" else 0
+    return _bound(model, [x.copy()], threads, DYNAMIC_QUANTIZATION_GROUP_SIZE=group)
+
+
 def yolo(onnx_bytes: bytes, image: np.ndarray, threads: int) -> Callable[[], object]:
     return _bound(ov.Core().read_model(onnx_bytes), [image], threads)
 
@@ -28,13 +45,16 @@ def model(file: str, inputs: Mapping[str, np.ndarray], threads: int) -> Callable
     return _bound(read, list(inputs.values()), threads)
 
 
-def _bound(model: ov.Model, inputs: list[np.ndarray], threads: int) -> Callable[[], object]:
+def _bound(
+    model: ov.Model, inputs: list[np.ndarray], threads: int, **more: int
+) -> Callable[[], object]:
     # Threads stay pinned, as OpenVINO chooses, so the comparison also tests not pinning them.
     properties = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_PRECISION_HINT": "f32",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,
+        **more,
     }
     request = ov.Core().compile_model(model, "CPU", properties).create_infer_request()
     tensors = [ov.Tensor(array, shared_memory=True) for array in inputs]
@@ -43,4 +63,5 @@ def _bound(model: ov.Model, inputs: list[np.ndarray], threads: int) -> Callable[
     call = partial(request.infer, share_outputs=True)
     # The request does not keep the arrays alive.
     call.inputs = tensors
+    call.output = lambda: request.infer()[0]
     return call

@@ -15,6 +15,20 @@ def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], object]:
     return partial(torch.mm, left, right, out=left @ right)
 
 
+def int4_linear(
+    x: np.ndarray, codes: np.ndarray, scales: np.ndarray, threads: int, activations: str
+) -> Callable[[], object]:
+    torch.set_num_threads(threads)
+    values = torch.from_numpy(np.stack([codes & 15, codes >> 4], -1)).flatten(1).int()
+    packed = torch._convert_weight_to_int4pack_for_cpu(values, 1)
+    pairs = torch.zeros(*scales.T.shape, 2, dtype=torch.bfloat16)
+    pairs[..., 0] = torch.from_numpy(scales.T)
+    rows, group = torch.tensor(x).bfloat16(), x.shape[1] // scales.shape[1]
+    call = partial(torch._weight_int4pack_mm_for_cpu, rows, packed, group, pairs)
+    call.output = lambda: call().float().numpy()
+    return call
+
+
 def _conv(weight: np.ndarray, bias: np.ndarray, stride: int, side: int, act: bool) -> Layer:
     w = torch.tensor(weight).contiguous(memory_format=torch.channels_last)
     b, padding = torch.tensor(bias), weight.shape[-1] // 2
