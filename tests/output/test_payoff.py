@@ -96,7 +96,7 @@ def test_emulation_alone_is_no_baseline_and_counts_only_against_a_form():
     slow, quick = (linear("bf16", 1, ms, "jax", ran={"emulated": True}) for ms in (40, 2))
     said = answer(slow, INT4[0])
     assert "bf16 is emulated here, which is no fair baseline. Add fp32 to `--precision`." in said
-    assert "×" not in said
+    assert "Unknown at m=1 (no baseline)." in said
     assert "Pays at m=1 (4.00×" in answer(slow, DENSE[0], INT4[0])
     assert "Pays at m=1 (2.00×" in answer(quick, DENSE[0], INT4[0])
     assert "No dense float ran. Add fp32" in answer(*INT4)

@@ -12,7 +12,7 @@ from flopwatt.schema.precision import is_quantised
 from flopwatt.schema.result import Param, Result, Work
 
 NO_BASELINE = "no baseline"
-_FLOATS = ("fp32", "tf32", "fp16", "bf16")
+DENSE_FLOATS = ("fp32", "tf32", "fp16", "bf16")
 _GROUP, _SPARSITY = "group", "sparsity"
 # The parameters that may count the rows which meet the weights. The first that varies is the axis.
 _AXES = ("m", "tokens", "batch")
@@ -162,10 +162,10 @@ class _Judge:
         # results, it shows what dense weights can do.
         if not _native(dense := self._timed(dense)):
             return _Match(size, tried, best, None)
-        places = (self._places[id(result)] for result in (best, self._fastest(dense)))
+        form, base = (self._places[id(result)] for result in (best, self._fastest(dense)))
         # Each side's best is chosen from the same rounds, and so may be lucky.
         chances = max(len(own), len(dense))
-        return _Match(size, tried, best, standing_of(self._ratios, *places, comparisons=chances))
+        return _Match(size, tried, best, standing_of(self._ratios, form, base, chances))
 
     def _timed(self, results: Iterable[Result]) -> list[Result]:
         return [result for result in results if id(result) in self._places]
@@ -220,7 +220,7 @@ def _size(result: Result, axis: str | None) -> int | None:
 
 
 def _dense(results: Iterable[Result], against: str) -> list[Result]:
-    precisions = _FLOATS if against == FLOATS else (against,)
+    precisions = DENSE_FLOATS if against == FLOATS else (against,)
     return [r for r in results if r.ok and r.precision in precisions and not r.work.sparsity]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.payoff import NO_BASELINE
 from flopwatt.analysis.ranking import Rank
 from flopwatt.output import units
@@ -14,6 +15,7 @@ from flopwatt.schema.payoff import FLOATS, Contender, FormPayoff, Payoff, Payoff
 from flopwatt.schema.result import THREADS
 
 DENSE_FLOPS = "The FLOPs of 2:4 are counted dense, with the zeros that it skips."
+_WITHIN_ROUNDS = "A speed-up is taken within rounds, so it may differ from the ratio of medians."
 COLUMNS = ("latency", "dense", "speed-up", "95%")
 _VERDICTS: dict[str | None, str] = {Rank.FASTER: "pays", Rank.TIED: "level", Rank.SLOWER: "slower"}
 
@@ -29,6 +31,7 @@ def payoff_document(answers: Sequence[Payoff]) -> Document:
     blocks: list[Block] = []
     if groups:
         blocks += [Heading("Speed-ups over dense weights"), Table("form", "size", COLUMNS, groups)]
+        blocks.append(Notes([_WITHIN_ROUNDS], "quiet"))
     for answer in answers:
         blocks += [Heading(f"What pays: {subject(answer)}"), Facts(payoff_facts(answer))]
     if any(form.sparsity for answer in answers for form in answer.forms):
@@ -97,10 +100,15 @@ def _flagged(side: Contender) -> str:
     return marked(_target(side), side.caveats)
 
 
+def _caveats(sides: Sequence[Contender]) -> list[str]:
+    return list(dict.fromkeys(mark for side in sides for mark in side.caveats))
+
+
 def _baseline(answer: Payoff, forms: Sequence[FormPayoff]) -> Iterator[str]:
     steps = [step for form in forms for step in form.steps]
     used = [step.baseline for step in steps if step.baseline]
-    if names := dict.fromkeys(f"{side.precision} on {_flagged(side)}" for side in used):
+    by_name = grouped(used, lambda side: f"{side.precision} on {_target(side)}")
+    if names := [marked(name, _caveats(own)) for name, own in by_name.items()]:
         yield f"The fastest dense floats at each size: {', '.join(names)}."
     if not any(step.reason == NO_BASELINE for step in steps):
         return
@@ -125,7 +133,7 @@ def _sentences(answer: Payoff, form: FormPayoff) -> str:
     sides = [step.best for step in form.steps if step.best]
     if kept := [s.fidelity.cosine for s in sides if s.fidelity and s.fidelity.cosine is not None]:
         said.append(f"Cosine {cosines([min(kept)])[0]} to the original weights' outputs")
-    said[0] = marked(said[0], list(dict.fromkeys(mark for s in sides for mark in s.caveats)))
+    said[0] = marked(said[0], _caveats(sides))
     return f"{'. '.join(said)}."
 
 
@@ -143,7 +151,9 @@ def _clause(axis: str | None, steps: Sequence[PayoffStep], opens: bool) -> str:
         span = f" from {name}{first.size} to {last.size}"
     gains = [step.speedup for step in steps if step.speedup]
     if not gains:
-        return f"{(first.reason or '').replace('_', ' ')}{span}"
+        reason = "unknown" if first.reason == NO_BASELINE else first.reason or ""
+        why = f" ({NO_BASELINE})" if first.reason == NO_BASELINE else ""
+        return f"{reason.replace('_', ' ')}{span}{why}"
     extremes = sorted((min(gains), max(gains)), key=gains.index)
     figures = " to ".join(dict.fromkeys(map(times, extremes)))
     if widths := [step.margin for step in steps if step.margin is not None]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from flopwatt.core.plan.cases import expand
 from flopwatt.features.run.rivals import rivals
+from flopwatt.features.run.weight_forms import baseline_notes
 from flopwatt.schema.run import Selection
 
 CPU = {"devices": ("cpu",), "backends": ("numpy", "torch"), "precisions": ("fp32", "int8")}
@@ -42,3 +43,10 @@ def test_roofs_are_measured_only_for_large_weights_that_set_none(m, side, precis
     params = {"m": (m,), "n": (side,), "k": (side,)}
     found = expand(Selection(what="linear", params=params, precisions=(precision,)))
     assert bool(found.roof_cases) == measured
+
+
+@pytest.mark.parametrize(("floats", "warned"), [(("bf16",), True), (("bf16", "fp32"), False)])
+def test_a_baseline_that_would_be_emulated_is_named_beforehand(plan, floats, warned):
+    made = plan("linear", **CPU | {"precisions": (*floats, "int8")})
+    notes = baseline_notes(replace(item, skip=None) for item in made.items)
+    assert [note.partition(",")[0] for note in notes] == ["This CPU emulates bf16"] * warned

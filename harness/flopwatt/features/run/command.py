@@ -102,6 +102,7 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     from flopwatt.features.run.plan_view import plan_data, plan_document, plan_summary, plan_time
     from flopwatt.features.run.progress_view import show_progress
     from flopwatt.features.run.rounds import execute
+    from flopwatt.features.run.weight_forms import baseline_notes
     from flopwatt.output.streams import say
 
     plan = make_plan(request, folder=RESULTS, budgeted=True, roofs=True)
@@ -116,7 +117,7 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
             raise typer.Exit(INTERRUPTED) from None
 
     return PlannedCommand(
-        notes=plan.notes,
+        notes=[*plan.notes, *baseline_notes(plan.items)],
         path=plan.path,
         plan_data=partial(plan_data, plan),
         plan_document=partial(plan_document, plan),

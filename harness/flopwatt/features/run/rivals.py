@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterable, Iterator
 
 from flopwatt.analysis.grouping import grouped
-from flopwatt.analysis.payoff import is_narrow, shape_of
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.relative import Family
 from flopwatt.features.run.apart import why_apart
+from flopwatt.features.run.weight_forms import weight_forms
 
 # Items whose latencies are compared. Those on the CPU take turns.
 Rivals = tuple[Item, ...]
@@ -49,20 +49,11 @@ def _versions(items: Iterable[Item]) -> list[Family]:
 
 
 def _weight_forms(items: Iterable[Item], memory_bytes: int) -> Iterator[Family]:
-    """The items of each shape that has low-bit or sparse weights, in all its forms.
-
-    Where so many could take no turns, each case's own rivals still may, so they stay as they are.
-    """
-
-    def shape(item: Item) -> Hashable:
-        return item.case.workload, frozenset(shape_of(item.case).items()), item.options.get("cache")
-
-    graphs = (item for item in items if not (item.case.original or item.for_roof))
-    for own in grouped(graphs, shape).values():
-        if any(is_narrow(item.case) for item in own):
-            on_cpu = [item for item in own if item.target.device.kind == "cpu"]
-            if not why_apart(on_cpu, int(_FREE_SHARE * memory_bytes)):
-                yield tuple(item.identity for item in own)
+    """Those that could all take turns. Otherwise each case's own rivals still may, unjoined."""
+    for own in weight_forms(items):
+        on_cpu = [item for item in own if item.target.device.kind == "cpu"]
+        if not why_apart(on_cpu, int(_FREE_SHARE * memory_bytes)):
+            yield tuple(item.identity for item in own)
 
 
 def _compared_by(item: Item) -> Hashable:
