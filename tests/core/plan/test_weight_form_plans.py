@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from flopwatt.core.plan.cases import expand
 from flopwatt.features.run.rivals import rivals
-from flopwatt.features.run.weight_forms import baseline_notes
+from flopwatt.features.run.weight_forms import baseline_notes, weight_forms
 from flopwatt.schema.run import Selection
 
 CPU = {"devices": ("cpu",), "backends": ("numpy", "torch"), "precisions": ("fp32", "int8")}
@@ -50,3 +50,15 @@ def test_a_baseline_that_would_be_emulated_is_named_beforehand(plan, floats, war
     made = plan("linear", **CPU | {"precisions": (*floats, "int8")})
     notes = baseline_notes(replace(item, skip=None) for item in made.items)
     assert [note.partition(",")[0] for note in notes] == ["This CPU emulates bf16"] * warned
+
+
+def test_each_narrow_form_of_the_llm_suite_has_dense_floats_beside_it(plan):
+    items = [replace(item, skip=None) for item in plan("llm").items]
+    found = set()
+    for target in ("torch:cpu", "torch:cuda:0"):
+        for own in weight_forms(item for item in items if item.target.name == target):
+            forms = {(item.case.precision, item.case.work.sparsity) for item in own}
+            assert ("bf16", None) in forms
+            assert {item.options.get("cache") for item in own} == {"cold"}
+            found |= forms
+    assert {("int4", None), ("int8", None), ("fp8", None), ("bf16", "2:4")} < found
