@@ -28,6 +28,7 @@ from flopwatt.backends.openvino.devices import discover, locate
 from flopwatt.backends.openvino.errors import translated
 from flopwatt.backends.openvino.requests import share
 from flopwatt.graph.data import DTYPES, aligned_copy
+from flopwatt.schema.precision import multiplies_integers
 
 
 class OpenVinoBackend:
@@ -73,7 +74,7 @@ class OpenVinoBackend:
 
         if job.kernel is not None:
             raise Unsupported("OpenVINO runs models, not custom Python kernels")
-        if job.precision == "int8":
+        if multiplies_integers(job.precision):
             return _prepare_int8(self.core, job)
         prepare = _prepare_int4 if job.packed else _prepare_floats
         return prepare_runnable(job, partial(prepare, self.core, job))

@@ -9,6 +9,7 @@ import openvino as ov
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.openvino import keys
 from flopwatt.backends.openvino.devices import OpenVinoDevice, native_precisions
+from flopwatt.schema.precision import multiplies_integers
 
 TYPES = {"fp32": ov.Type.f32, "fp16": ov.Type.f16, "bf16": ov.Type.bf16}
 # How many activations share a scale where a product may round them to int8. 0 forbids it.
@@ -78,7 +79,7 @@ def has_one_stream(threads: int, user: Mapping[str, str]) -> bool:
 
 
 def _common(site: OpenVinoDevice, precision: str, threads: int) -> dict[str, Any]:
-    if precision == "int8":
+    if multiplies_integers(precision):
         # The model says what is integer. This is for whatever lies between its integer kernels.
         precision = "fp16" if site.kind == "npu" else "fp32"
     native = precision in native_precisions(site.core, site.name)

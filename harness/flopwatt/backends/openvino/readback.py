@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from flopwatt.backends.integer_kernels import ran_in_integers
 from flopwatt.backends.openvino.devices import OpenVinoDevice, native_precisions, optional
 from flopwatt.backends.spans import MAX_KERNELS
-from flopwatt.schema.precision import is_coarser
+from flopwatt.schema.precision import is_coarser, multiplies_integers
 from flopwatt.schema.result import Ran
 
 # Coarsest first.
@@ -53,7 +53,7 @@ def read_back(
     native = native_precisions(site.core, site.name)
     layers = layers_of(site, compiled)
     precision = _declared(compiled, native) if layers is None else coarsest(layers, native) or asked
-    if asked == "int8":
+    if multiplies_integers(asked):
         precision = asked if layers is None else _of_products(layers, native, mixed)
     kernels = dict.fromkeys(f"{layer.kind}:{layer.primitive}" for layer in layers or ())
     threads = None
@@ -68,7 +68,7 @@ def read_back(
         kernels=tuple(kernels)[:MAX_KERNELS],
         emulated=precision is not None and is_coarser(asked, precision),
         copies=copies,
-        integers_unproved=asked == "int8" and layers is None,
+        integers_unproved=multiplies_integers(asked) and layers is None,
     )
 
 
