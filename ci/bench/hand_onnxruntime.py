@@ -54,7 +54,7 @@ def _bound(
 ) -> Callable[[], object]:
     options = ort.SessionOptions()
     options.use_per_session_threads = not shared
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = 0 if shared else threads
     session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     binding = session.io_binding()
     values = [ort.OrtValue.ortvalue_from_numpy(array) for array in inputs]

@@ -21,14 +21,12 @@ def gemm(a: np.ndarray, b: np.ndarray, threads: int) -> Callable[[], object]:
 def int4_linear(
     x: np.ndarray, codes: np.ndarray, scales: np.ndarray, threads: int, activations: str
 ) -> Callable[[], object]:
-    """The weight as NNCF writes it, which the CPU plugin folds into one kernel."""
+    """With signed codes, whose unpacking the CPU plugin folds into its kernel."""
     k, (n, groups) = x.shape[1], scales.shape
-    stored = ov.Tensor(ov.Type.u4, [n, groups, k // groups])
-    stored.data.view(np.uint8)[:] = codes.reshape(-1)
-    zero = ops.convert(ops.constant(np.full((1, 1, 1), 8), ov.Type.u4), "f16")
-    steps = ops.subtract(ops.convert(ov.op.Constant(stored), "f16"), zero)
-    weight = ops.multiply(steps, scales[..., None].astype(np.float16))
-    weight = ops.convert(ops.reshape(weight, [n, k], False), "f32")
+    stored = ov.Tensor(ov.Type.i4, [n, groups, k // groups])
+    stored.data.view(np.uint8)[:] = codes.reshape(-1) ^ 0x88
+    steps = ops.convert(ov.op.Constant(stored), "f32")
+    weight = ops.reshape(ops.multiply(steps, scales[..., None].copy()), [n, k], False)
     rows = ops.parameter(x.shape, np.float32)
     model = ov.Model([ops.matmul(rows, weight, False, True)], [rows])
     group = 32 if activations == "int8" else 0

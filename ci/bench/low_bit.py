@@ -12,7 +12,7 @@ from overhead import LIMIT, SLICE_S, THREADS, by_flopwatt
 from pairs import by_hand, ratio, report_ratio
 
 from flopwatt import Job, Prepared
-from flopwatt.backends.base import CPU
+from flopwatt.backends.base import CPU, Unsupported
 from flopwatt.backends.quiet import silence_telemetry
 from flopwatt.core.measure.cold import prepare_copies, rotating
 from flopwatt.core.runner.machine import describe_host
@@ -99,33 +99,42 @@ def roofs() -> Iterator[tuple[str, Callable[[], float]]]:
             yield f"{what} on {name}", partial(rate, call, count(graph, "fp32").bytes)
 
 
-def stored_bytes(call: Prepared, job: Job) -> float:
-    """The weight as this runtime holds it. The input and the output add under 0.3%."""
-    return job.graph.weights[0].tensor.size * call.inspect().bits_per_weight / 8
+def overhead(name: str, activations: str, job: Job, *, cold: bool) -> bool:
+    copies = cold_copies(job) if cold else 1
+    call = ours(name, activations, job, copies)
+    theirs = partial(by_hand, hand_written(name, activations, job, copies), SLICE_S)
+    found = ratio(partial(by_flopwatt, call, SLICE_S), theirs, PAIRS)
+    title = f"{name} {activations}, {'cold' if cold else 'warm'} / hand-written call"
+    return report_ratio(title, found, LIMIT)
+
+
+def share(name: str, activations: str, job: Job, roof: Callable[[], float]) -> None:
+    """The kernel is the runtime's, so a low share is a finding, and fails nothing."""
+    call = ours(name, activations, job, cold_copies(job))
+    ran = call.inspect()
+    # The input and the output would add under 0.3%.
+    size = job.graph.weights[0].tensor.size * ran.bits_per_weight / 8
+    found = ratio(partial(rate, call, size), roof, ROOF_PAIRS, REST_S)
+    note = f"; {by_flopwatt(call, 0.2) * 1e3:.2f} ms for {size / 1e6:.1f} MB"
+    title = f"{name} {activations}, group {ran.group_size}: share of the roof"
+    report_ratio(title, found, AIM, note, least=True)
 
 
 def main() -> bool:
     silence_telemetry()
     best, what, roof = max((max(each() for _ in range(8)), what, each) for what, each in roofs())
     print(f"roof: {what}, up to {best / 1e9:.1f} GB/s on {THREADS} threads")
-    small, decodes = int4_job(SMALL, GROUPS[0]), {g: int4_job(DECODE, g) for g in GROUPS}
+    small, decodes = int4_job(SMALL, GROUPS[0]), [int4_job(DECODE, group) for group in GROUPS]
     met = []
-    for name, activations in SIDES:
-        side = f"{name} {activations}"
-        for case, job in {"warm": small, "cold": decodes[GROUPS[0]]}.items():
-            copies = cold_copies(job) if case == "cold" else 1
-            call = ours(name, activations, job, copies)
-            theirs = partial(by_hand, hand_written(name, activations, job, copies), SLICE_S)
-            found = ratio(partial(by_flopwatt, call, SLICE_S), theirs, PAIRS)
-            met.append(report_ratio(f"{side}, {case} / hand-written call", found, LIMIT))
-        for group, job in decodes.items():
-            if group != GROUPS[0]:
-                call = ours(name, activations, job, cold_copies(job))
-            size = stored_bytes(call, job)
-            found = ratio(partial(rate, call, size), roof, ROOF_PAIRS, REST_S)
-            note = f"; {by_flopwatt(call, 0.1) * 1e3:.2f} ms for {size / 1e6:.1f} MB"
-            # The kernel is the runtime's, so a low share is a finding, and fails nothing.
-            report_ratio(f"{side}, group {group}: share of the roof", found, AIM, note, least=True)
+    for side in SIDES:
+        try:
+            met += [overhead(*side, small, cold=False), overhead(*side, decodes[0], cold=True)]
+            for job in decodes:
+                share(*side, job, roof)
+        except Unsupported as refusal:
+            if side[1] == "float":
+                raise
+            print(f"{' '.join(side)} is unsupported: {refusal}")
     return all(met)
 
 
