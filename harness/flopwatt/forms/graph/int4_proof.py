@@ -114,7 +114,7 @@ class Int4Proof(Proof):
         return replace(
             seen,
             work=work_as_ran(self.graph, ran, np.asarray(outputs[0]).itemsize),
-            fidelity=Fidelity(relative_l2=distance, cosine=cosine, made_up=True),
+            fidelity=Fidelity(relative_l2=distance, cosine=cosine),
         )
 
     def check(self, call: Prepared, handle: object, ran: Ran | None = None) -> Outcome:
