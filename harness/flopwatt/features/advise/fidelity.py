@@ -64,7 +64,9 @@ def fidelity_notes(
     yield from samples_notes(versions)
     if is_hint(e.result.fidelity for e in versions):
         yield hint_for(any(e.result.phase for e in versions))
-    if need.fidelity_limits is None and chosen and not is_lossless(chosen):
+    # Limits judge only users' models. A graph in int4 has a fidelity too.
+    limitable = need.fidelity_limits is None and any(e.result.original for e in versions)
+    if limitable and chosen and not is_lossless(chosen):
         yield (
             "No limit was set on fidelity, so it played no part in the choice. Set one with "
             f"{(COSINE if chosen.kl is None else KL).flag} or --min-top1."
