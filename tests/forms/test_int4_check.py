@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
 import msgspec
 import numpy as np
 import pytest
 
 from flopwatt import plugins
+from flopwatt.backends.base import Unsupported
 from flopwatt.core.measure.timing import call_once
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.records import Item, Target
@@ -48,7 +50,13 @@ def made(name, options, plan, fault=None, copies=1):
     item = Item(case=case, target=target, options=options, copies=copies)
     assert form.refusal(item) is None
     ready = form.ready(item, Faulty(backend, fault) if fault else backend, 1, reference, False)
-    return item, ready.proof, ready.prepare()
+    calls = ready.prepare()
+    try:
+        return item, ready.proof, chain([next(calls)], calls)
+    except Unsupported as refusal:
+        if "VNNI" not in str(refusal):
+            raise
+        pytest.skip(str(refusal))
 
 
 def checked(*how):
