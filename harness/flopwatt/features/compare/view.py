@@ -325,7 +325,7 @@ def _legend(matrix: Matrix) -> list[str]:
 def _fidelity_lines(cells: Sequence[MatrixCell], *, answered: bool) -> Iterator[str]:
     known = [(bool(cell.tokens), cell.fidelity) for cell in cells if cell.fidelity]
     if not all(language for language, _ in known):
-        yield "Fidelity (cosine, top-1) is against the model's full-precision original."
+        yield "Fidelity (cosine, top-1) is against the full-precision original."
     if any(language for language, _ in known):
         yield f"Against the original: {tokens.FIDELITY}"
     # A model's answer gives this warning itself.

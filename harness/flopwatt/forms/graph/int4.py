@@ -53,4 +53,4 @@ def missing_int4(target: Target) -> str | None:
     if INT4 in target.device.weight_formats:
         return None
     others = [name for name, traits in TRAITS.items() if traits.int4 and name != target.backend]
-    return f"{target.name} has no kernel for int4 weights; try {' or '.join(others)}"
+    return f"{target.name} has no kernel for int4 weights; these have: {', '.join(others)}"
