@@ -50,6 +50,9 @@ QUANTIZED_OP = 5e-3
 QUANTIZED_LAYER, QUANTIZED_DEEP = 0.05, 0.3
 
 # One op on int4 weights whose activations the runtime rounds to int8, and a deep graph of them.
+# Honest: 5.5e-3, or 9.1e-3 for the worst row of a weight, and 1.1e-2 for the transformer. A row of
+# 14,336 with one scale doubled: at least 2.1e-2.
+# A zero point off by one in the transformer: 0.13.
 INT8_ACTIVATIONS, INT8_ACTIVATIONS_DEEP = 2e-2, 0.1
 
 # These only choose or move values.
