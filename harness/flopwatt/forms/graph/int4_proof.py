@@ -183,4 +183,4 @@ def _probe(call: Prepared, handle: object, x: Array) -> Array | None:
 
     # The job's own input goes last, so that the call is left as it was found.
     outputs = [output_for(values) for values in reversed(list(_inputs(x.copy())))][::-1]
-    return None if np.array_equal(*outputs[:2]) else _spread(np.concatenate(outputs))
+    return None if np.array_equal(outputs[0], outputs[1]) else _spread(np.concatenate(outputs))
