@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from flopwatt.backends.base import Unsupported
 from flopwatt.backends.torch import cpu
+from flopwatt.graph.int4 import ZERO_POINT
 
 # How many weights of a row share a scale in a language model, and all that the kernels take.
 GROUP, GROUPS = 32, (32, 64, 128, 256)
@@ -19,7 +20,6 @@ KERNELS = {"cpu": "_weight_int4pack_mm_for_cpu", "cuda": "_weight_int4pack_mm"}
 _ROW_TILE = 16
 # Rows are packed in blocks of up to 64, so pieces of this many join up, and stay in the cache.
 _PIECE_ROWS = 512
-_ZERO = 8
 # The CPU's kernel finds its blocks with 32-bit offsets, which it does not check.
 _CPU_MOST_ELEMENTS = 2**31
 # A card's launch has at most 65,535 tiles a side, each of 16 rows by 8 outputs (16 on ROCm).
@@ -92,9 +92,9 @@ def quantise(weight: Tensor) -> tuple[Tensor, Tensor]:
     """
     groups = weight.float().contiguous().view(len(weight), -1, GROUP)
     low, high = groups.amin(-1, keepdim=True), groups.amax(-1, keepdim=True)
-    scales = (torch.where(high > -low, high, low) / -_ZERO).to(ACTIVATIONS)
+    scales = (torch.where(high > -low, high, low) / -ZERO_POINT).to(ACTIVATIONS)
     steps = groups / scales.float().masked_fill_(scales == 0, 1)
-    values = steps.round_().add_(_ZERO).clamp_(0, 15).to(torch.int32)
+    values = steps.round_().add_(ZERO_POINT).clamp_(0, 15).to(torch.int32)
     return values.view(weight.shape), scales.squeeze(-1)
 
 
