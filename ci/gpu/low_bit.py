@@ -107,6 +107,9 @@ def main() -> None:
             try:
                 step()
             except internals.Lacking as reason:
+                # A card may well lack fp8. To lack any other of these is a miss.
+                if on_card() and "fp8" not in name:
+                    raise
                 print(f"{name} is left out: {reason}")
 
 

@@ -66,7 +66,7 @@ def roofline_legend(results: Sequence[Result]) -> Legend:
         lines.append(f"Roofs of {device}: {', '.join(dict.fromkeys(roofs))}.")
     if any(_cache_matters(line) for _, line in placed):
         lines.append(f"{IN_CACHE}: warm data fits the cache, so it may beat the memory roof.")
-    if any(result.ok and result.work.sparsity for result in results):
+    if any(result.roofline and result.work.sparsity for result in results):
         lines.append(
             "2:4: FLOPs count the pruned weights too, and the compute roof is the dense one, "
             "so its share may reach 200%."
