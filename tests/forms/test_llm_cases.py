@@ -251,7 +251,7 @@ def test_weights_are_downloaded_only_if_they_can_fit(tmp_path, monkeypatch):
 def test_every_call_starts_from_the_cases_depth(tmp_path):
     folder, done = tiny_llama(tmp_path / "net", weights=False), []
     decoder = SimpleNamespace(warnings=(), reset=done.append, step=done.append, inspect=Ran)
-    vars(decoder).update(dict.fromkeys(["wait", "profile", "resume", "device_bytes"]))
+    vars(decoder).update(dict.fromkeys(["wait", "profile", "resume", "device_bytes", "snippet"]))
     for case in planned(folder, prompt=5, depth=7).cases:
         prepared = call.prepared(decoder, step_of(case), "tokens")
         prepared.run(), prepared.run()
