@@ -81,6 +81,12 @@ def test_int8_activations_that_the_runtime_ignores_get_no_figure(no_kernel):
         backend.prepare(job_of(options={"activations": "int8"}))
 
 
+def test_int8_activations_that_nobody_asked_for_get_no_figure(monkeypatch):
+    monkeypatch.setattr(int4, "FLOAT_LEVEL", int4.INT8_LEVEL)
+    with pytest.raises(Unsupported, match=r"does not keep .* in fp32; use activations=int8"):
+        backend.prepare(job_of()).inspect()
+
+
 @pytest.mark.parametrize(("rows", "emulated"), [((1,), False), ((2,), True)])
 def test_cuda_without_a_profile_of_memory(rows, emulated, monkeypatch):
     Runtime(monkeypatch, "CUDA")

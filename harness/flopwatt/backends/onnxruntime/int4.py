@@ -52,9 +52,17 @@ def prepare_int4(
             f"{setup.provider.name} has no kernel here for int4 weights with int8 activations, "
             f"and would keep them in {floats}; use {ACTIVATIONS}=float"
         )
-    return replace(
-        call, feed=feed, inspect=lambda: _described(call.inspect(), job, floats, behaviours())
-    )
+
+    def inspect() -> Ran:
+        # Reported as int8, a faulty float kernel would be judged by int8's wider tolerance.
+        if not in_int8 and any(each.rounds for each in behaviours()):
+            raise Unsupported(
+                f"{setup.provider.name} does not keep the activations of int4 weights in {floats}; "
+                f"use {ACTIVATIONS}=int8"
+            )
+        return _described(call.inspect(), job, floats, behaviours())
+
+    return replace(call, feed=feed, inspect=inspect)
 
 
 def _refuse(job: Job, style: Int4Style) -> None:

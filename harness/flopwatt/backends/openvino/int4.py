@@ -111,7 +111,10 @@ class Int4Products:
         if offered and all(self._rounds(each) == self._in_int8 for each in shapes):
             return
         if not self._in_int8:
-            raise Unsupported(f"OpenVINO rounds the activations to int8 on {site.name} unasked")
+            raise Unsupported(
+                f"OpenVINO rounds the activations to int8 on {site.name} unasked; "
+                f"use {ACTIVATIONS}=int8"
+            )
         needs = " (on x86 it needs VNNI)" if site.kind == "cpu" else ""
         raise Unsupported(
             f"OpenVINO has no kernel here for int4 weights with int8 activations{needs}, "
