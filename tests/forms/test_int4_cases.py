@@ -31,6 +31,14 @@ def tied(g):
     w = g.weight("w", (64, 64))
     return g.linear(g.matmul(g.linear(g.input("x", (1, 64)), w), w), g.weight("v", (64, 64)))
 """
+MASKED = """
+import flopwatt
+
+@flopwatt.workload
+def masked(g):
+    w = g.mul(g.weight("w", (64, 64)), g.weight("mask", (64, 64)))
+    return g.linear(g.linear(g.input("x", (1, 64)), w), g.weight("v", (64, 64)))
+"""
 
 
 def cases(what="linear", precisions="int4", **params):
@@ -108,3 +116,30 @@ def test_training_is_unsupported():
     device = Device(slot="cpu", forms=("graph", "training"), weight_formats=("int4",))
     (case,) = cases(step="train")
     assert refusal(case, device).endswith("not in int4")
+
+
+@pytest.mark.parametrize(
+    ("precision", "params", "words"),
+    [("int4", {}, "would stay in floats"), ("bf16", {"sparsity": "2:4"}, "would stay dense")],
+)
+def test_a_weight_that_reaches_its_product_through_another_op_is_refused(
+    tmp_path, precision, params, words
+):
+    (file := tmp_path / "own.py").write_text(MASKED, encoding="utf-8")
+    with pytest.raises(UserError, match=words):
+        cases(file, precision, **params)
+
+
+@pytest.mark.parametrize(
+    ("name", "default", "value", "shown"),
+    [("sparsity", 0.1, "0.5", "0.5"), ("sparsity", "", "2:4", '"2:4"'), ("group", "a", "b", "b")],
+)
+def test_in_a_suite_a_workloads_own_parameter_is_the_only_one_of_its_name(
+    tmp_path, name, default, value, shown
+):
+    source = OWN.replace("group=3", f"{name}={default!r}").replace("(group, 64)", "(1, 64)")
+    (tmp_path / "own.py").write_text(source, encoding="utf-8")
+    entries = '[[case]]\nworkload = "own.py"\n[[case]]\nworkload = "gemm"\n'
+    (suite := tmp_path / "both.toml").write_text(entries, encoding="utf-8")
+    mine, other = cases(suite, "fp32", **{name: value})
+    assert (mine.id, other.id) == (f"mlp({name}={shown})/fp32", cases("gemm", "fp32")[0].id)

@@ -24,6 +24,10 @@ def op_left_out(graph: Graph) -> str | None:
     """The first op that multiplies by a weight which is not among the `linear_weights`."""
     chosen = linear_weights(graph)
     others = {source.tensor for source in graph.weights if source not in chosen}
+    for node in graph.nodes:
+        # A weight that is transposed, masked or joined to another is still a weight.
+        if others.issuperset(node.inputs):
+            others.add(node.output)
     products = (node for node in graph.nodes if node.op in ("conv2d", "matmul", "linear"))
     return next((node.op for node in products if not others.isdisjoint(node.inputs[:2])), None)
 

@@ -41,6 +41,8 @@ class Parameter:
     least: int | None = None
     # For one that a form adds: the only precisions whose cases have it. Empty where all do.
     precisions: tuple[str, ...] = ()
+    # For one that a form adds: -p passes it by where any workload has its own of that name.
+    gives_way: bool = False
 
     def bears_on(self, precision: str) -> bool:
         return not self.precisions or precision in self.precisions

@@ -44,11 +44,12 @@ def _expand(selection: Selection) -> CaseSet:
     for name in overrides:
         if name not in known:
             raise unknown("parameter", name, known)
+    own = {parameter.name.lower() for spec in specs for parameter in spec.parameters}
     sweeps = [
         ParameterSweep(
             spec=each.spec,
             file=each.file,
-            values=_values(each, overrides),
+            values=_values(each, overrides, own),
             precisions=precisions or each.entry.asked,
             inputs=selection.inputs,
             samples=selection.samples,
@@ -173,9 +174,14 @@ def _parameters(spec: WorkloadSpec) -> dict[str, Parameter]:
     return {p.name.lower(): p for p in (*spec.parameters, *spec.implied)}
 
 
-def _values(loaded: LoadedWorkload, overrides: Values) -> Values:
-    """What -p gives, or else the suite's entry, in each parameter's own type."""
+def _values(loaded: LoadedWorkload, overrides: Values, own: set[str]) -> Values:
+    """What -p gives, or else the suite's entry, in each parameter's own type.
+
+    `own` names the parameters that any workload of the run declares itself.
+    """
     entry, parameters = loaded.entry, _parameters(loaded.spec)
+    taken = own & {name for name, parameter in parameters.items() if parameter.gives_way}
+    overrides = {name: values for name, values in overrides.items() if name not in taken}
     with located(entry.place):
         for name in entry.params:
             if name not in parameters:

@@ -13,7 +13,7 @@ from flopwatt.graph.linear_weights import (
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError
 
-GROUP = Parameter("group", int, DEFAULT_GROUP, optional=True, precisions=(INT4,))
+GROUP = Parameter("group", int, DEFAULT_GROUP, optional=True, precisions=(INT4,), gives_way=True)
 # No runtime has a kernel for a smaller one.
 _LEAST_GROUP = 16
 

@@ -10,7 +10,9 @@ from flopwatt.graph.workload import Parameter
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.precision import DENSE, TWO_OF_FOUR
 
-SPARSITY = Parameter("sparsity", str, DENSE, optional=True, choices=(DENSE, TWO_OF_FOUR))
+SPARSITY = Parameter(
+    "sparsity", str, DENSE, optional=True, choices=(DENSE, TWO_OF_FOUR), gives_way=True
+)
 _PRECISIONS = ("fp16", "bf16", "int8", "fp8")
 
 
