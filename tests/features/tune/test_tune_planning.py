@@ -116,6 +116,13 @@ def test_a_benchmark_has_its_own_batch_as_the_default_and_takes_no_options(plann
         planned(file, params={"impl": ("lib", "mine")})
 
 
+def test_int4_is_tuned_beside_floats_one_group_at_a_time(planned):
+    both = {"precisions": ("fp32", "int4")}
+    assert "fp32" in values(planned("linear", params={"group": (128,)}, **both), "precision")
+    with pytest.raises(UserError, match="2 values of group"):
+        planned("linear", params={"group": (32, 128)}, **both)
+
+
 def test_a_limit_on_fidelity_admits_the_precisions_that_are_not_emulated(planned, net):
     plain = planned(net)
     assert values(plain, "precision") == ["fp32"]

@@ -83,8 +83,10 @@ def _check_one_size(cases: Sequence[Case]) -> None:
             "Add -p phase=decode for writing tokens, or -p phase=prefill for the prompt.",
         )
     for name in dict.fromkeys(name for size in sizes for name in size):
+        # Only int4 cases have a group, which does not make them another size than the floats.
+        having = [case for case in cases if name != "group" or name in _sizes(case)]
         # A model's shape holds its batch, so that may differ between batches.
-        alike = grouped(cases, lambda case: case.batch if case.saved_model else None).values()
+        alike = grouped(having, lambda case: case.batch if case.saved_model else None).values()
         swept = (list(dict.fromkeys(_sizes(case).get(name) for case in own)) for own in alike)
         if values := next((each for each in swept if len(each) > 1), None):
             example = next(value for value in values if value is not None)
