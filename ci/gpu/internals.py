@@ -23,6 +23,8 @@ from flopwatt.schema.run import Selection
 
 Params = Mapping[str, int | bool | str]
 
+EMULATED = "it is emulated"
+
 # By the case's id, for a case that is prepared in several modes.
 _references: dict[str, bytes] = {}
 
@@ -95,7 +97,7 @@ def prepare(
     outcome = made.proof.check(request or call, call_once(request or call))
     faults = {
         f"{outcome.status}: {outcome.reason}": outcome.status != "ok",
-        "it is emulated": outcome.ran and outcome.ran.emulated,
+        EMULATED: outcome.ran and outcome.ran.emulated,
         "the request leaves out its transfers": not whole,
     }
     return Ready(

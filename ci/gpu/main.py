@@ -56,6 +56,7 @@ CHECKS = (
     Check("2", "repeatability", "repeatability", BOTH, 220),
     Check("3", "exported", "exported", ("torch",), 60),
     Check("3", "low_bit", "low_bit", ("torch",), 20),
+    Check("3", "int4_onnxruntime", "int4_onnxruntime", ("onnxruntime",), 15),
     Check("3", "language_model", "language_model", ("torch",), 400),
 )
 # A part is estimated at 8 minutes at most, and ONNX Runtime on the card adds one to the second.
