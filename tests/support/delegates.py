@@ -1,24 +1,21 @@
 """A real LiteRT delegate, compiled from delegate.c, and models for it."""
 
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 from ai_edge_litert.schema_py_generated import BuiltinOperator
 
 from support.tflite_files import Writer
+from support.tools import tool
 
 TAKES_NEG = {"takes": str(BuiltinOperator.NEG), "negates": "1"}
 TAKES_CUSTOM = {"takes": str(BuiltinOperator.CUSTOM)}
 
 
 def compiled(folder):
-    if not shutil.which("cc"):
-        pytest.skip("needs cc")
     source, library = Path(__file__).with_name("delegate.c"), folder / "libtest.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    subprocess.run([tool("cc"), "-shared", "-fPIC", "-o", library, source], check=True)
     return str(library)
 
 

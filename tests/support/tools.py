@@ -12,7 +12,7 @@ import pytest
 
 def tool(name):
     """A program's path."""
-    return shutil.which(name) or _lacking(f"{name} is not on PATH: .ci/run installs it")
+    return shutil.which(name) or _lacking(f"{name} is not on PATH, and .ci/run needs it")
 
 
 def need_llama_cpp():
