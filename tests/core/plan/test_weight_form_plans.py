@@ -62,3 +62,9 @@ def test_each_narrow_form_of_the_llm_suite_has_dense_floats_beside_it(plan):
             assert {item.options.get("cache") for item in own} == {"cold"}
             found |= forms
     assert {("int4", None), ("int8", None), ("fp8", None), ("bf16", "2:4")} < found
+
+
+def test_the_llm_suite_asks_for_both_kinds_of_activations_on_a_cpu():
+    cases = [case for case in expand(Selection(what="llm")).cases if case.precision == "int4"]
+    uses = [use for case in cases for use in case.uses if use.where.device == "cpu"]
+    assert {use.options["onnxruntime.activations"] for use in uses} == {("float", "int8")}
