@@ -177,6 +177,9 @@ def test_int4_sets_no_roof():
 
 
 def test_one_row_of_linear_needs_only_the_bandwidth():
-    rows = [int4(10**8, 10**7 * 3, 0.003, "bf16"), did("linear", 10**8, 10**7 * 3, 0.003)]
-    lines = [result.roofline for result in placed(COPY, *rows)[1:]]
+    namesake = did("linear", 10**8, 10**7 * 3, 0.003)
+    layer = replace(namesake, work=replace(namesake.work, is_linear=True))
+    rows = [int4(10**8, 10**7 * 3, 0.003, "bf16"), layer, namesake]
+    *lines, without = (result.roofline for result in placed(COPY, *rows)[1:])
+    assert without is None
     assert [(line.bound, line.share) for line in lines] == [("memory", pytest.approx(0.5))] * 2

@@ -12,6 +12,7 @@ from flopwatt.features.report.payoff import payoff
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.run import whole_data, whole_document
 from flopwatt.output.text import to_text
+from flopwatt.schema.result import Work
 from support.payoffs import linear, sweep
 from support.records import run_of
 
@@ -36,7 +37,7 @@ def test_the_output_ends_with_the_sizes_at_which_a_form_pays():
     assert answer(*DENSE, *INT4) == (
         "linear(n=4096,k=4096) on cpu "
         "baseline The fastest dense floats at each size: bf16 on torch:cpu. "
-        "int4, group 32, float activations Pays up to m=16 (4.00× to 2.00×, ±3%); "
+        "int4, group 32, float activations Pays up to m=16 (4.00× to 2.00×, ±3%) on torch:cpu; "
         "level at 64 (1.00×, ±3%); slower at 512 (0.500×, ±3%). "
         "Cosine 0.9953 to the original weights' outputs."
     )
@@ -66,6 +67,7 @@ def test_no_claim_crosses_a_tie_or_leaves_the_measured_sizes(ms_by_m, up_to, wor
     results = [*DENSE, *sweep("int8", ms_by_m)]
     assert pays(*results)[0]["forms"][0]["pays_up_to"] == up_to
     assert [each for each in words if each not in answer(*results)] == []
+    assert "the cost of quantising them is left out" in shown(*results)
 
 
 def test_a_size_that_failed_ends_the_claim():
@@ -92,19 +94,23 @@ def test_the_baseline_is_the_fastest_float_of_any_backend_on_that_device_and_cac
     assert "Pays at m=1 (2.00×" in said
 
 
-def test_emulation_alone_is_no_baseline_and_counts_only_against_a_form():
+def test_emulation_alone_gives_labelled_ratios_and_no_claim_that_a_form_pays():
     slow, quick = (linear("bf16", 1, ms, "jax", ran={"emulated": True}) for ms in (40, 2))
     said = answer(slow, INT4[0])
-    assert "bf16 is emulated here, which is no fair baseline. Add fp32 to `--precision`." in said
-    assert "Unknown at m=1 (no baseline)." in said
+    assert "bf16 on jax:cpu [emulated]. Emulation is no fair baseline" in said
+    assert "add fp32 to `--precision`." in said
+    assert "Faster than emulated floats at m=1 (40.0×" in said
+    (form,) = pays(slow, INT4[0])[0]["forms"]
+    assert (form["pays_up_to"], form["steps"][0]["against_emulation"]) == (None, True)
+    assert "; pays at 16 (" in answer(slow, DENSE[1], *INT4[:2])
     assert "Pays at m=1 (4.00×" in answer(slow, DENSE[0], INT4[0])
     assert "Pays at m=1 (2.00×" in answer(quick, DENSE[0], INT4[0])
-    assert "No dense float ran. Add fp32" in answer(*INT4)
+    assert "No dense float ran. To learn what pays, add fp32" in answer(*INT4)
 
 
 def test_an_emulated_form_is_labelled_and_never_stands_for_a_real_kernel():
     emulated = linear("int4", 1, 0.5, "openvino", ran={"emulated": True})
-    assert ") [emulated]." in answer(*DENSE, emulated)
+    assert ") on openvino:cpu [emulated]." in answer(*DENSE, emulated)
     assert "Pays at m=1 (4.00×" in answer(*DENSE, emulated, INT4[0])
 
 
@@ -117,6 +123,25 @@ def test_each_group_and_kind_of_activations_is_a_form():
     (found,) = pays(*DENSE, INT4[0], *results)
     gains = {(f["group"], f["activations"]): f["steps"][0]["speedup"] for f in found["forms"]}
     assert gains == pytest.approx({(32, "float"): 4, (32, "int8"): 8, (128, "float"): 5})
+
+
+def test_the_answer_names_int8_activations_until_they_are_tried():
+    ort, ov = (linear("int4", 1, 8, backend) for backend in ("onnxruntime", "openvino"))
+    assert answer(*DENSE, ort).endswith("activations: `--option onnxruntime.activations=int8`.")
+    refused = replace(ov, status="unsupported", options={"activations": "int8"}, rounds=())
+    assert pays(*DENSE, ort, ov, refused)[0]["untried"] == ("onnxruntime.activations=int8",)
+    on_card = linear("int4", 1, 8, "onnxruntime", device="cuda:0")
+    assert not any(each["untried"] for each in pays(*DENSE, *INT4, on_card))
+
+
+def test_a_failure_counts_for_the_activations_that_it_asked_for():
+    def wrong(m, **options):
+        return replace(linear("int4", m, 1, "openvino", options=options), status="wrong", rounds=())
+
+    assert "int8 activations Wrong at m=1." in answer(*DENSE, INT4[0], wrong(1, activations="int8"))
+    rounded = linear("int4", 1, 1, "onnxruntime", ran={"activations": "int8"})
+    forms = pays(*DENSE, INT4[0], rounded, wrong(16))[0]["forms"]
+    assert [[step["size"] for step in form["steps"]] for form in forms] == [[1, 16], [1]]
 
 
 @pytest.mark.parametrize(("axis", "rest"), [("tokens", "batch=2"), ("batch", "tokens=2")])
@@ -142,14 +167,20 @@ def test_sparse_weights_are_held_against_their_own_precision_even_when_slower():
 
 
 def test_other_runs_get_no_such_answer():
-    gemm = [replace(r, workload="gemm") for r in (DENSE[0], linear("int8", 1, 1))]
+    # A user's own workload may have the name `linear`, and no constant weight.
+    other = [replace(r, work=Work()) for r in (DENSE[0], linear("int8", 1, 1))]
     model = [replace(r, original=DENSE[0].case) for r in (DENSE[0], INT4[0])]
     refused = replace(INT4[0], status="unsupported", latency_s=None, rounds=())
-    assert not any(pays(*each) for each in (DENSE, gemm, model, [*DENSE, refused]))
+    assert not any(pays(*each) for each in (DENSE, other, model, [*DENSE, refused]))
 
 
 def test_a_budget_goes_to_a_form_that_is_level_with_its_baseline():
     assert undecided(run_of(*DENSE, *INT4)) == [DENSE[2], INT4[2]]
+
+
+@pytest.mark.parametrize("form", [{"options": {"activations": "int8"}}, {"params": {"group": 128}}])
+def test_a_row_in_int4_is_held_against_fp32_whatever_its_form(form):
+    assert "4.00× faster than fp32" in shown(linear("fp32", 1, 4), linear("int4", 1, 1, **form))
 
 
 def test_the_table_and_the_csv_say_how_the_weights_are_held():

@@ -45,10 +45,15 @@ class Axis:
 
     def rest(self, result: Result) -> tuple[object, ...]:
         """Equal for the results of one family."""
-        # A model's conversion goes with its precision.
+        # A model's conversion goes with its precision, as do int4's activations and group.
         varied = {(self._kind, self.name)}
         if self._kind == _PRECISION:
             varied.add((_OPTION, CONVERSION))
+            if result.precision == "int4" and result.phase is None and result.ran:
+                varied.add((_OPTION, "activations"))
+                # A workload may have a parameter of its own by that name.
+                if result.params.get("group") == result.ran.group_size:
+                    varied.add((_PARAMETER, "group"))
         others = frozenset(
             (kind, name, value)
             for kind in _KINDS

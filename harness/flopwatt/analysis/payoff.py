@@ -7,13 +7,14 @@ from typing import NamedTuple, Protocol
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ranking import Rank, Standing, standing_of, standings_among
 from flopwatt.analysis.ratios import Ratios
+from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.payoff import FLOATS, Contender, FormPayoff, Payoff, PayoffStep
 from flopwatt.schema.precision import is_quantised
 from flopwatt.schema.result import Param, Result, Work
 
 NO_BASELINE = "no baseline"
 DENSE_FLOATS = ("fp32", "tf32", "fp16", "bf16")
-_GROUP, _SPARSITY = "group", "sparsity"
+_GROUP, _SPARSITY, _ACTIVATIONS = "group", "sparsity", "activations"
 # The parameters that may count the rows which meet the weights. The first that varies is the axis.
 _AXES = ("m", "tokens", "batch")
 
@@ -23,8 +24,6 @@ Labels = Callable[[Result], Sequence[str]]
 class GraphCase(Protocol):
     """A planned case of a graph, or its result."""
 
-    @property
-    def workload(self) -> str: ...
     @property
     def precision(self) -> str: ...
     @property
@@ -54,11 +53,12 @@ class _Match(NamedTuple):
     tried: Sequence[Result]
     best: Result | None
     standing: Standing | None
+    against_emulation: bool = False
 
 
 def is_narrow(case: GraphCase) -> bool:
     """Whether it holds constant weights in fewer bits than dense floats do."""
-    quantised = case.workload == "linear" and is_quantised(case.precision)
+    quantised = case.work.is_linear and is_quantised(case.precision)
     return quantised or case.precision == "int4" or case.work.sparsity is not None
 
 
@@ -97,6 +97,7 @@ def payoffs(results: Iterable[Result], ratios: Ratios, labels: Labels) -> tuple[
             threads=first.swept_threads,
             forms=tuple(forms),
             emulated_floats=tuple(name for name, own in floats.items() if not _native(own)),
+            untried=_untried(sweep.results),
         )
         answers.append(answer)
     return tuple(answers)
@@ -151,6 +152,7 @@ class _Judge:
             margin=found.margin,
             best=contender(found.result),
             baseline=contender(found.against),
+            against_emulation=match.against_emulation,
         )
 
     def _match(self, size: int | None, tried: Sequence[Result], dense: Sequence[Result]) -> _Match:
@@ -158,14 +160,15 @@ class _Judge:
         if not (own := _native(timed) or timed):
             return _Match(size, tried, None, None)
         best = self._fastest(own)
-        # Emulation may be slow, so alone it would flatter the form. Where it beats the native
-        # results, it shows what dense weights can do.
-        if not _native(dense := self._timed(dense)):
+        if not (dense := self._timed(dense)):
             return _Match(size, tried, best, None)
         form, base = (self._places[id(result)] for result in (best, self._fastest(dense)))
         # Each side's best is chosen from the same rounds, and so may be lucky.
         chances = max(len(own), len(dense))
-        return _Match(size, tried, best, standing_of(self._ratios, form, base, chances))
+        standing = standing_of(self._ratios, form, base, chances)
+        # Emulation may be slow, so alone it may flatter the form. Where it beats the native
+        # results, it shows what dense weights can do.
+        return _Match(size, tried, best, standing, against_emulation=not _native(dense))
 
     def _timed(self, results: Iterable[Result]) -> list[Result]:
         return [result for result in results if id(result) in self._places]
@@ -175,9 +178,23 @@ class _Judge:
 
 
 def _form_payoff(form: _Form, against: str, steps: Sequence[PayoffStep]) -> FormPayoff:
-    paying = list(takewhile(lambda step: step.verdict == Rank.FASTER, steps))
+    paying = list(takewhile(lambda s: s.verdict == Rank.FASTER and not s.against_emulation, steps))
     up_to = paying[-1].size if paying else None
     return FormPayoff(**form._asdict(), against=against, pays_up_to=up_to, steps=tuple(steps))
+
+
+def _untried(results: Sequence[Result]) -> tuple[str, ...]:
+    """int8 activations, for each runtime that ran int4 here and may have a kernel for them."""
+    int4 = [result for result in results if result.precision == "int4"]
+    tried = {result.backend for result in int4 if _activations(result) == "int8"}
+    offering = (
+        result.backend
+        for result in int4
+        if result.ok and result.backend not in tried
+        if result.backend == "openvino"
+        or (result.backend == "onnxruntime" and is_host(result.device))
+    )
+    return tuple(f"{backend}.{_ACTIVATIONS}=int8" for backend in dict.fromkeys(offering))
 
 
 def _is_graph(result: Result) -> bool:
@@ -231,14 +248,15 @@ def _native(results: Iterable[Result]) -> list[Result]:
 def _forms(results: Iterable[Result]) -> dict[_Form, list[Result]]:
     """The results of each narrow form.
 
-    Only an `ok` result says what its activations were, so any other counts for each kind.
+    One that does not say what its activations were counts as floats, or with none for each kind.
     """
     forms = {}
     for form, own in grouped(filter(has_narrow_weights, results), _form).items():
-        kinds = grouped((result for result in own if result.ok), _activations)
-        untimed = [result for result in own if not result.ok]
+        kinds = grouped((r for r in own if r.ok or _activations(r)), _activations)
+        silent = [r for r in own if not (r.ok or _activations(r))]
         for kind in sorted(kinds, key=str) or [None]:
-            forms[form._replace(activations=kind)] = [*kinds.get(kind, ()), *untimed]
+            others = silent if kind == "float" or "float" not in kinds else []
+            forms[form._replace(activations=kind)] = [*kinds.get(kind, ()), *others]
     return forms
 
 
@@ -248,6 +266,8 @@ def _form(result: Result) -> _Form:
 
 
 def _activations(result: Result) -> str | None:
-    if result.precision != "int4" or not (result.ran and result.ran.activations):
+    """Those that were read back, or those that a result which is not `ok` asked for."""
+    kind = result.ran.activations if result.ok and result.ran else result.options.get(_ACTIVATIONS)
+    if result.precision != "int4" or not kind:
         return None
-    return result.ran.activations if is_quantised(result.ran.activations) else "float"
+    return kind if is_quantised(kind) else "float"

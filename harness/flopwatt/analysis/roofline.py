@@ -280,7 +280,7 @@ def _mostly_reads_weights(result: Result) -> bool:
     if result.phase:
         return result.phase == DECODE and not _is_dense(result)
     light = (result.work.flops or 0) < _DENSE_FLOPS_PER_BYTE * (result.work.bytes or 0)
-    return light and (result.workload == "linear" or has_int4_weights(result))
+    return light and (result.work.is_linear or has_int4_weights(result))
 
 
 def _activations(result: Result) -> str:

@@ -16,8 +16,15 @@ from flopwatt.schema.result import THREADS
 
 DENSE_FLOPS = "The FLOPs of 2:4 are counted dense, with the zeros that it skips."
 _WITHIN_ROUNDS = "A speed-up is taken within rounds, so it may differ from the ratio of medians."
+_INPUTS_GIVEN = "int8 and fp8 get inputs in 8 bits: the cost of quantising them is left out."
 COLUMNS = ("latency", "dense", "speed-up", "95%")
 _VERDICTS: dict[str | None, str] = {Rank.FASTER: "pays", Rank.TIED: "level", Rank.SLOWER: "slower"}
+# To beat an emulation does not show that a form pays.
+_OF_EMULATION: dict[str | None, str] = {
+    Rank.FASTER: "faster than",
+    Rank.TIED: "level with",
+    Rank.SLOWER: "slower than",
+}
 
 
 def payoff_document(answers: Sequence[Payoff]) -> Document:
@@ -31,7 +38,9 @@ def payoff_document(answers: Sequence[Payoff]) -> Document:
     blocks: list[Block] = []
     if groups:
         blocks += [Heading("Speed-ups over dense weights"), Table("form", "size", COLUMNS, groups)]
-        blocks.append(Notes([_WITHIN_ROUNDS], "quiet"))
+        precisions = {form.precision for answer in answers for form in answer.forms}
+        in_8_bits = [_INPUTS_GIVEN] * bool(precisions & {"int8", "fp8"})
+        blocks.append(Notes([_WITHIN_ROUNDS, *in_8_bits], "quiet"))
     for answer in answers:
         blocks += [Heading(f"What pays: {subject(answer)}"), Facts(payoff_facts(answer))]
     if any(form.sparsity for answer in answers for form in answer.forms):
@@ -87,6 +96,11 @@ def payoff_facts(answer: Payoff) -> list[tuple[str, str]]:
     facts = [(form_name(form), _sentences(answer, form)) for form in forms]
     of_floats = [form for form in forms if form.against == FLOATS]
     baseline = " ".join(_baseline(answer, of_floats))
+    if answer.untried:
+        flags = " ".join(f"--option {option}" for option in answer.untried)
+        runtimes = " and ".join(option.partition(".")[0] for option in answer.untried)
+        advice = f"On {runtimes}, int4 may be much faster with int8 activations: `{flags}`."
+        facts.append(("not tried", advice))
     return [("baseline", baseline), *facts] if baseline else facts
 
 
@@ -110,18 +124,18 @@ def _baseline(answer: Payoff, forms: Sequence[FormPayoff]) -> Iterator[str]:
     by_name = grouped(used, lambda side: f"{side.precision} on {_target(side)}")
     if names := [marked(name, _caveats(own)) for name, own in by_name.items()]:
         yield f"The fastest dense floats at each size: {', '.join(names)}."
-    if not any(step.reason == NO_BASELINE for step in steps):
-        return
-    if emulated := answer.emulated_floats:
-        verb = "is" if len(emulated) == 1 else "are"
-        yield f"{' and '.join(emulated)} {verb} emulated here, which is no fair baseline."
-    else:
+    flattered = any(step.against_emulation for step in steps)
+    if flattered:
+        yield "Emulation is no fair baseline, and may flatter every form."
+    if missing := any(step.reason == NO_BASELINE for step in steps):
         yield "No dense float ran at some sizes." if used else "No dense float ran."
-    yield "Add fp32 to `--precision`."
+    if flattered or missing:
+        yield "To learn what pays, add fp32 to `--precision`."
 
 
 def _sentences(answer: Payoff, form: FormPayoff) -> str:
-    runs = [list(own) for _, own in groupby(form.steps, lambda step: (step.verdict, step.reason))]
+    alike = groupby(form.steps, lambda step: (step.verdict, step.reason, step.against_emulation))
+    runs = [list(own) for _, own in alike]
     text = "; ".join(_clause(answer.axis, own, n == 0) for n, own in enumerate(runs))
     said = [text[0].upper() + text[1:]]
     if len(form.steps) > 1 and all(step.verdict == Rank.FASTER for step in form.steps):
@@ -158,4 +172,10 @@ def _clause(axis: str | None, steps: Sequence[PayoffStep], opens: bool) -> str:
     figures = " to ".join(dict.fromkeys(map(times, extremes)))
     if widths := [step.margin for step in steps if step.margin is not None]:
         figures += f", {margin(max(widths))}"
-    return f"{_VERDICTS.get(first.verdict, 'not ranked')}{span} ({figures})"
+    if first.against_emulation:
+        verdict = f"{_OF_EMULATION.get(first.verdict, 'not ranked against')} emulated floats"
+    else:
+        verdict = _VERDICTS.get(first.verdict, "not ranked")
+    targets = dict.fromkeys(step.best.target for step in steps if step.best)
+    where = f" on {' and '.join(targets)}" if first.verdict == Rank.FASTER else ""
+    return f"{verdict}{span} ({figures}){where}"

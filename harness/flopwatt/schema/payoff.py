@@ -36,6 +36,8 @@ class PayoffStep(Struct, frozen=True, kw_only=True):
     margin: float | None = None
     best: Contender | None = None
     baseline: Contender | None = None
+    # No dense result was native, so the speed-up may flatter the form.
+    against_emulation: bool = False
 
 
 class FormPayoff(Struct, frozen=True, kw_only=True):
@@ -48,7 +50,7 @@ class FormPayoff(Struct, frozen=True, kw_only=True):
     activations: str | None = None
     # `floats`, or for a sparse form also its own precision.
     against: str = FLOATS
-    # It is surely faster at this size and at each smaller one that was tried.
+    # It is surely faster than native weights at this size, and at each smaller one that was tried.
     pays_up_to: int | None = None
     # The smallest first.
     steps: tuple[PayoffStep, ...]
@@ -67,5 +69,7 @@ class Payoff(Struct, frozen=True, kw_only=True):
     # Only in a sweep of threads.
     threads: int | None = None
     forms: tuple[FormPayoff, ...]
-    # The float precisions that ran here only in emulation, and so make no baseline.
+    # The float precisions that ran here only in emulation.
     emulated_floats: tuple[str, ...] = ()
+    # Options that may make int4 faster and that no result has, each as `BACKEND.KEY=VALUE`.
+    untried: tuple[str, ...] = ()

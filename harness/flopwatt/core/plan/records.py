@@ -67,8 +67,6 @@ class Case(Struct, frozen=True, kw_only=True):
     ops: tuple[str, ...] = ()
     # It is a network rather than a single operation.
     is_model: bool = False
-    # As `Graph.is_linear`.
-    is_linear: bool = False
     # One for each entry of the suite that gives it.
     uses: tuple[Use, ...] = (Use(),)
     # The entry point of the form that runs it.

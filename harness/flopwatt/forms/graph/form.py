@@ -69,7 +69,6 @@ class GraphForm(Form):
                     source_bytes=source_bytes(graph, stored(graph, case.precision)),
                     ops=tuple(dict.fromkeys(ops)),
                     is_model=sum(op not in _VIEWS for op in ops) > 1,
-                    is_linear=graph.is_linear,
                     magnifies_rounding=multiplies_integers(case.precision),
                     exact_work=True,
                     wants_roofs=_wants_roofs(graph, case),
@@ -116,7 +115,7 @@ def build(
 
 def _wants_roofs(graph: Graph, case: Case) -> bool:
     """Whether it is large, and is held against a roof that it cannot set itself."""
-    reads = case.workload == "linear" and graph.items <= _FEW_ROWS
+    reads = graph.is_linear and graph.inputs[0].tensor.shape[0] <= _FEW_ROWS
     large = sum(source.tensor.size for source in graph.sources) >= _ROOFED_ELEMENTS
     return large and (reads or case.precision == INT4)
 
@@ -178,7 +177,7 @@ def _undefined(case: Case, target: Target) -> str | None:
     """Why this graph has no meaning in its precision on that target, if it has none."""
     if case.precision not in PRODUCT_RESULTS or (case.ops == ("matmul",) and not case.is_model):
         return None
-    if case.is_linear:
+    if case.work.is_linear:
         if target.device.linear_like_gemm or case.precision not in target.device.precisions:
             return None
         return f"{target.backend} runs gemm in {case.precision}, but not linear"
