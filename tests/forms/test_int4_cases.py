@@ -68,6 +68,7 @@ def test_bytes_and_cold_copies_count_the_packed_weights():
     (case,) = cases(n=1024, k=2048, group=64)
     weights = 1024 * 2048 // 2 + 1024 * 32 * 2
     assert case.work.bytes == weights + 2 * (2048 + 1024)
+    assert case.work.group_size == 64
     assert case.memory_bytes == weights + 4 * (2048 + 1024)
     assert (copies_needed(case, CPU, 32 * 2**20) - 1) * (weights + 2 * 2048) >= 64 * 2**20
 

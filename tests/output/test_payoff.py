@@ -192,3 +192,11 @@ def test_the_table_and_the_csv_say_how_the_weights_are_held():
     (row,) = csv.DictReader(io.StringIO(to_csv([run_of(INT4[0])]).decode()))
     names = ("activations", "bits_per_weight", "group_size", "fidelity_cosine")
     assert [row[name] for name in names] == ["bf16", "4.5", "32", "0.9953"]
+
+
+def test_a_workloads_own_group_is_part_of_its_shape():
+    own = {"params": {"group": 8}}
+    narrow = linear("int4", 1, 1, ran={"group_size": 32}, **own)
+    text = answer(linear("bf16", 1, 4, **own), narrow)
+    assert text.startswith("linear(n=4096,k=4096,group=8) on cpu")
+    assert "int4, group 32, float activations Pays at m=1 (4.00×" in text

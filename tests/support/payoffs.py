@@ -16,7 +16,8 @@ def linear(precision, m, ms, backend="torch", rounds=3, *, ran=None, params=None
         usual |= {"activations": "bf16", "bits_per_weight": 4.5}
         usual["group_size"] = params.get("group", 32)
         named |= {"defaults": {"group": 32}, "fidelity": Fidelity(cosine=0.9953)}
-    work = Work(sparsity=params.get("sparsity"), is_linear=True)
+    group = (usual | (ran or {})).get("group_size")
+    work = Work(sparsity=params.get("sparsity"), group_size=group, is_linear=True)
     named |= {"ran": Ran(**usual | (ran or {})), "work": work}
     named |= fields
     shape = ",".join(f"{name}={value}" for name, value in named["params"].items())

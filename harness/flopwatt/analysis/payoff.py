@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ranking import Rank, Standing, standing_of, standings_among
 from flopwatt.analysis.ratios import Ratios
+from flopwatt.graph.linear_weights import DEFAULT_GROUP
 from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.payoff import FLOATS, Contender, FormPayoff, Payoff, PayoffStep
 from flopwatt.schema.precision import is_quantised
@@ -64,7 +65,9 @@ def is_narrow(case: GraphCase) -> bool:
 
 def shape_of(case: GraphCase) -> dict[str, Param]:
     """Its parameters, without those that choose the form of the weights."""
-    chooses = {_GROUP: case.precision == "int4", _SPARSITY: case.work.sparsity is not None}
+    # A workload with a `group` of its own has the default one for its weights.
+    chose_group = case.work.group_size not in (None, DEFAULT_GROUP)
+    chooses = {_GROUP: chose_group, _SPARSITY: case.work.sparsity is not None}
     return {name: value for name, value in case.params.items() if not chooses.get(name)}
 
 
@@ -261,8 +264,7 @@ def _forms(results: Iterable[Result]) -> dict[_Form, list[Result]]:
 
 
 def _form(result: Result) -> _Form:
-    group = _size(result, _GROUP) if result.precision == "int4" else None
-    return _Form(result.precision, result.work.sparsity, group)
+    return _Form(result.precision, result.work.sparsity, result.work.group_size)
 
 
 def _activations(result: Result) -> str | None:

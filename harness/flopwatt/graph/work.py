@@ -18,6 +18,7 @@ def count(graph: Graph, precision: str) -> Work:
         unit=graph.unit,
         parameters=sum(source.tensor.size for source in graph.weights),
         sparsity=TWO_OF_FOUR if sparse_weights(graph) else None,
+        group_size=next((s.element.group for s in graph.weights if s.element), None),
         is_linear=graph.is_linear,
     )
 

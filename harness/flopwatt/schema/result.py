@@ -50,6 +50,8 @@ class Work(Struct, frozen=True, kw_only=True):
     cache_bytes: int | None = None
     # `2:4` where the weights are pruned. `flops` then counts the zeros too, as dense work does.
     sparsity: str | None = None
+    # For a graph in int4: how many weights share a scale.
+    group_size: int | None = None
     # The graph is one input times one constant weight, as the workload `linear` is.
     is_linear: bool = False
 
