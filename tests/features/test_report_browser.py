@@ -15,6 +15,7 @@ from support.fleets import case_name, fleet, uuid_of
 from support.loads import load_of, loaded, overloaded, point
 from support.metered import metered
 from support.model_runs import version, versions
+from support.payoffs import sweep
 from support.records import bare, run_of, timed
 from support.roofs import measured_run
 from support.soaks import fading, soaked
@@ -91,18 +92,16 @@ def drawn(page, section):
     return figure
 
 
+def test_the_page_says_up_to_which_size_a_form_pays(show):
+    run = run_of(*sweep("bf16", {1: 4, 16: 4}), *sweep("int4", {1: 1, 16: 8}))
+    expect(show([run]).locator("#pays")).to_contain_text("Pays at m=1")
+
+
 def test_every_section_is_drawn_when_it_comes_into_view(show):
     page = show(runs())
     ids = page.locator("section").evaluate_all("all => all.map(section => section.id)")
-    assert ids == [
-        "health",
-        "answer",
-        *(
-            section.name
-            for section in SECTIONS
-            if section.name not in ("fleet", "tuning", "fidelity", "decoding", "soak", "load")
-        ),
-    ]
+    absent = ("fleet", "tuning", "pays", "fidelity", "decoding", "soak", "load")
+    assert ids == ["health", "answer", *(s.name for s in SECTIONS if s.name not in absent)]
     drawn(page, "throughput")
     assert page.locator("#history svg").count() == 0
     colours = set()
