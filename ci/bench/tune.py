@@ -29,10 +29,10 @@ from flopwatt.commands.options import RecordingOptions, SelectionOptions
 from flopwatt.core.plan.records import Case
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.core.runner.runner import Runner
-from flopwatt.features.tune.machine_trials import MachineTrials
+from flopwatt.features.tune.machine.trials import MachineTrials
 from flopwatt.features.tune.planning import plan_tune
 from flopwatt.features.tune.question import Question
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.schema.tune import Objective, Setting
 
 # With three ways to use two cores, these make a grid that can be measured several times over.

@@ -12,7 +12,7 @@ from flopwatt.backends.base import CPU
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.held import Prepare, free_call
 from flopwatt.core.runner.setup import evaluate
-from flopwatt.features.tune.snippets_task import Describe
+from flopwatt.features.tune.machine.snippets_task import Describe
 from flopwatt.graph.builder import Builder
 from support import onnx_models, tflite_files
 from support.cpu_calls import job_for

@@ -46,7 +46,7 @@ def arguments(*more, apply=APPLY):
 
 
 def test_energy_finds_the_planted_best_and_undoes(flopwatt, log, tmp_path, monkeypatch):
-    monkeypatch.setattr("flopwatt.features.tune.search._MOST_ROUNDS", 2)
+    monkeypatch.setattr("flopwatt.features.tune.search.loop._MOST_ROUNDS", 2)
     monkeypatch.setattr("flopwatt.analysis.watts._SHORTEST_WINDOW_S", 0.2)
     (tmp_path / "meter.py").write_text(METER)
     meter = f"{sys.executable} meter.py"
@@ -77,7 +77,9 @@ def test_a_failed_command_stops_the_search_and_keeps_its_trials(flopwatt, log, t
 
 
 def test_an_exception_undoes(flopwatt, log, monkeypatch):
-    monkeypatch.setattr("flopwatt.features.tune.pool.Pool.instances", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(
+        "flopwatt.features.tune.machine.pool.Pool.instances", lambda *_, **__: 1 / 0
+    )
     with pytest.raises(ZeroDivisionError):
         flopwatt(*arguments())
     assert log()[1:] == ["undo"]

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from flopwatt.features.tune.search import Phase
-from flopwatt.features.tune.search_finals import Finals
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search.finals import Finals
+from flopwatt.features.tune.search.goal import Goal
+from flopwatt.features.tune.search.loop import Phase
 from flopwatt.schema.tune import Figures, Objective
 from support.surfaces import BATCHES, SHAPES, THROUGHPUT, Machine, drawn, rates_of, setting
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
-from flopwatt.features.tune.search import Search
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search.goal import Goal
+from flopwatt.features.tune.search.loop import Search
 from flopwatt.features.tune.trials import Space
 from flopwatt.schema.tune import Figures, Objective, Setting
 

@@ -18,9 +18,9 @@ from flopwatt.core.power.coverage import coverage_of
 from flopwatt.core.power.polling import Polling
 from flopwatt.core.runner.runner import Runner
 from flopwatt.core.workers.worker import HERE
-from flopwatt.features.tune.cores import core_sets
-from flopwatt.features.tune.machine_trials import MachineTrials
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.machine.cores import core_sets
+from flopwatt.features.tune.machine.trials import MachineTrials
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.run import Selection
 from flopwatt.schema.tune import Objective, Setting
@@ -114,7 +114,7 @@ def test_instances_are_pinned_before_they_load_and_their_rates_add_up():
 
 
 def test_a_call_that_hangs_fails_long_before_the_time_out(monkeypatch):
-    monkeypatch.setattr("flopwatt.features.tune.pool.HUNG_S", 1.0)
+    monkeypatch.setattr("flopwatt.features.tune.machine.pool.HUNG_S", 1.0)
     with machine(point(sleepy.HANGS_WHEN_TIMED)) as (trials, log, hangs):
         assert take(trials, hangs, seconds=40) == {hangs: None}
         assert log[hangs].result().status == "timeout"
@@ -132,7 +132,7 @@ def test_a_failure_costs_that_setting_alone():
 
 
 def test_finalists_prepare_side_by_side_and_fail_alone(monkeypatch):
-    monkeypatch.setattr("flopwatt.features.tune.preparing.Preparer.prepare", pytest.fail)
+    monkeypatch.setattr("flopwatt.features.tune.machine.preparing.Preparer.prepare", pytest.fail)
     with machine(point(sleepy.CANNOT_PREPARE), point(PLAIN)) as (trials, log, broken, plain):
         figures = take(trials, broken, plain, fresh=True)
         assert figures[broken] is None and "no kernel" in log[broken].result().reason

@@ -2,8 +2,8 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.backends.base import Device
-from flopwatt.features.tune.read_back import clocks_of, read_limits
-from flopwatt.features.tune.view_read_back import read_back_notes
+from flopwatt.features.tune.applied.read_back import clocks_of, read_limits
+from flopwatt.features.tune.view.read_back import read_back_notes
 from flopwatt.hardware.nvidia import survey
 from flopwatt.schema.power import Trace
 from flopwatt.schema.result import Round

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from flopwatt.features.tune.setting_options import SettingOptions, refuse_clashes
+from flopwatt.features.tune.applied.options import SettingOptions, refuse_clashes
 from flopwatt.schema.errors import UserError
 
 

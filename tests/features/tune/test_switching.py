@@ -11,15 +11,15 @@ import time
 import psutil
 import pytest
 
-from flopwatt.features.tune.setting_options import SettingOptions
-from flopwatt.features.tune.switching import SettingFailed, Switch
+from flopwatt.features.tune.applied.options import SettingOptions
+from flopwatt.features.tune.applied.switching import SettingFailed, Switch
 
 APPLY = """sh -c 'echo "$1" >> log' sh {}"""
 UNDO = "sh -c 'echo undo >> log'"
 SEARCH = """
 import sys
-from flopwatt.features.tune.setting_options import SettingOptions
-from flopwatt.features.tune.switching import Switch
+from flopwatt.features.tune.applied.options import SettingOptions
+from flopwatt.features.tune.applied.switching import Switch
 
 axes = SettingOptions(setting=["w=1"], apply=sys.argv[1:2], undo=sys.argv[2:]).axes()
 with Switch(axes) as switch:

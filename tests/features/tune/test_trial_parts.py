@@ -5,10 +5,10 @@ from flopwatt.backends.base import Device
 from flopwatt.core.plan.cases import expand
 from flopwatt.core.plan.memory import bytes_together
 from flopwatt.core.plan.records import Item, Target
-from flopwatt.features.tune.cores import physical_cores, share_out
-from flopwatt.features.tune.durations import Durations, Step
-from flopwatt.features.tune.grouping import Grouping
-from flopwatt.features.tune.overlap import Stretch, Turns, common_window
+from flopwatt.features.tune.machine.cores import physical_cores, share_out
+from flopwatt.features.tune.machine.durations import Durations, Step
+from flopwatt.features.tune.machine.grouping import Grouping
+from flopwatt.features.tune.machine.overlap import Stretch, Turns, common_window
 from flopwatt.schema.run import Selection
 from flopwatt.schema.tune import Setting
 

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from flopwatt.features.tune.progress_view import plan_document
-from flopwatt.features.tune.setting_options import Axis
+from flopwatt.features.tune.applied.options import Axis
+from flopwatt.features.tune.view.progress import plan_document
 from flopwatt.schema.costs import Costs, Entry
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.fidelity import FidelityLimits

@@ -8,10 +8,10 @@ import pytest
 
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.features.tune import session
+from flopwatt.features.tune.applied.switching import SettingFailed
 from flopwatt.features.tune.confirm import Confirmation, Verdict
-from flopwatt.features.tune.machine_trials import UNCHECKED
-from flopwatt.features.tune.switching import SettingFailed
-from flopwatt.features.tune.tried import Tried
+from flopwatt.features.tune.machine.trials import UNCHECKED
+from flopwatt.features.tune.machine.tried import Tried
 from flopwatt.models import fidelity_tasks
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits
 from flopwatt.schema.files import read_run

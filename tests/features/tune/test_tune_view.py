@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from flopwatt.features.report.tuning import _answer
-from flopwatt.features.tune.view import TUNE_VIEW
-from flopwatt.features.tune.view_answer import Findings
-from flopwatt.features.tune.view_ranking import costs, ranked, unbeaten
+from flopwatt.features.tune.view.answer import Findings
+from flopwatt.features.tune.view.document import TUNE_VIEW
+from flopwatt.features.tune.view.ranking import costs, ranked, unbeaten
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.run import whole_document
 from flopwatt.output.text import to_text

@@ -16,11 +16,11 @@ from flopwatt.features.report.model import (
     ReportRuns,
     ReportTable,
 )
-from flopwatt.features.tune.snippets import snippets
-from flopwatt.features.tune.view import columns, remarks
-from flopwatt.features.tune.view_answer import Findings, answer_facts, flags, headline
-from flopwatt.features.tune.view_ranking import Measured, can_win, unbeaten
-from flopwatt.features.tune.view_read_back import read_back_notes
+from flopwatt.features.tune.view.answer import Findings, answer_facts, flags, headline
+from flopwatt.features.tune.view.document import columns, remarks
+from flopwatt.features.tune.view.ranking import Measured, can_win, unbeaten
+from flopwatt.features.tune.view.read_back import read_back_notes
+from flopwatt.features.tune.view.snippets import snippets
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import outcome
 from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit, rate_of

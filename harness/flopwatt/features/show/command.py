@@ -40,7 +40,7 @@ def show(
     from flopwatt.commands.sources import load
     from flopwatt.features.load.view import LOAD_VIEW
     from flopwatt.features.soak.view import SOAK_VIEW
-    from flopwatt.features.tune.view import TUNE_VIEW
+    from flopwatt.features.tune.view.document import TUNE_VIEW
     from flopwatt.output.run import whole_data, whole_document
     from flopwatt.store.bucket import Access
 

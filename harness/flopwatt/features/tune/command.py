@@ -20,7 +20,7 @@ from flopwatt.commands.options import (
     with_option_groups,
 )
 from flopwatt.commands.parsing import ThreadCounts, seconds, thread_counts
-from flopwatt.features.tune.setting_options import SettingOptions
+from flopwatt.features.tune.applied.options import SettingOptions
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.objective import Objective
 from flopwatt.schema.quantities import parse_duration
@@ -126,19 +126,19 @@ def _counts(flag: str, given: ThreadCounts | None) -> tuple[int, ...]:
 
 
 def _plan(request: Request, question: Question, started_s: float) -> PlannedCommand:
-    from flopwatt.features.tune import progress_view
+    from flopwatt.features.tune.applied.switching import SettingFailed
     from flopwatt.features.tune.planning import plan_tune
     from flopwatt.features.tune.session import execute
-    from flopwatt.features.tune.switching import SettingFailed
-    from flopwatt.features.tune.view import TUNE_VIEW
+    from flopwatt.features.tune.view import progress
+    from flopwatt.features.tune.view.document import TUNE_VIEW
     from flopwatt.output.streams import say
 
     plan = plan_tune(request, question, folder=RESULTS)
 
     def measure() -> Run:
-        say(progress_view.opening(plan))
+        say(progress.opening(plan))
         try:
-            with progress_view.show_progress(plan, started_s) as report:
+            with progress.show_progress(plan, started_s) as report:
                 return execute(plan, started_s, report)
         except SettingFailed:
             say(f"The trials so far are in {plan.base.path}, which `flopwatt show` prints.")
@@ -147,8 +147,8 @@ def _plan(request: Request, question: Question, started_s: float) -> PlannedComm
     return PlannedCommand(
         notes=plan.base.notes,
         path=plan.base.path,
-        plan_data=partial(progress_view.plan_data, plan),
-        plan_document=partial(progress_view.plan_document, plan),
+        plan_data=partial(progress.plan_data, plan),
+        plan_document=partial(progress.plan_document, plan),
         measure=measure,
         views=[TUNE_VIEW],
         failures=_failures,

@@ -10,7 +10,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import blank, with_fidelity
 from flopwatt.features.tune.planning import TunePlan
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.features.tune.trials import Trials
 from flopwatt.models.fidelity_tasks import Verdict
 from flopwatt.output.fidelity import limit_words, shortfall_words

@@ -17,8 +17,8 @@ from flopwatt.core.runner.batches import batch_of
 from flopwatt.core.runner.planning import Plan, make_plan
 from flopwatt.core.runner.request import Request
 from flopwatt.core.runner.results import blank
+from flopwatt.features.tune.applied.options import refuse_clashes
 from flopwatt.features.tune.question import Question
-from flopwatt.features.tune.setting_options import refuse_clashes
 from flopwatt.features.tune.space import settings_of, space_of, with_tuned_options
 from flopwatt.features.tune.trials import Space
 from flopwatt.features.tune.widening import widened, with_own_batches

@@ -9,7 +9,7 @@ from flopwatt.core.plan.records import Case, CaseSet
 from flopwatt.core.plan.values import show
 from flopwatt.core.runner.request import Request
 from flopwatt.features.load.sizes import COLD
-from flopwatt.features.tune.setting_options import Axis
+from flopwatt.features.tune.applied.options import Axis
 from flopwatt.output.units import abridged
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.errors import UserError

@@ -14,8 +14,8 @@ from flopwatt.schema.tune import Figures, Objective, Setting, Tuning
 
 if TYPE_CHECKING:
     from flopwatt.features.tune.faithful import Verdicts
-    from flopwatt.features.tune.search_standing import Standing
-    from flopwatt.features.tune.tried import Tried
+    from flopwatt.features.tune.machine.tried import Tried
+    from flopwatt.features.tune.search.standing import Standing
 
 _UNJUDGED = "its fidelity was not judged"
 

@@ -9,6 +9,7 @@ from functools import partial
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed
 from flopwatt.core.runner.runner import Runner
+from flopwatt.features.tune.applied.switching import SettingFailed, Switch
 from flopwatt.features.tune.confirm import (
     Confirmation,
     cannot_confirm,
@@ -18,13 +19,12 @@ from flopwatt.features.tune.confirm import (
 )
 from flopwatt.features.tune.confirm import Verdict as Tested
 from flopwatt.features.tune.faithful import FaithfulTrials, Verdicts
-from flopwatt.features.tune.machine_trials import MachineTrials
+from flopwatt.features.tune.machine.trials import MachineTrials
 from flopwatt.features.tune.planning import TunePlan
 from flopwatt.features.tune.record import Record
-from flopwatt.features.tune.search import Search, Step
-from flopwatt.features.tune.search_goal import Goal
-from flopwatt.features.tune.search_standing import Standing
-from flopwatt.features.tune.switching import SettingFailed, Switch
+from flopwatt.features.tune.search.goal import Goal
+from flopwatt.features.tune.search.loop import Search, Step
+from flopwatt.features.tune.search.standing import Standing
 from flopwatt.models.fidelity_tasks import Verdict
 from flopwatt.models.judging import judge
 from flopwatt.schema.run import Run

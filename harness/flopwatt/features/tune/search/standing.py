@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from flopwatt.features.tune.search_axes import Axes
-from flopwatt.features.tune.search_estimates import CLEARLY, Estimates
-from flopwatt.features.tune.search_finals import Finals, Round
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search.axes import Axes
+from flopwatt.features.tune.search.estimates import CLEARLY, Estimates
+from flopwatt.features.tune.search.finals import Finals, Round
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.features.tune.trials import Space
 from flopwatt.schema.tune import Figures, Gain, Setting
 

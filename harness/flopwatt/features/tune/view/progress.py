@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.load.view import per_second, seconds
-from flopwatt.features.tune.search import Phase, Step
+from flopwatt.features.tune.search.loop import Phase, Step
 from flopwatt.features.tune.session import Confirming, Judging, Progress
-from flopwatt.features.tune.view_answer import Findings
+from flopwatt.features.tune.view.answer import Findings
 from flopwatt.output import units
 from flopwatt.output.document import Document, Facts, Heading, Notes
 from flopwatt.output.labels import machine_summary, target_label

@@ -10,9 +10,9 @@ from typing import Self
 import msgspec
 
 from flopwatt.core.runner.signals import stops_as_interrupts
-from flopwatt.features.tune import guardian
-from flopwatt.features.tune.guardian import TIMEOUT_S, Order, Reply, not_undone
-from flopwatt.features.tune.setting_options import Axis
+from flopwatt.features.tune.applied import guardian
+from flopwatt.features.tune.applied.guardian import TIMEOUT_S, Order, Reply, not_undone
+from flopwatt.features.tune.applied.options import Axis
 from flopwatt.schema.errors import UserError
 
 _LOST = "could not be run: the process that runs it was ended."

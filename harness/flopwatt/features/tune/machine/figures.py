@@ -7,15 +7,15 @@ from flopwatt.analysis.queueing.rates import modelled_rate
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import blank
-from flopwatt.features.tune.search_goal import Goal
-from flopwatt.features.tune.tried import Tried, work_of
+from flopwatt.features.tune.machine.tried import Tried, work_of
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.result import Status
 from flopwatt.schema.run import Run
 from flopwatt.schema.tune import Figures, Objective, Setting
 
 
-class Reckoner:
+class FigureMaker:
     def __init__(
         self,
         run: Run,

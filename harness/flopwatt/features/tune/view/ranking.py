@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 from flopwatt.schema.tune import Figures, Objective, Setting, Trial, Tuning

@@ -7,7 +7,7 @@ import numpy as np
 
 from flopwatt.analysis.noise import Noise, noise_of, with_own
 from flopwatt.analysis.stats import LEAST_VARIANCE, ratio_of
-from flopwatt.features.tune.search_goal import Goal
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.schema.tune import Figures, Gain, Setting
 
 Round = Mapping[Setting, Figures]

@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from flopwatt.features.tune.search_axes import Array, Axes
+from flopwatt.features.tune.search.axes import Array, Axes
 
 # Scores by place. None is a setting that failed, or missed a limit.
 Block = Mapping[int, float | None]

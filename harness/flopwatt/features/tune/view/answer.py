@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from flopwatt.analysis.queueing.rates import rate_range
 from flopwatt.features.load.view import per_second, seconds
-from flopwatt.features.tune.view_ranking import Measured, can_win, ranked
+from flopwatt.features.tune.view.ranking import Measured, can_win, ranked
 from flopwatt.output import units
 from flopwatt.output.caveats import caveats
 from flopwatt.output.fidelity import fidelity_words, hint_for

@@ -14,7 +14,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.sustain import calls_in, queued
 from flopwatt.core.measure.timing import NANO
 from flopwatt.core.runner.held import free_call, held_call
-from flopwatt.features.tune.overlap import Stretch
+from flopwatt.features.tune.machine.overlap import Stretch
 from flopwatt.schema.cautions import Caution
 
 # A process is at rest once it uses under this share of a core. Some clocks tick every 4 ms.

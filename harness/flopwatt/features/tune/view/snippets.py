@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from flopwatt.features.tune.view_ranking import Measured
+from flopwatt.features.tune.view.ranking import Measured
 from flopwatt.output.document import Block, Document, Heading, Notes, Verbatim
 from flopwatt.output.labels import pairs
 from flopwatt.schema.result import Result

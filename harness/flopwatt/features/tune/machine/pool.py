@@ -18,8 +18,8 @@ from flopwatt.core.runner.machine import available_memory
 from flopwatt.core.runner.runner import Runner
 from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.features.run.apart import MOST_WORKERS, fits
-from flopwatt.features.tune.cores import Cores, Pin, core_sets
-from flopwatt.features.tune.instance_tasks import Free, Rest, Resume
+from flopwatt.features.tune.machine.cores import Cores, Pin, core_sets
+from flopwatt.features.tune.machine.instance_tasks import Free, Rest, Resume
 from flopwatt.schema.result import Identity, Status
 from flopwatt.schema.tune import Setting
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.health import machine_health
 from flopwatt.features.load.view import verdict
-from flopwatt.features.tune.snippets import snippet_document
-from flopwatt.features.tune.view_answer import Findings, answer_facts, headline
-from flopwatt.features.tune.view_ranking import Measured, can_win, costs, misses_p99, unbeaten
-from flopwatt.features.tune.view_read_back import read_back_notes
+from flopwatt.features.tune.view.answer import Findings, answer_facts, headline
+from flopwatt.features.tune.view.ranking import Measured, can_win, costs, misses_p99, unbeaten
+from flopwatt.features.tune.view.read_back import read_back_notes
+from flopwatt.features.tune.view.snippets import snippet_document
 from flopwatt.output import units
 from flopwatt.output.benchmarks import footnotes
 from flopwatt.output.caveats import caveats

@@ -18,10 +18,10 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.power.metering import Metering
 from flopwatt.core.runner.case_worker import CaseFailed
 from flopwatt.core.runner.turns import turn_order
-from flopwatt.features.tune.cores import Pin
-from flopwatt.features.tune.instance_tasks import KeepFull, NameMethod, Recheck, TakeTurn
-from flopwatt.features.tune.overlap import Turns, common_window
-from flopwatt.features.tune.pool import Instance, ask_all, awake
+from flopwatt.features.tune.machine.cores import Pin
+from flopwatt.features.tune.machine.instance_tasks import KeepFull, NameMethod, Recheck, TakeTurn
+from flopwatt.features.tune.machine.overlap import Turns, common_window
+from flopwatt.features.tune.machine.pool import Instance, ask_all, awake
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.power import Energy
 from flopwatt.schema.result import Status

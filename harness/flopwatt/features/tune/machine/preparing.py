@@ -11,12 +11,19 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.case_worker import CaseFailed
 from flopwatt.core.runner.held import Prepare
 from flopwatt.core.runner.runner import Runner
-from flopwatt.features.tune.contest import Entrant
-from flopwatt.features.tune.cores import Pin
-from flopwatt.features.tune.durations import Durations, Step
-from flopwatt.features.tune.instance_tasks import Resume, WarmUp
-from flopwatt.features.tune.pool import Instance, ask_all, awake, receive_all, send_all, started
-from flopwatt.features.tune.snippets_task import Describe
+from flopwatt.features.tune.machine.contest import Entrant
+from flopwatt.features.tune.machine.cores import Pin
+from flopwatt.features.tune.machine.durations import Durations, Step
+from flopwatt.features.tune.machine.instance_tasks import Resume, WarmUp
+from flopwatt.features.tune.machine.pool import (
+    Instance,
+    ask_all,
+    awake,
+    receive_all,
+    send_all,
+    started,
+)
+from flopwatt.features.tune.machine.snippets_task import Describe
 from flopwatt.schema.result import Identity, Status
 from flopwatt.schema.tune import Snippet
 

@@ -6,7 +6,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.memory import bytes_together
 from flopwatt.core.plan.records import Item
 from flopwatt.features.run import apart
-from flopwatt.features.tune.pool import excludes, places_of
+from flopwatt.features.tune.machine.pool import excludes, places_of
 from flopwatt.schema.result import Status
 from flopwatt.schema.tune import Setting
 

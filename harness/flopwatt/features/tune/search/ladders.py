@@ -4,8 +4,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 
-from flopwatt.features.tune.search_axes import Axes
-from flopwatt.features.tune.search_estimates import Estimates
+from flopwatt.features.tune.search.axes import Axes
+from flopwatt.features.tune.search.estimates import Estimates
 from flopwatt.schema.tune import Figures, Setting
 
 # A ladder that rises by less over two rungs has levelled off.

@@ -7,11 +7,11 @@ from enum import StrEnum
 
 import numpy as np
 
-from flopwatt.features.tune.search_estimates import CLEARLY, Estimates
-from flopwatt.features.tune.search_finals import LEAST_ROUNDS, Finals
-from flopwatt.features.tune.search_goal import Goal
-from flopwatt.features.tune.search_ladders import Ladders
-from flopwatt.features.tune.search_standing import Evidence, Standing
+from flopwatt.features.tune.search.estimates import CLEARLY, Estimates
+from flopwatt.features.tune.search.finals import LEAST_ROUNDS, Finals
+from flopwatt.features.tune.search.goal import Goal
+from flopwatt.features.tune.search.ladders import Ladders
+from flopwatt.features.tune.search.standing import Evidence, Standing
 from flopwatt.features.tune.trials import Space, Trials
 from flopwatt.schema.tune import Figures, Objective, Setting
 

@@ -15,22 +15,22 @@ from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.machine import available_memory
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.runner import Runner
-from flopwatt.features.tune.contest import (
+from flopwatt.features.tune.applied.read_back import Limits, read_limits
+from flopwatt.features.tune.applied.switching import Switch
+from flopwatt.features.tune.machine.contest import (
     Entrant,
     contest,
     contest_seconds,
     finishing_seconds,
     lengths_of,
 )
-from flopwatt.features.tune.durations import Durations, Step
-from flopwatt.features.tune.figures import Reckoner
-from flopwatt.features.tune.grouping import Grouping, Values
-from flopwatt.features.tune.pool import Pool, started
-from flopwatt.features.tune.preparing import UNCHECKED, Preparer
-from flopwatt.features.tune.read_back import Limits, read_limits
-from flopwatt.features.tune.search_goal import Goal
-from flopwatt.features.tune.switching import Switch
-from flopwatt.features.tune.tried import Tried
+from flopwatt.features.tune.machine.durations import Durations, Step
+from flopwatt.features.tune.machine.figures import FigureMaker
+from flopwatt.features.tune.machine.grouping import Grouping, Values
+from flopwatt.features.tune.machine.pool import Pool, started
+from flopwatt.features.tune.machine.preparing import UNCHECKED, Preparer
+from flopwatt.features.tune.machine.tried import Tried
+from flopwatt.features.tune.search.goal import Goal
 from flopwatt.schema.costs import Costs
 from flopwatt.schema.result import Status
 from flopwatt.schema.tune import Figures, Setting
@@ -57,7 +57,7 @@ class MachineTrials:
     ) -> None:
         self._plan, self._runner, self._items, self._log = plan, runner, items, log
         self._switch = switch or Switch(())
-        self._reckoner = Reckoner(plan.run, items, goal, costs, log)
+        self._figure_maker = FigureMaker(plan.run, items, goal, costs, log)
         self._pool, self._durations = Pool(runner, items), Durations(plan.startup_s)
         self._preparer = Preparer(runner, self._durations, serve=goal.p99_s is not None)
         # The memory is read while there is no worker.
@@ -115,7 +115,7 @@ class MachineTrials:
 
     def sizes(self, setting: Setting) -> dict[int, Item]:
         """The batches whose times gave its `served_per_s`."""
-        return {each.batch: self._items[each] for each in self._reckoner.sizes(setting)}
+        return {each.batch: self._items[each] for each in self._figure_maker.sizes(setting)}
 
     def start_s(self, setting: Setting) -> float:
         """About how long `serving` takes, with preparing the calls of all its sizes."""
@@ -162,7 +162,7 @@ class MachineTrials:
         if coverage.own is None:
             return False
         wanted = (fresh or bool(self._switch.names)) and coverage.seconds <= _QUICK_SENSOR_S
-        return wanted or self._reckoner.needs_power(setting)
+        return wanted or self._figure_maker.needs_power(setting)
 
     def _lengths(self, setting: Setting, fresh: bool) -> Lengths | None:
         sensor = self._coverage(setting).lengths if self._is_metered(setting, fresh) else None
@@ -277,7 +277,7 @@ class MachineTrials:
             cores=tuple(filter(None, (each.pooled.cores for each in entrant.instances))),
             machine={name: setting.options[name] for name in sorted(self._switch.names)},
         )
-        tried.figures = self._reckoner.figures(setting, outcome)
+        tried.figures = self._figure_maker.figures(setting, outcome)
         return True
 
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.results import RoundResults
-from flopwatt.features.tune.read_back import Limits, clocks_of
+from flopwatt.features.tune.applied.read_back import Limits, clocks_of
 from flopwatt.schema.result import Result, Work
 from flopwatt.schema.run import Run
 from flopwatt.schema.tune import TUNE, Figures, Setting, Snippet, Trial

@@ -1,0 +1,1 @@
+"""The settings that the user's own commands apply and undo."""
