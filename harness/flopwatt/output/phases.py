@@ -71,7 +71,7 @@ def _costs(choices: dict[str, Choice]) -> Iterator[str]:
 
 
 def _quality(winner: Candidate) -> Iterator[str]:
-    yield fidelity_words(winner.fidelity, winner.fidelity_reason)
+    yield fidelity_words(winner.fidelity)
     if ratio := perplexity(winner.fidelity):
         yield f"{PERPLEXITY} {ratio}"
     if winner.tokens:
