@@ -22,6 +22,7 @@ from flopwatt.core.runner.machine import describe_host
 from flopwatt.schema.result import Ran
 from flopwatt.schema.run import Selection
 
+_INT4_PROBE = "flopwatt.backends.onnxruntime.int4.probe"
 _PRODUCT_STEP = "gemm(m=1024,n=1024,k=1024,step=train)/fp32"
 _PT2_PRECISIONS = ("fp32", "fp16", "bf16")
 _LLM_PRECISIONS = (*_PT2_PRECISIONS, "int8", "int4")
@@ -125,13 +126,21 @@ def _unprepared(target: Target, items: list[Item], read_back: Callable[[Item], R
 
 
 def onnxruntime_cuda() -> list[str]:
-    return cases.rehearse(*_onnxruntime_targets("cuda"))
+    (target,) = _onnxruntime_targets("cuda")
+    from flopwatt.backends.onnxruntime.low_bit_probe import probe
+
+    # The driver's zeros are what int8 activations would make of the probe's input.
+    with patch(_INT4_PROBE, lambda *asked: probe(*asked)._replace(rounds=False)):
+        return cases.rehearse(target)
 
 
 def onnxruntime_rocm() -> list[str]:
     """MIGraphX itself is absent, so its provider places nodes and cannot be called."""
     targets = _onnxruntime_targets("rocm")
-    placed = cases.rehearse(targets[0], lambda item: cases.prepare(item).inspect())
+    from flopwatt.backends.onnxruntime.low_bit_probe import Behaviour
+
+    with patch(_INT4_PROBE, return_value=Behaviour(rounds=False, expands=None)):
+        placed = cases.rehearse(targets[0], lambda item: cases.prepare(item).inspect())
     return _two_cards(targets) + placed
 
 
