@@ -1,7 +1,7 @@
 """A case's inputs: the user's own, and seeded ones for the rest."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -10,6 +10,7 @@ import numpy as np
 from flopwatt.graph.data import Array, aligned_empty
 from flopwatt.graph.ir import Shape
 from flopwatt.models.arrays import SAVE, UNNAMED, converted, open_arrays, repeated
+from flopwatt.models.dimensions import spelled
 from flopwatt.models.ports import Numbers, Port
 from flopwatt.schema.errors import UserError
 
@@ -28,6 +29,16 @@ def by_input(arrays: Mapping[str, Array], names: list[str]) -> Mapping[str, Arra
     """An array that was saved with no name is a model's only input."""
     unnamed = list(arrays) == [UNNAMED] and len(names) == 1
     return {names[0]: arrays[UNNAMED]} if unnamed else arrays
+
+
+def rejected(model: str, inputs: Iterable[Port], error: Exception) -> UserError:
+    """For a model whose runtime refused these inputs with `error`."""
+    shapes = ", ".join(f"{port.name}={spelled(port.shape)}" for port in inputs)
+    return UserError(
+        f"{model} rejects the inputs {shapes}: {str(error).rstrip('. ')}.",
+        "Choose shapes that the model takes, with -p or --shape. "
+        "If the values are at fault, give real ones with --value or --inputs.",
+    )
 
 
 def parse_value(name: str, text: str, dtype: str) -> Numbers:

@@ -8,8 +8,7 @@ from flopwatt.backends.base import Unsupported
 from flopwatt.forms.onnx.records import ModelCase
 from flopwatt.forms.onnx.reference import load_plainly
 from flopwatt.graph.onnx_reading import ModelFile, domain_of, nodes_of
-from flopwatt.models.dimensions import spelled
-from flopwatt.models.inputs import inputs_of
+from flopwatt.models.inputs import inputs_of, rejected
 from flopwatt.schema.errors import UserError
 
 # Planning has one thread and a time limit. A larger case first runs for its reference.
@@ -31,12 +30,7 @@ class Trial:
         try:
             self._plain.run(inputs_of(case))
         except (ValueError, MemoryError) as error:
-            shapes = ", ".join(f"{port.name}={spelled(port.shape)}" for port in case.inputs)
-            raise UserError(
-                f"{self._name} rejects the inputs {shapes}: {str(error).rstrip('. ')}.",
-                "Choose shapes that the model takes, with -p or --shape. "
-                "If the values are at fault, give real ones with --value or --inputs.",
-            ) from None
+            raise rejected(self._name, case.inputs, error) from None
         self._spent_s += time.monotonic() - began
 
 

@@ -6,8 +6,7 @@ from flopwatt.backends.base import Unsupported
 from flopwatt.forms.tflite import work
 from flopwatt.forms.tflite.reading import TfliteFile
 from flopwatt.forms.tflite.records import TfliteCase, reference_backend
-from flopwatt.models.dimensions import spelled
-from flopwatt.models.inputs import inputs_of
+from flopwatt.models.inputs import inputs_of, rejected
 from flopwatt.schema.errors import UserError
 
 # Planning has one thread and a time limit, so a larger case is not run.
@@ -39,10 +38,5 @@ def shapes_at(file: TfliteFile, case: TfliteCase) -> tuple[work.Shapes, int]:
             "The file is damaged or too new. Download it again, or upgrade ai-edge-litert.",
         ) from None
     except (ValueError, MemoryError) as error:
-        listing = ", ".join(f"{port.name}={spelled(port.shape)}" for port in case.inputs)
-        raise UserError(
-            f"{file.path.name} rejects the inputs {listing}: {str(error).rstrip('. ')}.",
-            "Choose shapes that the model takes, with -p or --shape. "
-            "If the values are at fault, give real ones with --value or --inputs.",
-        ) from None
+        raise rejected(file.path.name, case.inputs, error) from None
     return shapes, work.live_bytes(file, shapes)
