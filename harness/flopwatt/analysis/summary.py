@@ -93,6 +93,7 @@ def _throughput(rounds: Sequence[Round], work: Work) -> Throughput | None:
     return Throughput(
         flops_per_s=work.flops * rate if work.flops else None,
         bytes_per_s=work.bytes * rate if work.bytes else None,
+        bus_bytes_per_s=work.bus_bytes * rate if work.bus_bytes else None,
         items_per_s=work.items * rate,
         calls_per_s=rate,
         calls_per_s_low=low,

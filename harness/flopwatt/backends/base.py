@@ -101,6 +101,11 @@ class Device(Struct, frozen=True, kw_only=True):
     # The key of the option that says which device this is, such as a driver's library. It runs only
     # where that is given, and then in place of the backend's other devices.
     chosen_by: str | None = None
+    # One process can drive all the machine's devices of this kind as ranks. Otherwise each rank is
+    # a process.
+    ranks_share_process: bool = False
+    # Set by flopwatt where this stands for several devices that do a case together: each rank's.
+    members: tuple[Device, ...] = ()
 
     @property
     def kind(self) -> str:
@@ -251,6 +256,11 @@ class Prepared:
     # Restores what a call changes, and returns once that is done. It runs before every call and
     # is never timed. Such a call has a latency only, since it cannot keep the device full.
     reset: Callable[[], object] | None = None
+    # For a call that works in place and is still timed back to back: puts its inputs back. It runs
+    # before each later call whose outputs are checked, and is never timed.
+    refill: Callable[[], object] | None = None
+    # Set by flopwatt where several processes make the call together: their `Group.largest`.
+    largest: Callable[[float], float] | None = None
     # Where calls in a row cannot keep the device full: the same work as a call whose `run` joins
     # a queue, and whose `wait` empties it. Throughput is then taken from that one.
     pipeline: Callable[[], Prepared] | None = None

@@ -19,6 +19,10 @@ Param = bool | int | float | str
 CONVERSION = "conversion"
 # The option that holds a result's thread count, in a run that has several.
 THREADS = "threads"
+# The option that says how many nodes a case's ranks were on, where that is more than one.
+NODES = "nodes"
+# In `Ran.link`: the ranks share one process or are a single one, so no link carried the data.
+NO_LINK = "none"
 # The phases of a language model.
 PREFILL, DECODE = "prefill", "decode"
 Identity = tuple[str, str, str, str, tuple[tuple[str, str], ...]]
@@ -54,6 +58,10 @@ class Work(Struct, frozen=True, kw_only=True):
     group_size: int | None = None
     # The graph is one input times one constant weight, as the workload `linear` is.
     is_linear: bool = False
+    # How many ranks do it together. The other figures are then those of them all.
+    ranks: int = 1
+    # For a collective: `bytes` times the share of them that crosses each rank's link.
+    bus_bytes: float | None = None
 
 
 class Ran(Struct, frozen=True, kw_only=True):
@@ -96,6 +104,20 @@ class Ran(Struct, frozen=True, kw_only=True):
     weight_type: str | None = None
     # The model had no weights, so they were drawn from a seed.
     random_weights: bool = False
+    # What exchanged data between the ranks, such as `NCCL 2.27.5`, and over what, if that is known.
+    library: str | None = None
+    link: str | None = None
+
+
+class Rank(Struct, frozen=True, kw_only=True):
+    """One of the devices or processes that did a case together."""
+
+    # Set where the ranks were on several nodes: the scheduler's name for it, or else the host's.
+    node: str | None = None
+    device: str
+    device_uuid: str | None = None
+    # Its own median. Null where one process drives all the ranks, and so times them as one.
+    latency_s: float | None = None
 
 
 class Latency(Struct, frozen=True, kw_only=True):
@@ -122,6 +144,8 @@ class Throughput(Struct, frozen=True, kw_only=True):
 
     flops_per_s: float | None = None
     bytes_per_s: float | None = None
+    # For a collective of several ranks: the rate on each rank's link.
+    bus_bytes_per_s: float | None = None
     items_per_s: float | None = None
     calls_per_s: float | None = None
     calls_per_s_low: float | None = None
@@ -165,6 +189,8 @@ class Round(Struct, frozen=True, kw_only=True):
     median_s: float
     p90_s: float | None = None
     p99_s: float | None = None
+    # Each rank's own median, where each timed itself. The other times are the slowest rank's.
+    rank_medians_s: tuple[float, ...] = ()
     prepare_s: float | None = None
     first_call_s: float | None = None
     device_time_s: float | None = None
@@ -207,6 +233,8 @@ class Result(Struct, frozen=True, kw_only=True):
     device_name: str | None = None
     device_uuid: str | None = None
     device_pci: str | None = None
+    # In their order. Empty where the case has no ranks.
+    ranks: tuple[Rank, ...] = ()
     options: dict[str, str] = {}
     # Text rather than `Status`, so that a later release's status can be read. It counts as not ok.
     status: str
@@ -299,6 +327,10 @@ class Result(Struct, frozen=True, kw_only=True):
     def conversion(self) -> str | None:
         """How flopwatt made this version of a user's model, such as `dynamic`."""
         return self.options.get(CONVERSION)
+
+    @property
+    def is_collective(self) -> bool:
+        return self.work.bus_bytes is not None
 
     @property
     def swept_threads(self) -> int | None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from flopwatt.backends.base import Prepared
-from flopwatt.core.measure.timing import NANO, Clock, Timer, collector_paused
+from flopwatt.core.measure.timing import NANO, Clock, Timer, agreed, collector_paused
 
 # An H200 holds its top clock for 45 ms of a large product; then its power cap costs 15%.
 BURST_S = 0.025
@@ -47,6 +47,8 @@ def queued(call: Prepared, calls: int, clock: Clock) -> Window:
     run, wait = call.run, call.wait
     # A pipeline's last calls would otherwise leave some of its requests idle.
     calls = call.depth * max(1, math.ceil(calls / call.depth))
+    # This also starts the ranks together.
+    calls = int(agreed(call, calls))
     with collector_paused():
         start = clock()
         for _ in range(calls - 1):
@@ -66,7 +68,7 @@ def ramp(call: Prepared, calls_per_s: float, seconds: float, clock: Clock) -> fl
     spent = 0.0
     while spent < seconds:
         window = queued(call, calls_in(seconds / 3, calls_per_s), clock)
-        spent += window.seconds
+        spent += agreed(call, window.seconds)
         calls_per_s = window.calls_per_s
     return calls_per_s
 
@@ -88,7 +90,7 @@ def sustain_for(call: Prepared, calls_per_s: float, timer: Timer, least: Lengths
     seconds = max(WINDOW_S, least.window_s)
     rate = ramp(call, calls_per_s, least.ramp_s, timer.clock)
     window = queued(call, max(2 * call.depth, calls_in(_MARGIN * seconds, rate)), timer.clock)
-    while window.seconds < seconds:
+    while agreed(call, seconds - window.seconds) > 0:
         calls = calls_in(_MARGIN * seconds - window.seconds, window.calls_per_s)
         more = queued(call, calls, timer.clock)
         window = Window(window.calls + more.calls, window.start_s, more.end_s)

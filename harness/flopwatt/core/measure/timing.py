@@ -37,6 +37,8 @@ _LEAST_TURNS_S, _MOST_TURNS_S = 0.8, 2.0
 MIN_CALLS = 5
 # Bounds the memory that the samples of a very short call take.
 MAX_CALLS = 500_000
+# A batch of the ranks' calls is at most this many times those that its length was judged from.
+_GROWTH = 10
 # Warm-up compares blocks of calls: long enough for a stable median, short enough to stop soon.
 BLOCK_S = 0.04
 # A block that beats the best before it by more than this shows that times are still falling.
@@ -86,6 +88,27 @@ def sample(
     call: Prepared, seconds: float, min_calls: int = 1, clock: Clock = time.perf_counter_ns
 ) -> Samples:
     """Time each call until it has finished, for `seconds` and at least `min_calls`."""
+    if call.largest is None:
+        return _by_own_clock(call, seconds, min_calls, clock)
+    # A rank that stopped by its own clock would leave the others waiting. So they make batches of
+    # a size that follows only from times that they have agreed on.
+    times: list[int] = []
+    elapsed_s, calls = agreed(call, 0.0), min_calls
+    while calls > 0:
+        batch = _by_own_clock(call, 0.0, calls, clock)
+        times += batch.nanoseconds
+        elapsed_s += agreed(call, batch.elapsed_s)
+        wanted = math.ceil((seconds - elapsed_s) * len(times) / max(elapsed_s, NANO))
+        calls = min(wanted, _GROWTH * len(times), MAX_CALLS - len(times))
+    return Samples(times, elapsed_s)
+
+
+def agreed(call: Prepared, value: float) -> float:
+    """The largest value of any process that makes the call. It waits for them all."""
+    return value if call.largest is None else call.largest(value)
+
+
+def _by_own_clock(call: Prepared, seconds: float, min_calls: int, clock: Clock) -> Samples:
     run, wait, reset = call.run, call.wait, call.reset
     times: list[int] = []
     record = times.append
@@ -144,7 +167,7 @@ def warmed_up(
     while level_blocks < needed and spent_s < WARM_UP_LIMIT_S:
         block = sample(call, block_s, clock=clock)
         spent_s += block.elapsed_s
-        median, first = statistics.median(block.nanoseconds), best == math.inf
+        median, first = agreed(call, statistics.median(block.nanoseconds)), best == math.inf
         fell = not first and median < best * STILL_FALLING
         level_blocks = 0 if first or fell else level_blocks + 1
         best = min(best, median)

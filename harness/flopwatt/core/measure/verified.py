@@ -43,6 +43,8 @@ class VerifiedCall:
         if len(self.calls) > 1:
             checks.insert(0, (self.calls[-1], "on a copy of the data"))
         for call, when in checks:
+            if call.refill is not None:
+                call.refill()
             outcome = self.proof.check(call, call_once(call), self.outcome.ran)
             if outcome.status != Status.OK:
                 return replace(outcome, reason=f"{when}, {outcome.reason}")

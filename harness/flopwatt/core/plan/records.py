@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends.base import DEFAULT_FORM, GGUF, Device
 from flopwatt.backends.built_in import traits_of
+from flopwatt.backends.ranks import Peers
 from flopwatt.core.plan.rules import Rule
 from flopwatt.output.units import abridged
 from flopwatt.schema.result import THREADS, Identity, Param, Status, Work
@@ -115,6 +116,9 @@ class Case(Struct, frozen=True, kw_only=True):
     wants_roofs: bool = False
     # That of a language model. GGUF files and the devices that take them meet only each other.
     decoder_format: str | None = None
+    # How many ranks do it together, on a target with as many `Device.members`. None where it is
+    # one device's work, whatever its parameters are called.
+    ranks: int | None = None
 
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""
@@ -241,6 +245,8 @@ class Item(Struct, frozen=True, kw_only=True):
     demand: Demand | None = None
     # Nobody asked for it: it measures a roof of its device, and goes into `Run.roof_results`.
     for_roof: bool = False
+    # Set only in the worker of one rank's process, whose `target` is then that rank's own device.
+    peers: Peers | None = None
 
     @property
     def paced(self) -> bool:

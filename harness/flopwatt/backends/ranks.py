@@ -1,0 +1,71 @@
+"""What a backend adds for work that several devices do together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from msgspec import Struct
+
+from flopwatt.backends.base import Backend, Device, Prepared
+
+if TYPE_CHECKING:
+    from flopwatt.graph.data import Array
+
+# The form whose cases are collectives.
+COLLECTIVE = "collective"
+
+
+class Peers(Struct, frozen=True, kw_only=True):
+    """Where one rank's process stands among the others."""
+
+    rank: int
+    count: int
+    # Where they meet. On one machine it is a path that does not exist yet, in a private folder, and
+    # every socket must be on loopback. Across nodes it is `HOST:PORT`, where rank 0 is to listen.
+    address: str
+    across_nodes: bool = False
+    # The runtime must wait for a peer at least this long: flopwatt ends a case that stalls.
+    timeout_s: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """A process's part in the ranks that it has joined."""
+
+    # The largest of the values that the ranks give, exactly. It returns once all have called it.
+    largest: Callable[[float], float]
+    # How many exchanges this rank has begun, which shows the one that the others wait for. It is
+    # called from another thread, while a call may hang.
+    begun: Callable[[], int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectiveJob:
+    """A collective, to be made ready on the ranks that this process drives."""
+
+    # The workload's name, such as `all_reduce`. docs/collectives.md defines each.
+    operation: str
+    # One flat array for each of those ranks, in their order, which must be left unchanged.
+    inputs: Sequence[Array]
+    precision: str
+    # The rank's own. Where `peers` is None, this process drives all of its `members`.
+    device: Device
+    peers: Peers | None
+
+
+@runtime_checkable
+class GroupBackend(Backend, Protocol):
+    """A backend whose ranks can be separate processes."""
+
+    def join(self, device: Device, peers: Peers) -> Group:
+        """Meet the other ranks. Called once in a process, before any case is prepared."""
+
+
+@runtime_checkable
+class CollectiveBackend(Backend, Protocol):
+    """A backend with a device that declares the form `collective`."""
+
+    def collective(self, job: CollectiveJob) -> Prepared:
+        """`fetch` gives one flat array for each input. Raises `Unsupported` or `MemoryError`."""
