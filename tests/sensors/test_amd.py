@@ -120,6 +120,7 @@ def test_each_die_of_an_mi250_reads_its_own_module(tmp_path):
     assert all(channel.source.shared and channel.read().joules == 0 for channel in channels)
     smi.sleep(1)
     assert [channel.read().joules for channel in channels] == pytest.approx([400, 400, 90, 90])
+    assert [c.source.origin for c in channels] == [f"amd:{addresses[n]}" for n in (0, 0, 2, 2)]
 
 
 def test_hwmon_stands_in_for_a_package_that_prints_and_fails(tmp_path, monkeypatch, capsys):

@@ -21,7 +21,7 @@ POWER_BRAKE, HARDWARE_SLOWDOWN = "power brake", "hardware slowdown"
 
 
 class Source(Struct, frozen=True, kw_only=True):
-    """What one series of readings covers. Series are never added: they may overlap."""
+    """What one series of readings covers. Series may overlap: only different cards' are added."""
 
     # Unique on the machine, and free of UUIDs: `nvml:0000:3b:00.0`, `rapl`, `rapl:psys`.
     name: str
@@ -45,7 +45,14 @@ class Source(Struct, frozen=True, kw_only=True):
     kinds: tuple[str, ...] = ()
     # It also covers other devices, as with a MIG slice or one die of two.
     shared: bool = False
+    # The name of another source whose readings these are, as with a card's second die.
+    same_as: str | None = None
     on_battery: bool = False
+
+    @property
+    def origin(self) -> str:
+        """Equal for sources that read the same power."""
+        return self.same_as or self.name
 
 
 class Reading(Struct, frozen=True, kw_only=True):

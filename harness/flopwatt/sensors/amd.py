@@ -171,6 +171,7 @@ class AmdSensor:
             # With several APUs, no single one covers all the CPUs.
             kinds=("cpu",) if card.is_apu and sum(c.is_apu for c in cards) == 1 else (),
             shared=two_dies or split or card.is_apu,
+            same_as=None if die is card else f"amd:{die.facts.pci}",
         )
         if die.power is None:
             reason, remedy = card.absence()

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.watts import watts_over
 from flopwatt.core.power.coverage import Coverage
+from flopwatt.core.power.groups import total
 from flopwatt.schema.power import Energy, Scope, Source
 from flopwatt.schema.privacy import scrub
 from flopwatt.sensors.poller import SourceSamples
@@ -72,7 +73,8 @@ def nearest_and_others(
     checked = tuple(_cross_checked(energy, energies) for energy in energies)
     if coverage.own is None or not checked:
         return Energy(reason=tidy(coverage.reason)), checked
-    return checked[0], checked[1:]
+    count = len(coverage.nearest)
+    return total(checked[:count]), checked[count:]
 
 
 def tidy(reason: str) -> str:

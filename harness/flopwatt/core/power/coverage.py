@@ -21,14 +21,20 @@ _LONGEST_BESIDE_S = 5.0
 class Coverage:
     # The source nearest to the device.
     own: Source | None = None
+    # In a group of devices: the nearest sources of the rest, whose energy is added to `own`'s.
+    added: tuple[Source, ...] = ()
     # The host's and the whole system's sources, which are reported beside it.
     others: tuple[Source, ...] = ()
     # Why there is no `own`.
     reason: str = TURNED_OFF
 
     @property
+    def nearest(self) -> tuple[Source, ...]:
+        return () if self.own is None else (self.own, *self.added)
+
+    @property
     def sources(self) -> tuple[Source, ...]:
-        return self.others if self.own is None else (self.own, *self.others)
+        return (*self.nearest, *self.others)
 
     @property
     def awaited(self) -> tuple[Source, ...]:
@@ -36,7 +42,7 @@ class Coverage:
         return tuple(
             source
             for source in self.sources
-            if source is self.own
+            if source in self.nearest
             or source.sensor == METER
             or sum(window_needed(source)) <= _LONGEST_BESIDE_S
         )
@@ -58,9 +64,27 @@ class Coverage:
 
 
 def coverage_of(device: Device, reports: Sequence[SensorReport]) -> Coverage:
+    if device.members:
+        return _of_group(device.members, reports)
     sources = [source for report in reports for source in report.sources]
     own, others = sources_for(device.kind, device.uuid, device.pci, sources)
     return Coverage(own=own, others=tuple(others), reason=_why_none(device, reports))
+
+
+def _of_group(members: Sequence[Device], reports: Sequence[SensorReport]) -> Coverage:
+    """Sources that cover every member and do not overlap, or else none."""
+    each = {member.slot: coverage_of(member, reports) for member in members}
+    if len(each) == 1:
+        return next(iter(each.values()))
+    nearest = list({s.origin: s for coverage in each.values() for s in coverage.nearest}.values())
+    others = distinct(coverage.others for coverage in each.values())
+    for slot, coverage in each.items():
+        if coverage.own is None:
+            return Coverage(others=others, reason=f"{slot}: {coverage.reason}")
+    # A member with no sensor of its own is covered only by the system's, which includes the rest.
+    own, *added = [source for source in nearest if source.scope == Scope.SYSTEM][:1] or nearest
+    others = tuple(source for source in others if source not in (own, *added))
+    return Coverage(own=own, added=tuple(added), others=others)
 
 
 def distinct(groups: Iterable[Iterable[Source]]) -> tuple[Source, ...]:

@@ -86,8 +86,13 @@ def with_energy(
         return energy_of(source, [power], idle.get(source.name))
 
     nearest, others = nearest_and_others(coverage, [energy(source) for source in coverage.sources])
-    samples = () if own is None else readings.series[own.name].samples
-    cautions = () if own is None else cautions_of(own, samples, *span)
+    cautions = dict.fromkeys(
+        caution
+        for source in coverage.nearest
+        for caution in cautions_of(source, readings.series[source.name].samples, *span)
+    )
+    # One card's readings would pass for those of a whole group.
+    samples = () if own is None or coverage.added else readings.series[own.name].samples
     trace = trace_of(samples, readings.host, *span)
     measured = replace(
         outcome.round,
