@@ -1,11 +1,13 @@
-"""The files in a fleet's folder: each node's runs and log, and the ledger.
+"""The files in a fleet's folder: each job's runs and log, and the ledger.
 
-The ledger records what `fleet` was asked to do and the state of each node.
+The ledger records what `fleet` was asked to do and the state of each job. A job is named by its
+nodes: `n1`, or `n1,n2` for a pair.
 """
 
+import hashlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -16,7 +18,7 @@ from msgspec import Struct
 from flopwatt.schema.bounded import MB, TOO_DEEP, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run, write_atomically
-from flopwatt.schema.result import Status, over_limit
+from flopwatt.schema.result import Result, Status, over_limit
 from flopwatt.schema.run import NODE_TAG, Run, Selection
 
 
@@ -36,6 +38,9 @@ class FleetWork(Struct, frozen=True, kw_only=True):
     max_drop: float | None = None
     # The jobs' working directory, from which relative paths start.
     directory: str = "."
+    # Whether each job is on two nodes, and how many others each node is then to meet.
+    pairs: bool = False
+    partners: int | None = None
 
 
 class JobSettings(Struct, frozen=True, kw_only=True):
@@ -57,6 +62,8 @@ LEDGER = "fleet.ledger"
 _RESTORE = "Restore it, or start again in another folder."
 # The largest fleet has 65,536 nodes, and this leaves 4 kB for the name and state of each.
 _LEDGER_LIMIT = SizeLimit("a fleet's ledger", 256 * MB, _RESTORE)
+# Leaves room for the endings within the 255 bytes of a file's name.
+MAX_NAME = 200
 
 
 class NodeState(StrEnum):
@@ -69,6 +76,7 @@ class NodeState(StrEnum):
     FAILED_CASES = "done with failures"
     DOWN = "down"
     DRAINED = "drained"
+    NO_PARTNER = "without a partner"
     REFUSED = "refused by Slurm"
     FAILED = "failed"
     KILLED = "killed"
@@ -99,7 +107,23 @@ class FleetLedger(Struct, kw_only=True):
     job_name: str
     work: FleetWork
     placement: JobSettings
+    # With --pairs, what became of each node over all its pairs. It is set when `fleet` ends, or
+    # at the start for a node that is left out.
     nodes: dict[str, NodeStatus]
+    pairs: dict[str, NodeStatus] = {}
+
+    @property
+    def jobs(self) -> dict[str, NodeStatus]:
+        return self.pairs if self.work.pairs else self.nodes
+
+
+def name_of(nodes: Iterable[str]) -> str:
+    """A job's name, which is also Slurm's host list for it. No node's name has a comma."""
+    return ",".join(nodes)
+
+
+def nodes_of(name: str) -> list[str]:
+    return name.split(",")
 
 
 def read_ledger(folder: Path) -> FleetLedger | None:
@@ -121,46 +145,90 @@ def write_ledger(folder: Path, ledger: FleetLedger) -> None:
 
 
 def nodes_without_result(folder: Path) -> dict[str, str]:
-    """The nodes that have no result, each with its state in words. Empty without a ledger."""
+    """The nodes that have no result, each with its state in words. Empty without a ledger.
+
+    A node that was paired has one if any of its pairs has.
+    """
     ledger = read_ledger(folder)
     if ledger is None:
         return {}
+    absent = _jobs_without_result(folder, ledger)
+    if not ledger.work.pairs:
+        return absent
+    words = {name: node.words for name, node in ledger.nodes.items()}
+    for name, why in absent.items():
+        for node in nodes_of(name):
+            if (status := ledger.nodes.get(node)) and status.state in ACTIVE | WITH_RESULT:
+                words[node] = f"{why} (the pair {name})"
+    served = {node for name in ledger.pairs if name not in absent for node in nodes_of(name)}
+    return {node: why for node, why in words.items() if node not in served}
+
+
+@dataclass(frozen=True)
+class PlannedPair:
+    nodes: tuple[str, ...]
+    # Why it has no complete run, in words. None if it has one, even one whose cases failed.
+    lacking: str | None
+
+
+def planned_pairs(folder: Path) -> list[PlannedPair]:
+    """Empty unless `fleet --pairs` wrote the folder."""
+    ledger = read_ledger(folder)
+    if ledger is None or not ledger.work.pairs:
+        return []
+    absent = _jobs_without_result(folder, ledger)
+    return [PlannedPair(tuple(nodes_of(name)), absent.get(name)) for name in ledger.pairs]
+
+
+def _jobs_without_result(folder: Path, ledger: FleetLedger) -> dict[str, str]:
     absent = {}
-    for name, node in ledger.nodes.items():
-        if node.state in WITH_RESULT:
+    for name, job in ledger.jobs.items():
+        if job.state in WITH_RESULT:
             files = wanted_files(folder, name, ledger.work)
             if gone := [path.name for path in files if not os.path.exists(path)]:  # noqa: PTH110
                 absent[name] = f"{gone[0]} is gone"
         # Jobs continue when `fleet` is killed, so the files may be newer than the ledger.
         elif read_node_files(folder, name, ledger.work).missing:
-            absent[name] = node.words
+            absent[name] = job.words
     return absent
 
 
-def run_file(folder: Path, node: str) -> Path:
-    return folder / f"{node}.json"
+def run_file(folder: Path, name: str) -> Path:
+    return folder / f"{_stem(name)}.json"
 
 
-def soak_file(folder: Path, node: str) -> Path:
-    return folder / f"{node}.soak.json"
+def soak_file(folder: Path, name: str) -> Path:
+    return folder / f"{_stem(name)}.soak.json"
 
 
-def log_file(folder: Path, node: str) -> Path:
-    return folder / f"{node}.log"
+def log_file(folder: Path, name: str) -> Path:
+    return folder / f"{_stem(name)}.log"
 
 
-def wanted_files(folder: Path, node: str, work: FleetWork) -> list[Path]:
-    soak = [] if work.soak_s is None else [soak_file(folder, node)]
-    return [run_file(folder, node), *soak]
+def _stem(name: str) -> str:
+    """A pair's name can be too long for a file. No name has a `~`, so none equals a short form."""
+    if len(name) <= MAX_NAME:
+        return name
+    return f"{name[: MAX_NAME - 17]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
-def _run_of(path: Path, node: str) -> Run | None:
-    """The run in the file, if it is valid and from that node."""
+def wanted_files(folder: Path, name: str, work: FleetWork) -> list[Path]:
+    soak = [] if work.soak_s is None else [soak_file(folder, name)]
+    return [run_file(folder, name), *soak]
+
+
+def _run_of(path: Path, name: str) -> Run | None:
+    """The run in the file, if it is valid and from that job's nodes."""
     try:
         run = read_run(path)
     except UserError:
         return None
-    return run if run.tags.get(NODE_TAG) == node else None
+    seen = {run.tags.get(NODE_TAG)}.union(*map(_nodes_in, run.results))
+    return run if seen <= set(nodes_of(name)) else None
+
+
+def _nodes_in(result: Result) -> set[str]:
+    return {rank.node for rank in result.ranks if rank.node}
 
 
 @dataclass(frozen=True)
@@ -173,33 +241,38 @@ class NodeFiles:
     faults: list[str]
 
 
-def read_node_files(folder: Path, node: str, work: FleetWork) -> NodeFiles:
+def read_node_files(folder: Path, name: str, work: FleetWork) -> NodeFiles:
     complete, missing, faults = [], [], []
     results = 0
-    for path in wanted_files(folder, node, work):
+    for path in wanted_files(folder, name, work):
         # Wrong outputs can be intermittent, so they count even if a later attempt passes.
         for attempt in itertools.takewhile(os.path.lexists, _attempts(path)):
-            faults += _wrong_outputs(_run_of(attempt, node), attempt)
-        run = _run_of(path, node)
+            faults += _wrong_outputs(_run_of(attempt, name), attempt)
+        run = _run_of(path, name)
         if run is None or not run.complete:
             missing.append(path)
             faults += _wrong_outputs(run, path)
         else:
             complete.append(path)
             results += len(run.results)
-            faults += _faults(run, path)
+            faults += _faults(run, path, work)
     return NodeFiles(complete, missing, results, faults)
 
 
-def _faults(run: Run, path: Path) -> list[str]:
+def _faults(run: Run, path: Path, work: FleetWork) -> list[str]:
     faults = [
         f"{result.case} on {result.target}: {why}"
         for result in run.results
         if (why := (result.reason or result.status) if result.failed else over_limit(result))
     ]
-    if not faults and not any(result.ok for result in run.results):
+    if faults:
+        return faults
+    measured = [result for result in run.results if result.ok]
+    if not measured:
         return [f"nothing in {path.name} was measured"]
-    return faults
+    if work.pairs and all(len(_nodes_in(result)) < 2 for result in measured):
+        return [f"nothing in {path.name} was measured on both nodes"]
+    return []
 
 
 def _wrong_outputs(run: Run | None, path: Path) -> list[str]:

@@ -4,12 +4,13 @@ import itertools
 import math
 import re
 
+from flopwatt.commands.fleet_folder import MAX_NAME
 from flopwatt.schema.errors import UserError
 
 # Slurm's own limit on the nodes of a cluster.
 MAX_NODES = 65536
 # What is safe as a file's name and as an item of a host list.
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.+-]{0,199}")
+_NAME = re.compile(rf"[A-Za-z0-9_][A-Za-z0-9_.+-]{{0,{MAX_NAME - 1}}}")
 _ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 
