@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from flopwatt.features.advise.records import Need
 from flopwatt.features.advise.work import like_work
 from flopwatt.features.report.answer import Choice, answers
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.features.report.versions import fidelity as fidelity_section
 from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.run import Settings

@@ -11,7 +11,7 @@ from flopwatt.analysis.summary import summarize
 from flopwatt.commands.sources import load_leniently
 from flopwatt.features.report import comparisons, fleet, history, tables
 from flopwatt.features.report.answer import Choice, answers
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.output.units import SECONDS, column
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Round

@@ -11,7 +11,7 @@ import pytest
 from flopwatt.analysis.ranking import Rank, case_rankings, ranked
 from flopwatt.analysis.summary import summarize
 from flopwatt.features.report.answer import Choice, answers, common_notes
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.output.standings import verdict
 from flopwatt.schema.files import read_run
 from flopwatt.schema.metric import Metric

@@ -14,7 +14,7 @@ from flopwatt.features.export.csv import to_csv
 from flopwatt.features.load.view import LOAD_VIEW
 from flopwatt.features.outliers.verdict import find_outliers
 from flopwatt.features.report.answer import answers
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.results import run_document
 from flopwatt.output.text import to_text

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from flopwatt.features.report import comparisons, curves, history, roofline
 from flopwatt.features.report.answer import answers
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.schema.result import Energy, Ran, Throughput, Work
 from flopwatt.schema.run import Machine
 from support.metered import metered

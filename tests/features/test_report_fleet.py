@@ -2,7 +2,7 @@ from msgspec.structs import replace
 
 from flopwatt.features.report import fleet as section
 from flopwatt.features.report.history import history
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.features.report.tables import failures
 from support.fleets import fleet
 

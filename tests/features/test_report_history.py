@@ -1,7 +1,7 @@
 """The report's History section, which must agree with `diff --history`."""
 
 from flopwatt.features.report.history import history
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from support.nights import night, nights
 from support.records import bare, timed
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from flopwatt.features.report import comparisons, curves, fleet, tables
 from flopwatt.features.report.answer import Choice, answers, cards
 from flopwatt.features.report.load import load
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.result import Energy
 from flopwatt.schema.run import Machine

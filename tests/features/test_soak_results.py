@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from flopwatt.features.report.model import ReportRuns
 from flopwatt.features.report.page import to_html
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.features.report.soak import soak
 from flopwatt.features.report.tables import failures
 from flopwatt.schema.anonymize import anonymize

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.undecided import undecided
 from flopwatt.features.export.csv import to_csv
-from flopwatt.features.report.model import ReportRuns
 from flopwatt.features.report.payoff import payoff
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.output.markdown import to_markdown
 from flopwatt.output.run import whole_data, whole_document
 from flopwatt.output.text import to_text

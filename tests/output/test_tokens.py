@@ -12,7 +12,7 @@ from flopwatt.features.compare.matrix import compare
 from flopwatt.features.compare.view import matrix_document, matrix_markdown
 from flopwatt.features.export.csv import to_csv
 from flopwatt.features.export.pytest_benchmark import to_pytest_benchmark
-from flopwatt.features.report.model import ReportRuns
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.features.report.tokens import decoding
 from flopwatt.features.report.versions import fidelity
 from flopwatt.output.fidelity import divergence

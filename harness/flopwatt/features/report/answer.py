@@ -12,7 +12,7 @@ from flopwatt.analysis.ranking import Rank
 from flopwatt.analysis.ranking import Standing as Verdict
 from flopwatt.analysis.series import Series
 from flopwatt.features.report import figures
-from flopwatt.features.report.model import NAMED, ReportRuns, marks, median_machine, with_conditions
+from flopwatt.features.report.runs import NAMED, ReportRuns, marks, median_machine, with_conditions
 from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing, standings, typical
 from flopwatt.features.report.versions import ModelWeigher, Weighed
 from flopwatt.output.shipping import shipping_facts

@@ -40,8 +40,8 @@ def report(
     from flopwatt.analysis.fidelity import check_limits_apply
     from flopwatt.commands.sources import load_each_leniently
     from flopwatt.features.outliers.stream import nodes_without_results, wrong_attempts
-    from flopwatt.features.report.model import SourceFacts
     from flopwatt.features.report.page import to_html
+    from flopwatt.features.report.runs import SourceFacts
     from flopwatt.output.labels import incomplete_notes
     from flopwatt.output.streams import print_data, say
     from flopwatt.output.units import count

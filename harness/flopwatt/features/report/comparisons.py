@@ -5,7 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from flopwatt.features.report import figures
-from flopwatt.features.report.model import Chart, ChartSeries, Content, ReportRuns, marks
+from flopwatt.features.report.content import Chart, ChartSeries, Content
+from flopwatt.features.report.runs import ReportRuns, marks
 from flopwatt.features.report.standings import Read, Standing, drawn
 from flopwatt.output import units
 from flopwatt.output.escape import plain

@@ -8,15 +8,9 @@ import numpy as np
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.comparisons import LATENCY, rates, scaled
+from flopwatt.features.report.content import Chart, ChartSeries, Content
 from flopwatt.features.report.figures import UNKNOWN_SCOPE
-from flopwatt.features.report.model import (
-    Chart,
-    ChartSeries,
-    Content,
-    ReportRuns,
-    marks,
-    with_conditions,
-)
+from flopwatt.features.report.runs import ReportRuns, marks, with_conditions
 from flopwatt.features.report.standings import Standing, drawn
 from flopwatt.output.units import SECONDS, WATTS, Unit, common_unit, for_precision
 from flopwatt.schema.precision import UNSTATED

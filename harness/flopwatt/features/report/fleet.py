@@ -10,14 +10,8 @@ from flopwatt.features.outliers import view as words
 from flopwatt.features.outliers.nodes import natural_order
 from flopwatt.features.outliers.records import DeviceRow, Finding, FleetVerdict, GroupVerdict, Kind
 from flopwatt.features.outliers.verdict import find_outliers
-from flopwatt.features.report.model import (
-    Content,
-    HeatCell,
-    HeatMap,
-    ReportRow,
-    ReportRuns,
-    ReportTable,
-)
+from flopwatt.features.report.content import Content, HeatCell, HeatMap, ReportRow, ReportTable
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.output.escape import plain
 
 # The gaps, in percent, at which a cell takes its next shade. Most healthy cards are under 4.

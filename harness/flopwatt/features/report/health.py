@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from flopwatt.analysis.health import machine_health
-from flopwatt.features.report.model import NAMED, ReportRuns
+from flopwatt.features.report.runs import NAMED, ReportRuns
 from flopwatt.output.document import Notes
 from flopwatt.output.summary import health_notes
 from flopwatt.output.units import abridged

@@ -20,19 +20,17 @@ from flopwatt.features.diff.history_view import (
     step_notes,
 )
 from flopwatt.features.report.comparisons import scaled
-from flopwatt.features.report.curves import is_wide
-from flopwatt.features.report.figures import latency
-from flopwatt.features.report.model import (
+from flopwatt.features.report.content import (
     Chart,
     ChartSeries,
     Content,
     ReportRow,
-    ReportRuns,
     ReportTable,
     Tally,
-    marks,
-    median_machine,
 )
+from flopwatt.features.report.curves import is_wide
+from flopwatt.features.report.figures import latency
+from flopwatt.features.report.runs import ReportRuns, marks, median_machine
 from flopwatt.features.report.standings import MOST_LIKE_MACHINES
 from flopwatt.output import metrics
 from flopwatt.output.escape import plain

@@ -6,17 +6,16 @@ from typing import NamedTuple
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.load.view import COLUMNS, facts, figures, per_second, remarks, seconds
 from flopwatt.features.report.comparisons import scaled
-from flopwatt.features.report.curves import is_wide
-from flopwatt.features.report.model import (
+from flopwatt.features.report.content import (
     Chart,
     ChartSeries,
     Content,
     Guide,
     ReportRow,
-    ReportRuns,
     ReportTable,
-    marks,
 )
+from flopwatt.features.report.curves import is_wide
+from flopwatt.features.report.runs import ReportRuns, marks
 from flopwatt.output.escape import plain
 from flopwatt.output.units import JOULES, SECONDS, Unit, common_unit
 from flopwatt.schema.load import Load, LoadPoint

@@ -17,16 +17,10 @@ from msgspec.structs import replace
 from flopwatt import __version__
 from flopwatt.features.report import fleet
 from flopwatt.features.report.answer import Choice, cards, common_notes
+from flopwatt.features.report.content import Chart, ChartSeries, Tally
 from flopwatt.features.report.health import health_lines
 from flopwatt.features.report.history import when
-from flopwatt.features.report.model import (
-    Chart,
-    ChartSeries,
-    ReportRuns,
-    SourceFacts,
-    Tally,
-    median_machine,
-)
+from flopwatt.features.report.runs import ReportRuns, SourceFacts, median_machine
 from flopwatt.features.report.sections import SECTIONS
 from flopwatt.output.escape import plain
 from flopwatt.output.units import count

@@ -2,8 +2,9 @@
 
 from flopwatt.analysis.payoff import has_narrow_weights, payoffs
 from flopwatt.analysis.ratios import ratios_in
+from flopwatt.features.report.content import Content, ReportRow, ReportTable
 from flopwatt.features.report.history import when
-from flopwatt.features.report.model import Content, ReportRow, ReportRuns, ReportTable
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.output.caveats import flags
 from flopwatt.output.escape import plain
 from flopwatt.output.payoff import COLUMNS, form_name, payoff_facts, shown_forms, step_rows, subject

@@ -3,16 +3,9 @@
 from collections.abc import Sequence
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.features.report.content import Chart, ChartSeries, Content, Guide, ReportTable
 from flopwatt.features.report.figures import latency
-from flopwatt.features.report.model import (
-    Chart,
-    ChartSeries,
-    Content,
-    Guide,
-    ReportRuns,
-    ReportTable,
-    marks,
-)
+from flopwatt.features.report.runs import ReportRuns, marks
 from flopwatt.features.report.standings import Standing, drawn
 from flopwatt.features.report.tables import row
 from flopwatt.output.escape import plain

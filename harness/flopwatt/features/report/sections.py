@@ -1,5 +1,8 @@
 """The report's sections, in order. One whose content is empty is left out."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from flopwatt.features.report import (
     comparisons,
     curves,
@@ -14,7 +17,16 @@ from flopwatt.features.report import (
     tuning,
     versions,
 )
-from flopwatt.features.report.model import Section
+from flopwatt.features.report.content import Content
+from flopwatt.features.report.runs import ReportRuns
+
+
+class Section(NamedTuple):
+    name: str
+    title: str
+    note: str
+    build: Callable[[ReportRuns], Content]
+
 
 SECTIONS = (
     Section(

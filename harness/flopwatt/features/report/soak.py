@@ -4,15 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.comparisons import scaled
-from flopwatt.features.report.model import (
-    Chart,
-    ChartSeries,
-    Content,
-    ReportRow,
-    ReportRuns,
-    ReportTable,
-    marks,
-)
+from flopwatt.features.report.content import Chart, ChartSeries, Content, ReportRow, ReportTable
+from flopwatt.features.report.runs import ReportRuns, marks
 from flopwatt.features.soak.trace import usable
 from flopwatt.features.soak.view import COLUMNS, figures, rate_unit, remarks
 from flopwatt.output.escape import plain

@@ -6,15 +6,10 @@ from msgspec.structs import replace
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.load.view import verdict
+from flopwatt.features.report.content import Content, ReportRow, ReportTable
 from flopwatt.features.report.history import when
 from flopwatt.features.report.load import load_tests
-from flopwatt.features.report.model import (
-    Content,
-    ReportRow,
-    ReportRuns,
-    ReportTable,
-    with_conditions,
-)
+from flopwatt.features.report.runs import ReportRuns, with_conditions
 from flopwatt.features.report.standings import MOST_LIKE_MACHINES
 from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs

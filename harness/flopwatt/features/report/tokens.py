@@ -8,8 +8,9 @@ from flopwatt.analysis.tokens import token_case
 from flopwatt.analysis.versions import is_variant
 from flopwatt.features.report import figures
 from flopwatt.features.report.comparisons import provenance, scaled
+from flopwatt.features.report.content import Chart, ChartSeries, Content
 from flopwatt.features.report.curves import is_wide
-from flopwatt.features.report.model import Chart, ChartSeries, Content, ReportRuns, marks
+from flopwatt.features.report.runs import ReportRuns, marks
 from flopwatt.features.report.standings import Standing, drawn
 from flopwatt.output.escape import plain
 from flopwatt.output.labels import named, with_caches

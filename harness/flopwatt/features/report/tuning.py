@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.comparisons import scaled
-from flopwatt.features.report.curves import is_wide
-from flopwatt.features.report.history import when
-from flopwatt.features.report.model import (
+from flopwatt.features.report.content import (
     NO_TARGET,
     Chart,
     ChartSeries,
     Content,
     ReportRow,
-    ReportRuns,
     ReportTable,
 )
+from flopwatt.features.report.curves import is_wide
+from flopwatt.features.report.history import when
+from flopwatt.features.report.runs import ReportRuns
 from flopwatt.features.tune.view.answer import Findings, answer_facts, flags, headline
 from flopwatt.features.tune.view.document import columns, remarks
 from flopwatt.features.tune.view.ranking import Measured, can_win, unbeaten

@@ -8,16 +8,8 @@ from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ranking import Rank
 from flopwatt.features.report import figures
 from flopwatt.features.report.comparisons import provenance, scaled
-from flopwatt.features.report.model import (
-    Chart,
-    ChartSeries,
-    Content,
-    Guide,
-    Origin,
-    ReportRuns,
-    ReportTable,
-    marks,
-)
+from flopwatt.features.report.content import Chart, ChartSeries, Content, Guide, Origin, ReportTable
+from flopwatt.features.report.runs import ReportRuns, marks
 from flopwatt.features.report.standings import Standing, standings, typical
 from flopwatt.features.report.tables import row
 from flopwatt.output.caveats import caveats

@@ -1,13 +1,12 @@
-"""What a report is made of. Text is plain here; the template and the script escape it."""
+"""The runs of a report, as every section sees them: their targets, machines and branches."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, TypedDict
-
-from msgspec import Struct
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.outliers.nodes import natural_order
 from flopwatt.features.outliers.view import NodeWithoutResult
+from flopwatt.features.report.content import Origin
 from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing, by_version
 from flopwatt.output.caveats import UNCHECKED, caveats
 from flopwatt.output.escape import plain
@@ -24,8 +23,6 @@ from flopwatt.series.revisions import branch_of, on_main_branch
 from flopwatt.series.selection import GivenRuns, select, without_copies
 
 NO_BRANCH = "no branch"
-# For a `ChartSeries` that has its own name, and that the filter for targets leaves alone.
-NO_TARGET = -1
 # How many branches besides the main one have their latest figures drawn. A store may hold hundreds.
 _MOST_BRANCHES = 5
 # And how many fingerprints of one case. Each edit of a user's workload may make another.
@@ -33,148 +30,6 @@ _MOST_VERSIONS = 5
 # How many things to name in one sentence.
 NAMED = 3
 _ALSO_A_CAVEAT = name_of(Caution.CHANGED_ARGUMENT)
-
-
-class Origin(TypedDict):
-    """The fields of a `ChartSeries` that say where it was measured."""
-
-    target: int
-    machine: str
-    branch: str
-    off_main: bool
-    name: str
-
-
-class ChartSeries(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One target's line, or its bar: one `y`, and no `x`."""
-
-    # An index into the report's targets.
-    target: int
-    # One of `ReportRuns.machine_names`, and one of `ReportRuns.branch_names`.
-    machine: str = ""
-    branch: str = ""
-    # Of a pull request, or any other branch that does not stand for the project.
-    off_main: bool = False
-    y: Sequence[float | None]
-    x: Sequence[float | str] = ()
-    low: Sequence[float | None] = ()
-    high: Sequence[float | None] = ()
-    # A bar's figure in words.
-    text: str = ""
-    # Shown beside the target's name.
-    caveats: str = ""
-    # For each point: what its hover adds, and whether it is marked.
-    hints: Sequence[str] = ()
-    marked: Sequence[bool] = ()
-    # Override the target's name and colour, where a target has several lines.
-    name: str = ""
-    colour: str = ""
-    # Drawn in grey behind the others, and left out of the legend.
-    muted: bool = False
-    # Under load: a second line below `y`, and the points that have a mark in place of a figure.
-    median: Sequence[float | None] = ()
-    overloaded: Sequence[bool] = ()
-    # In a history: the runs that failed, and so have a mark in place of a figure.
-    failed: Sequence[bool] = ()
-    # A version of a model that a limit on fidelity rules out.
-    excluded: bool = False
-    # For each trial of `tune`: its part in the answer, such as `best, defaults`, or `excluded`.
-    roles: Sequence[str] = ()
-    # The index of another target whose colour it takes.
-    like: int | None = None
-
-
-class Guide(Struct, frozen=True, kw_only=True):
-    """A labelled straight line that belongs to no target."""
-
-    x: tuple[float, float]
-    y: tuple[float, float]
-    text: str
-
-
-class Chart(Struct, frozen=True, kw_only=True):
-    # A key of `KINDS` in charts.js.
-    kind: Literal[
-        "bars",
-        "lines",
-        "points",
-        "roofline",
-        "soak",
-        "load",
-        "history",
-        "fidelity",
-        "depths",
-        "batches",
-        "settings",
-    ]
-    title: str
-    workload: str
-    precision: str
-    # Best first, since a crowded chart leaves out the last.
-    series: Sequence[ChartSeries]
-    # The unit of the figures: the length of a bar, or the height of a line.
-    unit: str
-    x_title: str = ""
-    x_scale: Literal["linear", "log", "date"] = "linear"
-    y_scale: Literal["linear", "log"] = "linear"
-    guides: Sequence[Guide] = ()
-    # Of fidelity: the original's own figure.
-    perfect: float = 1
-
-
-class ReportRow(NamedTuple):
-    cells: Sequence[str]
-    # The entry that the page's filters test. With neither this nor a run, the row always shows.
-    entry: ResultEntry | None = None
-    # For a row about a whole run, which only the filters for machine and branch test.
-    run: Run | None = None
-    # The machines or a fleet's nodes that the row is about, in place of the run's own.
-    machines: Sequence[str] = ()
-    # Lines to copy, which follow the last cell's text.
-    code: Sequence[str] = ()
-
-
-class ReportTable(NamedTuple):
-    rows: Sequence[ReportRow]
-    header: Sequence[str] = ()
-    # A table with a title can be folded away.
-    title: str = ""
-    folded: bool = False
-
-
-class HeatCell(NamedTuple):
-    # A class of page.css.
-    shade: str
-    figure: str
-    # A letter for the finding, so that colour is not its only sign.
-    sign: str
-    # The lines of its hover.
-    hints: Sequence[str]
-
-
-class HeatMap(NamedTuple):
-    title: str
-    note: str
-    nodes: dict[str, list[HeatCell]]
-    # Whether the cells are so small that they show only the sign, and no figure.
-    dense: bool
-
-
-class Tally(NamedTuple):
-    """A line such as `Series with a step: 4 of 18.`, which counts what passes the filters."""
-
-    text: str
-    # Each thing, and whether it is one of the 4.
-    things: Sequence[tuple[ResultEntry, bool]]
-
-
-class Content(NamedTuple):
-    charts: Sequence[Chart] = ()
-    tables: Sequence[ReportTable] = ()
-    maps: Sequence[HeatMap] = ()
-    tallies: Sequence[Tally] = ()
-    # The tables hold the answer, and so stand above the charts.
-    tables_first: bool = False
 
 
 class SourceFacts(NamedTuple):
@@ -334,13 +189,6 @@ class ReportRuns:
                 title = with_conditions(named(case, entry.result.label or ""), family)
                 titles[entry.work] = plain(f"{title}, {words}" if words else title)
         return [(titles[work], group) for work, group in groups.items()]
-
-
-class Section(NamedTuple):
-    name: str
-    title: str
-    note: str
-    build: Callable[[ReportRuns], Content]
 
 
 def median_machine(hardware: str) -> str:
