@@ -56,7 +56,7 @@ TRAITS = {
     ),
     "torch": Traits(
         kinds=("cpu", "cuda", "rocm", "mps", "xpu"),
-        forms=(*_WITH_TRAINING, "torch_model", "llm"),
+        forms=(*_WITH_TRAINING, "torch_model", "llm", "collective"),
         int4=True,
         late_imports={"llm": ("flopwatt.backends.torch.decoder.preload",)},
         compile_s=(0.05, 0.05),

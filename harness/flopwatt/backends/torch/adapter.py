@@ -21,10 +21,13 @@ from flopwatt.backends.base import (
 )
 from flopwatt.backends.built_in import declared
 from flopwatt.backends.decoder import Decoder, DecoderJob
+from flopwatt.backends.ranks import CollectiveJob, Group, Peers
 from flopwatt.backends.torch import (
+    collectives,
     cpu,
     discovery,
     graphs,
+    group,
     link,
     profiling,
     readback,
@@ -50,7 +53,8 @@ _Outputs = Callable[[Any], Sequence[torch.Tensor]]
 
 class TorchBackend:
     def devices(self) -> Sequence[Device]:
-        return declared("torch", map(with_decoders, discovery.devices()))
+        found = declared("torch", map(with_decoders, discovery.devices()))
+        return [group.with_obstacle(device) for device in found]
 
     def versions(self) -> dict[str, str]:
         found = {"torch": str(torch.__version__), **cpu.libraries()}
@@ -82,6 +86,14 @@ class TorchBackend:
     def transfer(self, job: TransferJob) -> Prepared:
         with translated():
             return link.prepare(job)
+
+    def join(self, device: Device, peers: Peers) -> Group:
+        with translated():
+            return group.join(device, peers)
+
+    def collective(self, job: CollectiveJob) -> Prepared:
+        with translated():
+            return collectives.prepare(job)
 
 
 class _Case:

@@ -14,7 +14,7 @@ from flopwatt.schema.precision import is_coarser, multiplies_integers
 from flopwatt.schema.result import Ran
 
 # Coarsest first.
-_PRECISIONS = {
+PRECISIONS = {
     torch.bfloat16: "bf16",
     torch.float16: "fp16",
     torch.float32: "fp32",
@@ -31,10 +31,10 @@ def ran(
 ) -> Ran:
     if bound.computes_in is not None:
         # A model's indices and flags say nothing of its arithmetic.
-        seen = {bound.computes_in, *(each for each in seen if each[0] in _PRECISIONS)}
+        seen = {bound.computes_in, *(each for each in seen if each[0] in PRECISIONS)}
     dtypes = {dtype for dtype, _ in seen}
-    others = sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - set(_PRECISIONS))
-    precision = [*others, *(name for dtype, name in _PRECISIONS.items() if dtype in dtypes)][0]
+    others = sorted(str(dtype).removeprefix("torch.") for dtype in dtypes - set(PRECISIONS))
+    precision = [*others, *(name for dtype, name in PRECISIONS.items() if dtype in dtypes)][0]
     on_cpu = place.native.type == "cpu"
     if dtypes == {products.RESULTS.get(asked)}:
         # Products of 8-bit operands are summed, and returned, in a wider type.
