@@ -13,6 +13,7 @@ from flopwatt.schema.result import Ran
 if TYPE_CHECKING:
     from pathlib import Path
 
+    from flopwatt.backends.ranks import DataParallel
     from flopwatt.graph.data import Array
     from flopwatt.graph.int4 import Int4Weight
     from flopwatt.graph.ir import Graph, Tensor
@@ -142,6 +143,9 @@ class Job:
     train: bool = False
     # Whether `Prepared.serve` will be called.
     serve: bool = False
+    # Several ranks take the training step together. Set only for a device that declares the form
+    # `data_parallel`, and never with `cold`.
+    parallel: DataParallel | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

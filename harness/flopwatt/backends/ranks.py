@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -12,9 +12,12 @@ from flopwatt.backends.base import Backend, Device, Prepared
 
 if TYPE_CHECKING:
     from flopwatt.graph.data import Array
+    from flopwatt.graph.ir import Tensor
 
 # The form whose cases are collectives.
 COLLECTIVE = "collective"
+# In `Device.forms`: the backend honours `Job.parallel`.
+DATA_PARALLEL = "data_parallel"
 
 
 class Peers(Struct, frozen=True, kw_only=True):
@@ -52,6 +55,21 @@ class CollectiveJob:
     precision: str
     # The rank's own. Where `peers` is None, this process drives all of its `members`.
     device: Device
+    peers: Peers | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataParallel:
+    """Each rank takes the step on its own data, and all end with the mean of their gradients.
+
+    For each rank that this process drives, in their order, `fetch` gives that rank's outputs and
+    then its copy of every averaged gradient.
+    """
+
+    # `Job.data` for each of those ranks; `Job.data` itself is the first's. Their weights are equal,
+    # and equal arrays may be shared between them.
+    data: Sequence[Mapping[Tensor, Array]]
+    # Where it is None, this process drives all the `members` of `Job.device`.
     peers: Peers | None
 
 

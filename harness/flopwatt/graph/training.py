@@ -54,26 +54,34 @@ def results(graph: Graph) -> tuple[Tensor, ...]:
     return (*graph.outputs, *(source.tensor for source in trained(graph)))
 
 
-def step_fingerprint(graph: Graph, precision: str) -> str:
-    return hashlib.sha256(f"train {graph.fingerprint(precision)}".encode()).hexdigest()[:16]
+def step_fingerprint(graph: Graph, precision: str, ranks: int = 1) -> str:
+    step = "train" if ranks == 1 else f"train on {ranks} ranks"
+    return hashlib.sha256(f"{step} {graph.fingerprint(precision)}".encode()).hexdigest()[:16]
 
 
-def step_work(graph: Graph, precision: str) -> Work:
-    """Adds to the bytes each cotangent, each gradient, and each saved value twice."""
+def step_work(graph: Graph, precision: str, ranks: int = 1) -> Work:
+    """That of all the ranks, without their reduction.
+
+    It adds to the bytes each cotangent, each gradient, and each saved value twice.
+    """
     forward, needing = count(graph, precision), _needing_gradients(graph)
     moved = _ends(graph) + 2 * _saved(graph)
     return structs.replace(
         forward,
-        flops=sum(flops(node) + _backward_flops(node, needing) for node in graph.nodes),
-        bytes=(forward.bytes or 0) + moved * ELEMENT_BYTES[precision],
+        flops=ranks * sum(flops(node) + _backward_flops(node, needing) for node in graph.nodes),
+        bytes=ranks * ((forward.bytes or 0) + moved * ELEMENT_BYTES[precision]),
+        items=ranks * forward.items,
+        ranks=ranks,
     )
 
 
-def step_memory(graph: Graph, precision: str) -> int:
-    """The memory of inference, plus gradients, saved values and one op's working space."""
+def step_memory(graph: Graph, precision: str, ranks: int = 1) -> int:
+    """One rank's: that of inference, plus gradients, saved values and one op's working space."""
     inner = {node.output for node in graph.nodes} - set(graph.outputs)
     passing = max(sum(t.size for t in {*n.inputs, n.output} & inner) for n in graph.nodes)
-    added = _ends(graph) + _saved(graph) + passing
+    # A reduction gathers the gradients in buffers of its own.
+    buckets = sum(source.tensor.size for source in graph.weights) if ranks > 1 else 0
+    added = _ends(graph) + _saved(graph) + passing + buckets
     return memory_needed(graph, precision) + added * ELEMENT_BYTES[precision]
 
 

@@ -43,9 +43,13 @@ class Parameter:
     precisions: tuple[str, ...] = ()
     # For one that a form adds: -p passes it by where any workload has its own of that name.
     gives_way: bool = False
+    # For one that a form adds: only cases with this value of another such parameter have it.
+    needs: tuple[str, Param] | None = None
 
-    def bears_on(self, precision: str) -> bool:
-        return not self.precisions or precision in self.precisions
+    def bears_on(self, precision: str, given: Mapping[str, Param] | None = None) -> bool:
+        """Whether a case has it, where `given` holds the parameters that the user set."""
+        wanted = self.needs is None or self.needs in (given or {}).items()
+        return wanted and (not self.precisions or precision in self.precisions)
 
 
 @dataclass(frozen=True)

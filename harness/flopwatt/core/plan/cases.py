@@ -13,7 +13,7 @@ from flopwatt.core.plan.roofs import roof_cases
 from flopwatt.core.plan.rules import Rule
 from flopwatt.core.plan.sources import LoadedWorkload, load_suite
 from flopwatt.core.plan.suites import located, parse_precisions
-from flopwatt.core.plan.values import convert
+from flopwatt.core.plan.values import convert, show
 from flopwatt.core.plan.variants import variant_cases
 from flopwatt.core.plan.workloads import file_digest, load_form
 from flopwatt.graph.workload import Parameter
@@ -191,14 +191,29 @@ def _values(loaded: LoadedWorkload, overrides: Values, own: set[str]) -> Values:
         if values := overrides.get(key) or entry.params.get(key):
             with located(None if key in overrides else entry.place):
                 found[parameter.name] = tuple(dict.fromkeys(convert(parameter, v) for v in values))
+    for key in entry.params:
+        needs = parameters[key].needs
+        # Where -p sets the other parameter, the entry is not at fault.
+        if needs and needs[0] not in overrides and needs[1] not in found.get(needs[0], ()):
+            with located(entry.place):
+                raise UserError(
+                    f"Parameter {key} applies only with {'='.join(map(show, needs))}.",
+                    f'Add `{needs[0]} = "{needs[1]}"` to its params, or leave out `{key}`.',
+                )
     return found
 
 
 def _check_overrides_apply(overrides: Values, sweeps: Sequence[ParameterSweep]) -> None:
-    """Raises `UserError` for a parameter that none of the chosen precisions has."""
+    """Raises `UserError` for a parameter that none of the chosen cases has."""
     for name in overrides:
         having = [(s, p) for s in sweeps if (p := _parameters(s.spec).get(name))]
         if not any(sweep.uses(parameter) for sweep, parameter in having):
+            if needs := having[0][1].needs:
+                setting = "=".join(map(show, needs))
+                raise UserError(
+                    f"Parameter {name} applies only with {setting}, and no case has that.",
+                    f"Add `-p {setting}`, or leave out `-p {name}`.",
+                )
             needed = having[0][1].precisions
             raise UserError(
                 f"Parameter {name} applies only to {' and '.join(needed)}, and no case has that.",

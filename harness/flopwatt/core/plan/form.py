@@ -199,7 +199,7 @@ class ParameterSweep:
         for given in self.combinations():
             values = with_defaults(spec, given)
             for precision in precisions or self._precisions:
-                absent = [p.name for p in spec.implied if not p.bears_on(precision)]
+                absent = [p.name for p in spec.implied if not p.bears_on(precision, given)]
                 # The values of a parameter that the case lacks would all give the same case.
                 if any(given[name] != self.values[name][0] for name in absent if name in given):
                     continue
@@ -217,8 +217,10 @@ class ParameterSweep:
                     yield replace(case, omitted=omitted), values
 
     def uses(self, parameter: Parameter) -> bool:
-        """Whether any of its precisions has that parameter."""
-        return any(map(parameter.bears_on, self._precisions))
+        """Whether any of its cases has that parameter."""
+        other = parameter.needs[0] if parameter.needs else ""
+        cases = product(self._precisions, [{other: v} for v in self.values.get(other, ())] or [{}])
+        return any(parameter.bears_on(precision, given) for precision, given in cases)
 
     def combinations(self) -> Iterator[dict[str, Param]]:
         for combination in product(*self.values.values()):

@@ -1,6 +1,6 @@
 """The reference, the call and the proof of a graph. Only workers import this."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -80,6 +80,7 @@ def ready_job(
     ranges: Mapping[int, tuple[float, float]] | None = None,
     serve: bool = False,
     train: bool = False,
+    finish: Callable[[Job], Job] = lambda job: job,
 ) -> Ready:
     """Generate the data and hand the graph to the backend, for inference or a training step."""
     precision = item.case.precision
@@ -88,7 +89,7 @@ def ready_job(
     peak = HostPeak()
     data = generate(with_cotangents(graph) if train else graph, precision, threads)
     job = _job(item, threads, workload, graph, data)
-    job = replace(job, ranges=ranges, train=train, serve=serve)
+    job = finish(replace(job, ranges=ranges, train=train, serve=serve))
     prepare = partial(prepare_copies, backend, job, item.copies)
     return Ready(prepare, proof, peak, None if job.kernel is None else item.case.file)
 

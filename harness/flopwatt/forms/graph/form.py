@@ -15,7 +15,7 @@ from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.plan.workloads import place_in
 from flopwatt.forms.graph.int4 import GROUP, int4_graph, missing_int4
 from flopwatt.forms.graph.sparsity import SPARSITY, missing_sparsity, sparse_graph
-from flopwatt.forms.training.form import STEP, TRAIN, training_case
+from flopwatt.forms.training.form import RANKS, STEP, TRAIN, training_case
 from flopwatt.graph.elements import stored
 from flopwatt.graph.ir import Graph
 from flopwatt.graph.linear_weights import INT4
@@ -73,8 +73,9 @@ class GraphForm(Form):
                     exact_work=True,
                     wants_roofs=_wants_roofs(graph, case),
                 )
-                trains = _value(STEP, spec.workload, case) == TRAIN
-                yield training_case(case, graph) if trains else case
+                if _value(STEP, spec.workload, case) == TRAIN:
+                    case = training_case(case, graph, int(_value(RANKS, spec.workload, case)))
+                yield case
 
     def refusal(self, item: Item) -> str | None:
         if item.case.work.sparsity and (reason := missing_sparsity(item)):
@@ -123,7 +124,9 @@ def _wants_roofs(graph: Graph, case: Case) -> bool:
 def _implied(workload: Workload) -> tuple[Parameter, ...]:
     """The parameters that the form adds, where the workload has none of that name."""
     own = {parameter.name.lower() for parameter in workload.parameters}
-    return tuple(parameter for parameter in (STEP, GROUP, SPARSITY) if parameter.name not in own)
+    # A workload with its own `step` cannot be trained, and so has no use for ranks.
+    added = (GROUP, SPARSITY) if STEP.name in own else (STEP, GROUP, SPARSITY, RANKS)
+    return tuple(parameter for parameter in added if parameter.name not in own)
 
 
 def _value(parameter: Parameter, workload: Workload, case: Case) -> Param:

@@ -1,4 +1,4 @@
-"""`step=train`: a parameter that every graph workload has without declaring it."""
+"""`step=train` and `ranks`: parameters that every graph workload has without declaring them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from flopwatt.backends.built_in import backends_taking
+from flopwatt.backends.ranks import DATA_PARALLEL
 from flopwatt.core.plan.form import Form
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.graph import training
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 TRAINING, TRAIN = "training", "train"
 STEP = Parameter("step", str, "infer", optional=True, choices=("infer", TRAIN))
+RANKS = Parameter("ranks", int, 1, optional=True, gives_way=True, needs=(STEP.name, TRAIN))
 
 # Unfused attention holds its scores, their softmax and the gradient of each.
 _SCORE_COPIES = 4
@@ -39,7 +41,7 @@ class TrainingForm(Form):
             return f"{target.backend} has no autograd; training runs on {others}"
         if precision not in training.PRECISIONS:
             return f"training runs in {', '.join(training.PRECISIONS)}, and not in {precision}"
-        return super().refusal(item)
+        return (_parallel_refusal(item) if item.case.ranks else None) or super().refusal(item)
 
     def reference(self, case: Case, threads: int) -> bytes:
         from flopwatt.forms.training import call
@@ -57,27 +59,37 @@ class TrainingForm(Form):
 form = TrainingForm()
 
 
-def training_case(case: Case, graph: Graph) -> Case:
-    """The forward and backward pass of a graph, given its case for inference."""
+def _parallel_refusal(item: Item) -> str | None:
+    if not item.case.work.parameters:
+        return f"{item.case.workload} has no weights, so its ranks have no gradients to share"
+    if DATA_PARALLEL not in item.target.device.forms:
+        others = " and ".join(backends_taking(DATA_PARALLEL))
+        return f"{item.target.name} trains on one device only; several ranks run on {others}"
+    if "cache" in item.options:
+        return "a step on several ranks runs with warm caches only"
+    return None
+
+
+def training_case(case: Case, graph: Graph, ranks: int) -> Case:
+    """The forward and backward pass of a graph on each rank, given its case for inference."""
+    case = replace(case, form=TRAINING, exact_work=False, ranks=ranks if ranks > 1 else None)
     if case.precision not in ELEMENT_BYTES:
         # Its weights have no gradient to count, and `refusal` says why it does not run.
-        return replace(case, form=TRAINING, work=Work(), exact_work=False)
+        return replace(case, work=Work(ranks=ranks))
     arriving = sum(source.tensor.size for source in training.cotangents(graph))
-    work = training.step_work(graph, case.precision)
+    work = training.step_work(graph, case.precision, ranks)
     return replace(
         case,
-        form=TRAINING,
-        fingerprint=training.step_fingerprint(graph, case.precision),
+        fingerprint=training.step_fingerprint(graph, case.precision, ranks),
         work=work,
-        memory_bytes=training.step_memory(graph, case.precision),
+        memory_bytes=training.step_memory(graph, case.precision, ranks),
         reference_bytes=_reference_bytes(graph),
-        reference_flops=work.flops or 0,
+        reference_flops=(work.flops or 0) // ranks,
         source_bytes=case.source_bytes + arriving * ELEMENT_BYTES[case.precision],
         # A custom kernel has no backward pass.
         kernels=(),
         not_served="a training step is no request to serve",
         magnifies_rounding=True,
-        exact_work=False,
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -62,6 +62,11 @@ class StepReference:
     def from_bytes(cls, graph: Graph, data: bytes) -> Self:
         stored, count = Reference.from_bytes(data).outputs, len(graph.outputs)
         return cls(graph, Reference(stored[:count]), Reference(stored[count:]))
+
+    def scaled(self, factor: float) -> Self:
+        """For cotangents that are `factor` times as large."""
+        gradients = (replace(each, values=factor * each.values) for each in self.gradients.outputs)
+        return replace(self, gradients=Reference(tuple(gradients)))
 
     def forward_error(self, results: Sequence[Array]) -> float:
         return self.forward.error(results[: len(self.graph.outputs)])
