@@ -79,7 +79,7 @@ TRAITS = {
     ),
     "jax": Traits(
         kinds=("cpu", "cuda", "rocm", "tpu"),
-        forms=_WITH_TRAINING,
+        forms=(*_WITH_TRAINING, "collective"),
         emulation_slowdown=3.0,
         compile_s=(0.2, 0.5),
     ),

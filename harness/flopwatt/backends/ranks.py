@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 COLLECTIVE = "collective"
 # In `Device.forms`: the backend honours `Job.parallel`.
 DATA_PARALLEL = "data_parallel"
+# Some of the libraries' clocks count milliseconds in 32 bits.
+_LONGEST_S = 20 * 24 * 3600
 
 
 class Peers(Struct, frozen=True, kw_only=True):
@@ -31,6 +34,22 @@ class Peers(Struct, frozen=True, kw_only=True):
     across_nodes: bool = False
     # The runtime must wait for a peer at least this long: flopwatt ends a case that stalls.
     timeout_s: float
+
+    @property
+    def patience_s(self) -> float:
+        """For the runtime's own time-outs: well past flopwatt's, which names the stalled rank."""
+        return min(2 * self.timeout_s + 60, _LONGEST_S)
+
+    @property
+    def on_loopback(self) -> bool:
+        """A node's name does not count, though on that node it often resolves to loopback."""
+        if not self.across_nodes:
+            return True
+        host = self.address.rpartition(":")[0].strip("[]")
+        try:
+            return ipaddress.ip_address(host).is_loopback
+        except ValueError:
+            return host == "localhost"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,21 @@ import numpy as np
 
 from flopwatt.backends.base import Device, Job, Prepared, Profile, TransferJob
 from flopwatt.backends.built_in import declared
-from flopwatt.backends.jax import calls, cpu, devices, hlo, link, readback, snippet, trace
+from flopwatt.backends.jax import (
+    calls,
+    collectives,
+    cpu,
+    devices,
+    group,
+    hlo,
+    link,
+    readback,
+    snippet,
+    trace,
+)
 from flopwatt.backends.jax.layout import PLAIN, rearranged
-from flopwatt.backends.jax.program import build, host_operands, translated_errors, width
+from flopwatt.backends.jax.program import build, bytes_held, host_operands, translated_errors, width
+from flopwatt.backends.ranks import CollectiveJob, Group, Peers
 from flopwatt.graph.data import Array, aligned_copy
 from flopwatt.graph.program import as_outputs
 from flopwatt.graph.training import results
@@ -47,6 +59,13 @@ class JaxBackend:
     def transfer(self, job: TransferJob) -> Prepared:
         with translated_errors():
             return link.prepare(job)
+
+    def collective(self, job: CollectiveJob) -> Prepared:
+        with translated_errors():
+            return collectives.prepare(job)
+
+    def join(self, device: Device, peers: Peers) -> Group:
+        return group.join(device, peers)
 
 
 class _Executable:
@@ -86,7 +105,7 @@ class _Executable:
             fetch=self._fetch,
             inspect=partial(self._inspect, run),
             profile=None if self._on_cpu or self.place.is_plugin else self._profile,
-            device_bytes=None if self._on_cpu else self._device_bytes,
+            device_bytes=None if self._on_cpu else partial(bytes_held, self.program.compiled),
             serve=self._server(data, operands),
             decode=self._plain,
         )
@@ -157,10 +176,3 @@ class _Executable:
         launches = 0 if kind == "tpu" else hlo.launches(self._text())
         recorded = trace.record(run, self._backlog.wait, count)
         return trace.profile_in(recorded, kind, ordinal, count, launches)
-
-    def _device_bytes(self) -> int | None:
-        memory = self.program.compiled.memory_analysis()
-        if memory is None:
-            return None
-        held = memory.argument_size_in_bytes + memory.output_size_in_bytes
-        return int(held + memory.temp_size_in_bytes - memory.alias_size_in_bytes)

@@ -62,7 +62,7 @@ def discover() -> list[Device]:
     for platform in others:
         with _left_out_on_failure(platform):
             found += _devices_of(platform)
-    return [replace(device, options=_options(device)) for device in found]
+    return [replace(device, options=_options(device), ranks_share_process=True) for device in found]
 
 
 def _leave_out(what: str, why: str) -> None:

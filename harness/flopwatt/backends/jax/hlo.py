@@ -1,4 +1,4 @@
-"""Reads from a program's HLO text what it multiplies, and in which precisions."""
+"""Reads from a program's HLO text what it multiplies and exchanges, and in which precisions."""
 
 import re
 from collections.abc import Iterator
@@ -11,6 +11,12 @@ _CALL = re.compile(r" (dot|convolution|custom-call)\(%?([\w.-]+), %?([\w.-]+)[,)
 _LIBRARY = re.compile(r'custom_call_target="__(?:cublas\$|cudnn\$(?:conv|fmha))')
 _ALGORITHM = re.compile(r"\balgorithm=dot_(?:any_)?([a-z]+\d+)")
 _OPERAND_PRECISION = re.compile(r"\boperand_precision=\{(\w+),(\w+)\}")
+# The type of the result, and the instruction. An asynchronous one is a pair of `start` and `done`.
+_COLLECTIVE = re.compile(
+    r" = \(*[a-z]+(\d+)\w*\[.*? "
+    r"(all-reduce|all-gather|reduce-scatter|all-to-all|collective-(?:permute|broadcast))"
+    r"(?:-start)?\("
+)
 
 
 def _products(hlo: str) -> Iterator[tuple[set[str], str]]:
@@ -45,3 +51,8 @@ def launches(hlo: str) -> int:
     """How many fusions and library calls a compiled GPU program makes at its top level."""
     entry = hlo.partition("\nENTRY ")[2].partition("\n}")[0]
     return sum(" fusion(" in line or bool(_LIBRARY.search(line)) for line in entry.splitlines())
+
+
+def collectives(hlo: str) -> list[tuple[str, int]]:
+    """Each instruction that exchanges data between devices, with the bits of its elements."""
+    return [(instruction, int(bits)) for bits, instruction in _COLLECTIVE.findall(hlo)]

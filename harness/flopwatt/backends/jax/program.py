@@ -137,6 +137,15 @@ def host_operands(job: Job, orders: Mapping[Tensor, Order]) -> list[Any]:
     return [rearranged(job.data[t], PLAIN, orders.get(t, PLAIN)) for t in tensors]
 
 
+def bytes_held(compiled: jax.stages.Compiled) -> int | None:
+    """The most memory that a call takes on one device, with its operands."""
+    memory = compiled.memory_analysis()
+    if memory is None:
+        return None
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes
+    return int(held + memory.temp_size_in_bytes - memory.alias_size_in_bytes)
+
+
 def width(precision: str) -> AbstractContextManager[object]:
     """Outside it, JAX turns fp64 into fp32 with no warning."""
     if precision != "fp64":

@@ -163,4 +163,6 @@ class _TargetWorker:
 def _settings(item: Item) -> object:
     """Equal for items that may share a process. The user's code may change a runtime's settings."""
     case = item.case
-    return item.threads, (case.file, case.workload) if case.own_code else None
+    code = (case.file, case.workload) if case.own_code else None
+    # Groups on a CPU all have its slot, and a runtime splits it into devices only once.
+    return item.threads, code, len(item.target.device.members)

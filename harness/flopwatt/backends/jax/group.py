@@ -1,0 +1,99 @@
+"""Ranks that are processes, each with one device, as they are under srun or torchrun."""
+
+import os
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax._src import distributed, xla_bridge
+from jax._src.lib import _jax
+
+from flopwatt.backends import cards
+from flopwatt.backends.base import Device, Unsupported
+from flopwatt.backends.jax import devices, mesh
+from flopwatt.backends.jax.calls import Run
+from flopwatt.backends.jax.mesh import AXIS, RankMesh
+from flopwatt.backends.ranks import Group, Peers
+
+_joined: RankMesh | None = None
+_begun = 0
+
+
+def mesh_of(device: Device, peers: Peers | None) -> RankMesh:
+    if peers is None:
+        return mesh.in_this_process(device)
+    if _joined is None:
+        raise RuntimeError("this process has joined no group of ranks")
+    return _joined
+
+
+def counted(exchange: Run) -> Run:
+    """For `Group.begun`."""
+
+    def call() -> Any:
+        global _begun
+        _begun += 1
+        return exchange()
+
+    return call
+
+
+def join(device: Device, peers: Peers) -> Group:
+    global _joined
+    if device.kind != "cpu" and device.kind not in devices.CARDS:
+        raise Unsupported(
+            f"JAX gives one process all of a machine's {device.kind} devices, so they cannot be a "
+            "process each; run without srun or torchrun to measure those of one machine"
+        )
+    _connect(device, peers)
+    handles = sorted(jax.devices(device.kind), key=lambda handle: handle.process_index)
+    if len(handles) != peers.count:
+        raise RuntimeError(f"JAX found {len(handles)} devices for {peers.count} ranks")
+    _joined = ranks = RankMesh(device=device, places=[devices.locate(device)], handles=handles)
+    gather = jax.jit(ranks.spread(partial(jax.lax.all_gather, axis_name=AXIS, tiled=True)))
+
+    def largest(value: float) -> float:
+        # As integers, since JAX would round float64 to float32.
+        own = ranks.put([np.array([value], np.float64).view(np.uint32)])
+        (everyone,) = mesh.fetch(counted(partial(gather, own))())
+        return float(everyone.view(np.float64).max())
+
+    # The first exchange opens the connections, which is no part of any case's first call.
+    largest(0.0)
+    return Group(largest=largest, begun=lambda: _begun)
+
+
+def _connect(device: Device, peers: Peers) -> None:
+    address = peers.address if peers.across_nodes else f"unix:{peers.address}"
+    on_cpu = device.kind == "cpu"
+    ordinal = None if on_cpu else cards.find(devices.CARDS[device.kind](), device).ordinal
+    timeout_s = int(peers.patience_s)
+    jax.config.update("jax_num_cpu_devices", 1)  # type: ignore[no-untyped-call]
+    if "jax_enable_preemption_service" in jax.config.values:
+        # It would swallow SIGTERM.
+        jax.config.update("jax_enable_preemption_service", False)  # type: ignore[no-untyped-call]
+    jax.distributed.initialize(
+        address,
+        peers.count,
+        peers.rank,
+        local_device_ids=ordinal,
+        cluster_detection_method="deactivate",
+        initialization_timeout=timeout_s,
+        heartbeat_timeout_seconds=timeout_s,
+        # Left to itself, it listens on every interface.
+        coordinator_bind_address=address if peers.on_loopback else None,
+    )
+    if on_cpu:
+        _use_gloo(peers)
+
+
+def _use_gloo(peers: Peers) -> None:
+    """JAX has no setting for gloo's address, and would listen on that of the host's name."""
+    gloo = _jax.make_gloo_tcp_collectives(
+        distributed.global_state.client,
+        hostname="127.0.0.1" if peers.on_loopback else None,
+        interface=None if peers.on_loopback else os.environ.get("GLOO_SOCKET_IFNAME"),
+    )
+    factory = partial(xla_bridge.make_cpu_client, gloo)
+    xla_bridge.register_backend_factory("cpu", factory, fail_quietly=False)

@@ -1,0 +1,99 @@
+"""The devices of a case's ranks as one mesh, and the arrays and programs that span it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from flopwatt.backends.base import Device
+from flopwatt.backends.jax import devices
+from flopwatt.backends.jax.devices import JaxDevice
+from flopwatt.graph.data import Array
+
+AXIS = "ranks"
+_SPLIT = PartitionSpec(AXIS)  # type: ignore[no-untyped-call]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankMesh:
+    """A global array is the ranks' own arrays, joined along their first axis."""
+
+    # A group, or one rank's own device where the ranks are processes.
+    device: Device
+    # Those of the ranks that this process drives.
+    places: Sequence[JaxDevice]
+    # Every rank's, in order.
+    handles: Sequence[Any]
+
+    @property
+    def kind(self) -> str:
+        return self.places[0].kind
+
+    @property
+    def spans_processes(self) -> bool:
+        return len(self.handles) > len(self.places)
+
+    @cached_property
+    def _sharding(self) -> NamedSharding:
+        return NamedSharding(Mesh(np.array(self.handles), (AXIS,)), _SPLIT)
+
+    def spread(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A function of global arrays, from what each rank does with its own."""
+        mesh = self._sharding.mesh
+        # Checking would have JAX add sums of its own to gradients.
+        return jax.shard_map(
+            function, mesh=mesh, in_specs=_SPLIT, out_specs=_SPLIT, check_vma=False
+        )
+
+    def like(self, own: Array) -> jax.ShapeDtypeStruct:
+        """The global array's type, given one rank's part."""
+        shape = (len(self.handles) * len(own), *own.shape[1:])
+        return jax.ShapeDtypeStruct(shape, own.dtype, sharding=self._sharding)  # type: ignore[no-untyped-call]
+
+    def put(self, own: Sequence[Array]) -> jax.Array:
+        """Takes a part for each of `places`, and returns once they are there."""
+        parts = [jax.device_put(a, p.handle) for a, p in zip(own, self.places, strict=True)]
+        shape = self.like(own[0]).shape
+        whole = jax.make_array_from_single_device_arrays(shape, self._sharding, parts)
+        return whole.block_until_ready()
+
+    def where(self, whole: jax.Array) -> str:
+        """For `Ran.device`: the slot only if each part lies on its rank's device."""
+        holders = [part.device for part in _parts(whole)]
+        if holders == [place.handle for place in self.places]:
+            return self.device.slot
+        return ", ".join(map(str, holders))
+
+
+def fetch(whole: jax.Array) -> list[Array]:
+    """The parts that this process holds, in the order of their ranks."""
+    return [np.asarray(part.data) for part in _parts(whole)]
+
+
+def _parts(whole: jax.Array) -> list[Any]:
+    return sorted(whole.addressable_shards, key=lambda part: part.index[0].start or 0)
+
+
+def in_this_process(device: Device) -> RankMesh:
+    members = device.members or (device,)
+    if members[0].kind == "cpu":
+        places = _host_devices(len(members))
+    else:
+        places = [devices.locate(member) for member in members]
+    return RankMesh(device=device, places=places, handles=[place.handle for place in places])
+
+
+def _host_devices(count: int) -> list[JaxDevice]:
+    """JAX splits the CPU once, when it starts. So a worker serves groups of one size."""
+    try:
+        jax.config.update("jax_num_cpu_devices", count)  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        if (had := len(jax.local_devices(backend="cpu"))) < count:
+            raise RuntimeError(f"JAX has started with {had} of {count} host devices") from None
+    handles = jax.local_devices(backend="cpu")[:count]
+    names = dict.fromkeys(handles, "cpu")
+    return [JaxDevice(kind="cpu", handle=handle, names=names) for handle in handles]
