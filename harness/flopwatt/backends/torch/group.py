@@ -1,31 +1,29 @@
 """This process's place in a torch.distributed group, which is the default one once joined."""
 
-import ipaddress
 import os
-import socket
-import sys
-from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from msgspec import Struct
 from msgspec.structs import replace
 
+from flopwatt.backends import nccl
 from flopwatt.backends.base import Device, Unsupported
 from flopwatt.backends.ranks import COLLECTIVE, Group, Peers
+from flopwatt.backends.torch import meeting
 from flopwatt.backends.torch.place import select
 from flopwatt.schema.result import NO_LINK
 
 # For each kind of device: torch.distributed's name for its library.
 _BACKENDS = {"cpu": "gloo", "cuda": "nccl", "rocm": "nccl", "xpu": "xccl"}
-_LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 # Some of the libraries' clocks count milliseconds in 32 bits.
 _LONGEST_S = 20 * 24 * 3600
 
 
-@dataclass(frozen=True, kw_only=True)
-class Connection:
+class Connection(Struct, frozen=True, kw_only=True):
     """What carries the group's data, for `Ran`."""
 
     library: str
@@ -55,59 +53,66 @@ def _obstacle(kind: str) -> str | None:
         return f"torch.distributed has no library for {kind}"
     if not dist.is_available():
         return "this build of PyTorch has no torch.distributed"
-    if not dist.is_backend_available(_BACKENDS[kind]):
-        return f"this build of PyTorch has no {_BACKENDS[kind].upper()}"
-    return None
+    lacking = [name for name in (_BACKENDS[kind], "gloo") if not dist.is_backend_available(name)]
+    return f"this build of PyTorch has no {lacking[0]} backend" if lacking else None
 
 
 def join(device: Device, peers: Peers) -> Group:
     global _connection
     if why := _obstacle(device.kind):
         raise Unsupported(why)
-    native = select(device).native
-    on_cpu = native.type == "cpu"
+    place, backend = select(device), _BACKENDS[device.kind]
     # Well past flopwatt's own time-out, which names the rank that the others wait for.
     timeout = timedelta(seconds=min(2 * peers.timeout_s + 60, _LONGEST_S))
-    if not peers.across_nodes:
-        os.environ["GLOO_SOCKET_IFNAME"] = _LOOPBACK
+    # This monitor has a limit of its own, at which it ends a process whose card is stuck.
+    os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"
+    meeting.choose_interfaces(peers, os.environ)
+    log = nccl.Log(os.environ) if backend == "nccl" else None
     dist.init_process_group(
-        _BACKENDS[device.kind],
-        store=_store(peers, timeout),
+        backend,
+        store=meeting.store(peers, timeout),
         rank=peers.rank,
         world_size=peers.count,
         timeout=timeout,
-        device_id=None if on_cpu else native,
+        device_id=None if backend == "gloo" else place.native,
     )
     world: Any = dist.group.WORLD
-    link = NO_LINK if peers.count == 1 else None if peers.across_nodes else "loopback TCP"
-    _connection = Connection(library=f"gloo (torch {torch.__version__})", link=link)
-
-    def largest(value: float) -> float:
-        values = torch.tensor([value], dtype=torch.float64)
-        dist.all_reduce(values, dist.ReduceOp.MAX, world)
-        return values.item()
-
-    return Group(largest=largest, begun=world._get_sequence_number_for_group)
-
-
-def _store(peers: Peers, timeout: timedelta) -> "dist.Store":
-    """Made here, since an `init_method` would follow torchrun's variables to its agent's store."""
-    if not peers.across_nodes:
-        store = dist.FileStore(peers.address, peers.count)
-        store.set_timeout(timeout)
-        return store
-    host, _, port = peers.address.rpartition(":")
-    host, leads, listener = host.strip("[]"), peers.rank == 0, None
-    if leads and _is_loopback(host):
-        # Left to itself, the store listens on every interface.
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, int(port)), family=family).detach()
-    return dist.TCPStore(host, int(port), peers.count, leads, timeout, master_listen_fd=listener)
+    # The ranks agree on their counts through the host, which gives the cards no other work.
+    hosts: Any = world if backend == "gloo" else dist.new_group(backend="gloo", timeout=timeout)
+    # A library connects at its first exchange, which no case should pay for.
+    probe = torch.ones(1, device=place.native)
+    dist.all_reduce(probe)
+    probe.item()
+    found = _by_nccl(device.kind, log, hosts) if log else _by_torch(backend)
+    _connection = found if peers.count > 1 else replace(found, link=NO_LINK)
+    return Group(
+        largest=partial(_largest, hosts),
+        begun=lambda: sum(each._get_sequence_number_for_group() for each in {world, hosts}),
+    )
 
 
-def _is_loopback(host: str) -> bool:
-    """A node's name does not count, though on that node it often resolves to loopback."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+def _largest(hosts: "dist.ProcessGroup", value: float) -> float:
+    values = torch.tensor([value], dtype=torch.float64)
+    dist.all_reduce(values, dist.ReduceOp.MAX, hosts)
+    return values.item()
+
+
+def _by_nccl(kind: str, log: nccl.Log, hosts: "dist.ProcessGroup") -> Connection:
+    links: list[set[str]] = [set() for _ in range(hosts.size())]
+    dist.all_gather_object(links, log.links(kind), hosts)
+    version = ".".join(map(str, torch.cuda.nccl.version()))  # type: ignore[no-untyped-call]
+    return Connection(
+        library=f"{'RCCL' if kind == 'rocm' else 'NCCL'} {version}",
+        link=nccl.link_of(links),
+        warnings=nccl.tuning_warnings(os.environ),
+    )
+
+
+def _by_torch(backend: str) -> Connection:
+    """A library that has no version of its own to give."""
+    if backend == "xccl":
+        return Connection(library=f"XCCL (torch {torch.__version__})", link=None)
+    local = os.environ.get(meeting.GLOO_INTERFACE) == meeting.LOOPBACK
+    over_tcp = os.environ.get("GLOO_DEVICE_TRANSPORT", "TCP") in ("TCP", "UV")
+    link = ("loopback TCP" if local else "TCP") if over_tcp else None
+    return Connection(library=f"gloo (torch {torch.__version__})", link=link)
