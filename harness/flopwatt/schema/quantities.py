@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import Decimal
 
 from flopwatt.schema.errors import UserError
 
@@ -11,6 +12,7 @@ _PART = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,3})? *([a-zµμ]+)
 _RATE = re.compile(
     r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,3})?) *(k)? *(?:/ *s(?:ec)?|[frq]ps|hz)?"
 )
+_SIZE = re.compile(r"([0-9][0-9_]*\.?[0-9]*(?:e\+?[0-9]{1,2})?) *(?:b|([kmgt])(ib|b)?)?")
 
 
 def parse_fraction(value: object, what: str = "The threshold") -> float:
@@ -66,3 +68,17 @@ def parse_rate(text: str, what: str) -> float:
     if not 0 < rate < math.inf:
         raise UserError(f"{what} must be a finite rate above zero, not {shown}.", remedy)
     return rate
+
+
+def parse_size(text: str, what: str) -> int:
+    """Bytes, from `1024`, `4MiB` or `4MB`. `4M` is `4MiB`, as it is in nccl-tests."""
+    shown = text.strip()[:80]
+    if found := _SIZE.fullmatch(shown.lower()):
+        power = " kmgt".index(found[2] or " ")
+        size = Decimal(found[1].replace("_", "")) * (1000 if found[3] == "b" else 1024) ** power
+        if 1 <= size < 2**63 and size == int(size):
+            return int(size)
+    raise UserError(
+        f"{what} cannot be {shown!r}.",
+        "Write a whole number of bytes above zero, such as 1024, 64KiB, 4MiB or 1GB.",
+    )

@@ -20,7 +20,18 @@ from flopwatt.features.run.forecast import estimated_seconds
 from flopwatt.schema.result import Status, Throughput
 from flopwatt.schema.run import Machine, Selection
 
-NAMES = ["edge", "suite:gemm", "llm", "memory", "quick", "soak", "standard", "training", "vision"]
+NAMES = [
+    "edge",
+    "suite:gemm",
+    "interconnect",
+    "llm",
+    "memory",
+    "quick",
+    "soak",
+    "standard",
+    "training",
+    "vision",
+]
 HUGE_SUITE = '[[case]]\nworkload = "gemm"\nparams = { m = 8192, n = 8192, k = 8192 }'
 
 # The size and digest of each suite's plan on the made-up machine, from commit 2dd4f00's own code.
@@ -50,6 +61,8 @@ def test_standard_covers_every_workload():
     cases = expand(Selection(what="standard")).cases
     # A whole language model needs an extra, and minutes.
     workloads = set(plugins.registered(plugins.WORKLOADS)) - {"causal_lm"}
+    # The collectives start a process for each rank, and have a suite of their own.
+    workloads -= {case.workload for case in expand(Selection(what="interconnect")).cases}
     assert {case.workload for case in cases} == workloads
 
 

@@ -128,6 +128,13 @@ class JudgingForm(Form, Protocol):
         """Yields after each short piece of work. Raises `NotComparable` with the reason."""
 
 
+class RanksForm(Form, Protocol):
+    """A form that gives cases with `ALL_RANKS`."""
+
+    def with_ranks(self, case: Case, ranks: int) -> Case:
+        """In the main process: the case that giving that count would have made."""
+
+
 def takes_models(form: Form) -> bool:
     """Whether its results have a fidelity, so that --samples and --variant apply to them."""
     return isinstance(form, ModelForm | JudgingForm)

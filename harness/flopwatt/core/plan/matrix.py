@@ -1,7 +1,7 @@
 """Cases × targets × options: the results that a run will have."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from flopwatt.backends.built_in import backends_taking, traits_of
 from flopwatt.core.plan import memory
 from flopwatt.core.plan.cold import NotCold, copies_needed
+from flopwatt.core.plan.groups import THIS_MACHINE, Placement, on_groups
 from flopwatt.core.plan.options import (
     Options,
     backend_of,
@@ -19,7 +20,7 @@ from flopwatt.core.plan.options import (
     overridden,
 )
 from flopwatt.core.plan.out_of_cache import one_size_each
-from flopwatt.core.plan.records import BackendReport, Case, CaseSet, Item, Target, Use
+from flopwatt.core.plan.records import Admitted, BackendReport, Case, CaseSet, Item, Target, Use
 from flopwatt.core.plan.workloads import load_form
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import THREADS, Identity, Status
@@ -107,10 +108,13 @@ def combine(
     flags: Options,
     *,
     named: bool = False,
+    keyword: str | None = None,
+    placement: Placement = THIS_MACHINE,
 ) -> list[Item]:
     """Each case on each target that its rules admit, case by case and each result once.
 
-    `named` says that the user asked for the targets' devices.
+    `named` says that the user asked for the targets' devices. `keyword` is -k, for the cases
+    whose ids are finished only here.
     """
     admitted = [
         (case, target, use)
@@ -133,18 +137,20 @@ def combine(
         if not any(case.runs_on(t) for case in cases for t in targets):
             raise _no_backend(cases)
         raise _ruled_out(cases, targets)
-    admitted = one_size_each(admitted, machine)
+    admitted = one_size_each(_matching(on_groups(admitted, placement), keyword), machine)
     check_flags(flags, [(case, target) for case, target, _ in admitted], unused)
     items: dict[Identity, Item] = {}
     for case, target, use in admitted:
         for item in _items(case, target, use, flags):
-            items.setdefault(item.identity, item if item.skip else _fitted(item, machine))
+            placed = _placed(item, placement) if case.ranks else item
+            fitted = placed if placed.skip else _fitted(placed, machine, placement)
+            items.setdefault(fitted.identity, fitted)
     if all(
-        not case.own_demand and memory.too_large(case, target.device, machine.memory_bytes)
+        not case.own_demand and _too_large(case, target, machine, placement)
         for case, target, _ in admitted
     ):
         case, target, _ = min(admitted, key=lambda each: each[0].memory_bytes)
-        raise memory.nothing_fits(case, memory.too_large(case, target.device, machine.memory_bytes))
+        raise memory.nothing_fits(case, _too_large(case, target, machine, placement))
     return list(items.values())
 
 
@@ -188,12 +194,34 @@ def _items(case: Case, target: Target, use: Use, flags: Options) -> Iterator[Ite
                 yield item
 
 
-def _fitted(item: Item, machine: Machine) -> Item:
+def _matching(admitted: Iterable[Admitted], keyword: str | None) -> list[Admitted]:
+    every, wanted = list(admitted), (keyword or "").strip().lower()
+    if found := [each for each in every if not each[0].ranks or wanted in each[0].id.lower()]:
+        return found
+    raise UserError(
+        f"No case id contains {keyword!r} on these devices.",
+        f"Change -k, or set the ranks with -p. The first id is {every[0][0].id}.",
+    )
+
+
+def _placed(item: Item, placement: Placement) -> Item:
+    item, group = replace(item, options=item.options | placement.options()), item.target.device
+    if group.rank_obstacle:
+        return replace(item, skip=group.rank_obstacle, skip_status=Status.UNSUPPORTED)
+    return replace(item, skip=item.skip or placement.shortfall(item.case, group))
+
+
+def _too_large(case: Case, target: Target, machine: Machine, placement: Placement) -> str | None:
+    ranks = placement.ranks_here(target.device) if case.ranks else 1
+    return memory.too_large(case, target.device, machine.memory_bytes, ranks=ranks)
+
+
+def _fitted(item: Item, machine: Machine, placement: Placement) -> Item:
     """The item with the copies of its data that it needs, or skipped if it does not fit."""
     case, device = item.case, item.target.device
     if case.own_demand and (demand := load_form(case.form).demand(item)):
         return replace(item, demand=demand, skip=memory.unmet(demand, device, machine.memory_bytes))
-    if reason := memory.too_large(case, device, machine.memory_bytes):
+    if reason := _too_large(case, item.target, machine, placement):
         return replace(item, skip=reason)
     if reason := memory.cannot_check(case, machine):
         return replace(item, skip=reason)

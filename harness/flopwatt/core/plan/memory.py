@@ -29,11 +29,14 @@ def check_fits(cases: Sequence[Case], host_memory_bytes: int | None) -> None:
 
 
 def too_large(
-    case: Case, device: Device, host_memory_bytes: int | None, copies: int = 1
+    case: Case, device: Device, host_memory_bytes: int | None, copies: int = 1, ranks: int = 1
 ) -> str | None:
-    """Why that many copies of the case do not fit, if they do not."""
+    """Why that many copies of the case do not fit, if they do not. `ranks` share the host."""
+    on_host = _host_bytes(case, copies) * ranks
+    if device.ranks_share_process:
+        on_host -= (ranks - 1) * _WORKER_BYTES
     on_device = case.memory_bytes * copies * _DEVICE_HEADROOM
-    return _on_host(case, host_memory_bytes, copies) or _shortage(
+    return _shortage(on_host, host_memory_bytes, "the host") or _shortage(
         on_device, device.memory_bytes, device.slot
     )
 
@@ -83,8 +86,8 @@ def _host_bytes(case: Case, copies: int = 1) -> int:
     return case.memory_bytes * (first + (copies - 1) * (first - 1)) + _WORKER_BYTES
 
 
-def _on_host(case: Case, available: int | None, copies: int = 1) -> str | None:
-    return _shortage(_host_bytes(case, copies), available, "the host")
+def _on_host(case: Case, available: int | None) -> str | None:
+    return _shortage(_host_bytes(case), available, "the host")
 
 
 def _shortage(needed: float, available: int | None, holder: str) -> str | None:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from flopwatt.analysis.grouping import grouped
 from flopwatt.backends.base import Device
 from flopwatt.core.plan.memory import too_large
-from flopwatt.core.plan.records import Case, Target, Use
+from flopwatt.core.plan.records import Admitted, Case
 from flopwatt.schema.run import Machine
-
-Admitted = tuple[Case, Target, Use]
 
 # Writes may go past the cache, so what a copy reads must alone fill the cache twice.
 _OVERFLOW = 4

@@ -12,6 +12,8 @@ from flopwatt.schema.result import THREADS, Identity, Param, Status, Work
 
 # A model's layers repeat one shape dozens of times.
 _LABELS_SHOWN = 4
+# In `Case.ranks` until the devices are known: as many as there are.
+ALL_RANKS = 0
 
 
 class Use(Struct, frozen=True, kw_only=True):
@@ -51,7 +53,7 @@ class Case(Struct, frozen=True, kw_only=True):
     precision: str
     fingerprint: str
     work: Work
-    # About how much memory its data and live intermediate values take.
+    # About how much memory its data and live intermediate values take, in each rank if it has any.
     memory_bytes: int
     # The absolute path of the `.py` file that defines the workload, where no plugin does.
     file: str | None = None
@@ -119,6 +121,8 @@ class Case(Struct, frozen=True, kw_only=True):
     # How many ranks do it together, on a target with as many `Device.members`. None where it is
     # one device's work, whatever its parameters are called.
     ranks: int | None = None
+    # Its two ranks are measured on every pair of the devices, rather than on the first.
+    every_pair: bool = False
 
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""
@@ -209,6 +213,10 @@ class Target(Struct, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return f"{self.backend}:{self.device.slot}"
+
+
+# A case, a target that its rules admit, and the entry whose rules those are.
+Admitted = tuple[Case, Target, Use]
 
 
 class Demand(Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 import flopwatt
 from flopwatt.analysis.fidelity import check_limits_apply
 from flopwatt.core.plan import matrix
+from flopwatt.core.plan.groups import THIS_MACHINE, Placement, group_notes
 from flopwatt.core.plan.hub_names import is_model_folder
 from flopwatt.core.plan.memory import check_fits
 from flopwatt.core.plan.options import backend_of, parse_options
@@ -94,12 +95,14 @@ def make_plan(
     budgeted: bool = False,
     roofs: bool = False,
     vet: Callable[[CaseSet], None] = lambda _: None,
+    placement: Placement = THIS_MACHINE,
 ) -> Plan:
     """Raises `UserError`. With no output named, the run file goes into `folder`, if given.
 
     `budgeted` says that the command takes extra rounds, so that a suite's `budget` applies.
     `roofs` says that it measures the roofs that a case wants.
     `vet` is given the cases before any backend is loaded, and may raise `UserError`.
+    `placement` says where the ranks of a case go.
     """
     started, run_id = _start()
     earlier, path = None, request.resume
@@ -119,6 +122,7 @@ def make_plan(
     check_backends(map(backend_of, flags))
     found = expand_selection(selection, launcher, request.timeout_s)
     vet(found)
+    placement.check(found.cases)
     if request.keep is not None:
         keep_folder.check_models(found.cases)
     check_limits_apply(request.fidelity_limits, found.cases)
@@ -137,14 +141,21 @@ def make_plan(
 
     def combine(found: CaseSet) -> list[Item]:
         matrix.check_suite(found, chosen, reports, flags)
-        items = matrix.combine(found.cases, chosen, machine, flags, named=bool(selection.devices))
+        items = matrix.combine(
+            found.cases,
+            chosen,
+            machine,
+            flags,
+            named=bool(selection.devices),
+            keyword=selection.keyword,
+            placement=placement,
+        )
         return matrix.with_threads(items, request.thread_sweep or (threads,))
 
     if earlier is not None:
         found = resume.cases_of(earlier, found, combine)
     items = combine(found)
-    used = {item.target.name for item in items}
-    targets = [target for target in chosen if target.name in used]
+    targets = _targets(items, chosen)
     coverage = {t.name: coverage_of(t.device, sensors) for t in targets if request.energy}
     sources = distinct(each.sources for each in coverage.values() if each.lengths)
 
@@ -168,6 +179,7 @@ def make_plan(
         *found.notes,
         *shortened,
         *matrix.left_out(found.cases, chosen),
+        *group_notes(items, cores, placement),
         *_absences(reports),
         *report_notes(reports),
     ]
@@ -283,6 +295,13 @@ def _recorded(selection: Selection) -> Selection:
         ours = file.suffix.lower() in (".py", ".toml", *SHAPE_SUFFIXES)
         return replace(selection, what=scrub(str(file.resolve() if ours else file.absolute())))
     return selection
+
+
+def _targets(items: Sequence[Item], chosen: Sequence[Target]) -> list[Target]:
+    """One of each name: the chosen devices that are used, then the groups of several."""
+    used = {item.target.name: item.target for item in items}
+    single = {target.name: target for target in chosen if target.name in used}
+    return [*single.values(), *(group for name, group in used.items() if name not in single)]
 
 
 def _versions(reports: Sequence[BackendReport], targets: Sequence[Target]) -> dict[str, str]:

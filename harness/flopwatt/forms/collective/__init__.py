@@ -1,0 +1,1 @@
+"""An exchange of data between several devices."""
