@@ -8,7 +8,16 @@ from msgspec.structs import replace
 from flopwatt.analysis.stats import median_with_bounds, percentile
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.power import Energy, Scope
-from flopwatt.schema.result import DeviceTime, Latency, Memory, Result, Round, Throughput, Work
+from flopwatt.schema.result import (
+    DeviceTime,
+    Latency,
+    Memory,
+    Rank,
+    Result,
+    Round,
+    Throughput,
+    Work,
+)
 
 # A result is noisy if its rounds differ by more than this factor. About 1.2 is normal on a shared
 # machine.
@@ -28,6 +37,7 @@ def summarize(result: Result) -> Result:
         prepare_s=_median(r.prepare_s for r in rounds),
         first_call_s=_median(r.first_call_s for r in rounds),
         latency_s=_latency(rounds),
+        ranks=_ranks(result),
         device_time_s=device_time,
         device_time_reason=None if device_time else rounds[-1].device_time_reason,
         throughput=_throughput(rounds, result.work),
@@ -68,6 +78,16 @@ def _latency(rounds: Sequence[Round]) -> Latency:
         high=high,
         p90=_median(r.p90_s for r in rounds) or percentile(pooled, 90),
         p99=_median(r.p99_s for r in rounds) or percentile(pooled, 99),
+    )
+
+
+def _ranks(result: Result) -> tuple[Rank, ...]:
+    medians = [r.rank_medians_s for r in result.rounds]
+    if any(len(each) != len(result.ranks) for each in medians):
+        return result.ranks
+    return tuple(
+        replace(rank, latency_s=statistics.median(own))
+        for rank, *own in zip(result.ranks, *medians, strict=True)
     )
 
 

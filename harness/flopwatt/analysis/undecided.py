@@ -54,6 +54,9 @@ def _asked(run: Run, ratios: Ratios, rankings: Sequence[VersionRanking]) -> Iter
 def _is_open(standing: Standing) -> bool:
     if standing.result is standing.against:
         return False
+    # Each further round would start a process for each rank, and could take no turns.
+    if standing.result.ranks or standing.against.ranks:
+        return False
     if standing.margin is None:
         return True
     return standing.verdict == Rank.TIED and standing.margin > _CLOSE_ENOUGH

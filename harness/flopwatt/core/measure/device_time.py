@@ -18,6 +18,7 @@ MAX_CALLS = 200
 
 NO_PROFILER = "the runtime has no profiler for this device"
 NOT_REACHED = "the worker ended before the profiler ran"
+WITH_RANKS = "a rank's kernels also wait for the other ranks, so their time is not its own"
 
 
 def awaiting_profiler(outcome: Outcome, call: Prepared) -> Outcome:
@@ -25,6 +26,13 @@ def awaiting_profiler(outcome: Outcome, call: Prepared) -> Outcome:
     if call.profile is None or outcome.round is None:
         return outcome
     return replace(outcome, held=True, round=replace(outcome.round, device_time_reason=NOT_REACHED))
+
+
+def without_profiler(outcome: Outcome) -> Outcome:
+    """For a case with ranks."""
+    if outcome.round is None:
+        return outcome
+    return replace(outcome, round=replace(outcome.round, device_time_reason=WITH_RANKS))
 
 
 def profile_call(call: Prepared, latency_s: float, timer: Timer) -> Profile | str:

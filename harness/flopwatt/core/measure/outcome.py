@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from flopwatt.backends.base import Unsupported
 from flopwatt.core.measure.sustain import Window
 from flopwatt.schema.fidelity import Fidelity
-from flopwatt.schema.result import Ran, Round, Status, Work
+from flopwatt.schema.result import Ran, Rank, Round, Status, Work
 from flopwatt.schema.run import UserModule
 
 # Runtimes raise their own types, or a bare RuntimeError, when memory runs out.
@@ -44,6 +44,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
     modules: tuple[LoadedModule, ...] = ()
     # The worker was ended by a signal that other processes send, so the case may not be at fault.
     killed: bool = False
+    # Where each rank was a process: its node and device.
+    ranks: tuple[Rank, ...] = ()
+    # From a rank that metered itself: the `Source.origin` of its round's energy.
+    energy_origin: str | None = None
 
 
 def from_exception(error: BaseException) -> Outcome:

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +31,7 @@ class Usage:
     cores: int
 
 
-def usage(whole_machine: bool, in_worker: bool = True) -> Usage:
+def usage(whole_machine: bool, in_worker: bool = True, fellows: Sequence[int] = ()) -> Usage:
     """CPU time on all cores, or on those that this process may use. Interrupts are left out."""
     cores = psutil.cpu_times(percpu=True)
     if not whole_machine and hasattr(os, "sched_getaffinity"):
@@ -45,6 +45,9 @@ def usage(whole_machine: bool, in_worker: bool = True) -> Usage:
     kept = sys.platform == "linux" and os.getsid(0) == me.pid
     above = me.parents()[: 2 if kept else 1] if in_worker else []
     below = me.children(recursive=True) if in_worker else _workers_of(me)
+    for pid in fellows:
+        with suppress(psutil.Error):
+            below.append(psutil.Process(pid))
     for process in [me, *above, *below]:
         with suppress(psutil.Error):
             times = process.cpu_times()
@@ -94,16 +97,16 @@ def on_battery(sysfs: Path) -> bool:
 
 
 def watch_surroundings(
-    needed: int | None, *, in_worker: bool = True
+    needed: int | None, *, in_worker: bool = True, fellows: Sequence[int] = ()
 ) -> Callable[[], list[Caution]]:
     """Call as timing starts, and call the result as it ends. `needed` is as for `others_loaded`.
 
-    In the main process, the work of all its workers counts as ours.
+    In the main process, the work of all its workers counts as ours. So does that of `fellows`.
     """
 
     def look() -> Usage | None:
         with suppress(OSError, psutil.Error):  # a sandbox may hide /proc
-            return usage(whole_machine=needed is None, in_worker=in_worker)
+            return usage(whole_machine=needed is None, in_worker=in_worker, fellows=fellows)
         return None
 
     before = look()

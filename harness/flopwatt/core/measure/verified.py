@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from flopwatt.backends.base import Prepared, Unsupported
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
-from flopwatt.core.measure.timing import NANO, Timer, call_once
+from flopwatt.core.measure.timing import NANO, Timer, agreed, call_once
 from flopwatt.graph.data import Array
 from flopwatt.schema.result import Status
 
@@ -60,7 +60,9 @@ def verify(
     prepared = timer.clock()
     if first.reset is not None:
         first.reset()
-    first_began = timer.clock() if first.reset else prepared
+    # A rank's first call must not include the time that another still needs to prepare.
+    agreed(first, 0.0)
+    first_began = timer.clock() if first.reset or first.largest else prepared
     handle = call_once(altered(first, reset=None) if first.reset else first)
     first_done = timer.clock()
     outcome = proof.check(first, handle)

@@ -259,7 +259,14 @@ class Item(Struct, frozen=True, kw_only=True):
     @property
     def paced(self) -> bool:
         """Whether it is a model that may be served, and so is timed with rests too."""
-        return self.case.is_model and not self.case.not_served and "cache" not in self.options
+        served = self.case.is_model and not self.case.not_served and not self.case.ranks
+        return served and "cache" not in self.options
+
+    @property
+    def process_per_rank(self) -> bool:
+        """Whether it needs a group of workers, rather than one that drives all its devices."""
+        device = self.target.device
+        return bool(device.members) and not device.ranks_share_process
 
     def at_threads(self, count: int) -> "Item":
         """As one step of a sweep."""

@@ -10,7 +10,7 @@ from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.held import Prepare
 from flopwatt.core.workers.freezer import Freezer
 from flopwatt.core.workers.protocol import WorkerTask
-from flopwatt.core.workers.worker import Launcher, WorkerFailed
+from flopwatt.core.workers.worker import TaskPerformer, WorkerFailed
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import Status
 
@@ -44,14 +44,14 @@ class CaseWorker:
     def __init__(
         self,
         item: Item,
-        launcher: Launcher,
+        start: Callable[[Item], TaskPerformer],
         timeout_s: float,
         reference: Callable[[Item], bytes],
         shared: bool,
         on_import: Callable[[Iterable[LoadedModule]], None],
     ) -> None:
         self._on_import = on_import
-        self._launcher, self._timeout_s, self._reference = launcher, timeout_s, reference
+        self._new_process, self._timeout_s, self._reference = start, timeout_s, reference
         # Whether another process was using the device before this one started.
         self.shared = shared
         self.closed = False
@@ -131,7 +131,7 @@ class CaseWorker:
 
     def _start(self, item: Item) -> None:
         self.device = item.target.device
-        self._process = self._launcher.start(item.threads, self.device.environment)
+        self._process = self._new_process(item)
         self._freezer = Freezer(self._process)
 
     def _stop(self) -> None:

@@ -67,6 +67,8 @@ class DeviceWatch:
 
     def in_use(self, device: Device) -> bool:
         """False if that cannot be found out. A driver that has failed once is not asked again."""
+        if device.members:
+            return any(map(self.in_use, device.members))
         card = card_of(self._cards, device.uuid, device.pci)
         if card is None or card.reason or card.driver not in ("nvidia", "amdgpu"):
             return False

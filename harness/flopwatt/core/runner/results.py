@@ -15,7 +15,7 @@ from flopwatt.hardware.ratings import Ratings
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.fidelity import Fidelity
 from flopwatt.schema.privacy import scrub
-from flopwatt.schema.result import Energy, Result, Status
+from flopwatt.schema.result import Energy, Rank, Result, Status
 from flopwatt.schema.run import Run
 
 # Some runtimes put a whole graph into their error.
@@ -149,6 +149,8 @@ def blank(item: Item, outcome: Outcome) -> Result:
         device_name=device.name,
         device_uuid=device.uuid,
         device_pci=device.pci,
+        ranks=outcome.ranks
+        or tuple(Rank(device=m.slot, device_uuid=m.uuid) for m in device.members),
         options=item.result_options,
         status=outcome.status.value,
         reason=outcome.reason and _tidy(outcome.reason),

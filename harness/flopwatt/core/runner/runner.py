@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from flopwatt.analysis.roofline import device_roofs
 from flopwatt.core.plan.records import Item
 from flopwatt.core.power.metering import Metering
+from flopwatt.core.ranks.group import RankGroup
+from flopwatt.core.ranks.local import Gather, LocalRanks, on_this_machine
 from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.drivers import DeviceWatch
 from flopwatt.core.runner.edits import CodeWatch
@@ -20,7 +22,7 @@ from flopwatt.core.runner.references import References
 from flopwatt.core.runner.runfile import RunFile
 from flopwatt.core.runner.signals import stops_as_interrupts
 from flopwatt.core.runner.sites import site_of
-from flopwatt.core.workers.worker import WorkerFailed
+from flopwatt.core.workers.worker import TaskPerformer, WorkerFailed
 from flopwatt.schema.result import Result, Status
 
 # Past a deadline, how often to look for work that has begun since.
@@ -39,6 +41,7 @@ class Runner:
         plan: Plan,
         results: Callable[[], Iterable[Result]],
         roof_results: Callable[[], Iterable[Result]] = tuple,
+        gather: Gather = on_this_machine,
     ) -> None:
         """The two functions give the results so far, each time that the run is saved."""
         self._plan, self._results, self._roof_results = plan, results, roof_results
@@ -49,6 +52,8 @@ class Runner:
         self._watch = DeviceWatch(plan.run.machine.accelerators)
         self._sites = {i.identity: site_of(i, plan.run.machine, plan.ratings) for i in plan.items}
         self._workers: list[CaseWorker] = []
+        self._gather = gather
+        self.local_ranks = LocalRanks(plan.items, plan.launcher, self._reference)
         self._reference_lock = threading.Lock()
         self._ended = False
         # Whether the latest `until` block reached its deadline.
@@ -93,15 +98,16 @@ class Runner:
     def open(self, items: Sequence[Item], *, watch: bool = True) -> list[CaseWorker]:
         """A fresh worker for each item's target, with that item's thread count.
 
+        Where each rank is a process, the worker stands for them all, and must first `LoadRuntime`.
         Idle power is measured before the first worker starts. Turn `watch` off if one of our
         workers is on the device: in a container, process ids cannot tell it from another user.
         """
         self.metering.measure_idle()
         shared = [watch and self._watch.in_use(item.target.device) for item in items]
         self._workers = [worker for worker in self._workers if not worker.closed]
-        first, launcher, timeout_s = len(self._workers), self._plan.launcher, self._plan.timeout_s
+        first, start, timeout_s = len(self._workers), self._start, self._plan.timeout_s
         for item, in_use in zip(items, shared, strict=True):
-            worker = CaseWorker(item, launcher, timeout_s, self._reference, in_use, self.code.note)
+            worker = CaseWorker(item, start, timeout_s, self._reference, in_use, self.code.note)
             self._workers.append(worker)
         return self._workers[first:]
 
@@ -151,6 +157,11 @@ class Runner:
         finally:
             left.set()
             watcher.join()
+
+    def _start(self, item: Item) -> TaskPerformer:
+        if item.process_per_rank:
+            return RankGroup(item, self._gather(item, self.local_ranks), self._plan.timeout_s)
+        return self._plan.launcher.start(item.threads, item.target.device.environment)
 
     def _reference(self, item: Item) -> bytes:
         # Workers may be prepared from several threads.

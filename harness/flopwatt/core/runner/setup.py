@@ -12,6 +12,7 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.proof import Proof
 from flopwatt.core.plan.records import Case, Item
 from flopwatt.core.plan.workloads import load_form, place_in
+from flopwatt.core.ranks.joined import together
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ def ready(item: Item, threads: int, reference: bytes, *, serve: bool = False) ->
     """`reference` is what `evaluate` gave for the case. `serve` asks for `Prepared.serve`."""
     backend = backend_of(item)
     made = load_form(item.case.form).ready(item, backend, threads, reference, serve)
+    if item.peers is not None:
+        alone = made.prepare
+        made = replace(made, prepare=lambda: map(together, alone()))
     return replace(made, prepare=partial(_every_copy, made, item)) if item.copies > 1 else made
 
 

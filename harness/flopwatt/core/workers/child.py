@@ -17,6 +17,7 @@ from flopwatt.backends.quiet import silence_telemetry
 from flopwatt.core.measure.outcome import from_exception
 from flopwatt.core.workers import notes
 from flopwatt.core.workers.protocol import (
+    ASIDE,
     GREETING,
     WorkerReply,
     bounded,
@@ -36,9 +37,9 @@ def _take_channel() -> tuple[BinaryIO, BinaryIO]:
     return tasks, answers
 
 
-def _listen(tasks: BinaryIO, inbox: "queue.SimpleQueue[bytes]") -> None:
+def _listen(tasks: BinaryIO, take: Callable[[bytes], None]) -> None:
     for line in tasks:
-        inbox.put(line)
+        take(line)
         del line
     # The parent has gone, perhaps in the middle of a measurement.
     if sys.platform != "win32":
@@ -50,7 +51,19 @@ class _Channel:
     def __init__(self) -> None:
         tasks, self._answers = _take_channel()
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        threading.Thread(target=_listen, args=(tasks, self._inbox), daemon=True).start()
+        self._writing = threading.Lock()
+        threading.Thread(target=_listen, args=(tasks, self._take), daemon=True).start()
+
+    def _take(self, line: bytes) -> None:
+        if not line.startswith(ASIDE):
+            self._inbox.put(line)
+            return
+        try:
+            answer = decode_task(line.removeprefix(ASIDE)).perform()
+        except Exception:  # this thread must go on listening
+            traceback.print_exc()
+        else:
+            self.write(b"%b%b\n" % (ASIDE, msgspec.json.encode(answer)))
 
     def perform_next(self) -> Any:
         # Nothing keeps the line: freed later, it would be taken off a case's peak of memory.
@@ -60,8 +73,9 @@ class _Channel:
         self.write(msgspec.json.encode(reply) + b"\n")
 
     def write(self, line: bytes) -> None:
-        self._answers.write(line)
-        self._answers.flush()
+        with self._writing:
+            self._answers.write(line)
+            self._answers.flush()
 
 
 _channel = cache(_Channel)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from flopwatt.core.workers.worker import Worker
+from flopwatt.core.workers.worker import TaskPerformer
 
 # A thread that is in a driver call stops only when that call returns.
 _STOPPING_S = 1.0
@@ -18,7 +18,7 @@ _GUARD = 'read line; kill -s KILL -- "-$0"'
 
 
 class Freezer:
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: TaskPerformer) -> None:
         self._worker = worker
         self.frozen = False
         self._guard: subprocess.Popen[bytes] | None = None

@@ -12,6 +12,8 @@ T_co = TypeVar("T_co", covariant=True)
 # A worker's first line on its channel, which its process id follows. Whatever the interpreter
 # printed before it is not ours.
 GREETING = b"flopwatt worker 1\n"
+# Starts the line of a task that is performed at once, beside the current one, and of its answer.
+ASIDE = b"&"
 # The longest answer. The largest honest ones are references and the samples of a load test.
 LINE_LIMIT_BYTES = 2**31
 # Longer than any message that a person reads. Some runtimes put a whole graph into theirs.

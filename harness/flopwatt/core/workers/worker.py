@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Self, TypeVar
+from typing import IO, Protocol, Self, TypeVar
 
 import msgspec
 import psutil
@@ -20,6 +20,7 @@ from flopwatt.backends import quiet
 from flopwatt.core.workers.log import WorkerLog
 from flopwatt.core.workers.notes import tell
 from flopwatt.core.workers.protocol import (
+    ASIDE,
     GREETING,
     LINE_LIMIT_BYTES,
     WorkerReply,
@@ -80,6 +81,24 @@ def _oom_kills() -> int:
     return 0
 
 
+class TaskPerformer(Protocol):
+    """A `Worker`, or several that act as one."""
+
+    closed: bool
+    waited_s: float
+
+    @property
+    def performer(self) -> psutil.Process | None: ...
+
+    def send(self, task: WorkerTask[object]) -> None: ...
+
+    def receive(
+        self, task: WorkerTask[T], timeout_s: float, meanwhile: Callable[[], None], spent_s: float
+    ) -> T: ...
+
+    def close(self) -> None: ...
+
+
 class Worker:
     """A spawned process, in a group of its own, that performs one task at a time."""
 
@@ -112,6 +131,8 @@ class Worker:
         self.waited_s = 0.0
         self._tasks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._asides: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._closing = threading.Lock()
         self._log = WorkerLog()
         # The process that performs the tasks, once it has greeted. It leads a process group.
         self.performer: psutil.Process | None = None
@@ -135,6 +156,16 @@ class Worker:
         self.send(task)
         return self.receive(task, timeout_s)
 
+    def ask_aside(self, task: WorkerTask[T], timeout_s: float) -> T:
+        """Have another thread perform a quick task, while one may hang. Raises `TimeoutError`."""
+        while not self._asides.empty():  # those that came too late
+            self._asides.get()
+        self._tasks.put(ASIDE + encode_task(task))
+        try:
+            return decode_answer(task, msgspec.Raw(self._asides.get(timeout=timeout_s)))
+        except queue.Empty:
+            raise TimeoutError from None
+
     def send(self, task: WorkerTask[object]) -> None:
         self._tasks.put(encode_task(task))
 
@@ -144,12 +175,15 @@ class Worker:
         timeout_s: float,
         meanwhile: Callable[[], None] = lambda: None,
         spent_s: float = 0.0,
+        *,
+        spare: bool = False,
     ) -> T:
         """The answer to `task`, the oldest one not yet answered.
 
         Raises `UserError` or `WorkerFailed`. A `WorkerFailed` other than `unsupported` ends the
         worker, whose state can no longer be trusted. `meanwhile` is called about once a second.
-        An earlier task has used `spent_s` of the time-out.
+        An earlier task has used `spent_s` of the time-out. With `spare`, a worker that has raised
+        an error is left for the caller to end.
         """
         line = self._next_line(timeout_s, meanwhile, spent_s)
         try:
@@ -157,7 +191,7 @@ class Worker:
             if answer.note is not None:
                 tell(answer.note)
                 # A note marks a new step, which gets the whole time-out.
-                return self.receive(task, timeout_s, meanwhile)
+                return self.receive(task, timeout_s, meanwhile, spare=spare)
             if answer.user_error is not None:
                 raise UserError(*answer.user_error)
             if answer.failure is None:
@@ -168,15 +202,18 @@ class Worker:
                 Status.ERROR, f"the worker's answer is unreadable: {error}"
             ) from None
         status, reason = Status(answer.failure[0]), answer.failure[1]
-        if status != Status.UNSUPPORTED:
+        if status != Status.UNSUPPORTED and not spare:
             self.close()
         raise WorkerFailed(status, reason, self._log.tail)
 
     def close(self) -> None:
         """End the worker and everything that it started."""
-        if self.closed:
-            return
-        self.closed = True
+        with self._closing:
+            if not self.closed:
+                self.closed = True
+                self._end()
+
+    def _end(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
                 self._process.kill()
@@ -261,7 +298,10 @@ class Worker:
                 reason = f"the worker's answer is over the limit of {len(line):,} bytes"
                 self._answers.put(msgspec.json.encode(WorkerReply(failure=(Status.ERROR, reason))))
                 return
-            self._answers.put(line)
+            if line.startswith(ASIDE):
+                self._asides.put(line.removeprefix(ASIDE))
+            else:
+                self._answers.put(line)
         self._answers.put(None)
 
     def _find(self, pid: bytes) -> psutil.Process | None:

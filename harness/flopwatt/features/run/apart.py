@@ -12,6 +12,7 @@ NO_FREEZING = "idle workers cannot be frozen on this system"
 LONG_CALL = "one call is too long for a turn"
 TOO_MANY = "it has too many rivals to keep a worker for each"
 CLASH = "its set-up failed while a rival was set up"
+RANKS = "the ranks of a case have the machine to themselves"
 NO_RIVAL = "no rival could take turns with it in this round"
 
 # Its rivals would get few turns, far apart.

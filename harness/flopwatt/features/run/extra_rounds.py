@@ -15,7 +15,8 @@ from flopwatt.schema.run import MAX_ROUNDS, Run
 def budget_left(plan: Plan) -> float:
     """The seconds that may still go to extra rounds. Where nothing is compared, there are none."""
     settings = plan.run.settings
-    if plan.run.complete or not (settings.relative_to or any(len(g) > 1 for g in rivals(plan))):
+    counts = [sum(not item.case.ranks for item in group) for group in rivals(plan)]
+    if plan.run.complete or max(counts, default=0) < (1 if settings.relative_to else 2):
         return 0.0
     return max(0.0, (settings.budget_s or 0.0) - (settings.budget_spent_s or 0.0))
 

@@ -48,7 +48,8 @@ def one_round(number: int, groups: Sequence[Rivals]) -> list[Stage]:
 
 def shares_cpu(item: Item) -> bool:
     """Whether it could take turns. A frozen process would still hold any other device."""
-    return item.target.device.kind == "cpu" and not item.target.device.exclusive
+    device = item.target.device
+    return device.kind == "cpu" and not device.exclusive and not item.case.ranks
 
 
 def _place(item: Item) -> str | None:

@@ -53,9 +53,9 @@ class StageMeasurer:
             for item in items:
                 if item.identity not in measured:
                     alone[item.target.name].append(item)
-        # Each change of the thread count starts a new worker.
+        # Each change of the thread count or the ranks starts a new worker.
         waiting = [
-            sorted(items, key=lambda item: item.threads, reverse=stage.backwards)
+            sorted(items, key=lambda i: (i.threads, i.case.ranks or 0), reverse=stage.backwards)
             for items in alone.values()
             if items
         ]
@@ -165,6 +165,8 @@ class StageMeasurer:
         ]
         if not others:
             return outcome
+        if item.case.ranks or all(other.case.ranks for other in others):
+            return measured_apart(outcome, apart.RANKS)
         exclusive = item.target.device.exclusive or all(o.target.device.exclusive for o in others)
         otherwise = apart.EXCLUSIVE if exclusive else apart.NO_RIVAL
         return measured_apart(outcome, self._apart.get(item.identity, otherwise))

@@ -11,10 +11,11 @@ from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item, Target
 from flopwatt.core.runner.case_worker import CaseFailed, CaseWorker
 from flopwatt.core.runner.held import LoadRuntime
+from flopwatt.core.runner.measure_round import MeasureRound
 from flopwatt.core.runner.results import RoundResults
 from flopwatt.core.runner.runner import Runner
 from flopwatt.core.runner.turns import TurnTaker
-from flopwatt.features.run.tasks import MeasureRound, ProfileRound
+from flopwatt.features.run.tasks import ProfileRound
 from flopwatt.schema.cautions import Caution
 
 # Calls that wait for the profiler keep their data, and must leave room for the next case.

@@ -1,0 +1,1 @@
+"""Cases that several processes do together, one for each rank."""

@@ -1,0 +1,122 @@
+"""Ranks whose workers this process starts."""
+
+import math
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+
+from flopwatt.backends.base import Device
+from flopwatt.backends.ranks import COLLECTIVE, Peers
+from flopwatt.core.measure.outcome import Outcome
+from flopwatt.core.plan.records import Item
+from flopwatt.core.ranks.joined import JoinRanks, TellProgress
+from flopwatt.core.ranks.member import Gathering, Join, Member, Pulse, State, Step, Verify
+from flopwatt.core.runner.case_worker import CaseFailed, as_case_failure
+from flopwatt.core.runner.held import Prepare
+from flopwatt.core.workers.protocol import WorkerTask
+from flopwatt.core.workers.worker import Launcher
+from flopwatt.schema.result import Identity, Rank
+
+# Its input ends when the main process does, even if that is killed.
+_REMOVER = 'trap "" HUP INT TERM; read line; rm -rf -- "$0"'
+_STATES = {
+    psutil.STATUS_STOPPED: State.STOPPED,
+    psutil.STATUS_TRACING_STOP: State.STOPPED,
+    psutil.STATUS_ZOMBIE: State.ENDED,
+    psutil.STATUS_DEAD: State.ENDED,
+}
+
+
+class LocalRanks:
+    """Starts the ranks of a plan's items on this machine."""
+
+    def __init__(
+        self, items: Iterable[Item], launcher: Launcher, reference: Callable[[Item], bytes]
+    ) -> None:
+        self.items = {item.identity: item for item in items}
+        self.launcher, self.reference = launcher, reference
+
+    def start(self, item: Item, device: Device, on_node: int, node: str | None = None) -> Member:
+        """A worker for the rank that has `device`. This machine has `on_node` of the ranks."""
+        divided = item.case.form == COLLECTIVE and device.kind == "cpu"
+        threads = max(1, item.threads // on_node) if divided else item.threads
+        return _LocalMember(self, item, device, threads, node)
+
+
+# Starts the members of a group for an item.
+Gather = Callable[[Item, LocalRanks], Gathering]
+
+
+def on_this_machine(item: Item, local: LocalRanks) -> Gathering:
+    """The ranks meet through a file in a private folder."""
+    folder = tempfile.mkdtemp(prefix="flopwatt-ranks-")
+    remover = None
+    if sys.platform != "win32":
+        remover = subprocess.Popen(
+            ["/bin/sh", "-c", _REMOVER, folder], stdin=subprocess.PIPE, start_new_session=True
+        )
+
+    def clean_up() -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        if remover is not None:
+            with remover:
+                remover.kill()
+
+    devices = item.target.device.members
+    members = [local.start(item, device, len(devices)) for device in devices]
+    return Gathering(members=members, address=str(Path(folder, "meeting")), clean_up=clean_up)
+
+
+class _LocalMember:
+    def __init__(
+        self, local: LocalRanks, item: Item, device: Device, threads: int, node: str | None
+    ) -> None:
+        self.rank = Rank(node=node, device=device.slot, device_uuid=device.uuid)
+        self._local, self._device, self._threads = local, device, threads
+        self._peers: Peers | None = None
+        self._worker = local.launcher.start(threads, item.target.device.environment)
+
+    def perform(self, step: Step) -> Outcome:
+        try:
+            with as_case_failure():
+                self._worker.send(task := self._task(step))
+                # Ended now, it would make the others fail too, perhaps sooner than it is heard.
+                return self._worker.receive(task, math.inf, spare=True)
+        except CaseFailed as failure:
+            return failure.outcome
+
+    def pulse(self, wait_s: float) -> Pulse:
+        process, state = self._worker.performer, State.ENDED
+        if process is None:
+            return Pulse(State.ENDED if self._worker.closed else State.SILENT)
+        with suppress(psutil.NoSuchProcess):
+            state = _STATES.get(process.status(), State.SILENT)
+        if state == State.SILENT:
+            with suppress(TimeoutError):
+                progress = self._worker.ask_aside(TellProgress(), wait_s)
+                return Pulse(State.RESPONDING, progress, process.pid)
+        return Pulse(state, pid=process.pid)
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _task(self, step: Step) -> WorkerTask[Outcome]:
+        if isinstance(step, Join):
+            self._peers = step.peers
+            return JoinRanks(self._own(step.identity))
+        if isinstance(step, Verify):
+            reference = self._local.reference(self._local.items[step.identity])
+            return Prepare(self._own(step.identity), reference, step.key)
+        return step.task
+
+    def _own(self, identity: Identity) -> Item:
+        item = self._local.items[identity]
+        target = replace(item.target, device=self._device)
+        return replace(item, target=target, threads=self._threads, peers=self._peers)
