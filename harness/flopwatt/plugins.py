@@ -12,7 +12,7 @@ WORKLOADS = "flopwatt.workloads"
 # Releases went out with these names free, so another package may have taken them.
 _GIVEN_UP = {
     BACKENDS: ("litert", "llamacpp"),
-    FORMS: ("tflite",),
+    FORMS: ("tflite", "collective"),
     WORKLOADS: (
         "linear",
         *("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast", "send_recv"),

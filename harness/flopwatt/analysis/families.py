@@ -1,9 +1,11 @@
 """Results that differ only in one parameter, option or precision, and which has a given value."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from flopwatt.analysis.grouping import grouped
-from flopwatt.schema.errors import unknown
+from flopwatt.schema.errors import UserError, unknown
+from flopwatt.schema.quantities import parse_size
 from flopwatt.schema.result import CONVERSION, Param, Result
 from flopwatt.schema.run import Run, Selection
 
@@ -127,4 +129,6 @@ def _same(found: Param, wanted: Param) -> bool:
     try:
         return found == float(wanted)
     except ValueError:
-        return False
+        with suppress(UserError):
+            return found == parse_size(str(wanted), "The value")
+    return False

@@ -105,8 +105,6 @@ class Device(Struct, frozen=True, kw_only=True):
     # One process can drive all the machine's devices of this kind as ranks. Otherwise each rank is
     # a process.
     ranks_share_process: bool = False
-    # The environment variable that tells such a process how many ranks it has, if one must.
-    ranks_variable: str | None = None
     # Why it cannot be a rank, where the backend's other devices or builds can.
     rank_obstacle: str | None = None
     # Set by flopwatt where this stands for several devices that do a case together: each rank's.

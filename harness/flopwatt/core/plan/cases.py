@@ -80,6 +80,9 @@ def _expand(selection: Selection) -> CaseSet:
                 if any(sweep is model for model in models):
                     found = _versions(selection, sweep, list(found))
                 for case in found:
+                    if case.ranks is not None and selection.backends:
+                        # A backend that the user names says why it cannot run the case.
+                        case = replace(case, declared_only=False)
                     threshold = entry.threshold or case.threshold or suite.threshold or None
                     _add(
                         cases, replace(case, uses=(use,), labels=entry.labels, threshold=threshold)

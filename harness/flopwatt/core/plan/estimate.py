@@ -35,6 +35,8 @@ _ACCELERATOR_BYTES_PER_S = 300e9
 _INTEGRATED_SHARE = 0.2
 # Only data-centre cards do much better in fp64.
 _ACCELERATOR_RATES = {"fp32": _ACCELERATOR_FLOPS, "fp64": 0.5e12}
+# The bus bandwidth of ranks on PCIe, and on a CPU's loopback.
+_LINK_BYTES_PER_S, _CPU_LINK_BYTES_PER_S = 20e9, 1e9
 # Drawing normal values is far slower than copying them.
 _DATA_BYTES_PER_CORE_S = 250e6
 
@@ -48,7 +50,11 @@ _REPLICA_S = 0.001
 
 def call_seconds(item: Item, threads: int) -> float:
     """About how long one call takes."""
-    return _seconds(item.case.work, item, threads)
+    work = item.case.work
+    if work.bus_bytes:
+        on_cpu = item.target.device.kind == "cpu"
+        return work.bus_bytes / (_CPU_LINK_BYTES_PER_S if on_cpu else _LINK_BYTES_PER_S)
+    return _seconds(work, item, threads) / work.ranks
 
 
 def setup_seconds(item: Item, threads: int) -> float:
@@ -84,6 +90,9 @@ def item_seconds(item: Item, threads: int, metered_s: float = 0.0, takers: int =
     on_cpu = item.target.device.kind == "cpu"
     call = call_seconds(item, threads)
     data = (work.bytes or 0) / (_DATA_BYTES_PER_CORE_S * threads)
+    if work.bus_bytes is not None:
+        # Its data is a repeated pattern, which is written once and checked twice.
+        data = 3 * item.case.memory_bytes / _CORE_BYTES_PER_S
     traits = traits_of(item.target.backend)
     fixed, per_million = traits.compile_s
     prepare = fixed + per_million * min(work.parameters or 0, _MAX_COMPILED_WEIGHTS) / 1e6

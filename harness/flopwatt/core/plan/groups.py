@@ -66,6 +66,22 @@ class Placement:
 THIS_MACHINE = Placement()
 
 
+class NoRanks(Placement):
+    """For a command that measures one device at a time."""
+
+    def __init__(self, command: str) -> None:
+        self._command = command
+
+    def check(self, cases: Sequence[Case]) -> None:
+        ranked = [case for case in cases if case.ranks is not None]
+        if ranked:
+            others = ", or choose the other cases with -k" if len(ranked) < len(cases) else ""
+            raise UserError(
+                f"`flopwatt {self._command}` takes no case that has ranks, such as {ranked[0].id}.",
+                f"Measure it with `flopwatt run`{others}.",
+            )
+
+
 def on_groups(admitted: Sequence[Admitted], placement: Placement) -> Iterator[Admitted]:
     """`admitted`, with the single devices of each case that has ranks replaced by their groups."""
     for _, entries in groupby(admitted, lambda each: each[0].id):
@@ -89,14 +105,12 @@ def group_of(members: Sequence[Device]) -> Device:
     """The device that stands for them together. It can do only what all of them can."""
     first = members[0]
     distinct = list({member.slot: member for member in members}.values())
-    group = replace(first, members=tuple(members), environment=_environment(distinct))
-    if first.ranks_variable and first.ranks_share_process:
-        counted = {first.ranks_variable: str(len(members))}
-        group = replace(group, environment=group.environment | counted)
     if len(distinct) == 1:
-        return group
+        return replace(first, members=tuple(members))
     return replace(
-        group,
+        first,
+        members=tuple(members),
+        environment=_environment(distinct),
         slot=f"{first.kind}:{_numbers([member.slot.partition(':')[2] for member in distinct])}",
         name=" + ".join(dict.fromkeys(filter(None, (each.name for each in distinct)))) or None,
         uuid=None,
@@ -117,6 +131,12 @@ def group_notes(items: Sequence[Item], cores: int, placement: Placement) -> list
         "Choose the devices with --device."
         for group in groups
         if len({member.name for member in group.members}) > 1
+    ]
+    linked = {group.kind for group in groups if len(group.members) > 1}
+    notes += [
+        f"{group.slot} is a single rank, so no link is measured there."
+        for group in groups
+        if group.kind not in linked
     ]
     if (ranks := max(map(placement.ranks_here, groups), default=0)) > cores:
         notes.append(

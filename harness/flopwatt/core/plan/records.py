@@ -138,7 +138,9 @@ class Case(Struct, frozen=True, kw_only=True):
         if self._crosses(target.device.decoder_format == GGUF):
             return False
         strict = self.declared_only or target.device.declared_only
-        takes = not strict or self._is_among(target.device.forms)
+        # A device that says why it cannot be a rank gets a result that gives the reason.
+        explained = self.ranks is not None and target.device.rank_obstacle is not None
+        takes = not strict or explained or self._is_among(target.device.forms)
         return takes and self.backend in (None, target.backend)
 
     def _crosses(self, takes_gguf: bool) -> bool:

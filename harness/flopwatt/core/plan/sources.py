@@ -108,6 +108,11 @@ def _load_entries(suite: Suite) -> tuple[list[LoadedWorkload], list[str]]:
                 loaded += [LoadedWorkload(each, file, entry) for each in _specs(entry, file)]
         except BrokenPlugin as error:
             broken.append(error)
+    if not loaded and not broken:
+        raise UserError(
+            f"Plugins replace every workload of the suite {suite.name}.",
+            "Uninstall them, or run a workload by its name.",
+        )
     if not loaded:
         raise UserError(broken[0].cause, broken[0].remedy)
     notes += [f"{error.cause} Its cases are left out. {error.remedy}" for error in broken]

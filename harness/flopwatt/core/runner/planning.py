@@ -121,8 +121,8 @@ def make_plan(
     flags = parse_options(selection.options.items())
     check_backends(map(backend_of, flags))
     found = expand_selection(selection, launcher, request.timeout_s)
-    vet(found)
     placement.check(found.cases)
+    vet(found)
     if request.keep is not None:
         keep_folder.check_models(found.cases)
     check_limits_apply(request.fidelity_limits, found.cases)

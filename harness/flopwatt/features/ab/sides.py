@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from flopwatt.core.plan.groups import NoRanks
 from flopwatt.core.plan.hub_names import has_weights, is_model_folder, names_hub
 from flopwatt.core.plan.records import Target
 from flopwatt.core.runner.planning import Plan, make_plan
@@ -141,7 +142,7 @@ def _prepare(
             if names_tests(what):
                 made = plan_tests(request, launcher, is_base=name == "BASE")
             else:
-                made = make_plan(request, launcher=launcher)
+                made = make_plan(request, launcher=launcher, placement=NoRanks("ab"))
         except UserError as error:
             raise UserError(f"{name}: {error.cause}", error.remedy) from None
         except WorkerFailed as failure:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from flopwatt.core.plan.cold import parse_caches
 from flopwatt.core.plan.estimate import call_seconds, item_seconds
+from flopwatt.core.plan.groups import NoRanks
 from flopwatt.core.plan.records import Item
 from flopwatt.core.power.coverage import Coverage
 from flopwatt.core.runner.discovery import expand_selection
@@ -104,7 +105,9 @@ def plan_load(
     request = dataclasses.replace(request, selection=single_rows(request.selection, demand.sizes))
     expand = partial(expand_selection, timeout_s=request.timeout_s)
     sizes = Sizes(request.selection, demand.sizes, expand)
-    base = make_plan(request, folder=folder, resumable=False, vet=sizes.learn)
+    base = make_plan(
+        request, folder=folder, resumable=False, vet=sizes.learn, placement=NoRanks("load")
+    )
     trials = tuple(sizes.of(item, base.run.machine.memory_bytes) for item in base.items)
     settings = replace(base.run.settings, rounds=None, plan_digest=None)
     base = dataclasses.replace(base, run=replace(base.run, settings=settings))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flopwatt.core.plan.groups import NoRanks
 from flopwatt.core.plan.records import Item
 from flopwatt.core.power.coverage import Coverage
 from flopwatt.core.runner.planning import Plan, make_plan
@@ -47,7 +48,7 @@ def plan_soak(
             "A soak runs one case on each device, so it takes no --variant.",
             "Name the variant in place of the model, or compare the two with `flopwatt run`.",
         )
-    base = make_plan(request, folder=folder, resumable=False)
+    base = make_plan(request, folder=folder, resumable=False, placement=NoRanks("soak"))
     groups = group_by_device(base.items, base.run.machine.accelerators)
     devices, notes = assign_threads(groups, base.threads, request.threads)
     if not devices:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from flopwatt.analysis.costs import hardware_of, require_price
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan import matrix
+from flopwatt.core.plan.groups import NoRanks
 from flopwatt.core.plan.options import parse_options
 from flopwatt.core.plan.records import Item
 from flopwatt.core.plan.slow import skip_slow
@@ -43,7 +44,9 @@ def plan_tune(request: Request, question: Question, *, folder: Path | None = Non
     """Raises `UserError`."""
     question.check_request(request)
     request = dataclasses.replace(request, selection=with_own_batches(request.selection))
-    base = make_plan(request, folder=folder, resumable=False, vet=question.check_cases)
+    base = make_plan(
+        request, folder=folder, resumable=False, vet=question.check_cases, placement=NoRanks("tune")
+    )
     selection, machine = request.selection, base.run.machine
     left_out = _without_figure(base, question)
     own = [item for item in base.items if item.target.name not in left_out]

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from flopwatt.core.runner.setup import Ready
 
 PRECISIONS = ("fp32", "fp16", "bf16", "fp64")
-# The time to check an output grows with the square of the ranks beyond 4,096.
+# Beyond a few thousand, the time to check an output grows with the square of the ranks.
 MAX_RANKS = 2**15
 # Both are given as text, and are whole numbers in a planned case.
 _BYTES, _RANKS = Parameter("bytes", str, "32MiB"), Parameter("ranks", str, "all")
@@ -59,9 +59,10 @@ class CollectiveForm(Form):
         return None
 
     def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
+        # Sizes vary fastest, since the processes start anew for another number of ranks.
         values = {
             parameter.name: tuple(map(parse, sweep.values.get(parameter.name, [parameter.default])))
-            for parameter, parse in ((_BYTES, _parse_bytes), (_RANKS, _parse_ranks))
+            for parameter, parse in ((_RANKS, _parse_ranks), (_BYTES, _parse_bytes))
         }
         every = dataclasses.replace(sweep, values=values, keyword="")
         cases = [self._case(case) for case, _ in every.cases()]
@@ -160,7 +161,7 @@ def _parse_ranks(text: Param | None) -> Param:
     )
 
 
-def _id_with(case: Case, ranks: int | str) -> str:
+def _id_with(case: Case, ranks: Param) -> str:
     return case.id.replace(f"{_RANKS.name}={_RANKS.default}", f"{_RANKS.name}={ranks}")
 
 
