@@ -79,7 +79,7 @@ TRAITS = {
     ),
     "jax": Traits(
         kinds=("cpu", "cuda", "rocm", "tpu"),
-        forms=(*_WITH_TRAINING, "collective"),
+        forms=(*_WITH_TRAINING, "collective", "data_parallel"),
         emulation_slowdown=3.0,
         compile_s=(0.2, 0.5),
     ),

@@ -15,6 +15,7 @@ from flopwatt.backends.jax import (
     calls,
     collectives,
     cpu,
+    data_parallel,
     devices,
     group,
     hlo,
@@ -23,16 +24,11 @@ from flopwatt.backends.jax import (
     snippet,
     trace,
 )
-from flopwatt.backends.jax.layout import PLAIN, rearranged
 from flopwatt.backends.jax.program import build, bytes_held, host_operands, translated_errors, width
 from flopwatt.backends.ranks import CollectiveJob, Group, Peers
 from flopwatt.graph.data import Array, aligned_copy
 from flopwatt.graph.program import as_outputs
-from flopwatt.graph.training import results
-from flopwatt.schema.precision import BITS
 from flopwatt.schema.result import Ran
-
-_PRECISIONS = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 # Handing a CPU call to another thread costs about 25 µs. JAX reads this once, when it starts.
 jax.config.update("jax_cpu_enable_async_dispatch", False)  # type: ignore[no-untyped-call]
@@ -47,6 +43,9 @@ class JaxBackend:
         return own | devices.library_versions()
 
     def prepare(self, job: Job) -> Prepared:
+        if job.parallel:
+            with translated_errors():
+                return data_parallel.prepare(job, job.parallel)
         executable = _Executable(job)
         operands = host_operands(job, executable.program.orders)
         lines = tuple(snippet.lines(job, executable.place))
@@ -76,15 +75,14 @@ class _Executable:
         with width(job.precision):
             self.program = build(job, self.place)
         self._asked, self._cold = job.precision, job.cold
-        self._outputs = results(job.graph) if job.train else job.graph.outputs
+        self._plain = self.program.output_restorer(job)
         self._on_cpu = self.place.kind == "cpu"
         # The sources, where requests have inputs to send.
         self._served = job.graph.sources if job.serve and not self._on_cpu else None
         shapes = self.program.compiled.out_info
-        self._shapes = as_outputs(shapes)
         self._backlog = calls.QueueLimit(
             calls.waiter(several=isinstance(shapes, tuple | list)),
-            sum(shape.size * shape.dtype.itemsize for shape in self._shapes),
+            sum(shape.size * shape.dtype.itemsize for shape in as_outputs(shapes)),
             job.device.memory_bytes,
         )
         # The devices that fetched outputs lay on.
@@ -139,16 +137,10 @@ class _Executable:
             result = [output.copy() for output in result]
         return self._plain([np.asarray(output) for output in as_outputs(result)])
 
-    def _plain(self, outputs: Sequence[Array]) -> list[Array]:
-        if not self.program.orders:
-            return list(outputs)
-        held = (self.program.orders[tensor] for tensor in self._outputs)
-        return [rearranged(a, order, PLAIN) for a, order in zip(outputs, held, strict=True)]
-
     def _inspect(self, run: calls.Run) -> Ran:
         if not self._seen:
             self._fetch(run())
-        reading = self._reading()
+        reading = readback.read(self._asked, self.program, self.place)
         return Ran(
             precision=reading.precision,
             device=", ".join(sorted({self.place.name(handle) for handle in self._seen})),
@@ -158,21 +150,8 @@ class _Executable:
             placement_unproved=self.place.is_plugin,
         )
 
-    def _reading(self) -> readback.ComputedPrecision:
-        stored = {_PRECISIONS.get(shape.dtype.name, shape.dtype.name) for shape in self._shapes}
-        if self._on_cpu:
-            return readback.on_cpu(self._asked, stored, self._text())
-        lowered = self.program.lowered.as_text("hlo")
-        # Only some TPUs multiply 8 bits, and the compiled program shows where others widen them.
-        if self.place.kind == "tpu" and BITS[self._asked] > 8:
-            return readback.on_tpu(self._asked, stored, lowered)
-        return readback.on_gpu(self._asked, stored, lowered, self._text(), self.place)
-
-    def _text(self) -> str:
-        return self.program.compiled.as_text() or ""
-
     def _profile(self, run: calls.Run, count: int) -> Profile:
         kind, ordinal = self.place.kind, self.place.handle.local_hardware_id
-        launches = 0 if kind == "tpu" else hlo.launches(self._text())
+        launches = 0 if kind == "tpu" else hlo.launches(self.program.text())
         recorded = trace.record(run, self._backlog.wait, count)
         return trace.profile_in(recorded, kind, ordinal, count, launches)

@@ -1,6 +1,7 @@
 """The collectives, each as the one primitive of `jax.lax` that does it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 from jax import lax
 
 from flopwatt.backends.base import Prepared, Unsupported
-from flopwatt.backends.jax import exchange, group, mesh
+from flopwatt.backends.jax import exchange, group, hlo, mesh
 from flopwatt.backends.jax.mesh import AXIS, RankMesh
-from flopwatt.backends.jax.program import bytes_held, width
+from flopwatt.backends.jax.program import width
 from flopwatt.backends.ranks import CollectiveJob
 from flopwatt.graph.data import Array
-from flopwatt.schema.result import Ran
+from flopwatt.schema.precision import BITS
 
 
 def _to_next(x: jax.Array) -> Any:
@@ -60,30 +61,26 @@ def prepare(job: CollectiveJob) -> Prepared:
     with width(job.precision):
         compiled = jax.jit(ranks.spread(function)).lower(ranks.like(inputs[0])).compile()
         sent = ranks.put(inputs)
-    found = exchange.instructions(ranks, compiled, job.precision)
-    run, wait = exchange.calls(ranks, compiled, [sent])
-    ran_on = ""
+    found = hlo.collectives(compiled.as_text() or "")
+    for name, bits in found:
+        if bits != BITS[job.precision]:
+            raise Unsupported(
+                f"on this device, XLA's {name} would send {job.precision} as {bits} bits, "
+                "and so move other bytes than are counted"
+            )
+    dtype = job.inputs[0].dtype
 
     def fetch(received: jax.Array) -> list[Array]:
-        nonlocal ran_on
-        ran_on = ranks.where(received)
-        return [part.view(job.inputs[0].dtype) for part in mesh.fetch(received)]
+        return [part.view(dtype) for part in mesh.fetch(received)]
 
-    def inspect() -> Ran:
-        if not ran_on:
-            fetch(run())
-        ran = Ran(precision=job.precision, device=ran_on, kernels=found)
-        return exchange.described(ran, ranks)
-
-    return Prepared(
-        run=run,
-        wait=wait,
-        fetch=fetch,
-        inspect=inspect,
-        profile=exchange.profiler(ranks),
-        device_bytes=None if ranks.kind == "cpu" else partial(bytes_held, compiled),
-        warnings=_substitution(job.operation, instruction, found),
-    )
+    call = exchange.prepared(ranks, compiled, [sent], fetch, job.precision)
+    if others := sorted({name for name, _ in found} - {instruction}):
+        warning = (
+            f"other-collective: JAX makes this {job.operation} of {' and '.join(others)}, not "
+            f"{instruction}; a library's own {job.operation} may be faster over the same link"
+        )
+        return replace(call, warnings=(*call.warnings, warning))
+    return call
 
 
 def _as_sent(array: Array, job: CollectiveJob, ranks: RankMesh) -> Array:
@@ -92,12 +89,3 @@ def _as_sent(array: Array, job: CollectiveJob, ranks: RankMesh) -> Array:
     if only_moved and (ranks.kind, job.precision) == ("cpu", "bf16"):
         return array.view(np.uint16)
     return array
-
-
-def _substitution(operation: str, instruction: str, found: tuple[str, ...]) -> tuple[str, ...]:
-    if set(found) <= {instruction}:
-        return ()
-    return (
-        f"other-collective: JAX does this {operation} with {' and '.join(found)}, not with "
-        f"{instruction}; a library's own {operation} may be faster over the same link",
-    )

@@ -6,34 +6,65 @@ from typing import Any, NoReturn
 
 import jax
 import jaxlib.version
-from msgspec.structs import replace
 
-from flopwatt.backends.base import NoProfile, Profile, Unsupported
+from flopwatt.backends.base import NoProfile, Prepared, Unsupported
 from flopwatt.backends.jax import cpu, group, hlo
 from flopwatt.backends.jax.calls import QueueLimit, Run, Wait, waiter
 from flopwatt.backends.jax.mesh import RankMesh
+from flopwatt.backends.jax.program import bytes_held
+from flopwatt.graph.data import Array
 from flopwatt.graph.program import as_outputs
-from flopwatt.schema.precision import BITS
 from flopwatt.schema.result import NO_LINK, Ran
 
 _LIBRARIES = {"cuda": "NCCL", "rocm": "RCCL", "tpu": "libtpu"}
 
 
-def instructions(ranks: RankMesh, compiled: jax.stages.Compiled, precision: str) -> tuple[str, ...]:
-    """The program's kinds of collective. Refuses one that moves other bytes than are counted."""
-    found = hlo.collectives(compiled.as_text() or "")
+def prepared(
+    ranks: RankMesh,
+    compiled: jax.stages.Compiled,
+    operands: Sequence[jax.Array],
+    fetch: Callable[[Any], Sequence[Array]],
+    precision: str,
+    *,
+    emulated: bool = False,
+) -> Prepared:
+    found = dict.fromkeys(name for name, _ in hlo.collectives(compiled.as_text() or ""))
     if not found and len(ranks.handles) > 1:
         raise Unsupported("the program that XLA compiled shows no exchange between the ranks")
-    for instruction, bits in found:
-        if bits != BITS[precision]:
-            raise Unsupported(
-                f"XLA's {instruction} on this device would send {precision} in {bits} bits, "
-                "which is not the size that was asked for"
-            )
-    return tuple(dict.fromkeys(instruction for instruction, _ in found))
+    run, wait = _calls(ranks, compiled, operands)
+    on_cpu = ranks.kind == "cpu"
+    # Where the fetched outputs lay.
+    seen: set[str] = set()
+
+    def fetch_and_locate(outputs: Any) -> Sequence[Array]:
+        seen.update(map(ranks.where, as_outputs(outputs)))
+        return fetch(outputs)
+
+    def inspect() -> Ran:
+        if not seen:
+            fetch_and_locate(run())
+        return Ran(
+            precision=precision,
+            emulated=emulated,
+            device=", ".join(sorted(seen)),
+            threads=cpu.threads() if on_cpu else None,
+            kernels=tuple(found),
+            placement_unproved=ranks.places[0].is_plugin,
+            library=_library(ranks),
+            link=_link(ranks),
+        )
+
+    return Prepared(
+        run=run,
+        wait=wait,
+        fetch=fetch_and_locate,
+        inspect=inspect,
+        profile=None if on_cpu else _no_profile,
+        device_bytes=None if on_cpu else partial(bytes_held, compiled),
+    )
 
 
-def calls(
+def _calls(
     ranks: RankMesh, compiled: jax.stages.Compiled, operands: Sequence[Any]
 ) -> tuple[Run, Wait | None]:
     """`Prepared.run` and `Prepared.wait`."""
@@ -53,28 +84,15 @@ def calls(
     return queue.limit(run), queue.wait
 
 
-def profiler(ranks: RankMesh) -> Callable[[Run, int], Profile] | None:
-    def refuse(run: Run, count: int) -> NoReturn:
-        raise NoProfile("a rank's device is also busy while it waits for the others")
-
-    return None if ranks.kind == "cpu" else refuse
+def _no_profile(run: Run, count: int) -> NoReturn:
+    raise NoProfile("a rank's device is also busy while it waits for the others")
 
 
-def described(ran: Ran, ranks: RankMesh) -> Ran:
-    """With what carried the data."""
+def _library(ranks: RankMesh) -> str:
     library = _LIBRARIES.get(ranks.kind, "XLA")
-    if len(ranks.handles) == 1:
-        # XLA leaves the collective out.
-        library = "XLA"
-    elif ranks.kind == "cpu" and ranks.spans_processes:
+    if ranks.kind == "cpu" and ranks.spans_processes:
         library = "gloo"
-    return replace(
-        ran,
-        library=f"{library} (jaxlib {jaxlib.version.__version__})",
-        link=_link(ranks),
-        threads=cpu.threads() if ranks.kind == "cpu" else None,
-        placement_unproved=ranks.places[0].is_plugin,
-    )
+    return f"{library} (jaxlib {jaxlib.version.__version__})"
 
 
 def _link(ranks: RankMesh) -> str | None:

@@ -1,6 +1,6 @@
-"""Compiles a job for one device, with the ops and layouts that are fast there."""
+"""Compiles a job for its devices, with the ops and layouts that are fast there."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -11,7 +11,7 @@ from jax.sharding import SingleDeviceSharding
 
 from flopwatt.backends.base import Job, Unsupported
 from flopwatt.backends.errors import first_line, is_refusal
-from flopwatt.backends.jax import products
+from flopwatt.backends.jax import group, products
 from flopwatt.backends.jax.devices import HOPPER, JaxDevice
 from flopwatt.backends.jax.layout import PLAIN, AxisOrders, Order, rearranged
 from flopwatt.backends.jax.ops import (
@@ -22,10 +22,11 @@ from flopwatt.backends.jax.ops import (
     accelerator_ops,
     attention_in_fp32,
 )
-from flopwatt.backends.jax.training import differentiated, with_cotangent_orders
+from flopwatt.backends.jax.training import averaged, differentiated, with_cotangent_orders
+from flopwatt.graph.data import Array
 from flopwatt.graph.ir import Tensor
 from flopwatt.graph.program import straight_line
-from flopwatt.graph.training import with_cotangents
+from flopwatt.graph.training import results, with_cotangents
 from flopwatt.schema.precision import PRODUCT_RESULTS
 
 # JAX has no error type for these failures, so their messages are matched.
@@ -43,6 +44,18 @@ class Program:
     orders: Mapping[Tensor, Order]
     # It takes its last output before its operands, and writes into that memory.
     recycles: bool = False
+
+    def text(self) -> str:
+        return self.compiled.as_text() or ""
+
+    def output_restorer(self, job: Job) -> Callable[[Sequence[Array]], list[Array]]:
+        """What gives a call's outputs the graph's own order of axes."""
+        if not self.orders:
+            return list
+        held = [self.orders[t] for t in (results(job.graph) if job.train else job.graph.outputs)]
+        return lambda outputs: [
+            rearranged(output, order, PLAIN) for output, order in zip(outputs, held, strict=True)
+        ]
 
 
 def build(job: Job, place: JaxDevice) -> Program:
@@ -99,11 +112,8 @@ def _recycling(
     job: Job, place: JaxDevice, function: Callable[..., Any], orders: Mapping[Tensor, Order]
 ) -> Program:
     """A large output that the CPU allocates afresh can cost more in page faults than to write."""
-    like, there = host_operands(job, orders), SingleDeviceSharding(place.handle)
-    operands = [
-        jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=there)  # type: ignore[no-untyped-call]
-        for a in (like[0], *like)
-    ]
+    data = host_operands(job, orders)
+    operands = [_like(array, place) for array in (data[0], *data)]
     jitted = jax.jit(lambda _, *rest: [function(*rest)], donate_argnums=0, keep_unused=True)
     with translated_errors():
         lowered = jitted.lower(*operands)
@@ -114,15 +124,21 @@ def _compile(
     job: Job, place: JaxDevice, function: Callable[..., Any], orders: Mapping[Tensor, Order]
 ) -> Program:
     # As arguments, since XLA may fold constants away.
-    there = SingleDeviceSharding(place.handle)
-    operands = [
-        jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=there)  # type: ignore[no-untyped-call]
-        for a in host_operands(job, orders)
-    ]
+    data = host_operands(job, orders)
+    if job.parallel:
+        ranks = group.mesh_of(job.device, job.parallel.peers)
+        function, operands = ranks.spread(averaged(job.graph, function)), [*map(ranks.like, data)]
+    else:
+        operands = [_like(array, place) for array in data]
     exact = is_exact(job.precision, place)
     with translated_errors(), jax.default_matmul_precision("highest" if exact else None):
         lowered = jax.jit(function).lower(*operands)
         return Program(lowered, lowered.compile(), orders)
+
+
+def _like(array: Array, place: JaxDevice) -> jax.ShapeDtypeStruct:
+    there = SingleDeviceSharding(place.handle)
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=there)  # type: ignore[no-untyped-call]
 
 
 def is_exact(precision: str, place: JaxDevice) -> bool:

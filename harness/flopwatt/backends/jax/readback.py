@@ -5,12 +5,28 @@ from typing import NamedTuple
 from flopwatt.backends.jax import cpu
 from flopwatt.backends.jax.devices import AMPERE, JaxDevice
 from flopwatt.backends.jax.hlo import fp32_roundings, product_precisions
-from flopwatt.schema.precision import is_coarser
+from flopwatt.backends.jax.program import Program
+from flopwatt.graph.program import as_outputs
+from flopwatt.schema.precision import BITS, is_coarser
+
+_PRECISIONS = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 
 
 class ComputedPrecision(NamedTuple):
     precision: str
     emulated: bool
+
+
+def read(asked: str, program: Program, place: JaxDevice) -> ComputedPrecision:
+    types = (shape.dtype.name for shape in as_outputs(program.compiled.out_info))
+    stored = {_PRECISIONS.get(name, name) for name in types}
+    if place.kind == "cpu":
+        return on_cpu(asked, stored, program.text())
+    lowered = program.lowered.as_text("hlo")
+    # Only some TPUs multiply 8 bits, and the compiled program shows where others widen them.
+    if place.kind == "tpu" and BITS[asked] > 8:
+        return on_tpu(asked, stored, lowered)
+    return on_gpu(asked, stored, lowered, program.text(), place)
 
 
 def on_cpu(asked: str, stored: set[str], compiled: str) -> ComputedPrecision:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from flopwatt.backends.jax.layout import Order
+from flopwatt.backends.jax.mesh import AXIS
 from flopwatt.graph import training
 from flopwatt.graph.ir import Graph, Tensor
 from flopwatt.graph.program import Step, as_outputs
@@ -27,6 +28,17 @@ def differentiated(graph: Graph, forward: Step) -> Step:
         return (*outputs, *pull_back(list(operands[count:])))
 
     return step
+
+
+def averaged(graph: Graph, step: Step) -> Step:
+    """One rank's step, which ends with the mean of all the ranks' gradients."""
+    count = len(graph.outputs)
+
+    def together(*operands: Any) -> tuple[Any, ...]:
+        results = step(*operands)
+        return (*results[:count], *jax.lax.pmean(results[count:], AXIS))  # type: ignore[no-untyped-call]
+
+    return together
 
 
 def with_cotangent_orders(graph: Graph, orders: Mapping[Tensor, Order]) -> dict[Tensor, Order]:
