@@ -25,6 +25,7 @@ _TUNING = re.compile(
 )
 # As in `Channel 00/0 : 3[1] -> 1[1] [send] via NET/IB/2/GDRDMA`. Each rank has its card after it.
 _CONNECTION = re.compile(r"\d+\[(\w+)\] -> \d+\[(\w+)\] (?:\[send\] )?via (P2P|SHM|NET)/(.*)")
+_VERSION = re.compile(r"[NR]CCL version\W+(\d+(?:\.\d+)+)")
 _WIRES = {"cuda": wires.between_nvidia, "rocm": wires.between_amd}
 
 
@@ -66,6 +67,11 @@ class Log:
         """What this process has sent over so far. Empty where the user keeps the log."""
         self._file.seek(0)
         return links_in(self._file.read(), _WIRES[kind])
+
+    def version(self) -> str | None:
+        """That of the library that was really loaded, for a runtime that cannot say."""
+        self._file.seek(0)
+        return found[1] if (found := _VERSION.search(self._file.read())) else None
 
 
 def links_in(log: str, wire: Callable[[str, str], str | None]) -> set[str]:

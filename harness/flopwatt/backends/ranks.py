@@ -41,11 +41,17 @@ class Peers(Struct, frozen=True, kw_only=True):
         return min(2 * self.timeout_s + 60, _LONGEST_S)
 
     @property
+    def host_and_port(self) -> tuple[str, int]:
+        """Across nodes only."""
+        host, _, port = self.address.rpartition(":")
+        return host.strip("[]"), int(port)
+
+    @property
     def on_loopback(self) -> bool:
         """A node's name does not count, though on that node it often resolves to loopback."""
         if not self.across_nodes:
             return True
-        host = self.address.rpartition(":")[0].strip("[]")
+        host, _ = self.host_and_port
         try:
             return ipaddress.ip_address(host).is_loopback
         except ValueError:

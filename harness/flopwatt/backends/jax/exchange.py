@@ -1,22 +1,22 @@
 """A compiled program that spans several ranks: how to call it, and what it exchanges over what."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
 import jax
-import jaxlib.version
 
+from flopwatt.backends import nccl
 from flopwatt.backends.base import NoProfile, Prepared, Unsupported
 from flopwatt.backends.jax import cpu, group, hlo
 from flopwatt.backends.jax.calls import QueueLimit, Run, Wait, waiter
+from flopwatt.backends.jax.devices import CARDS
 from flopwatt.backends.jax.mesh import RankMesh
 from flopwatt.backends.jax.program import bytes_held
 from flopwatt.graph.data import Array
 from flopwatt.graph.program import as_outputs
-from flopwatt.schema.result import NO_LINK, Ran
-
-_LIBRARIES = {"cuda": "NCCL", "rocm": "RCCL", "tpu": "libtpu"}
+from flopwatt.schema.result import Ran
 
 
 def prepared(
@@ -43,6 +43,7 @@ def prepared(
     def inspect() -> Ran:
         if not seen:
             fetch_and_locate(run())
+        carrier = ranks.carrier()
         return Ran(
             precision=precision,
             emulated=emulated,
@@ -50,8 +51,8 @@ def prepared(
             threads=cpu.threads() if on_cpu else None,
             kernels=tuple(found),
             placement_unproved=ranks.places[0].is_plugin,
-            library=_library(ranks),
-            link=_link(ranks),
+            library=carrier.library,
+            link=carrier.link,
         )
 
     return Prepared(
@@ -61,6 +62,7 @@ def prepared(
         inspect=inspect,
         profile=None if on_cpu else _no_profile,
         device_bytes=None if on_cpu else partial(bytes_held, compiled),
+        warnings=nccl.tuning_warnings(os.environ) if ranks.kind in CARDS else (),
     )
 
 
@@ -86,16 +88,3 @@ def _calls(
 
 def _no_profile(run: Run, count: int) -> NoReturn:
     raise NoProfile("a rank's device is also busy while it waits for the others")
-
-
-def _library(ranks: RankMesh) -> str:
-    library = _LIBRARIES.get(ranks.kind, "XLA")
-    if ranks.kind == "cpu" and ranks.spans_processes:
-        library = "gloo"
-    return f"{library} (jaxlib {jaxlib.version.__version__})"
-
-
-def _link(ranks: RankMesh) -> str | None:
-    if len(ranks.handles) == 1 or (ranks.kind == "cpu" and not ranks.spans_processes):
-        return NO_LINK
-    return None

@@ -1,16 +1,19 @@
 """The devices of a case's ranks as one mesh, and the arrays and programs that span it."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from flopwatt.backends import nccl
 from flopwatt.backends.base import Device
-from flopwatt.backends.jax import devices
+from flopwatt.backends.jax import carriers, devices
+from flopwatt.backends.jax.carriers import Carrier
 from flopwatt.backends.jax.devices import JaxDevice
 from flopwatt.graph.data import Array
 
@@ -28,6 +31,8 @@ class RankMesh:
     places: Sequence[JaxDevice]
     # Every rank's, in order.
     handles: Sequence[Any]
+    # Known once the ranks have exchanged something.
+    carrier: Callable[[], Carrier]
 
     @property
     def kind(self) -> str:
@@ -80,11 +85,14 @@ def _parts(whole: jax.Array) -> list[Any]:
 
 def in_this_process(device: Device) -> RankMesh:
     members = device.members or (device,)
-    if members[0].kind == "cpu":
-        places = _host_devices(len(members))
-    else:
-        places = [devices.locate(member) for member in members]
-    return RankMesh(device=device, places=places, handles=[place.handle for place in places])
+    if device.kind in devices.CARDS:
+        nccl.keep_on_loopback(os.environ)
+    carriers.watch(device.kind)
+    on_cpu = device.kind == "cpu"
+    places = _host_devices(len(members)) if on_cpu else [*map(devices.locate, members)]
+    handles = [place.handle for place in places]
+    carrier = partial(carriers.within_process, device.kind, handles)
+    return RankMesh(device=device, places=places, handles=handles, carrier=carrier)
 
 
 def _host_devices(count: int) -> list[JaxDevice]:

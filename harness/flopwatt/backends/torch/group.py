@@ -10,7 +10,7 @@ import torch.distributed as dist
 from msgspec import Struct
 from msgspec.structs import replace
 
-from flopwatt.backends import nccl
+from flopwatt.backends import interfaces, nccl
 from flopwatt.backends.base import Device, Unsupported
 from flopwatt.backends.ranks import COLLECTIVE, Group, Peers
 from flopwatt.backends.torch import meeting
@@ -19,8 +19,6 @@ from flopwatt.schema.result import NO_LINK
 
 # For each kind of device: torch.distributed's name for its library.
 _BACKENDS = {"cpu": "gloo", "cuda": "nccl", "rocm": "nccl", "xpu": "xccl"}
-# Some of the libraries' clocks count milliseconds in 32 bits.
-_LONGEST_S = 20 * 24 * 3600
 
 
 class Connection(Struct, frozen=True, kw_only=True):
@@ -62,11 +60,10 @@ def join(device: Device, peers: Peers) -> Group:
     if why := _obstacle(device.kind):
         raise Unsupported(why)
     place, backend = select(device), _BACKENDS[device.kind]
-    # Well past flopwatt's own time-out, which names the rank that the others wait for.
-    timeout = timedelta(seconds=min(2 * peers.timeout_s + 60, _LONGEST_S))
+    timeout = timedelta(seconds=peers.patience_s)
     # This monitor has a limit of its own, at which it ends a process whose card is stuck.
     os.environ["TORCH_NCCL_ENABLE_MONITORING"] = "0"
-    meeting.choose_interfaces(peers, os.environ)
+    interfaces.choose(peers, os.environ)
     log = nccl.Log(os.environ) if backend == "nccl" else None
     dist.init_process_group(
         backend,
@@ -112,7 +109,6 @@ def _by_torch(backend: str) -> Connection:
     """A library that has no version of its own to give."""
     if backend == "xccl":
         return Connection(library=f"XCCL (torch {torch.__version__})", link=None)
-    local = os.environ.get(meeting.GLOO_INTERFACE) == meeting.LOOPBACK
     over_tcp = os.environ.get("GLOO_DEVICE_TRANSPORT", "TCP") in ("TCP", "UV")
-    link = ("loopback TCP" if local else "TCP") if over_tcp else None
+    link = interfaces.gloo_link(os.environ) if over_tcp else None
     return Connection(library=f"gloo (torch {torch.__version__})", link=link)
