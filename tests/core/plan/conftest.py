@@ -1,5 +1,6 @@
 import pytest
 
+from flopwatt import plugins
 from flopwatt.backends.base import ANY_KEY, Device, Option
 from flopwatt.backends.built_in import declared
 from flopwatt.core.plan.cases import expand
@@ -57,3 +58,17 @@ def plan(monkeypatch, tmp_path):
         return planning.make_plan(asked, budgeted=True)
 
     return make
+
+
+@pytest.fixture
+def install_plugin(tmp_path, monkeypatch):
+    def install(text):
+        info = tmp_path / "theirs-1.0.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text("Name: theirs\nVersion: 1.0\n")
+        (info / "entry_points.txt").write_text(text)
+        monkeypatch.syspath_prepend(tmp_path)
+        plugins.registered.cache_clear()
+
+    yield install
+    plugins.registered.cache_clear()

@@ -29,20 +29,6 @@ def gemm():
     return expand(Selection(what="gemm")).cases[0]
 
 
-@pytest.fixture
-def install_plugin(tmp_path, monkeypatch):
-    def install(text):
-        info = tmp_path / "theirs-1.0.dist-info"
-        info.mkdir()
-        (info / "METADATA").write_text("Name: theirs\nVersion: 1.0\n")
-        (info / "entry_points.txt").write_text(text)
-        monkeypatch.syspath_prepend(tmp_path)
-        plugins.registered.cache_clear()
-
-    yield install
-    plugins.registered.cache_clear()
-
-
 def test_graphs_and_onnx_files_load_neither(gemm):
     every = backends_to_probe(Selection())
     assert every == [*GENERAL, "litert", "llamacpp"]

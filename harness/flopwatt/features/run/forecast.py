@@ -48,7 +48,10 @@ class Forecast:
         targets = [*plan.targets, *(item.target for item in plan.items)]
         # By the target's name: how long its workers take to start, and how often they still will.
         counts = len(plan.run.settings.thread_sweep) or 1
-        self._start_s = {t.name: counts * plan.startup_s.get(t.backend, 0.0) for t in targets}
+        processes = _processes(plan)
+        self._start_s = {
+            t.name: counts * processes[t.name] * plan.startup_s.get(t.backend, 0.0) for t in targets
+        }
         self._starts: Counter[str] = Counter()
         self._owed: Counter[Identity] = Counter()
         self._items_s = 0.0
@@ -93,6 +96,16 @@ class Forecast:
         self.total -= owed - 1 - left
         self._items_s += seconds * left - self._seconds[key] * owed
         self._owed[key], self._seconds[key] = left, seconds
+
+
+def _processes(plan: Plan) -> Counter[str]:
+    """How many workers each target starts in a round: anew for each number of ranks."""
+    groups = {
+        (item.target.name, item.case.ranks): item.case.ranks if item.process_per_rank else 1
+        for item in plan.items
+        if item.skip is None
+    }
+    return Counter(name for (name, _), workers in groups.items() for _ in range(workers or 1))
 
 
 def _takers(plan: Plan) -> Counter[Identity]:

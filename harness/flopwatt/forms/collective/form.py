@@ -59,7 +59,7 @@ class CollectiveForm(Form):
         return None
 
     def expand(self, sweep: ParameterSweep) -> Iterator[Case]:
-        # Sizes vary fastest, since the processes start anew for another number of ranks.
+        # Sizes vary fastest, so that each number of ranks reads as one curve.
         values = {
             parameter.name: tuple(map(parse, sweep.values.get(parameter.name, [parameter.default])))
             for parameter, parse in ((_RANKS, _parse_ranks), (_BYTES, _parse_bytes))
