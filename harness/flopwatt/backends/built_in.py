@@ -56,7 +56,7 @@ TRAITS = {
     ),
     "torch": Traits(
         kinds=("cpu", "cuda", "rocm", "mps", "xpu"),
-        forms=(*_WITH_TRAINING, "torch_model", "llm", "collective"),
+        forms=(*_WITH_TRAINING, "torch_model", "llm", "collective", "data_parallel"),
         int4=True,
         late_imports={"llm": ("flopwatt.backends.torch.decoder.preload",)},
         compile_s=(0.05, 0.05),

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from msgspec import structs
 
 from flopwatt.backends import self_registered
 from flopwatt.backends.base import (
@@ -70,7 +71,10 @@ class TorchBackend:
     def prepare(self, job: Job) -> Prepared:
         with translated():
             place = select(job.device)
-            return _Case(job, place, GraphBinder(job, place.native)).first()
+            if job.parallel and job.options.get("mode") == "graph":
+                raise Unsupported("a step on several ranks is not captured; use eager or compile")
+            prepared = _Case(job, place, GraphBinder(job, place.native)).first()
+            return _on_ranks(prepared) if job.parallel else prepared
 
     def prepare_module(self, job: ModuleJob) -> Prepared:
         with translated():
@@ -94,6 +98,16 @@ class TorchBackend:
     def collective(self, job: CollectiveJob) -> Prepared:
         with translated():
             return collectives.prepare(job)
+
+
+def _on_ranks(step: Prepared) -> Prepared:
+    """It has no device time: a reduction's kernels run beside the rest, and wait for peers."""
+    connection = group.connection()
+
+    def inspect() -> Ran:
+        return structs.replace(step.inspect(), library=connection.library, link=connection.link)
+
+    return replace(step, inspect=inspect, profile=None, snippet=(), warnings=connection.warnings)
 
 
 class _Case:

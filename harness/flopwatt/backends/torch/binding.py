@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 
 from flopwatt.backends.base import Job
-from flopwatt.backends.torch import products, sparse, training
+from flopwatt.backends.torch import data_parallel, products, sparse, training
 from flopwatt.backends.torch.int4_graphs import Int4Layers
 from flopwatt.backends.torch.lowering import lower
 from flopwatt.backends.torch.transfer import upload
@@ -63,6 +63,7 @@ class GraphBinder:
         self._data, self._cold, self._device = job.data, job.cold, device
         self._int4 = Int4Layers(job, device) if job.packed else None
         self._first = True
+        self._bind_step = data_parallel.bind if job.parallel else training.bind
 
     def bind(self, compile: Compile | None) -> Bound:
         graph, data, copy = self._graph, self._data, not self._first
@@ -77,7 +78,7 @@ class GraphBinder:
         if self._int4:
             values = {**self._int4.narrowed(values), **self._int4.weights(copy=copy)}
         if self.train:
-            call, plain = training.bind(graph, values, compile)
+            call, plain = self._bind_step(graph, values, compile)
             # Some kernels sum gradients in no fixed order.
             forward = len(graph.outputs)
             return Bound(call=call, plain=plain, operands=call.args, inputs=(), repeating=forward)

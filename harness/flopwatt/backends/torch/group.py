@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from flopwatt.backends import interfaces, nccl
 from flopwatt.backends.base import Device, Unsupported
-from flopwatt.backends.ranks import COLLECTIVE, Group, Peers
+from flopwatt.backends.ranks import COLLECTIVE, DATA_PARALLEL, Group, Peers
 from flopwatt.backends.torch import meeting
 from flopwatt.backends.torch.place import select
 from flopwatt.schema.result import NO_LINK
@@ -39,10 +39,10 @@ def connection() -> Connection:
 
 
 def with_obstacle(device: Device) -> Device:
-    """A device that cannot be a rank takes no collectives, and says why."""
+    """A device that cannot be a rank takes no work of ranks, and says why."""
     if (why := _obstacle(device.kind)) is None:
         return device
-    forms = tuple(form for form in device.forms if form != COLLECTIVE)
+    forms = tuple(form for form in device.forms if form not in (COLLECTIVE, DATA_PARALLEL))
     return replace(device, forms=forms, rank_obstacle=why)
 
 

@@ -29,24 +29,31 @@ def bind(
     with torch.enable_grad():
         fast = compiler(forward, operands) if compiler else forward
         outputs = as_outputs(fast(*operands))
-    # Laid out like the outputs, as a loss would give them. Otherwise every call would convert them.
-    arriving = [
-        torch.empty_like(outputs[root]).copy_(values[source.tensor])
-        for root, source in zip(roots, training.cotangents(graph), strict=True)
-    ]
+    arriving = laid_out_cotangents(graph, values, outputs)
     # This also compiles the backward pass.
     gradients = torch.autograd.grad(
         [outputs[root] for root in roots], [operands[index] for index in leaves], arriving
     )
     returned = (*outputs, *gradients)
-    shape = (len(operands), roots, leaves, _borrowed(returned, (*operands, *arriving)))
+    shape = (len(operands), roots, leaves, borrowed(returned, (*operands, *arriving)))
     return (
         partial(_step(fast, *shape), *operands, *arriving),
         partial(_step(forward, *shape), *operands, *arriving),
     )
 
 
-def _borrowed(results: Sequence[torch.Tensor], operands: Sequence[torch.Tensor]) -> list[int]:
+def laid_out_cotangents(
+    graph: Graph, values: Mapping[Tensor, torch.Tensor], outputs: Sequence[torch.Tensor]
+) -> list[torch.Tensor]:
+    """Like the outputs, as a loss would give them. Otherwise every call would convert them."""
+    pairs = zip(training.seeded(graph), training.cotangents(graph), strict=True)
+    return [
+        torch.empty_like(outputs[graph.outputs.index(output)]).copy_(values[source.tensor])
+        for output, source in pairs
+    ]
+
+
+def borrowed(results: Sequence[torch.Tensor], operands: Sequence[torch.Tensor]) -> list[int]:
     """Which results only view an operand, as the gradient of a sum views its cotangent."""
     # Not by address, which a plugin's storage may not have.
     views = torch._C._is_alias_of  # type: ignore[attr-defined]
@@ -54,7 +61,7 @@ def _borrowed(results: Sequence[torch.Tensor], operands: Sequence[torch.Tensor])
 
 
 def _step(
-    forward: Step, sources: int, roots: list[int], leaves: list[int], borrowed: list[int]
+    forward: Step, sources: int, roots: list[int], leaves: list[int], views: list[int]
 ) -> Step:
     def step(*operands: torch.Tensor) -> list[torch.Tensor]:
         with torch.enable_grad():
@@ -66,7 +73,7 @@ def _step(
         results = [output.detach() for output in outputs]
         results += gradients
         # A view moves no data, and so would be timed as free.
-        for i in borrowed:
+        for i in views:
             results[i] = results[i].clone()
         return results
 

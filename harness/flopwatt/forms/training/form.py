@@ -62,6 +62,8 @@ form = TrainingForm()
 def _parallel_refusal(item: Item) -> str | None:
     if not item.case.work.parameters:
         return f"{item.case.workload} has no weights, so its ranks have no gradients to share"
+    if item.target.device.rank_obstacle:
+        return item.target.device.rank_obstacle
     if DATA_PARALLEL not in item.target.device.forms:
         others = " and ".join(backends_taking(DATA_PARALLEL))
         return f"{item.target.name} trains on one device only; several ranks run on {others}"
