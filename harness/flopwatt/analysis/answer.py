@@ -10,6 +10,7 @@ from flopwatt.analysis.payoff import payoffs
 from flopwatt.analysis.ranking import Rank, Standing, case_rankings_from
 from flopwatt.analysis.ratios import Ratios, ratios_in
 from flopwatt.analysis.roofline import roofs_of
+from flopwatt.analysis.scaling import scalings
 from flopwatt.analysis.threads import thread_answers
 from flopwatt.analysis.tokens import language_answers, token_case, token_figures
 from flopwatt.analysis.undecided import count_undecided
@@ -52,6 +53,7 @@ def summary_of(run: Run, caveats: Caveats) -> Summary:
         language_models=language_answers(models),
         threads=thread_answers(by_latency, lambda result: _labels(result, caveats)),
         pays=payoffs(run.results, by_latency, lambda result: _labels(result, caveats)),
+        scaling=scalings(run, lambda result: _labels(result, caveats)),
         undecided=count_undecided(run),
         roofs=roofs_of(run),
         machine=machine_health(run),

@@ -14,6 +14,7 @@ from flopwatt.output.document import Block, Document, Facts, Heading, Notes
 from flopwatt.output.labels import marked, named, outcome, target_label, with_caches
 from flopwatt.output.payoff import payoff_document
 from flopwatt.output.roofline import percent
+from flopwatt.output.scaling import scaling_document
 from flopwatt.output.shipping import shipping_document
 from flopwatt.output.standings import margin, times
 from flopwatt.output.threads import threads_document
@@ -55,6 +56,7 @@ def summary_document(run: Run) -> Document:
         blocks.append(Notes(["Nothing to rank: no result is ok."]))
     blocks.append(Notes(list(_roof_failures(run)), "warning"))
     answers = [*shipping_document(models), *threads_document(summary.threads)]
+    answers += scaling_document(summary.scaling)
     return [*blocks, *health_notes(summary.machine), *answers, *payoff_document(summary.pays)]
 
 
@@ -155,7 +157,9 @@ def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
         yield f"{units.count(failed, 'result')} failed, and took no part."
     contested, efficient = _contested(summary.fastest), _contested(summary.most_efficient)
     choices = [choice for model in summary.models for choice in model.most_efficient]
-    if not (contested or summary.models or summary.pays or run.settings.relative_to):
+    if not (
+        contested or summary.models or summary.pays or summary.scaling or run.settings.relative_to
+    ):
         yield "Nothing to rank: no case ran on two targets."
     if not run.complete:
         yield "The verdicts may change once the run is finished."

@@ -6,6 +6,7 @@ from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.health import Health
 from flopwatt.schema.payoff import Payoff
 from flopwatt.schema.roofline import DeviceRoof
+from flopwatt.schema.scaling import Scaling
 from flopwatt.schema.tokens import TokenCase, TokenFigures
 
 
@@ -151,6 +152,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     language_models: tuple[LanguageAnswer, ...] = ()
     threads: tuple[ThreadAnswer, ...] = ()
     pays: tuple[Payoff, ...] = ()
+    scaling: tuple[Scaling, ...] = ()
     # How many cases more rounds could still decide.
     undecided: int = 0
     roofs: tuple[DeviceRoof, ...] = ()

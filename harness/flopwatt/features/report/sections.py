@@ -11,6 +11,7 @@ from flopwatt.features.report import (
     load,
     payoff,
     roofline,
+    scaling,
     soak,
     tables,
     tokens,
@@ -58,6 +59,14 @@ SECTIONS = (
         "run. A speed-up is between the fastest results of the two sides on one device. The FLOPs "
         "of 2:4 are counted dense.",
         payoff.payoff,
+    ),
+    Section(
+        "ranks",
+        "Training on several ranks",
+        "Data-parallel steps against one device, from each case's latest run. Each rank has the "
+        "whole batch, and the efficiency is the speed-up over the ranks. In brackets are 95% "
+        "intervals, from the rounds.",
+        scaling.training_scaling,
     ),
     Section(
         "decoding",
