@@ -123,6 +123,8 @@ class Case(Struct, frozen=True, kw_only=True):
     ranks: int | None = None
     # Its two ranks are measured on every pair of the devices, rather than on the first.
     every_pair: bool = False
+    # Where each rank does what one device would: the id of that case, whose reference it shares.
+    one_device: str | None = None
 
     def may_run_on(self, backend: str) -> bool:
         """Whether that backend could have a target for it, and so is worth loading."""

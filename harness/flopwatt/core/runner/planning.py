@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import flopwatt
 from flopwatt.analysis.fidelity import check_limits_apply
-from flopwatt.core.plan import matrix
+from flopwatt.core.plan import matrix, scaling
 from flopwatt.core.plan.groups import THIS_MACHINE, Placement, group_notes
 from flopwatt.core.plan.hub_names import is_model_folder
 from flopwatt.core.plan.memory import check_fits
@@ -67,7 +67,7 @@ class Plan:
     keep: Path | None = None
     launcher: Launcher = HERE
     rounds: int
-    # For computing references: the most that any item is given.
+    # For computing references: the most that were asked for, or else the usable cores.
     threads: int
     timeout_s: float
     # How long each backend's worker takes to start.
@@ -150,11 +150,17 @@ def make_plan(
             keyword=selection.keyword,
             placement=placement,
         )
+        items = scaling.without_spare_baselines(items)
         return matrix.with_threads(items, request.thread_sweep or (threads,))
 
     if earlier is not None:
         found = resume.cases_of(earlier, found, combine)
     items = combine(found)
+    sharing = scaling.cpu_ranks(items, placement)
+    if not request.thread_counts:
+        # One rank of several must have what one device alone has.
+        threads = max(1, cores // sharing)
+        items = matrix.with_threads(items, (threads,))
     targets = _targets(items, chosen)
     coverage = {t.name: coverage_of(t.device, sensors) for t in targets if request.energy}
     sources = distinct(each.sources for each in coverage.values() if each.lengths)
@@ -180,6 +186,7 @@ def make_plan(
         *shortened,
         *matrix.left_out(found.cases, chosen),
         *group_notes(items, cores, placement),
+        *scaling.thread_notes(sharing, threads, cores, chosen=bool(request.thread_counts)),
         *_absences(reports),
         *report_notes(reports),
     ]
@@ -217,7 +224,7 @@ def make_plan(
         keep=request.keep,
         launcher=launcher,
         rounds=rounds,
-        threads=threads,
+        threads=max(request.thread_counts, default=cores),
         timeout_s=request.timeout_s or DEFAULT_TIMEOUT_S,
         startup_s={report.name: report.startup_s for report in reports},
         coverage=coverage,

@@ -47,10 +47,11 @@ class References:
         version = form.version(item) if hasattr(form, "version") else ""
         if not (case.has_reference or version):
             return b""
-        if (case.id, version) not in self._known:
+        key = case.one_device or case.id, version
+        if key not in self._known:
             task = Convert(item, self._threads) if version else Evaluate(case, self._threads)
-            self._known[case.id, version] = self._compute(task)
-        place = self._known[case.id, version]
+            self._known[key] = self._compute(task)
+        place = self._known[key]
         if isinstance(place, WorkerFailed):
             raise place
         self._spool.seek(place[0])

@@ -16,6 +16,7 @@ from flopwatt.graph.ir import Graph
 from flopwatt.graph.work import ELEMENT_BYTES
 from flopwatt.graph.workload import Parameter
 from flopwatt.schema.result import Work
+from flopwatt.schema.scaling import one_device_case
 
 if TYPE_CHECKING:
     from flopwatt.backends.base import Backend
@@ -62,8 +63,6 @@ form = TrainingForm()
 def _parallel_refusal(item: Item) -> str | None:
     if not item.case.work.parameters:
         return f"{item.case.workload} has no weights, so its ranks have no gradients to share"
-    if item.target.device.rank_obstacle:
-        return item.target.device.rank_obstacle
     if DATA_PARALLEL not in item.target.device.forms:
         others = " and ".join(backends_taking(DATA_PARALLEL))
         return f"{item.target.name} trains on one device only; several ranks run on {others}"
@@ -74,7 +73,9 @@ def _parallel_refusal(item: Item) -> str | None:
 
 def training_case(case: Case, graph: Graph, ranks: int) -> Case:
     """The forward and backward pass of a graph on each rank, given its case for inference."""
-    case = replace(case, form=TRAINING, exact_work=False, ranks=ranks if ranks > 1 else None)
+    case = replace(case, form=TRAINING, exact_work=False)
+    if ranks > 1:
+        case = replace(case, ranks=ranks, one_device=one_device_case(case.id, ranks))
     if case.precision not in ELEMENT_BYTES:
         # Its weights have no gradient to count, and `refusal` says why it does not run.
         return replace(case, work=Work(ranks=ranks))
