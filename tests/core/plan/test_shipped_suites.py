@@ -24,6 +24,7 @@ NAMES = [
     "edge",
     "suite:gemm",
     "interconnect",
+    "link",
     "llm",
     "memory",
     "quick",

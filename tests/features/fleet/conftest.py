@@ -9,7 +9,7 @@ from support.slurm_standin import FakeSlurm
 def slurm(monkeypatch):
     fake, real = FakeSlurm(), fleet_steps.Slurm
     monkeypatch.setattr("flopwatt.features.fleet.slurm.Slurm", lambda: real(fake))
-    monkeypatch.setattr("flopwatt.features.fleet.monitor.Clock", lambda: fake.clock)
+    monkeypatch.setattr("flopwatt.features.fleet.clock.Clock", lambda: fake.clock)
     return fake
 
 

@@ -190,7 +190,7 @@ def test_the_board_fits_the_terminal(monkeypatch, capsys):
         "n2": NodeStatus(NodeState.RUNNING),
         "n3": NodeStatus(NodeState.DOWN, "[b]x"),
     }
-    assert [line.text for line in fleet_progress.board(nodes, 5, 3)] == [
+    assert [line.text for line in fleet_progress.board(nodes, "node", 5, 3)] == [
         "3 nodes: 2 running, 1 down. 5 s so far.",
         "  running: n1 n2",
         "  down: n3",
@@ -198,7 +198,7 @@ def test_the_board_fits_the_terminal(monkeypatch, capsys):
     monkeypatch.setattr(fleet_progress, "is_terminal", lambda stream: True)
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    with fleet_progress.show_nodes(nodes):
+    with fleet_progress.show_jobs(nodes, "node"):
         pass
     assert "n3  down: [b]x" in capsys.readouterr().err
 

@@ -20,7 +20,7 @@ from flopwatt.commands.options import (
     TimeoutOption,
     with_option_groups,
 )
-from flopwatt.commands.parsing import parse_max_drop, parse_tags, whole_number
+from flopwatt.commands.parsing import parse_max_drop, parse_tags, positive_count, whole_number
 from flopwatt.commands.publishing import AnonymizeOption, destination_of
 from flopwatt.commands.store_options import InstanceCredentialsOption
 from flopwatt.schema.errors import UserError
@@ -37,13 +37,23 @@ def fleet(
         ),
     ],
     what: Annotated[
-        str | None, Argument(metavar="WHAT", help="As for `run`. Default: quick.")
+        str | None,
+        Argument(metavar="WHAT", help="As for `run`. Default: quick, or link with --pairs."),
     ] = None,
     partition: Annotated[
         str | None, Option(metavar="P", help="Every node of this Slurm partition.")
     ] = None,
     nodes: Annotated[
         list[str] | None, Option(metavar="LIST", help="These nodes, such as 'n[01-16],n20'.")
+    ] = None,
+    pairs: Annotated[
+        bool, Option("--pairs", help="Test the network: run a collective on two nodes at a time.")
+    ] = False,
+    partners: Annotated[
+        int | None,
+        Option(
+            parser=positive_count, metavar="N", help="How many others each node meets. Default: 3."
+        ),
     ] = None,
     soak: Annotated[
         str | None, Option(metavar="TIME", help="After the run, soak each node for this long.")
@@ -71,7 +81,7 @@ def fleet(
         str | None, Option(metavar="PATH", help="The nodes' Python. Default: this one.")
     ] = None,
     resume: Annotated[
-        bool, Option("--resume", help="Run only the nodes that have no result in FOLDER.")
+        bool, Option("--resume", help="Run only the jobs that have no result in FOLDER.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print a job's script, and stop.")] = False,
     select: SelectionOptions,
@@ -87,18 +97,19 @@ def fleet(
     instance_credentials: InstanceCredentialsOption = False,
     form: FormatOption = Format.TEXT,
 ) -> None:
-    """Run on every node of a Slurm cluster, in one exclusive job each.
+    """Run on every node of a Slurm cluster, in one exclusive job each, or on pairs of nodes.
 
     \b
     Examples:
       flopwatt fleet --partition gpu -o accept
       flopwatt fleet standard --nodes 'n[01-08]' --device cuda --soak 30m --time 2h -o accept
+      flopwatt fleet --pairs --partition gpu --device cuda -o network
       flopwatt fleet -o accept --resume
     """
     from flopwatt.commands.fleet_folder import FleetWork, JobSettings
     from flopwatt.core.runner.request import Request
     from flopwatt.core.runner.signals import stops_as_interrupts
-    from flopwatt.features.fleet.monitor import Clock
+    from flopwatt.features.fleet.clock import Clock
     from flopwatt.features.fleet.slurm import Slurm
     from flopwatt.features.fleet.steps import carry_out, prepare, print_job
     from flopwatt.output.streams import say
@@ -109,7 +120,7 @@ def fleet(
     if max_drop is not None and soak is None and not resume:
         raise UserError("--max-drop applies only to a soak.", "Add --soak 10m, or leave it out.")
     # On resuming, an empty WHAT means the one that the fleet began with.
-    what = what or ("" if resume else "quick")
+    what = what or ("" if resume else "link" if pairs else "quick")
     request = Request(
         selection=select.selection(what),
         rounds=rounds,
@@ -130,6 +141,8 @@ def fleet(
         soak_s=None if soak is None else parse_duration(soak, "--soak", "10m"),
         max_drop=parse_max_drop(max_drop),
         directory=str(Path.cwd()),
+        pairs=pairs,
+        partners=partners,
     )
     placement = JobSettings(
         partition=partition,

@@ -1,9 +1,10 @@
-"""The status of a node whose job has ended, or that cannot take a job."""
+"""The status of a job that has ended, or whose nodes cannot take it."""
 
 import signal
+from collections.abc import Mapping
 from pathlib import Path
 
-from flopwatt.commands.fleet_folder import NodeFiles, NodeState, NodeStatus
+from flopwatt.commands.fleet_folder import NodeFiles, NodeState, NodeStatus, nodes_of
 from flopwatt.features.fleet.slurm import SlurmJob, SlurmNode
 
 _TAIL_BYTES = 4096
@@ -26,6 +27,14 @@ def unavailable(host: SlurmNode | None) -> NodeStatus | None:
         return NodeStatus(NodeState.DOWN, "Slurm does not list it")
     if host.drained or host.down:
         return NodeStatus(NodeState.DRAINED if host.drained else NodeState.DOWN, host.reason)
+    return None
+
+
+def cannot_start(name: str, hosts: Mapping[str, SlurmNode]) -> NodeStatus | None:
+    """The status of a job that has such a node. That of a pair says which."""
+    for node in nodes_of(name):
+        if why := unavailable(hosts.get(node)):
+            return why if node == name else NodeStatus(why.state, f"{node} is {why.words}")
     return None
 
 

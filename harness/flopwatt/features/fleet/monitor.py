@@ -1,62 +1,24 @@
-"""Submits a job to each node that lacks a result, and follows every job until it ends."""
+"""Submits each job that lacks a result, and follows every job until it ends."""
 
-import signal
-import threading
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 from flopwatt.commands.fleet_folder import (
     ACTIVE,
-    NodeFiles,
     NodeState,
     NodeStatus,
     log_file,
-    read_node_files,
+    nodes_of,
     set_aside,
-    write_ledger,
 )
 from flopwatt.features.fleet import endings
+from flopwatt.features.fleet.clock import Clock
+from flopwatt.features.fleet.pairs import add_pairs, sum_up_nodes
 from flopwatt.features.fleet.planning import Fleet
-from flopwatt.features.fleet.script import METER_VARIABLE, job_script, sbatch_options
+from flopwatt.features.fleet.script import METER_VARIABLE
 from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, SlurmJob
-
-# How soon a sleep notices Ctrl-C.
-_SLICE_S = 0.1
-
-
-class Clock:
-    interrupted = False
-
-    def now(self) -> float:
-        return time.monotonic()
-
-    def sleep(self, seconds: float) -> None:
-        end = self.now() + seconds
-        while not self.interrupted and (left := end - self.now()) > 0:
-            time.sleep(min(left, _SLICE_S))
-
-    @contextmanager
-    def catching_stops(self) -> Iterator[None]:
-        """Make Ctrl-C and SIGTERM only set `interrupted`, so that no step is left half done.
-
-        SIGHUP is left alone: a dropped login should not cancel hours of work.
-        """
-
-        def note(*_: object) -> None:
-            self.interrupted = True
-
-        in_main = threading.current_thread() is threading.main_thread()
-        stops = (signal.SIGINT, signal.SIGTERM) if in_main else ()
-        taken = [stop for stop in stops if signal.getsignal(stop) != signal.SIG_IGN]
-        before = {stop: signal.signal(stop, note) for stop in taken}
-        try:
-            yield
-        finally:
-            for stop, handler in before.items():
-                signal.signal(stop, handler)
-
+from flopwatt.features.fleet.states import JobStates, Observer
+from flopwatt.output.units import count
 
 # The pause between queries is a tenth of the time so far, up to this.
 MAX_PAUSE_S = 30.0
@@ -70,12 +32,6 @@ STUCK_S = 600.0
 HOSTS_EVERY_S = 60.0
 
 
-class Observer(Protocol):
-    def changed(self, name: str, node: NodeStatus) -> None: ...
-
-    def note(self, text: str) -> None: ...
-
-
 class JobMonitor:
     """Follows the jobs that have the ledger's random name, even those whose ids were lost."""
 
@@ -83,35 +39,35 @@ class JobMonitor:
         self, fleet: Fleet, slurm: Slurm, clock: Clock, observer: Observer, wait_s: float
     ) -> None:
         self._fleet, self._slurm, self._clock, self._observer = fleet, slurm, clock, observer
-        self._nodes = fleet.ledger.nodes
+        self._jobs = JobStates(fleet, clock, observer)
         self._name = fleet.ledger.job_name
         self._wait_s = wait_s
         self._hosts = dict(fleet.hosts)
         self._began = self._answered = self._hosts_read = clock.now()
-        # When each node entered its state.
-        self._since = dict.fromkeys(self._nodes, self._began)
         # Why each queued job is being cancelled. The entry is dropped if the job starts first.
         self._cancelling: dict[str, NodeStatus] = {}
         self._cancelling_since: dict[str, float] = {}
         self._ended: dict[str, SlurmJob | None] = {}
         self._silent = False
-        self._unsaved = False
 
     def run(self) -> None:
-        """Returns when no node is active. The ledger then has the state of each."""
+        """Returns when no job is active. The ledger then has the state of each node."""
+        ledger = self._fleet.ledger
         # A query costs the controller more with more jobs.
-        least_s = min(1 + len(self._nodes) / 100, MAX_PAUSE_S)
+        least_s = min(1 + len(ledger.nodes) / 100, MAX_PAUSE_S)
         try:
-            while self._active() and not self._clock.interrupted:
+            while self._jobs.active() and not self._clock.interrupted:
                 self._step()
-                self._save()
-                if self._active():
+                self._jobs.save()
+                if self._jobs.active():
                     elapsed_s = self._clock.now() - self._began
                     self._clock.sleep(min(max(elapsed_s / 10, least_s), MAX_PAUSE_S))
             if self._clock.interrupted:
                 self._cancel_all()
         finally:
-            self._save()
+            if ledger.work.pairs:
+                sum_up_nodes(ledger, self._hosts)
+            self._jobs.save(always=True)
 
     def _step(self) -> None:
         try:
@@ -121,20 +77,29 @@ class JobMonitor:
             return
         if self._silent:
             self._observer.note("Slurm answers again.")
-            # The time without an answer does not count towards any node's time limits.
-            lost_s = self._clock.now() - self._answered
-            self._since = {name: since + lost_s for name, since in self._since.items()}
+            # The time without an answer does not count towards any job's time limits.
+            self._jobs.discount(self._clock.now() - self._answered)
         self._silent, self._answered = False, self._clock.now()
         by_id = {job.id: job for job in jobs}
-        alive = {job.node: job for job in jobs if not job.ended}
-        for name in self._in(NodeState.UNSUBMITTED):
+        alive = {job.nodes: job for job in jobs if not job.ended}
+        for name in self._jobs.having(NodeState.UNSUBMITTED):
             # Take over a job from a `fleet` that was killed, or an sbatch that gave no answer.
-            if (job := alive.get(name)) and not job.ending:
-                self._set(name, NodeStatus(NodeState.QUEUED, "", job.id))
-        for name in self._in(NodeState.QUEUED, NodeState.RUNNING, NodeState.COLLECTING):
-            self._follow(name, by_id.get(self._nodes[name].job or 0))
+            if (job := alive.get(frozenset(nodes_of(name)))) and not job.ending:
+                self._jobs[name] = NodeStatus(NodeState.QUEUED, "", job.id)
+        for name in self._jobs.having(NodeState.QUEUED, NodeState.RUNNING, NodeState.COLLECTING):
+            self._follow(name, by_id.get(self._jobs[name].job or 0))
         self._cancel_unstartable()
         self._submit_rest(alive)
+        if self._fleet.ledger.work.pairs and not (self._jobs.active() or self._clock.interrupted):
+            self._replace_lost_partners()
+
+    def _replace_lost_partners(self) -> None:
+        """Only when every pair has ended is it known which nodes work."""
+        if added := add_pairs(self._fleet.ledger, self._hosts):
+            self._observer.note(f"Adding {count(len(added), 'pair')}, for nodes that lost one.")
+            for name in added:
+                self._jobs.reset_age(name)
+            self._jobs.save(always=True)
 
     def _handle_no_answer(self, error: SlurmError) -> None:
         if not self._silent:
@@ -142,41 +107,41 @@ class JobMonitor:
         self._silent = True
         if self._clock.now() - self._answered > SILENCE_S:
             detail = f"Slurm does not answer ({error}); a job may still be running"
-            for name in self._active():
-                self._settle(name, NodeStatus(NodeState.UNKNOWN, detail, self._nodes[name].job))
+            for name in self._jobs.active():
+                self._jobs.settle(name, NodeStatus(NodeState.UNKNOWN, detail, self._jobs[name].job))
 
     def _follow(self, name: str, job: SlurmJob | None) -> None:
-        node = self._nodes[name]
+        status = self._jobs[name]
         if job is not None and not job.ended and not job.ending:
             if job.queued:
                 reason = "" if job.reason == "None" else job.reason
-                self._set(name, NodeStatus(NodeState.QUEUED, reason, job.id))
+                self._jobs[name] = NodeStatus(NodeState.QUEUED, reason, job.id)
             else:
                 self._cancelling.pop(name, None)
                 self._cancelling_since.pop(name, None)
                 detail = "" if job.state == "RUNNING" else job.state.lower()
-                self._set(name, NodeStatus(NodeState.RUNNING, detail, job.id))
+                self._jobs[name] = NodeStatus(NodeState.RUNNING, detail, job.id)
             return
-        found = self._files(name)
+        found = self._jobs.files(name)
         if not found.missing:
-            self._set(name, endings.with_result(found, node.job))
+            self._jobs[name] = endings.with_result(found, status.job)
             return
         if name in self._cancelling and (job is None or job.state == "CANCELLED"):
-            self._set(name, self._cancelling[name])
+            self._jobs[name] = self._cancelling[name]
             return
         # Slurm forgets a job some minutes after its end.
         job = self._ended[name] = job or self._ended.get(name)
         patience_s = LATE_FILES_S if endings.may_have_finished(job) else 0.0
         if job is not None and job.ending:
             patience_s = STUCK_S
-        if (self._age(name) if node.state is NodeState.COLLECTING else 0.0) < patience_s:
-            self._set(name, NodeStatus(NodeState.COLLECTING, "", node.job))
+        if (self._jobs.age(name) if status.state is NodeState.COLLECTING else 0.0) < patience_s:
+            self._jobs[name] = NodeStatus(NodeState.COLLECTING, "", status.job)
         else:
-            self._conclude(name, job, found)
+            self._jobs.conclude(name, job, found)
 
     def _cancel_unstartable(self) -> None:
-        queued = self._in(NodeState.QUEUED)
-        late = {name for name in queued if self._age(name) >= self._wait_s}
+        queued = self._jobs.having(NodeState.QUEUED)
+        late = {name for name in queued if self._jobs.age(name) >= self._wait_s}
         if late or (queued and self._clock.now() - self._hosts_read >= HOSTS_EVERY_S):
             self._hosts_read = self._clock.now()
             with suppress(SlurmError):
@@ -186,52 +151,69 @@ class JobMonitor:
                         self._hosts[host.name] = host
         ids = []
         for name in queued:
-            node = self._nodes[name]
-            if why := endings.unavailable(self._hosts.get(name)):
-                self._cancelling[name] = NodeStatus(why.state, why.detail, node.job)
+            status = self._jobs[name]
+            if why := endings.cannot_start(name, self._hosts):
+                self._cancelling[name] = NodeStatus(why.state, why.detail, status.job)
             elif name in late:
-                reason = f" ({node.detail})" if node.detail else ""
-                detail = f"job {node.job} was still queued{reason} at the end of --wait"
-                self._cancelling[name] = NodeStatus(NodeState.NEVER_STARTED, detail, node.job)
+                reason = f" ({status.detail})" if status.detail else ""
+                detail = f"job {status.job} was still queued{reason} at the end of --wait"
+                self._cancelling[name] = NodeStatus(NodeState.NEVER_STARTED, detail, status.job)
             else:
                 continue
-            ids.append(node.job or 0)
-            # Measured with `_age`, which leaves out the time when Slurm did not answer.
-            if self._age(name) - self._cancelling_since.setdefault(name, self._age(name)) > STUCK_S:
-                detail = f"job {node.job} could not be cancelled, and may still start"
-                self._set(name, NodeStatus(NodeState.UNKNOWN, detail, node.job))
+            ids.append(status.job or 0)
+            # Measured with `age`, which leaves out the time when Slurm did not answer.
+            age_s = self._jobs.age(name)
+            if age_s - self._cancelling_since.setdefault(name, age_s) > STUCK_S:
+                detail = f"job {status.job} could not be cancelled, and may still start"
+                self._jobs[name] = NodeStatus(NodeState.UNKNOWN, detail, status.job)
         # The next query shows whether it worked.
         with suppress(SlurmError):
             self._slurm.cancel(self._name, ids, only_queued=True)
 
-    def _submit_rest(self, alive: Mapping[str, SlurmJob]) -> None:
-        # After one temporary refusal, skip the other nodes: each would wait for the same answer.
+    def _submit_rest(self, alive: Mapping[frozenset[str], SlurmJob]) -> None:
+        busy = self._busy_nodes(alive.values())
+        # After one temporary refusal, skip the other jobs: each would wait for the same answer.
         deferred = ""
-        for name in self._in(NodeState.UNSUBMITTED):
+        for name in self._jobs.having(NodeState.UNSUBMITTED):
             if self._clock.interrupted:
                 return
+            nodes = nodes_of(name)
+            if not busy.isdisjoint(nodes):
+                # --wait does not count the time that a pair waits for its nodes' other pairs.
+                self._jobs.reset_age(name)
+                continue
             # A job that is ending may still write to the files.
-            why = "an earlier job is still ending" if name in alive else deferred
+            why = "an earlier job is still ending" if frozenset(nodes) in alive else deferred
             if not why:
                 try:
-                    self._set(name, self._submit(name))
+                    self._jobs[name] = self._submit(name)
+                    if self._jobs[name].state is NodeState.QUEUED:
+                        busy.update(nodes)
                     continue
                 except NoAnswerError as error:
                     why = deferred = str(error)
             # Never give up on the first attempt: only a later query shows that it made no job.
-            tried = bool(self._nodes[name].detail)
-            self._set(name, NodeStatus(NodeState.UNSUBMITTED, why))
-            if tried and self._age(name) >= self._wait_s:
-                self._settle(name, NodeStatus(NodeState.NEVER_STARTED, why))
+            tried = bool(self._jobs[name].detail)
+            self._jobs[name] = NodeStatus(NodeState.UNSUBMITTED, why)
+            if tried and self._jobs.age(name) >= self._wait_s:
+                self._jobs.settle(name, NodeStatus(NodeState.NEVER_STARTED, why))
+
+    def _busy_nodes(self, alive: Iterable[SlurmJob]) -> set[str]:
+        """The nodes that this fleet's jobs hold. A job that stays stuck is left to Slurm."""
+        ours = {
+            status.job
+            for name, status in self._fleet.ledger.jobs.items()
+            if status.state in ACTIVE or self._jobs.age(name) < STUCK_S
+        }
+        return {node for job in alive if job.id in ours for node in job.nodes}
 
     def _submit(self, name: str) -> NodeStatus:
-        fleet, found = self._fleet, self._files(name)
+        fleet, found = self._fleet, self._jobs.files(name)
         if not found.missing:
             return endings.with_result(found, None)
-        if why := endings.unavailable(self._hosts.get(name)):
+        if why := endings.cannot_start(name, self._hosts):
             return why
-        options = sbatch_options(fleet.ledger, fleet.folder, self._hosts[name])
-        script = job_script(fleet.ledger, fleet.folder, name, found.missing)
+        options, script = fleet.job(name, found.missing)
         variables = {} if fleet.meter is None else {METER_VARIABLE: fleet.meter}
         try:
             for path in [*found.missing, log_file(fleet.folder, name)]:
@@ -248,8 +230,8 @@ class JobMonitor:
 
     def _cancel_all(self) -> None:
         self._observer.note("Interrupted: cancelling this fleet's jobs.")
-        active = self._active()
-        known = {job for name in active if (job := self._nodes[name].job)}
+        active = self._jobs.active()
+        known = {job for name in active if (job := self._jobs[name].job)}
         # A job that ended by itself since the last query was not cancelled.
         before = self._query()
         over = {job.id: job for job in before or () if job.ended}
@@ -258,17 +240,18 @@ class JobMonitor:
         with suppress(SlurmError):
             self._slurm.cancel(self._name, known if left is None else [job.id for job in left])
         left = _running(self._query())
-        uncancelled = set(active) if left is None else {job.node for job in left}
+        alive = {job.nodes for job in left or ()}
+        uncancelled = {n for n in active if left is None or frozenset(nodes_of(n)) in alive}
         for name in active:
-            job = self._nodes[name].job
+            job = self._jobs[name].job
             if name in uncancelled:
-                self._settle(
+                self._jobs.settle(
                     name, NodeStatus(NodeState.UNKNOWN, "its job may still be running", job)
                 )
             elif job in over and name not in self._cancelling:
-                self._conclude(name, over[job], self._files(name))
+                self._jobs.conclude(name, over[job], self._jobs.files(name))
             else:
-                self._settle(name, NodeStatus(NodeState.CANCELLED, "interrupted", job))
+                self._jobs.settle(name, NodeStatus(NodeState.CANCELLED, "interrupted", job))
         if uncancelled:
             self._observer.note(f"Some jobs may be left. To end them: scancel --name={self._name}")
 
@@ -277,47 +260,6 @@ class JobMonitor:
             return self._slurm.jobs(self._name)
         except SlurmError:
             return None
-
-    def _conclude(self, name: str, job: SlurmJob | None, found: NodeFiles) -> None:
-        number, log = self._nodes[name].job, log_file(self._fleet.folder, name)
-        if found.missing:
-            self._set(name, endings.without_result(number, job, found, log))
-        else:
-            self._set(name, endings.with_result(found, number))
-
-    def _settle(self, name: str, otherwise: NodeStatus) -> None:
-        found = self._files(name)
-        self._set(name, otherwise if found.missing else endings.with_result(found, otherwise.job))
-
-    def _set(self, name: str, node: NodeStatus) -> None:
-        before, self._nodes[name] = self._nodes[name], node
-        if node.state is not before.state:
-            self._since[name] = self._clock.now()
-        if node != before:
-            self._unsaved = True
-            self._observer.changed(name, node)
-
-    def _save(self) -> None:
-        if not self._unsaved:
-            return
-        self._unsaved = False
-        try:
-            write_ledger(self._fleet.folder, self._fleet.ledger)
-        except OSError as error:
-            # The jobs still need watching, and --resume relies on their files.
-            self._observer.note(f"Cannot save the nodes' states: {error.strerror}.")
-
-    def _files(self, name: str) -> NodeFiles:
-        return read_node_files(self._fleet.folder, name, self._fleet.ledger.work)
-
-    def _age(self, name: str) -> float:
-        return self._clock.now() - self._since[name]
-
-    def _in(self, *states: NodeState) -> list[str]:
-        return [name for name, node in self._nodes.items() if node.state in states]
-
-    def _active(self) -> list[str]:
-        return self._in(*ACTIVE)
 
 
 def _running(jobs: Sequence[SlurmJob] | None) -> Sequence[SlurmJob] | None:

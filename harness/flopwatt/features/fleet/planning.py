@@ -19,12 +19,15 @@ from flopwatt.commands.fleet_folder import (
     NodeState,
     NodeStatus,
     log_file,
+    name_of,
+    nodes_of,
     read_ledger,
     read_node_files,
     wanted_files,
 )
-from flopwatt.features.fleet.endings import unavailable, with_result
+from flopwatt.features.fleet.endings import cannot_start, with_result
 from flopwatt.features.fleet.hosts import check_name, expand, natural_order
+from flopwatt.features.fleet.pairs import plan_pairs
 from flopwatt.features.fleet.script import job_script, sbatch_options, time_limit_s
 from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, SlurmNode
 from flopwatt.output.units import abridged
@@ -32,8 +35,6 @@ from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.files import probe_folder
 from flopwatt.schema.run import NODE_TAG
 
-# The node's name in a dry run, when there is no Slurm to list a partition's nodes.
-PLACEHOLDER = "NODE"
 # Refusals that would apply to every node.
 _GENERAL = re.compile(r"account|qos|time limit|permission|reservation is invalid", re.IGNORECASE)
 
@@ -48,18 +49,24 @@ class Fleet:
 
     @property
     def pending(self) -> list[str]:
-        return [name for name, node in self.ledger.nodes.items() if node.state in ACTIVE]
+        return [name for name, job in self.ledger.jobs.items() if job.state in ACTIVE]
 
-    def job(self, name: str) -> tuple[list[str], str]:
-        """sbatch's options, and the script for what the node lacks."""
-        work = self.ledger.work
-        files = read_node_files(self.folder, name, work).missing or wanted_files(
-            self.folder, name, work
+    def job(self, name: str, files: Sequence[Path] = ()) -> tuple[list[str], str]:
+        """sbatch's options, and the script for `files`: by default, those that the job lacks."""
+        ledger, folder, first = self.ledger, self.folder, nodes_of(name)[0]
+        files = (
+            files
+            or read_node_files(folder, name, ledger.work).missing
+            or wanted_files(folder, name, ledger.work)
         )
-        options = sbatch_options(
-            self.ledger, self.folder, self.hosts.get(name, SlurmNode(name, ""))
-        )
-        return options, job_script(self.ledger, self.folder, name, files)
+        host = self.hosts.get(first, SlurmNode(first, ""))
+        options = sbatch_options(ledger, folder, name, host)
+        return options, job_script(ledger, folder, name, host, files)
+
+
+def placeholders(work: FleetWork) -> list[str]:
+    """A job's nodes in a dry run, when there is no Slurm to list those of a partition."""
+    return ["NODE1", "NODE2"] if work.pairs else ["NODE"]
 
 
 def new_ledger(folder: Path, work: FleetWork, placement: JobSettings) -> FleetLedger:
@@ -88,7 +95,7 @@ def refuse_taken(folder: Path) -> None:
 def resumed_ledger(folder: Path, work: FleetWork, placement: JobSettings) -> FleetLedger:
     """The ledger to resume, in which omitted options keep their earlier values.
 
-    Whether a node has a result is decided from its files, not from its stored state.
+    Whether a job has a result is decided from its files, not from its stored state.
     """
     ledger = read_ledger(folder)
     if ledger is None:
@@ -98,30 +105,44 @@ def resumed_ledger(folder: Path, work: FleetWork, placement: JobSettings) -> Fle
     blank, before = FleetWork(), ledger.work
     if placement.nodes is not None and set(expand(placement.nodes)) == set(ledger.nodes):
         placement = replace(placement, nodes=None)
-    found = {name: read_node_files(folder, check_name(name), before) for name in ledger.nodes}
+    _check_names(folder, ledger)
+    found = {name: read_node_files(folder, name, before) for name in ledger.jobs}
     free = ["account", "time"]
     # A slip in these fails every job, and then there is no run to stay comparable with.
-    busy = any(node.state in {*ACTIVE, NodeState.UNKNOWN} for node in ledger.nodes.values())
+    busy = any(job.state in {*ACTIVE, NodeState.UNKNOWN} for job in ledger.jobs.values())
     if not busy and not any(each.complete for each in found.values()):
         free += ["gpus", "python"]
     changed = [
         *_changes(work.selection, before.selection, replace(blank.selection, what="")),
-        *_changes(work, before, blank, free=("selection", "directory")),
+        *_changes(work, before, blank, free=("selection", "directory", "partners")),
         *_changes(placement, ledger.placement, JobSettings(), free=free),
     ]
     if changed:
         raise UserError(
             f"The fleet in {folder} began with other settings: {'; '.join(changed)}.",
             "Leave those options out, or start a fleet in another folder. "
-            "Only --account, --time, --wait and publishing may change.",
+            "Only --account, --time, --wait, --partners and publishing may change.",
         )
     moved = {name: value for name in free if (value := getattr(placement, name)) is not None}
     ledger.placement = replace(ledger.placement, **moved)
+    if work.partners is not None:
+        ledger.work = replace(before, partners=work.partners)
+    jobs = ledger.jobs
     for name, each in found.items():
-        ledger.nodes[name] = (
-            NodeStatus() if each.missing else with_result(each, ledger.nodes[name].job)
-        )
+        jobs[name] = NodeStatus() if each.missing else with_result(each, jobs[name].job)
     return ledger
+
+
+def _check_names(folder: Path, ledger: FleetLedger) -> None:
+    """They become the names of files."""
+    for name in ledger.nodes:
+        check_name(name)
+    for name in ledger.pairs:
+        if len(nodes := nodes_of(name)) != 2 or len(ledger.nodes.keys() & nodes) != 2:
+            raise UserError(
+                f"{folder / LEDGER} is damaged: {name[:80]!r} is not a pair of its nodes.",
+                "Restore it, or start again in another folder.",
+            )
 
 
 def _changes(
@@ -143,6 +164,13 @@ def check(folder: Path, ledger: FleetLedger) -> None:
         raise UserError(
             f"The tag {NODE_TAG!r} is taken: it holds each node's name.", "Choose another key."
         )
+    if work.partners is not None and not work.pairs:
+        raise UserError("--partners applies only to pairs.", "Add --pairs, or leave it out.")
+    if work.pairs and work.soak_s is not None:
+        raise UserError(
+            "A soak is of one node's cards, and cannot be run on pairs.",
+            "Leave out --soak, and soak the nodes in a fleet without --pairs.",
+        )
     for flag in ("partition", "account", "python"):
         if (value := getattr(placement, flag)) is not None and not value.strip():
             raise UserError(f"--{flag} has no value.", "Give it one, or leave it out.")
@@ -157,7 +185,7 @@ def check(folder: Path, ledger: FleetLedger) -> None:
         raise UserError(
             f"Slurm cannot write a log under {folder}: it drops backslashes.", "Choose another -o."
         )
-    Fleet(folder, ledger, {}).job(PLACEHOLDER)
+    Fleet(folder, ledger, {}).job(name_of(placeholders(work)))
     try:
         probe_folder(folder)
     except OSError as error:
@@ -170,7 +198,7 @@ def check(folder: Path, ledger: FleetLedger) -> None:
 def place(
     folder: Path, ledger: FleetLedger, listed: Sequence[SlurmNode], *, resumed: bool
 ) -> dict[str, SlurmNode]:
-    """Each node's entry in the partition that its job goes to."""
+    """Each node's entry in the partition that its jobs go to. The ledger gains those jobs."""
     partition = ledger.placement.partition
     known = {host.name for host in listed}
     if partition is not None:
@@ -185,6 +213,9 @@ def place(
             raise _absent(absent, known, partition)
         names = list(ledger.nodes) or sorted(map(check_name, hosts), key=natural_order)
         ledger.nodes = dict.fromkeys(names, NodeStatus())
+    if ledger.work.pairs:
+        plan_pairs(ledger, hosts)
+    if not resumed:
         _refuse_clashes(folder, ledger)
     return {name: hosts[name] for name in ledger.nodes if name in hosts}
 
@@ -203,7 +234,7 @@ def _absent(names: Sequence[str], known: set[str], partition: str | None) -> Use
 
 
 def _refuse_clashes(folder: Path, ledger: FleetLedger) -> None:
-    for name in ledger.nodes:
+    for name in ledger.jobs:
         for path in [*wanted_files(folder, name, ledger.work), log_file(folder, name)]:
             if os.path.lexists(path):
                 raise UserError(f"{path} already exists.", "Move it, or choose another -o.")
@@ -221,7 +252,7 @@ def list_hosts(slurm: Slurm) -> list[SlurmNode]:
 
 def try_one_job(fleet: Fleet, slurm: Slurm) -> None:
     """Have Slurm test one job, so that a wrong account gives one error, not one for each node."""
-    usable = (name for name in fleet.pending if not unavailable(fleet.hosts.get(name)))
+    usable = (name for name in fleet.pending if not cannot_start(name, fleet.hosts))
     if (name := next(usable, None)) is None:
         return
     try:

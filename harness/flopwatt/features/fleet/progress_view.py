@@ -1,4 +1,4 @@
-"""Shows the nodes' states on stderr: a board on a terminal, and plain lines anywhere else."""
+"""Shows the jobs' states on stderr: a board on a terminal, and plain lines anywhere else."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-    from flopwatt.features.fleet.monitor import Observer
+    from flopwatt.features.fleet.states import Observer
 
 _STYLES = {"good": "green", "bad": "red", "heading": "bold"}
 
 
 @contextmanager
-def show_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Observer]:
-    """`nodes` is the mapping that the monitor keeps up to date."""
+def show_jobs(jobs: Mapping[str, NodeStatus], noun: str) -> Iterator[Observer]:
+    """`jobs` is the mapping that the monitor keeps up to date, and `noun` is what each is on."""
     if not is_terminal(sys.stderr):
         yield _Log()
         return
@@ -35,7 +35,7 @@ def show_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Observer]:
     began = time.monotonic()
 
     def draw(console: Console) -> Text:
-        lines = board(dict(nodes), time.monotonic() - began, console.height - 1)
+        lines = board(dict(jobs), noun, time.monotonic() - began, console.height - 1)
         texts = (Text(displayable(text), _STYLES.get(style, "")) for text, style in lines)
         return Text("\n", no_wrap=True, overflow="ellipsis").join(texts)
 
@@ -43,25 +43,24 @@ def show_nodes(nodes: Mapping[str, NodeStatus]) -> Iterator[Observer]:
         yield _AboveBoard(console)
 
 
-def board(nodes: Mapping[str, NodeStatus], elapsed_s: float, height: int) -> list[Line]:
-    """A line for each node if they fit, or else for each state."""
-    lines = [Line(f"{tally(nodes)} {duration(elapsed_s)} so far.", "heading")]
-    if len(nodes) < height:
-        width = max(map(len, nodes))
+def board(jobs: Mapping[str, NodeStatus], noun: str, elapsed_s: float, height: int) -> list[Line]:
+    """A line for each job if they fit, or else for each state."""
+    lines = [Line(f"{tally(jobs, noun)} {duration(elapsed_s)} so far.", "heading")]
+    if len(jobs) < height:
+        width = max(map(len, jobs))
         return lines + [
-            Line(f"  {name:{width}}  {node.words}", tone(node.state))
-            for name, node in nodes.items()
+            Line(f"  {name:{width}}  {job.words}", tone(job.state)) for name, job in jobs.items()
         ]
     for state in NodeState:
-        if names := [name for name, node in nodes.items() if node.state is state]:
+        if names := [name for name, job in jobs.items() if job.state is state]:
             lines.append(Line(f"  {state}: {' '.join(names)}", tone(state)))
     return lines
 
 
 class _Log:
-    def changed(self, name: str, node: NodeStatus) -> None:
-        job = f" (job {node.job})" if node.job and not node.detail else ""
-        say(f"{name}  {node.words}{job}")
+    def changed(self, name: str, status: NodeStatus) -> None:
+        job = f" (job {status.job})" if status.job and not status.detail else ""
+        say(f"{name}  {status.words}{job}")
 
     def note(self, text: str) -> None:
         say(text)
@@ -73,9 +72,9 @@ class _AboveBoard:
     def __init__(self, console: Console) -> None:
         self._console = console
 
-    def changed(self, name: str, node: NodeStatus) -> None:
-        if tone(node.state) == "bad" and node.state is not NodeState.CANCELLED:
-            self._console.out(displayable(f"{name}  {node.words}"), style="red")
+    def changed(self, name: str, status: NodeStatus) -> None:
+        if tone(status.state) == "bad" and status.state is not NodeState.CANCELLED:
+            self._console.out(displayable(f"{name}  {status.words}"), style="red")
 
     def note(self, text: str) -> None:
         self._console.out(displayable(text))

@@ -1,4 +1,4 @@
-"""A node's job: sbatch's options, and the script."""
+"""A job: sbatch's options, and the script."""
 
 import math
 import re
@@ -8,7 +8,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from flopwatt.commands.fleet_folder import FleetLedger, FleetWork, log_file, run_file, soak_file
+from flopwatt.commands.fleet_folder import (
+    FleetLedger,
+    FleetWork,
+    JobSettings,
+    log_file,
+    nodes_of,
+    run_file,
+    soak_file,
+)
 from flopwatt.core.plan.sources import find_suite
 from flopwatt.features.fleet.slurm import SlurmNode
 from flopwatt.schema.errors import UserError
@@ -17,6 +25,9 @@ from flopwatt.schema.run import NODE_TAG
 
 # Carries the meter's command to the job, which keeps a password out of the script.
 METER_VARIABLE = "FLOPWATT_FLEET_METER"
+# Left to a site's defaults, each task could be bound to one core, and a task that cannot start
+# would leave the others waiting for it.
+_STEP = ("--cpu-bind=none", "--kill-on-bad-exit=1")
 _SLURM_TIME = re.compile(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,7}){0,2})")
 
 
@@ -31,20 +42,33 @@ def time_limit_s(text: str) -> float:
     return seconds or math.inf
 
 
-def sbatch_options(ledger: FleetLedger, folder: Path, host: SlurmNode) -> list[str]:
-    """sbatch's arguments. #SBATCH lines are avoided, since they have their own quoting rules."""
+def gpus_per_node(placement: JobSettings, host: SlurmNode) -> int:
+    return host.gpus if placement.gpus is None else placement.gpus
+
+
+def tasks_per_node(placement: JobSettings, host: SlurmNode) -> int:
+    """How many of a pair's ranks are on each of its nodes."""
+    return max(1, gpus_per_node(placement, host))
+
+
+def sbatch_options(ledger: FleetLedger, folder: Path, name: str, host: SlurmNode) -> list[str]:
+    """sbatch's arguments. #SBATCH lines are avoided, since they have their own quoting rules.
+
+    `host` is any of the job's nodes.
+    """
     placement = ledger.placement
     options = [
         f"--job-name={ledger.job_name}",
-        f"--nodelist={host.name}",
-        *("--nodes=1", "--exclusive", "--mem=0", "--no-requeue", "--export=ALL"),
+        f"--nodelist={name}",
+        *_size(ledger, name, host),
+        *("--exclusive", "--mem=0", "--no-requeue", "--export=ALL"),
         # In a log's path, Slurm reads `%` as the start of a pattern.
-        f"--output={str(log_file(folder, host.name)).replace('%', '%%')}",
+        f"--output={str(log_file(folder, name)).replace('%', '%%')}",
         "--open-mode=append",
     ]
     if host.partition:
         options.append(f"--partition={host.partition}")
-    if gpus := host.gpus if placement.gpus is None else placement.gpus:
+    if gpus := gpus_per_node(placement, host):
         options.append(f"--gres=gpu:{gpus}")
     if placement.account is not None:
         options.append(f"--account={placement.account}")
@@ -54,11 +78,23 @@ def sbatch_options(ledger: FleetLedger, folder: Path, host: SlurmNode) -> list[s
     return [_one_line(option) for option in options]
 
 
-def job_script(ledger: FleetLedger, folder: Path, node: str, files: Sequence[Path]) -> str:
-    """The script that writes `files`: the node's run, its soak, or both."""
+def _size(ledger: FleetLedger, name: str, host: SlurmNode) -> list[str]:
+    """All are given, since the variables of the user's own allocation would fill in the rest."""
+    if (nodes := len(nodes_of(name))) == 1:
+        return ["--nodes=1"]
+    tasks = tasks_per_node(ledger.placement, host)
+    return [f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
+
+
+def job_script(
+    ledger: FleetLedger, folder: Path, name: str, host: SlurmNode, files: Sequence[Path]
+) -> str:
+    """The script that writes `files`: the job's run, its soak, or both."""
     work = ledger.work
     # -P keeps a stray numpy.py in the working folder from being imported.
     program = [ledger.placement.python or sys.executable, "-P", "-m", "flopwatt"]
+    if work.pairs:
+        program = ["srun", *_size(ledger, name, host), *_STEP, *program]
     # The job records the node that it really ran on, in case Slurm moved it to another.
     from_job = [f'--tag={NODE_TAG}="$SLURMD_NODENAME"']
     if work.metered:
@@ -69,9 +105,9 @@ def job_script(ledger: FleetLedger, folder: Path, node: str, files: Sequence[Pat
         return " ".join([*map(_quote, words), *from_job, "--", _quote(work.selection.what)])
 
     commands = []
-    if (path := run_file(folder, node)) in files:
+    if (path := run_file(folder, name)) in files:
         commands.append(line("run", path, {"rounds": work.rounds or _exact_rounds(work)}))
-    if (path := soak_file(folder, node)) in files:
+    if (path := soak_file(folder, name)) in files:
         if commands:
             commands += ["status=$?  # 1 is a failed case", '[ "$status" -le 1 ] || exit "$status"']
         drop = None if work.max_drop is None else f"{100 * work.max_drop:.12g}%"

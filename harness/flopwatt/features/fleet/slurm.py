@@ -6,6 +6,9 @@ import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from flopwatt.features.fleet.hosts import expand
+from flopwatt.schema.errors import UserError
+
 # A client gives up on a dead controller in about 10 s, but waits far longer for a busy one.
 TIMEOUT_S = 60.0
 # The user's defaults could hide jobs from squeue, make scancel ask, or make sbatch wait.
@@ -44,9 +47,20 @@ class SlurmNode:
     # Without the marks that follow it, such as `*` for a node that does not respond.
     state: str = "idle"
     reason: str = ""
-    gpus: int = 0
+    gres: str = ""
+    cpus: str = ""
     in_default: bool = False
     partition_up: bool = True
+
+    @property
+    def gpus(self) -> int:
+        return count_gpus(self.gres)
+
+    @property
+    def make_up(self) -> str:
+        """In words. Only nodes with the same can be paired, or their pairs would not compare."""
+        gpus = " ".join(sorted(":".join(kind) for kind in _gpu_kinds(self.gres)))
+        return f"partition {self.partition}, {gpus or 'no GPU'}, CPUs: {self.cpus}"
 
     @property
     def drained(self) -> bool:
@@ -60,7 +74,8 @@ class SlurmNode:
 @dataclass(frozen=True)
 class SlurmJob:
     id: int
-    node: str
+    # Those that it asked for.
+    nodes: frozenset[str]
     state: str
     # As from wait(2): the exit status times 256, or the signal.
     wait_status: int = 0
@@ -109,18 +124,20 @@ class Slurm:
 
     def hosts(self) -> list[SlurmNode]:
         """Every node, once for each partition that it is in."""
-        text = self._ask(["sinfo", "--noheader", "--Node", "--all", "--format=%N|%P|%a|%T|%G|%E"])
+        fields = "--format=%N|%c|%P|%a|%T|%G|%E"
+        text = self._ask(["sinfo", "--noheader", "--Node", "--all", fields])
         return [
             SlurmNode(
                 name=name,
                 partition=partition.removesuffix("*"),
                 state=re.sub(r"[^a-z_]+$", "", state.lower()),
                 reason="" if reason == "none" else reason,
-                gpus=count_gpus(gres),
+                gres=gres,
+                cpus=cpus,
                 in_default=partition.endswith("*"),
                 partition_up=available == "up",
             )
-            for name, partition, available, state, gres, reason in _rows(text, 6)
+            for name, cpus, partition, available, state, gres, reason in _rows(text, 7)
         ]
 
     def jobs(self, name: str) -> list[SlurmJob]:
@@ -128,8 +145,8 @@ class Slurm:
         fields = "--Format=JobID:|,ReqNodes:|,State:|,exit_code:|,Reason:"
         text = self._ask(["squeue", "--noheader", "--all", "--states=all", *_ours(name), fields])
         return [
-            SlurmJob(int(number), node, state, int(status) if status.isdecimal() else 0, reason)
-            for number, node, state, status, reason in _rows(text, 5)
+            SlurmJob(int(number), _named(nodes), state, int(code) if code.isdecimal() else 0, why)
+            for number, nodes, state, code, why in _rows(text, 5)
             if number.isdecimal()
         ]
 
@@ -163,8 +180,20 @@ class Slurm:
 
 def count_gpus(gres: str) -> int:
     """The number of GPUs in a GRES string such as `gpu:a100:4(S:0,1),gpu:t4:2,shard:8`."""
+    return sum(int(kind[-1]) if kind[-1].isdecimal() else 1 for kind in _gpu_kinds(gres))
+
+
+def _gpu_kinds(gres: str) -> list[list[str]]:
     kinds = (item.split(":") for item in re.sub(r"\([^()]*\)", "", gres).split(","))
-    return sum(int(kind[-1]) if kind[-1].isdecimal() else 1 for kind in kinds if kind[0] == "gpu")
+    return [kind for kind in kinds if kind[0] == "gpu"]
+
+
+def _named(hosts: str) -> frozenset[str]:
+    """Slurm gives `n1,n2` back as `n[1-2]`. An administrator may have cleared a job's list."""
+    try:
+        return frozenset(expand(hosts))
+    except UserError:
+        return frozenset()
 
 
 def _ours(name: str) -> list[str]:

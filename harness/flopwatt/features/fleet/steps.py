@@ -4,38 +4,46 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from flopwatt.commands.fleet_folder import (
     WITH_RESULT,
+    FleetLedger,
     FleetWork,
     JobSettings,
     NodeState,
     NodeStatus,
+    nodes_of,
     read_node_files,
     write_ledger,
 )
 from flopwatt.commands.options import Format
 from flopwatt.commands.publishing import Destination, publish_files
 from flopwatt.core.plan.options import backend_of, parse_options
+from flopwatt.core.plan.records import CaseSet
 from flopwatt.core.plan.targets import backends_to_probe, check_backends
 from flopwatt.core.runner.discovery import expand_selection
 from flopwatt.core.runner.locks import take_lock
 from flopwatt.core.workers.worker import Launcher
 from flopwatt.features.fleet import planning
-from flopwatt.features.fleet.endings import unavailable
-from flopwatt.features.fleet.monitor import Clock, JobMonitor
+from flopwatt.features.fleet.clock import Clock
+from flopwatt.features.fleet.endings import cannot_start
+from flopwatt.features.fleet.monitor import JobMonitor
 from flopwatt.features.fleet.planning import Fleet, refuse_taken
-from flopwatt.features.fleet.progress_view import show_nodes
+from flopwatt.features.fleet.progress_view import show_jobs
+from flopwatt.features.fleet.ranks import check_ranks
 from flopwatt.features.fleet.slurm import Slurm, SlurmNode
-from flopwatt.features.fleet.view import fleet_data, fleet_document
+from flopwatt.features.fleet.view import fleet_data, fleet_document, job_noun
 from flopwatt.output.document import Verbatim
 from flopwatt.output.streams import print_document, print_json, say
 from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
+
+_LEFT_OUT = {NodeState.DOWN, NodeState.DRAINED, NodeState.NO_PARTNER}
 
 
 def prepare(
@@ -58,29 +66,35 @@ def prepare(
         ledger = planning.new_ledger(folder, work, placement)
     planning.check(folder, ledger)
     fleet = Fleet(folder, ledger, {}, meter)
-    if resume and not fleet.pending:
+    # Whether more pairs are due depends on which nodes are up, so Slurm is asked.
+    more_pairs = ledger.work.pairs and (work.partners or _states(ledger) != {NodeState.DONE})
+    if resume and not fleet.pending and not more_pairs:
         return fleet
     if ledger.work.metered and meter is None:
         raise UserError(
             f"The fleet began with a meter, but its command is not stored in {given}.",
             "Give the same --meter again.",
         )
-    _check_selection(ledger.work, ledger.placement)
+    cases = _check_selection(ledger.work, ledger.placement)
     try:
         listed = planning.list_hosts(slurm)
     except UserError as error:
         if not dry_run:
             raise
         say(f"{error.cause} The nodes and their GPUs are not checked.")
-        ledger.nodes = ledger.nodes or {planning.PLACEHOLDER: NodeStatus()}
+        ledger.nodes = ledger.nodes or dict.fromkeys(
+            planning.placeholders(ledger.work), NodeStatus()
+        )
         listed = [SlurmNode(name, ledger.placement.partition or "") for name in ledger.nodes]
     fleet = Fleet(folder, ledger, planning.place(folder, ledger, listed, resumed=resume), meter)
+    if ledger.work.pairs:
+        check_ranks(fleet, cases)
     if not dry_run:
         planning.try_one_job(fleet, slurm)
     return fleet
 
 
-def _check_selection(work: FleetWork, placement: JobSettings) -> None:
+def _check_selection(work: FleetWork, placement: JobSettings) -> CaseSet | None:
     """Check WHAT and the backends. Only the nodes can check devices, as a login node lacks them."""
     selection, directory = work.selection, Path(work.directory)
     flags = parse_options(selection.options.items())
@@ -88,25 +102,38 @@ def _check_selection(work: FleetWork, placement: JobSettings) -> None:
         raise UserError(
             f"The fleet began in {directory}, which is gone.", "Restore it, or start another fleet."
         )
+    expand = partial(expand_selection, selection, Launcher(folder=directory), work.timeout_s)
     if shutil.which(placement.python or sys.executable) != sys.executable:
         say("The nodes have another Python, so WHAT and the backends are checked only there.")
-        return
+        # The tasks of a job with no ranks would each write its file, so refuse what is known here.
+        with suppress(UserError):
+            return expand() if work.pairs else None
+        return None
     backends_to_probe(selection)
     check_backends(map(backend_of, flags))
-    expand_selection(selection, Launcher(folder=directory), work.timeout_s)
+    return expand()
 
 
 def print_job(fleet: Fleet, form: Format) -> None:
     names = []
+    if fleet.ledger.work.pairs:
+        for name, node in fleet.ledger.nodes.items():
+            if node.state in _LEFT_OUT:
+                say(f"{name} would get no job: {node.words}")
     for name in fleet.pending:
-        if why := unavailable(fleet.hosts.get(name)):
+        if why := cannot_start(name, fleet.hosts):
             say(f"{name} would get no job: {why.words}")
         else:
             names.append(name)
     if form is Format.JSON:
         print_json(
             [
-                {"node": name, "sbatch": ["sbatch", *options], "script": script}
+                {
+                    "node": name,
+                    "nodes": nodes_of(name),
+                    "sbatch": ["sbatch", *options],
+                    "script": script,
+                }
                 for name, (options, script) in zip(names, map(fleet.job, names), strict=True)
             ]
         )
@@ -131,17 +158,17 @@ def carry_out(
     resumed: bool,
 ) -> int:
     """Submit the jobs, follow them and print the outcome. Returns the exit status."""
-    ledger = fleet.ledger
+    ledger, noun = fleet.ledger, job_noun(fleet.ledger)
     with locked_folder(fleet, resumed=resumed), clock.catching_stops():
         if pending := len(fleet.pending):
-            share = f"{pending:,} of " if pending < len(ledger.nodes) else ""
+            share = f"{pending:,} of " if pending < len(ledger.jobs) else ""
             say(
                 f"Running {ledger.work.selection.what} on {share}"
-                f"{count(len(ledger.nodes), 'node')}, in jobs named {ledger.job_name}."
+                f"{count(len(ledger.jobs), noun)}, in jobs named {ledger.job_name}."
             )
         else:
-            say("Every node already has a result.")
-        with show_nodes(ledger.nodes) as observer:
+            say(f"Every {noun} already has a result.")
+        with show_jobs(ledger.jobs, noun) as observer:
             JobMonitor(fleet, slurm, clock, observer, wait_s).run()
     say("")
     if form is Format.JSON:
@@ -149,18 +176,25 @@ def carry_out(
     else:
         print_document(fleet_document(given, ledger), markdown=form is Format.MARKDOWN)
     published = destination is None or clock.interrupted or _publish(fleet, given, destination)
-    states = {node.state for node in ledger.nodes.values()}
-    if not published or not states <= WITH_RESULT or (destination and clock.interrupted):
+    states = _states(ledger)
+    # Resuming would find no partner either.
+    finished = states <= {*WITH_RESULT, NodeState.NO_PARTNER}
+    if not published or not finished or (destination and clock.interrupted):
         say(f"To finish: {_resume_command(fleet, given, destination)}")
     if states & WITH_RESULT:
-        say(f"To name the bad cards: {shlex.join(['flopwatt', 'outliers', _argument(given)])}")
+        sought = "slow nodes" if ledger.work.pairs else "bad cards"
+        say(f"To name the {sought}: {shlex.join(['flopwatt', 'outliers', _argument(given)])}")
     return 130 if clock.interrupted else int(states != {NodeState.DONE} or not published)
+
+
+def _states(ledger: FleetLedger) -> set[NodeState]:
+    return {each.state for each in (*ledger.nodes.values(), *ledger.pairs.values())}
 
 
 def _publish(fleet: Fleet, given: Path, destination: Destination) -> bool:
     ledger = fleet.ledger
     paths = [
-        path for name in ledger.nodes for path in read_node_files(given, name, ledger.work).complete
+        path for name in ledger.jobs for path in read_node_files(given, name, ledger.work).complete
     ]
     return publish_files(paths, destination)
 

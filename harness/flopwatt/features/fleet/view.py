@@ -1,4 +1,4 @@
-"""What became of each node of a fleet."""
+"""What became of each node of a fleet, and of each pair."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from flopwatt.commands.fleet_folder import (
     NodeState,
     NodeStatus,
     log_file,
+    nodes_of,
     wanted_files,
 )
 from flopwatt.output.document import Document, Group, Heading, Notes, Row, Table, Tone
@@ -23,8 +24,19 @@ class NodeData:
     node: str
     state: str
     detail: str | None
+    # Null with --pairs, as the log is, since the jobs are then the pairs'.
     job: int | None
-    # Empty unless the node has its whole result.
+    # Empty unless the node has its whole result. With --pairs, the runs of its pairs.
+    runs: list[str]
+    log: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairData:
+    nodes: list[str]
+    state: str
+    detail: str | None
+    job: int | None
     runs: list[str]
     log: str | None
 
@@ -32,52 +44,86 @@ class NodeData:
 @dataclass(frozen=True, kw_only=True)
 class FleetData:
     folder: str
-    # Whether every node has a result, even one with failures.
+    # Whether every node and pair has a result, even one with failures.
     complete: bool
     nodes: list[NodeData]
+    pairs: list[PairData]
 
 
 def fleet_data(folder: Path, ledger: FleetLedger) -> FleetData:
-    def data(name: str, node: NodeStatus) -> NodeData:
-        files = wanted_files(folder, name, ledger.work) if node.state in WITH_RESULT else []
-        log = log_file(folder, name)
-        return NodeData(
+    runs = {
+        name: list(map(str, wanted_files(folder, name, ledger.work)))
+        for name, job in ledger.jobs.items()
+        if job.state in WITH_RESULT
+    }
+    runs_of: dict[str, list[str]] = {name: [] for name in ledger.nodes}
+    for name, files in runs.items():
+        for node in nodes_of(name):
+            runs_of[node] += files
+    logs = {name: str(log) for name in ledger.jobs if (log := log_file(folder, name)).exists()}
+    nodes = [
+        NodeData(
             node=name,
             state=node.state.value,
             detail=node.detail or None,
             job=node.job,
-            runs=list(map(str, files)),
-            log=str(log) if log.exists() else None,
+            runs=runs_of[name],
+            log=logs.get(name),
         )
-
-    nodes = [data(name, node) for name, node in ledger.nodes.items()]
-    return FleetData(folder=str(folder), complete=all(node.runs for node in nodes), nodes=nodes)
+        for name, node in ledger.nodes.items()
+    ]
+    pairs = [
+        PairData(
+            nodes=nodes_of(name),
+            state=pair.state.value,
+            detail=pair.detail or None,
+            job=pair.job,
+            runs=runs.get(name, []),
+            log=logs.get(name),
+        )
+        for name, pair in ledger.pairs.items()
+    ]
+    complete = all(runs_of.values()) and len(runs) == len(ledger.jobs)
+    return FleetData(folder=str(folder), complete=complete, nodes=nodes, pairs=pairs)
 
 
 def fleet_document(folder: Path, ledger: FleetLedger) -> Document:
-    """The final table. Nodes with problems come last, where they stay on the screen."""
+    """The final tables. Problems come last, where they stay on the screen."""
+    # A node's row accounts for these pairs.
+    plain = {NodeState.DONE, NodeState.CANCELLED}
+    troubled = {name: pair for name, pair in ledger.pairs.items() if pair.state not in plain}
+    of_pairs = [tally(ledger.pairs, "pair")] if ledger.work.pairs else []
+    return [
+        Heading(f"{ledger.work.selection.what} in {folder}"),
+        _table(ledger.nodes, "node"),
+        *([_table(troubled, "pair")] if troubled else []),
+        Notes([*of_pairs, tally(ledger.nodes, "node")]),
+    ]
+
+
+def _table(statuses: Mapping[str, NodeStatus], noun: str) -> Table:
     groups = [
         Group(state, rows)
         for state in NodeState
         if (
             rows := [
-                Row(name, notes=[node.detail] if node.detail else [], tone=tone(state))
-                for name, node in ledger.nodes.items()
-                if node.state is state
+                Row(name, notes=[each.detail] if each.detail else [], tone=tone(state))
+                for name, each in statuses.items()
+                if each.state is state
             ]
         )
     ]
-    return [
-        Heading(f"{ledger.work.selection.what} in {folder}"),
-        Table("state", "node", [], groups),
-        Notes([tally(ledger.nodes)]),
-    ]
+    return Table("state", noun, [], groups)
 
 
-def tally(nodes: Mapping[str, NodeStatus]) -> str:
-    counts = Counter(node.state for node in nodes.values())
+def job_noun(ledger: FleetLedger) -> str:
+    return "pair" if ledger.work.pairs else "node"
+
+
+def tally(statuses: Mapping[str, NodeStatus], noun: str) -> str:
+    counts = Counter(each.state for each in statuses.values())
     parts = (f"{counts[state]:,} {state}" for state in NodeState if counts[state])
-    return f"{count(len(nodes), 'node')}: {', '.join(parts)}."
+    return f"{count(len(statuses), noun)}: {', '.join(parts)}."
 
 
 def tone(state: NodeState) -> Tone:
