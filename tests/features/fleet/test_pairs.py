@@ -158,6 +158,23 @@ def test_the_partners_of_a_failing_node_get_others(pairs, slurm, play, words, ha
     assert lacking == {n: w for n, w in jobs.items() if "n4" in n.split(",") and not has_runs}
 
 
+def test_the_task_that_failed_first_is_named_rather_than_those_that_srun_ended(pairs, slurm):
+    # As Slurm 22.05 wrote it.
+    log = """ImportError: no torch
+srun: error: n3: task 1: Exited with exit code 3
+srun: launch/slurm: _step_signal: Terminating StepId=2.0
+srun: error: n1: task 0: Terminated
+srun: Force Terminated StepId=2.0
+"""
+    slurm.plays["n3"] = lambda job: job.end("FAILED", 143 * 256, log)
+    words = pairs()[2]["n1,n3"]
+    assert words.startswith("failed: ")
+    assert words.endswith(
+        "failed on n3 (exited with exit code 3), and left no complete n1,n3.json; "
+        "n1,n3.log ends: ImportError: no torch"
+    )
+
+
 def test_a_slow_epilog_does_not_count_towards_wait(pairs, slurm):
     def lingers(job):
         job.write()
@@ -206,7 +223,7 @@ def test_dry_run_shows_a_job_with_or_without_slurm(cli, slurm):
     assert (status, "--nodelist=n1,n2" in out, "exec srun --nodes=2" in out) == (0, True, True)
     assert "n3 would get no job: drained: fan" in err
     slurm.intercept = lambda command: (127, "", "cannot run sinfo")
-    (job,) = cli.json(*START, "--dry-run")[1]
+    (job,) = cli.json(*START, "--dry-run", "-p", "ranks=16")[1]
     assert (job["nodes"], OUT.exists()) == (["NODE1", "NODE2"], False)
 
 

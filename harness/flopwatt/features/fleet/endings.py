@@ -1,5 +1,6 @@
 """The status of a job that has ended, or whose nodes cannot take it."""
 
+import re
 import signal
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 from flopwatt.commands.fleet_folder import NodeFiles, NodeState, NodeStatus, nodes_of
 from flopwatt.features.fleet.slurm import SlurmJob, SlurmNode
 
-_TAIL_BYTES = 4096
+# Enough for what all the tasks of a pair print after the first has failed.
+_TAIL_BYTES = 2**16
+_TASK_ENDED = re.compile(r"^srun: error: (\S+): tasks? [0-9,-]+: (.+)$", re.MULTILINE)
 _MAX_LINE = 400
 _ENDINGS = {
     "CANCELLED": (NodeState.KILLED, "was cancelled"),
@@ -62,10 +65,15 @@ def without_result(
     number: int | None, job: SlurmJob | None, found: NodeFiles, log: Path
 ) -> NodeStatus:
     state, how = _ending(job)
+    text = _tail(log)
+    # srun ends the other tasks when one fails, so the job's status and last lines are theirs.
+    if (job is None or job.state == "FAILED") and (task := _TASK_ENDED.search(text)):
+        state, how = NodeState.FAILED, f"failed on {task[1]} ({task[2].lower()})"[:_MAX_LINE]
+        text = text[: task.start()]
     detail = f"job {number} {how}, and left no complete {found.missing[0].name}"
     if found.faults:
         detail += f"; before that, {_first_fault(found)}"
-    if said := log_ending(log):
+    if said := _last_words(text):
         detail += f"; {log.name} ends: {said}"
     elif not log.exists():
         detail += "; there is no log, so check that the node shares this folder"
@@ -87,14 +95,17 @@ def _ending(job: SlurmJob | None) -> tuple[NodeState, str]:
     return NodeState.FAILED, f"exited with status {status}"
 
 
-def log_ending(log: Path) -> str:
-    """The log's last line, or the last two if they are a flopwatt error and its remedy."""
+def _tail(log: Path) -> str:
     try:
         with log.open("rb") as file:
             file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
-            text = file.read(_TAIL_BYTES).decode(errors="replace")
+            return file.read(_TAIL_BYTES).decode(errors="replace")
     except OSError:
         return ""
+
+
+def _last_words(text: str) -> str:
+    """The last line, or the last two if they are a flopwatt error and its remedy."""
     lines = [line.strip() for line in text.splitlines() if line.strip()][-2:]
     if lines and not lines[0].startswith("Error: "):
         lines = lines[-1:]

@@ -64,8 +64,13 @@ class Fleet:
         return options, job_script(ledger, folder, name, host, files)
 
 
-def placeholders(work: FleetWork) -> list[str]:
-    """A job's nodes in a dry run, when there is no Slurm to list those of a partition."""
+def assumed_hosts(ledger: FleetLedger) -> list[SlurmNode]:
+    """The nodes in a dry run, when there is no Slurm to list them."""
+    names = ledger.nodes or _placeholders(ledger.work)
+    return [SlurmNode(name, ledger.placement.partition or "") for name in names]
+
+
+def _placeholders(work: FleetWork) -> list[str]:
     return ["NODE1", "NODE2"] if work.pairs else ["NODE"]
 
 
@@ -185,7 +190,7 @@ def check(folder: Path, ledger: FleetLedger) -> None:
         raise UserError(
             f"Slurm cannot write a log under {folder}: it drops backslashes.", "Choose another -o."
         )
-    Fleet(folder, ledger, {}).job(name_of(placeholders(work)))
+    Fleet(folder, ledger, {}).job(name_of(_placeholders(work)))
     try:
         probe_folder(folder)
     except OSError as error:

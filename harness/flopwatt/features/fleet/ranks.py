@@ -10,8 +10,8 @@ from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 
 
-def check_ranks(fleet: Fleet, found: CaseSet | None) -> None:
-    """`found` is None where only the nodes can load WHAT."""
+def check_ranks(fleet: Fleet, found: CaseSet | None, *, listed: bool) -> None:
+    """`found` is None where only the nodes can load WHAT. `listed`: Slurm told of their GPUs."""
     ledger = fleet.ledger
     selection = ledger.work.selection
     sizes = {case.ranks for case in found.cases if case.ranks is not None} if found else None
@@ -24,12 +24,10 @@ def check_ranks(fleet: Fleet, found: CaseSet | None) -> None:
     for text in selection.params.get("ranks", ()):
         with suppress(ValueError):
             given.add(int(text))
-    hosts = (
-        fleet.hosts[node]
-        for name in fleet.pending
-        for node in nodes_of(name)
-        if node in fleet.hosts
-    )
+    paired = {node for name in fleet.pending for node in nodes_of(name)}
+    hosts = [host for name, host in fleet.hosts.items() if name in paired]
+    if not listed and ledger.placement.gpus is None:
+        return
     for tasks in sorted({tasks_per_node(ledger.placement, host) for host in hosts}):
         crossing = {ALL_RANKS, *range(tasks + 1, 2 * tasks + 1)}
         # A suite may also have cases within a node.

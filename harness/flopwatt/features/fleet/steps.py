@@ -16,7 +16,6 @@ from flopwatt.commands.fleet_folder import (
     FleetWork,
     JobSettings,
     NodeState,
-    NodeStatus,
     nodes_of,
     read_node_files,
     write_ledger,
@@ -76,22 +75,24 @@ def prepare(
             "Give the same --meter again.",
         )
     cases = _check_selection(ledger.work, ledger.placement)
+    listed = _list_hosts(slurm, dry_run=dry_run)
+    hosts = planning.assumed_hosts(ledger) if listed is None else listed
+    fleet = Fleet(folder, ledger, planning.place(folder, ledger, hosts, resumed=resume), meter)
+    if ledger.work.pairs:
+        check_ranks(fleet, cases, listed=listed is not None)
+    if not dry_run:
+        planning.try_one_job(fleet, slurm)
+    return fleet
+
+
+def _list_hosts(slurm: Slurm, *, dry_run: bool) -> list[SlurmNode] | None:
     try:
-        listed = planning.list_hosts(slurm)
+        return planning.list_hosts(slurm)
     except UserError as error:
         if not dry_run:
             raise
         say(f"{error.cause} The nodes and their GPUs are not checked.")
-        ledger.nodes = ledger.nodes or dict.fromkeys(
-            planning.placeholders(ledger.work), NodeStatus()
-        )
-        listed = [SlurmNode(name, ledger.placement.partition or "") for name in ledger.nodes]
-    fleet = Fleet(folder, ledger, planning.place(folder, ledger, listed, resumed=resume), meter)
-    if ledger.work.pairs:
-        check_ranks(fleet, cases)
-    if not dry_run:
-        planning.try_one_job(fleet, slurm)
-    return fleet
+        return None
 
 
 def _check_selection(work: FleetWork, placement: JobSettings) -> CaseSet | None:
