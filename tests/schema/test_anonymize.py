@@ -2,6 +2,7 @@ from flopwatt.schema.accelerator import Accelerator, Slice, card_of
 from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.files import encode_run
 from flopwatt.schema.power import Source
+from flopwatt.schema.result import Rank
 from flopwatt.schema.run import Git, Machine, Selection, Settings
 from support.model_runs import version
 from support.records import bare, run_of, timed
@@ -45,6 +46,21 @@ def test_nothing_names_the_machine_and_cards_still_match():
     assert hidden.settings.selection.what.endswith(f"/{hidden.machine.host}.toml")
     assert (hidden.tags["rack"], hidden.results[0].latency_s) == ("7", run.results[0].latency_s)
     assert anonymize(hidden, KEY) == hidden == anonymize(run, KEY)
+
+
+def test_no_rank_names_its_node_or_card_and_a_node_is_the_same_in_every_run():
+    def hidden(host, *nodes):
+        ranks = tuple(Rank(node=n, device="xpu:0", device_uuid="8680a05608000000") for n in nodes)
+        reason = f"rank 1 (xpu:0 on {nodes[1]}): 8680A05608000000 lost {nodes[0]}.lab.example:29500"
+        return anonymize(on(host, bare(status="error", reason=reason, ranks=ranks)), KEY)
+
+    first, second = hidden("node7.lab.example", "node7", "q1"), hidden("q1", "q1", "node7")
+    for secret in ("node7", "q1", "example", "8680a056"):
+        assert secret not in (encode_run(first) + encode_run(second)).decode().lower()
+    (result,) = first.results
+    assert result.ranks == second.results[0].ranks[::-1] != result.ranks[::-1]
+    assert result.reason.startswith(f"rank 1 (xpu:0 on {result.ranks[1].node}): anon-")
+    assert anonymize(first, KEY) == first
 
 
 def test_hosts_differ_and_depend_on_the_key():

@@ -60,8 +60,10 @@ class _Masker:
             for spelling in (core, core.replace("-", ""))
             if spelling
         }
-        self._hosts: dict[str, str] = {}
-        for host in _real(hosts):
+        # A rank's node has one pseudonym in every run, whichever of its nodes wrote that.
+        nodes = _real([rank.node for result in run.results for rank in result.ranks])
+        self._hosts = {node: self.pseudonym("host", node) for node in nodes}
+        for host in (*_real(hosts), *nodes):
             pseudonym = self._hosts.setdefault(host, self.pseudonym("host", host))
             if (short := host.partition(".")[0]) and not short.isdigit():
                 self._hosts.setdefault(short, pseudonym)
@@ -122,6 +124,7 @@ def _uuids(run: Run) -> Iterator[str | None]:
     for source in run.sources:
         yield from source.uuids
     yield from (result.device_uuid for result in (*run.results, *run.roof_results))
+    yield from (rank.device_uuid for result in run.results for rank in result.ranks)
 
 
 def _real(names: list[str] | list[str | None]) -> list[str]:

@@ -75,6 +75,17 @@ def test_a_program_is_our_own_load_only_if_a_worker_ran_it(is_worker):
     assert (own_s > 0.15) is is_worker
 
 
+def test_the_work_of_a_fellow_rank_is_our_own_load(monkeypatch):
+    times = SimpleNamespace(user=0.0, system=0.0, children_user=0.0, children_system=0.0)
+    fellow = SimpleNamespace(cpu_times=lambda: SimpleNamespace(**{**vars(times), "user": 500.0}))
+    me = psutil.Process()
+    monkeypatch.setattr(psutil, "Process", lambda pid=None: fellow if pid else me)
+    monkeypatch.setattr(me, "parents", list)
+    monkeypatch.setattr(me, "children", lambda recursive: [])
+    alone = usage(whole_machine=True).own_s
+    assert usage(whole_machine=True, fellows=[7]).own_s - alone == pytest.approx(500, abs=1)
+
+
 @pytest.mark.skipif(not psutil.LINUX, reason="reads sysfs")
 @pytest.mark.parametrize(
     ("scope", "plugged", "warned"),

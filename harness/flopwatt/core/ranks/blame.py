@@ -10,6 +10,7 @@ from flopwatt.schema.errors import abridged
 from flopwatt.schema.result import Rank, Status
 
 _RANKS_SHOWN = 3
+_VERDICTS = (Status.WRONG, Status.MISPLACED)
 
 
 def failure(answers: Mapping[int, Outcome], ranks: Sequence[Rank]) -> Outcome:
@@ -19,18 +20,20 @@ def failure(answers: Mapping[int, Outcome], ranks: Sequence[Rank]) -> Outcome:
     suspects = (
         [number for number, each in failed.items() if each.killed]
         or [number for number, each in failed.items() if each.status == Status.CRASHED]
+        # A rank judges its own output, so the order of those verdicts means nothing.
+        or sorted(number for number, each in failed.items() if each.status in _VERDICTS)
         or list(failed)
     )
     first = failed[suspects[0]]
     if failed_alike(answers, len(ranks)):
         refused = first.status == Status.UNSUPPORTED or len(ranks) == 1
         return first if refused else replace(first, reason=f"on every rank: {first.reason}")
-    reason = f"{_named(suspects[:1], ranks)}: {first.reason}"
+    # The names come first, since a long reason is cut.
+    who = _named(suspects[:1], ranks)
     if others := [number for number in suspects[1:] if failed[number].status == first.status]:
         everyone = len(others) + 1 == len(ranks)
-        also = "every other rank" if everyone else _named(sorted(others), ranks)
-        reason += f"; {also} failed too"
-    return replace(first, reason=reason)
+        who += f", and {'every other rank' if everyone else _named(sorted(others), ranks)} too"
+    return replace(first, reason=f"{who}: {first.reason}")
 
 
 def failed_alike(answers: Mapping[int, Outcome], count: int) -> bool:
@@ -46,23 +49,24 @@ def stall(
 
 
 def _cause(before: Mapping[int, Pulse], after: Mapping[int, Pulse], ranks: Sequence[Rank]) -> str:
-    def staying(state: State) -> list[int]:
-        return [n for n, pulse in after.items() if pulse.state == before[n].state == state]
-
-    if stopped := [number for number, pulse in after.items() if pulse.state == State.STOPPED]:
-        return f"{_named(stopped, ranks)} had been stopped by a signal"
+    for state, how in ((State.STOPPED, "been stopped by a signal"), (State.ENDED, "ended")):
+        if halted := [number for number, pulse in after.items() if pulse.state == state]:
+            return f"{_named(halted, ranks)} had {how}"
     progress = {n: pulse.progress for n, pulse in after.items() if pulse.progress is not None}
     if any(before[number].progress not in (None, now) for number, now in progress.items()):
         return "the ranks were still at work"
     # A rank that waits for the others lets go of the interpreter's lock, and so responds.
-    if 0 < len(silent := staying(State.SILENT)) < len(ranks):
+    silent = [n for n, pulse in after.items() if pulse.state == before[n].state == State.SILENT]
+    if 0 < len(silent) < len(ranks):
         return f"{_named(silent, ranks)} hung and did not respond"
     behind = [number for number, now in progress.items() if now == min(progress.values())]
     if len(progress) == len(after) and len(behind) < len(after):
         return f"{_named(behind, ranks)} stalled while the others waited"
     if len(after) < len(ranks) or len(ranks) == 1:
         return f"{_named(list(after), ranks)} did not finish"
-    return "every rank was waiting, so no single one can be blamed"
+    if silent:
+        return "no rank responded, so no single one can be blamed"
+    return "no rank was behind the others, so none can be blamed"
 
 
 def _named(numbers: Sequence[int], ranks: Sequence[Rank]) -> str:

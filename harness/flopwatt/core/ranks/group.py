@@ -32,9 +32,8 @@ PULSE_S = 1.0
 # How long a process that has ended may take to give its exit status.
 _EXIT_S = 6.0
 _POLL_S = 1.0
-# A runtime's own time-out would blame the ranks that wait, so it must come after ours.
-_PATIENCE_S = 3600.0
-_LONGEST_S = 7 * 24 * 3600.0
+# Covers what a power sensor's window adds to a case's time-out.
+_METERING_S = 600.0
 
 
 class RankGroup:
@@ -76,6 +75,8 @@ class RankGroup:
                 self.close()
         if not isinstance(task, LoadRuntime):
             return cast(T, outcome)
+        if outcome.status == Status.UNSUPPORTED:
+            raise CaseFailed(outcome)
         if outcome.status != Status.OK:
             raise CaseFailed(replace(outcome, reason=f"while joining, {outcome.reason}"))
         self._pids = {n: pulse.pid for n, pulse in self._pulses(self._answers, 0.0).items()}
@@ -84,8 +85,10 @@ class RankGroup:
     def close(self) -> None:
         if not self.closed:
             self.closed = True
-            _at_once([member.close for member in self._members])
-            self._gathering.clean_up()
+            try:
+                _at_once([member.close for member in self._members])
+            finally:
+                self._gathering.clean_up()
 
     def _step(self, task: WorkerTask[object], number: int) -> Step:
         if isinstance(task, LoadRuntime):
@@ -94,7 +97,7 @@ class RankGroup:
                 count=len(self._members),
                 address=self._gathering.address,
                 across_nodes=self._gathering.across_nodes,
-                timeout_s=min(self._timeout_s + _PATIENCE_S, _LONGEST_S),
+                timeout_s=self._timeout_s + _METERING_S,
             )
             return Join(task.item.identity, peers)
         if isinstance(task, Prepare):

@@ -5,8 +5,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -24,7 +24,7 @@ from flopwatt.core.workers.protocol import WorkerTask
 from flopwatt.core.workers.worker import Launcher
 from flopwatt.schema.result import Identity, Rank
 
-# Its input ends when the main process does, even if that is killed.
+# Its input ends when the main process does. A scheduler signals every process of a job.
 _REMOVER = 'trap "" HUP INT TERM; read line; rm -rf -- "$0"'
 _STATES = {
     psutil.STATUS_STOPPED: State.STOPPED,
@@ -56,22 +56,28 @@ Gather = Callable[[Item, LocalRanks], Gathering]
 
 def on_this_machine(item: Item, local: LocalRanks) -> Gathering:
     """The ranks meet through a file in a private folder."""
-    folder = tempfile.mkdtemp(prefix="flopwatt-ranks-")
-    remover = None
-    if sys.platform != "win32":
-        remover = subprocess.Popen(
-            ["/bin/sh", "-c", _REMOVER, folder], stdin=subprocess.PIPE, start_new_session=True
-        )
-
-    def clean_up() -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        if remover is not None:
-            with remover:
-                remover.kill()
-
     devices = item.target.device.members
-    members = [local.start(item, device, len(devices)) for device in devices]
-    return Gathering(members=members, address=str(Path(folder, "meeting")), clean_up=clean_up)
+    with ExitStack() as stack:
+        address = str(stack.enter_context(_private_folder()) / "meeting")
+        members = [
+            stack.enter_context(closing(local.start(item, device, len(devices))))
+            for device in devices
+        ]
+        return Gathering(members=members, address=address, clean_up=stack.pop_all().close)
+
+
+@contextmanager
+def _private_folder() -> Iterator[Path]:
+    """It is removed even if this process is killed."""
+    with ExitStack() as stack:
+        folder = tempfile.mkdtemp(prefix="flopwatt-ranks-")
+        if sys.platform != "win32":
+            remover = subprocess.Popen(
+                ["/bin/sh", "-c", _REMOVER, folder], stdin=subprocess.PIPE, start_new_session=True
+            )
+            stack.callback(stack.enter_context(remover).kill)
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        yield Path(folder)
 
 
 class _LocalMember:
@@ -98,7 +104,7 @@ class _LocalMember:
             return Pulse(State.ENDED if self._worker.closed else State.SILENT)
         with suppress(psutil.NoSuchProcess):
             state = _STATES.get(process.status(), State.SILENT)
-        if state == State.SILENT:
+        if state == State.SILENT and wait_s:
             with suppress(TimeoutError):
                 progress = self._worker.ask_aside(TellProgress(), wait_s)
                 return Pulse(State.RESPONDING, progress, process.pid)

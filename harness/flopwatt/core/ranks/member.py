@@ -66,7 +66,7 @@ class Member(Protocol):
         """Waits with no time-out, and raises nothing. A failure leaves the process as it is."""
 
     def pulse(self, wait_s: float) -> Pulse:
-        """Returns within about `wait_s`."""
+        """Returns within about `wait_s`. With none, only `ENDED`, `STOPPED` and the id count."""
 
     def close(self) -> None:
         """End the process, and return once it has gone. A step that is under way then fails."""

@@ -17,7 +17,7 @@ from flopwatt.features.run.forecast import Forecast
 from flopwatt.features.run.in_turns import clashing, measure_in_turns, measured_apart, prepare_each
 from flopwatt.features.run.rivals import rivals
 from flopwatt.features.run.schedule import Stage, shares_cpu
-from flopwatt.features.run.workers import StageWorkers
+from flopwatt.features.run.workers import StageWorkers, group_key
 from flopwatt.schema.result import Identity, Result, Status
 
 Outcomes = dict[Identity, Outcome]
@@ -53,9 +53,9 @@ class StageMeasurer:
             for item in items:
                 if item.identity not in measured:
                     alone[item.target.name].append(item)
-        # Each change of the thread count or the ranks starts a new worker.
+        # Each change of the thread count or the group starts a new worker.
         waiting = [
-            sorted(items, key=lambda i: (i.threads, i.case.ranks or 0), reverse=stage.backwards)
+            sorted(items, key=lambda i: (i.threads, group_key(i)), reverse=stage.backwards)
             for items in alone.values()
             if items
         ]

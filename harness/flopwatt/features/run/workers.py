@@ -165,5 +165,11 @@ def _settings(item: Item) -> object:
     """Equal for items that may share a process. The user's code may change a runtime's settings."""
     case = item.case
     code = (case.file, case.workload) if case.own_code else None
+    return item.threads, code, group_key(item)
+
+
+def group_key(item: Item) -> tuple[int, str]:
+    """Equal for the items of a target that one group serves. The form decides a rank's threads."""
     # Groups on a CPU all have its slot, and a runtime splits it into devices only once.
-    return item.threads, code, len(item.target.device.members)
+    members = item.target.device.members
+    return len(members), item.case.form if members else ""
