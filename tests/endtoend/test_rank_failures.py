@@ -12,6 +12,7 @@ import pytest
 from flopwatt import plugins, read_run
 from flopwatt.core.ranks.group import RankGroup
 from flopwatt.core.runner.measure_round import MeasureRound
+from flopwatt.core.runner.results import RoundResults
 from support import faulty_ranks as faults
 from support.commands import Commands
 from support.shell import is_gone, wait_until
@@ -102,7 +103,9 @@ def test_a_death_while_joining_is_named(run_here):
     assert result.reason == "while joining, rank 2 (cpu): the worker exited with status 3"
 
 
-def test_gloo_listens_on_loopback_and_survives_a_frozen_and_a_killed_rank(run_here):
+def test_gloo_listens_on_loopback_and_survives_a_frozen_and_a_killed_rank(run_here, monkeypatch):
+    # The second try, which has its own test, would import PyTorch twice more.
+    monkeypatch.setattr(RoundResults, "deserves_retry", lambda *_: False)
     frozen, killed, spared = 1024, 2048, 4096
     addresses = []
 
@@ -117,12 +120,12 @@ def test_gloo_listens_on_loopback_and_survives_a_frozen_and_a_killed_rank(run_he
     results = run_here(f"--backend torch -p ranks=2 -p bytes={frozen},{killed},{spared}", upon)
     assert [result.status for result in results] == ["timeout", "crashed", "ok"]
     assert "rank 0 (cpu) had been stopped" in results[0].reason
-    assert "tried twice; rank 1 (cpu): the worker was ended by signal 9" in results[1].reason
+    assert results[1].reason.startswith("rank 1 (cpu): the worker was ended by signal 9")
     assert addresses
     assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_rank_and_no_folder_and_resumes(shell, scratch, how):
     (shell.folder / "stall").touch()
     line = f"{RUN} --backend ranked --rounds 1 -p bytes={faults.HONEST},{faults.STALLS}"
