@@ -23,6 +23,7 @@ _REFUSED = (
     "no kernel image is available",
     "is not available for build",
 )
+_NCCL_CAUSE = "\nLast error:\n"
 # Of the warnings about attention kernels, these give no reason.
 _FILLER = re.compile(r"not used because:|runtime disabled")
 
@@ -44,4 +45,7 @@ def translated() -> Iterator[None]:
                 raise Unsupported(" ".join(why) or reason) from error
             if is_refusal(error, reason) or any(s in reason for s in _REFUSED):
                 raise Unsupported(reason) from error
+            if cause := str(error).partition(_NCCL_CAUSE)[2].strip():
+                # The first line gives only a place in PyTorch's source, and a class of errors.
+                raise RuntimeError(f"NCCL failed: {cause}") from error
             raise
