@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from flopwatt.backends.cards import gpu_devices as gpu_devices
     from flopwatt.backends.decoder import Decoder as Decoder
     from flopwatt.backends.decoder import DecoderJob as DecoderJob
+    from flopwatt.backends.ranks import CollectiveJob as CollectiveJob
+    from flopwatt.backends.ranks import Group as Group
+    from flopwatt.backends.ranks import Peers as Peers
     from flopwatt.core.measure.proof import Proof as Proof
     from flopwatt.core.plan.form import Form as Form
     from flopwatt.core.plan.form import WorkloadSpec as WorkloadSpec
@@ -72,6 +75,7 @@ _EXPORTS = {
     ),
     "backends.cards": ("Card", "gpu_devices"),
     "backends.decoder": ("Decoder", "DecoderJob"),
+    "backends.ranks": ("CollectiveJob", "Group", "Peers"),
     "core.measure.proof": ("Proof",),
     "core.plan.form": ("WorkloadSpec", "Form"),
     "core.plan.records": ("Demand",),
