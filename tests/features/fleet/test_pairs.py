@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from collections import Counter
@@ -156,6 +157,16 @@ def test_the_partners_of_a_failing_node_get_others(pairs, slurm, play, words, ha
     assert list(nodes_without_result(OUT)) == ([] if has_runs else ["n4"])
     lacking = {",".join(pair.nodes): pair.lacking for pair in planned_pairs(OUT) if pair.lacking}
     assert lacking == {n: w for n, w in jobs.items() if "n4" in n.split(",") and not has_runs}
+
+
+def test_a_node_is_not_called_down_because_a_partner_is(pairs, slurm):
+    cluster_of(slurm, 8)
+    slurm.plays["n2"] = lambda job: slurm.nodes.update(n2="main*|up|down*|gpu:h100:8|No answer")
+    slurm.plays["n4"] = lambda job: job.end("FAILED", 512)
+    _, nodes, jobs = pairs()
+    assert (jobs["n2,n4"], nodes["n2"]) == ("down: n2 is down: No answer", "down: No answer")
+    # It is tried with three nodes that work, and no more.
+    assert re.fullmatch(r"failed: with every partner: n\d, n\d, n\d", nodes["n4"])
 
 
 def test_the_task_that_failed_first_is_named_rather_than_those_that_srun_ended(pairs, slurm):

@@ -65,7 +65,7 @@ def fleet(
     gpus: Annotated[
         int | None,
         Option(
-            parser=whole_number, metavar="N", help="GPUs for each job. Default: all of its node's."
+            parser=whole_number, metavar="N", help="GPUs on each node. Default: all that it has."
         ),
     ] = None,
     time: Annotated[

@@ -1,6 +1,7 @@
 """What `--pairs` adds to a fleet: the pairs in its ledger, and what they say of each node."""
 
 from collections.abc import Iterable, Mapping
+from statistics import mode
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.commands.fleet_folder import (
@@ -66,18 +67,17 @@ def sum_up_nodes(ledger: FleetLedger, hosts: Mapping[str, SlurmNode]) -> None:
         first, second = nodes_of(name)
         met[first][second] = met[second][first] = status
     for name, pairs in met.items():
-        ledger.nodes[name] = _status(pairs, hosts.get(name), _partners(ledger))
+        ledger.nodes[name] = _status(name, pairs, hosts, _partners(ledger))
 
 
-def _status(pairs: Mapping[str, NodeStatus], host: SlurmNode | None, wanted: int) -> NodeStatus:
+def _status(
+    name: str, pairs: Mapping[str, NodeStatus], hosts: Mapping[str, SlurmNode], wanted: int
+) -> NodeStatus:
     """`pairs` has the status of the node's job with each partner."""
     passed = [other for other, pair in pairs.items() if pair.state is NodeState.DONE]
     failed = [other for other in pairs if other not in passed]
-    if (why := unavailable(host)) and len(passed) < wanted and (failed or not passed):
+    if (why := unavailable(hosts.get(name))) and len(passed) < wanted and (failed or not passed):
         return why
-    if not pairs:
-        alike = f" ({host.make_up})" if host else ""
-        return NodeStatus(NodeState.NO_PARTNER, f"no node like it{alike} is available")
     states = {pair.state for pair in pairs.values()}
     if states & ACTIVE:
         return NodeStatus()
@@ -86,7 +86,13 @@ def _status(pairs: Mapping[str, NodeStatus], host: SlurmNode | None, wanted: int
     if passed:
         but = f"; not with {_listed(failed)}" if failed else ""
         return NodeStatus(NodeState.DONE, f"with {_listed(passed)}{but}")
-    return NodeStatus(pairs[failed[0]].state, f"with every partner: {_listed(failed)}")
+    # A pair that ended because the partner went down says nothing of this node.
+    if not (own := [other for other in failed if not unavailable(hosts.get(other))]):
+        like = hosts[name].make_up
+        return NodeStatus(NodeState.NO_PARTNER, f"no node like it ({like}) is available")
+    return NodeStatus(
+        mode(pairs[other].state for other in own), f"with every partner: {_listed(own)}"
+    )
 
 
 def _listed(names: Iterable[str]) -> str:

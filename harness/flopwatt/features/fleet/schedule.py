@@ -49,7 +49,9 @@ def further_pairs(
 
     def lacks_partners(node: str) -> bool:
         failed = [other for other, outcome in met[node].items() if outcome is Outcome.FAILED]
-        at_fault = sum(other not in failing for other in failed) >= partners
+        # Until a failing node passes once, its pending pairs are expected to fail too.
+        tries = met[node] if node in failing else failed
+        at_fault = sum(other not in failing for other in tries) >= partners
         return len(met[node]) - len(failed) < partners and not at_fault
 
     def has_room(node: str) -> bool:

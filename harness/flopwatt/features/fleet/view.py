@@ -15,6 +15,7 @@ from flopwatt.commands.fleet_folder import (
     nodes_of,
     wanted_files,
 )
+from flopwatt.features.fleet.hosts import natural_order
 from flopwatt.output.document import Document, Group, Heading, Notes, Row, Table, Tone
 from flopwatt.output.units import count
 
@@ -91,12 +92,16 @@ def fleet_document(folder: Path, ledger: FleetLedger) -> Document:
     """The final tables. Problems come last, where they stay on the screen."""
     # A node's row accounts for these pairs.
     plain = {NodeState.DONE, NodeState.CANCELLED}
-    troubled = {name: pair for name, pair in ledger.pairs.items() if pair.state not in plain}
+    troubled = {
+        name: pair
+        for name in sorted(ledger.pairs, key=natural_order)
+        if (pair := ledger.pairs[name]).state not in plain
+    }
     of_pairs = [tally(ledger.pairs, "pair")] if ledger.work.pairs else []
     return [
         Heading(f"{ledger.work.selection.what} in {folder}"),
         _table(ledger.nodes, "node"),
-        *([_table(troubled, "pair")] if troubled else []),
+        *([Heading("Pairs that are not done"), _table(troubled, "pair")] if troubled else []),
         Notes([*of_pairs, tally(ledger.nodes, "node")]),
     ]
 
