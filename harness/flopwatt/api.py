@@ -9,8 +9,9 @@ from typing import cast
 
 from flopwatt.analysis.fidelity import limits_from
 from flopwatt.commands.parsing import parse_relative_to
+from flopwatt.core.job.follower import Follower
+from flopwatt.core.job.roles import role_in
 from flopwatt.core.plan.values import as_text
-from flopwatt.core.runner.planning import make_plan
 from flopwatt.core.runner.request import Request
 from flopwatt.features.run.rounds import execute
 from flopwatt.schema.result import Param
@@ -57,7 +58,8 @@ def run(
     The arguments are the command's options. `options` is keyed as in `{"torch.mode": "compile"}`;
     a list there, in `params` or as `threads` is a sweep. A file is written only with `output` or
     `resume`. Bad input raises `UserError`. A case that fails raises nothing: see `Run.failed` and
-    each result's status.
+    each result's status. Under `srun` or `torchrun`, a run with a case of several ranks joins the
+    job, and every task gets rank 0's run.
     """
     selection = Selection(
         what=os.fspath(what),
@@ -102,10 +104,15 @@ def run(
     if threads is not None:
         # `Request` refuses whatever is not a whole number.
         request = request.with_threads(cast("tuple[int, ...]", _sweep(threads)))
-    plan = make_plan(request, budgeted=True, roofs=True)
-    for note in plan.notes:
-        warnings.warn(note, stacklevel=2)
-    return execute(plan)
+    role = role_in(request)
+    if isinstance(role, Follower):
+        return role.run()
+    with role:
+        plan = role.plan()
+        for note in plan.notes:
+            warnings.warn(note, stacklevel=2)
+        role.finished = execute(plan, new_runner=role.runner)
+    return role.finished
 
 
 def _names(names: Names) -> tuple[str, ...]:

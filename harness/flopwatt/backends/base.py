@@ -109,6 +109,8 @@ class Device(Struct, frozen=True, kw_only=True):
     rank_obstacle: str | None = None
     # Set by flopwatt where this stands for several devices that do a case together: each rank's.
     members: tuple[Device, ...] = ()
+    # Set by flopwatt on a member under `srun` or `torchrun`: the rank of the task that has it.
+    task: int | None = None
 
     @property
     def kind(self) -> str:

@@ -69,6 +69,10 @@ class Caution(StrEnum):
         "unpinned: the instances could not be kept to cores of their own, so they may have taken "
         "each other's; on Linux, unset OMP_PROC_BIND, GOMP_CPU_AFFINITY and KMP_AFFINITY"
     )
+    UNLIKE_NODES = (
+        "unlike-nodes: some ranks had other hardware or software than rank 0, which the run "
+        "describes, and the slowest set the pace; give the job nodes of one kind"
+    )
     SHARED_SENSOR = (
         "shared-sensor: the power reading also covers other slices or dies of the card; "
         "keep them idle, or measure the whole card"

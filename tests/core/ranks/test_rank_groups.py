@@ -1,7 +1,6 @@
 """How `run` starts groups, merges their answers and assigns blame, with no process."""
 
 import threading
-from functools import partial
 
 import pytest
 from msgspec.structs import replace
@@ -69,7 +68,7 @@ class Host:
     def __init__(self):
         self.groups, self.fellows, self.kills = [], {}, 0
 
-    def gather(self, item, local):
+    def gather(self, item):
         assert self.idle
         self.groups.append([StandIn(self, device) for device in item.target.device.members])
         return Gathering(members=self.groups[-1], address="")
@@ -87,7 +86,7 @@ class Host:
 @pytest.fixture
 def host(monkeypatch):
     host = Host()
-    monkeypatch.setattr("flopwatt.features.run.rounds.Runner", partial(Runner, gather=host.gather))
+    monkeypatch.setattr(Runner, "gather", host.gather)
     return host
 
 

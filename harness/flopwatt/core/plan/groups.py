@@ -21,7 +21,7 @@ _OVER_LIMIT = f"the limit is {MAX_LOCAL_RANKS} ranks on one machine"
 
 
 class Placement:
-    """Where a case's ranks go: on this machine. A job of several nodes has a subclass.
+    """Where a case's ranks go: on this machine. A launcher's job has subclasses.
 
     `devices` are always the selected ones of one backend and kind, in order.
     """
@@ -37,7 +37,7 @@ class Placement:
     def default_ranks(self, devices: Sequence[Device]) -> int:
         return CPU_RANKS if devices[0].kind == "cpu" else len(devices)
 
-    def groups(self, case: Case, devices: Sequence[Device]) -> list[Device]:
+    def groups(self, case: Case, backend: str, devices: Sequence[Device]) -> list[Device]:
         """One for each of the case's results. With too few devices, the group of them all."""
         ranks = min(case.ranks or 1, MAX_LOCAL_RANKS)
         if devices[0].kind == "cpu":
@@ -58,9 +58,17 @@ class Placement:
         """How many of its ranks use this host's memory and cores."""
         return len(group.members)
 
-    def options(self) -> dict[str, str]:
-        """What the placement adds to the identity of each result that has ranks."""
+    def cores_here(self, usable: int) -> int:
+        """How many cores those ranks have between them, where this process has `usable`."""
+        return usable
+
+    def options(self, group: Device) -> dict[str, str]:
+        """What the placement adds to the identity of a result on that group."""
         return {}
+
+    def metered(self, target: Target) -> Device:
+        """The device, or group of them, whose power this process reads for the target."""
+        return target.device
 
 
 THIS_MACHINE = Placement()
@@ -97,7 +105,7 @@ def on_groups(admitted: Sequence[Admitted], placement: Placement) -> Iterator[Ad
             if case.ranks == ALL_RANKS:
                 form = cast(RanksForm, load_form(case.form))
                 sized = form.with_ranks(case, placement.default_ranks(devices))
-            for group in placement.groups(sized, devices):
+            for group in placement.groups(sized, first.backend, devices):
                 yield sized, Target(backend=first.backend, device=group), use
 
 
@@ -138,6 +146,7 @@ def group_notes(items: Sequence[Item], cores: int, placement: Placement) -> list
         for group in groups
         if group.kind not in linked
     ]
+    cores = placement.cores_here(cores)
     if (ranks := max(map(placement.ranks_here, groups), default=0)) > cores:
         notes.append(
             f"{ranks} ranks share {count(cores, 'usable core')}, "

@@ -205,7 +205,8 @@ def _matching(admitted: Iterable[Admitted], keyword: str | None) -> list[Admitte
 
 
 def _placed(item: Item, placement: Placement) -> Item:
-    item, group = replace(item, options=item.options | placement.options()), item.target.device
+    group = item.target.device
+    item = replace(item, options=item.options | placement.options(group))
     if group.rank_obstacle:
         return replace(item, skip=group.rank_obstacle, skip_status=Status.UNSUPPORTED)
     return replace(item, skip=item.skip or placement.shortfall(item.case, group))

@@ -26,6 +26,7 @@ from flopwatt.schema.result import Identity, Rank
 
 # Its input ends when the main process does. A scheduler signals every process of a job.
 _REMOVER = 'trap "" HUP INT TERM; read line; rm -rf -- "$0"'
+_FOLDER, _MEETING = "flopwatt-ranks-", "meeting"
 _STATES = {
     psutil.STATUS_STOPPED: State.STOPPED,
     psutil.STATUS_TRACING_STOP: State.STOPPED,
@@ -43,34 +44,32 @@ class LocalRanks:
         self.items = {item.identity: item for item in items}
         self.launcher, self.reference = launcher, reference
 
-    def start(self, item: Item, device: Device, on_node: int, node: str | None = None) -> Member:
-        """A worker for the rank that has `device`. This machine has `on_node` of the ranks."""
+    def start(self, item: Item, device: Device, sharing: int) -> Member:
+        """A worker for the rank that has `device`. So many ranks are `sharing` its cores."""
         divided = item.case.form == COLLECTIVE and device.kind == "cpu"
-        threads = max(1, item.threads // on_node) if divided else item.threads
-        return _LocalMember(self, item, device, threads, node)
+        threads = max(1, item.threads // sharing) if divided else item.threads
+        return _LocalMember(self, item, device, threads)
 
 
-# Starts the members of a group for an item.
-Gather = Callable[[Item, LocalRanks], Gathering]
-
-
-def on_this_machine(item: Item, local: LocalRanks) -> Gathering:
+def on_this_machine(starting: Iterable[Member]) -> Gathering:
     """The ranks meet through a file in a private folder."""
-    devices = item.target.device.members
     with ExitStack() as stack:
-        address = str(stack.enter_context(_private_folder()) / "meeting")
-        members = [
-            stack.enter_context(closing(local.start(item, device, len(devices))))
-            for device in devices
-        ]
+        address = str(stack.enter_context(_private_folder()) / _MEETING)
+        members = [stack.enter_context(closing(member)) for member in starting]
         return Gathering(members=members, address=address, clean_up=stack.pop_all().close)
+
+
+def is_meeting_place(address: str) -> bool:
+    """Whether `on_this_machine` made that address, in a folder that this process sees too."""
+    path = Path(address)
+    return path.name == _MEETING and path.parent.name.startswith(_FOLDER) and path.parent.is_dir()
 
 
 @contextmanager
 def _private_folder() -> Iterator[Path]:
     """It is removed even if this process is killed."""
     with ExitStack() as stack:
-        folder = tempfile.mkdtemp(prefix="flopwatt-ranks-")
+        folder = tempfile.mkdtemp(prefix=_FOLDER)
         if sys.platform != "win32":
             remover = subprocess.Popen(
                 ["/bin/sh", "-c", _REMOVER, folder], stdin=subprocess.PIPE, start_new_session=True
@@ -81,10 +80,8 @@ def _private_folder() -> Iterator[Path]:
 
 
 class _LocalMember:
-    def __init__(
-        self, local: LocalRanks, item: Item, device: Device, threads: int, node: str | None
-    ) -> None:
-        self.rank = Rank(node=node, device=device.slot, device_uuid=device.uuid)
+    def __init__(self, local: LocalRanks, item: Item, device: Device, threads: int) -> None:
+        self.rank = Rank(device=device.slot, device_uuid=device.uuid)
         self._local, self._device, self._threads = local, device, threads
         self._peers: Peers | None = None
         self._worker = local.launcher.start(threads, item.target.device.environment)

@@ -55,12 +55,8 @@ class Pulse(Struct, frozen=True):
     pid: int | None = None
 
 
-class Member(Protocol):
-    """One rank's process. `pulse` and `close` are called from other threads during a step."""
-
-    @property
-    def rank(self) -> Rank:
-        """Its node and device."""
+class RankProcess(Protocol):
+    """`pulse` and `close` are called from other threads during a step."""
 
     def perform(self, step: Step) -> Outcome:
         """Waits with no time-out, and raises nothing. A failure leaves the process as it is."""
@@ -70,6 +66,14 @@ class Member(Protocol):
 
     def close(self) -> None:
         """End the process, and return once it has gone. A step that is under way then fails."""
+
+
+class Member(RankProcess, Protocol):
+    """One rank of a group."""
+
+    @property
+    def rank(self) -> Rank:
+        """Its node and device."""
 
 
 @dataclass(frozen=True, kw_only=True)

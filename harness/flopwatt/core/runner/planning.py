@@ -96,6 +96,7 @@ def make_plan(
     roofs: bool = False,
     vet: Callable[[CaseSet], None] = lambda _: None,
     placement: Placement = THIS_MACHINE,
+    expanded: CaseSet | None = None,
 ) -> Plan:
     """Raises `UserError`. With no output named, the run file goes into `folder`, if given.
 
@@ -103,6 +104,7 @@ def make_plan(
     `roofs` says that it measures the roofs that a case wants.
     `vet` is given the cases before any backend is loaded, and may raise `UserError`.
     `placement` says where the ranks of a case go.
+    `expanded` is the selection's cases, where the caller already has them.
     """
     started, run_id = _start()
     earlier, path = None, request.resume
@@ -120,7 +122,7 @@ def make_plan(
     names = backends_to_probe(selection)
     flags = parse_options(selection.options.items())
     check_backends(map(backend_of, flags))
-    found = expand_selection(selection, launcher, request.timeout_s)
+    found = expanded or expand_selection(selection, launcher, request.timeout_s)
     placement.check(found.cases)
     vet(found)
     if request.keep is not None:
@@ -162,7 +164,8 @@ def make_plan(
         threads = max(1, cores // sharing)
         items = matrix.with_threads(items, (threads,))
     targets = _targets(items, chosen)
-    coverage = {t.name: coverage_of(t.device, sensors) for t in targets if request.energy}
+    metered = targets if request.energy else []
+    coverage = {t.name: coverage_of(placement.metered(t), sensors) for t in metered}
     sources = distinct(each.sources for each in coverage.values() if each.lengths)
 
     rounds = request.rounds or found.rounds

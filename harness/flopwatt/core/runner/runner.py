@@ -10,10 +10,12 @@ from typing import Self
 from msgspec.structs import replace
 
 from flopwatt.analysis.roofline import device_roofs
+from flopwatt.backends.base import Device
 from flopwatt.core.plan.records import Item
 from flopwatt.core.power.metering import Metering
 from flopwatt.core.ranks.group import RankGroup
-from flopwatt.core.ranks.local import Gather, LocalRanks, on_this_machine
+from flopwatt.core.ranks.local import LocalRanks, on_this_machine
+from flopwatt.core.ranks.member import Gathering
 from flopwatt.core.runner.case_worker import CaseWorker
 from flopwatt.core.runner.drivers import DeviceWatch
 from flopwatt.core.runner.edits import CodeWatch
@@ -41,7 +43,6 @@ class Runner:
         plan: Plan,
         results: Callable[[], Iterable[Result]],
         roof_results: Callable[[], Iterable[Result]] = tuple,
-        gather: Gather = on_this_machine,
     ) -> None:
         """The two functions give the results so far, each time that the run is saved."""
         self._plan, self._results, self._roof_results = plan, results, roof_results
@@ -52,7 +53,6 @@ class Runner:
         self._watch = DeviceWatch(plan.run.machine.accelerators)
         self._sites = {i.identity: site_of(i, plan.run.machine, plan.ratings) for i in plan.items}
         self._workers: list[CaseWorker] = []
-        self._gather = gather
         self.local_ranks = LocalRanks(plan.items, plan.launcher, self._reference)
         self._reference_lock = threading.Lock()
         self._ended = False
@@ -103,7 +103,7 @@ class Runner:
         workers is on the device: in a container, process ids cannot tell it from another user.
         """
         self.metering.measure_idle()
-        shared = [watch and self._watch.in_use(item.target.device) for item in items]
+        shared = [watch and self.in_use(item.target.device) for item in items]
         self._workers = [worker for worker in self._workers if not worker.closed]
         first, start, timeout_s = len(self._workers), self._start, self._plan.timeout_s
         for item, in_use in zip(items, shared, strict=True):
@@ -117,7 +117,15 @@ class Runner:
         Close every worker on the device first.
         """
         assert worker.closed
-        return worker.shared or self._watch.in_use(worker.device)
+        return worker.shared or self.in_use(worker.device)
+
+    def in_use(self, device: Device) -> bool:
+        return self._watch.in_use(device)
+
+    def gather(self, item: Item) -> Gathering:
+        """Start the ranks of an item that needs a process for each."""
+        devices = item.target.device.members
+        return on_this_machine(self.local_ranks.start(item, d, len(devices)) for d in devices)
 
     def compute_references(self, items: Iterable[Item] = ()) -> None:
         """Compute these now, then end the reference worker, so that it disturbs no timing.
@@ -160,7 +168,7 @@ class Runner:
 
     def _start(self, item: Item) -> TaskPerformer:
         if item.process_per_rank:
-            return RankGroup(item, self._gather(item, self.local_ranks), self._plan.timeout_s)
+            return RankGroup(item, self.gather(item), self._plan.timeout_s)
         return self._plan.launcher.start(item.threads, item.target.device.environment)
 
     def _reference(self, item: Item) -> bytes:
@@ -187,3 +195,7 @@ class Runner:
         self._ended = True
         for worker in self._workers:
             worker.close()
+
+
+# Takes the arguments of `Runner`.
+NewRunner = Callable[[Plan, Callable[[], Iterable[Result]], Callable[[], Iterable[Result]]], Runner]

@@ -28,6 +28,7 @@ from flopwatt.commands.publishing import Destination
 from flopwatt.schema.errors import UserError
 
 if TYPE_CHECKING:
+    from flopwatt.core.job.leader import Alone
     from flopwatt.core.runner.planning import Plan
     from flopwatt.core.runner.request import Request
     from flopwatt.schema.run import Run
@@ -93,11 +94,23 @@ def run(
         fidelity_limits=fidelity.limits(),
         keep=keep and keep.expanduser(),
     )
-    drive(partial(_plan, request, options), options)
+    _take_part(request, options)
 
 
-def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
-    from flopwatt.core.runner.planning import make_plan
+def _take_part(request: Request, options: DriverOptions) -> None:
+    from flopwatt.core.job.follower import Follower
+    from flopwatt.core.job.roles import role_in
+
+    role = role_in(request)
+    if isinstance(role, Follower):
+        # It exits with 0, so the launcher's status is rank 0's.
+        role.follow()
+        return
+    with role:
+        drive(partial(_plan, role, options), options)
+
+
+def _plan(role: Alone, options: DriverOptions) -> PlannedCommand:
     from flopwatt.features.run.kept_view import kept_lines
     from flopwatt.features.run.plan_view import plan_data, plan_document, plan_summary, plan_time
     from flopwatt.features.run.progress_view import show_progress
@@ -105,15 +118,15 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     from flopwatt.features.run.weight_forms import baseline_notes
     from flopwatt.output.streams import say
 
-    plan = make_plan(request, folder=RESULTS, budgeted=True, roofs=True)
+    plan = role.plan(RESULTS)
 
     def measure() -> Run:
         try:
             say(f"Running {plan.run.suite}: {plan_summary(plan)}, {plan_time(plan)}.")
             with show_progress() as report:
-                return execute(plan, report)
+                return execute(plan, report, role.runner)
         except KeyboardInterrupt:
-            say(*_interruption(plan, options.destination()))
+            say(*_interruption(plan, options.destination(), role.launcher))
             raise typer.Exit(INTERRUPTED) from None
 
     return PlannedCommand(
@@ -126,7 +139,7 @@ def _plan(request: Request, options: DriverOptions) -> PlannedCommand:
     )
 
 
-def _interruption(plan: Plan, destination: Destination | None) -> list[str]:
+def _interruption(plan: Plan, destination: Destination | None, launcher: str | None) -> list[str]:
     from flopwatt.schema.files import read_run
 
     try:
@@ -141,7 +154,8 @@ def _interruption(plan: Plan, destination: Destination | None) -> list[str]:
         more += " " + shlex.join(["--keep", str(plan.keep)])
     if destination:
         more += " " + shlex.join(["--publish", "--store", destination.store, *destination.flags])
+    how = f", with the same {launcher} options" if launcher else ""
     return [
         f"Interrupted. The results so far are in {plan.path}",
-        f"To finish the run: flopwatt run --resume {shlex.quote(str(plan.path))}{more}",
+        f"To finish the run{how}: flopwatt run --resume {shlex.quote(str(plan.path))}{more}",
     ]

@@ -6,7 +6,7 @@ from functools import partial
 from flopwatt.core.plan.records import Item
 from flopwatt.core.runner.planning import Plan
 from flopwatt.core.runner.results import RoundResults
-from flopwatt.core.runner.runner import Runner
+from flopwatt.core.runner.runner import NewRunner, Runner
 from flopwatt.features.run.extra_rounds import ExtraRounds
 from flopwatt.features.run.forecast import Forecast, RunProgress
 from flopwatt.features.run.keeping import keep
@@ -17,7 +17,11 @@ from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 
 
-def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: None) -> Run:
+def execute(
+    plan: Plan,
+    on_progress: Callable[[RunProgress], None] = lambda _: None,
+    new_runner: NewRunner = Runner,
+) -> Run:
     """The finished run. However this ends, the run file holds all that was measured."""
     if plan.run.complete:
         return plan.run
@@ -63,7 +67,7 @@ def execute(plan: Plan, on_progress: Callable[[RunProgress], None] = lambda _: N
             )
         )
 
-    with Runner(plan, results.all, results.for_roofs) as runner:
+    with new_runner(plan, results.all, results.for_roofs) as runner:
         measurer = StageMeasurer(plan, runner, results, forecast, report)
         for stage in stages():
             measurer.measure(stage)

@@ -1,0 +1,1 @@
+"""A run that the tasks of `srun` or `torchrun` make together. Rank 0 leads, and the rest follow."""

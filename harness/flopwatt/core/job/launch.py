@@ -1,0 +1,112 @@
+"""This process's place in a job, as the launcher's variables give it."""
+
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import product
+
+from flopwatt.schema.errors import UserError
+
+# A name with ranges, such as `rack[1-2]n[01-08,11]`, which ends at a comma outside them.
+_HOSTS = re.compile(r"(?:[^,\[\]]|\[[^\]]*\])+")
+_RANGES = re.compile(r"\[([0-9,-]+)\]")
+# `8(x3)` stands for three nodes of eight tasks.
+_TASKS = re.compile(r"([0-9]+)(?:\(x([0-9]+)\))?")
+# They tell this job from any other that runs at the same time, and a step from the one before.
+_TORCHRUN_IDS = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")
+_SRUN_IDS = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    # `srun` or `torchrun`.
+    launcher: str
+    rank: int
+    size: int
+    # Its number among the tasks of its node.
+    local_rank: int
+    node: str
+    one_node: bool
+    # Rank 0's node: Slurm's name for it under `srun`, and its address under `torchrun`.
+    first_node: str
+    # How many tasks each node has. torchrun does not tell.
+    layout: Mapping[str, int] = field(default_factory=dict)
+    # Equal in all the job's tasks, and in no others.
+    key: str
+
+
+def read_launch(variables: Mapping[str, str]) -> Launch | None:
+    """None unless this is one of several tasks that a launcher started together."""
+    if "TORCHELASTIC_RUN_ID" in variables:
+        return _torchrun(variables)
+    # A batch script has no step's variables. Under --pty, only the first task runs the shell.
+    if "SLURM_STEP_NUM_TASKS" in variables and "SLURM_PTY_PORT" not in variables:
+        return _srun(variables)
+    return None
+
+
+def _torchrun(variables: Mapping[str, str]) -> Launch | None:
+    if "WORLD_SIZE" not in variables or (size := _number(variables, "WORLD_SIZE")) < 2:
+        return None
+    return Launch(
+        launcher="torchrun",
+        rank=_number(variables, "RANK", below=size),
+        size=size,
+        local_rank=_number(variables, "LOCAL_RANK", below=size),
+        node=_node(variables),
+        one_node=_number(variables, "LOCAL_WORLD_SIZE") == size,
+        first_node=variables.get("MASTER_ADDR", ""),
+        key=" ".join(variables.get(name, "") for name in _TORCHRUN_IDS),
+    )
+
+
+def _srun(variables: Mapping[str, str]) -> Launch | None:
+    if (size := _number(variables, "SLURM_STEP_NUM_TASKS")) < 2:
+        return None
+    nodes = host_names(variables.get("SLURM_STEP_NODELIST", ""))
+    runs = _TASKS.findall(variables.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    counts = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
+    return Launch(
+        launcher="srun",
+        rank=_number(variables, "SLURM_PROCID", below=size),
+        size=size,
+        local_rank=_number(variables, "SLURM_LOCALID", below=size),
+        node=_node(variables),
+        one_node=_number(variables, "SLURM_STEP_NUM_NODES") == 1,
+        first_node=nodes[0] if nodes else "",
+        layout=dict(zip(nodes, counts, strict=False)),
+        key=" ".join(variables.get(name, "") for name in _SRUN_IDS),
+    )
+
+
+def host_names(nodes: str) -> list[str]:
+    """The names in one of Slurm's lists, such as `n[01-04,9],gpu7`."""
+    names: list[str] = []
+    for pattern in _HOSTS.findall(nodes):
+        pieces = enumerate(_RANGES.split(pattern))
+        choices = [_numbers(piece) if index % 2 else [piece] for index, piece in pieces]
+        names += map("".join, product(*choices))
+    return names
+
+
+def _numbers(ranges: str) -> list[str]:
+    return [
+        str(number).zfill(len(low))
+        for low, high in re.findall(r"([0-9]+)(?:-([0-9]+))?", ranges)
+        for number in range(int(low), int(high or low) + 1)
+    ]
+
+
+def _node(variables: Mapping[str, str]) -> str:
+    return variables.get("SLURMD_NODENAME") or platform.node() or "unknown"
+
+
+def _number(variables: Mapping[str, str], name: str, below: int = 10**9) -> int:
+    text = variables.get(name, "")
+    if not re.fullmatch(r"[0-9]{1,9}", text) or int(text) >= below:
+        raise UserError(
+            f"The launcher's variables do not fit together: {name} is {text or 'unset'}.",
+            "Pass all of srun's or torchrun's variables on to flopwatt, or none.",
+        )
+    return int(text)
