@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import lax
 from jax._src import distributed, xla_bridge
-from jax._src.lib import _jax
+from jaxlib import _jax
 
 from flopwatt.backends import cards, interfaces
 from flopwatt.backends.base import Device, Unsupported

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from flopwatt.backends import nccl
 from flopwatt.backends.base import Device
 from flopwatt.backends.jax import carriers, devices
+from flopwatt.backends.jax.calls import wait_for_all
 from flopwatt.backends.jax.carriers import Carrier
 from flopwatt.backends.jax.devices import JaxDevice
 from flopwatt.graph.data import Array
@@ -63,8 +64,8 @@ class RankMesh:
         """Takes a part for each of `places`, and returns once they are there."""
         parts = [jax.device_put(a, p.handle) for a, p in zip(own, self.places, strict=True)]
         shape = self.like(own[0]).shape
-        whole = jax.make_array_from_single_device_arrays(shape, self._sharding, parts)
-        return whole.block_until_ready()
+        wait_for_all(parts)
+        return jax.make_array_from_single_device_arrays(shape, self._sharding, parts)
 
     def where(self, whole: jax.Array) -> str:
         """For `Ran.device`: the slot only if each part lies on its rank's device."""
