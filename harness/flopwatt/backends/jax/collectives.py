@@ -43,7 +43,8 @@ OPERATIONS: dict[str, tuple[Callable[[jax.Array], Any], str]] = {
         partial(lax.all_to_all, axis_name=AXIS, split_axis=0, concat_axis=0, tiled=True),
         "all-to-all",
     ),
-    "broadcast": (partial(lax.pbroadcast, axis_name=AXIS, source=0), "collective-broadcast"),
+    # It would take a bare name for a sequence of letters.
+    "broadcast": (partial(lax.pbroadcast, axis_name=(AXIS,), source=0), "collective-broadcast"),
     "send_recv": (_to_next, "collective-permute"),
 }
 _SUMS = ("all_reduce", "reduce_scatter")
