@@ -96,7 +96,7 @@ def test_run_adds_them_from_the_command_and_from_python(capsys, monkeypatch, tmp
     _, data = Commands(capsys).json("run", *line, "--dry-run")
     roofs = [COPY, READ, f"{GEMM}fp32"]
     assert [item["case"] for item in data["items"] if item["for_roof"]] == roofs
-    monkeypatch.setattr("flopwatt.api.execute", lambda plan: plan.items)
+    monkeypatch.setattr("flopwatt.api.execute", lambda plan, **_: plan.items)
     with pytest.warns(UserWarning, match="random weights"):
         items = flopwatt.run("causal_lm", backend="torch", device="cpu", threads=2, energy=False)
     assert [item.case.id for item in items if item.for_roof] == roofs
