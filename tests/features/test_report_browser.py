@@ -11,6 +11,7 @@ from flopwatt.features.report.sections import SECTIONS
 from flopwatt.schema.cautions import Caution
 from flopwatt.schema.fidelity import FidelityLimits
 from flopwatt.schema.run import Git, Machine, Settings
+from support import collective_runs
 from support.fleets import case_name, fleet, uuid_of
 from support.loads import load_of, loaded, overloaded, point
 from support.metered import metered
@@ -97,10 +98,28 @@ def test_the_page_says_up_to_which_size_a_form_pays(show):
     expect(show([run]).locator("#pays")).to_contain_text("Pays at m=1")
 
 
+def test_collectives_have_a_heat_map_and_sizes_in_binary_units(show):
+    def each(pair):
+        return {"bytes_per_s": 50e9, "link": SCRIPT} if 3 in pair else {}
+
+    run = run_of(*collective_runs.sweep(), *collective_runs.pairs(each=each), metered())
+    page = show([run], width=360)
+    matrix = page.locator("#collectives .matrix")
+    expect(matrix).to_contain_text(f"with every partner, and it alone is on {SCRIPT}")
+    assert matrix.locator("td.found").count() == 14
+    ticks = drawn(page, "collectives").locator(".xtick").all_text_contents()
+    assert ticks == ["1 KiB", "32 KiB", "1 MiB", "32 MiB", "1 GiB"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.select_option("[name=workload]", "all_reduce")
+    expect(matrix).to_be_hidden()
+    page.select_option("[name=workload]", "gemm")
+    expect(page.locator("#collectives")).to_be_hidden()
+
+
 def test_every_section_is_drawn_when_it_comes_into_view(show):
     page = show(runs())
     ids = page.locator("section").evaluate_all("all => all.map(section => section.id)")
-    absent = ("fleet", "tuning", "pays", "fidelity", "decoding", "soak", "load")
+    absent = ("fleet", "tuning", "pays", "fidelity", "decoding", "soak", "load", "collectives")
     assert ids == ["health", "answer", *(s.name for s in SECTIONS if s.name not in absent)]
     drawn(page, "throughput")
     assert page.locator("#history svg").count() == 0

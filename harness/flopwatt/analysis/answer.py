@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import asdict, replace
 
+from flopwatt.analysis.collectives.answers import collective_answers
 from flopwatt.analysis.fidelity import is_hint, shortfalls
 from flopwatt.analysis.health import machine_health
 from flopwatt.analysis.payoff import payoffs
@@ -46,14 +47,21 @@ def summary_of(run: Run, caveats: Caveats) -> Summary:
 
     limits = run.settings.fidelity_limits
     models = model_answers(run.results, by_latency, by_energy, limits, caveats)
+
+    def labels(result: Result) -> tuple[str, ...]:
+        return _labels(result, caveats)
+
+    collectives = collective_answers(run.results, labels)
     return Summary(
         fastest=answers(by_latency),
         most_efficient=answers(by_energy),
         models=models,
         language_models=language_answers(models),
-        threads=thread_answers(by_latency, lambda result: _labels(result, caveats)),
-        pays=payoffs(run.results, by_latency, lambda result: _labels(result, caveats)),
-        scaling=scalings(run, lambda result: _labels(result, caveats)),
+        threads=thread_answers(by_latency, labels),
+        pays=payoffs(run.results, by_latency, labels),
+        scaling=scalings(run, labels),
+        collectives=collectives.sweeps,
+        pairs=collectives.matrices,
         undecided=count_undecided(run),
         roofs=roofs_of(run),
         machine=machine_health(run),

@@ -64,7 +64,10 @@ class Axis:
         )
         # The cases of a pytest test differ by their ids alone.
         stem = result.case.partition("(")[0].removesuffix(f"/{result.precision}")
-        return result.workload, stem, result.kind, result.target, others
+        # More ranks take more devices, and so have another slot.
+        by_ranks = self.name == "ranks" and result.ranks
+        device = result.ranks[0].device if by_ranks else result.device
+        return result.workload, stem, result.kind, result.backend, device, others
 
     def check(self) -> None:
         """Raises where no result has this name, or this value of it."""

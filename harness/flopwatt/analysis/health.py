@@ -70,25 +70,37 @@ def _by_device(run: Run) -> dict[str, list[Result]]:
     return grouped(_measured(run), lambda r: "cpu" if is_host(r.device) else r.device)
 
 
+def _members(device: str, results: Sequence[Result]) -> list[str]:
+    """The cards of a group's slot, or else the device itself."""
+    slots = dict.fromkeys(rank.device for result in results for rank in result.ranks)
+    return list(slots) if len(slots) > 1 else [device]
+
+
+def _one_of(device: str, results: Sequence[Result]) -> str:
+    """A group's result does not say which of its cards had a warning."""
+    return f"one of {device}" if len(_members(device, results)) > 1 else device
+
+
 def _during(some: Sequence[Result], every: Sequence[Result]) -> str:
     return f" in {len(some):,} of {len(every):,} results" if len(every) > 1 else ""
 
 
 def _throttling(run: Run) -> _Seen:
-    unread = []
+    unread: dict[str, None] = {}
     for device, results in _by_device(run).items():
+        which = _one_of(device, results)
         if hot := list(filter(_is_hot, results)):
-            problem = f"{device} got hot and lowered its clock{_during(hot, results)}"
+            problem = f"{which} got hot and lowered its clock{_during(hot, results)}"
             yield Finding(name="thermal", device=device, problem=problem, remedy=_COOLING)
         if braked := list(filter(_is_braked, results)):
             yield Finding(
                 name="power-brake",
                 device=device,
-                problem=f"A power brake slowed {device}{_during(braked, results)}",
+                problem=f"A power brake slowed {which}{_during(braked, results)}",
                 remedy="Check the power supply, and the card's power cables.",
             )
         if not hot and not any(_shows_throttling(result, run) for result in results):
-            unread.append(device)
+            unread |= dict.fromkeys(_members(device, results))
     if unread:
         why = "sensors were off" if run.settings.energy is False else "no sensor reports it"
         yield Unchecked(name="throttling", devices=tuple(unread), reason=why)
@@ -224,7 +236,9 @@ def _surroundings(run: Run) -> _Seen:
         return
     for device, on_device in _by_device(run).items():
         if shared := [r for r in on_device if _has(r, Caution.SHARED_DEVICE)]:
-            problem = f"Another process used {device}{_during(shared, on_device)}"
+            problem = (
+                f"Another process used {_one_of(device, on_device)}{_during(shared, on_device)}"
+            )
             remedy = "Stop it and run again."
             yield Finding(name="shared-device", device=device, problem=problem, remedy=remedy)
     if any(_has(result, Caution.ON_BATTERY) for result in results):

@@ -24,6 +24,8 @@ from flopwatt.schema.roofline import (
 from flopwatt.schema.run import Machine, Run
 
 OFF_DEVICE = "a transfer crosses the host's link, not the device's memory"
+COLLECTIVE = "a collective is limited by the links, not by a device's roofs"
+SEVERAL_DEVICES = "the work of several ranks has no place under one device's roofs"
 NO_RATE = "no sustained throughput was measured"
 NO_COUNT = "the case's FLOPs or bytes are not known"
 NO_PRECISION = "the precision that it was emulated in is not known"
@@ -80,6 +82,8 @@ def place(results: Sequence[Result], known: Sequence[DeviceLimits]) -> tuple[Res
         warnings = tuple(each for each in reworded(result.warnings) if each != Caution.ABOVE_PEAK)
         if result.workload == "transfer" and result.ok:
             reason = OFF_DEVICE
+        elif result.is_joint and result.ok:
+            reason = COLLECTIVE if result.is_collective else SEVERAL_DEVICES
         elif _rate(result):
             try:
                 line = devices[_under(result, limits)].judge(result, limits)
@@ -251,7 +255,8 @@ def _chosen(result: Result, rated: Roof | None, measured: _Limit | None) -> _Lim
 
 
 def _rate(result: Result) -> float:
-    throughput = result.throughput if result.ok else None
+    """Calls a second on one device. Zero for work that says nothing of one device."""
+    throughput = result.throughput if result.ok and not result.is_joint else None
     return (throughput.calls_per_s if throughput else None) or 0.0
 
 

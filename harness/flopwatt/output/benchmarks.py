@@ -8,6 +8,7 @@ from flopwatt.analysis.ranking import BASELINE, Rank, Standing, by_case, case_ra
 from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output import standings, units
 from flopwatt.output.caveats import caveats, weights_notes
+from flopwatt.output.collectives.words import link_notes_of, slow_rank_notes
 from flopwatt.output.document import Group, Row, Table, Tone
 from flopwatt.output.fidelity import cosines
 from flopwatt.output.labels import case_heading, outcome, row_label
@@ -42,7 +43,7 @@ def benchmark_table(run: Run, results: Sequence[Result], marks: Mapping[str, str
 def measured_columns(verdict: Column) -> dict[str, Column]:
     return {
         "latency": _latency,
-        "95%": lambda timed: list(map(_interval, timed)),
+        "95%": lambda timed: list(map(interval_cell, timed)),
         "verdict": verdict,
         "device": _device_time,
         "throughput": _throughput,
@@ -66,13 +67,13 @@ def result_groups(
     conditions = {id(result): _conditions(result, planned) for result in timed}
 
     def row(result: Result, shared: Sequence[str]) -> Row:
-        warned = footnotes(result, marks)
         if not result.ok:
-            tone: Tone = "bad" if result.failed else "quiet"
-            return Row(row_label(result), (), [outcome(result), *warned], tone)
+            return untimed_row(row_label(result), result, marks)
+        warned = footnotes(result, marks)
         notes = [*warned, *caveats(result), *own_notes(result), *_rate_notes(result)]
+        notes += slow_rank_notes(result)
         notes = [n for n in dict.fromkeys((*notes, *conditions[id(result)])) if n not in shared]
-        tone = "good" if any(result is winner for winner in winners) else ""
+        tone: Tone = "good" if any(result is winner for winner in winners) else ""
         return Row(row_label(result), figures[id(result)], notes, tone)
 
     def group(own: Sequence[Result]) -> Group:
@@ -81,6 +82,11 @@ def result_groups(
         return Group(case_heading(own[0]), [row(result, shared) for result in own], shared)
 
     return list(map(group, by_case(results)))
+
+
+def untimed_row(label: str, result: Result, marks: Mapping[str, str]) -> Row:
+    notes = [outcome(result), *footnotes(result, marks)]
+    return Row(label, (), notes, "bad" if result.failed else "quiet")
 
 
 def weights_cosine(result: Result) -> float | None:
@@ -120,6 +126,7 @@ def _rate_notes(result: Result) -> list[str]:
 def _conditions(result: Result, planned: int | None) -> list[str]:
     """The notes that often hold for a whole case, and then stand beside its name."""
     notes = [*weights_notes([result]), *_storage_notes(result), *bound_notes(result)]
+    notes += link_notes_of(result)
     rounds = len(result.rounds)
     if planned and rounds > planned:
         notes.append(units.count(rounds, "round"))
@@ -147,7 +154,7 @@ def _latency(results: Sequence[Result]) -> list[str]:
     return units.column([time.median if time else None for time in times], units.SECONDS)
 
 
-def _interval(result: Result) -> str:
+def interval_cell(result: Result) -> str:
     time = result.latency_s
     return standings.interval(time.median, time.low, time.high) if time else ""
 

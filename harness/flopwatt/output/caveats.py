@@ -94,6 +94,13 @@ CHANGES_DATA = Caveat(
     "a",
     "changes_data",
 )
+NO_LINK = Caveat(
+    "no link",
+    "the ranks share one process, or there is only one, so the figure is not that of a link",
+    lambda result: result.no_link,
+    "n",
+    "no_link",
+)
 RESET = Caveat(
     "reset",
     "an untimed reset ran before each call, so there is no throughput or energy",
@@ -119,6 +126,7 @@ CAVEATS = (
     INTEGERS_UNPROVED,
     INT4_UNPROVED,
     CHANGES_DATA,
+    NO_LINK,
     RESET,
     BLOCKING,
 )
@@ -144,9 +152,8 @@ def data_notes(base: Result, new: Result) -> list[str]:
     if RESET.applies(base) != RESET.applies(new):
         notes.append(f"only {'BASE' if RESET.applies(base) else 'NEW'} has an untimed reset")
     labels = dict.fromkeys((*caveats(base), *caveats(new)))
-    return notes + [
-        label for label in labels if label.startswith((MADE_UP.label, RANDOM_WEIGHTS.label))
-    ]
+    said = MADE_UP.label, RANDOM_WEIGHTS.label, NO_LINK.label
+    return notes + [label for label in labels if label.startswith(said)]
 
 
 def caveats(result: Result) -> list[str]:

@@ -55,6 +55,8 @@ class Table:
     groups: Sequence[Group]
     # On a narrow page these columns, in this order, become a line under each group.
     foldable: Sequence[str] = ()
+    # One group, with no notes, whose heading is the title of its rows and columns alike.
+    is_grid: bool = False
 
     @property
     def rows(self) -> list[Row]:

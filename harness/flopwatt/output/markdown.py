@@ -39,6 +39,10 @@ def _table(table: Table) -> str:
     if not table.groups:
         return ""
     blank = [""] * len(table.columns)
+    if table.is_grid:
+        head = [[table.label_title, *table.columns], ["---", *["---:"] * len(blank)]]
+        grid = map(_line, [*head, *([row.label, *row.figures] for row in table.rows)])
+        return "\n".join([f"**{markdown(table.groups[0].heading)}**", "", *grid])
     lines = [
         _line([table.group_title, table.label_title, *table.columns, "notes"]),
         _line(["---", "---", *["---:"] * len(blank), "---"]),

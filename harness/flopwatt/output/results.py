@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from flopwatt.analysis.versions import model_of, weighed_models
 from flopwatt.output import units
 from flopwatt.output.benchmarks import benchmark_table
+from flopwatt.output.collectives.table import collective_legend, collective_tables
 from flopwatt.output.document import Document, Facts, Heading, Notes
 from flopwatt.output.energy import energy_legend, energy_table
 from flopwatt.output.labels import machine_summary, pairs, threads_text
@@ -63,9 +64,11 @@ def run_document(run: Run, views: Sequence[KindView] = (), explain: bool = False
     common = [r for r in run.results if all(r.kind != view.kind for view in views)]
     steady = [r for r in run.results if not any(v.shows_power and r.kind == v.kind for v in views)]
     weighed = weighed_models(run)
-    plain = [result for result in common if model_of(result) not in weighed]
+    collectives = [result for result in common if result.is_collective]
+    plain = [r for r in common if model_of(r) not in weighed and not r.is_collective]
     legends = [
         benchmark_legend([r for r in common if r.ok], [r for r in plain if r.ok]),
+        collective_legend(collectives),
         versions_legend(run),
         *(view.legend(results) for view, results in parts),
         caveat_legend([result for result in run.results if result.ok]),
@@ -84,9 +87,10 @@ def run_document(run: Run, views: Sequence[KindView] = (), explain: bool = False
     return [
         *run_heading(run),
         benchmark_table(run, plain, marks),
+        *collective_tables(run, collectives, marks),
         *version_tables(run, marks),
         *blocks(with_power=False),
-        energy_table(steady),
+        energy_table([result for result in steady if not result.is_collective]),
         *blocks(with_power=True),
         Notes([f"{mark} {warning}" for warning, mark in marks.items()], "warning"),
         Notes(legend_lines(legends, explain), "quiet"),

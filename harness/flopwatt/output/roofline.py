@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from flopwatt.analysis.grouping import grouped
-from flopwatt.analysis.roofline import OFF_DEVICE, ONLY_ITSELF
+from flopwatt.analysis.roofline import COLLECTIVE, OFF_DEVICE, ONLY_ITSELF
 from flopwatt.output.legend import Legend
 from flopwatt.output.units import BYTE_RATE, FLOP_RATE, for_precision, quantity
 from flopwatt.schema.result import Result
@@ -72,7 +72,7 @@ def roofline_legend(results: Sequence[Result]) -> Legend:
             "so its share may reach 200%."
         )
     reasons = Counter(r.roofline_reason for r in results if r.roofline_reason)
-    del reasons[OFF_DEVICE]
+    del reasons[OFF_DEVICE], reasons[COLLECTIVE]
     if placed:
         # It gave the others their roof, as `copy` does in `quick`.
         del reasons[ONLY_ITSELF]

@@ -1,7 +1,7 @@
 """The last lines of a run: what won, the devices' roofs, and the state of the machine."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 from msgspec.structs import asdict, replace
 
@@ -10,6 +10,7 @@ from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ranking import Rank
 from flopwatt.output import units
 from flopwatt.output.caveats import caveats
+from flopwatt.output.collectives.answer import collectives_document
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes
 from flopwatt.output.labels import marked, named, outcome, target_label, with_caches
 from flopwatt.output.payoff import payoff_document
@@ -42,21 +43,29 @@ def summary_document(run: Run) -> Document:
     models = [m for m in whole.models if m.limits or m.tokens or m.cases != (m.original,)]
     # Their answer covers all their versions, and each precision's own winner would only distract.
     versions = {(case, model.cache) for model in models for case in model.cases}
+    # A collective's winners are counted, and its own answer covers all its sizes.
+    exchanges = {(result.case, result.cache) for result in run.results if result.is_collective}
+    apart = versions | exchanges
     summary = replace(
         whole,
-        fastest=tuple(a for a in whole.fastest if (a.case, a.cache) not in versions),
-        most_efficient=tuple(a for a in whole.most_efficient if (a.case, a.cache) not in versions),
+        fastest=tuple(a for a in whole.fastest if (a.case, a.cache) not in apart),
+        most_efficient=tuple(a for a in whole.most_efficient if (a.case, a.cache) not in apart),
         models=tuple(models),
     )
+    winners = [*_winners(summary), *_collective_winners(whole, exchanges)]
     blocks: list[Block] = [Heading("Summary" if run.complete else "Summary so far")]
     if whole.fastest:
         roofs = _roofs(summary.roofs) if summary.roofs or summary.fastest else ()
-        blocks += [Facts(list(_winners(summary))), Notes([*_open_questions(summary, run), *roofs])]
+        blocks += [Facts(winners), Notes([*_open_questions(summary, run), *roofs])]
     elif run.is_bench:
         blocks.append(Notes(["Nothing to rank: no result is ok."]))
     blocks.append(Notes(list(_roof_failures(run)), "warning"))
-    answers = [*shipping_document(models), *threads_document(summary.threads)]
-    answers += scaling_document(summary.scaling)
+    answers = [
+        *shipping_document(models),
+        *threads_document(summary.threads),
+        *collectives_document(summary.collectives, summary.pairs),
+        *scaling_document(summary.scaling),
+    ]
     return [*blocks, *health_notes(summary.machine), *answers, *payoff_document(summary.pays)]
 
 
@@ -91,6 +100,12 @@ def _tied(answer: CaseAnswer) -> list[Entrant]:
     return [rival for rival in answer.rivals if rival.verdict == Rank.TIED]
 
 
+def _unlike(summary: Summary) -> set[tuple[str, str | None]]:
+    """The cases that have several rankings, since their results' ranks are wired differently."""
+    counts = Counter((answer.case, answer.cache) for answer in summary.fastest)
+    return {case for case, rankings in counts.items() if rankings > 1}
+
+
 def _winners(summary: Summary) -> Iterator[tuple[str, str]]:
     efficient = _contested(summary.most_efficient)
     if not _contested(summary.fastest):
@@ -101,14 +116,33 @@ def _winners(summary: Summary) -> Iterator[tuple[str, str]]:
             yield f"most efficient ({scope})", _wins(answers)
         return
     by_case = grouped(efficient, lambda answer: (answer.case, answer.cache))
+    unlike = _unlike(summary)
     for answer in summary.fastest:
+        key, own = (answer.case, answer.cache), list(map(_name, (answer.best, *answer.rivals)))
         sentences = [_verdict(answer, "fastest", "slower")]
-        for each in by_case.get((answer.case, answer.cache), ()):
+        if key in unlike and not answer.rivals:
+            sentences = [f"{_flagged(answer.best)} has no rival with its kind of link."]
+        for each in (each for each in by_case.get(key, ()) if _name(each.best) in own):
             read, timed = len(each.rivals) + 1, len(answer.rivals) + 1
             among = f", {read} of {timed} targets" if read < timed else ""
             title = f"most efficient ({each.scope} power{among})"
             sentences.append(_verdict(each, title, "the energy"))
         yield with_caches(named(answer.case, answer.label), answer.cache), " ".join(sentences)
+
+
+def _collective_winners(
+    summary: Summary, cases: Container[tuple[str, str | None]]
+) -> Iterator[tuple[str, str]]:
+    rankings = {"fastest": summary.fastest, "most efficient": summary.most_efficient}
+    for title, answers in rankings.items():
+        contested = (each for each in _contested(answers) if (each.case, each.cache) in cases)
+        for scope, own in grouped(contested, lambda answer: answer.scope).items():
+            yield f"{title} at collectives{f' ({scope})' if scope else ''}", _wins(own, _backend)
+
+
+def _backend(entrant: Entrant) -> str:
+    """Rivals at a collective have the same devices."""
+    return target_label(entrant.target.partition(":")[0], entrant.options)
 
 
 def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:
@@ -133,8 +167,8 @@ def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:
     return f"{best} may be {title}, but one round cannot tell; {behind}."
 
 
-def _wins(answers: Sequence[CaseAnswer]) -> str:
-    sure = grouped((answer for answer in answers if answer.sure), lambda each: _name(each.best))
+def _wins(answers: Sequence[CaseAnswer], name_of: Callable[[Entrant], str] = _name) -> str:
+    sure = grouped((answer for answer in answers if answer.sure), lambda each: name_of(each.best))
     wins = []
     for name, won in sorted(sure.items(), key=lambda entry: -len(entry[1])):
         leads = [answer.rivals[0].ratio for answer in won]
@@ -157,10 +191,10 @@ def _open_questions(summary: Summary, run: Run) -> Iterator[str]:
         yield f"{units.count(failed, 'result')} failed, and took no part."
     contested, efficient = _contested(summary.fastest), _contested(summary.most_efficient)
     choices = [choice for model in summary.models for choice in model.most_efficient]
-    if not (
-        contested or summary.models or summary.pays or summary.scaling or run.settings.relative_to
-    ):
-        yield "Nothing to rank: no case ran on two targets."
+    answered = summary.models or summary.pays or summary.collectives or summary.scaling
+    if not (contested or answered or run.settings.relative_to):
+        how = " with the same kind of link" if _unlike(summary) else ""
+        yield f"Nothing to rank: no case ran on two targets{how}."
     if not run.complete:
         yield "The verdicts may change once the run is finished."
     elif summary.undecided:

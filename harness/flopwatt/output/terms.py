@@ -72,6 +72,7 @@ def _rates(timed: Sequence[Result]) -> Iterator[str]:
     if methods := {result.device_time_s.method for result in timed if result.device_time_s}:
         how = " or ".join(sorted(filter(None, methods))) or "profiler"
         yield f"device: time that the device is busy for one call (method: {how})."
+    timed = [result for result in timed if not result.is_collective]
     if any(result.throughput for result in timed):
         yield "throughput: work done a second while the device is kept full."
     if any(map(rate_gap, timed)):

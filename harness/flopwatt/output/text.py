@@ -109,13 +109,14 @@ def _table(whole: Table, width: int) -> Iterator[Line]:
     rows, sizes = _with_header(table), _column_sizes(table)
     label_size = _label_width([row.label for row in rows], _label_room(table, width))
     folded = [i for i, name in enumerate(whole.columns) if name not in table.columns]
-    if table.columns:
-        yield from _row(rows[0], label_size, sizes, width)
+    header = list(_row(rows[0], label_size, sizes, width)) if table.columns else []
+    yield from () if table.is_grid else header
     for index, (group, unfolded) in enumerate(zip(table.groups, whole.groups, strict=True)):
         if index:
             yield Line("")
         heading = _broken(Line(plain(group.heading), "heading"), width)
         yield from _with_notes(list(heading), group.notes, width)
+        yield from header if table.is_grid else ()
         for row in group.rows:
             yield from _row(row, label_size, sizes, width)
         for column in folded:

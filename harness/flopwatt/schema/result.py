@@ -333,9 +333,30 @@ class Result(Struct, frozen=True, kw_only=True):
         return self.work.bus_bytes is not None
 
     @property
+    def is_joint(self) -> bool:
+        """Whether its figures are those of a collective or of several ranks, not of one device."""
+        return self.is_collective or self.work.ranks > 1
+
+    @property
+    def nodes(self) -> int:
+        return (self._counted(NODES) or 1) if self.is_joint else 1
+
+    @property
+    def no_link(self) -> bool:
+        return self.ran is not None and self.ran.link == NO_LINK
+
+    @property
+    def wiring(self) -> tuple[bool, int]:
+        """Results of the same work are ranked together only where this is equal too."""
+        return self.no_link, self.nodes
+
+    @property
     def swept_threads(self) -> int | None:
         """Its thread count, in a run that has several. `Run.threads_of` covers every run."""
-        text = self.options.get(THREADS, "")
+        return self._counted(THREADS)
+
+    def _counted(self, option: str) -> int | None:
+        text = self.options.get(option, "")
         return int(text) if text.isdecimal() and len(text) < 10 else None
 
     @property

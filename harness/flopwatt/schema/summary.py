@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from flopwatt.schema.collectives import PairMatrix, SweepAnswer
 from flopwatt.schema.fidelity import Fidelity, FidelityLimits, Shortfall
 from flopwatt.schema.health import Health
 from flopwatt.schema.payoff import Payoff
@@ -153,6 +154,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     threads: tuple[ThreadAnswer, ...] = ()
     pays: tuple[Payoff, ...] = ()
     scaling: tuple[Scaling, ...] = ()
+    collectives: tuple[SweepAnswer, ...] = ()
+    pairs: tuple[PairMatrix, ...] = ()
     # How many cases more rounds could still decide.
     undecided: int = 0
     roofs: tuple[DeviceRoof, ...] = ()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from flopwatt.analysis.verdicts import Difference
 from flopwatt.schema.accelerator import Accelerator
+from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 from flopwatt.series.threads import share_threads
 
@@ -42,6 +43,18 @@ def differences(base: Run, new: Run) -> tuple[Difference, ...]:
         for name in sorted(base.software.keys() | new.software.keys())
     ]
     return tuple(Difference(name=name, base=a, new=b) for name, a, b in facts if a != b)
+
+
+def link_differences(base: Result, new: Result) -> list[Difference]:
+    """What differs in how two results' ranks were joined. No run as a whole records that."""
+    if not (base.ran and new.ran):
+        return []
+    facts = (("library", base.ran.library, new.ran.library), ("link", base.ran.link, new.ran.link))
+    return [
+        Difference(name=name, base=a or "unknown", new=b or "unknown")
+        for name, a, b in facts
+        if a != b
+    ]
 
 
 def _facts(run: Run) -> dict[str, str | None]:

@@ -11,7 +11,7 @@ from flopwatt.analysis.steps import Level, fit_levels
 from flopwatt.analysis.verdicts import Difference
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
-from flopwatt.series.differences import differences
+from flopwatt.series.differences import differences, link_differences
 from flopwatt.series.entries import ResultEntry, SeriesKey
 from flopwatt.series.machines import Machines
 from flopwatt.series.revisions import branch_of, commit_of, is_dirty
@@ -203,4 +203,5 @@ def own_differences(changes: Sequence[Difference], after: ResultEntry) -> list[D
 
 
 def changed_between(before: ResultEntry, after: ResultEntry) -> list[Difference]:
-    return own_differences(differences(before.run, after.run), after)
+    own = own_differences(differences(before.run, after.run), after)
+    return [*link_differences(before.result, after.result), *own]

@@ -93,6 +93,12 @@ def like_work(runs: Sequence[Run], need: Question) -> list[ResultEntry]:
     """Oldest first. An error unless `need` picks out exactly one piece of work."""
     found = with_trials_split(entries(runs))
     named, of_model = results_named(found, need.workload)
+    if all(e.result.is_joint for e in named):
+        raise UserError(
+            f"`advise` sizes inference on one device, and leaves out {need.workload}, "
+            "which is work of several ranks.",
+            "See its figures with `flopwatt show`, or compare machines with `flopwatt compare`.",
+        )
     named = [e for e in named if _is_inference(e.result)]
     if not named:
         raise UserError(
@@ -148,7 +154,8 @@ def _with_lone_variants(
 
 
 def _is_inference(result: Result) -> bool:
-    return result.kind in ("bench", "load", TUNE) and result.params.get("step") != "train"
+    other = result.params.get("step") == "train" or result.is_joint
+    return result.kind in ("bench", "load", TUNE) and not other
 
 
 def _same(value: Param, given: object) -> bool:

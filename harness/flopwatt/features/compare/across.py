@@ -112,7 +112,7 @@ def _counterparts(
             target = target._replace(threads=None)
         # The target has the thread count, whether or not it was swept.
         rest = axis.rest(replace(result, options=result.unswept_options))
-        return machine, target._replace(options=()), rest
+        return machine, target._replace(name="", options=()), rest
 
     def nearness(place: _Place, other: _Place) -> tuple[bool, ...]:
         sources = set(columns[place.column].sources) & set(columns[other.column].sources)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flopwatt.analysis.collectives.sweeps import bus_rate
 from flopwatt.analysis.tokens import median_figures
 from flopwatt.features.compare.rows import RowResults
 from flopwatt.output.caveats import caveats_of
@@ -51,12 +52,19 @@ class MatrixCell(Struct, frozen=True, kw_only=True):
     changes_data: bool = False
     made_up: bool = False
     random_weights: bool = False
+    no_link: bool = False
     # For a user's model, from the latest result: how it was converted, and how close it stayed.
     conversion: str | None = None
     fidelity: Fidelity | None = None
     fidelity_reason: str | None = None
     # For a language model. Its times, rates and energy are the medians of the repeats.
     tokens: TokenFigures | None = None
+    # For work on several ranks, from the latest result: its group's slot, and what joined them.
+    group: str | None = None
+    library: str | None = None
+    link: str | None = None
+    # For a collective: the median of the repeats.
+    bus_bytes_per_s: float | None = None
 
 
 class _Figure(NamedTuple):
@@ -90,8 +98,9 @@ def cell_of(row: RowResults, column: int, metric: Metric) -> MatrixCell:
     if (state := row.states.get(column)) is None:
         return MatrixCell(status=MISSING, reason=OTHER_WORK if column in row.with_case else MISSING)
     last = state.latest.result
+    group = last.device if last.is_joint else None
     if not last.ok:
-        return MatrixCell(status=last.status, reason=last.status)
+        return MatrixCell(status=last.status, reason=last.status, group=group)
     newest = _figure(last, metric)
     if newest.value is None:
         return MatrixCell(status=last.status, reason=NO_FIGURE)
@@ -105,6 +114,7 @@ def cell_of(row: RowResults, column: int, metric: Metric) -> MatrixCell:
     lows = [figure.low for figure in figures if figure.low is not None]
     highs = [figure.high for figure in figures if figure.high is not None]
     bounded = len(lows) == len(highs) == len(figures)
+    rates = [rate for result in results if (rate := bus_rate(result))]
     cell = MatrixCell(
         status=last.status,
         value=statistics.median(figure.value or 0.0 for figure in figures),
@@ -119,6 +129,10 @@ def cell_of(row: RowResults, column: int, metric: Metric) -> MatrixCell:
         fidelity=last.fidelity,
         fidelity_reason=last.fidelity_reason,
         tokens=median_figures(results),
+        group=group,
+        library=last.ran.library if last.ran else None,
+        link=last.ran.link if last.ran else None,
+        bus_bytes_per_s=statistics.median(rates) if rates else None,
     )
     flags = {c.field: True for result in results for c in caveats_of(result) if c.field}
     return replace(cell, **flags)
@@ -131,6 +145,8 @@ def against(cell: MatrixCell, base: MatrixCell, metric: Metric) -> MatrixCell:
         return cell
     if cell.fingerprint != base.fingerprint:
         return replace(cell, reason=OTHER_WORK)
+    if cell.no_link != base.no_link:
+        return replace(cell, reason="no link" if cell.no_link else "the baseline has no link")
     # Device times from different profilers are comparable: each is the time that the device is
     # busy.
     if cell.basis != base.basis and metric is not Metric.DEVICE_TIME:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.features.compare.groups import column_target
 from flopwatt.features.compare.headings import ColumnKey, HeadingFacts, headings
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.result import CONVERSION, THREADS
@@ -60,7 +61,7 @@ def columns_of(selected: SelectedRuns) -> list[tuple[TargetColumn, list[Current]
             hardware=key.target.hardware,
             host=run.machine.host,
             backend=result.backend,
-            device=result.device,
+            device=key.target.name.partition(":")[2] if result.is_joint else result.device,
             device_name=result.device_name,
             options={
                 name: value
@@ -90,7 +91,7 @@ def _columns_in(source: str, selected: SelectedRuns) -> list[ColumnResults]:
     apart = {target for (target, _), own in ways.items() if len({e.target for e in own}) > 1}
 
     def key(entry: ResultEntry) -> ColumnKey:
-        target, run, result = entry
+        target, (_, run, result) = column_target(entry), entry
         if result.conversion and target.unconverted not in apart:
             target = target.unconverted
         cache, version = result.options.get("cache"), run.software.get(result.backend)

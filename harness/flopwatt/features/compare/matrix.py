@@ -13,6 +13,7 @@ from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.across import across
 from flopwatt.features.compare.cells import MatrixCell, against, cell_of
 from flopwatt.features.compare.columns import TargetColumn, columns_of, find_column
+from flopwatt.features.compare.groups import group_notes, one_group_a_case
 from flopwatt.features.compare.models import models_in
 from flopwatt.features.compare.one_run import RunRatios
 from flopwatt.features.compare.rows import RowResults, rows_of
@@ -67,12 +68,14 @@ def compare(
 ) -> Matrix:
     selected = select(given, keep_files_apart=True)
     runs, left_out = comparable_runs(selected.runs)
-    gathered = columns_of(selected)
+    every = columns_of(selected)
+    gathered = [(column, one_group_a_case(states)) for column, states in every]
     if not gathered:
         raise UserError("These runs have no results.", "Name a run that measured something.")
     metric, notes = metric_for(runs, metric)
     notes += [*left_out, *selected.notes, *length_notes(runs)]
     notes += superseded_notes(sum(s.superseded for _, states in gathered for s in states))
+    notes += group_notes(sum(len(s) for _, s in every) - sum(len(s) for _, s in gathered))
     columns = tuple(column for column, _ in gathered)
     cases = rows_of([states for _, states in gathered], runs)
     grid = [[cell_of(row, index, metric) for index in range(len(columns))] for row in cases]

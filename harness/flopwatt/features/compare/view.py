@@ -9,7 +9,7 @@ from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.cells import MISSING, MatrixCell
 from flopwatt.features.compare.columns import TargetColumn
 from flopwatt.features.compare.matrix import Matrix, MatrixRow
-from flopwatt.output import metrics, tokens
+from flopwatt.output import metrics, tokens, units
 from flopwatt.output.caveats import CAVEATS, Caveat
 from flopwatt.output.document import Block, Document, Facts, Group, Heading, Notes, Row, Table
 from flopwatt.output.escape import plain
@@ -47,6 +47,7 @@ def matrix_document(matrix: Matrix) -> Document:
             {
                 "figure": _figures(row, matrix),
                 "ratio": list(map(_ratio, row.cells)),
+                **_of_ranks(row.cells),
                 **_of_model(row),
                 "marked": [_warnings([cell]) for cell in row.cells],
             },
@@ -90,6 +91,17 @@ def _relative_document(matrix: Matrix, relative: Relative, shown: int | None = N
         *shipping_document(matrix.models),
         answer(relative),
     ]
+
+
+def _of_ranks(cells: Sequence[MatrixCell]) -> dict[str, list[str]]:
+    """The lines that work on several ranks adds."""
+    if not any(cell.group for cell in cells):
+        return {}
+    return {
+        "busbw": units.column([cell.bus_bytes_per_s for cell in cells], units.BYTE_RATE),
+        "devices": ["" if cell.group == "cpu" else cell.group or "" for cell in cells],
+        "link": [cell.link or "" for cell in cells],
+    }
 
 
 def _of_model(row: MatrixRow) -> dict[str, list[str]]:
@@ -199,9 +211,10 @@ def _ratio(cell: MatrixCell) -> str:
 
 def _joined(row: MatrixRow, matrix: Matrix) -> list[str]:
     language = _of_tokens(row.cells)
+    lines = language | _of_ranks(row.cells)
 
     def rest(index: int, cell: MatrixCell) -> str:
-        own = (f"{name} {texts[index]}" for name, texts in language.items() if texts[index])
+        own = (f"{name} {texts[index]}" for name, texts in lines.items() if texts[index])
         # Among named figures, the conversion `weights` would read as one with no value.
         method = f"method {cell.conversion}" if language and cell.conversion else cell.conversion
         return ", ".join(filter(None, (method, *own, _fidelity(cell), _warnings([cell]))))
@@ -268,6 +281,7 @@ def _key(matrix: Matrix) -> Facts:
         parts = [
             column.label,
             column.device_name,
+            " and ".join(dict.fromkeys(cell.library for cell in cells if cell.library)),
             _revision(column) if mixed else None,
             f"{what}: {bases}" if bases else None,
             f"median of up to {repeats:,} runs" if repeats > 1 else None,

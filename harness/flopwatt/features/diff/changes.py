@@ -14,6 +14,7 @@ from flopwatt.features.diff.round_values import RoundValues, round_values, why_i
 from flopwatt.output.caveats import data_notes
 from flopwatt.schema.cautions import disturbances
 from flopwatt.schema.result import Result
+from flopwatt.series.differences import link_differences
 from flopwatt.series.entries import ResultEntry
 
 # Less memory than one page counts as one page, since a ratio to zero is undefined.
@@ -139,6 +140,7 @@ def _remarks(base: Result, new: Result, gate: Gate) -> list[str]:
         notes.append("emulated on both sides")
     if base.target == new.target and base.device_name != new.device_name and base.device_name:
         notes.append(f"BASE ran on {base.device_name}")
+    notes += [f"{d.name} {d.base} → {d.new}" for d in link_differences(base, new)]
     if base.options != new.options:
         options = ", ".join(f"{key}={value}" for key, value in base.options.items())
         notes.append(f"BASE ran with {options or 'no options'}")

@@ -20,7 +20,7 @@ from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
 from flopwatt.series.baselines import Baseline
 from flopwatt.series.comparable import check_comparable, without_trials
-from flopwatt.series.differences import differences
+from flopwatt.series.differences import differences, link_differences
 from flopwatt.series.pytest_runs import missing_from
 
 
@@ -76,13 +76,16 @@ def diff(baseline: Baseline, new: Run, gate: Gate) -> Comparison:
     notes += explanations([name for row in rows for name in row.new_warnings + row.base_warnings])
     across = bool(gate.base_target or gate.new_target)
     pair = next((before, after) for before, after in matches if before and after)
+    links = (
+        d for before, after in matches if before and after for d in link_differences(before, after)
+    )
     return Comparison(
         verdict=overall(rows),
         metric=gate.metric,
         nothing_measured=nothing_measured,
         base=_label(runs, pair[0] if across else None),
         new=_label([new], pair[1] if across else None),
-        differences=differences(runs[0], new),
+        differences=(*differences(runs[0], new), *dict.fromkeys(links)),
         rows=worst_first(rows),
         notes=tuple(notes),
     )

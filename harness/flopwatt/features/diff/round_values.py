@@ -45,6 +45,8 @@ def why_incomparable(
         return "the fingerprints differ, so the two cases share a name but not their work"
     if _computed_in(base) != _computed_in(new):
         return f"BASE ran {_computed_in(base)} and NEW ran {_computed_in(new)}"
+    if base.no_link != new.no_link:
+        return f"only {'NEW' if base.no_link else 'BASE'} measured a link"
     if before.values and after.values and before.basis != after.basis:
         return f"BASE measured {before.basis} and NEW measured {after.basis}"
     return None

@@ -127,6 +127,8 @@ _FIDELITY = {
     **{f"fidelity_{name}": f"fidelity.{name}" for name in _OF_LANGUAGE},
 }
 _WEIGHTS = {name: f"ran.{name}" for name in ("activations", "bits_per_weight", "group_size")}
+_RANKS = {"ranks": "work.ranks", "nodes": "nodes", "library": "ran.library", "link": "ran.link"}
+_BUS = {"bus_bytes_per_s": "throughput.bus_bytes_per_s"}
 _RUN_FIELDS = {
     "run": "id",
     "started": "started",
@@ -150,13 +152,15 @@ def csv_pieces(runs: Sequence[Run]) -> Iterator[bytes]:
     """The header and then each run's rows, as UTF-8.
 
     The fixed columns come first, then the optional ones (with a dot) by name, then the revision,
-    the ratio to the case's best, a model's original, the fidelity, and how the weights are held.
+    the ratio to the case's best, a model's original, the fidelity, how the weights are held, and
+    the ranks.
     """
     names: set[str] = set()
     for run in runs:
         for result in run.results:
             names.update(_optional(run, result), *_points(result))
     columns = [*COLUMNS, *sorted(names), *_REVISION, *_VS_BEST, *_ORIGINAL, *_FIDELITY, *_WEIGHTS]
+    columns += [*_RANKS, *_BUS]
     yield _lines([columns])
     for run in runs:
         yield _lines(_rows(run, columns))
@@ -192,9 +196,9 @@ def _fixed(result: Result) -> dict[str, object]:
 def _by_record(ok: bool) -> dict[str, list[tuple[str, str]]]:
     """The columns and fields of each record in a result, so that a row finds the record once."""
     found = defaultdict(list)
-    measured = _MEASURED | _VS_BEST | _FIDELITY | _WEIGHTS if ok else {}
+    measured = _MEASURED | _VS_BEST | _FIDELITY | _WEIGHTS | _BUS if ok else {}
     paths = {**_FIELDS, **measured, "energy_reason": "energy.reason", **_EXPORT, **_ORIGINAL}
-    for name, path in paths.items():
+    for name, path in (paths | _RANKS).items():
         record, _, field = path.rpartition(".")
         found[record].append((name, field))
     return found

@@ -13,7 +13,13 @@ from flopwatt.analysis.ranking import Standing as Verdict
 from flopwatt.analysis.series import Series
 from flopwatt.features.report import figures
 from flopwatt.features.report.runs import NAMED, ReportRuns, marks, median_machine, with_conditions
-from flopwatt.features.report.standings import MOST_LIKE_MACHINES, Standing, standings, typical
+from flopwatt.features.report.standings import (
+    MOST_LIKE_MACHINES,
+    Standing,
+    by_wiring,
+    standings,
+    typical,
+)
 from flopwatt.features.report.versions import ModelWeigher, Weighed
 from flopwatt.output.shipping import shipping_facts
 from flopwatt.output.standings import times, verdict
@@ -73,6 +79,8 @@ def cards(view: ReportRuns) -> list[Card]:
     ]
     # A model's card covers all its versions, as its summary in the terminal does.
     covered = {id(state) for model in weigher.models for state in model}
+    # Collectives have their answer in their own section.
+    covered |= {id(state) for state in view.current if state.latest.result.is_collective}
     timed = (s for s in view.current if s.latest.result.is_bench and id(s) not in covered)
     for states in grouped(timed, lambda state: state.latest.work[:2]).values():
         for chosen, choices in _by_choices(view, states):
@@ -149,7 +157,12 @@ class _CardWriter:
             entry = (states or lacking)[0].latest
             title = self._titles.get(entry.work) or with_conditions(entry.result.case, entry.family)
             scopes = list(dict.fromkeys(s for e in states for s in figures.scopes(e.latest.result)))
-            rankings = [r for scope in (None, *scopes) for r in self._ranking(states, scope)]
+            rankings = [
+                ranking._replace(heading=ranking.heading + words)
+                for scope in (None, *scopes)
+                for words, own in by_wiring(states).items()
+                for ranking in self._ranking(own, scope)
+            ]
             targets = list(dict.fromkeys(state.latest.target for state in (*states, *lacking)))
             said = [*notes, *_energy_notes(view, states, scopes)]
             yield Card(entry.family, title, rankings, said, targets, choices)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from flopwatt.features.report import figures
 from flopwatt.features.report.content import Chart, ChartSeries, Content
 from flopwatt.features.report.runs import ReportRuns, marks
-from flopwatt.features.report.standings import Read, Standing, drawn
+from flopwatt.features.report.standings import Read, Standing, by_wiring, drawn
 from flopwatt.output import units
 from flopwatt.output.escape import plain
 from flopwatt.output.units import Unit, common_unit
@@ -47,7 +47,7 @@ def efficiency(view: ReportRuns) -> Content:
     return Content(
         [
             chart
-            for title, found in view.states()
+            for title, found in _contests(view)
             for scope in dict.fromkeys(
                 s for each in found for s in figures.scopes(each.latest.result)
             )
@@ -72,6 +72,13 @@ def provenance(standing: Standing) -> str:
     return plain("; ".join(filter(None, parts)))
 
 
+def _contests(view: ReportRuns) -> Iterator[tuple[str, list[Current]]]:
+    """The results that may be ranked together. Collectives have a section of their own."""
+    for title, found in view.states():
+        if not found[0].latest.result.is_collective:
+            yield from ((title + words, own) for words, own in by_wiring(found).items())
+
+
 def _per_joule(scope: str) -> tuple[ChartMeasure, ...]:
     return (
         ChartMeasure(partial(figures.flops_per_joule, scope), units.FLOPS_PER_JOULE),
@@ -84,7 +91,7 @@ def _each_case(view: ReportRuns, measures: Callable[[Result], Sequence[ChartMeas
     return Content(
         [
             chart
-            for title, found in view.states()
+            for title, found in _contests(view)
             for chart in _bars(view, title, found, measures(found[0].latest.result))
         ]
     )

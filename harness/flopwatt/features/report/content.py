@@ -10,6 +10,8 @@ from flopwatt.series.entries import ResultEntry
 
 # For a `ChartSeries` that has its own name, and that the filter for targets leaves alone.
 NO_TARGET = -1
+# The gaps, in percent, at which a cell takes its next shade. Most healthy cards are under 4.
+STEPS = (2, 4, 7, 10)
 
 
 class Origin(TypedDict):
@@ -83,6 +85,7 @@ class Chart(Struct, frozen=True, kw_only=True):
         "depths",
         "batches",
         "settings",
+        "sizes",
     ]
     title: str
     workload: str
@@ -137,6 +140,15 @@ class HeatMap(NamedTuple):
     dense: bool
 
 
+class HeatMatrix(NamedTuple):
+    title: str
+    note: str
+    # The columns have the names of the rows. None where there is no pair.
+    rows: dict[str, list[HeatCell | None]]
+    # For the page's filters, but for that of targets: it has many.
+    entry: ResultEntry
+
+
 class Tally(NamedTuple):
     """A line such as `Series with a step: 4 of 18.`, which counts what passes the filters."""
 
@@ -149,6 +161,15 @@ class Content(NamedTuple):
     charts: Sequence[Chart] = ()
     tables: Sequence[ReportTable] = ()
     maps: Sequence[HeatMap] = ()
+    matrices: Sequence[HeatMatrix] = ()
     tallies: Sequence[Tally] = ()
     # The tables hold the answer, and so stand above the charts.
     tables_first: bool = False
+
+
+def shade_of(gap: float | None) -> str:
+    """The class of a `HeatCell` that is faster than its peers by this fraction."""
+    if gap is None:
+        return "blank"
+    step = sum(100 * abs(gap) >= limit for limit in STEPS)
+    return f"{'slow' if gap < 0 else 'fast'}{step}" if step else "level"

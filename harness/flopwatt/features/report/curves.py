@@ -27,6 +27,7 @@ _LOG_FROM = 20
 def scaling(view: ReportRuns) -> Content:
     charts = []
     timed = [each for each in view.current if LATENCY.read(each.latest.result)]
+    timed = [each for each in timed if not each.latest.result.is_collective]
     for sweep, points in _sweeps(timed).items():
         states = [state for _, state in points]
         results = [state.latest.result for state in states]

@@ -37,6 +37,10 @@ def byte_rate(result: Result) -> BoundedFigure | None:
     return _rate(result, result.throughput.bytes_per_s if result.throughput else None)
 
 
+def bus_rate(result: Result) -> BoundedFigure | None:
+    return _rate(result, result.throughput.bus_bytes_per_s if result.throughput else None)
+
+
 def item_rate(result: Result) -> BoundedFigure | None:
     return _rate(result, result.throughput.items_per_s if result.throughput else None)
 

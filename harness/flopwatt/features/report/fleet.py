@@ -10,12 +10,17 @@ from flopwatt.features.outliers import view as words
 from flopwatt.features.outliers.nodes import natural_order
 from flopwatt.features.outliers.records import DeviceRow, Finding, FleetVerdict, GroupVerdict, Kind
 from flopwatt.features.outliers.verdict import find_outliers
-from flopwatt.features.report.content import Content, HeatCell, HeatMap, ReportRow, ReportTable
+from flopwatt.features.report.content import (
+    Content,
+    HeatCell,
+    HeatMap,
+    ReportRow,
+    ReportTable,
+    shade_of,
+)
 from flopwatt.features.report.runs import ReportRuns
 from flopwatt.output.escape import plain
 
-# The gaps, in percent, at which a cell takes its next shade. Most healthy cards are under 4.
-STEPS = (2, 4, 7, 10)
 # With more devices than this, cells are too small for their figures.
 _MOST_WITH_FIGURES = 256
 SIGNS = {
@@ -107,7 +112,7 @@ def _cell(row: DeviceRow, group: GroupVerdict) -> HeatCell:
         lines.append(f"Drop under soak: {max(row.drop, 0):z.1%}")
     sign = next((sign for kind, sign in SIGNS.items() if kind in row.kinds), "")
     figure = "n/a" if row.gap is None else f"{100 * row.gap:+z.1f}"
-    return HeatCell(_shade(row.gap), figure, sign, [plain(line) for line in lines if line])
+    return HeatCell(shade_of(row.gap), figure, sign, [plain(line) for line in lines if line])
 
 
 def _absent_cells(findings: Sequence[Finding]) -> list[HeatCell]:
@@ -120,10 +125,3 @@ def _absent_cells(findings: Sequence[Finding]) -> list[HeatCell]:
     # One finding may stand for several cards.
     counts = [round(f.peers_value - (f.value or 0)) for f in findings if f.peers_value]
     return cells + cells[-1:] * (max(counts, default=0) - len(counts))
-
-
-def _shade(gap: float | None) -> str:
-    if gap is None:
-        return "blank"
-    step = sum(100 * abs(gap) >= limit for limit in STEPS)
-    return f"{'slow' if gap < 0 else 'fast'}{step}" if step else "level"

@@ -38,7 +38,7 @@ from flopwatt.output.labels import outcome
 from flopwatt.output.units import SECONDS, Unit, common_unit
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import Run
-from flopwatt.series.differences import differences
+from flopwatt.series.differences import differences, link_differences
 from flopwatt.series.entries import ResultEntry
 from flopwatt.series.history import Line, lines, own_differences, reordered
 from flopwatt.series.revisions import branch_of, revision_of
@@ -73,7 +73,8 @@ class _RunTexts:
         key = id(before.run), id(after.run)
         if key not in self._changes:
             self._changes[key] = after.run, differences(before.run, after.run)
-        return in_words(own_differences(self._changes[key][1], after))
+        own = own_differences(self._changes[key][1], after)
+        return in_words([*link_differences(before.result, after.result), *own])
 
     def rows(self, view: ReportRuns) -> list[ReportRow]:
         rows: dict[tuple[str, ...], list[Run]] = {}

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from flopwatt import __version__
 from flopwatt.features.report import fleet
 from flopwatt.features.report.answer import Choice, cards, common_notes
-from flopwatt.features.report.content import Chart, ChartSeries, Tally
+from flopwatt.features.report.content import STEPS, Chart, ChartSeries, Tally
 from flopwatt.features.report.health import health_lines
 from flopwatt.features.report.history import when
 from flopwatt.features.report.runs import ReportRuns, SourceFacts, median_machine
@@ -115,7 +115,7 @@ def to_html(
         sections=sections,
         colours=colours,
         machine_list=lambda names: machine_lists[tuple(names)],
-        steps=fleet.STEPS,
+        steps=STEPS,
         signs=fleet.SIGNS,
         data=_json_pieces(data),
         style=Markup(_asset("page.css")),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from flopwatt.features.report import (
+    collectives,
     comparisons,
     curves,
     fleet,
@@ -75,6 +76,14 @@ SECTIONS = (
         "already holds. The rate per user is that in all divided by the batch, which stands beside "
         "each point: up and to the right is better.",
         tokens.decoding,
+    ),
+    Section(
+        "collectives",
+        "Collectives",
+        "Latency is that of the slowest rank. Bus bandwidth (busbw) is the rate on each rank's "
+        "link, as in nccl-tests. The tables and matrices are of each machine's latest results. "
+        "Of the pairs of a node's devices, the charts have the slowest on each kind of link.",
+        collectives.collectives,
     ),
     Section(
         "throughput",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from flopwatt.analysis.grouping import grouped
 from flopwatt.features.report.figures import BoundedFigure
+from flopwatt.output.caveats import NO_LINK
 from flopwatt.schema.result import Result
 from flopwatt.series.current import Current
 from flopwatt.series.entries import ResultEntry
@@ -34,6 +35,14 @@ def by_version(states: Iterable[Current]) -> Iterator[list[Current]]:
     groups = grouped(states, lambda s: (s.latest.target, s.latest.work[:2], s.machine, s.branch))
     for group in groups.values():
         yield sorted(group, key=lambda state: state.latest.started)
+
+
+def by_wiring(states: Iterable[Current]) -> dict[str, list[Current]]:
+    """Those of one case that may be ranked together, by words to add to its title."""
+    return {
+        f", on {nodes:,} nodes" * (nodes > 1) + f", {NO_LINK.label}" * no_link: own
+        for (no_link, nodes), own in grouped(states, lambda s: s.latest.result.wiring).items()
+    }
 
 
 def standings(states: Iterable[Current], read: Read) -> list[Standing]:

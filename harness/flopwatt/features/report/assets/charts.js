@@ -238,12 +238,25 @@ function batches(chart, shown, theme) {
   return { ...drawn, xaxis: { rangemode: "tozero" } };
 }
 
+// Ticks at whole binary units, as sizes are given, and few enough for a phone.
+function sizes(chart, shown, theme) {
+  const powers = shown.flatMap((series) => series.x).map(Math.log2);
+  const [first, last] = [Math.round(Math.min(...powers)), Math.round(Math.max(...powers))];
+  const step = Math.max(1, Math.ceil((last - first) / 4));
+  const ticks = Array.from({ length: Math.floor((last - first) / step) + 1 }, (_, i) => first + i * step);
+  const ticktext = ticks.map((n) => `${2 ** (n % 10)} ${["B", "KiB", "MiB", "GiB", "TiB"][Math.floor(n / 10)]}`);
+  const drawn = lines(chart, shown, theme, "lines+markers");
+  if (chart.y_scale === "log") drawn.yaxis.nticks = 6;
+  return { ...drawn, xaxis: { tickvals: ticks.map((n) => 2 ** n), ticktext } };
+}
+
 // `most` is how many series stay readable. `versions` says that it has a model in several precisions.
 const LINES = { height: () => 270, legend: true, most: 10 };
 const KINDS = {
   bars: { draw: bars, height: (...all) => 50 + barRows(...all).at(-1).end, legend: false, most: 20 },
   lines: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines") },
   points: { ...LINES, draw: (chart, shown, theme) => lines(chart, shown, theme, "lines+markers") },
+  sizes: { ...LINES, draw: sizes },
   history: { ...LINES, draw: timeline },
   soak: { ...LINES, draw: soak, most: Infinity },
   load: { ...LINES, height: () => 320, draw: load },

@@ -1,0 +1,34 @@
+"""Groups of devices in a comparison. A group goes with its case, and is no column of its own."""
+
+from collections.abc import Sequence
+
+from flopwatt.analysis.grouping import grouped
+from flopwatt.output.units import count
+from flopwatt.series.current import Current
+from flopwatt.series.entries import ResultEntry, TargetKey
+
+
+def column_target(entry: ResultEntry) -> TargetKey:
+    """Such as `torch:cuda` for `torch:cuda:0-1` and `torch:cuda:0-7`."""
+    target, _, result = entry
+    if not result.is_joint:
+        return target
+    return target._replace(name=f"{result.backend}:{result.device.partition(':')[0]}")
+
+
+def one_group_a_case(states: Sequence[Current]) -> list[Current]:
+    """Of a case's groups in one column: a failed one, or else the slowest."""
+
+    def badness(state: Current) -> tuple[bool, float]:
+        result = state.latest.result
+        return result.failed, result.latency_s.median if result.latency_s else 0.0
+
+    def work(state: Current) -> object:
+        return state.latest.work if state.latest.result.is_joint else id(state)
+
+    return [max(own, key=badness) for own in grouped(states, work).values()]
+
+
+def group_notes(left_out: int) -> list[str]:
+    why = "where a case ran on several groups of devices, such as every pair, the slowest is shown"
+    return [f"Left out {count(left_out, 'result')}: {why}."] if left_out else []

@@ -1,0 +1,1 @@
+"""Collectives as documents: their tables, the matrix of pairs, and their answer."""
