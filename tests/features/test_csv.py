@@ -9,6 +9,7 @@ from flopwatt.schema.run import Git
 from support.model_runs import fidelity, version
 from support.records import CASE, bare, run_of, timed
 
+OF_RANKS = {"ranks": "1", "nodes": "1", "library": "", "link": "", "bus_bytes_per_s": ""}
 OF_A_MODEL = {
     "original": "hf:org/net(batch=1)/fp32",
     "original_fingerprint": "hf:org/net-1-fp32",
@@ -63,7 +64,7 @@ def test_commit_and_branch_follow_the_released_columns():
 
 def test_a_run_without_results_still_has_a_header():
     last = ("commit", "branch", "dirty", "vs_best", "vs_best_low", "vs_best_high")
-    assert to_csv([run_of()]).decode() == ",".join((*COLUMNS, *last, *OF_A_MODEL)) + "\n"
+    assert to_csv([run_of()]).decode() == ",".join((*COLUMNS, *last, *OF_A_MODEL, *OF_RANKS)) + "\n"
 
 
 def test_the_ratio_to_the_best_follows_the_revision():
@@ -76,4 +77,5 @@ def test_a_models_original_and_fidelity_end_each_row():
     judged = fidelity(0.875, top1=0.75)
     result = version("torch", "int8", 0.01, judged, model="hf:org/net", revision="c9745ed1")
     (row,) = rows(run_of(result))
-    assert list(row.items())[-len(OF_A_MODEL) :] == list(OF_A_MODEL.items())
+    last = [*OF_A_MODEL.items(), *OF_RANKS.items()]
+    assert list(row.items())[-len(last) :] == last

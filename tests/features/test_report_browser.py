@@ -119,7 +119,17 @@ def test_collectives_have_a_heat_map_and_sizes_in_binary_units(show):
 def test_every_section_is_drawn_when_it_comes_into_view(show):
     page = show(runs())
     ids = page.locator("section").evaluate_all("all => all.map(section => section.id)")
-    absent = ("fleet", "tuning", "pays", "fidelity", "decoding", "soak", "load", "collectives")
+    absent = (
+        "fleet",
+        "tuning",
+        "pays",
+        "fidelity",
+        "decoding",
+        "soak",
+        "load",
+        "collectives",
+        "ranks",
+    )
     assert ids == ["health", "answer", *(s.name for s in SECTIONS if s.name not in absent)]
     drawn(page, "throughput")
     assert page.locator("#history svg").count() == 0

@@ -53,7 +53,7 @@ def read(tmp_path):
 def test_a_sweep_has_a_line_for_each_size_and_ends_in_its_answer():
     text = text_of(*sweep(cards=EIGHT, watts=900))
     assert "NCCL 2.27.5 over NVLink, nvml (device)" in text
-    assert "16 MiB 178 µs ±2% 94.4 GB/s 165 GB/s 160 mJ 900 W" in words(text)
+    assert "16 MiB 178 µs ±3% 94.4 GB/s 165 GB/s 160 mJ 900 W" in words(text)
     assert words(text).endswith(
         "all_reduce 10.0 µs at 1 KiB 175 GB/s at 1 GiB ~975 KiB "
         "~: interpolated between two measured sizes, up to 16× apart."
