@@ -110,9 +110,13 @@ def test_a_missing_platform_raises():
 
 
 SEVERAL = """
-import json, warnings, jax, pytest
-from flopwatt.backends.base import Device
+import json, warnings, jax, numpy as np, pytest
+from flopwatt import Builder
+from flopwatt.backends.base import CPU, Device, Job
 from flopwatt.backends.jax import backend, devices
+from flopwatt.backends.ranks import CollectiveJob, DataParallel
+from flopwatt.core.plan.groups import group_of
+from flopwatt.graph.training import cotangents
 from support.jax_standins import HOPPER, TURING, pose_as, prepare
 from support.vocabulary import GRAPHS
 
@@ -128,6 +132,27 @@ for device in [*pose_as(patch, "cuda", [HOPPER, TURING]), Device(slot="tpu:0", l
     seen[device.slot] = [handle.id, call.inspect().device]
     call.fetch(jax.device_put(call.run(), jax.devices()[(handle.id + 1) % 2]))
     seen[device.slot].append(call.inspect().device)
+cards = group_of(pose_as(patch, "cuda", [HOPPER, TURING]))
+inputs = [np.float32([rank]) for rank in range(2)]
+call = backend.collective(
+    CollectiveJob(operation="send_recv", inputs=inputs, precision="fp32", device=cards, peers=None)
+)
+call.wait(received := call.run())
+seen["group"] = [np.concatenate(call.fetch(received)).tolist(), call.inspect().device]
+seen["holders"] = {part.data.item(): part.device.id for part in received.addressable_shards}
+call.fetch(jax.device_put(received, jax.devices()[2]))
+seen["group"].append(call.inspect().device)
+
+g = Builder()
+graph = g.finish(g.linear(x := g.input("x", (1, 1)), w := g.weight("w", (2, 1))))
+(arriving,) = (source.tensor for source in cotangents(graph))
+data = [
+    {x: np.float32([[own]]), w: np.float32([[1], [2]]), arriving: np.float32([[1, 10]])}
+    for own in (1, 2, 6)
+]
+job = dict(graph=graph, data=data[0], precision="fp32", device=group_of([CPU] * 3), threads=1)
+call = backend.prepare(Job(**job, train=True, parallel=DataParallel(data=data, peers=None)))
+seen["step"] = [result.tolist() for result in call.fetch(call.run())]
 print(json.dumps(seen))
 """
 
@@ -145,4 +170,9 @@ def test_work_goes_to_the_chosen_one_of_several_real_devices():
         "cuda:0": [1, "cuda:0", "NVIDIA H100 (GPU-b), cuda:0"],
         "cuda:1": [0, "cuda:1", "T4 (GPU-a), cuda:1"],
         "tpu:0": [2, "tpu:0", "tpu number 1, tpu:0"],
+        # Rank 0 is the first card in PCI order, whatever JAX's number for it.
+        "group": [[1, 0], "cuda:0-1", "cpu, cuda:0-1"],
+        "holders": {"1.0": 1, "0.0": 0},
+        # Each rank's own output, and then the mean of all their gradients.
+        "step": [[[1, 2]], [[3], [30]], [[2, 4]], [[3], [30]], [[6, 12]], [[3], [30]]],
     }

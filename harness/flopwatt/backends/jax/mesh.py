@@ -72,7 +72,7 @@ class RankMesh:
         holders = [part.device for part in _parts(whole)]
         if holders == [place.handle for place in self.places]:
             return self.device.slot
-        return ", ".join(map(str, holders))
+        return ", ".join(map(self.places[0].name, holders))
 
 
 def fetch(whole: jax.Array) -> list[Array]:
@@ -104,5 +104,5 @@ def _host_devices(count: int) -> list[JaxDevice]:
         if (had := len(jax.local_devices(backend="cpu"))) < count:
             raise RuntimeError(f"JAX has started with {had} of {count} host devices") from None
     handles = jax.local_devices(backend="cpu")[:count]
-    names = dict.fromkeys(handles, "cpu")
+    names = {handle: f"host device {handle.id}" for handle in handles}
     return [JaxDevice(kind="cpu", handle=handle, names=names) for handle in handles]
