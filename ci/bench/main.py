@@ -21,6 +21,7 @@ BENCHMARKS = {
     **{name: ["overhead.py", name] for name in BACKENDS},
     # A script named copy.py would hide the standard library's module from all the others.
     "copy": ["bandwidth.py"],
+    "collectives": ["collectives.py"],
     "low-bit": ["low_bit.py"],
     "models": ["model.py"],
     "litert": ["litert.py"],
