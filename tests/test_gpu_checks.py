@@ -76,7 +76,7 @@ def test_a_hang_keeps_the_lines_before_it_and_the_checks_after_it(check, script,
     assert summary.index("before") < summary.index("time limit") < summary.index("after")
 
 
-@pytest.mark.parametrize("part", ["1", "2", "3"])
+@pytest.mark.parametrize("part", ["1", "2", "3", "4"])
 def test_a_part_fits_in_eight_minutes_and_no_hang_takes_the_time_of_later_checks(script, part):
     main = script("main")
     checks, spent_s = main.chosen([part]), 0

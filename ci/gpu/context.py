@@ -24,6 +24,8 @@ class Context(msgspec.Struct, frozen=True, kw_only=True):
     device: Device
     # The values that those variables had before, or None where they had none.
     replaced: dict[str, str | None] = {}
+    # The user's CUDA_VISIBLE_DEVICES. A check sees only the first of those cards.
+    visible: str | None = None
     meter: str | None
     # When the process will be stopped, by `time.time`.
     deadline: float

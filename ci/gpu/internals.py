@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from polling_cost import core_share
+from single_rank import as_only_rank
 
 from flopwatt import Device, Prepared, Source, Unsupported
 from flopwatt.core.measure import sustain
@@ -73,6 +74,7 @@ def prepare(
     options: Mapping[str, str] | None = None,
     *,
     serve: bool = False,
+    as_rank: bool = False,
 ) -> Ready:
     """As a worker does. Raises `Unsupported`."""
     sweeps = {name: (value,) for name, value in params.items()}
@@ -81,6 +83,8 @@ def prepare(
     item = Item(case=case, target=target, options=dict(options or {}))
     if reason := load_form(case.form).refusal(item):
         raise Lacking(reason)
+    if as_rank:
+        item = as_only_rank(item)
     if case.id not in _references:
         _references[case.id] = setup.evaluate(case, usable_cores())
     made = setup.ready(item, usable_cores(), _references[case.id], serve=serve)

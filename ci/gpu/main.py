@@ -1,4 +1,4 @@
-"""The checks that need an NVIDIA GPU: `make check-gpu`, with ARGS=1, 2 or 3, or ARGS="rates".
+"""The checks that need an NVIDIA GPU: `make check-gpu`, with ARGS=1, 2, 3 or 4, or ARGS="rates".
 
 Each runs in a process of its own. Its lines, runs and recordings are kept in a folder, and in an
 archive beside it.
@@ -58,6 +58,8 @@ CHECKS = (
     Check("3", "low_bit", "low_bit", ("torch",), 20),
     Check("3", "int4_onnxruntime", "int4_onnxruntime", ("onnxruntime",), 15),
     Check("3", "language_model", "language_model", ("torch",), 400),
+    # With eight cards. One takes about two minutes.
+    Check("4", "nccl_ranks", "nccl_ranks", ("torch",), 400),
 )
 # A part is estimated at 8 minutes at most, and ONNX Runtime on the card adds one to the second.
 # This limit allows `quick` all the time that its goal does.
@@ -99,6 +101,7 @@ def lines_of(
             trial=options.trial,
             backends=tuple(name for name in check.backends if name in devices),
             device=device,
+            visible=options.visible,
             meter=shlex.join([sys.executable, "-c", TRIAL_METER]) if metered else None,
             deadline=began + (TRIAL_LIMIT_S if options.trial else allowed_s),
         )
@@ -139,6 +142,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str]) -> int:
     options = parse(arguments)
     options.output.mkdir(parents=True, exist_ok=True)
+    options.visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     # One card: the checks compare flopwatt with loops of their own, and both must be on it.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     checks, tally = chosen(options.names), Counter[str]()

@@ -19,7 +19,9 @@ CASE_TIMEOUT_S = 120
 SAVING_S = 8
 
 
-def run(name: str, what: str | Path, options: str = "", command: str = "run") -> Run | None:
+def run(
+    name: str, what: str | Path, options: str = "", command: str = "run", every_card: bool = False
+) -> Run | None:
     """All that was measured, even by a run that was stopped. None where it left no file."""
     given, file = context(), kept(f"{name}.json")
     file.unlink(missing_ok=True)
@@ -30,7 +32,7 @@ def run(name: str, what: str | Path, options: str = "", command: str = "run") ->
         line += ["--tag", "trial=yes"]
     if given.meter and "--no-energy" not in line:
         line += ["--meter", given.meter]
-    users = {k: v for k, v in {**os.environ, **given.replaced}.items() if v is not None}
+    users = users_variables(every_card)
     log = kept(f"{name}.output.txt")
     with log.open("w") as sink, subprocess.Popen(line, stdout=sink, stderr=sink, env=users) as done:
         try:
@@ -42,6 +44,13 @@ def run(name: str, what: str | Path, options: str = "", command: str = "run") ->
     if done.returncode not in (0, 1, 130) or "Traceback" in printed or not file.exists():
         broke(name, f"flopwatt exited with status {done.returncode}: {printed[-400:]}")
     return read_run(file) if file.exists() else None
+
+
+def users_variables(every_card: bool) -> dict[str, str]:
+    variables = {**os.environ, **context().replaced}
+    if every_card:
+        variables["CUDA_VISIBLE_DEVICES"] = context().visible
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 def results_of(made: Run | None) -> tuple[Result, ...]:

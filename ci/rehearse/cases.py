@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from single_rank import as_only_rank
 
 from flopwatt import Job, Prepared, plugins
 from flopwatt.core.measure.outcome import from_exception
@@ -96,6 +97,8 @@ def _int4_zeros(source: GraphSource) -> Int4Weight:
 
 def prepare(item: Item) -> Prepared:
     case = item.case
+    if item.process_per_rank:
+        item = as_only_rank(item)
     if case.original or not case.has_reference:
         # A user's model is small here, and only its form can make its job.
         if case.form == LANGUAGE_MODEL:
@@ -117,7 +120,7 @@ def exercise(item: Item, call: Prepared | None = None) -> Ran:
     if item.copies > 1 and call.replicate:
         call_once(call.replicate())
     for extra in filter(
-        None, [call.feed if ran.group_size else None, call.serve, call.device_bytes]
+        None, [call.feed if ran.group_size else None, call.serve, call.device_bytes, call.refill]
     ):
         extra()
     return ran
@@ -147,6 +150,7 @@ def outcomes(
 
 def _described(ran: Ran) -> str:
     labels = ["emulated"] * ran.emulated + [f"decomposed {op}" for op in ran.decomposed]
+    labels += [f"through {ran.library}"] * bool(ran.library)
     labels += [f"by {kernel}" for kernel in ran.kernels[:1]]
     return ", ".join([f"on {ran.device} in {ran.precision}", *labels])
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+sys.path.append(str(Path(__file__).parents[1] / "gpu"))
+
 import cases
 import drivers
 
@@ -71,7 +73,6 @@ def low_bit_cuda() -> list[str]:
 
 def pt2_cuda() -> list[str]:
     (target,) = _targets("torch", "cuda")
-    sys.path.append(str(cases.HERE.parent / "gpu"))
     import encoder
 
     with TemporaryDirectory() as folder:
@@ -88,7 +89,6 @@ def pt2_cuda() -> list[str]:
 def llm_cuda() -> list[str]:
     """Both phases in every precision by default, and the other modes in two."""
     (target,) = _targets("torch", "cuda")
-    sys.path.append(str(cases.HERE.parent / "gpu"))
     import tiny_decoder
 
     def items_of(folder: Path, precisions: tuple[str, ...], *modes: str) -> list[Item]:

@@ -32,6 +32,10 @@ def cuda() -> dict[str, str]:
     loaded = [driver, _build(folder / "libcudnn.so.9", "cudnn.c", cudnn, {"libcudnn.so.9": cudnn})]
     sparse = _defined(NVIDIA / "cusparselt/lib/libcusparseLt.so.0", "cusparseLt")
     loaded.append(_build(folder / "libcusparseLt.so.0", "cusparselt.c", sparse))
+    # Its calls are weak aliases of these, for profilers.
+    nccl = {name.removeprefix("p") for name in _defined(NVIDIA / "nccl/lib/libnccl.so.2", "pnccl")}
+    nccl |= _defined(NVIDIA / "nccl/lib/libnccl.so.2", "nccl")
+    loaded.append(_build(folder / "libnccl.so.2", "nccl.c", nccl))
     # XLA opens these by name, so each needs a library of that name that leads to the driver.
     for name in (f"lib{part}.so.13" for part in ("cudart", "cublas", "cublasLt")):
         loaded.append(_build(folder / name, None, (), {name: {"none"}}, needs=driver))
@@ -89,7 +93,7 @@ def _build(
     for name in sorted(calls):
         body = "*first = handles += 16;" if _CREATES.search(name) else ""
         lines.append(f"__attribute__((weak)) int {name}(long *first) {{ {body} return {status}; }}")
-    includes = [f"-I{NVIDIA / name / 'include'}" for name in ("cu13", "cudnn")]
+    includes = [f"-I{NVIDIA / name / 'include'}" for name in ("cu13", "cudnn", "nccl")]
     command = ["gcc", "-shared", "-fPIC", *includes, f"-Wl,-soname,{library.name}", "-o", library]
     if versions:
         script = library.with_suffix(".map")

@@ -97,9 +97,9 @@ def _largest(hosts: "dist.ProcessGroup", value: float) -> float:
 def _by_nccl(kind: str, log: nccl.Log, hosts: "dist.ProcessGroup") -> Connection:
     links: list[set[str]] = [set() for _ in range(hosts.size())]
     dist.all_gather_object(links, log.links(kind), hosts)
-    version = ".".join(map(str, torch.cuda.nccl.version()))  # type: ignore[no-untyped-call]
+    built_with = ".".join(map(str, torch.cuda.nccl.version()))  # type: ignore[no-untyped-call]
     return Connection(
-        library=f"{'RCCL' if kind == 'rocm' else 'NCCL'} {version}",
+        library=f"{'RCCL' if kind == 'rocm' else 'NCCL'} {log.version() or built_with}",
         link=nccl.link_of(links),
         warnings=nccl.tuning_warnings(os.environ),
     )
