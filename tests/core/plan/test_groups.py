@@ -136,10 +136,12 @@ def test_too_few_devices_skip_the_case(plan):
     assert {item.skip_status for item in made.items} == {Status.SKIPPED}
 
 
-def test_too_many_ranks_are_refused_before_a_backend_loads(plan, machine):
+def test_too_many_ranks_or_bytes_are_refused_before_a_backend_loads(plan, machine):
     loaded = machine(CPU)
     with pytest.raises(UserError, match="the limit is 64 ranks on one machine"):
         plan("all_reduce", params={"ranks": (65,)})
+    with pytest.raises(UserError, match="No case fits in memory"):
+        plan("all_reduce", params={"bytes": ("1000TiB",)})
     assert not loaded
 
 

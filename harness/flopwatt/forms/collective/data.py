@@ -85,7 +85,7 @@ class Messages:
         total = np.zeros(self._period, np.int64)
         for sender in block.senders:
             total += self._pattern(sender)
-        return np.roll(total, -block.index * self.block)
+        return np.roll(total, -block.position * self.block)
 
 
 def _differences(got: Array, pattern: Array) -> tuple[int, int]:

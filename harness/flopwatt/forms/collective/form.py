@@ -66,7 +66,7 @@ class CollectiveForm(Form):
         }
         every = dataclasses.replace(sweep, values=values, keyword="")
         cases = [self._case(case) for case, _ in every.cases()]
-        sweep.first_id = every.first_id
+        sweep.first_id = _id_with(cases[0], "N")
         if all(map(_too_small, cases)):
             raise UserError(f"{cases[0].id}: {_too_small(cases[0])}.", "Raise `bytes`.")
         return (case for case in cases if _may_match(case, sweep.keyword))
@@ -80,7 +80,8 @@ class CollectiveForm(Form):
         )
         if isinstance(ranks := case.params[_RANKS.name], int):
             return self.with_ranks(case, ranks)
-        return replace(case, ranks=ALL_RANKS)
+        # The least that it will need, so that an absurd size is refused before a backend loads.
+        return replace(case, ranks=ALL_RANKS, memory_bytes=int(case.params[_BYTES.name]))
 
     def with_ranks(self, case: Case, ranks: int) -> Case:
         operation = OPERATIONS[case.workload]

@@ -10,7 +10,7 @@ class Block(NamedTuple):
 
     senders: Sequence[int]
     # Which block of their inputs.
-    index: int = 0
+    position: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
