@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from flopwatt.commands.fleet_folder import nodes_without_result
+from flopwatt.commands.fleet_folder import nodes_without_result, planned_pairs
 from flopwatt.commands.sources import load_runs
 from flopwatt.schema.files import read_run
+from support.shell import Shell
 from support.slurm import NODES, real_cluster, until
 
 TINY = ("-p", "m=8", "-p", "n=8", "-p", "k=8", "--precision", "fp32", "--backend", "numpy")
@@ -113,3 +114,22 @@ def test_wait_and_ctrl_c_cancel_only_its_own_jobs(cluster, tmp_path):
         (job, "cancelled") for job in ours
     }
     assert cluster.jobs("pending,running") == {theirs: "n1"}
+
+
+@pytest.mark.brief
+def test_three_nodes_meet_in_pairs(tmp_path, tmp_path_factory, monkeypatch):
+    # Its ranks need no runtime, which each task would load twice.
+    (shell := Shell(tmp_path)).register("backends", ranked="support.faulty_ranks:backend")
+    monkeypatch.setenv("PYTHONPATH", shell.env["PYTHONPATH"])
+    arguments = ("--pairs", "--partition", "main", "-p", "bytes=1024", "--backend", "ranked")
+    # Two jobs are the fewest that cover three nodes, and one must wait for the other.
+    arguments += ("--partners", "1")
+    with real_cluster(tmp_path_factory.mktemp("slurm")) as cluster:
+        fleet = cluster.flopwatt("fleet", *arguments, *TINY[10:], "-o", AWKWARD, cwd=tmp_path)
+        status, nodes = finish(fleet)
+    assert (status, [node["state"] for node in nodes.values()]) == (0, ["done"] * 3), nodes
+    results = [result for run in load_runs([str(tmp_path / AWKWARD)]) for result in run.results]
+    assert all(result.ok and result.options["nodes"] == "2" for result in results)
+    met = sorted(tuple(rank.node for rank in result.ranks) for result in results)
+    assert (len(met), {*met[0], *met[1]}) == (2, set(NODES))
+    assert met == sorted(pair.nodes for pair in planned_pairs(tmp_path / AWKWARD))

@@ -98,12 +98,13 @@ def fleet_document(folder: Path, ledger: FleetLedger) -> Document:
         if (pair := ledger.pairs[name]).state not in plain
     }
     of_pairs = [tally(ledger.pairs, "pair")] if ledger.work.pairs else []
-    return [
+    document: Document = [
         Heading(f"{ledger.work.selection.what} in {folder}"),
         _table(ledger.nodes, "node"),
-        *([Heading("Pairs that are not done"), _table(troubled, "pair")] if troubled else []),
-        Notes([*of_pairs, tally(ledger.nodes, "node")]),
     ]
+    if troubled:
+        document = [*document, Heading("Pairs that are not done"), _table(troubled, "pair")]
+    return [*document, Notes([*of_pairs, tally(ledger.nodes, "node")])]
 
 
 def _table(statuses: Mapping[str, NodeStatus], noun: str) -> Table:
