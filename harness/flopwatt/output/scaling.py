@@ -10,6 +10,8 @@ from flopwatt.schema.result import THREADS
 from flopwatt.schema.scaling import Scaling, ScalingRatio, ScalingStep
 
 COLUMNS = ("speed-up", "efficiency", "energy an item", "energy efficiency")
+# Bounds this far apart cannot tell good scaling from poor.
+_WIDE = 1.25
 
 
 def scaling_document(answers: Sequence[Scaling]) -> Document:
@@ -58,7 +60,14 @@ def _notes(answers: Sequence[Scaling]) -> list[str]:
         notes.append("Efficiency is the speed-up over the ranks. In brackets: 95% intervals.")
     if not all(bounded):
         notes.append("One round gives no interval: run again with `--rounds 3` or more.")
+    elif any(map(_is_wide, steps)):
+        notes.append("To narrow them, stop other work and run again with more `--rounds`.")
     return list(dict.fromkeys(notes))
+
+
+def _is_wide(step: ScalingStep) -> bool:
+    found = step.speedup
+    return bool(found and found.low and found.high and found.high > _WIDE * found.low)
 
 
 def _times(found: ScalingRatio | None) -> str:
