@@ -3,6 +3,7 @@
 import pytest
 
 from flopwatt import read_run
+from flopwatt.analysis.scaling import scalings
 from flopwatt.forms.collective.operations import OPERATIONS
 from support.brief import shorten_timings
 from support.shell import Shell
@@ -16,13 +17,18 @@ CASES = [
     ("all_reduce", 120, 3, "fp32"),
     ("all_to_all", 120, 2, "fp32"),
 ]
+TRAINING = """
+[[case]]
+workload = "linear"
+params = { m = 4, n = 32, k = 32, step = "train", ranks = [1, 2] }
+"""
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory):
+def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gloo")
     entry = '[[case]]\nworkload = "{}"\nparams = {{ bytes = {}, ranks = {} }}\nprecision = "{}"\n'
-    (folder / "suite.toml").write_text("".join(entry.format(*case) for case in CASES))
+    (folder / "suite.toml").write_text(TRAINING + "".join(entry.format(*case) for case in CASES))
     with pytest.MonkeyPatch.context() as patch:
         shorten_timings(patch)
         shell = Shell(folder)
@@ -30,7 +36,12 @@ def results(tmp_path_factory):
     # A local run must not follow it.
     shell.env["GLOO_SOCKET_IFNAME"] = "absent0"
     shell("run suite.toml --backend planted --rounds 1 --no-energy -o run.json", status=1)
-    return {result.case: result for result in read_run(folder / "run.json").results}
+    return read_run(folder / "run.json")
+
+
+@pytest.fixture
+def results(run):
+    return {result.case: result for result in run.results}
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
@@ -61,3 +72,14 @@ def test_an_output_that_only_the_first_call_wrote_is_wrong(results):
     result = results["all_to_all(bytes=120,ranks=2)/fp32"]
     assert result.status == "wrong"
     assert "rank 1" in result.reason and "after repeated calls" in result.reason
+
+
+def test_training_on_two_ranks_is_held_against_one(run, results):
+    one, two = (results[f"linear(m=4,n=32,k=32,step=train{r})/fp32"] for r in ("", ",ranks=2"))
+    assert (one.status, two.status, two.ran.link) == ("ok", "ok", "loopback TCP")
+    cores = run.settings.rank_cores
+    assert one.ran.threads == two.ran.threads == run.settings.threads == max(1, cores // 2)
+    [answer] = scalings(run, lambda _: ())
+    [step] = answer.steps
+    rates = two.throughput.items_per_s / one.throughput.items_per_s
+    assert step.reason if cores == 1 else step.speedup.ratio == pytest.approx(rates)

@@ -108,10 +108,8 @@ def _outcomes(item):
     }
 
 
-def _rank(rank, file, folder):
+def _rank(rank, cases, folder):
     peers = Peers(rank=rank, count=RANKS, address=str(folder / "meeting"), timeout_s=30)
-    params = {"step": ("train",), "ranks": (RANKS,)}
-    cases = expand(Selection(what=file, params=params, precisions=("fp32", "bf16"))).cases
     target = Target(backend="torch", device=CPU)
     items = {f"{c.workload} {c.precision}": Item(case=c, target=target, peers=peers) for c in cases}
     backend_of(items["net fp32"]).join(CPU, peers)
@@ -127,8 +125,10 @@ def _rank(rank, file, folder):
 
 if __name__ == "__main__":
     file, folder = sys.argv[1], Path(sys.argv[2])
+    params = {"step": ("train",), "ranks": (RANKS,)}
+    cases = expand(Selection(what=file, params=params, precisions=("fp32", "bf16"))).cases
     start = multiprocessing.get_context("fork").Process
-    ranks = [start(target=_rank, args=(rank, file, folder), daemon=True) for rank in range(RANKS)]
+    ranks = [start(target=_rank, args=(rank, cases, folder), daemon=True) for rank in range(RANKS)]
     for process in ranks:
         process.start()
     for process in ranks:

@@ -11,7 +11,7 @@ from flopwatt.analysis.series import Series, energy_of, throughput_of
 from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.power import Scope
-from flopwatt.schema.result import NO_LINK, NODES, Result
+from flopwatt.schema.result import NODES, Result
 from flopwatt.schema.run import Run
 from flopwatt.schema.scaling import Scaling, ScalingRatio, ScalingStep, one_device_case
 
@@ -35,7 +35,7 @@ def scalings(run: Run, labels: Labels) -> tuple[Scaling, ...]:
         ranks, base = result.work.ranks, _baseline(result, singles)
         found = ScalingStep(
             ranks=ranks,
-            nodes=len(_ranks_by_node(result)),
+            nodes=result.nodes,
             case=result.case,
             target=result.target,
             baseline=base and base.target,
@@ -93,10 +93,6 @@ def _options(result: Result) -> dict[str, str]:
     return {key: value for key, value in result.options.items() if key != NODES}
 
 
-def _ranks_by_node(result: Result) -> Counter[str | None]:
-    return Counter(rank.node for rank in result.ranks) or Counter({None: result.work.ranks})
-
-
 def _baseline(result: Result, singles: Sequence[Result]) -> Result | None:
     """On the group's first member that has one, preferring one that is `ok`."""
     slots = dict.fromkeys(rank.device for rank in result.ranks) or [result.device]
@@ -106,10 +102,10 @@ def _baseline(result: Result, singles: Sequence[Result]) -> Result | None:
 
 def _not_separate(run: Run, result: Result) -> str | None:
     """Why a rank did not have what the one device had, if it did not."""
-    if result.ran and result.ran.link == NO_LINK:
+    if result.no_link:
         return "host devices share one process and its threads, with no link between them"
-    threads, cores = run.threads_of(result), run.machine.usable_cores
-    ranks = max(_ranks_by_node(result).values())
+    threads, cores = run.threads_of(result), run.settings.rank_cores or run.machine.usable_cores
+    ranks = max(Counter(rank.node for rank in result.ranks).values(), default=result.work.ranks)
     if not (is_host(result.device) and threads and cores and ranks * threads > cores):
         return None
     remedy = f"use `--threads {cores // ranks}`" if ranks <= cores else "use fewer ranks"

@@ -12,6 +12,8 @@ from flopwatt.schema.scaling import Scaling, ScalingRatio, ScalingStep
 COLUMNS = ("speed-up", "efficiency", "energy an item", "energy efficiency")
 # Bounds this far apart cannot tell good scaling from poor.
 _WIDE = 1.25
+# Each rank does all that one device does, so only noise takes an efficiency a little over 1.
+_ODD = 1.05
 
 
 def scaling_document(answers: Sequence[Scaling]) -> Document:
@@ -62,6 +64,10 @@ def _notes(answers: Sequence[Scaling]) -> list[str]:
         notes.append("One round gives no interval: run again with `--rounds 3` or more.")
     elif any(map(_is_wide, steps)):
         notes.append("To narrow them, stop other work and run again with more `--rounds`.")
+    if any(
+        step.efficiency and (step.efficiency.low or step.efficiency.ratio) > _ODD for step in steps
+    ):
+        notes.append("An efficiency over 100% means that something slowed the one device.")
     return list(dict.fromkeys(notes))
 
 

@@ -99,6 +99,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     # Null in a sweep, where each result has its count in `options`.
     threads: int | None = None
     thread_sweep: tuple[int, ...] = ()
+    # Where ranks train on the CPU: the cores that those of this node have between them.
+    rank_cores: int | None = None
     timeout_s: float | None = None
     # Whether power sensors were looked for.
     energy: bool | None = None

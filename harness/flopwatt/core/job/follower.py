@@ -148,10 +148,10 @@ class _Orders:
                 self._runner.metering.watch([])
             case Look(kind):
                 return self._runner.in_use(self._devices[kind])
-            case Start(identity, sharing):
-                self._rank = OwnRank(
-                    self._runner, self._seat, self._items[shared(identity)], sharing
-                )
+            case Start(identity, sharing, threads):
+                item = self._items[shared(identity)]
+                item = replace(item, threads=threads) if item.case.one_device else item
+                self._rank = OwnRank(self._runner, self._seat, item, sharing)
             case Join(_, peers) if not (peers.across_nodes or is_meeting_place(peers.address)):
                 reason = (
                     "it does not see rank 0's temporary folder; set TMPDIR to one that they share"

@@ -90,7 +90,7 @@ class LeadingRunner(Runner):
             if task is None:
                 processes.append(OwnRank(self, self._seating, item, sharing))
             else:
-                task.ask(Start(item.identity, sharing), type(None))
+                task.ask(Start(item.identity, sharing, item.threads), type(None))
                 processes.append(RemoteRank(task))
         return processes
 

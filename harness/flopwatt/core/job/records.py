@@ -91,6 +91,8 @@ class Start(Struct, frozen=True, tag=True):
     identity: Identity
     # How many of the ranks have the same CPUs as this one, which counts too.
     sharing: int
+    # The leader's, with which it also measures the one device that the ranks are held against.
+    threads: int
 
 
 class Feel(Struct, frozen=True, tag=True):

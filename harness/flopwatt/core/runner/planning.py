@@ -158,10 +158,9 @@ def make_plan(
     if earlier is not None:
         found = resume.cases_of(earlier, found, combine)
     items = combine(found)
-    sharing = scaling.cpu_ranks(items, placement)
-    if not request.thread_counts:
-        # One rank of several must have what one device alone has.
-        threads = max(1, cores // sharing)
+    share = scaling.cpu_share(items, cores, placement)
+    if share and not request.thread_counts:
+        threads = min(cores, share.threads)
         items = matrix.with_threads(items, (threads,))
     targets = _targets(items, chosen)
     metered = targets if request.energy else []
@@ -180,6 +179,8 @@ def make_plan(
     )
     # The file was named before the cases were known.
     run = replace(run, id=run_id, started=started, sources=sources)
+    if share:
+        run = replace(run, settings=replace(run.settings, rank_cores=share.cores))
     families: tuple[relative.Family, ...] = ()
     if request.relative_to is not None:
         reference, families = relative.resolve(request.relative_to, run, items)
@@ -189,7 +190,7 @@ def make_plan(
         *shortened,
         *matrix.left_out(found.cases, chosen),
         *group_notes(items, cores, placement),
-        *scaling.thread_notes(sharing, threads, cores, chosen=bool(request.thread_counts)),
+        *(share.notes(threads, chosen=bool(request.thread_counts)) if share else ()),
         *_absences(reports),
         *report_notes(reports),
     ]
