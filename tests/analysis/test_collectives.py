@@ -93,9 +93,11 @@ def test_a_receiver_is_not_slow_against_the_root_of_a_broadcast():
 
 
 def test_one_round_of_one_size_does_not_accuse_a_rank():
-    chance = [exchange(KIB, slow_rank=1, rounds=1), exchange(MIB, rounds=1)]
+    once = {"cards": FOUR, "rounds": 1}
+    chance = [exchange(KIB, slow_rank=1, **once), exchange(MIB, **once)]
     assert answer(chance).slow_ranks == ()
-    assert answer(sweep((KIB, MIB), slow_rank=1, rounds=1)).slow_ranks[0].sizes == 2
+    assert answer(sweep((KIB, MIB), slow_rank=1, **once)).slow_ranks[0].sizes == 2
+    assert answer(sweep((KIB, MIB), slow_rank=1, rounds=1)).slow_ranks == ()
 
 
 def bridged(slow=lambda pair: 1):

@@ -73,6 +73,11 @@ def test_a_short_sweep_says_which_sizes_to_run_and_those_settle_it():
     assert "To settle" not in again
 
 
+def test_a_wide_interpolation_gets_a_size_to_narrow_it():
+    text = words(text_of(*sweep((KIB, 256 * MIB, GIB))))
+    assert text.endswith("`-p bytes=1KiB,1MiB,256MiB,1GiB`.")
+
+
 def test_no_link_is_said_beside_the_figures_and_wins_nothing():
     host = sweep(device="cpu", backend="jax", link=NO_LINK, library="XLA", fixed_s=1e-7)
     text = text_of(*sweep(device="cpu"), *host, exchange(KIB, cards=(0,), link=NO_LINK))
@@ -177,9 +182,9 @@ def test_compare_has_one_column_for_all_the_groups_of_a_machine(read):
 
 def test_compare_shows_the_slowest_pair_and_gives_no_ratio_to_no_link(read):
     host = exchange(256 * MIB, "send_recv", backend="jax", device="cpu", link=NO_LINK)
-    run = run_of(*pairs(4, each=slow_card), host)
+    run = run_of(host, *pairs(4, each=slow_card))
     found = json.loads(read("compare", [run], "--format", "json").stdout)
-    cards, hosts = found["rows"][0]["cells"]
+    hosts, cards = found["rows"][0]["cells"]
     assert (cards["group"], hosts["ratio"], hosts["reason"]) == ("cuda:0+3", None, "no link")
     assert any(note.startswith("Left out 5 results") for note in found["notes"])
 

@@ -61,7 +61,7 @@ def _rounds(timed: Sequence[Result]) -> Iterator[str]:
     if len({len(result.rounds) for result in timed}) > 1:
         yield "rounds: fresh processes. With a budget, an undecided case gets more of them."
     cases: dict[str, dict[str, None]] = {}
-    for result in timed:
+    for result in (result for result in timed if not result.is_collective):
         for reason in filter(None, (r.apart_reason for r in result.rounds)):
             cases.setdefault(reason, {})[result.case] = None
     for reason, names in cases.items():

@@ -20,6 +20,9 @@ def slow_rank(result: Result) -> SlowRank | None:
     times = [rank.latency_s or 0.0 for rank in result.ranks]
     if not result.ok or len(times) < first + 2 or not all(times):
         return None
+    # On a busy machine, one of two ranks is often that far behind for a round.
+    if len(times) == first + 2 and len(result.rounds) < 2:
+        return None
     slowest = max(range(first, len(times)), key=times.__getitem__)
 
     def lead(own: Sequence[float]) -> float:

@@ -174,7 +174,13 @@ def _baseline(
             f"No result has a figure for {metric}.",
             "Choose another --metric; `flopwatt show` says what a run lacks, and why.",
         )
-    index = figures.index(max(figures)) if name is None else find_column(columns, name)
+    # A figure with no link gives no ratio to those that have one.
+    linked = [
+        sum(bool(cells[i].value) and not cells[i].no_link for cells in grid)
+        for i in range(len(columns))
+    ]
+    usable = linked if any(linked) else figures
+    index = usable.index(max(usable)) if name is None else find_column(columns, name)
     if not figures[index]:
         raise UserError(
             f"The baseline {columns[index].label} has no figure for {metric}.",

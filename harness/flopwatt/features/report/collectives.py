@@ -101,7 +101,9 @@ def _drawn(machine: _Machine) -> list[Current]:
 def _answers(machine: _Machine) -> Iterator[ReportRow]:
     for answer, pairs in machine.shown:
         cells = (
-            machine.prefix + answer_words.where(answer),
+            machine.prefix
+            + answer_words.where(answer)
+            + _unlinked(NO_LINK.label in answer.caveats),
             answer.workload,
             *answer_words.figures(answer),
             ", ".join(answer_words.notes(answer, pairs)),
@@ -128,14 +130,15 @@ def _charts(view: ReportRuns, states: Sequence[Current]) -> Iterator[Chart]:
             yield from _chart(view, f"{title}: {name}", own, measure)
 
 
+def _unlinked(no_link: bool) -> str:
+    return f", {NO_LINK.label}" if no_link else ""
+
+
 def _title(entry: ResultEntry) -> str:
     """Ranks with no link have charts of their own, so that they are never ranked with a link."""
     result = entry.result
     ranks = ranks_text(result.work.ranks, result.nodes)
-    return (
-        plain(f"{result.workload}/{result.precision}, {ranks}")
-        + f", {NO_LINK.label}" * result.no_link
-    )
+    return plain(f"{result.workload}/{result.precision}, {ranks}") + _unlinked(result.no_link)
 
 
 def _chart(

@@ -39,7 +39,7 @@ def roofline(view: ReportRuns) -> Content:
     absent = [
         row(view, each.entry, reason)
         for each in shown
-        if (reason := each.entry.result.roofline_reason)
+        if (reason := each.entry.result.roofline_reason) and not each.entry.result.is_collective
     ]
     header = ("Case", "Target", "Share of the roof", "FLOP/byte", "Notes")
     return Content(

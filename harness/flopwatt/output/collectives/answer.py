@@ -1,5 +1,6 @@
 """The last lines of a run of collectives: each sweep's three figures, and what is slow."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from flopwatt.analysis.collectives.answers import without_faster_pairs
@@ -23,8 +24,9 @@ COLUMNS = ("small message", "peak busbw", "half of it at")
 _SIGNS = {HalfBasis.INTERPOLATED: "~", HalfBasis.AT_MOST: "≤", HalfBasis.AT_LEAST: "≥"}
 # The size to suggest. Most links are near their peak there.
 _LARGE_BYTES = 2**28
-# Sizes that are further apart than this leave an interpolation worth narrowing.
-_NEAR = 4
+# How many times apart the sizes of an interpolation may be before that is said, and before a size
+# between them is suggested. Both allow for sizes that were rounded down.
+_NEAR, _FAR = 5, 20
 _MOST_NAMED = 3
 
 
@@ -89,10 +91,11 @@ def remarks(answers: Sequence[SweepAnswer]) -> Iterator[str]:
     """What the signs and the missing figures mean, and the sizes that would settle them."""
     lacking = {gap: [answer for answer in answers if gap in answer.gaps] for gap in Gap}
     wanted: set[int] = set()
-    between = [a.half_between for a in answers if a.half_basis == HalfBasis.INTERPOLATED]
-    if spans := [high / low for low, high in filter(None, between)]:
-        far = f", up to {max(spans):,.0f}× apart" if max(spans) > _NEAR else ""
+    if spans := dict(_interpolations(answers)):
+        widest = max(spans.values())
+        far = f", up to {widest:,.0f}× apart" if widest > _NEAR else ""
         yield f"~: interpolated between two measured sizes{far}."
+        wanted |= {2 ** round(math.log2(half)) for half, span in spans.items() if span > _FAR}
     if lacking[Gap.ONE_RANK]:
         yield "One rank has no bus bandwidth, since no data crosses a link: use `-p ranks=2`."
     if lacking[Gap.NO_RATE]:
@@ -114,6 +117,18 @@ def remarks(answers: Sequence[SweepAnswer]) -> Iterator[str]:
     measured = max((answer.sizes for answer in answers), key=len, default=())
     if len(sizes := _joined(measured, wanted)) > len(measured):
         yield f"To settle that, run with `-p bytes={','.join(map(_typed, sizes))}`."
+
+
+def _interpolations(answers: Sequence[SweepAnswer]) -> Iterator[tuple[float, float]]:
+    """Each size of half, and how many times apart the measured ones around it are."""
+    for answer in answers:
+        if (
+            answer.half_basis == HalfBasis.INTERPOLATED
+            and answer.half_bytes
+            and answer.half_between
+        ):
+            below, above = answer.half_between
+            yield answer.half_bytes, above / below
 
 
 def _typed(size: int) -> str:
