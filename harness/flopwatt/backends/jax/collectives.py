@@ -77,8 +77,8 @@ def prepare(job: CollectiveJob) -> Prepared:
     call = exchange.prepared(ranks, compiled, [sent], fetch, job.precision)
     if others := sorted({name for name, _ in found} - {instruction}):
         warning = (
-            f"other-collective: JAX makes this {job.operation} of {' and '.join(others)}, not "
-            f"{instruction}; a library's own {job.operation} may be faster over the same link"
+            f"other-collective: JAX did this {job.operation} with {' and '.join(others)} in place "
+            f"of {instruction}; a library's own {job.operation} may be faster over the same link"
         )
         return replace(call, warnings=(*call.warnings, warning))
     return call

@@ -98,7 +98,7 @@ def _connect(device: Device, peers: Peers) -> None:
         initialization_timeout=timeout_s,
         heartbeat_timeout_seconds=timeout_s,
         # Left to itself, it listens on every interface.
-        coordinator_bind_address=address if peers.on_loopback else None,
+        coordinator_bind_address=address,
     )
     if on_cpu:
         _use_gloo()
