@@ -139,7 +139,7 @@ call = backend.collective(
 )
 call.wait(received := call.run())
 seen["group"] = [np.concatenate(call.fetch(received)).tolist(), call.inspect().device]
-seen["holders"] = {part.data.item(): part.device.id for part in received.addressable_shards}
+seen["holders"] = {part.data.item(): part.device.id for part in received[0].addressable_shards}
 call.fetch(jax.device_put(received, jax.devices()[2]))
 seen["group"].append(call.inspect().device)
 

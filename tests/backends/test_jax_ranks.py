@@ -10,20 +10,30 @@ import numpy as np
 import pytest
 from jax.sharding import AbstractMesh, PartitionSpec
 
-from flopwatt.backends.base import CPU, Device, Unsupported
+from flopwatt.backends.base import CPU, Device, NoProfile, Unsupported
 from flopwatt.backends.jax import backend, carriers, collectives, hlo, mesh
 from flopwatt.backends.ranks import CollectiveJob, Peers
 from flopwatt.core.plan.groups import group_of
 from flopwatt.graph.data import DTYPES
+from support.jax_standins import HOPPER, pose_as
+
+
+@pytest.fixture
+def own_nccl_log():
+    with patch.dict(os.environ):
+        carriers.watch("cuda")
+        yield Path(os.environ["NCCL_DEBUG_FILE"])
+    carriers._log()._file.close()
+    carriers._log.cache_clear()
 
 
 def test_one_process_drives_the_ranks():
     assert backend.devices()[0].ranks_share_process
 
 
-def prepared(operation, precision="fp32", ranks=1):
+def prepared(operation, precision="fp32", ranks=1, device=CPU):
     inputs = [np.arange(4).astype(DTYPES[precision])] * ranks
-    device = group_of([CPU] * ranks)
+    device = group_of([device] * ranks)
     return backend.collective(
         CollectiveJob(
             operation=operation, inputs=inputs, precision=precision, device=device, peers=None
@@ -51,9 +61,31 @@ def test_a_sum_that_would_move_twice_the_bytes_is_refused():
         prepared("all_reduce", "bf16")
 
 
+def test_calls_write_into_one_buffer_which_a_refill_clears():
+    call = prepared("all_reduce")
+    address = call.run()[0].unsafe_buffer_pointer()
+    assert call.fetch(latest := call.run())[0].tolist() == [0, 1, 2, 3]
+    assert call.run()[0].unsafe_buffer_pointer() == address
+    call.refill()
+    assert not call.fetch(latest)[0].any()
+
+
+def test_a_card_reduces_in_place_and_has_no_device_time(monkeypatch, own_nccl_log):
+    (card,) = pose_as(monkeypatch, "cuda", [HOPPER])
+    monkeypatch.setitem(collectives.OPERATIONS, "all_reduce", (lambda x: 2 * x, "all-reduce"))
+    call = prepared("all_reduce", device=card)
+    call.run()
+    assert call.fetch(call.run())[0].tolist() == [0, 4, 8, 12]
+    call.refill()
+    assert call.fetch(call.run())[0].tolist() == [0, 2, 4, 6]
+    assert (call.inspect().device, os.environ["NCCL_SOCKET_IFNAME"]) == ("cuda:0", "=lo")
+    with pytest.raises(NoProfile, match="waits for the others"):
+        call.profile(call.run, 1)
+
+
 def test_calls_on_a_cpu_are_never_queued():
     call = prepared("all_reduce")
-    assert call.wait is None and call.run().is_ready()
+    assert call.wait is None and call.run()[0].is_ready()
 
 
 @pytest.mark.parametrize("ranks", range(1, 10))
@@ -115,12 +147,8 @@ def test_only_different_chips_of_one_slice_are_joined_by_ici(second, link):
     assert carriers.within_process("tpu", handles).link == link
 
 
-def test_nccl_says_its_version_and_every_process_its_links(request):
-    request.addfinalizer(carriers._log.cache_clear)
-    with patch.dict(os.environ):
-        carriers.watch("cuda")
-        lines = "INFO NCCL version 2.28.9+cuda13.0\n0[0] -> 1[1] via SHM/direct/direct\n"
-        Path(os.environ["NCCL_DEBUG_FILE"]).write_text(lines)
+def test_nccl_says_its_version_and_every_process_its_links(own_nccl_log):
+    own_nccl_log.write_text("NCCL version 2.28.9+cuda13.0\n0[0] -> 1[1] via SHM/direct/direct\n")
     found = carriers.between_processes("cuda", lambda own: [own, "IB"])
     assert (found.library.partition(" (")[0], found.link) == ("NCCL 2.28.9", "IB + shared memory")
     assert carriers.between_processes("cuda", lambda own: [own, ""]).link is None

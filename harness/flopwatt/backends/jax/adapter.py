@@ -94,7 +94,7 @@ class _Executable:
             calls.wait_for_all(operands)
         run = self._backlog.limit(partial(self.program.compiled, *operands))
         if self.program.recycles:
-            run = calls.recycling(self.program.compiled, operands)
+            run = calls.recycling(self.program.compiled, [operands[0] * 0], operands)
         elif self._cold:
             run = calls.keeping_outputs(run)
         return Prepared(

@@ -35,9 +35,10 @@ def keeping_outputs(run: Run) -> Run:
     return call
 
 
-def recycling(compiled: Callable[..., list[Any]], operands: Sequence[Any]) -> Run:
-    """Gives each call the last one's output to overwrite. The list always holds the latest."""
-    latest = [operands[0] * 0]
+def recycling(
+    compiled: Callable[..., list[Any]], latest: list[Any], operands: Sequence[Any]
+) -> Run:
+    """Gives each call the last one's output to overwrite, which `latest` always holds."""
 
     def call() -> list[Any]:
         latest[:] = compiled(*latest, *operands)

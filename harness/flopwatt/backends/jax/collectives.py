@@ -1,18 +1,18 @@
 """The collectives, each as the one primitive of `jax.lax` that does it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import lax
 
 from flopwatt.backends.base import Prepared, Unsupported
-from flopwatt.backends.jax import exchange, group, hlo, mesh
+from flopwatt.backends.jax import calls, exchange, group, hlo, mesh
 from flopwatt.backends.jax.mesh import AXIS, RankMesh
-from flopwatt.backends.jax.program import width
+from flopwatt.backends.jax.program import overwriting, width
 from flopwatt.backends.ranks import CollectiveJob
 from flopwatt.graph.data import Array
 from flopwatt.schema.precision import BITS
@@ -59,9 +59,11 @@ def prepare(job: CollectiveJob) -> Prepared:
     if job.operation == "broadcast" and ranks.handles[0].platform != "gpu":
         function = _broadcast_by_sends
     inputs = [_as_sent(array, job, ranks) for array in job.inputs]
+    # An accelerator's all-reduce works in place: to keep the input, XLA would copy it in each call.
+    bind = _in_place if job.operation == "all_reduce" and ranks.kind != "cpu" else _into_buffer
     with width(job.precision):
-        compiled = jax.jit(ranks.spread(function)).lower(ranks.like(inputs[0])).compile()
-        sent = ranks.put(inputs)
+        compiled, fresh, operands = bind(ranks, ranks.spread(function), inputs)
+        received = [fresh()]
     found = hlo.collectives(compiled.as_text() or "")
     for name, bits in found:
         if bits != BITS[job.precision]:
@@ -69,12 +71,20 @@ def prepare(job: CollectiveJob) -> Prepared:
                 f"on this device, XLA's {name} would send {job.precision} as {bits} bits, "
                 "and so move other bytes than are counted"
             )
-    dtype = job.inputs[0].dtype
+    dtype, precision = job.inputs[0].dtype, job.precision
 
-    def fetch(received: jax.Array) -> list[Array]:
-        return [part.view(dtype) for part in mesh.fetch(received)]
+    def fetch(latest: list[jax.Array]) -> list[Array]:
+        # NumPy would share the memory, which JAX then could not write again.
+        with width(precision):
+            return [part.view(dtype) for part in mesh.fetch(latest[0].copy())]
 
-    call = exchange.prepared(ranks, compiled, [sent], fetch, job.precision)
+    def refill() -> None:
+        with width(precision):
+            received[:] = [fresh()]
+
+    run = calls.recycling(compiled, received, operands)
+    call = exchange.prepared(ranks, compiled, run, calls.wait_for_all, fetch, precision)
+    call = replace(call, refill=refill)
     if others := sorted({name for name, _ in found} - {instruction}):
         warning = (
             f"other-collective: JAX did this {job.operation} with {' and '.join(others)} in place "
@@ -82,6 +92,27 @@ def prepare(job: CollectiveJob) -> Prepared:
         )
         return replace(call, warnings=(*call.warnings, warning))
     return call
+
+
+class _Exchange(NamedTuple):
+    """A program that takes an array to overwrite, and then its operands."""
+
+    compiled: jax.stages.Compiled
+    # Makes that array as a checked call must find it.
+    fresh: Callable[[], jax.Array]
+    operands: Sequence[jax.Array]
+
+
+def _into_buffer(ranks: RankMesh, whole: Callable[..., Any], inputs: Sequence[Array]) -> _Exchange:
+    sent = ranks.put(inputs)
+    output = jax.eval_shape(whole, sent).update(sharding=sent.sharding)
+    compiled = overwriting(whole).lower(output, sent).compile()
+    return _Exchange(compiled, partial(ranks.zeros, output), [sent])
+
+
+def _in_place(ranks: RankMesh, whole: Callable[..., Any], inputs: Sequence[Array]) -> _Exchange:
+    jitted = jax.jit(lambda sent: [whole(sent)], donate_argnums=0)
+    return _Exchange(jitted.lower(ranks.like(inputs[0])).compile(), partial(ranks.put, inputs), [])
 
 
 def _as_sent(array: Array, job: CollectiveJob, ranks: RankMesh) -> Array:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 
 import jax
 
 from flopwatt.backends.base import Job, Prepared
 from flopwatt.backends.jax import exchange, group, mesh, readback
+from flopwatt.backends.jax.calls import QueueLimit, wait_for_all
 from flopwatt.backends.jax.program import build, host_operands
 from flopwatt.backends.ranks import DataParallel
 from flopwatt.graph.data import Array
@@ -25,5 +27,9 @@ def prepare(job: Job, parallel: DataParallel) -> Prepared:
         each = zip(*map(mesh.fetch, results), strict=True)
         return [*chain.from_iterable(map(plain, each))]
 
+    compiled = program.compiled
+    all_bytes = sum(output.size * output.dtype.itemsize for output in compiled.out_info)
+    queue = QueueLimit(wait_for_all, all_bytes // len(ranks.handles), job.device.memory_bytes)
+    run = queue.limit(partial(compiled, *operands))
     precision, emulated = readback.read(job.precision, program, place)
-    return exchange.prepared(ranks, program.compiled, operands, fetch, precision, emulated=emulated)
+    return exchange.prepared(ranks, compiled, run, queue.wait, fetch, precision, emulated=emulated)

@@ -10,7 +10,7 @@ import jax
 from flopwatt.backends import nccl
 from flopwatt.backends.base import NoProfile, Prepared, Unsupported
 from flopwatt.backends.jax import cpu, group, hlo
-from flopwatt.backends.jax.calls import QueueLimit, Run, Wait, waiter
+from flopwatt.backends.jax.calls import Run, Wait
 from flopwatt.backends.jax.devices import CARDS
 from flopwatt.backends.jax.mesh import RankMesh
 from flopwatt.backends.jax.program import bytes_held
@@ -22,7 +22,8 @@ from flopwatt.schema.result import Ran
 def prepared(
     ranks: RankMesh,
     compiled: jax.stages.Compiled,
-    operands: Sequence[jax.Array],
+    start: Run,
+    wait: Wait,
     fetch: Callable[[Any], Sequence[Array]],
     precision: str,
     *,
@@ -31,8 +32,10 @@ def prepared(
     found = dict.fromkeys(name for name, _ in hlo.collectives(compiled.as_text() or ""))
     if not found and len(ranks.handles) > 1:
         raise Unsupported("the program that XLA compiled shows no exchange between the ranks")
-    run, wait = _calls(ranks, compiled, operands)
     on_cpu = ranks.kind == "cpu"
+    run = group.counted(start) if ranks.spans_processes else start
+    if on_cpu:
+        run = partial(_run_and_wait, run, wait)
     # Where the fetched outputs lay.
     seen: set[str] = set()
 
@@ -57,7 +60,7 @@ def prepared(
 
     return Prepared(
         run=run,
-        wait=wait,
+        wait=None if on_cpu else wait,
         fetch=fetch_and_locate,
         inspect=inspect,
         profile=None if on_cpu else _no_profile,
@@ -66,24 +69,10 @@ def prepared(
     )
 
 
-def _calls(
-    ranks: RankMesh, compiled: jax.stages.Compiled, operands: Sequence[Any]
-) -> tuple[Run, Wait | None]:
-    """`Prepared.run` and `Prepared.wait`."""
-    shapes = compiled.out_info
-    start, wait = partial(compiled, *operands), waiter(several=isinstance(shapes, tuple | list))
-    run = group.counted(start) if ranks.spans_processes else start
-    if ranks.kind == "cpu":
-        # Queued calls deadlock: later ones take the threads that an earlier one's ranks need.
-        def run_and_wait() -> Any:
-            wait(outputs := run())
-            return outputs
-
-        return run_and_wait, None
-    whole = sum(shape.size * shape.dtype.itemsize for shape in as_outputs(shapes))
-    memory = (ranks.device.members or (ranks.device,))[0].memory_bytes
-    queue = QueueLimit(wait, whole // len(ranks.handles), memory)
-    return queue.limit(run), queue.wait
+def _run_and_wait(run: Run, wait: Wait) -> Any:
+    """On a CPU, queued calls deadlock: later ones take the threads that an earlier one needs."""
+    wait(outputs := run())
+    return outputs
 
 
 def _no_profile(run: Run, count: int) -> NoReturn:

@@ -60,6 +60,9 @@ class RankMesh:
         shape = (len(self.handles) * len(own), *own.shape[1:])
         return jax.ShapeDtypeStruct(shape, own.dtype, sharding=self._sharding)  # type: ignore[no-untyped-call]
 
+    def zeros(self, whole: jax.ShapeDtypeStruct) -> jax.Array:
+        return jax.numpy.zeros(whole.shape, whole.dtype, device=self._sharding)
+
     def put(self, own: Sequence[Array]) -> jax.Array:
         """Takes a part for each of `places`, and returns once they are there."""
         parts = [jax.device_put(a, p.handle) for a, p in zip(own, self.places, strict=True)]

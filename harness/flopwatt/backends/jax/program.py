@@ -114,10 +114,14 @@ def _recycling(
     """A large output that the CPU allocates afresh can cost more in page faults than to write."""
     data = host_operands(job, orders)
     operands = [_like(array, place) for array in (data[0], *data)]
-    jitted = jax.jit(lambda _, *rest: [function(*rest)], donate_argnums=0, keep_unused=True)
     with translated_errors():
-        lowered = jitted.lower(*operands)
+        lowered = overwriting(function).lower(*operands)
         return Program(lowered, lowered.compile(), orders, recycles=True)
+
+
+def overwriting(function: Callable[..., Any]) -> jax.stages.Wrapped:
+    """For `calls.recycling`: it first takes an array like its output, and writes into that."""
+    return jax.jit(lambda _, *rest: [function(*rest)], donate_argnums=0, keep_unused=True)
 
 
 def _compile(
