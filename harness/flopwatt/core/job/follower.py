@@ -7,41 +7,30 @@ import time
 from contextlib import closing, suppress
 
 import msgspec
-from msgspec.structs import replace
 
 import flopwatt
 from flopwatt.core.job.address import address_of
 from flopwatt.core.job.channel import Channel, Lost
 from flopwatt.core.job.launch import Launch
 from flopwatt.core.job.meeting import JobError, reach_leader
-from flopwatt.core.job.own_rank import OwnRank
+from flopwatt.core.job.orders import Orders
 from flopwatt.core.job.records import (
     Arrival,
     Call,
     Dismissal,
-    Feel,
     FromLeader,
-    Look,
-    Order,
     Refusal,
     Reply,
-    Rest,
     Start,
-    Stop,
-    shared,
 )
 from flopwatt.core.job.seating import OwnSeat, is_joint
-from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import CaseSet
-from flopwatt.core.ranks.local import is_meeting_place
-from flopwatt.core.ranks.member import Join, Measure, Pulse, State, Verify
 from flopwatt.core.runner.planning import Plan, make_plan
 from flopwatt.core.runner.request import DEFAULT_TIMEOUT_S, Request
 from flopwatt.core.runner.runner import Runner
 from flopwatt.core.runner.signals import stops_as_interrupts
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import decode_run
-from flopwatt.schema.result import Status
 from flopwatt.schema.run import Run
 
 # A launcher signals every task. One that left at once would fail the case that rank 0 is saving.
@@ -56,7 +45,9 @@ class Follower:
         self._request = dataclasses.replace(
             request, output=None, resume=None, keep=None, relative_to=None, meter=meter
         )
+        # Set by a stop signal.
         self._deadline: float | None = None
+        self._dismissal: Dismissal | None = None
 
     def run(self) -> Run:
         """Follow, and then return or raise what the leader does."""
@@ -76,16 +67,27 @@ class Follower:
             with closing(self._channel):
                 self._channel.send(Arrival(launch.node, flopwatt.__version__))
                 try:
-                    plan = self._plan()
-                except UserError as error:
-                    self._channel.send(Refusal(error.cause, error.remedy))
-                    return self._serve(None)
-                self._channel.send(self._seat.offer(plan))
-                with (
-                    Runner(plan, tuple) as runner,
-                    closing(_Orders(plan, runner, self._seat)) as own,
-                ):
-                    return self._serve(own)
+                    self._take_part()
+                except KeyboardInterrupt:
+                    # A launcher also signals the tasks that are left once rank 0 has failed.
+                    self._deadline = self._deadline or time.monotonic() + _AFTER_SIGNAL_S
+                while self._dismissal is None:
+                    self._next_call()
+        return self._dismissal
+
+    def _take_part(self) -> None:
+        try:
+            plan = self._plan()
+        except UserError as error:
+            self._channel.send(Refusal(error.cause, error.remedy))
+            return
+        self._channel.send(self._seat.offer(plan))
+        with Runner(plan, tuple) as runner, closing(Orders(plan, runner, self._seat)) as orders:
+            while call := self._next_call():
+                if isinstance(call.order, Start):  # the steps that follow need its worker
+                    self._answer(orders, call)
+                else:
+                    threading.Thread(target=self._answer, args=(orders, call), daemon=True).start()
 
     def _plan(self) -> Plan:
         plan = make_plan(self._request, placement=self._seat, expanded=self._cases)
@@ -94,16 +96,7 @@ class Follower:
         coverage = {name: each for name, each in plan.coverage.items() if name in names}
         return dataclasses.replace(plan, items=items, coverage=coverage)
 
-    def _serve(self, orders: "_Orders | None") -> Dismissal:
-        while isinstance(record := self._next(), Call):
-            assert orders is not None
-            if isinstance(record.order, Start):  # the steps that follow need its worker
-                self._answer(orders, record)
-            else:
-                threading.Thread(target=self._answer, args=(orders, record), daemon=True).start()
-        return record
-
-    def _answer(self, orders: "_Orders", call: Call) -> None:
+    def _answer(self, orders: Orders, call: Call) -> None:
         try:
             value = orders.carry_out(call.order)
         except Exception:
@@ -111,6 +104,13 @@ class Follower:
             self._channel.close()
             raise
         self._channel.send(Reply(call.number, msgspec.Raw(msgspec.json.encode(value))))
+
+    def _next_call(self) -> Call | None:
+        """None once the task has been dismissed."""
+        if isinstance(record := self._next(), Call):
+            return record
+        self._dismissal = record
+        return None
 
     def _next(self) -> FromLeader:
         if self._deadline is None:
@@ -129,49 +129,3 @@ class Follower:
             if record := self._channel.receive(max(self._deadline - time.monotonic(), 0.0)):
                 return record
         raise KeyboardInterrupt
-
-
-class _Orders:
-    """Carries out the leader's orders, on the task's own items and device."""
-
-    def __init__(self, plan: Plan, runner: Runner, seat: OwnSeat) -> None:
-        self._runner, self._seat = runner, seat
-        self._items = {shared(item.identity): item for item in plan.items}
-        self._devices = {item.target.device.kind: item.target.device for item in plan.items}
-        self._rank: OwnRank | None = None
-
-    def carry_out(self, order: Order) -> object:
-        rank = self._rank
-        match order:
-            case Rest():
-                self._runner.metering.measure_idle()
-                self._runner.metering.watch([])
-            case Look(kind):
-                return self._runner.in_use(self._devices[kind])
-            case Start(identity, sharing, threads):
-                item = self._items[shared(identity)]
-                item = replace(item, threads=threads) if item.case.one_device else item
-                self._rank = OwnRank(self._runner, self._seat, item, sharing)
-            case Join(_, peers) if not (peers.across_nodes or is_meeting_place(peers.address)):
-                reason = (
-                    "it does not see rank 0's temporary folder; set TMPDIR to one that they share"
-                )
-                return Outcome(status=Status.ERROR, reason=reason)
-            case Join() | Verify():
-                assert rank is not None
-                own = self._items[shared(order.identity)]
-                return rank.perform(replace(order, identity=own.identity))
-            case Measure():
-                assert rank is not None
-                return rank.perform(order)
-            case Feel(wait_s):
-                return Pulse(State.ENDED) if rank is None else rank.pulse(wait_s)
-            case Stop():
-                self.close()
-        return None
-
-    def close(self) -> None:
-        """The ended rank stays, to fail any step that is still on its way."""
-        self._runner.compute_references()
-        if self._rank is not None:
-            self._rank.close()

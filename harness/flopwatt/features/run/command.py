@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import signal
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -103,8 +104,9 @@ def _take_part(request: Request, options: DriverOptions) -> None:
 
     role = role_in(request)
     if isinstance(role, Follower):
-        # It exits with 0, so the launcher's status is rank 0's.
         role.follow()
+        # The launcher's status must be rank 0's, whose failure makes it signal the other tasks.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         return
     with role:
         drive(partial(_plan, role, options), options)
