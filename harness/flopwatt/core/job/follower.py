@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import signal
 import threading
 import time
 from contextlib import closing, suppress
@@ -51,14 +52,22 @@ class Follower:
 
     def run(self) -> Run:
         """Follow, and then return or raise what the leader does."""
-        end = self.follow()
+        end = self._follow()
         if end.refusal is not None:
             raise UserError(end.refusal.cause, end.refusal.remedy)
         if end.run is None:
             raise JobError("Rank 0 stopped before the run was finished.", "Its output says why.")
         return decode_run(end.run.encode(), "Rank 0's run")
 
-    def follow(self) -> Dismissal:
+    def exit_status(self) -> int:
+        """Follow, and then give the status that leaves the launcher with the leader's."""
+        end, launch = self._follow(), self._launch
+        # Rank 0's failure may make the launcher signal the tasks that are left.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        # Each node has a torchrun, which after a success waits five minutes for all the others'.
+        return int(end.failed and launch.launcher == "torchrun" and launch.local_rank == 0)
+
+    def _follow(self) -> Dismissal:
         """Serve until the leader has finished. Raises `JobError` if that cannot be reached."""
         launch, timeout_s = self._launch, self._request.timeout_s or DEFAULT_TIMEOUT_S
         with stops_as_interrupts():

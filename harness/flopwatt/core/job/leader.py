@@ -87,7 +87,7 @@ class Leader(Alone):
         self._reception.close(min(self._timeout_s, _LATECOMERS_S) if refusal else 0.0)
         run = encode_run(self.finished).decode() if self.finished else None
         for task in self._tasks.values():
-            task.dismiss(Dismissal(run=run, refusal=refusal))
+            task.dismiss(Dismissal(failed=error is not None, run=run, refusal=refusal))
 
     def plan(self, folder: Path | None = None) -> Plan:
         plan, seating = super().plan(folder), self._seating

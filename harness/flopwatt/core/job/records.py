@@ -118,6 +118,7 @@ class Call(Struct, frozen=True, tag=True):
 class Dismissal(Struct, frozen=True, kw_only=True, tag=True):
     """The leader's last record. It has saved the run and told the user how that went."""
 
+    failed: bool
     # For `flopwatt.run`, which returns or raises in every task what it does in the leader.
     run: str | None = None
     refusal: Refusal | None = None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import signal
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -104,12 +103,14 @@ def _take_part(request: Request, options: DriverOptions) -> None:
 
     role = role_in(request)
     if isinstance(role, Follower):
-        role.follow()
-        # The launcher's status must be rank 0's, whose failure makes it signal the other tasks.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        return
+        raise typer.Exit(role.exit_status())
     with role:
-        drive(partial(_plan, role, options), options)
+        try:
+            drive(partial(_plan, role, options), options)
+        except typer.Exit as end:
+            # The role takes any exception for a failure.
+            if end.exit_code:
+                raise
 
 
 def _plan(role: Alone, options: DriverOptions) -> PlannedCommand:
