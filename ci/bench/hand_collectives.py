@@ -7,11 +7,14 @@ from collections.abc import Callable
 from msgspec import Struct
 from pairs import in_turns
 
+from flopwatt import Prepared
 from flopwatt.core.measure.timing import NANO, sample
 from flopwatt.core.runner.held import held_call
 
 # gloo's speed wanders from one moment to the next, so many short pairs beat a few long ones.
 CALLS = 5
+# Each batch has this many more, which are left out: the ranks start apart, and with cold caches.
+LEAD = 2
 
 
 def hand_written(operation: str, size: int) -> Callable[[], object]:
@@ -39,17 +42,21 @@ def hand_written(operation: str, size: int) -> Callable[[], object]:
     }[operation]
 
 
+def by_flopwatt(call: Prepared) -> list[float]:
+    return [each * NANO for each in sample(call, 0, LEAD + CALLS).nanoseconds[LEAD:]]
+
+
 def by_hand(call: Callable[[], object]) -> list[float]:
     import torch.distributed as dist
 
     dist.barrier()
     times = []
-    for _ in range(CALLS):
+    for _ in range(LEAD + CALLS):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     dist.barrier()
-    return times
+    return times[LEAD:]
 
 
 class BothLoops(Struct, frozen=True):
@@ -64,7 +71,7 @@ class BothLoops(Struct, frozen=True):
             by_hand(hand)
             return list(
                 in_turns(
-                    lambda: statistics.median(sample(call, 0, CALLS).nanoseconds) * NANO,
+                    lambda: statistics.median(by_flopwatt(call)),
                     lambda: statistics.median(by_hand(hand)),
                     self.pairs,
                 )

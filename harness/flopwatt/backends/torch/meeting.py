@@ -2,15 +2,18 @@
 
 import socket
 from datetime import timedelta
+from typing import Any
 
-import torch.distributed as dist
+import torch
 
 from flopwatt.backends import interfaces
 from flopwatt.backends.ranks import Peers
 
 
-def store(peers: Peers, timeout: timedelta) -> "dist.Store":
+def store(peers: Peers, timeout: timedelta) -> Any:
     """Made here, since an `init_method` would follow torchrun's variables to its agent's store."""
+    # Its stores are not among its typed names, and a build without it has none.
+    dist: Any = torch.distributed
     if not peers.across_nodes:
         file = dist.FileStore(peers.address, peers.count)
         file.set_timeout(timeout)
