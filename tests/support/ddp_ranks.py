@@ -3,6 +3,7 @@
 Run it with a workload's file and an empty folder. The ranks are forked, so torch loads only once.
 """
 
+import gc
 import json
 import multiprocessing
 import sys
@@ -10,6 +11,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
+import ml_dtypes  # noqa: F401
 import torch
 import torch._dynamo
 import torch.distributed as dist
@@ -127,6 +129,8 @@ if __name__ == "__main__":
     file, folder = sys.argv[1], Path(sys.argv[2])
     params = {"step": ("train",), "ranks": (RANKS,)}
     cases = expand(Selection(what=file, params=params, precisions=("fp32", "bf16"))).cases
+    # Each trial collects garbage, which would walk through all of torch's objects.
+    gc.freeze()
     start = multiprocessing.get_context("fork").Process
     ranks = [start(target=_rank, args=(rank, cases, folder), daemon=True) for rank in range(RANKS)]
     for process in ranks:
