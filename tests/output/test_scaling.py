@@ -77,6 +77,12 @@ def test_speed_and_energy_are_held_against_one_device():
     assert two.energy_efficiency.ratio == pytest.approx(200 / 220)
 
 
+def test_the_speed_up_is_the_ratio_of_the_stated_throughputs():
+    one, two = trained(cards(1), 10, wander=(1, 1, 2)), trained(cards(2), 9, wander=(0.5, 1, 1))
+    [step] = steps(one, two)
+    assert step.speedup.ratio == two.throughput.items_per_s / one.throughput.items_per_s == 1.8
+
+
 def test_the_interval_holds_the_true_efficiency_19_times_in_20():
     draw, misses = random.Random(0), 0
     for _ in range(400):

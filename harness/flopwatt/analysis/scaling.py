@@ -38,7 +38,7 @@ def scalings(run: Run, labels: Labels) -> tuple[Scaling, ...]:
             nodes=result.nodes,
             case=result.case,
             target=result.target,
-            baseline=base and base.target,
+            baseline=base.target if base else None,
             caveats=tuple(dict.fromkeys([*labels(result), *(labels(base) if base else ())])),
         )
         reason = _not_separate(run, result) or _lacking(base)
@@ -76,8 +76,13 @@ class _Comparison:
     def of(self, result: Result, base: Result) -> ScalingRatio | None:
         if id(result) not in self._places or id(base) not in self._places:
             return None
-        ratio, low, high, *_ = self._ratios.of(self._places[id(result)], self._places[id(base)], 1)
-        return ScalingRatio(ratio=ratio, low=low, high=high)
+        a, b = self._places[id(result)], self._places[id(base)]
+        # Their rounds took no turns, so the ratio is that of the two figures in the table.
+        ratio = self._ratios.series[a].stated / self._ratios.series[b].stated
+        _, low, high, *_ = self._ratios.of(a, b, 1)
+        return ScalingRatio(
+            ratio=ratio, low=low and min(low, ratio), high=high and max(high, ratio)
+        )
 
 
 def _family(result: Result) -> object:
