@@ -6,7 +6,6 @@ from statistics import median_low
 
 from msgspec.structs import replace
 
-from flopwatt.features.outliers.digest import CPU
 from flopwatt.features.outliers.nodes import (
     NodeHistory,
     Omissions,
@@ -14,7 +13,7 @@ from flopwatt.features.outliers.nodes import (
     natural_order,
     same_card,
 )
-from flopwatt.features.outliers.records import Check, Finding, Kind
+from flopwatt.features.outliers.records import Check, Finding, Kind, Subject
 from flopwatt.schema.accelerator import Accelerator
 
 # Nodes with fewer cards count as another type of node once they are this share of the nodes.
@@ -42,7 +41,10 @@ class CardCounts:
             for card in (d.card for _, d in peers.members if d.card and not d.card.reason):
                 for key in filter(None, (card.model, card.pci_id, card.vendor)):
                     owners.setdefault((peers.cpu, key), peers)
-            if peers.model != CPU:
+            if peers.subject is Subject.RANKS:
+                # Where the cards ran nothing alone, they are counted here.
+                owners.setdefault((peers.cpu, peers.model_name), peers)
+            elif peers.members[0][1].is_accelerator:
                 owners.setdefault((peers.cpu, peers.model), peers)
                 owners.setdefault((peers.cpu, ""), peers)
         for node in nodes:
@@ -68,15 +70,19 @@ class CardCounts:
                 placed = True
             elif not any(d.card and same_card(d.card, card) for d in node.devices):
                 self._notes.add(card.name, card.reason or "no run measured it", node.name)
-        used = [device for device in node.devices if device.model != CPU]
+        used = [device for device in node.devices if device.is_accelerator]
         if not listed and node.newest.selection_key:
             # The node lists no cards (its PCI bus is hidden), so infer them from the results.
             for d in (d for d in used if not d.sliced and d.model):
                 card = Accelerator(vendor="", name=d.name, model=d.model or "", pci=d.pci)
                 name = owners[cpu, card.model].name
                 self._cards.setdefault(name, {}).setdefault(node.name, []).append(card)
-        if not placed and not used and (peers := owners.get((cpu, ""))):
+        together = any(d.subject is Subject.RANKS and d.name != "CPU" for d in node.devices)
+        if not (placed or used or together) and (peers := owners.get((cpu, ""))):
             self._without_cards.setdefault(peers.name, []).append(node)
+
+    def covers(self, peers: PeerGroup) -> bool:
+        return peers.members[0][1].is_accelerator or peers.name in self._cards
 
     def check(self, peers: PeerGroup) -> Check:
         count = len(self._cards.get(peers.name, ())) + len(self._without_cards.get(peers.name, ()))
@@ -85,7 +91,8 @@ class CardCounts:
 
     def findings(self, peers: PeerGroup) -> Iterator[Finding]:
         if cards := self._cards.get(peers.name):
-            found = [*self._unusable(peers, cards), *self._missing(peers, cards)]
+            unusable = self._unusable(peers, cards) if peers.subject is Subject.DEVICE else ()
+            found = [*unusable, *self._missing(peers, cards)]
             yield from _with_slots(found, peers)
 
     def _unusable(self, peers: PeerGroup, cards: dict[str, list[Accelerator]]) -> Iterator[Finding]:
@@ -105,7 +112,7 @@ class CardCounts:
                 (i for i, run in enumerate(node.runs) if run.selection_key in selection_keys),
                 default=None,
             )
-            used = [d for run in node.runs[due or 0 :] for d in run.devices if d.model != CPU]
+            used = [d for run in node.runs[due or 0 :] for d in run.devices if d.is_accelerator]
             # A device that matches no listed card could be any of the cards that seem unused.
             unmatched = len({device.place for device in used if device.card is None})
             unused = [c for c in own if not any(d.card and same_card(d.card, c) for d in used)]

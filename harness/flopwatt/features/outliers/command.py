@@ -20,6 +20,7 @@ def outliers(
 ) -> None:
     """Name the devices that are slow, fading, power-hungry, wrong or absent among their peers.
 
+    From runs on pairs of nodes, it names the node that is slow or fails with every partner.
     Exits 1 on a finding, a failed case, a damaged file, or a `fleet` node without a result.
     """
     from flopwatt.features.outliers.stream import Stream, nodes_without_results

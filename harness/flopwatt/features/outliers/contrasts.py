@@ -1,10 +1,10 @@
 """How a device differs from most of its peers: where to look for the cause."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import median
 
-from flopwatt.features.outliers.digest import FleetDevice
+from flopwatt.features.outliers.digest import DeviceReading, FleetDevice
 from flopwatt.features.outliers.nodes import NodeHistory, PeerGroup
 from flopwatt.features.outliers.records import Contrast
 
@@ -72,6 +72,7 @@ def _facts(node: NodeHistory, device: FleetDevice) -> dict[str, str]:
     if fades := [reading.fade for reading in device.readings.values() if reading.fade]:
         causes = sorted({fade.cause for fade in fades if fade.cause})
         facts["throttle cause"] = ", ".join(causes) or "none recorded"
+    facts["link"] = links(device.readings.values())
     machine = node.newest.machine
     facts |= {
         "usable cores": machine.usable_cores,
@@ -80,6 +81,10 @@ def _facts(node: NodeHistory, device: FleetDevice) -> dict[str, str]:
         "operating system": machine.os,
     }
     return {name: str(value) for name, value in (facts | device.software).items() if value}
+
+
+def links(readings: Iterable[DeviceReading]) -> str:
+    return ", ".join(sorted({each.link for each in readings if each.link and each.calls_per_s}))
 
 
 def _gib(size: int) -> str:

@@ -2,21 +2,25 @@
 
 import math
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from flopwatt.analysis.grouping import grouped
+from flopwatt.features.outliers.records import Subject
 from flopwatt.output.caveats import CHANGES_DATA, MADE_UP, caveats
 from flopwatt.schema.accelerator import Accelerator, card_of, unique_uuids, with_unique_uuids
-from flopwatt.schema.cautions import disturbances
+from flopwatt.schema.cautions import Caution, disturbances, name_of
 from flopwatt.schema.power import Scope
-from flopwatt.schema.result import Result, Status
+from flopwatt.schema.result import NO_LINK, Result, Status
 from flopwatt.schema.run import NODE_TAG, Machine, Run, Selection
 from flopwatt.schema.soak import Fade
 
 CPU = "cpu"
+NETWORK = "network"
 LATENCY = "latency"
 # A part of `Machine.hardware` such as `-8x-h200`.
 _CARDS = re.compile(r"-\d+x-")
@@ -29,6 +33,8 @@ class DeviceTask(NamedTuple):
     kind: str
     backend: str
     options: tuple[tuple[str, str], ...]
+    # The devices of a case of several ranks. Cards 0 and 1 may be better linked than 0 and 7.
+    among: str = ""
 
 
 class RunConditions(NamedTuple):
@@ -59,6 +65,8 @@ class DeviceReading(Struct, frozen=True, gc=False):
     fade: Fade | None = None
     caveats: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # What carried the data between ranks.
+    link: str | None = None
 
     @property
     def failed(self) -> bool:
@@ -66,7 +74,7 @@ class DeviceReading(Struct, frozen=True, gc=False):
 
 
 class FleetDevice(Struct, kw_only=True):
-    """A card, a MIG slice or a node's CPUs, whichever backends ran on it."""
+    """A card, a MIG slice or a node's CPUs, whichever backends ran on it. Or see `subject`."""
 
     slot: str
     name: str
@@ -79,11 +87,26 @@ class FleetDevice(Struct, kw_only=True):
     # The software versions of the newest run that used this device.
     software: dict[str, str] = {}
     readings: dict[DeviceTask, DeviceReading] = {}
+    subject: Subject = Subject.DEVICE
+
+    @property
+    def is_accelerator(self) -> bool:
+        return self.subject is Subject.DEVICE and self.model != CPU
 
     @property
     def place(self) -> str:
         """A key for the device's position in its node, which survives replacing the card."""
         return (self.uuid if self.sliced else self.pci or self.uuid) or self.slot
+
+
+class AcrossNodes(Struct, frozen=True, kw_only=True):
+    """A run's results on several nodes. They are no figures of the node that wrote the run."""
+
+    # In order of rank, so the first is the one that the run describes.
+    nodes: tuple[str, ...]
+    count: int
+    alike: bool
+    network: FleetDevice
 
 
 class RunDigest(Struct, frozen=True, kw_only=True):
@@ -100,6 +123,7 @@ class RunDigest(Struct, frozen=True, kw_only=True):
     # did not finish, since cards without a result are then expected.
     selection_key: tuple[object, ...] | None
     devices: tuple[FleetDevice, ...]
+    across: AcrossNodes | None = None
 
     @property
     def uuids(self) -> frozenset[str]:
@@ -112,7 +136,7 @@ def digest(run: Run, known: dict[object, object]) -> RunDigest:
     run = replace(run, machine=replace(run.machine, accelerators=cards))
     unique = unique_uuids((r.device_uuid, r.device_pci) for r in run.results)
     by_target: dict[tuple[str, str | None, str | None, str | None], list[Result]] = {}
-    for r in run.results:
+    for r in (r for r in run.results if not r.is_joint):
         uuid = r.device_uuid if r.device_uuid in unique else None
         by_target.setdefault((r.device, uuid, r.device_pci, r.device_name), []).append(r)
     devices: dict[str, FleetDevice] = {}
@@ -129,8 +153,11 @@ def digest(run: Run, known: dict[object, object]) -> RunDigest:
             if result.status != Status.UNSUPPORTED:
                 reading = _reading(run, result, known)
                 device.readings[reading.task] = reading
+    across = _across_nodes(run, known)
+    found = [*devices.values(), *_groups_of_ranks(run, known)]
     selection = run.settings.selection or Selection()
-    whole = run.complete and not any(":" in device for device in selection.devices)
+    # The first task of a job may see only some of its node's cards.
+    whole = run.complete and not across and not any(":" in device for device in selection.devices)
     return RunDigest(
         id=run.id,
         started=_aware(run.started),
@@ -141,8 +168,58 @@ def digest(run: Run, known: dict[object, object]) -> RunDigest:
         machine=run.machine,
         cpu=_cpu_model(run.machine),
         selection_key=(run.suite, selection.backends, selection.devices) if whole else None,
-        devices=tuple(devices.values()),
+        devices=tuple(device for device in found if device.readings or not across),
+        across=across,
     )
+
+
+def _groups_of_ranks(run: Run, known: dict[object, object]) -> Iterator[FleetDevice]:
+    """One for each kind of device, with all that its ranks did together within the node."""
+    within = (r for r in run.results if r.is_joint and r.nodes == 1)
+    for kind, results in grouped(within, _device_kind).items():
+        names = (r.device_name for r in results if r.device_name)
+        name = "CPU" if kind == CPU else next(names, kind)
+        if readings := _joint_readings(run, results, known):
+            yield FleetDevice(
+                slot=f"{kind} ranks",
+                name=name,
+                model=f"ranks on {name}",
+                software=run.software,
+                readings=readings,
+                subject=Subject.RANKS,
+            )
+
+
+def _across_nodes(run: Run, known: dict[object, object]) -> AcrossNodes | None:
+    results = [result for result in run.results if result.nodes > 1]
+    if not results:
+        return None
+    nodes = dict.fromkeys(rank.node for r in results for rank in r.ranks if rank.node)
+    warnings = {name_of(warning) for result in results for warning in result.warnings}
+    return AcrossNodes(
+        nodes=tuple(nodes),
+        count=max(len(nodes), *(result.nodes for result in results)),
+        alike=name_of(Caution.UNLIKE_NODES) not in warnings,
+        network=FleetDevice(
+            slot=NETWORK,
+            name=NETWORK,
+            model=NETWORK,
+            software=run.software,
+            readings=_joint_readings(run, results, known),
+            subject=Subject.NETWORK,
+        ),
+    )
+
+
+def _joint_readings(
+    run: Run, results: list[Result], known: dict[object, object]
+) -> dict[DeviceTask, DeviceReading]:
+    readings = (_reading(run, r, known) for r in results if r.status != Status.UNSUPPORTED)
+    return {reading.task: reading for reading in readings}
+
+
+def _device_kind(result: Result) -> str:
+    return result.device.partition(":")[0]
 
 
 def _aware(time: datetime) -> datetime:
@@ -194,14 +271,17 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceRea
     threads = result.ran.threads if result.ran else None
     if result.device == CPU:
         threads = threads or run.threads_of(result)
+    among = _device_kind(result) if result.nodes > 1 else result.device if result.is_joint else ""
     task = DeviceTask(
-        result.case, result.kind, result.backend, tuple(sorted(result.options.items()))
+        result.case, result.kind, result.backend, tuple(sorted(result.options.items())), among
     )
     conditions = RunConditions(result.fingerprint, threads, result.emulated, method)
     task, conditions = known.setdefault(task, task), known.setdefault(conditions, conditions)  # type: ignore[assignment]
     if not result.ok:
         return DeviceReading(task, conditions, result.device, result.status, result.reason)
-    watts, sensor = _power(run, result)
+    if result.no_link and result.is_joint:
+        return DeviceReading(task, conditions, result.device, Status.OK, link=NO_LINK)
+    watts, sensor = (None, None) if result.is_joint else _power(run, result)
     soak = result.soak
     latency = None if soak else result.latency_s
     return DeviceReading(
@@ -219,6 +299,7 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceRea
         fade=soak.fade if soak else None,
         caveats=_data_caveats(result),
         warnings=disturbances(result.warnings),
+        link=result.ran.link if result.ran else None,
     )
 
 

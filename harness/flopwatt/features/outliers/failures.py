@@ -50,7 +50,7 @@ class Failures:
     def _finding(self, node: NodeHistory, device: FleetDevice, own: list[DeviceReading]) -> Finding:
         first = min(own, key=lambda reading: reading.status != Status.WRONG)
         seen = self._seen[first.task]
-        detail = "wrong outputs" if first.status == Status.WRONG else f"status {first.status}"
+        detail = status_words(first.status)
         if seen[Status.OK]:
             detail += f" where {seen[Status.OK]} of its peers are ok"
         if len(own) > 1:
@@ -68,6 +68,10 @@ class Failures:
             peers=seen.total(),
             detail=f"{detail}: {first.reason}" if first.reason else detail,
         )
+
+
+def status_words(status: str) -> str:
+    return "wrong outputs" if status == Status.WRONG else f"status {status}"
 
 
 def _is_its_own(reading: DeviceReading, seen: Counter[str]) -> bool:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from flopwatt.features.outliers.digest import CPU, FleetDevice, RunDigest
-from flopwatt.features.outliers.records import Omission
+from flopwatt.features.outliers.records import Omission, Subject
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.result import Status
 
@@ -50,6 +50,10 @@ class PeerGroup(Struct, kw_only=True):
     cpu: str
     members: list[tuple[NodeHistory, FleetDevice]]
 
+    @property
+    def subject(self) -> Subject:
+        return self.members[0][1].subject
+
 
 def natural_order(text: str) -> list[str | tuple[int, str]]:
     """A key that puts `node9` before `node10`."""
@@ -59,7 +63,7 @@ def natural_order(text: str) -> list[str | tuple[int, str]]:
 
 def join_nodes(digests: Iterable[RunDigest], notes: Omissions) -> list[NodeHistory]:
     by_node: dict[tuple[str, str | None], list[RunDigest]] = {}
-    for run in digests:
+    for run in (run for run in digests if run.devices or not run.across):
         by_node.setdefault((run.host, run.tag), []).append(run)
     # An untagged run joins the `fleet` node with the same host name, if there is exactly one.
     tagged = Counter(host for host, tag in by_node if tag)
@@ -67,21 +71,23 @@ def join_nodes(digests: Iterable[RunDigest], notes: Omissions) -> list[NodeHisto
         if tag and tagged[host] == 1:
             by_node[host, tag] += by_node.pop((host, None), [])
     uses = Counter(tag or host for host, tag in by_node)
-    nodes = []
     named: dict[str, list[RunDigest]] = {}
     for (host, tag), runs in by_node.items():
         named |= _split_shared_name(
             f"{tag} ({host})" if tag and uses[tag] > 1 else tag or host, runs
         )
-    for name, runs in named.items():
-        runs.sort(key=lambda run: (run.started, run.id, run.complete))
-        if any(run.cpu != runs[-1].cpu for run in runs):
-            notes.add("earlier runs", "the node had another CPU then", name)
-            runs = [run for run in runs if run.cpu == runs[-1].cpu]
-        if not runs[-1].complete:
-            notes.add("the rest of an unfinished run", "it was interrupted", name)
-        nodes.append(NodeHistory(name=name, runs=runs, devices=_devices(name, runs, notes)))
+    nodes = (history(name, runs, notes) for name, runs in named.items())
     return sorted(nodes, key=lambda node: natural_order(node.name))
+
+
+def history(name: str, runs: list[RunDigest], notes: Omissions) -> NodeHistory:
+    runs = sorted(runs, key=lambda run: (run.started, run.id, run.complete))
+    if any(run.cpu != runs[-1].cpu for run in runs):
+        notes.add("earlier runs", "the node had another CPU then", name)
+        runs = [run for run in runs if run.cpu == runs[-1].cpu]
+    if not runs[-1].complete:
+        notes.add("the rest of an unfinished run", "it was interrupted", name)
+    return NodeHistory(name=name, runs=runs, devices=_devices(name, runs, notes))
 
 
 def _split_shared_name(name: str, runs: list[RunDigest]) -> dict[str, list[RunDigest]]:
@@ -164,7 +170,8 @@ def _add_earlier(device: FleetDevice, earlier: FleetDevice, node: str, notes: Om
 
 def peer_groups(nodes: list[NodeHistory]) -> list[PeerGroup]:
     """Group the devices by model and CPU. A missing model is taken from a card of the same name."""
-    models = {d.name: d.model for node in nodes for d in node.devices if d.model}
+    single = (d for node in nodes for d in node.devices if d.subject is Subject.DEVICE)
+    models = {d.name: d.model for d in single if d.model}
     for node in nodes:
         for device in (d for run in node.runs for d in run.devices):
             device.model = device.model or models.get(device.name, device.name)
@@ -176,6 +183,8 @@ def peer_groups(nodes: list[NodeHistory]) -> list[PeerGroup]:
             model = device.model or device.name
             if (model, cpu) not in groups:
                 name = cpu if model == CPU else f"{device.name} with {cpu}"
+                if device.subject is Subject.RANKS:
+                    name = f"Ranks on {cpu if device.name == 'CPU' else name}"
                 name = f"{name} ({model})" if name in names else name
                 names.add(name)
                 shown = cpu if model == CPU else device.name
@@ -183,4 +192,7 @@ def peer_groups(nodes: list[NodeHistory]) -> list[PeerGroup]:
                     name=name, model=model, model_name=shown, cpu=cpu, members=[]
                 )
             groups[model, cpu].members.append((node, device))
-    return sorted(groups.values(), key=lambda g: (g.model == CPU, -len(g.members), g.name))
+    return sorted(
+        groups.values(),
+        key=lambda g: (g.subject is Subject.RANKS, g.model == CPU, -len(g.members), g.name),
+    )

@@ -16,6 +16,16 @@ class Kind(StrEnum):
     POWER_HUNGRY = "power-hungry"
 
 
+class Subject(StrEnum):
+    """What the members of a group are. A node has several devices, and one of each other kind."""
+
+    DEVICE = "device"
+    # Ranks that worked together within one node.
+    RANKS = "group of ranks"
+    # A node's way to the others, as runs on pairs of nodes show it.
+    NETWORK = "network connection"
+
+
 class Contrast(Struct, frozen=True, kw_only=True):
     """A fact in which a device is unlike most of its peers."""
 
@@ -25,7 +35,7 @@ class Contrast(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """One problem with one device."""
+    """One problem with one device, or with a node's ranks or network."""
 
     kind: Kind
     node: str
@@ -53,6 +63,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     # Those of the result in `case`, such as a model's conversion.
     options: dict[str, str] = {}
+    # For a node's network: the nodes with which it showed the fault.
+    partners: tuple[str, ...] = ()
+    # For the fault of a pair, for which neither node is blamed. `node` is then both, as `a,b`.
+    pair: tuple[str, ...] = ()
 
 
 class Check(Struct, frozen=True, kw_only=True):
@@ -75,6 +89,8 @@ class CaseColumn(Struct, frozen=True, kw_only=True):
     options: dict[str, str] = {}
     peers: int
     median_calls_per_s: float
+    # For several ranks: their slot within a node, such as `cuda:0+3`, or their kind across nodes.
+    among: str | None = None
 
 
 class DeviceRow(Struct, frozen=True, kw_only=True):
@@ -105,6 +121,8 @@ class GroupVerdict(Struct, frozen=True, kw_only=True):
     checks: tuple[Check, ...] = ()
     columns: tuple[CaseColumn, ...] = ()
     rows: tuple[DeviceRow, ...] = ()
+    # What `devices` counts.
+    subject: Subject = Subject.DEVICE
 
 
 class Omission(Struct, frozen=True, kw_only=True):
@@ -126,7 +144,7 @@ class SharedFailure(Struct, frozen=True, kw_only=True):
     # The reason that the first device gave.
     reason: str | None = None
     devices: int
-    # How many ran the case.
+    # How many ran the case. In a network's group, this and `devices` count pairs.
     peers: int
     nodes: tuple[str, ...] = ()
 

@@ -26,7 +26,11 @@ def selected_digests(given: GivenRuns, omissions: Omissions) -> tuple[list[RunDi
                 continue
             # One result is enough to tell the run's kind.
             header = replace(run, results=run.results[:1])
-            digests[id(header)] = digest(without_trials(run), known)
+            own = digest(without_trials(run), known)
+            if own.across:
+                # Jobs led by one node after another are not one runner under several names.
+                header = replace(header, tags={NODE_TAG: own.host} | header.tags)
+            digests[id(header)] = own
             headers.setdefault(name, []).append(header)
     selected = select(headers)
     found = [

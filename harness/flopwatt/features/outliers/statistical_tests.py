@@ -8,21 +8,18 @@ import numpy as np
 from flopwatt.features.outliers.digest import LATENCY, DeviceReading, RunConditions
 from flopwatt.features.outliers.low_values import Floats, Marks, too_low
 from flopwatt.features.outliers.nodes import PeerGroup
-from flopwatt.features.outliers.records import LEAST_PEERS, Check, Finding, Kind
-from flopwatt.features.outliers.table import FigureColumn, gaps, pool, tabulate
+from flopwatt.features.outliers.records import LEAST_PEERS, Check, Finding, Kind, Subject
+from flopwatt.features.outliers.table import FigureColumn, gaps, scores_of, tabulate
 from flopwatt.schema.cautions import disturbances
 
 # The chance of a false alarm in a whole fleet, by test. The sum leaves room under 1%.
-_POOLED, _ONE_CASE, _FADING, _POWER = 0.003, 0.0007, 0.001, 0.0007
+POOLED, ONE_CASE, _FADING, _POWER = 0.003, 0.0007, 0.001, 0.0007
 # The false-alarm budget of the latency tests, as a share of that of the rate tests.
 _LATENCY_SHARE = 0.4
 # Smaller gaps are not worth a technician's time, however uniform the fleet.
-_LEAST_GAP, _LEAST_GAP_IN_ONE_CASE, _LEAST_FADE, _LEAST_POWER = 0.03, 0.05, 0.03, 0.05
+LEAST_GAP, LEAST_GAP_IN_ONE_CASE, _LEAST_FADE, _LEAST_POWER = 0.03, 0.05, 0.03, 0.05
 # The assumed spread between healthy nodes, where there are too few nodes to measure it.
-_NODE_SPREAD, _WIDE_NODE_SPREAD = 0.025, 0.05
-# A device that ran less than this share of the cases has a noisy score, so it is judged case by
-# case.
-_LEAST_COVERAGE = 0.75
+NODE_SPREAD, WIDE_NODE_SPREAD = 0.025, 0.05
 
 
 class StatisticalTests:
@@ -45,11 +42,13 @@ class StatisticalTests:
         ]
 
     def checks(self) -> Iterator[Check]:
-        for kind, table, lack in (
-            (Kind.SLOW, self.rates, "no result has a rate"),
-            (Kind.FADING, self.kept, "no soak has a burst and a settled rate"),
-            (Kind.POWER_HUNGRY, self.power, "no sensor covers a device alone"),
-        ):
+        tests = [(Kind.SLOW, self.rates, "no result has a rate")]
+        if self._peers.subject is Subject.DEVICE:
+            tests += [
+                (Kind.FADING, self.kept, "no soak has a burst and a settled rate"),
+                (Kind.POWER_HUNGRY, self.power, "no sensor covers a device alone"),
+            ]
+        for kind, table, lack in tests:
             most = max((len(series.readings) for series in table), default=0)
             judged = {row for series in table if series.judged for row in series.readings}
             few = f"cannot judge with {most} peer{'s' * (most != 1)}: it takes {LEAST_PEERS}"
@@ -76,7 +75,7 @@ class StatisticalTests:
         table = [series for series in self.kept if series.judged]
         worst: dict[int, FigureColumn] = {}
         for series in table:
-            low = self._low(series.logs, share * _FADING / len(table), _LEAST_FADE, _NODE_SPREAD)
+            low = self._low(series.logs, share * _FADING / len(table), _LEAST_FADE, NODE_SPREAD)
             for row in np.flatnonzero(low).tolist():
                 if row not in worst or series.logs[row] < worst[row].logs[row]:
                     worst[row] = series
@@ -102,16 +101,16 @@ class StatisticalTests:
             for kept in (k for k in self.kept if k.task == series.task):
                 rows = [row for row in fading if row in kept.readings]
                 logs[rows, column] -= kept.logs[rows]
-        scores = _scores(logs)
-        alpha = share * (_POOLED if len(table) > 1 else _POOLED + _ONE_CASE)
+        scores = scores_of(logs)
+        alpha = share * (POOLED if len(table) > 1 else POOLED + ONE_CASE)
         # Latency depends on the host too, so it takes a larger gap to blame the card.
         least = 2 if latency else 1
-        overall = self._low(scores, alpha, least * _LEAST_GAP, _NODE_SPREAD)
+        overall = self._low(scores, alpha, least * LEAST_GAP, NODE_SPREAD)
         alone = np.zeros(logs.shape, dtype=bool)
         for column, series in enumerate(table if len(table) > 1 else ()):
-            alpha = share * _ONE_CASE / len(table)
-            gap = least * _LEAST_GAP_IN_ONE_CASE
-            low = self._low(logs[:, column], alpha, gap, _WIDE_NODE_SPREAD)
+            alpha = share * ONE_CASE / len(table)
+            gap = least * LEAST_GAP_IN_ONE_CASE
+            low = self._low(logs[:, column], alpha, gap, WIDE_NODE_SPREAD)
             for row in np.flatnonzero(low).tolist():
                 # If the interval reaches the peers' median, the cause is noise and not a slow card.
                 reading = series.readings[row]
@@ -139,15 +138,13 @@ class StatisticalTests:
             yield row, self._finding(Kind.SLOW, row, series, rate, series.median, "calls/s", detail)
 
     def _hungry(self, share: float) -> Iterator[tuple[int, Finding]]:
-        """Judged by watts, since a card that is merely slow also uses more joules a call.
-        call.
-        """
+        """Judged by watts, since a card that is merely slow also uses more joules a call."""
         table = [series for series in self.power if series.judged]
         if not table:
             return
         logs = np.column_stack([series.logs for series in table])
-        scores = _scores(logs)
-        high = self._low(-scores, share * _POWER, _LEAST_POWER, _WIDE_NODE_SPREAD)
+        scores = scores_of(logs)
+        high = self._low(-scores, share * _POWER, _LEAST_POWER, WIDE_NODE_SPREAD)
         for row in np.flatnonzero(high).tolist():
             tasks = {series.task for series in table if row in series.readings}
             speeds = [s.logs[row] for s in self.rates if s.task in tasks and row in s.readings]
@@ -197,11 +194,6 @@ class StatisticalTests:
             detail=detail,
             warnings=warnings,
         )
-
-
-def _scores(logs: Floats) -> Floats:
-    scores, weights = pool(logs)
-    return np.where(weights >= _LEAST_COVERAGE * np.median(weights[weights > 0]), scores, np.nan)
 
 
 def _however_sustained(reading: DeviceReading) -> RunConditions:

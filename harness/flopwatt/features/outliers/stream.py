@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from flopwatt.commands.fleet_folder import nodes_without_result
+from flopwatt.commands.fleet_folder import name_of, nodes_without_result, planned_pairs
 from flopwatt.commands.sources import check_named, in_store, sessions_in, unusable
-from flopwatt.features.outliers.view import NodeWithoutResult
+from flopwatt.features.outliers.view import NodeWithoutResult, PairWithoutResult
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run_bytes
 from flopwatt.schema.folders import each_run
@@ -76,13 +76,17 @@ def wrong_attempts(folder: Path) -> Iterator[Run]:
 
 
 def nodes_without_results(texts: Sequence[str]) -> tuple[list[NodeWithoutResult], list[UserError]]:
-    """The nodes that `fleet` folders list without a result, and an error for each bad list."""
+    """The nodes and pairs that `fleet` folders list without a result, and each bad list's error."""
     lacking, problems = [], []
     folders = {os.path.realpath(text): text for text in texts if os.path.isdir(text)}  # noqa: PTH112
     for text in folders.values():
         try:
+            nodes = nodes_without_result(Path(text))
+            lacking += [NodeWithoutResult(*node, text) for node in nodes.items()]
             lacking += [
-                NodeWithoutResult(*node, text) for node in nodes_without_result(Path(text)).items()
+                PairWithoutResult(name_of(pair.nodes), pair.lacking, text)
+                for pair in planned_pairs(Path(text))
+                if pair.lacking and nodes.keys().isdisjoint(pair.nodes)
             ]
         except UserError as error:
             problems.append(error)

@@ -1,5 +1,6 @@
 """A group's figures as a table of devices by cases. A column holds only comparable figures."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from statistics import median_high
@@ -10,10 +11,14 @@ from msgspec import Struct
 from flopwatt.features.outliers.digest import DeviceReading, DeviceTask
 from flopwatt.features.outliers.low_values import Floats
 from flopwatt.features.outliers.nodes import Omissions, PeerGroup
-from flopwatt.features.outliers.records import LEAST_PEERS
+from flopwatt.features.outliers.records import LEAST_PEERS, CaseColumn
+from flopwatt.schema.result import NO_LINK
 
 # Soaks are comparable only if their lengths are within this factor. A longer one gets hotter.
 _LIKE_LENGTH = 1.5
+# A device that ran less than this share of the cases has a noisy score, so it is judged case by
+# case.
+_LEAST_COVERAGE = 0.75
 
 
 class FigureColumn(Struct, frozen=True, kw_only=True):
@@ -28,6 +33,21 @@ class FigureColumn(Struct, frozen=True, kw_only=True):
     @property
     def judged(self) -> bool:
         return len(self.readings) >= LEAST_PEERS
+
+    def summary(self) -> CaseColumn:
+        return CaseColumn(
+            case=self.task.case,
+            kind=self.task.kind,
+            backend=self.task.backend,
+            options=dict(self.task.options),
+            peers=len(self.readings),
+            median_calls_per_s=self.median,
+            among=self.task.among or None,
+        )
+
+
+def gap_from(log: float) -> float | None:
+    return None if math.isnan(log) else round(math.expm1(log), 5)
 
 
 def tabulate(
@@ -70,6 +90,12 @@ def pool(logs: Floats) -> tuple[Floats, Floats]:
     return np.nansum(logs * weights, axis=1) / np.where(totals > 0, totals, np.nan), totals
 
 
+def scores_of(logs: Floats) -> Floats:
+    """The pooled figures of those that ran enough of the cases, and NaN for the rest."""
+    scores, weights = pool(logs)
+    return np.where(weights >= _LEAST_COVERAGE * np.median(weights[weights > 0]), scores, np.nan)
+
+
 def gaps(table: list[FigureColumn], devices: int) -> tuple[list[FigureColumn], Floats, Floats]:
     """The columns with two figures or more, their logarithms, and each device's pooled one."""
     table = [series for series in table if len(series.readings) > 1]
@@ -80,7 +106,11 @@ def gaps(table: list[FigureColumn], devices: int) -> tuple[list[FigureColumn], F
 
 
 def note_unjudged(peers: PeerGroup, table: list[FigureColumn], notes: Omissions) -> None:
-    """In a group large enough to judge, note the rates that had too few comparable ones."""
+    """Note the results that have no link's rate, and the rates with too few comparable ones."""
+    for node, device in peers.members:
+        if any(r.link == NO_LINK and not r.calls_per_s for r in device.readings.values()):
+            why = "the ranks were a single one or shared a process, so no link carried their data"
+            notes.add(f"the speed of results of {device.slot}", why, node.name)
     if len(peers.members) < LEAST_PEERS:
         return
     usual = {s.task: s for s in sorted(table, key=lambda series: len(series.readings))}
@@ -95,7 +125,7 @@ def note_unjudged(peers: PeerGroup, table: list[FigureColumn], notes: Omissions)
         what = f"{count} result{'s' * (count > 1)} on {peers.name}"
         notes.add(what, reason, *(peers.members[row][0].name for row in sorted(rows)))
     for node, device in peers.members:
-        if not any(r.calls_per_s or r.failed for r in device.readings.values()):
+        if not any(r.calls_per_s or r.failed or r.link for r in device.readings.values()):
             notes.add(f"the speed of {device.slot}", "none of its results has a rate", node.name)
 
 

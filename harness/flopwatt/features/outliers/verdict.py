@@ -1,14 +1,14 @@
 """Judges a fleet: each group of like devices, for each kind of finding."""
 
-import math
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from flopwatt.features.outliers.absent import CardCounts
 from flopwatt.features.outliers.contrasts import UsualValues
-from flopwatt.features.outliers.digest import CPU
 from flopwatt.features.outliers.failures import Failures
+from flopwatt.features.outliers.network_failures import network_failures
+from flopwatt.features.outliers.network_speed import NetworkSpeed
 from flopwatt.features.outliers.nodes import (
     Omissions,
     PeerGroup,
@@ -16,9 +16,9 @@ from flopwatt.features.outliers.nodes import (
     natural_order,
     peer_groups,
 )
+from flopwatt.features.outliers.pairs import pair_groups
 from flopwatt.features.outliers.records import (
     LEAST_PEERS,
-    CaseColumn,
     Check,
     DeviceRow,
     Finding,
@@ -26,10 +26,11 @@ from flopwatt.features.outliers.records import (
     GroupVerdict,
     Kind,
     SharedFailure,
+    Subject,
 )
 from flopwatt.features.outliers.selecting import selected_digests
 from flopwatt.features.outliers.statistical_tests import StatisticalTests
-from flopwatt.features.outliers.table import FigureColumn, gaps, note_unjudged
+from flopwatt.features.outliers.table import gap_from, gaps, note_unjudged
 from flopwatt.series.selection import GivenRuns
 
 
@@ -41,6 +42,8 @@ def find_outliers(given: GivenRuns) -> FleetVerdict:
     groups = peer_groups(nodes)
     card_counts = CardCounts(nodes, groups, notes)
     judged = sum(len(peers.members) for peers in groups if len(peers.members) >= LEAST_PEERS)
+    paired = pair_groups(digests, notes)
+    judged += sum(len(pairs.nodes) for pairs in paired)
     findings: list[Finding] = []
     shared: list[SharedFailure] = []
     summaries = []
@@ -55,21 +58,27 @@ def find_outliers(given: GivenRuns) -> FleetVerdict:
             findings += [replace(f, differences=usual.contrasts(row)) for row, f in found]
         findings += card_counts.findings(peers)
         checks = [Check(kind=Kind.WRONG, judged=True, peers=len(peers.members))]
-        checks += [] if peers.model == CPU else [card_counts.check(peers)]
+        checks += [card_counts.check(peers)] if card_counts.covers(peers) else []
         summaries.append(_summary(peers, figures, (*checks, *figures.checks()), found))
+    for pairs in paired:
+        failing, common = network_failures(pairs, notes)
+        speed = NetworkSpeed(pairs, len(pairs.nodes) / judged, notes)
+        findings += [*failing, *speed.findings]
+        shared += common
+        summaries.append(speed.summary(failing))
     kinds = list(Kind)
     findings.sort(
         key=lambda f: (natural_order(f.node), natural_order(f.device or ""), kinds.index(f.kind))
     )
     return FleetVerdict(
         runs=len({(run.id, run.host, run.tag, run.uuids) for run in digests}),
-        nodes=len(nodes),
-        devices=sum(len(peers.members) for peers in groups),
+        nodes=len({node.name for node in nodes}.union(*(pairs.nodes for pairs in paired))),
+        devices=sum(len(peers.members) for peers in groups if peers.subject is Subject.DEVICE),
         findings=tuple(findings),
         shared_failures=tuple(shared),
         groups=tuple(summaries),
         left_out=notes.omissions(),
-        caveats=_caveats(groups),
+        caveats=_caveats([*groups, *(pairs.peers for pairs in paired)]),
         notes=tuple(selection_notes),
     )
 
@@ -103,8 +112,8 @@ def _summary(
                 node=node.name,
                 device=device.slot,
                 uuid=device.uuid,
-                gap=_gap(pooled[row]),
-                gaps=tuple(map(_gap, logs[row].tolist())),
+                gap=gap_from(pooled[row]),
+                gaps=tuple(map(gap_from, logs[row].tolist())),
                 drop=max(drops, default=None),
                 kinds=kinds.get(row, ()),
             )
@@ -116,21 +125,7 @@ def _summary(
         nodes=len({node.name for node, _ in peers.members}),
         devices=count,
         checks=checks,
-        columns=tuple(map(_column, table)),
+        columns=tuple(series.summary() for series in table),
         rows=tuple(rows),
-    )
-
-
-def _gap(log: float) -> float | None:
-    return None if math.isnan(log) else round(math.expm1(log), 5)
-
-
-def _column(series: FigureColumn) -> CaseColumn:
-    return CaseColumn(
-        case=series.task.case,
-        kind=series.task.kind,
-        backend=series.task.backend,
-        options=dict(series.task.options),
-        peers=len(series.readings),
-        median_calls_per_s=series.median,
+        subject=peers.subject,
     )

@@ -1,5 +1,6 @@
 """A fleet's verdict in words: the findings, then what was and was not judged."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.features.outliers.failures import status_words
 from flopwatt.features.outliers.records import (
     LEAST_PEERS,
     Check,
@@ -16,6 +18,7 @@ from flopwatt.features.outliers.records import (
     Kind,
     Omission,
     SharedFailure,
+    Subject,
 )
 from flopwatt.output.document import Block, Document, Facts, Heading, Notes, Tone
 from flopwatt.output.labels import target_label
@@ -36,6 +39,10 @@ class NodeWithoutResult(Struct, frozen=True):
     folder: str
 
 
+class PairWithoutResult(NodeWithoutResult, frozen=True):
+    """A pair that has no run, though each of its nodes has one with another. `node` is `a,b`."""
+
+
 class FleetOutcome(NamedTuple):
     verdict: FleetVerdict
     lacking: Sequence[NodeWithoutResult]
@@ -48,11 +55,16 @@ class FleetOutcome(NamedTuple):
         return bool(verdict.findings or verdict.shared_failures or self.lacking or self.unreadable)
 
 
+def noun(lacking: NodeWithoutResult) -> str:
+    return "pair" if isinstance(lacking, PairWithoutResult) else "node"
+
+
 def outliers_json(outcome: FleetOutcome) -> dict[str, object]:
     return {
         **msgspec.structs.asdict(outcome.verdict),
         "findings": worst_first(outcome.verdict.findings),
-        "nodes_without_result": outcome.lacking,
+        "nodes_without_result": [each for each in outcome.lacking if noun(each) == "node"],
+        "pairs_without_result": [each for each in outcome.lacking if noun(each) == "pair"],
         "unreadable": outcome.unreadable,
     }
 
@@ -65,9 +77,9 @@ def outliers_document(outcome: FleetOutcome) -> Document:
     if verdict.shared_failures:
         lines = [shared_failure(each) for each in verdict.shared_failures]
         blocks += [Heading(SHARED), Notes(lines, "bad")]
-    for folder, nodes in grouped(lacking, lambda each: each.folder).items():
+    for (what, folder), nodes in grouped(lacking, lambda each: (noun(each), each.folder)).items():
         blocks += [
-            Heading(f"Nodes without a result in {folder}"),
+            Heading(f"{what.capitalize()}s without a result in {folder}"),
             Facts([(each.node, each.state) for each in nodes]),
             Notes(["`flopwatt fleet` with --resume runs them again."], "quiet"),
         ]
@@ -86,24 +98,25 @@ def outliers_document(outcome: FleetOutcome) -> Document:
 def headline(outcome: FleetOutcome) -> str:
     """The first line. It says how many devices could not be judged."""
     verdict, lacking, unreadable = outcome
-    total = f"{count(verdict.devices, 'device')} on {count(verdict.nodes, 'node')}"
-    judged = _compared(verdict)
+    members, compared = _members(verdict), _compared(verdict)
+    total = f"{_counted(members)} on {count(verdict.nodes, 'node')}"
+    judged, unjudged = compared.total(), members - compared
     if verdict.findings:
         words = [f"{count(len(verdict.findings), 'finding')} among {total}."]
     elif verdict.shared_failures:
         words = [f"No one device stands out among {total}."]
     elif not judged:
         words = [f"Cannot judge the speed of {total}."]
-    elif judged < verdict.devices:
+    elif unjudged:
         words = [f"No findings among the {judged:,} compared, of {total}."]
     else:
         words = [f"No findings among {total}."]
-    if judged < verdict.devices and (judged or verdict.findings or verdict.shared_failures):
-        words.append(f"Cannot judge the speed of {count(verdict.devices - judged, 'device')}.")
+    if unjudged and (judged or verdict.findings or verdict.shared_failures):
+        words.append(f"Cannot judge the speed of {_counted(unjudged)}.")
     if shared := {each.case for each in verdict.shared_failures}:
         words.insert(0, f"{count(len(shared), 'case')} failed on most or all peers.")
-    if lacking:
-        words.append(f"No result from {count(len({each.node for each in lacking}), 'node')}.")
+    for what, own in grouped(lacking, noun).items():
+        words.append(f"No result from {count(len({each.node for each in own}), what)}.")
     if unreadable:
         words.append(f"{count(len(unreadable), 'input')} could not be read.")
     return " ".join(words)
@@ -131,7 +144,7 @@ def contrasts(finding: Finding) -> str:
 
 
 def group_title(group: GroupVerdict) -> str:
-    return f"{group.name}: {count(group.devices, 'device')} on {count(group.nodes, 'node')}"
+    return f"{group.name}: {_count(group.devices, group.subject)} on {count(group.nodes, 'node')}"
 
 
 def outcomes(group: GroupVerdict, verdict: FleetVerdict) -> Iterator[tuple[str, str]]:
@@ -144,7 +157,8 @@ def outcomes(group: GroupVerdict, verdict: FleetVerdict) -> Iterator[tuple[str, 
             also = f"{count(found, 'finding')}; " if found else ""
             yield str(check.kind), f"{also}{count(len(shared), 'case')} failed on most or all"
         elif check.judged:
-            among = count(check.peers, "node" if check.kind is Kind.ABSENT else "device")
+            by_node = check.kind is Kind.ABSENT or group.subject is not Subject.DEVICE
+            among = count(check.peers, "node" if by_node else "device")
             yield str(check.kind), f"{count(found, 'finding') if found else 'none'} among {among}"
         else:
             also = f"{count(found, 'finding')}; otherwise " if found else ""
@@ -156,7 +170,7 @@ def omission(left_out: Omission) -> str:
 
 
 def shared_failure(failure: SharedFailure) -> str:
-    status = "wrong outputs" if failure.status == "wrong" else f"status {failure.status}"
+    status = status_words(failure.status)
     text = f"{failure.case} with {failure.backend}: {status} on {failure.devices:,} of "
     text += f"{failure.peers:,} × {failure.group}{_where(failure.nodes)}"
     return f"{text}: {failure.reason}" if failure.reason else text
@@ -171,16 +185,36 @@ def _why_not(check: Check) -> str:
     return reason if reason.startswith("cannot judge") else f"cannot judge: {reason}"
 
 
-def _compared(verdict: FleetVerdict) -> int:
-    """How many devices had enough peers for their speed to be judged."""
-    checks = (check for group in verdict.groups for check in group.checks)
-    return sum(check.peers for check in checks if check.kind is Kind.SLOW and check.judged)
+def _members(verdict: FleetVerdict) -> Counter[Subject]:
+    return sum((Counter({group.subject: group.devices}) for group in verdict.groups), Counter())
+
+
+def _compared(verdict: FleetVerdict) -> Counter[Subject]:
+    """How many had enough peers for their speed to be judged."""
+    found: Counter[Subject] = Counter()
+    for group in verdict.groups:
+        found[group.subject] += sum(
+            c.peers for c in group.checks if c.kind is Kind.SLOW and c.judged
+        )
+    return found
+
+
+def _count(number: int, subject: Subject) -> str:
+    if subject is Subject.RANKS:
+        return f"{count(number, 'group')} of ranks"
+    return count(number, subject)
+
+
+def _counted(members: Counter[Subject]) -> str:
+    parts = [_count(number, subject) for subject, number in members.items()]
+    return " and ".join(parts) or _count(0, Subject.DEVICE)
 
 
 def _tone(outcome: FleetOutcome) -> Tone:
     if outcome.failed:
         return "bad"
-    return "good" if 0 < _compared(outcome.verdict) == outcome.verdict.devices else "warning"
+    compared, members = _compared(outcome.verdict), _members(outcome.verdict)
+    return "good" if 0 < compared.total() == members.total() else "warning"
 
 
 def _facts(finding: Finding, verdict: FleetVerdict) -> list[tuple[str, str]]:
@@ -188,6 +222,7 @@ def _facts(finding: Finding, verdict: FleetVerdict) -> list[tuple[str, str]]:
     case = " on ".join(filter(None, [finding.case, target]))
     facts = [
         ("what", finding.detail),
+        ("partners", abridged(finding.partners, _NAMED)),
         ("UUID", finding.uuid),
         ("PCI", finding.pci),
         ("case", case),

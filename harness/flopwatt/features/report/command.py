@@ -40,6 +40,7 @@ def report(
     from flopwatt.analysis.fidelity import check_limits_apply
     from flopwatt.commands.sources import load_each_leniently
     from flopwatt.features.outliers.stream import nodes_without_results, wrong_attempts
+    from flopwatt.features.outliers.view import noun
     from flopwatt.features.report.page import to_html
     from flopwatt.features.report.runs import SourceFacts
     from flopwatt.output.labels import incomplete_notes
@@ -57,7 +58,7 @@ def report(
     named, problems = load_each_leniently(sources, access)
     runs = distinct(run for own in named.values() for run in own)
     lacking, damaged = nodes_without_results(sources)
-    problems += [f"Node {each.node} has no result: {each.state}" for each in lacking]
+    problems += [f"{noun(e).capitalize()} {e.node} has no result: {e.state}" for e in lacking]
     problems += [error.cause for error in damaged]
     say(*(f"Skipped: {problem}" for problem in problems))
     if not any(run.results for run in runs):

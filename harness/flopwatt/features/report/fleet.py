@@ -6,6 +6,7 @@ The map is plain HTML, since a browser lays out 8,000 cells at any width without
 from collections.abc import Sequence
 
 from flopwatt.analysis.grouping import grouped
+from flopwatt.commands.fleet_folder import nodes_of
 from flopwatt.features.outliers import view as words
 from flopwatt.features.outliers.nodes import natural_order
 from flopwatt.features.outliers.records import DeviceRow, Finding, FleetVerdict, GroupVerdict, Kind
@@ -35,19 +36,20 @@ SIGNS = {
 def fleet(view: ReportRuns) -> Content:
     lacking, attempts = view.facts
     faulty = bool(lacking) or any(attempts.values())
-    if not faulty and len(view.machine_names) < 2:
+    paired = any(result.nodes == 2 for run in view.runs for result in run.results)
+    if not (faulty or paired) and len(view.machine_names) < 2:
         return Content()
     names = dict.fromkeys([*view.given, *attempts])
     verdict = find_outliers(
         {name: [*view.given.get(name, ()), *attempts.get(name, ())] for name in names}
     )
-    if not faulty and all(group.nodes < 2 for group in verdict.groups):
+    if not (faulty or paired) and all(group.nodes < 2 for group in verdict.groups):
         return Content()
     headline = words.headline(words.FleetOutcome(verdict, lacking, ()))
     findings = [_finding(each) for each in words.worst_first(verdict.findings)]
     findings += [
-        ReportRow((each.node, f"no result: {each.state}", "", "", "", ""), machines=[each.node])
-        for each in lacking
+        ReportRow((e.node, f"no result: {e.state}", "", "", "", ""), machines=nodes_of(e.node))
+        for e in lacking
     ]
     header = ("Device", "Finding", "UUID or PCI address", "Case", "Gap there", "Differs in")
     shared = [
@@ -80,7 +82,7 @@ def _finding(finding: Finding) -> ReportRow:
             words.gap_of(finding),
             words.contrasts(finding),
         ),
-        machines=[finding.node],
+        machines=finding.pair or [finding.node],
     )
 
 
