@@ -116,6 +116,7 @@ def test_one_partner_each_shows_the_pair_and_asks_for_more():
     assert node_name(3) in finding.pair
     assert "Either node" in finding.detail
     assert len(left_out(verdict, "--partners")) == 16
+    assert not find_outliers(paired(nodes=4, partners=1, slow={3: 0.4})).findings
 
 
 def test_two_nodes_cannot_be_judged_and_three_or_four_can(cli):

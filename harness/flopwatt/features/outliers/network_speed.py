@@ -39,6 +39,8 @@ from flopwatt.schema.cautions import disturbances
 
 # The false-alarm budget of the tests of single pairs, as a share of that of the nodes' tests.
 _PAIR_SHARE = 0.2
+# Of two pairs, neither shows what is usual.
+_LEAST_PAIRS = 3
 # A node is not called sound if its best pair is this far below that of a quarter of the nodes.
 _DOUBTFUL_GAP = 0.15
 _UNPROVED = "it is slow with every partner, but noise or switches between them could explain that"
@@ -195,6 +197,8 @@ class NetworkSpeed:
         found: dict[int, tuple[bool, int | None]] = {}
         for test in tests:
             logs = np.where(explained, np.nan, test.logs)
+            if np.count_nonzero(~np.isnan(logs)) < _LEAST_PAIRS:
+                continue
             low = low_among(logs, test.alpha * _PAIR_SHARE, test.floor, limits.WIDE_NODE_SPREAD)
             best = self._pairing.best(np.where(low, np.nan, test.logs))
             for row in np.flatnonzero(low).tolist():

@@ -109,8 +109,8 @@ def note_unjudged(peers: PeerGroup, table: list[FigureColumn], notes: Omissions)
     """Note the results that have no link's rate, and the rates with too few comparable ones."""
     for node, device in peers.members:
         if any(r.link == NO_LINK and not r.calls_per_s for r in device.readings.values()):
-            why = "the ranks were a single one or shared a process, so no link carried their data"
-            notes.add(f"the speed of results of {device.slot}", why, node.name)
+            why = "no link carried the data of a single rank, or of ranks that share a process"
+            notes.add(f"the speed of some results of {device.slot}", why, node.name)
     if len(peers.members) < LEAST_PEERS:
         return
     usual = {s.task: s for s in sorted(table, key=lambda series: len(series.readings))}
