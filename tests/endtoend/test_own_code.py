@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 from pathlib import Path
 
 import pytest
@@ -36,3 +37,13 @@ def test_the_example_runs_on_each_benchmarks_own_backend():
     assert square.throughput.flops_per_s > 0
     rows = csv.DictReader(io.StringIO(to_csv([run]).decode()))
     assert [row["unchecked"] for row in rows] == ["true", "false", "true"]
+
+
+def test_the_example_of_a_backend_for_collectives_runs_on_three_ranks(shell, tmp_path_factory):
+    shutil.copy(ROOT / "examples/socket_ranks.py", shell.site)
+    shell.register("backends", sockets="socket_ranks:backend")
+    # A socket's path must be short.
+    shell.env["TMPDIR"] = str(tmp_path_factory.mktemp("t"))
+    shell("run all_reduce --backend sockets -p ranks=3 -p bytes=1KiB --rounds 1 -o run.json")
+    (result,) = flopwatt.read_run(shell.folder / "run.json").results
+    assert (result.status, len(result.ranks), result.ran.link) == ("ok", 3, "Unix sockets")
