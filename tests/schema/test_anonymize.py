@@ -1,3 +1,5 @@
+import re
+
 from flopwatt.schema.accelerator import Accelerator, Slice, card_of
 from flopwatt.schema.anonymize import anonymize
 from flopwatt.schema.files import encode_run
@@ -61,6 +63,16 @@ def test_no_rank_names_its_node_or_card_and_a_node_is_the_same_in_every_run():
     assert result.ranks == second.results[0].ranks[::-1] != result.ranks[::-1]
     assert result.reason.startswith(f"rank 1 (xpu:0 on {result.ranks[1].node}): anon-")
     assert anonymize(first, KEY) == first
+
+
+def test_a_run_of_several_nodes_names_no_peers_address():
+    reason = "by peer [10.1.2.3]:4711, [fd00::5]:80, 10.1.2.4<35001>; driver 550.54.15.1 a[1:2]"
+    ranks = (Rank(node="node7", device="cpu"), Rank(node="node8", device="cpu"))
+    hidden = anonymize(on("node7", bare(status="error", reason=reason, ranks=ranks)), KEY)
+    assert re.sub(r"anon-\w{12}", "X", hidden.results[0].reason) == (
+        "by peer [X]:4711, [X]:80, X<35001>; driver 550.54.15.1 a[1:2]"
+    )
+    assert anonymize(hidden, KEY) == hidden
 
 
 def test_hosts_differ_and_depend_on_the_key():

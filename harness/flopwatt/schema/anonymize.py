@@ -19,6 +19,9 @@ _SERIAL = r"(?P<label>\b(?:serial(?:[ _-]?(?:number|no\.?))?|s/n|sn)[\s:=#'\"]+)
 _SERIAL += r"(?P<serial>(?=[\w-]*\d)\w[\w-]{3,})"
 # What follows a host's short name in its full one. `node7.toml` is not such a name.
 _DOMAIN = r"(?:(?:\.[a-z0-9-]+){2,}|\.local|\.lan|\.internal)?"
+# As a library names a peer in its errors: IPv4 in brackets or before a port, or IPv6 before one.
+_IPV4 = r"(?:\d{1,3}\.){3}\d{1,3}"
+_ADDRESS = rf"(?<![\w.])(?:{_IPV4}(?=\]|[:<]\d|, \d)|(?<=\[)[0-9a-f:]*:[0-9a-f:]+(?=\]:\d))"
 _HOST_TAG = re.compile(r"(?:.*[-_.])?(?:host|node|machine|runner|server|fqdn)(?:[-_]?name)?", re.I)
 _SERIAL_TAG = re.compile(r"serial|uuid|(?:^|[-_.])(?:sn|s/n)$", re.I)
 # These fields describe hardware and runtimes. Host names are not replaced in them, since a host may
@@ -27,7 +30,7 @@ _FIXED_NAMES = """
     id started finished hardware cpu architecture instruction_sets governor vendor kind kinds model
     name device_name pci device_pci pci_id driver status backend backends device devices precision
     precisions sensor source scope method fingerprint plan_digest commit governor_driver
-    energy_preference original_fingerprint revision samples_digest objective
+    energy_preference original_fingerprint revision samples_digest objective library link
 """
 _FIXED = frozenset(_FIXED_NAMES.split())
 # These fields say what was measured, and are used to match runs.
@@ -77,7 +80,7 @@ class _Masker:
         long_ids = [name for name in self._ids if len(name) > 7]
         self._in_fixed = _pattern(long_ids, [])
         self._in_measured = _pattern(long_ids, distinct)
-        self._in_text = _pattern(list(self._ids), list(self._hosts))
+        self._in_text = _pattern(list(self._ids), list(self._hosts), addresses=bool(nodes))
 
     def record(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {name: self._value(value, name) for name, value in fields.items()}
@@ -136,12 +139,13 @@ def _core(name: str) -> str:
     return re.sub(r"^(?:gpu|mig)-(?=.)", "", name)
 
 
-def _pattern(ids: list[str], hosts: list[str]) -> re.Pattern[str]:
+def _pattern(ids: list[str], hosts: list[str], *, addresses: bool = False) -> re.Pattern[str]:
     def any_of(names: list[str]) -> str:
         return "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
 
     words = f"(?:{any_of(ids)})|(?P<host>{any_of(hosts)}){_DOMAIN}"
+    patterns = f"{_UUID}|{_SERIAL}|{_ADDRESS}" if addresses else f"{_UUID}|{_SERIAL}"
     return re.compile(
-        rf"(?P<done>{_PSEUDONYM.pattern})|{_UUID}|{_SERIAL}|(?<![a-z0-9])(?:{words})(?![a-z0-9])",
+        rf"(?P<done>{_PSEUDONYM.pattern})|{patterns}|(?<![a-z0-9])(?:{words})(?![a-z0-9])",
         re.IGNORECASE,
     )
