@@ -27,8 +27,8 @@ from support.records import run_of, save
 EIGHT = tuple(range(8))
 
 
-def text_of(*results):
-    return to_text(whole_document(run_of(*results), (), explain=False))
+def text_of(*results, **fields):
+    return to_text(whole_document(run_of(*results, **fields), (), explain=False))
 
 
 def words(text):
@@ -52,7 +52,7 @@ def read(tmp_path):
 
 def test_a_sweep_has_a_line_for_each_size_and_ends_in_its_answer():
     text = text_of(*sweep(cards=EIGHT, watts=900))
-    assert "NCCL 2.27.5 over NVLink, nvml (device)" in text
+    assert "NCCL 2.27.5 over NVLink, nvml (device) of all the ranks" in text
     assert "16 MiB 178 µs ±3% 94.4 GB/s 165 GB/s 160 mJ 900 W" in words(text)
     assert words(text).endswith(
         "all_reduce 10.0 µs at 1 KiB 175 GB/s at 1 GiB ~975 KiB "
@@ -78,12 +78,25 @@ def test_a_wide_interpolation_gets_a_size_to_narrow_it():
     assert text.endswith("`-p bytes=1KiB,1MiB,256MiB,1GiB`.")
 
 
+def test_no_size_is_suggested_that_failed_or_that_the_run_has_yet_to_measure():
+    short = sweep((KIB, MIB))
+    assert "256MiB" in text_of(*short)
+    assert "To settle" not in text_of(*short, exchange(64 * MIB, status="crashed"))
+    assert "To settle" not in text_of(*short, complete=False)
+
+
+def test_the_suggested_sizes_are_for_the_sweep_that_needs_them():
+    text = text_of(*sweep(), *sweep((KIB, MIB), device="cpu"))
+    assert words(text).endswith("`-p bytes=1KiB,1MiB,128MiB,256MiB`.")
+
+
 def test_no_link_is_said_beside_the_figures_and_wins_nothing():
     host = sweep(device="cpu", backend="jax", link=NO_LINK, library="XLA", fixed_s=1e-7)
     text = text_of(*sweep(device="cpu"), *host, exchange(KIB, cards=(0,), link=NO_LINK))
     assert text.count("XLA, no link") == 2
     assert "One rank has no bus bandwidth" in text
-    assert not any(word in text for word in ("fastest", "slower"))
+    assert not any(word in text for word in ("fastest", "slower", "tied"))
+    assert "XLA, no link all_reduce 110 ns at 1 KiB - -" in words(text)
 
 
 def test_backends_on_the_same_cards_are_ranked():
@@ -111,9 +124,18 @@ def test_pairs_are_a_matrix_that_ends_in_the_slow_device():
     assert "cuda:0 - 99.6 99.6 *49.9 99.6 99.6 99.6 wrong" in words(text)
     assert "cuda:0+7: wrong: rank 1 is off." in text
     assert "cuda:0+2" not in text
+    assert "tied" not in text
     assert words(text).endswith("cuda:3 is 2.00× slower with every partner.")
     assert "\n| device | cuda:0 | cuda:1 |" in to_markdown(document)
     assert "\n| cuda:3 | \\*49.9 | \\*49.9 |" in to_markdown(document)
+
+
+def test_a_machine_with_a_slow_or_dead_card_is_not_called_healthy():
+    assert "Machine: cuda:3 was slow with every partner." in text_of(*pairs(each=slow_card))
+    dead = pairs(4, each=lambda pair: {"status": "crashed"} if 1 in pair else {})
+    assert "Machine: cuda:1 failed with every partner." in text_of(*dead)
+    for unproved in (pairs(), pairs(each=slow_card, rounds=1)):
+        assert "Machine: nothing wrong was found." in text_of(*unproved)
 
 
 def test_a_healthy_matrix_of_sixteen_fits_the_page_and_ends_in_the_slowest_pair():
@@ -158,6 +180,16 @@ def test_diff_does_not_hold_no_link_against_a_link(read):
     assert "only BASE measured a link" in words(found.stdout)
 
 
+def test_diff_says_that_the_number_of_ranks_changed(read):
+    eight, seven = (exchange(cards=EIGHT[:count]) for count in (8, 7))
+    found = read("diff", [run_of(eight, *pairs(8)), run_of(seven, *pairs(7), id="new")])
+    assert found.exit_code == 1
+    assert "ranks was 8 in BASE and is 7 in NEW" in words(found.stdout)
+    with pytest.raises(UserError) as refusal:
+        read("diff", [run_of(eight), run_of(seven, id="new")])
+    assert "ranks was 8 in BASE and is 7 in NEW" in refusal.value.remedy
+
+
 def test_history_gives_a_changed_library_as_a_cause(tmp_path):
     for day in range(1, 13):
         fields = {"library": "NCCL 2.28.3", "fixed_s": 1e-4} if day > 6 else {}
@@ -178,6 +210,25 @@ def test_compare_has_one_column_for_all_the_groups_of_a_machine(read):
     assert found["geometric_means"] == pytest.approx([1, 2])
     assert [row["shared"] for row in found["rows"]] == [True] * 3
     assert "busbw 175 GB/s 87.5 GB/s" in words(read("compare", runs).stdout)
+
+
+def test_compare_ends_in_the_figures_of_machines_with_unlike_numbers_of_cards(read):
+    def machine(name, count):
+        results = [*sweep(cards=EIGHT[:count]), *pairs(count, each=slow_card)]
+        return run_of(*results, id=name, machine=Machine(host=name, hardware=name))
+
+    runs = machine("big", 8), machine("small", 4)
+    text = words(read("compare", runs).stdout)
+    assert "6 cases with ranks missing on small torch:cuda" in text
+    assert text.count("NVLink") == 2
+    assert (
+        "all_reduce/fp32 big torch:cuda 8 10.0 µs 175 GB/s ~975 KiB "
+        "small torch:cuda 4 10.0 µs 150 GB/s ~975 KiB"
+    ) in text
+    assert text.endswith("pairs at 256 MiB cuda:3 is 2.00× slower with every partner.")
+    assert "| small torch:cuda | 4 |" in read("compare", runs, "--format", "markdown").stdout
+    _, small = json.loads(read("compare", runs, "--format", "json").stdout)["collectives"]
+    assert (small["column"], small["collectives"][0]["ranks"]) == (1, 4)
 
 
 def test_compare_shows_the_slowest_pair_and_gives_no_ratio_to_no_link(read):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from flopwatt.analysis.collectives.pairs import matrices, pair_matrix
 from flopwatt.analysis.energy import throttle_cautions
 from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.accelerator import Accelerator, is_host
@@ -28,7 +29,8 @@ _NOT_RECORDED = "not recorded"
 
 def machine_health(run: Run) -> Health:
     """Reads only the run, so it holds for a file from another machine."""
-    checks = (_throttling, _soaks, _power_limits, _links, _governor, _unused_cards, _surroundings)
+    of_devices = (_throttling, _soaks, _power_limits, _links, _pairs)
+    checks = (*of_devices, _governor, _unused_cards, _surroundings)
     seen = [each for check in checks for each in check(run)]
     return Health(
         findings=tuple(each for each in seen if isinstance(each, Finding)),
@@ -192,6 +194,22 @@ def _links(run: Run) -> _Seen:
             )
     if unread:
         yield Unchecked(name="PCIe link", devices=tuple(unread), reason="width unknown")
+
+
+def _pairs(run: Run) -> _Seen:
+    """A single slow pair is no finding, since routes of one kind may differ by design."""
+    problems: dict[str, str] = {}
+    for matrix in (pair_matrix(own, lambda _: ()) for own in matrices(run.results)):
+        for slow in matrix.slow_devices if matrix.sure else ():
+            problems.setdefault(slow.device, "was slow")
+        problems |= dict.fromkeys(matrix.failed_devices, "failed")
+    for device, what in problems.items():
+        yield Finding(
+            name="bad-link",
+            device=device,
+            problem=f"{device} {what} with every partner",
+            remedy="Check its slot, its bridge or cable, and the machine's topology.",
+        )
 
 
 def _governor(run: Run) -> _Seen:

@@ -112,17 +112,17 @@ def case_rankings_from(ratios: Ratios) -> list[CaseRanking]:
 
 def rivals_among(series: Sequence[Series]) -> Iterable[list[int]]:
     """The places of the series, in the groups that are ranked together."""
+    places = range(len(series))
+    return grouped(places, lambda n: (contest_of(series[n].result), series[n].method)).values()
 
-    def contest(n: int) -> object:
-        result = series[n].result
-        if result.is_collective and result.no_link:
-            # It measures no exchange, so there is nothing to be fastest at.
-            return n
-        # A collective measures the links between its devices, so other devices are other work.
-        devices = result.device if result.is_collective else None
-        return result.work_done, series[n].method, result.wiring, devices
 
-    return grouped(range(len(series)), contest).values()
+def contest_of(result: Result) -> object:
+    """Equal for results that may be ranked together."""
+    if result.is_collective and result.no_link:
+        # It measures no exchange, so there is nothing to be fastest at.
+        return id(result)
+    # A collective measures the links between its devices, so other devices are other work.
+    return result.work_done, result.wiring, result.device if result.is_collective else None
 
 
 def standings_among(ratios: Ratios, rivals: Sequence[int]) -> tuple[Standing, ...]:

@@ -5,17 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from flopwatt.analysis.collectives.sweeps import Labels
 from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.ratios import Ratios
 from flopwatt.analysis.series import Series, energy_of, throughput_of
 from flopwatt.schema.accelerator import is_host
 from flopwatt.schema.cautions import Caution, reworded
 from flopwatt.schema.power import Scope
-from flopwatt.schema.result import NODES, Result
+from flopwatt.schema.result import Result, without_nodes
 from flopwatt.schema.run import Run
 from flopwatt.schema.scaling import Scaling, ScalingRatio, ScalingStep, one_device_case
-
-Labels = Callable[[Result], Sequence[str]]
 
 
 def is_data_parallel(result: Result) -> bool:
@@ -56,8 +55,8 @@ def scalings(run: Run, labels: Labels) -> tuple[Scaling, ...]:
                 case=one_device_case(first.case, first.work.ranks),
                 label=first.label,
                 backend=first.backend,
-                kind=_kind(first),
-                options=_options(first),
+                kind=first.device_kind,
+                options=without_nodes(first.options),
                 threads=run.threads_of(first) if is_host(first.device) else None,
                 steps=tuple(step(result, alone.get(family, ())) for result in own),
             )
@@ -87,15 +86,8 @@ class _Comparison:
 
 def _family(result: Result) -> object:
     case = one_device_case(result.case, result.work.ranks)
-    return case, result.backend, _kind(result), frozenset(_options(result).items())
-
-
-def _kind(result: Result) -> str:
-    return result.device.partition(":")[0]
-
-
-def _options(result: Result) -> dict[str, str]:
-    return {key: value for key, value in result.options.items() if key != NODES}
+    options = frozenset(without_nodes(result.options).items())
+    return case, result.backend, result.device_kind, options
 
 
 def _baseline(result: Result, singles: Sequence[Result]) -> Result | None:

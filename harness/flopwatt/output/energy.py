@@ -45,6 +45,11 @@ def energy_legend(results: Sequence[Result]) -> Legend:
     return Legend(terms=lines, remarks=remarks)
 
 
+def sensor_note(result: Result, energy: Energy) -> str:
+    whose = " of all the ranks" if result.work.ranks > 1 else ""
+    return f"{energy.sensor} ({energy.scope}){whose}"
+
+
 def _sources(result: Result) -> list[Energy]:
     return [result.energy or Energy(), *result.other_energy]
 
@@ -79,7 +84,7 @@ def _group(results: Sequence[Result]) -> Group:
         Row(
             row_label(result),
             figures,
-            [f"{energy.sensor} ({energy.scope})"] if energy.sensor else [],
+            [sensor_note(result, energy)] if energy.sensor else [],
             "" if energy is result.energy else "quiet",
         )
         for (result, energy), *figures in zip(read, *columns, strict=True)

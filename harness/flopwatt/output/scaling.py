@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from flopwatt.output.collectives.words import ranks_text
 from flopwatt.output.document import Document, Group, Heading, Notes, Row, Table
 from flopwatt.output.labels import named, target_label
 from flopwatt.output.standings import times
@@ -37,7 +38,7 @@ def subject(answer: Scaling) -> str:
 
 def step_row(step: ScalingStep) -> Row:
     """With the figures of `COLUMNS`, or with none and the reason."""
-    label = count(step.ranks, "rank") + (f" on {step.nodes:,} nodes" if step.nodes > 1 else "")
+    label = ranks_text(step.ranks, step.nodes)
     if step.reason:
         return Row(label, notes=[f"no figure: {step.reason}"])
     figures = [

@@ -20,6 +20,7 @@ from flopwatt.output.shipping import shipping_document
 from flopwatt.output.standings import margin, times
 from flopwatt.output.threads import threads_document
 from flopwatt.schema.health import Health, Unchecked
+from flopwatt.schema.result import without_nodes
 from flopwatt.schema.roofline import COMPUTE, MEMORY, DeviceRoof
 from flopwatt.schema.run import Run
 from flopwatt.schema.summary import CaseAnswer, Entrant, Summary
@@ -63,7 +64,7 @@ def summary_document(run: Run) -> Document:
     answers = [
         *shipping_document(models),
         *threads_document(summary.threads),
-        *collectives_document(summary.collectives, summary.pairs),
+        *collectives_document(summary.collectives, summary.pairs, complete=run.complete),
         *scaling_document(summary.scaling),
     ]
     return [*blocks, *health_notes(summary.machine), *answers, *payoff_document(summary.pays)]
@@ -141,8 +142,8 @@ def _collective_winners(
 
 
 def _backend(entrant: Entrant) -> str:
-    """Rivals at a collective have the same devices."""
-    return target_label(entrant.target.partition(":")[0], entrant.options)
+    """Rivals at a collective have the same devices and nodes."""
+    return target_label(entrant.target.partition(":")[0], without_nodes(entrant.options))
 
 
 def _verdict(answer: CaseAnswer, title: str, worse: str) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.payoff import has_int4_weights
-from flopwatt.analysis.ranking import BASELINE, by_case
+from flopwatt.analysis.ranking import BASELINE, contest_of
 from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output.benchmarks import APART, COSINE, burst_notes, weights_cosine
 from flopwatt.output.caveats import CAVEATS
@@ -27,7 +28,7 @@ def benchmark_legend(timed: Sequence[Result], plain: Sequence[Result]) -> Legend
     if any(result.latency_s and result.latency_s.low is not None for result in timed):
         terms.append("95%: the median's 95% interval, as ±%, or as -down/+up where it is lopsided.")
         brief = "95%: the latency's interval."
-        if any(len(rivals) > 1 for rivals in by_case(timed)):
+        if any(len(rivals) > 1 for rivals in grouped(timed, contest_of).values()):
             terms += _VERDICTS
             brief += " tied: too close to tell."
     terms += [*_rounds(timed), *_rates(timed)]

@@ -20,6 +20,7 @@ class Gap(StrEnum):
 
     NONE_OK = "no size is ok"
     ONE_RANK = "one rank"
+    NO_LINK = "no link"
     ONE_SIZE = "one size"
     NO_RATE = "no throughput"
     NO_SMALL = "no small size"

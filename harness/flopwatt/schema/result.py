@@ -40,6 +40,10 @@ class Status(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
 
 
+def without_nodes(options: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in options.items() if key != NODES}
+
+
 class Work(Struct, frozen=True, kw_only=True):
     """What one call does. A multiply-add is two FLOPs."""
 
@@ -327,6 +331,11 @@ class Result(Struct, frozen=True, kw_only=True):
     def conversion(self) -> str | None:
         """How flopwatt made this version of a user's model, such as `dynamic`."""
         return self.options.get(CONVERSION)
+
+    @property
+    def device_kind(self) -> str:
+        """Such as `cuda`, for `cuda:0` and `cuda:0-7`."""
+        return self.device.partition(":")[0]
 
     @property
     def is_collective(self) -> bool:

@@ -34,7 +34,7 @@ class _Cost(NamedTuple):
 def matrices(results: Iterable[Result]) -> list[list[Result]]:
     """The results of each case that ran on several pairs of one node."""
     found = grouped(
-        filter(_is_pair, results), lambda r: (r.case, r.backend, r.identity[-1], _kind(r))
+        filter(_is_pair, results), lambda r: (r.case, r.backend, r.identity[-1], r.device_kind)
     )
     return [own for own in found.values() if len(own) > 1 and any(r.ok or r.failed for r in own)]
 
@@ -90,10 +90,6 @@ def _is_pair(result: Result) -> bool:
 
 def _devices(result: Result) -> tuple[str, str]:
     return result.ranks[0].device, result.ranks[1].device
-
-
-def _kind(result: Result) -> str:
-    return result.device.partition(":")[0]
 
 
 def _link(result: Result) -> str | None:

@@ -31,14 +31,12 @@ def bus_rate(result: Result) -> float | None:
     return result.throughput.bus_bytes_per_s if result.ok and result.throughput else None
 
 
-def sweep_key(result: Result) -> tuple[object, ...]:
-    """Equal for the sizes of one collective on one target."""
-    return result.workload, result.precision, result.work.ranks, result.identity[1:]
-
-
 def sweeps(results: Iterable[Result]) -> list[list[Result]]:
     """The collectives among `results`, each sweep with its smallest size first."""
-    found = grouped((r for r in results if r.is_collective and r.is_bench), sweep_key)
+    found = grouped(
+        (result for result in results if result.is_collective and result.is_bench),
+        lambda r: (r.workload, r.precision, r.work.ranks, r.identity[1:]),
+    )
     return [sorted(own, key=size_of) for own in found.values()]
 
 
@@ -69,6 +67,8 @@ def sweep_answer(sweep: Sequence[Result], labels: Labels) -> SweepAnswer:
         answer = _lacking(answer, Gap.NO_SMALL)
     if answer.ranks == 1:
         return _lacking(answer, Gap.ONE_RANK)
+    if any(result.no_link for result in timed):
+        return _lacking(answer, Gap.NO_LINK)
     points = [_Point(size_of(result), rate) for result in timed if (rate := bus_rate(result))]
     return _with_bandwidth(answer, points) if points else _lacking(answer, Gap.NO_RATE)
 

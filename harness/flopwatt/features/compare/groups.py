@@ -1,11 +1,34 @@
 """Groups of devices in a comparison. A group goes with its case, and is no column of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from msgspec import Struct
+
+from flopwatt.analysis.collectives.answers import collective_answers
 from flopwatt.analysis.grouping import grouped
+from flopwatt.output.caveats import caveats
 from flopwatt.output.units import count
+from flopwatt.schema.collectives import PairMatrix, SweepAnswer
 from flopwatt.series.current import Current
 from flopwatt.series.entries import ResultEntry, TargetKey
+
+
+class ColumnCollectives(Struct, frozen=True, kw_only=True):
+    """What a run's summary would say of one column's latest results."""
+
+    # An index into the columns.
+    column: int
+    collectives: tuple[SweepAnswer, ...]
+    pairs: tuple[PairMatrix, ...]
+
+
+def collectives_in(columns: Iterable[Sequence[Current]]) -> tuple[ColumnCollectives, ...]:
+    answers = (collective_answers([s.latest.result for s in own], caveats) for own in columns)
+    return tuple(
+        ColumnCollectives(column=index, collectives=sweeps, pairs=matrices)
+        for index, (sweeps, matrices) in enumerate(answers)
+        if sweeps
+    )
 
 
 def column_target(entry: ResultEntry) -> TargetKey:
@@ -13,7 +36,7 @@ def column_target(entry: ResultEntry) -> TargetKey:
     target, _, result = entry
     if not result.is_joint:
         return target
-    return target._replace(name=f"{result.backend}:{result.device.partition(':')[0]}")
+    return target._replace(name=f"{result.backend}:{result.device_kind}")
 
 
 def one_group_a_case(states: Sequence[Current]) -> list[Current]:

@@ -13,7 +13,12 @@ from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.across import across
 from flopwatt.features.compare.cells import MatrixCell, against, cell_of
 from flopwatt.features.compare.columns import TargetColumn, columns_of, find_column
-from flopwatt.features.compare.groups import group_notes, one_group_a_case
+from flopwatt.features.compare.groups import (
+    ColumnCollectives,
+    collectives_in,
+    group_notes,
+    one_group_a_case,
+)
 from flopwatt.features.compare.models import models_in
 from flopwatt.features.compare.one_run import RunRatios
 from flopwatt.features.compare.rows import RowResults, rows_of
@@ -57,6 +62,7 @@ class Matrix(Struct, frozen=True, kw_only=True):
     # What to ship, for each of a user's models that has several versions or a limit on fidelity.
     models: tuple[ModelAnswer, ...] = ()
     language_models: tuple[LanguageAnswer, ...] = ()
+    collectives: tuple[ColumnCollectives, ...] = ()
 
 
 def compare(
@@ -115,6 +121,7 @@ def compare(
         relative=relative,
         models=tuple(models),
         language_models=language_answers(models),
+        collectives=collectives_in(states for _, states in every),
     )
 
 

@@ -5,8 +5,10 @@ from itertools import groupby
 
 from flopwatt.analysis.counterparts import Relative
 from flopwatt.analysis.fidelity import COSINE, KL, TOP1
+from flopwatt.analysis.grouping import grouped
 from flopwatt.analysis.verdicts import Metric
 from flopwatt.features.compare.cells import MISSING, MatrixCell
+from flopwatt.features.compare.collectives_view import collectives_document
 from flopwatt.features.compare.columns import TargetColumn
 from flopwatt.features.compare.matrix import Matrix, MatrixRow
 from flopwatt.output import metrics, tokens, units
@@ -30,24 +32,28 @@ from flopwatt.output.shipping import shipping_document
 from flopwatt.output.text import WIDTH
 from flopwatt.output.units import abridged, count
 from flopwatt.schema.cautions import disturbances, reworded
+from flopwatt.schema.result import NO_LINK
 
 # The gap before each column.
 _GAP = 2
 _MEAN = "geometric mean"
 _MOST_COMMITS = 3
+# Beyond this, the cases with ranks that are left out for one reason are only counted.
+_MOST_LEFT_OUT = 5
 
 
 def matrix_document(matrix: Matrix) -> Document:
     """For a terminal. If it is too wide, columns get letters and are split over tables."""
     if matrix.relative:
         return _relative_document(matrix, matrix.relative)
+    links = _links(matrix)
     groups = [
         (
             _case(row),
             {
                 "figure": _figures(row, matrix),
                 "ratio": list(map(_ratio, row.cells)),
-                **_of_ranks(row.cells),
+                **_of_ranks(row.cells, links),
                 **_of_model(row),
                 "marked": [_warnings([cell]) for cell in row.cells],
             },
@@ -93,14 +99,21 @@ def _relative_document(matrix: Matrix, relative: Relative, shown: int | None = N
     ]
 
 
-def _of_ranks(cells: Sequence[MatrixCell]) -> dict[str, list[str]]:
-    """The lines that work on several ranks adds."""
+def _links(matrix: Matrix) -> list[str | None]:
+    """Each column's link, if all its figures of several ranks have the same one."""
+    columns = zip(*(row.cells for row in matrix.rows), strict=True)
+    found = ({cell.link for cell in own if cell.group and cell.value} for own in columns)
+    return [own.pop() if len(own) == 1 else None for own in found]
+
+
+def _of_ranks(cells: Sequence[MatrixCell], links: Sequence[str | None]) -> dict[str, list[str]]:
+    """The lines that work on several ranks adds. The key has the `links` of whole columns."""
     if not any(cell.group for cell in cells):
         return {}
     return {
         "busbw": units.column([cell.bus_bytes_per_s for cell in cells], units.BYTE_RATE),
         "devices": ["" if cell.group == "cpu" else cell.group or "" for cell in cells],
-        "link": [cell.link or "" for cell in cells],
+        "link": ["" if said else cell.link or "" for cell, said in zip(cells, links, strict=True)],
     }
 
 
@@ -139,12 +152,12 @@ def _shown(name: str, cells: Sequence[str], span: slice) -> bool:
 def matrix_markdown(matrix: Matrix) -> str:
     if relative := matrix.relative:
         return fit_comment(lambda n: _relative_document(matrix, relative, n), len(relative.rows))
-    names = [column.label for column in matrix.columns]
+    names, links = [column.label for column in matrix.columns], _links(matrix)
 
     def document(shown: int) -> Document:
         lines, rest = matrix.rows[:shown], len(matrix.rows) - shown
         groups = [
-            Group(workload, [Row(_case(row), _joined(row, matrix)) for row in alike])
+            Group(workload, [Row(_case(row), _joined(row, matrix, links)) for row in alike])
             for workload, alike in groupby(lines, lambda row: row.workload)
         ]
         means = list(map(_spaced, _means(matrix), _mean_marks(matrix)))
@@ -209,9 +222,9 @@ def _ratio(cell: MatrixCell) -> str:
     return f"{'~' if cell.distinct is False else ''}{metrics.ratio(cell.ratio)}×"
 
 
-def _joined(row: MatrixRow, matrix: Matrix) -> list[str]:
+def _joined(row: MatrixRow, matrix: Matrix, links: Sequence[str | None]) -> list[str]:
     language = _of_tokens(row.cells)
-    lines = language | _of_ranks(row.cells)
+    lines = language | _of_ranks(row.cells, links)
 
     def rest(index: int, cell: MatrixCell) -> str:
         own = (f"{name} {texts[index]}" for name, texts in lines.items() if texts[index])
@@ -272,7 +285,7 @@ def _opening(matrix: Matrix) -> list[Block]:
 def _key(matrix: Matrix) -> Facts:
     revisions = {(column.commits, column.branch) for column in matrix.columns}
     mixed = len(revisions) > 1 or len(matrix.columns[0].commits) > 1
-    key = []
+    key, links = [], _links(matrix)
     for index, column in enumerate(matrix.columns):
         cells = [row.cells[index] for row in matrix.rows]
         bases = " and ".join(dict.fromkeys(cell.basis for cell in cells if cell.basis))
@@ -282,6 +295,7 @@ def _key(matrix: Matrix) -> Facts:
             column.label,
             column.device_name,
             " and ".join(dict.fromkeys(cell.library for cell in cells if cell.library)),
+            f"over {links[index]}" if links[index] not in (None, NO_LINK) else None,
             _revision(column) if mixed else None,
             f"{what}: {bases}" if bases else None,
             f"median of up to {repeats:,} runs" if repeats > 1 else None,
@@ -295,7 +309,9 @@ def _closing(matrix: Matrix, lines: Sequence[MatrixRow], names: Sequence[str]) -
     without_ratio = [
         i for i in range(len(names)) if not any(row.cells[i].ratio for row in matrix.rows)
     ]
-    left_out = [(_case(row), _why(row, names, without_ratio)) for row in lines if not row.shared]
+    left_out = _left_out(
+        [(row, _why(row, names, without_ratio)) for row in lines if not row.shared]
+    )
     listing: Document = [Heading(f"Left out of the {_MEAN}"), Facts(left_out)]
     notes = []
     for index in without_ratio:
@@ -306,7 +322,21 @@ def _closing(matrix: Matrix, lines: Sequence[MatrixRow], names: Sequence[str]) -
         Notes([*notes, *matrix.notes], "warning"),
         Notes(_legend(matrix), "quiet"),
         *shipping_document(matrix.models),
+        *collectives_document(matrix),
     ]
+
+
+def _left_out(reasons: Sequence[tuple[MatrixRow, str]]) -> list[tuple[str, str]]:
+    """Another number of ranks leaves out a whole suite, with one reason."""
+
+    def alike(each: tuple[MatrixRow, str]) -> object:
+        return each[1] if any(cell.group for cell in each[0].cells) else id(each)
+
+    listed = []
+    for own in grouped(reasons, alike).values():
+        counted = [(f"{len(own):,} cases with ranks", own[0][1])]
+        listed += counted if len(own) > _MOST_LEFT_OUT else [(_case(row), why) for row, why in own]
+    return listed
 
 
 def _why(row: MatrixRow, names: Sequence[str], without_ratio: Sequence[int]) -> str:

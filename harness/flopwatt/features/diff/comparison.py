@@ -10,7 +10,7 @@ from flopwatt.analysis.gate import Gate, by_status, new_row, overall, status_of,
 from flopwatt.analysis.verdicts import Change, Comparison, Verdict
 from flopwatt.features.diff.changes import PendingRow, by_rounds, decided
 from flopwatt.features.diff.disturbances import explanations
-from flopwatt.features.diff.matching import Match, across_targets, by_identity
+from flopwatt.features.diff.matching import Match, across_targets, by_identity, changed_ranks
 from flopwatt.features.diff.ratios import estimates
 from flopwatt.features.diff.round_values import round_values
 from flopwatt.features.soak.comparing import gate_notes, length_notes, metric_for
@@ -64,6 +64,7 @@ def diff(baseline: Baseline, new: Run, gate: Gate) -> Comparison:
     rows += timed
     notes = [*baseline.notes, *outlying, *_few_baselines(runs, measured), *swapped]
     notes += [*length_notes([*runs[:1], new]), *gate_notes(new)]
+    notes += filter(None, [changed_ranks(matches)])
     notes += [
         f"{side} is a {run.noun} that was cut short."
         if not run.is_bench
@@ -137,6 +138,9 @@ def _matches(base: Sequence[Result], new: Run, gate: Gate) -> list[Match]:
             "One of BASE and NEW is a soak and the other is not, so they have nothing in common.",
             "Name two benchmark runs, or two soaks.",
         )
+    if ranks := changed_ranks(matches):
+        remedy = f"{ranks} `flopwatt compare` shows them side by side."
+        raise UserError("BASE and NEW have nothing in common.", remedy)
     remedy = "Name two runs of the same suite, with the same options."
     if new.settings.thread_sweep or any(result.swept_threads for result in base):
         remedy += " A sweep of --threads is compared only at the counts that both runs have."

@@ -31,6 +31,22 @@ def across_targets(
     ]
 
 
+def changed_ranks(matches: Sequence[Match]) -> str | None:
+    """Why cases with ranks have no counterpart, if it is that their number changed."""
+
+    def counts(results: Iterable[Result | None]) -> set[int]:
+        return {result.work.ranks for result in results if result and result.is_joint}
+
+    base, new = counts(before for before, _ in matches), counts(after for _, after in matches)
+    if not (base - new and new):
+        return None
+    before, after = (", ".join(map(str, sorted(own))) for own in (base - new, new - base or new))
+    return (
+        f"The number of ranks was {before} in BASE and is {after} in NEW, which makes other cases. "
+        "By default it is that of the devices, so see whether one is missing, or set `-p ranks`."
+    )
+
+
 def _on_target(
     results: Sequence[Result], named: str | None, other: str | None, side: str
 ) -> list[Result]:

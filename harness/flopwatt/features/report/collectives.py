@@ -57,7 +57,8 @@ def collectives(view: ReportRuns) -> Content:
     machines = [_machine(view, own, len(alike) > 1) for own in alike.values()]
     rows = [row for machine in machines for row in _answers(machine)]
     findings = [_line(m, text) for m in machines for text in answer_words.slow_rank_lines(m.sweeps)]
-    remarks = " ".join(answer_words.remarks([each for m in machines for each, _ in m.shown]))
+    listed = [answer for machine in machines for answer, _ in machine.shown]
+    remarks = " ".join([*answer_words.remarks(listed), *answer_words.advice(listed)])
     matrices = [(machine, matrix) for machine in machines for matrix in machine.matrices]
     matrices.sort(key=lambda each: not any(p.slow or not p.latency_s for p in each[1].pairs))
     undrawn = [
@@ -101,9 +102,7 @@ def _drawn(machine: _Machine) -> list[Current]:
 def _answers(machine: _Machine) -> Iterator[ReportRow]:
     for answer, pairs in machine.shown:
         cells = (
-            machine.prefix
-            + answer_words.where(answer)
-            + _unlinked(NO_LINK.label in answer.caveats),
+            machine.prefix + answer_words.where(answer),
             answer.workload,
             *answer_words.figures(answer),
             ", ".join(answer_words.notes(answer, pairs)),
@@ -119,7 +118,7 @@ def _charts(view: ReportRuns, states: Sequence[Current]) -> Iterator[Chart]:
     timed = [state for state in states if state.latest.result.ok]
     scopes = dict.fromkeys(s for state in timed for s in figures.scopes(state.latest.result))
     measures = {"bus bandwidth": _BUSBW, "latency": LATENCY} | {
-        f"{plain(scope)} energy a call": ChartMeasure(
+        f"{plain(scope)} energy a call, of all the ranks": ChartMeasure(
             partial(figures.joules, scope), units.JOULES, False
         )
         for scope in scopes
@@ -130,15 +129,12 @@ def _charts(view: ReportRuns, states: Sequence[Current]) -> Iterator[Chart]:
             yield from _chart(view, f"{title}: {name}", own, measure)
 
 
-def _unlinked(no_link: bool) -> str:
-    return f", {NO_LINK.label}" if no_link else ""
-
-
 def _title(entry: ResultEntry) -> str:
     """Ranks with no link have charts of their own, so that they are never ranked with a link."""
     result = entry.result
     ranks = ranks_text(result.work.ranks, result.nodes)
-    return plain(f"{result.workload}/{result.precision}, {ranks}") + _unlinked(result.no_link)
+    unlinked = f", {NO_LINK.label}" if result.no_link else ""
+    return plain(f"{result.workload}/{result.precision}, {ranks}{unlinked}")
 
 
 def _chart(

@@ -89,7 +89,7 @@ def _energy(results: Sequence[Result]) -> Iterator[str]:
     for scope, own in grouped(read, lambda energy: energy.scope).items():
         joules = sorted(energy.joules_per_call or 0.0 for energy in own)
         span = dict.fromkeys(units.column([joules[0], joules[-1]], units.JOULES))
-        yield f"Energy ({scope}): {' to '.join(span)} a call."
+        yield f"Energy of a pair ({scope}): {' to '.join(span)} a call."
 
 
 def link_lines(matrix: PairMatrix) -> Iterator[str]:

@@ -21,6 +21,7 @@ from flopwatt.output.collectives.words import (
     time_text,
 )
 from flopwatt.output.document import Document, Group, Row, Table
+from flopwatt.output.energy import sensor_note
 from flopwatt.output.labels import named, outcome
 from flopwatt.output.legend import Legend
 from flopwatt.schema.power import Energy
@@ -93,7 +94,7 @@ def _group(
 
 def _conditions(result: Result) -> list[str]:
     energy = result.energy or Energy()
-    sensor = [f"{energy.sensor} ({energy.scope})"] if energy.joules_per_call else []
+    sensor = [sensor_note(result, energy)] if energy.joules_per_call else []
     slow = [f"{rank_name(rank)} is slow"] if (rank := slow_rank(result)) else []
     return [*link_notes_of(result), *caveats(result), *sensor, *slow]
 

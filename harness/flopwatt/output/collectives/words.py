@@ -7,7 +7,7 @@ from flopwatt.output import units
 from flopwatt.output.labels import target_label
 from flopwatt.output.standings import times
 from flopwatt.schema.collectives import SlowRank
-from flopwatt.schema.result import NO_LINK, NODES, Result
+from flopwatt.schema.result import NO_LINK, Result, without_nodes
 
 _SIZES = (units.Unit(1, "B"), *units.MEMORY)
 
@@ -33,8 +33,7 @@ def ranks_text(ranks: int, nodes: int) -> str:
 
 def group_text(target: str, options: Mapping[str, str], ranks: int, nodes: int) -> str:
     """Such as `torch:cuda:0-7, 16 ranks on 2 nodes`."""
-    rest = {key: value for key, value in options.items() if key != NODES}
-    return f"{target_label(target, rest)}, {ranks_text(ranks, nodes)}"
+    return f"{target_label(target, without_nodes(options))}, {ranks_text(ranks, nodes)}"
 
 
 def link_notes(library: str | None, link: str | None) -> list[str]:
