@@ -67,6 +67,13 @@ def test_a_peak_in_the_middle_is_no_lower_bound():
     assert (found.peak_bytes, found.peak_is_lower_bound) == (16 * MIB, False)
 
 
+def test_half_is_reached_only_after_the_last_dip_before_the_peak():
+    dip, after = exchange(16 * MIB, bytes_per_s=20e9), exchange(4 * GIB, bytes_per_s=10e9)
+    found = answer([*sweep((KIB, 4 * MIB, 64 * MIB, GIB)), dip, after])
+    assert found.half_between == (16 * MIB, 64 * MIB)
+    assert 16 * MIB < found.half_bytes < 64 * MIB
+
+
 def test_one_rank_has_only_a_latency():
     found = answer(sweep(cards=(0,), link=NO_LINK))
     assert found.latency_s

@@ -108,7 +108,7 @@ def test_a_slow_rank_and_a_failed_one_are_named():
     lost = exchange(2 * GIB, cards=EIGHT, status="timeout", reason="rank 2 stalled")
     text = words(text_of(*sweep(cards=EIGHT, slow_rank=5), lost))
     assert "2 GiB timeout: rank 2 stalled" in text
-    assert "failed at 2 GiB" in text
+    assert "~975 KiB failed at 2 GiB" in text
     assert text.endswith(
         "rank 5 (cuda:5) was 2.00× slower than its peers in all_reduce (6 of 6 sizes)."
     )

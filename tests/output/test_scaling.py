@@ -66,6 +66,12 @@ def steps(*results, **settings):
     return [step for each in scalings(run_with(*results, **settings), flags) for step in each.steps]
 
 
+def test_a_count_that_failed_has_its_row_in_the_answer():
+    lost = replace(trained(cards(4), 8), status="crashed", throughput=None)
+    two, four = steps(trained(cards(1), 10), trained(cards(2), 9), lost)
+    assert (two.reason, four.reason, four.speedup) == (None, "its status is crashed", None)
+
+
 def test_speed_and_energy_are_held_against_one_device():
     two, four = steps(
         trained(cards(4), 8, 500), trained(cards(1), 10, 100), trained(cards(2), 9, 220)

@@ -23,7 +23,7 @@ def is_data_parallel(result: Result) -> bool:
 
 def scalings(run: Run, labels: Labels) -> tuple[Scaling, ...]:
     """One for each case, backend, kind of device and options that ran on several ranks."""
-    parallel = [result for result in run.results if result.ok and is_data_parallel(result)]
+    parallel = [r for r in run.results if (r.ok or r.failed) and is_data_parallel(r)]
     if not parallel:
         return ()
     alone = grouped((r for r in run.results if r.is_bench and r.work.ranks == 1), _family)
@@ -40,6 +40,8 @@ def scalings(run: Run, labels: Labels) -> tuple[Scaling, ...]:
             baseline=base.target if base else None,
             caveats=tuple(dict.fromkeys([*labels(result), *(labels(base) if base else ())])),
         )
+        if not result.ok:
+            return replace(found, reason=f"its status is {result.status}")
         reason = _not_separate(run, result) or _lacking(base)
         if reason or base is None or not (efficiency := rates.of(result, base)):
             return replace(found, reason=reason or "no throughput was measured")

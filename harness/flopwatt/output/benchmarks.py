@@ -9,7 +9,7 @@ from flopwatt.analysis.rate_gap import rate_gap
 from flopwatt.output import standings, units
 from flopwatt.output.caveats import caveats, weights_notes
 from flopwatt.output.collectives.words import link_notes_of, slow_rank_notes
-from flopwatt.output.document import Group, Row, Table, Tone
+from flopwatt.output.document import Group, Row, Table, Tone, shared_notes
 from flopwatt.output.fidelity import cosines
 from flopwatt.output.labels import case_heading, outcome, row_label
 from flopwatt.output.roofline import bound_notes, share_cell
@@ -77,8 +77,7 @@ def result_groups(
         return Row(row_label(result), figures[id(result)], notes, tone)
 
     def group(own: Sequence[Result]) -> Group:
-        first, *others = [conditions[id(result)] for result in own if result.ok] or [[]]
-        shared = [note for note in first if all(note in notes for notes in others)]
+        shared = shared_notes(conditions[id(result)] for result in own if result.ok)
         return Group(case_heading(own[0]), [row(result, shared) for result in own], shared)
 
     return list(map(group, by_case(results)))

@@ -1,6 +1,6 @@
 """A command's output before it is laid out as text or Markdown. Its strings are not escaped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -42,6 +42,12 @@ class Group:
     rows: Sequence[Row]
     # They hold for every row that has figures.
     notes: Sequence[str] = ()
+
+
+def shared_notes(rows: Iterable[Sequence[str]]) -> list[str]:
+    """Of each row's notes, those that all have, and that may stand once in their group."""
+    first, *others = list(rows) or [()]
+    return [note for note in first if all(note in notes for notes in others)]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The last lines of a run that trained on several ranks: what they gain over one device."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from flopwatt.output.collectives.words import ranks_text
-from flopwatt.output.document import Document, Group, Heading, Notes, Row, Table
+from flopwatt.output.document import Document, Group, Heading, Notes, Row, Table, shared_notes
 from flopwatt.output.labels import named, target_label
 from flopwatt.output.standings import times
 from flopwatt.output.units import count, significant
@@ -20,12 +21,19 @@ _ODD = 1.05
 def scaling_document(answers: Sequence[Scaling]) -> Document:
     if not answers:
         return []
-    groups = [Group(subject(each), [step_row(step) for step in each.steps]) for each in answers]
+    groups = list(map(_group, answers))
     return [
         Heading("Scaling against one device"),
         Table("case", "ranks", COLUMNS, groups).without_empty_columns(),
         Notes(_notes(answers), "quiet"),
     ]
+
+
+def _group(answer: Scaling) -> Group:
+    rows = list(map(step_row, answer.steps))
+    shared = shared_notes(row.notes for row in rows if row.figures) if len(rows) > 1 else []
+    own = [replace(row, notes=[n for n in row.notes if n not in shared]) for row in rows]
+    return Group(subject(answer), own, shared)
 
 
 def subject(answer: Scaling) -> str:

@@ -87,14 +87,15 @@ def _with_bandwidth(answer: SweepAnswer, points: Sequence[_Point]) -> SweepAnswe
         return _lacking(answer, Gap.ONE_SIZE)
     answer = _lacking(answer, Gap.RISING) if rising else answer
     half = peak.rate / 2
-    reached = next(n for n, point in enumerate(points) if point.rate >= half)
-    if not reached:
+    # The last crossing before the peak, so that no larger size on the way there has less than half.
+    short = [n for n, point in enumerate(points) if point.rate < half and point.size < peak.size]
+    if not short:
         answer = _lacking(answer, Gap.HALF_AT_SMALLEST)
         # Half of a higher peak could lie on either side of the smallest size.
         if rising:
             return answer
         return replace(answer, half_bytes=points[0].size, half_basis=HalfBasis.AT_MOST)
-    below, above = points[reached - 1], points[reached]
+    below, above = points[short[-1]], points[short[-1] + 1]
     return replace(
         answer,
         half_bytes=_size_at(half, below, above),

@@ -16,7 +16,16 @@ from flopwatt.output.collectives.words import (
     size_text,
     time_text,
 )
-from flopwatt.output.document import Document, Facts, Group, Heading, Notes, Row, Table
+from flopwatt.output.document import (
+    Document,
+    Facts,
+    Group,
+    Heading,
+    Notes,
+    Row,
+    Table,
+    shared_notes,
+)
 from flopwatt.output.standings import times
 from flopwatt.schema.collectives import Gap, HalfBasis, PairMatrix, SweepAnswer
 
@@ -33,6 +42,7 @@ _GAPS = {
 # Sizes up to 4 times apart, before they were rounded down, need no word.
 _NEAR = 5
 _MOST_NAMED = 3
+_FAILED = "failed at"
 
 
 def collectives_document(
@@ -79,7 +89,7 @@ def notes(answer: SweepAnswer, stands_for: int) -> list[str]:
 
 
 def own_notes(answer: SweepAnswer, stands_for: int) -> list[str]:
-    failed = f"failed at {_sizes(answer.failed_sizes)}" if answer.failed_sizes else ""
+    failed = f"{_FAILED} {_sizes(answer.failed_sizes)}" if answer.failed_sizes else ""
     pairs = f"the slowest of {stands_for:,} pairs" if stands_for > 1 else ""
     return [*answer.caveats, *filter(None, (failed, pairs))]
 
@@ -90,8 +100,9 @@ def _sizes(sizes: Sequence[int]) -> str:
 
 def _group(heading: str, own: Sequence[tuple[SweepAnswer, int]]) -> Group:
     said = [notes(*each) for each in own]
-    first, *others = [n for n, (answer, _) in zip(said, own, strict=True) if answer.sizes] or [[]]
-    shared = [note for note in first if all(note in each for each in others)]
+    timed = (each for each, (answer, _) in zip(said, own, strict=True) if answer.sizes)
+    # In a heading, one collective's failure would read as that of them all.
+    shared = [note for note in shared_notes(timed) if not note.startswith(_FAILED)]
     rows = [
         Row(answer.workload, figures(answer), [note for note in each if note not in shared])
         if answer.sizes

@@ -20,7 +20,7 @@ from flopwatt.output.collectives.words import (
     size_text,
     time_text,
 )
-from flopwatt.output.document import Document, Group, Row, Table
+from flopwatt.output.document import Document, Group, Row, Table, shared_notes
 from flopwatt.output.energy import sensor_note
 from flopwatt.output.labels import named, outcome
 from flopwatt.output.legend import Legend
@@ -77,8 +77,7 @@ def _group(
     if len({outcome(result) for result in sweep}) == 1 < len(sweep) and not first.ok:
         return Group(heading, [untimed_row(f"all {len(sweep):,}", first, marks)])
     conditions = {id(result): _conditions(result) for result in sweep if result.ok}
-    own, *others = list(conditions.values()) or [[]]
-    shared = [note for note in own if all(note in notes for notes in others)]
+    shared = shared_notes(conditions.values())
 
     def row(result: Result) -> Row:
         label = named(size_text(size_of(result)), result.label)
