@@ -92,7 +92,9 @@ def test_across_nodes_the_users_interfaces_hold_or_else_the_route_decides():
     assert variables == {"GLOO_SOCKET_IFNAME": interfaces.LOOPBACK}
 
 
-def test_a_store_on_loopback_listens_only_there_and_ignores_torchruns(monkeypatch):
+def test_a_store_listens_only_at_the_jobs_address_and_ignores_torchruns(monkeypatch):
+    # As for the address of a real network.
+    monkeypatch.setattr(Peers, "on_loopback", False)
     monkeypatch.setenv("TORCHELASTIC_USE_AGENT_STORE", "True")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -19,7 +19,7 @@ def store(peers: Peers, timeout: timedelta) -> Any:
         file.set_timeout(timeout)
         return file
     (host, port), leads, listener = peers.host_and_port, peers.rank == 0, None
-    if leads and peers.on_loopback:
+    if leads:
         # Left to itself, the store listens on every interface.
         listener = socket.create_server((host, port), family=interfaces.family(host)).detach()
     return dist.TCPStore(host, port, peers.count, leads, timeout, master_listen_fd=listener)
