@@ -18,6 +18,7 @@ from msgspec import Struct
 from flopwatt.schema.bounded import MB, TOO_DEEP, SizeLimit, read_bounded
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.files import read_run, write_atomically
+from flopwatt.schema.hosts import MAX_NAME
 from flopwatt.schema.result import Result, Status, over_limit
 from flopwatt.schema.run import NODE_TAG, Run, Selection
 
@@ -62,8 +63,6 @@ LEDGER = "fleet.ledger"
 _RESTORE = "Restore it, or start again in another folder."
 # The largest fleet has 65,536 nodes, and this leaves 4 kB for the name and state of each.
 _LEDGER_LIMIT = SizeLimit("a fleet's ledger", 256 * MB, _RESTORE)
-# Leaves room for the endings within the 255 bytes of a file's name.
-MAX_NAME = 200
 
 
 class NodeState(StrEnum):

@@ -1,7 +1,7 @@
 import pytest
 
 from flopwatt.core.job.address import LOOPBACK, Address, address_of
-from flopwatt.core.job.launch import host_names, read_launch
+from flopwatt.core.job.launch import read_launch
 from flopwatt.schema.errors import UserError
 from support.jobs import srun_variables, torchrun_variables
 
@@ -40,18 +40,6 @@ def test_torchrun_inside_srun_is_torchrun_on_slurms_node():
 def test_a_broken_variable_is_named(rank):
     with pytest.raises(UserError, match="SLURM_PROCID"):
         read_launch(srun_variables(0, ["a", "b"]) | {"SLURM_PROCID": rank})
-
-
-@pytest.mark.parametrize(
-    ("nodes", "names"),
-    [
-        ("a,b", "a b"),
-        ("n[08-10,3],g7", "n08 n09 n10 n3 g7"),
-        ("r[2,4]n[1-2]-ib", "r2n1-ib r2n2-ib r4n1-ib r4n2-ib"),
-    ],
-)
-def test_the_names_in_a_list(nodes, names):
-    assert host_names(nodes) == names.split()
 
 
 def test_slurm_tells_how_many_tasks_each_node_has():

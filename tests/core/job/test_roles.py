@@ -10,10 +10,10 @@ from flopwatt.core.job import leader, roles
 from flopwatt.core.job.address import address_of
 from flopwatt.core.job.channel import Channel
 from flopwatt.core.job.follower import Follower
+from flopwatt.core.job.handshake import reach_leader
 from flopwatt.core.job.launch import read_launch
 from flopwatt.core.job.leader import Alone, Leader
-from flopwatt.core.job.meeting import reach_leader
-from flopwatt.core.job.records import Arrival, FromLeader, Refusal
+from flopwatt.core.job.records import FromLeader, Hello, Refusal
 from flopwatt.core.plan.records import ALL_RANKS, Case, CaseSet
 from flopwatt.core.runner.request import Request
 from flopwatt.schema.errors import UserError
@@ -36,7 +36,7 @@ def expand(selection, timeout_s):
 def role(monkeypatch):
     """A leader's planning is only its wait for the others."""
     monkeypatch.setattr(roles, "expand_selection", expand)
-    monkeypatch.setattr(leader, "make_plan", lambda _, placement, **__: placement.fellows())
+    monkeypatch.setattr(leader, "make_plan", lambda _, placement, **__: placement.followers())
 
     def role(variables, what="all", params=None, **fields):
         for name, value in variables.items():
@@ -81,7 +81,7 @@ def test_a_task_that_cannot_take_part_is_named(role, version, then, message):
         with closing(Channel(connection, FromLeader, 600)) as channel:
             # As a frozen task, it sends no signs of life.
             channel._write = lambda line: line.strip() and connection.sendall(line)
-            for record in filter(None, (Arrival("b", version), then)):
+            for record in filter(None, (Hello("b", version), then)):
                 channel.send(record)
             with pytest.raises(UserError, match=message):
                 leading.plan()

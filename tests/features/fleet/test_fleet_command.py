@@ -9,9 +9,9 @@ import pytest
 
 from flopwatt.commands.fleet_folder import NodeState, NodeStatus
 from flopwatt.features.fleet import progress_view as fleet_progress
-from flopwatt.features.fleet.hosts import expand
 from flopwatt.features.fleet.script import time_limit_s
 from flopwatt.features.fleet.slurm import count_gpus, execute
+from flopwatt.schema.hosts import expand
 
 AWKWARD = """-a 'b' "c" $(touch hacked) `touch hacked` $HOME \\ %j; #"""
 ELSEWHERE = ("--python", "/nodes/python")

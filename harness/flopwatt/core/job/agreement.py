@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from flopwatt.analysis.grouping import grouped
-from flopwatt.core.job.records import Offer
-from flopwatt.core.job.seating import Fellow, Seating
+from flopwatt.core.job.placement import JobPlacement, Task
+from flopwatt.core.job.records import PlanSummary
 from flopwatt.core.runner.planning import Plan
 from flopwatt.schema.errors import UserError, abridged
 from flopwatt.schema.result import Rank
@@ -12,10 +12,10 @@ from flopwatt.schema.result import Rank
 _NODES_SHOWN = 4
 
 
-def check_plans(own: Offer, fellows: Sequence[Fellow], *, resumed: bool) -> None:
+def check_plans(own: PlanSummary, followers: Sequence[Task], *, resumed: bool) -> None:
     """A resumed run leaves out what its suite has gained since, and the followers do not."""
-    for rank, (node, offer) in enumerate(fellows, 1):
-        odd = own.parts - offer.parts if resumed else own.parts ^ offer.parts
+    for rank, (node, summary) in enumerate(followers, 1):
+        odd = own.items - summary.items if resumed else own.items ^ summary.items
         if odd:
             case, _, backend, kind, _ = min(part.identity for part in odd)
             raise UserError(
@@ -25,13 +25,13 @@ def check_plans(own: Offer, fellows: Sequence[Fellow], *, resumed: bool) -> None
             )
 
 
-def check_nodes(plan: Plan, seating: Seating) -> None:
+def check_nodes(plan: Plan, placement: JobPlacement) -> None:
     """A resumed run must have each rank where it was."""
     groups = {item.identity: item.target.device for item in plan.items}
     for result in plan.run.results:
         if not (result.rounds and result.ranks and result.identity in groups):
             continue
-        ranks = zip(result.ranks, seating.ranks(groups[result.identity]), strict=True)
+        ranks = zip(result.ranks, placement.ranks(groups[result.identity]), strict=True)
         for number, (then, now) in enumerate(ranks):
             if (then.node, then.device_uuid) != (now.node, now.device_uuid):
                 raise UserError(
@@ -44,15 +44,17 @@ def _at(rank: Rank) -> str:
     return " ".join(filter(None, (rank.node, rank.device_uuid)))
 
 
-def differences(own: Offer, fellows: Sequence[Fellow]) -> Iterator[str]:
+def differences(own: PlanSummary, followers: Sequence[Task]) -> Iterator[str]:
     """A note for each way in which some nodes differ from rank 0's, which the run describes."""
-    pairs = [(fellow.node, text) for fellow in fellows for text in unlike(own, fellow.offer)]
+    pairs = [
+        (follower.node, text) for follower in followers for text in unlike(own, follower.summary)
+    ]
     for text, found in grouped(pairs, lambda pair: pair[1]).items():
         nodes = abridged(list(dict.fromkeys(node for node, _ in found)), _NODES_SHOWN)
         yield f"On {nodes}, {text}. The run file describes only rank 0's node."
 
 
-def unlike(own: Offer, other: Offer) -> list[str]:
+def unlike(own: PlanSummary, other: PlanSummary) -> list[str]:
     ours = own.software | {"the hardware": own.hardware}
     theirs = other.software | {"the hardware": other.hardware}
     return [

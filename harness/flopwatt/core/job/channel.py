@@ -29,10 +29,10 @@ class Lost(Exception):
 class Channel(Generic[In]):
     """Receives records of the type `kinds`. A thread reads them, and watches the other side."""
 
-    def __init__(self, connection: socket.socket, kinds: Any, patience_s: float) -> None:
+    def __init__(self, connection: socket.socket, kinds: Any, silence_s: float) -> None:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.settimeout(min(patience_s, threading.TIMEOUT_MAX))
-        self._socket, self._patience_s = connection, patience_s
+        connection.settimeout(min(silence_s, threading.TIMEOUT_MAX))
+        self._socket, self._silence_s = connection, silence_s
         self._decoder: msgspec.json.Decoder[In] = msgspec.json.Decoder(kinds)
         self._inbox: queue.SimpleQueue[In | Lost] = queue.SimpleQueue()
         self._sending = threading.Lock()
@@ -79,10 +79,10 @@ class Channel(Generic[In]):
             self._inbox.put(Lost("sent a record that this version of flopwatt cannot read"))
 
     def _read_lines(self) -> None:
-        beat_s = min(_BEAT_S, self._patience_s / 4)
+        beat_s = min(_BEAT_S, self._silence_s / 4)
         pending, silent_s, beaten = bytearray(), 0.0, time.monotonic()
         # Waits are counted rather than the clock read, since the whole job may be suspended.
-        while silent_s < self._patience_s - beat_s / 2:
+        while silent_s < self._silence_s - beat_s / 2:
             if time.monotonic() - beaten >= beat_s / 2:
                 beaten = time.monotonic()
                 self._write(b"\n")
@@ -99,4 +99,4 @@ class Channel(Generic[In]):
                     self._inbox.put(self._decoder.decode(line))
             if len(pending) > _LINE_LIMIT_BYTES:
                 raise Lost(f"sent a record of over {_LINE_LIMIT_BYTES:,} bytes")
-        raise Lost(f"gave no sign of life for {self._patience_s:g} s", silent=True)
+        raise Lost(f"gave no sign of life for {self._silence_s:g} s", silent=True)

@@ -12,19 +12,19 @@ import msgspec
 import flopwatt
 from flopwatt.core.job.address import address_of
 from flopwatt.core.job.channel import Channel, Lost
+from flopwatt.core.job.handshake import JobError, reach_leader
 from flopwatt.core.job.launch import Launch
-from flopwatt.core.job.meeting import JobError, reach_leader
 from flopwatt.core.job.orders import Orders
+from flopwatt.core.job.placement import TaskPlacement, is_joint
 from flopwatt.core.job.records import (
-    Arrival,
     Call,
-    Dismissal,
     FromLeader,
+    Hello,
     Refusal,
     Reply,
+    RunEnd,
     Start,
 )
-from flopwatt.core.job.seating import OwnSeat, is_joint
 from flopwatt.core.plan.records import CaseSet
 from flopwatt.core.runner.planning import Plan, make_plan
 from flopwatt.core.runner.request import DEFAULT_TIMEOUT_S, Request
@@ -40,7 +40,7 @@ _AFTER_SIGNAL_S = 10.0
 
 class Follower:
     def __init__(self, launch: Launch, request: Request, cases: CaseSet | None) -> None:
-        self._launch, self._cases, self._seat = launch, cases, OwnSeat(launch)
+        self._launch, self._cases, self._placement = launch, cases, TaskPlacement(launch)
         # A meter reads a whole node, and its port may admit one reader.
         meter = request.meter if launch.local_rank == 0 else None
         self._request = dataclasses.replace(
@@ -48,7 +48,7 @@ class Follower:
         )
         # Set by a stop signal.
         self._deadline: float | None = None
-        self._dismissal: Dismissal | None = None
+        self._end: RunEnd | None = None
 
     def run(self) -> Run:
         """Follow, and then return or raise what the leader does."""
@@ -67,22 +67,22 @@ class Follower:
         # Each node has a torchrun, which after a success waits five minutes for all the others'.
         return int(end.failed and launch.launcher == "torchrun" and launch.local_rank == 0)
 
-    def _follow(self) -> Dismissal:
+    def _follow(self) -> RunEnd:
         """Serve until the leader has finished. Raises `JobError` if that cannot be reached."""
         launch, timeout_s = self._launch, self._request.timeout_s or DEFAULT_TIMEOUT_S
         with stops_as_interrupts():
             connection = reach_leader(launch, address_of(launch, os.environ), timeout_s)
             self._channel: Channel[FromLeader] = Channel(connection, FromLeader, timeout_s)
             with closing(self._channel):
-                self._channel.send(Arrival(launch.node, flopwatt.__version__))
+                self._channel.send(Hello(launch.node, flopwatt.__version__))
                 try:
                     self._take_part()
                 except KeyboardInterrupt:
                     # A launcher also signals the tasks that are left once rank 0 has failed.
                     self._deadline = self._deadline or time.monotonic() + _AFTER_SIGNAL_S
-                while self._dismissal is None:
+                while self._end is None:
                     self._next_call()
-        return self._dismissal
+        return self._end
 
     def _take_part(self) -> None:
         try:
@@ -90,8 +90,11 @@ class Follower:
         except UserError as error:
             self._channel.send(Refusal(error.cause, error.remedy))
             return
-        self._channel.send(self._seat.offer(plan))
-        with Runner(plan, tuple) as runner, closing(Orders(plan, runner, self._seat)) as orders:
+        self._channel.send(self._placement.summary(plan))
+        with (
+            Runner(plan, tuple) as runner,
+            closing(Orders(plan, runner, self._placement)) as orders,
+        ):
             while call := self._next_call():
                 if isinstance(call.order, Start):  # the steps that follow need its worker
                     self._answer(orders, call)
@@ -99,7 +102,7 @@ class Follower:
                     threading.Thread(target=self._answer, args=(orders, call), daemon=True).start()
 
     def _plan(self) -> Plan:
-        plan = make_plan(self._request, placement=self._seat, expanded=self._cases)
+        plan = make_plan(self._request, placement=self._placement, expanded=self._cases)
         items = tuple(filter(is_joint, plan.items))
         names = {item.target.name for item in items}
         coverage = {name: each for name, each in plan.coverage.items() if name in names}
@@ -115,10 +118,10 @@ class Follower:
         self._channel.send(Reply(call.number, msgspec.Raw(msgspec.json.encode(value))))
 
     def _next_call(self) -> Call | None:
-        """None once the task has been dismissed."""
+        """None once the run has ended."""
         if isinstance(record := self._next(), Call):
             return record
-        self._dismissal = record
+        self._end = record
         return None
 
     def _next(self) -> FromLeader:

@@ -4,13 +4,10 @@ import platform
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import product
 
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.hosts import expand
 
-# A name with ranges, such as `rack[1-2]n[01-08,11]`, which ends at a comma outside them.
-_HOSTS = re.compile(r"(?:[^,\[\]]|\[[^\]]*\])+")
-_RANGES = re.compile(r"\[([0-9,-]+)\]")
 # `8(x3)` stands for three nodes of eight tasks.
 _TASKS = re.compile(r"([0-9]+)(?:\(x([0-9]+)\))?")
 # They tell this job from any other that runs at the same time, and a step from the one before.
@@ -64,7 +61,7 @@ def _torchrun(variables: Mapping[str, str]) -> Launch | None:
 def _srun(variables: Mapping[str, str]) -> Launch | None:
     if (size := _number(variables, "SLURM_STEP_NUM_TASKS")) < 2:
         return None
-    nodes = host_names(variables.get("SLURM_STEP_NODELIST", ""))
+    nodes = expand(listed) if (listed := variables.get("SLURM_STEP_NODELIST")) else []
     runs = _TASKS.findall(variables.get("SLURM_STEP_TASKS_PER_NODE", ""))
     counts = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
     return Launch(
@@ -78,24 +75,6 @@ def _srun(variables: Mapping[str, str]) -> Launch | None:
         layout=dict(zip(nodes, counts, strict=False)),
         key=" ".join(variables.get(name, "") for name in _SRUN_IDS),
     )
-
-
-def host_names(nodes: str) -> list[str]:
-    """The names in one of Slurm's lists, such as `n[01-04,9],gpu7`."""
-    names: list[str] = []
-    for pattern in _HOSTS.findall(nodes):
-        pieces = enumerate(_RANGES.split(pattern))
-        choices = [_numbers(piece) if index % 2 else [piece] for index, piece in pieces]
-        names += map("".join, product(*choices))
-    return names
-
-
-def _numbers(ranges: str) -> list[str]:
-    return [
-        str(number).zfill(len(low))
-        for low, high in re.findall(r"([0-9]+)(?:-([0-9]+))?", ranges)
-        for number in range(int(low), int(high or low) + 1)
-    ]
 
 
 def _node(variables: Mapping[str, str]) -> str:

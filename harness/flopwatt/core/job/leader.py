@@ -12,12 +12,12 @@ import flopwatt
 from flopwatt.core.job.address import HOST_VARIABLE, address_of
 from flopwatt.core.job.agreement import check_nodes, check_plans, differences
 from flopwatt.core.job.channel import Lost
+from flopwatt.core.job.handshake import JobError, TaskListener
 from flopwatt.core.job.launch import Launch
 from flopwatt.core.job.leading_runner import LeadingRunner
-from flopwatt.core.job.meeting import JobError, Reception
-from flopwatt.core.job.records import Dismissal, Refusal
+from flopwatt.core.job.placement import JobPlacement, Task
+from flopwatt.core.job.records import Refusal, RunEnd
 from flopwatt.core.job.remote import RemoteTask
-from flopwatt.core.job.seating import Fellow, Seating
 from flopwatt.core.plan.groups import THIS_MACHINE, Placement
 from flopwatt.core.plan.records import CaseSet
 from flopwatt.core.runner.planning import Plan, make_plan
@@ -73,50 +73,50 @@ class Leader(Alone):
     ) -> None:
         super().__init__(request, cases)
         self.launcher, self._launch, self._timeout_s = launch.launcher, launch, timeout_s
-        self._placement = self._seating = Seating(launch, self._meet)
+        self._placement = self._job = JobPlacement(launch, self._meet)
         self._tasks: dict[int, RemoteTask] = {}
 
     def __enter__(self) -> Self:
         address = address_of(self._launch, os.environ)
-        self._reception = Reception(self._launch, address, self._admit)
+        self._listener = TaskListener(self._launch, address, self._admit)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         """The others stay until now, since a launcher may end a job once any task has gone."""
         refusal = Refusal(error.cause, error.remedy) if isinstance(error, UserError) else None
-        self._reception.close(min(self._timeout_s, _LATECOMERS_S) if refusal else 0.0)
+        self._listener.close(min(self._timeout_s, _LATECOMERS_S) if refusal else 0.0)
         run = encode_run(self.finished).decode() if self.finished else None
         for task in self._tasks.values():
-            task.dismiss(Dismissal(failed=error is not None, run=run, refusal=refusal))
+            task.end_run(RunEnd(failed=error is not None, run=run, refusal=refusal))
 
     def plan(self, folder: Path | None = None) -> Plan:
-        plan, seating = super().plan(folder), self._seating
-        own, fellows = seating.offer(plan), seating.fellows()
-        check_plans(own, fellows, resumed=plan.resumed)
-        check_nodes(plan, seating)
-        notes = (*plan.notes, *seating.notes(plan.items), *differences(own, fellows))
+        plan, placement = super().plan(folder), self._job
+        own, followers = placement.summary(plan), placement.followers()
+        check_plans(own, followers, resumed=plan.resumed)
+        check_nodes(plan, placement)
+        notes = (*plan.notes, *placement.notes(plan.items), *differences(own, followers))
         return dataclasses.replace(plan, notes=notes)
 
     def runner(self, plan: Plan, results: Results, roof_results: Results) -> Runner:
-        address = self._reception.address
-        return LeadingRunner(plan, results, roof_results, self._seating, self._tasks, address)
+        address = self._listener.address
+        return LeadingRunner(plan, results, roof_results, self._job, self._tasks, address)
 
     def _admit(self, rank: int, connection: socket.socket) -> None:
         self._tasks[rank] = RemoteTask(connection, self._timeout_s)
 
-    def _meet(self) -> list[Fellow]:
-        if missing := self._reception.close(self._timeout_s):
+    def _meet(self) -> list[Task]:
+        if missing := self._listener.close(self._timeout_s):
             raise self._absence(missing)
-        return [self._fellow(rank) for rank in sorted(self._tasks)]
+        return [self._follower(rank) for rank in sorted(self._tasks)]
 
-    def _fellow(self, rank: int) -> Fellow:
+    def _follower(self, rank: int) -> Task:
         task, name = self._tasks[rank], f"Rank {rank}"
         try:
-            arrival = task.arrival.result()
-            name += f" on {arrival.node}"
-            if arrival.version != flopwatt.__version__:
+            hello = task.hello.result()
+            name += f" on {hello.node}"
+            if hello.version != flopwatt.__version__:
                 raise UserError(
-                    f"{name} has flopwatt {arrival.version}; rank 0 has {flopwatt.__version__}.",
+                    f"{name} has flopwatt {hello.version}; rank 0 has {flopwatt.__version__}.",
                     "Install the same version on every node.",
                 )
             plan = task.plan.result()
@@ -126,11 +126,11 @@ class Leader(Alone):
             ) from None
         if isinstance(plan, Refusal):
             raise UserError(f"{name}: {plan.cause}", plan.remedy)
-        return Fellow(arrival.node, plan)
+        return Task(hello.node, plan)
 
     def _absence(self, missing: Sequence[int]) -> JobError:
         launch = self._launch
-        came = [task.arrival for task in self._tasks.values() if task.arrival.done()]
+        came = [task.hello for task in self._tasks.values() if task.hello.done()]
         nodes = Counter([launch.node, *(a.result().node for a in came if not a.exception())])
         short = [launch.node] if launch.one_node else list(Counter(launch.layout) - nodes)
         # torchrun does not tell the nodes' names.
@@ -141,7 +141,7 @@ class Leader(Alone):
         if not launch.one_node:
             remedy += f" If other nodes cannot reach that address, set {HOST_VARIABLE}."
         return JobError(
-            f"{ranks}{where} did not reach rank 0 at {self._reception.address} "
+            f"{ranks}{where} did not reach rank 0 at {self._listener.address} "
             f"within {self._timeout_s:g} s.{others}",
             remedy,
         )

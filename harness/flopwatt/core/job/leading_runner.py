@@ -10,9 +10,9 @@ from flopwatt.backends.base import Device
 from flopwatt.core.job.address import Address
 from flopwatt.core.job.agreement import unlike
 from flopwatt.core.job.own_rank import OwnRank
-from flopwatt.core.job.records import Look, Rest, Start
+from flopwatt.core.job.placement import JobPlacement
+from flopwatt.core.job.records import CheckInUse, MeasureIdle, Start
 from flopwatt.core.job.remote import RemoteRank, RemoteTask, UnstartedRank
-from flopwatt.core.job.seating import Seating
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.measure.sustain import Lengths
 from flopwatt.core.plan.records import Item
@@ -31,51 +31,56 @@ class LeadingRunner(Runner):
         plan: Plan,
         results: Callable[[], Iterable[Result]],
         roof_results: Callable[[], Iterable[Result]],
-        seating: Seating,
+        placement: JobPlacement,
         tasks: Mapping[int, RemoteTask],
         address: Address,
     ) -> None:
         """`tasks` are the followers, by rank."""
         super().__init__(plan, results, roof_results)
-        self._seating, self._tasks, self._address = seating, tasks, address
-        self._offers = [seating.offer(plan), *(fellow.offer for fellow in seating.fellows())]
-        self._rested = False
+        self._job, self._tasks, self._address = placement, tasks, address
+        self._summaries = [
+            placement.summary(plan),
+            *(follower.summary for follower in placement.followers()),
+        ]
+        self._idle_measured = False
 
     def open(self, items: Sequence[Item], *, watch: bool = True) -> list[CaseWorker]:
         """Every task measures idle power at the same time, before any of them has a worker."""
-        if not self._rested:
-            self._rested = True
-            resting = [task.ask(Rest(), type(None)) for task in self._tasks.values()]
+        if not self._idle_measured:
+            self._idle_measured = True
+            measuring = [task.ask(MeasureIdle(), type(None)) for task in self._tasks.values()]
             self.metering.measure_idle()
-            wait(resting)
+            wait(measuring)
         return super().open(items, watch=watch)
 
     def in_use(self, device: Device) -> bool:
-        """Each task looks at its own card, while the job has no worker on any."""
+        """Each task checks at its own card, while the job has no worker on any."""
         if device.task is None or device.kind == "cpu":
             return super().in_use(device)
-        looks = [self._tasks[m.task].ask(Look(m.kind), bool) for m in device.members if m.task]
+        checks = [
+            self._tasks[m.task].ask(CheckInUse(m.kind), bool) for m in device.members if m.task
+        ]
         own = any(map(super().in_use, [m for m in device.members if m.task == 0]))
-        return any([own, *(look.exception() is None and look.result() for look in looks)])
+        return any([own, *(check.exception() is None and check.result() for check in checks)])
 
     def gather(self, item: Item) -> Gathering:
         group = item.target.device
         if group.task is None:
             return super().gather(item)
-        offers = [self._offers[member.task or 0] for member in group.members]
+        summaries = [self._summaries[member.task or 0] for member in group.members]
         needs = [
-            (seat.lengths.ramp_s, seat.lengths.window_s)
-            for offer in offers
-            for seat in offer.seats
-            if seat.lengths and (seat.backend, seat.kind) == (item.target.backend, group.kind)
+            (device.lengths.ramp_s, device.lengths.window_s)
+            for summary in summaries
+            for device in summary.devices
+            if device.lengths and (device.backend, device.kind) == (item.target.backend, group.kind)
         ]
         lengths = Lengths(*map(max, zip(*needs, strict=True))) if needs else None
-        mixed = any(unlike(self._offers[0], offer) for offer in offers)
+        mixed = any(unlike(self._summaries[0], summary) for summary in summaries)
         members = [
             _JobMember(rank, process, lengths, (Caution.UNLIKE_NODES,) * mixed)
-            for rank, process in zip(self._seating.ranks(group), self._processes(item), strict=True)
+            for rank, process in zip(self._job.ranks(group), self._processes(item), strict=True)
         ]
-        if len(self._seating.nodes_of(group.members)) == 1:
+        if len(self._job.nodes_of(group.members)) == 1:
             return on_this_machine(members)
         return Gathering(members=members, address=self._address.spare(), across_nodes=True)
 
@@ -84,11 +89,11 @@ class LeadingRunner(Runner):
         tasks = [self._tasks.get(member.task or 0) for member in members]
         if any(task and task.lost for task in tasks):
             return list(map(UnstartedRank, tasks))
-        cpus = [(self._seating.node_of(m), self._offers[m.task or 0].cpus) for m in members]
+        cpus = [(self._job.node_of(m), self._summaries[m.task or 0].cpus) for m in members]
         processes: list[RankProcess] = []
         for task, sharing in zip(tasks, map(cpus.count, cpus), strict=True):
             if task is None:
-                processes.append(OwnRank(self, self._seating, item, sharing))
+                processes.append(OwnRank(self, self._job, item, sharing))
             else:
                 task.ask(Start(item.identity, sharing, item.threads), type(None))
                 processes.append(RemoteRank(task))

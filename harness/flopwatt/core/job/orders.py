@@ -3,16 +3,16 @@
 from msgspec.structs import replace
 
 from flopwatt.core.job.own_rank import OwnRank
+from flopwatt.core.job.placement import TaskPlacement
 from flopwatt.core.job.records import (
-    Feel,
-    Look,
+    CheckInUse,
+    MeasureIdle,
     Order,
-    Rest,
+    ReadPulse,
     Start,
     Stop,
     shared,
 )
-from flopwatt.core.job.seating import OwnSeat
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.ranks.local import is_meeting_place
 from flopwatt.core.ranks.member import Join, Measure, Pulse, State, Verify
@@ -22,8 +22,8 @@ from flopwatt.schema.result import Status
 
 
 class Orders:
-    def __init__(self, plan: Plan, runner: Runner, seat: OwnSeat) -> None:
-        self._runner, self._seat = runner, seat
+    def __init__(self, plan: Plan, runner: Runner, placement: TaskPlacement) -> None:
+        self._runner, self._placement = runner, placement
         self._items = {shared(item.identity): item for item in plan.items}
         self._devices = {item.target.device.kind: item.target.device for item in plan.items}
         self._rank: OwnRank | None = None
@@ -31,15 +31,15 @@ class Orders:
     def carry_out(self, order: Order) -> object:
         rank = self._rank
         match order:
-            case Rest():
+            case MeasureIdle():
                 self._runner.metering.measure_idle()
                 self._runner.metering.watch([])
-            case Look(kind):
+            case CheckInUse(kind):
                 return self._runner.in_use(self._devices[kind])
             case Start(identity, sharing, threads):
                 item = self._items[shared(identity)]
                 item = replace(item, threads=threads) if item.case.one_device else item
-                self._rank = OwnRank(self._runner, self._seat, item, sharing)
+                self._rank = OwnRank(self._runner, self._placement, item, sharing)
             case Join(_, peers) if not (peers.across_nodes or is_meeting_place(peers.address)):
                 reason = (
                     "it does not see rank 0's temporary folder; set TMPDIR to one that they share"
@@ -52,7 +52,7 @@ class Orders:
             case Measure():
                 assert rank is not None
                 return rank.perform(order)
-            case Feel(wait_s):
+            case ReadPulse(wait_s):
                 return Pulse(State.ENDED) if rank is None else rank.pulse(wait_s)
             case Stop():
                 self.close()

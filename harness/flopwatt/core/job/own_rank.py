@@ -4,7 +4,7 @@ import threading
 
 from msgspec.structs import replace
 
-from flopwatt.core.job.seating import OwnSeat
+from flopwatt.core.job.placement import TaskPlacement
 from flopwatt.core.measure.outcome import Outcome
 from flopwatt.core.plan.records import Item
 from flopwatt.core.ranks.member import Measure, Pulse, Step
@@ -12,8 +12,8 @@ from flopwatt.core.runner.runner import Runner
 
 
 class OwnRank:
-    def __init__(self, runner: Runner, seat: OwnSeat, item: Item, sharing: int) -> None:
-        self._member = runner.local_ranks.start(item, seat.own(item.target).device, sharing)
+    def __init__(self, runner: Runner, placement: TaskPlacement, item: Item, sharing: int) -> None:
+        self._member = runner.local_ranks.start(item, placement.own(item.target).device, sharing)
         self._metering, self._target = runner.metering, item.target
         # The poller takes one question at a time.
         self._metered = threading.Lock()

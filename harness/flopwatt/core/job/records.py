@@ -17,7 +17,7 @@ def shared(identity: Identity) -> Identity:
     return case, kind, backend, slot.partition(":")[0], own
 
 
-class Part(Struct, frozen=True):
+class JointItem(Struct, frozen=True):
     """An item of several ranks, as far as every task's plan must agree on it."""
 
     identity: Identity
@@ -29,7 +29,7 @@ class Part(Struct, frozen=True):
         return cls(shared(item.identity), item.case.fingerprint, item.case.file_digest)
 
 
-class Seat(Struct, frozen=True, kw_only=True):
+class TaskDevice(Struct, frozen=True, kw_only=True):
     """The device that a task takes, among those of one backend and kind."""
 
     backend: str
@@ -45,18 +45,18 @@ class Seat(Struct, frozen=True, kw_only=True):
         return self.slot.partition(":")[0]
 
 
-class Arrival(Struct, frozen=True, tag=True):
+class Hello(Struct, frozen=True, tag=True):
     """A follower's first record. Every version of flopwatt must be able to read it."""
 
     node: str
     version: str
 
 
-class Offer(Struct, frozen=True, kw_only=True, tag=True):
+class PlanSummary(Struct, frozen=True, kw_only=True, tag=True):
     """A task's plan, as far as the leader needs it."""
 
-    parts: frozenset[Part]
-    seats: tuple[Seat, ...]
+    items: frozenset[JointItem]
+    devices: tuple[TaskDevice, ...]
     hardware: str
     software: dict[str, str]
     # The CPUs that it may use.
@@ -64,7 +64,7 @@ class Offer(Struct, frozen=True, kw_only=True, tag=True):
 
 
 class Refusal(Struct, frozen=True, tag=True):
-    """A `UserError`. From a follower, it comes in place of the offer."""
+    """A `UserError`. From a follower, it comes in place of the summary."""
 
     cause: str
     remedy: str
@@ -75,11 +75,11 @@ class Reply(Struct, frozen=True, tag=True):
     value: Raw
 
 
-class Rest(Struct, frozen=True, tag=True):
+class MeasureIdle(Struct, frozen=True, tag=True):
     """Measure idle power. No task has a worker yet."""
 
 
-class Look(Struct, frozen=True, tag=True):
+class CheckInUse(Struct, frozen=True, tag=True):
     """Tell whether any process uses the device. No task has a worker on it."""
 
     kind: str
@@ -95,7 +95,7 @@ class Start(Struct, frozen=True, tag=True):
     threads: int
 
 
-class Feel(Struct, frozen=True, tag=True):
+class ReadPulse(Struct, frozen=True, tag=True):
     """Give the worker's `Pulse`."""
 
     wait_s: float
@@ -105,7 +105,7 @@ class Stop(Struct, frozen=True, tag=True):
     """End the worker."""
 
 
-Order = Rest | Look | Start | Step | Feel | Stop
+Order = MeasureIdle | CheckInUse | Start | Step | ReadPulse | Stop
 
 
 class Call(Struct, frozen=True, tag=True):
@@ -115,7 +115,7 @@ class Call(Struct, frozen=True, tag=True):
     order: Order
 
 
-class Dismissal(Struct, frozen=True, kw_only=True, tag=True):
+class RunEnd(Struct, frozen=True, kw_only=True, tag=True):
     """The leader's last record. It has saved the run and told the user how that went."""
 
     failed: bool
@@ -124,5 +124,5 @@ class Dismissal(Struct, frozen=True, kw_only=True, tag=True):
     refusal: Refusal | None = None
 
 
-FromFollower = Arrival | Offer | Refusal | Reply
-FromLeader = Call | Dismissal
+FromFollower = Hello | PlanSummary | Refusal | Reply
+FromLeader = Call | RunEnd

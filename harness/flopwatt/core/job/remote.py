@@ -12,15 +12,15 @@ from msgspec.structs import replace
 
 from flopwatt.core.job.channel import Channel, Lost
 from flopwatt.core.job.records import (
-    Arrival,
     Call,
-    Dismissal,
-    Feel,
     FromFollower,
-    Offer,
+    Hello,
     Order,
+    PlanSummary,
+    ReadPulse,
     Refusal,
     Reply,
+    RunEnd,
     Stop,
 )
 from flopwatt.core.measure.outcome import Outcome
@@ -36,10 +36,10 @@ _TRANSIT_S = 0.5
 class RemoteTask:
     """Each of its futures fails with `Lost` once the task has ended or gone silent."""
 
-    def __init__(self, connection: socket.socket, patience_s: float) -> None:
-        self._channel: Channel[FromFollower] = Channel(connection, FromFollower, patience_s)
-        self.arrival: Future[Arrival] = Future()
-        self.plan: Future[Offer | Refusal] = Future()
+    def __init__(self, connection: socket.socket, silence_s: float) -> None:
+        self._channel: Channel[FromFollower] = Channel(connection, FromFollower, silence_s)
+        self.hello: Future[Hello] = Future()
+        self.plan: Future[PlanSummary | Refusal] = Future()
         self.lost: Lost | None = None
         self._numbers = itertools.count()
         self._calls: dict[int, tuple[Future[Any], Any]] = {}
@@ -56,8 +56,8 @@ class RemoteTask:
         self._channel.send(Call(number, order))
         return future
 
-    def dismiss(self, dismissal: Dismissal) -> None:
-        self._channel.send(dismissal)
+    def end_run(self, end: RunEnd) -> None:
+        self._channel.send(end)
         self._channel.close()
 
     def _listen(self) -> None:
@@ -70,7 +70,7 @@ class RemoteTask:
             lost = Lost("gave an answer that this version of flopwatt cannot read")
         with self._lock:
             self.lost = lost
-        waiting: list[Future[Any]] = [self.arrival, self.plan]
+        waiting: list[Future[Any]] = [self.hello, self.plan]
         for future in waiting + [future for future, _ in self._calls.values()]:
             if not future.done():
                 future.set_exception(lost)
@@ -80,8 +80,8 @@ class RemoteTask:
             future, answer = self._calls[record.number]
             future.set_result(msgspec.json.decode(record.value, type=answer))
             del self._calls[record.number]
-        elif isinstance(record, Arrival):
-            self.arrival.set_result(record)
+        elif isinstance(record, Hello):
+            self.hello.set_result(record)
         elif record is not None:
             self.plan.set_result(record)
 
@@ -99,7 +99,7 @@ class RemoteRank:
 
     def pulse(self, wait_s: float) -> Pulse:
         try:
-            return self._task.ask(Feel(wait_s), Pulse).result(wait_s + _TRANSIT_S)
+            return self._task.ask(ReadPulse(wait_s), Pulse).result(wait_s + _TRANSIT_S)
         except TimeoutError:
             return Pulse(State.SILENT)
         except Lost as lost:

@@ -13,11 +13,11 @@ from flopwatt.commands.fleet_folder import (
     nodes_of,
 )
 from flopwatt.features.fleet.endings import unavailable
-from flopwatt.features.fleet.hosts import natural_order
 from flopwatt.features.fleet.schedule import Outcome, Pair, further_pairs, round_robin
 from flopwatt.features.fleet.slurm import SlurmNode
 from flopwatt.output.units import abridged, count
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.hosts import natural_order
 
 # With two, a node between two slow ones would look slow itself far more often.
 PARTNERS = 3

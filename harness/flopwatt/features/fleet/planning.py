@@ -26,13 +26,13 @@ from flopwatt.commands.fleet_folder import (
     wanted_files,
 )
 from flopwatt.features.fleet.endings import cannot_start, with_result
-from flopwatt.features.fleet.hosts import check_name, expand, natural_order
 from flopwatt.features.fleet.pairs import plan_pairs
 from flopwatt.features.fleet.script import job_script, sbatch_options, time_limit_s
 from flopwatt.features.fleet.slurm import NoAnswerError, Slurm, SlurmError, SlurmNode
 from flopwatt.output.units import abridged
 from flopwatt.schema.errors import UserError, unknown
 from flopwatt.schema.files import probe_folder
+from flopwatt.schema.hosts import check_name, expand, natural_order
 from flopwatt.schema.run import NODE_TAG
 
 # Refusals that would apply to every node.

@@ -6,8 +6,8 @@ import subprocess
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from flopwatt.features.fleet.hosts import expand
 from flopwatt.schema.errors import UserError
+from flopwatt.schema.hosts import expand
 
 # A client gives up on a dead controller in about 10 s, but waits far longer for a busy one.
 TIMEOUT_S = 60.0

@@ -15,9 +15,9 @@ from flopwatt.commands.fleet_folder import (
     nodes_of,
     wanted_files,
 )
-from flopwatt.features.fleet.hosts import natural_order
 from flopwatt.output.document import Document, Group, Heading, Notes, Row, Table, Tone
 from flopwatt.output.units import count
+from flopwatt.schema.hosts import natural_order
 
 
 @dataclass(frozen=True, kw_only=True)

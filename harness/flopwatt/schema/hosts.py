@@ -1,14 +1,15 @@
-"""Expands Slurm's host lists. `sinfo` cannot do this for us: it silently drops unknown names."""
+"""Nodes' names and Slurm's host lists. `sinfo` cannot expand those: it drops unknown names."""
 
 import itertools
 import math
 import re
 
-from flopwatt.commands.fleet_folder import MAX_NAME
 from flopwatt.schema.errors import UserError
 
 # Slurm's own limit on the nodes of a cluster.
 MAX_NODES = 65536
+# Leaves room for the endings within the 255 bytes of a file's name.
+MAX_NAME = 200
 # What is safe as a file's name and as an item of a host list.
 _NAME = re.compile(rf"[A-Za-z0-9_][A-Za-z0-9_.+-]{{0,{MAX_NAME - 1}}}")
 _ITEM = re.compile(r"(?:[^,\[\]]|\[[^\[\]]*\])+")

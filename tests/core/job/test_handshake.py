@@ -8,8 +8,8 @@ import pytest
 
 from flopwatt.core.job.address import LOOPBACK, Address
 from flopwatt.core.job.channel import Channel, Lost
+from flopwatt.core.job.handshake import TaskListener, reach_leader
 from flopwatt.core.job.launch import read_launch
-from flopwatt.core.job.meeting import Reception, reach_leader
 from flopwatt.schema.errors import UserError
 from support.jobs import srun_variables
 
@@ -20,16 +20,16 @@ ANY_PORT = Address(LOOPBACK, (0,))
 def job():
     launches = [read_launch(srun_variables(rank, "aab")) for rank in range(3)]
     arrived = {}
-    reception = Reception(launches[0], ANY_PORT, arrived.__setitem__)
-    yield launches, reception, arrived
-    reception.close(0)
+    listener = TaskListener(launches[0], ANY_PORT, arrived.__setitem__)
+    yield launches, listener, arrived
+    listener.close(0)
     for connection in arrived.values():
         connection.close()
 
 
 def test_a_silent_stranger_another_job_and_a_repeated_rank_are_kept_out(job):
-    launches, reception, arrived = job
-    address = reception.address
+    launches, listener, arrived = job
+    address = listener.address
     with socket.create_connection((LOOPBACK, address.ports[0])) as stranger:
         with pytest.raises(UserError, match="Rank 2 on b did not reach rank 0"):
             reach_leader(replace(launches[2], key="another job"), address, 0.05)
@@ -37,7 +37,7 @@ def test_a_silent_stranger_another_job_and_a_repeated_rank_are_kept_out(job):
         with pytest.raises(UserError):
             reach_leader(launches[1], address, 0.05)
         stranger.sendall(b"GET / HTTP/1.1\r\n" * 4)
-        assert reception.close(0.1) == [2]
+        assert listener.close(0.1) == [2]
     assert list(arrived) == [1]
 
 
@@ -45,13 +45,13 @@ def test_a_port_that_another_job_holds_is_passed_over(job):
     launches, theirs, _ = job
     ours, arrived = [replace(launch, size=2, key="ours") for launch in launches], {}
     with pytest.raises(UserError, match=r"cannot listen at 127\.0\.0\.1"):
-        Reception(ours[0], theirs.address, arrived.__setitem__)
-    reception = Reception(
+        TaskListener(ours[0], theirs.address, arrived.__setitem__)
+    listener = TaskListener(
         ours[0], Address(LOOPBACK, (*theirs.address.ports, 0)), arrived.__setitem__
     )
-    both = Address(LOOPBACK, (*theirs.address.ports, *reception.address.ports))
+    both = Address(LOOPBACK, (*theirs.address.ports, *listener.address.ports))
     reach_leader(ours[1], both, 10).close()
-    assert reception.close(10) == []
+    assert listener.close(10) == []
     arrived[1].close()
     assert theirs.close(0) == [1, 2]
 

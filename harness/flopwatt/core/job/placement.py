@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from flopwatt.analysis.grouping import grouped
 from flopwatt.backends.base import Device
 from flopwatt.core.job.launch import Launch
-from flopwatt.core.job.records import Offer, Part, Seat
+from flopwatt.core.job.records import JointItem, PlanSummary, TaskDevice
 from flopwatt.core.plan.groups import Placement, group_of
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.core.runner.planning import Plan
@@ -20,18 +20,18 @@ from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import NODES, Rank
 
 
-class Fellow(NamedTuple):
-    """A task other than the leader."""
+class Task(NamedTuple):
+    """What the leader knows of a follower."""
 
     node: str
-    offer: Offer
+    summary: PlanSummary
 
 
 def is_joint(item: Item) -> bool:
     return (item.case.ranks or 0) > 1
 
 
-class OwnSeat(Placement):
+class TaskPlacement(Placement):
     """A follower's placement: each group is the one device that the task takes."""
 
     def __init__(self, launch: Launch) -> None:
@@ -63,16 +63,18 @@ class OwnSeat(Placement):
         """This task's device, under the name of the group's target."""
         return replace(target, device=self._own(target.backend, target.device.kind))
 
-    def offer(self, plan: Plan) -> Offer:
+    def summary(self, plan: Plan) -> PlanSummary:
         joint = list(filter(is_joint, plan.items))
         lengths = {
             (item.target.backend, item.target.device.kind): coverage.lengths
             for item in joint
             if (coverage := plan.coverage.get(item.target.name))
         }
-        return Offer(
-            parts=frozenset(map(Part.of, joint)),
-            seats=tuple(replace(self._seat(*k), lengths=lengths.get(k)) for k in self._visible),
+        return PlanSummary(
+            items=frozenset(map(JointItem.of, joint)),
+            devices=tuple(
+                replace(self._described(*k), lengths=lengths.get(k)) for k in self._visible
+            ),
             hardware=plan.run.machine.hardware,
             software=plan.run.software,
             cpus=_cpus(),
@@ -84,9 +86,9 @@ class OwnSeat(Placement):
         own = devices[self._launch.local_rank % len(devices)]
         return replace(own, task=self._launch.rank, ranks_share_process=False)
 
-    def _seat(self, backend: str, kind: str) -> Seat:
+    def _described(self, backend: str, kind: str) -> TaskDevice:
         own = self._own(backend, kind)
-        return Seat(backend=backend, slot=own.slot, name=own.name, uuid=own.uuid, pci=own.pci)
+        return TaskDevice(backend=backend, slot=own.slot, name=own.name, uuid=own.uuid, pci=own.pci)
 
     def _group(self, backend: str, members: Sequence[Device]) -> Device:
         """Its worker sees every card that the task does, or it could not reach their memory."""
@@ -96,13 +98,13 @@ class OwnSeat(Placement):
         return replace(group_of(in_order), members=tuple(members), environment=whole.environment)
 
 
-class Seating(OwnSeat):
+class JobPlacement(TaskPlacement):
     """The leader's placement: a group has the devices of the job's first tasks."""
 
-    def __init__(self, launch: Launch, fellows: Callable[[], Sequence[Fellow]]) -> None:
-        """`fellows` waits for the others' plans, in order of rank. It is called once, if at all."""
+    def __init__(self, launch: Launch, followers: Callable[[], Sequence[Task]]) -> None:
+        """`followers` waits for their plans, in order of rank. It is called once, if at all."""
         super().__init__(launch)
-        self.fellows = cache(fellows)
+        self.followers = cache(followers)
         self._members = cache(self._find_members)
 
     def groups(self, case: Case, backend: str, devices: Sequence[Device]) -> list[Device]:
@@ -121,7 +123,7 @@ class Seating(OwnSeat):
         return sum(self.node_of(member) == self._launch.node for member in group.members)
 
     def cores_here(self, usable: int) -> int:
-        here = [offer.cpus for node, offer in self.fellows() if node == self._launch.node]
+        here = [summary.cpus for node, summary in self.followers() if node == self._launch.node]
         return usable + len(set().union(*here) - set(_cpus()))
 
     def options(self, group: Device) -> dict[str, str]:
@@ -130,7 +132,7 @@ class Seating(OwnSeat):
 
     def notes(self, items: Sequence[Item]) -> list[str]:
         """Says so where the tasks leave cards unused."""
-        tasks = 1 + sum(node == self._launch.node for node, _ in self.fellows())
+        tasks = 1 + sum(node == self._launch.node for node, _ in self.followers())
         used = {(item.target.backend, item.target.device.kind) for item in items if is_joint(item)}
         return [
             f"Each task takes one device, so the ranks use {tasks} of the {visible} {kind} devices "
@@ -148,7 +150,7 @@ class Seating(OwnSeat):
         ]
 
     def node_of(self, member: Device) -> str:
-        return self.fellows()[member.task - 1].node if member.task else self._launch.node
+        return self.followers()[member.task - 1].node if member.task else self._launch.node
 
     def nodes_of(self, members: Sequence[Device]) -> set[str]:
         return set(map(self.node_of, members))
@@ -172,19 +174,21 @@ class Seating(OwnSeat):
 
     def _find_members(self, backend: str, kind: str) -> list[Device]:
         """Each task's device, by rank. Raises `UserError` if two would share a card."""
-        seats = [self._seat(backend, kind)]
-        for rank, (node, offer) in enumerate(self.fellows(), 1):
-            if not (found := [s for s in offer.seats if (s.backend, s.kind) == (backend, kind)]):
+        taken = [self._described(backend, kind)]
+        for rank, (node, summary) in enumerate(self.followers(), 1):
+            if not (
+                found := [s for s in summary.devices if (s.backend, s.kind) == (backend, kind)]
+            ):
                 raise UserError(
                     f"Rank {rank} on {node} planned no case for {backend}:{kind}, as rank 0 did.",
                     "Give every task the same command and devices, or choose with --backend and "
                     "--device. `flopwatt devices` on that node shows what it has.",
                 )
-            seats += found
+            taken += found
         own = self._own(backend, kind)
         members = [
-            replace(own, task=rank, slot=seat.slot, name=seat.name, uuid=seat.uuid, pci=seat.pci)
-            for rank, seat in enumerate(seats)
+            replace(own, task=rank, slot=each.slot, name=each.name, uuid=each.uuid, pci=each.pci)
+            for rank, each in enumerate(taken)
         ]
         if kind == "cpu":
             return members

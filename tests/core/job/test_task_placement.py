@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from flopwatt.backends.base import CPU, Device
 from flopwatt.core.job.agreement import check_nodes, check_plans, differences
 from flopwatt.core.job.launch import read_launch
-from flopwatt.core.job.seating import Fellow, OwnSeat, Seating
+from flopwatt.core.job.placement import JobPlacement, Task, TaskPlacement
 from flopwatt.core.plan.groups import THIS_MACHINE
 from flopwatt.core.plan.records import Case, Item, Target
 from flopwatt.schema.errors import UserError
@@ -51,15 +51,15 @@ class Job:
     def __init__(self, nodes, seen, wanted=None):
         wanted = wanted or case(len(nodes))
         first, *others = (read_launch(srun_variables(rank, nodes)) for rank in range(len(nodes)))
-        self.fellows, self.own = [], []
+        self.followers, self.own = [], []
         for launch, devices in zip(others, seen[1:], strict=True):
-            self.own += (items := planned(seat := OwnSeat(launch), wanted, devices))
-            self.fellows.append(Fellow(launch.node, seat.offer(plan_of(items))))
-        self.seating = Seating(first, lambda: self.fellows)
-        self.items = planned(self.seating, wanted, seen[0])
+            self.own += (items := planned(placement := TaskPlacement(launch), wanted, devices))
+            self.followers.append(Task(launch.node, placement.summary(plan_of(items))))
+        self.placement = JobPlacement(first, lambda: self.followers)
+        self.items = planned(self.placement, wanted, seen[0])
         self.group = self.items[0].target.device
-        self.offer = self.seating.offer(plan_of(self.items))
-        check_plans(self.offer, self.fellows, resumed=False)
+        self.summary = self.placement.summary(plan_of(self.items))
+        check_plans(self.summary, self.followers, resumed=False)
 
     @property
     def uuids(self):
@@ -70,9 +70,11 @@ def test_each_task_takes_the_card_of_its_local_rank_and_sees_the_others():
     job = Job("aabb", [cards(node, [0, 1]) for node in "aabb"])
     assert job.uuids == ["a0", "a1", "b0", "b1"]
     assert (job.group.slot, job.items[0].options) == ("cuda:0-1", {"nodes": "2"})
-    assert job.seating.ranks(job.group)[3] == Rank(node="b", device="cuda:1", device_uuid="GPU-b1")
+    assert job.placement.ranks(job.group)[3] == Rank(
+        node="b", device="cuda:1", device_uuid="GPU-b1"
+    )
     assert job.own[2].target.device.environment == {"CUDA_VISIBLE_DEVICES": "GPU-b0,GPU-b1"}
-    assert (job.seating.ranks_here(job.group), job.seating.notes(job.items)) == (2, [])
+    assert (job.placement.ranks_here(job.group), job.placement.notes(job.items)) == (2, [])
 
 
 @pytest.mark.parametrize("seen", [[[0, 1, 2]] * 3, [[2], [0], [1]]], ids=["all", "its own"])
@@ -83,7 +85,7 @@ def test_a_job_on_one_node_has_the_identities_of_a_local_run(seen, wanted):
 
     job = Job("aaa", [cards("a", numbers) for numbers in seen], wanted)
     assert described(job.items) == described(planned(THIS_MACHINE, wanted, cards("a", range(3))))
-    assert {rank.node for rank in job.seating.ranks(job.group)} == {None}
+    assert {rank.node for rank in job.placement.ranks(job.group)} == {None}
 
 
 @pytest.mark.parametrize("seen", [[[0, 1]] * 3, [[0], [1], [0]]], ids=["all", "its own"])
@@ -95,7 +97,7 @@ def test_two_ranks_never_share_a_card(seen):
 def test_one_task_a_node_uses_one_card_and_says_so():
     job = Job("ab", [cards(node, range(8)) for node in "ab"])
     assert (job.uuids, job.group.slot, job.group.uuid) == (["a0", "b0"], "cuda:0", None)
-    (note,) = job.seating.notes(job.items)
+    (note,) = job.placement.notes(job.items)
     assert "1 of the 8 cuda devices" in note
 
 
@@ -117,20 +119,22 @@ def test_a_node_without_the_device_is_named():
 
 def test_other_work_is_refused_and_other_hardware_is_noted():
     job = Job("abc", [[CPU]] * 3)
-    (part,), offer = job.offer.parts, job.offer
-    edited = replace(offer, parts=frozenset([replace(part, fingerprint="other")]))
+    (part,), summary = job.summary.items, job.summary
+    edited = replace(summary, items=frozenset([replace(part, fingerprint="other")]))
     with pytest.raises(UserError, match="Rank 2 on c and rank 0 planned different work"):
-        check_plans(offer, [job.fellows[0], Fellow("c", edited)], resumed=False)
-    assert not list(differences(offer, job.fellows))
-    (note,) = differences(offer, [job.fellows[0], Fellow("c", replace(offer, hardware="older"))])
+        check_plans(summary, [job.followers[0], Task("c", edited)], resumed=False)
+    assert not list(differences(summary, job.followers))
+    (note,) = differences(
+        summary, [job.followers[0], Task("c", replace(summary, hardware="older"))]
+    )
     assert note.startswith("On c, the hardware is older, where rank 0 has")
 
 
 def test_a_run_is_resumed_only_on_its_own_nodes():
     began, moved = Job("ab", [[CPU]] * 2), Job("ac", [[CPU]] * 2)
-    ranks, rounds = tuple(began.seating.ranks(began.group)), (Round(count=1, median_s=1.0),)
+    ranks, rounds = tuple(began.placement.ranks(began.group)), (Round(count=1, median_s=1.0),)
     result = bare("x", case="sum", options={"nodes": "2"}, ranks=ranks, rounds=rounds)
     plan = dataclasses.replace(plan_of(began.items), run=replace(run_of(), results=(result,)))
-    check_nodes(plan, began.seating)
+    check_nodes(plan, began.placement)
     with pytest.raises(UserError, match="rank 1 on b; it is now on c"):
-        check_nodes(plan, moved.seating)
+        check_nodes(plan, moved.placement)

@@ -13,7 +13,7 @@ from flopwatt.core.job.launch import Launch
 from flopwatt.schema.errors import UserError
 
 # A task's first bytes: the job's token, and its rank.
-_HELLO = struct.Struct("!32sI")
+_GREETING = struct.Struct("!32sI")
 _GREETING_S = 5.0
 _RETRY_S = 0.1
 _POLL_S = 0.1
@@ -38,13 +38,13 @@ def _read(connection: socket.socket, count: int) -> bytes:
     return data
 
 
-class Reception:
+class TaskListener:
     """Rank 0's side. It listens until every task has come, and drops any other connection."""
 
     def __init__(
-        self, launch: Launch, address: Address, on_arrival: Callable[[int, socket.socket], None]
+        self, launch: Launch, address: Address, on_connection: Callable[[int, socket.socket], None]
     ) -> None:
-        self._launch, self._on_arrival = launch, on_arrival
+        self._launch, self._on_connection = launch, on_connection
         try:
             self._listener = address.listen()
         except OSError as error:
@@ -87,12 +87,12 @@ class Reception:
         with suppress(OSError):
             connection.settimeout(_GREETING_S)
             connection.sendall(_token(self._launch, "leader"))
-            token, rank = _HELLO.unpack(_read(connection, _HELLO.size))
+            token, rank = _GREETING.unpack(_read(connection, _GREETING.size))
             with self._lock:
                 expected = rank in self._missing and not self._over.is_set()
                 if expected and token == _token(self._launch, "task"):
                     connection.sendall(b"\n")
-                    self._on_arrival(rank, connection)
+                    self._on_connection(rank, connection)
                     self._missing.remove(rank)
                     if not self._missing:
                         self._over.set()
@@ -121,7 +121,7 @@ def _introduced(launch: Launch, host: str, port: int, wait_s: float) -> socket.s
     try:
         if _read(connection, len(expected)) != expected:
             raise ConnectionRefusedError
-        connection.sendall(_HELLO.pack(_token(launch, "task"), launch.rank))
+        connection.sendall(_GREETING.pack(_token(launch, "task"), launch.rank))
         _read(connection, 1)
     except BaseException:
         connection.close()
