@@ -17,6 +17,7 @@ from flopwatt.series.candidates import Candidate, Candidates, held
 from flopwatt.series.comparable import without_trials
 from flopwatt.series.differences import material_differences
 from flopwatt.series.entries import ResultEntry, entries
+from flopwatt.series.jobs import fleet_pair, job_nodes
 from flopwatt.series.revisions import USUAL_MAIN_BRANCHES, branch_of, is_placed
 from flopwatt.series.selections import selection_key
 from flopwatt.series.threads import at_threads_of, other_counts, share_threads
@@ -127,6 +128,7 @@ class _Search:
     ) -> None:
         self._new, self._like, self._tags = new, like or new, tags
         self._wanted, self._branches = wanted, branches
+        self._pair = fleet_pair(new)
         self._results = {result.identity: result for result in new.results}
         self._found: dict[Identity, list[ResultEntry]] = {}
         # How many more `ok` results of its series each measured result of NEW can use.
@@ -155,6 +157,8 @@ class _Search:
                 run = candidate.read(SlimRun)
                 if run.kind != self._like.kind or run.is_tune:
                     self._left_out[f"of another kind ({run.noun})"] += 1
+                elif self._pair and job_nodes(run.results) != self._pair:
+                    self._left_out["of other nodes"] += 1
                 elif self._take(run, same_command):
                     return
             else:

@@ -7,6 +7,7 @@ from flopwatt.analysis.verdicts import Difference
 from flopwatt.schema.accelerator import Accelerator
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
+from flopwatt.series.jobs import job_name, job_nodes
 from flopwatt.series.threads import share_threads
 
 # Only facts that can change a figure. A host name, a UUID or an idle link's generation cannot.
@@ -49,7 +50,11 @@ def link_differences(base: Result, new: Result) -> list[Difference]:
     """What differs in how two results' ranks were joined. No run as a whole records that."""
     if not (base.ran and new.ran):
         return []
-    facts = (("library", base.ran.library, new.ran.library), ("link", base.ran.link, new.ran.link))
+    facts = (
+        ("library", base.ran.library, new.ran.library),
+        ("link", base.ran.link, new.ran.link),
+        ("nodes", job_name(job_nodes([base])), job_name(job_nodes([new]))),
+    )
     return [
         Difference(name=name, base=a or "unknown", new=b or "unknown")
         for name, a, b in facts

@@ -10,6 +10,7 @@ from itertools import chain, pairwise
 from flopwatt.analysis.grouping import grouped
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.run import NODE_TAG, Run
+from flopwatt.series.jobs import job_name, job_nodes
 from flopwatt.series.revisions import commit_of
 
 # Runs of one commit that start this close together are a survey of machines, and not a history.
@@ -26,10 +27,12 @@ class Machines:
     """
 
     def __init__(self, *sources: Iterable[Run]) -> None:
+        # By `id()`. Each run is held, so that its id is not reused.
+        self._names: dict[int, tuple[Run, str | None]] = {}
         by_hardware: dict[str, list[list[Run]]] = {}
         for runs in sources:
-            untagged = (run for run in runs if NODE_TAG not in run.tags)
-            for hardware, alike in grouped(untagged, lambda run: run.machine.hardware).items():
+            unnamed = (run for run in runs if not self._given_name(run))
+            for hardware, alike in grouped(unnamed, lambda run: run.machine.hardware).items():
                 by_hardware.setdefault(hardware, []).append(alike)
         # For each kind of hardware whose host name keeps changing, how many names it has had.
         self._renamed = {
@@ -39,13 +42,13 @@ class Machines:
         }
 
     def name(self, run: Run) -> str:
-        """The fleet's name for the node, or the host's, or one name for all of a runner's."""
+        """Its tag or its job's nodes, or the host's name, or one name for all of a runner's."""
         names = self._renamed.get(run.machine.hardware)
-        return run.tags.get(NODE_TAG) or (f"{names:,} hosts" if names else run.machine.host)
+        return self._given_name(run) or (f"{names:,} hosts" if names else run.machine.host)
 
     def is_renamed(self, run: Run) -> bool:
         """Whether the run's machine has had several host names, and so perhaps several cards."""
-        return NODE_TAG not in run.tags and run.machine.hardware in self._renamed
+        return not self._given_name(run) and run.machine.hardware in self._renamed
 
     def notes(self) -> list[str]:
         return [
@@ -53,6 +56,18 @@ class Machines:
             f"machine. To keep machines apart, run with `--tag {NODE_TAG}=NAME`."
             for hardware, names in self._renamed.items()
         ]
+
+    def _given_name(self, run: Run) -> str | None:
+        """Kept, since it is asked for each result and must read them all."""
+        if id(run) not in self._names:
+            self._names[id(run)] = run, given_name(run)
+        return self._names[id(run)][1]
+
+
+def given_name(run: Run) -> str | None:
+    """The tag `node`, or the nodes of a job. A tag that is one of those cannot stand for all."""
+    tag, nodes = run.tags.get(NODE_TAG), job_nodes(run.results)
+    return tag if tag and tag not in nodes else job_name(nodes) or None
 
 
 def _is_renamed(runs: Sequence[Run]) -> bool:

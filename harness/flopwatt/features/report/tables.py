@@ -15,8 +15,9 @@ from flopwatt.output.cards import card_facts, size
 from flopwatt.output.labels import machine_summary, pairs
 from flopwatt.schema.cautions import reworded
 from flopwatt.schema.result import over_limit
-from flopwatt.schema.run import NODE_TAG, Run
+from flopwatt.schema.run import Run
 from flopwatt.series.entries import ResultEntry
+from flopwatt.series.machines import given_name
 from flopwatt.series.revisions import branch_of, revision_of
 
 # With more machines than this, each starts folded.
@@ -105,7 +106,7 @@ def _shared_rows(
 
 def _title(run: Run) -> str:
     """A fleet's nodes may share a host name."""
-    return machine_summary(replace(run.machine, host=run.tags.get(NODE_TAG) or run.machine.host))
+    return machine_summary(replace(run.machine, host=given_name(run) or run.machine.host))
 
 
 def _run_row(run: Run) -> ReportRow:
