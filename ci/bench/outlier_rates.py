@@ -20,11 +20,7 @@ TWICE = {"by card, and again by case": {"spread": 0.02, "noise": 0.02}}
 SIZES = ((5, 1, 2000), (1, 8, 2000), (2, 8, 2000), (4, 8, 2000), (16, 1, 2000), (1000, 8, 200))
 # For `fleet --pairs`: nodes, how many of them are slow, and fleets to simulate.
 PAIRED = ((256, 3, 200), (16, 1, 500), (8, 1, 500), (4, 1, 500))
-# Each with its goal for false alarms, in percent. Among nodes that differ, one may be truly slow.
-PAIR_NOISE = {
-    "by pair": ({"noise": 0.03}, 1),
-    "by node": ({"noise": 0.005, "node_spread": 0.03}, 3),
-}
+PAIR_NOISE = {"by pair": {"noise": 0.03}, "by node": {"noise": 0.005, "node_spread": 0.03}}
 Seeds = Callable[[int], range]
 
 
@@ -38,7 +34,7 @@ def goals(share: float) -> Iterator[bool]:
 
 def pair_goals(seeds: Seeds) -> Iterator[bool]:
     for nodes, faulty, count in PAIRED:
-        for name, (noise, most) in PAIR_NOISE.items():
+        for name, noise in PAIR_NOISE.items():
             title, note = f"{nodes} nodes in pairs, 3% {name}", f"{len(seeds(count))} fleets"
             for gap in (0.2, 0.1):
                 found, blamed = pair_detection_rates(seeds(count), nodes, faulty, gap, **noise)
@@ -49,7 +45,7 @@ def pair_goals(seeds: Seeds) -> Iterator[bool]:
                     rates = f"named {found:.1%}, a partner in {blamed:.1%}"
                     print(f"       {title}, {gap:.0%} slow: {rates}; {note}", flush=True)
             rate = pair_alarm_rate(trials := seeds(2 * count), nodes=nodes, **noise)
-            yield report(f"% false alarms, {title}", 100 * rate, most, f"{len(trials)} fleets")
+            yield report(f"% false alarms, {title}", 100 * rate, 1, f"{len(trials)} fleets")
     for nodes, switch, faulty, count in ((256, 16, 3, 100), (16, 8, 1, 500)):
         plan, title = {"switch": switch, "across": 0.3}, f"{nodes} nodes, {switch} to a switch"
         found, _ = pair_detection_rates(trials := seeds(count), nodes, faulty, 0.2, **plan)
