@@ -9,8 +9,8 @@ from typing import cast
 
 from flopwatt.analysis.fidelity import limits_from
 from flopwatt.commands.parsing import parse_relative_to
-from flopwatt.core.job.follower import Follower
-from flopwatt.core.job.roles import role_in
+from flopwatt.core.job.follower import FinishedFollower
+from flopwatt.core.job.roles import take_role
 from flopwatt.core.plan.values import as_text
 from flopwatt.core.runner.request import Request
 from flopwatt.features.run.rounds import execute
@@ -104,8 +104,8 @@ def run(
     if threads is not None:
         # `Request` refuses whatever is not a whole number.
         request = request.with_threads(cast("tuple[int, ...]", _sweep(threads)))
-    role = role_in(request)
-    if isinstance(role, Follower):
+    role = take_role(request)
+    if isinstance(role, FinishedFollower):
         return role.run()
     with role:
         plan = role.plan()

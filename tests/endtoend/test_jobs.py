@@ -12,6 +12,11 @@ pytestmark = pytest.mark.brief
 
 RUN = "run all_reduce --backend ranked --rounds 1 -o run.json"
 QUIET = (0, "")
+MIXED = """\
+rounds = 1
+precision = "fp32"
+case = [{ workload = "all_reduce" }, { workload = "gemm", params = { m = 8, n = 8, k = 8 } }]
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -70,6 +75,14 @@ def test_sigterm_saves_a_run_to_resume_and_a_dead_leader_ends_the_rest(shell):
     assert "Rank 1 on b stops, since rank 0 has ended" in printed
     wait_until(lambda: all(map(is_gone, family)), seconds=10)
     assert results(shell) == (first,)
+
+
+def test_each_task_measures_for_itself_if_no_case_of_several_ranks_is_left(shell):
+    (shell.folder / "mixed.toml").write_text(MIXED)
+    with job(shell, "ab", "run mixed.toml --backend numpy,ranked --no-energy -k gemm") as tasks:
+        assert [status for status, _ in ends(tasks)] == [0, 0]
+    runs = map(read_run, (shell.folder / "results").iterdir())
+    assert [[r.workload for r in run.results if r.ok] for run in runs] == [["gemm"]] * 2
 
 
 def test_bad_input_is_told_once(shell):

@@ -1,13 +1,14 @@
 """Real launchers. Both run in Slurm's private network, since torchrun listens everywhere."""
 
 import json
+import shlex
 import sys
 
 import pytest
 
 from flopwatt import read_run
 from support.shell import Shell
-from support.slurm import NODES, real_cluster
+from support.slurm import NODES, real_cluster, until
 
 pytestmark = pytest.mark.brief
 
@@ -18,9 +19,17 @@ run = flopwatt.run("all_reduce", params={"bytes": 8}, backend="ranked", rounds=1
 seen = [run.id, result.case, result.status, result.options, [rank.node for rank in result.ranks]]
 pathlib.Path(os.environ["RANK"]).write_text(json.dumps(seen))
 """
+# It notes how a process sees its job.
+NOTE = """\
+import os, pathlib, sys
+from flopwatt.core.job.launch import read_launch
+launch = read_launch(os.environ)
+name = f"{sys.argv[1]}.{os.environ['SLURM_PROCID']}"
+pathlib.Path(name).write_text(f"{launch.size} {launch.key}" if launch else "alone")
+"""
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with real_cluster(tmp_path_factory.mktemp("slurm")) as running:
         yield running
@@ -42,6 +51,24 @@ def test_three_nodes_write_one_run_with_gloo(cluster, tmp_path):
     assert tuple(rank.node for rank in result.ranks) == NODES
     assert result.ran.library.startswith("gloo")
     assert result.latency_s.median == max(rank.latency_s for rank in result.ranks)
+
+
+def test_steps_are_jobs_but_a_shell_and_a_batch_script_are_not(cluster, tmp_path):
+    """Each inherits the variables of the step that it was started from."""
+    (tmp_path / "note.py").write_text(NOTE)
+    note = f"{shlex.quote(sys.executable)} note.py"
+    (tmp_path / "shell").write_text(
+        f'[ "$SLURM_PROCID" = 0 ] || exit 0\n{note} shell\nsrun --overlap -N2 {note} inner\n'
+        f"sbatch -N1 -n1 -w n3 --wrap {shlex.quote(f'{note} batch')}\n"
+    )
+    for line in ("srun -N2 --pty sh shell", f"srun -N1 {note} parts : -N1 {note} parts"):
+        # `script` gives it the terminal that --pty needs.
+        cluster.start("script", "-qc", line, "/dev/null", cwd=tmp_path).communicate(timeout=120)
+    until(cluster.idle, "the batch job")
+    seen = {path.name: path.read_text() for path in tmp_path.glob("*.[01]")}
+    assert seen["shell.0"] == seen["batch.0"] == "alone"
+    assert seen["inner.0"] == seen["inner.1"] != seen["parts.0"] == seen["parts.1"]
+    assert seen["inner.0"][0] == seen["parts.0"][0] == "2"
 
 
 def test_under_torchrun_every_task_gets_the_run_of_one_machine(cluster, tmp_path):

@@ -23,7 +23,7 @@ AuthType=auth/none
 CredType=cred/none
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
-SchedulerParameters=batch_sched_delay=0
+SchedulerParameters=batch_sched_delay=0,bf_interval=1
 StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/%n
 SlurmctldPidFile={home}/controller.pid

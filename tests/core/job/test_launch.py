@@ -20,11 +20,10 @@ def test_a_step_of_srun_gives_the_place_of_each_task():
         {},
         BATCH,
         srun_variables(0, ["a"]),
-        srun_variables(0, ["a", "b"]) | {"SLURM_PTY_PORT": "1"},
         {"RANK": "1", "WORLD_SIZE": "2"},
         srun_variables(1, ["a", "b"]) | torchrun_variables(0, 1),
     ],
-    ids=["nothing", "sbatch", "one task", "a shell", "stray names", "torchrun of one"],
+    ids=["nothing", "sbatch", "one task", "stray names", "torchrun of one"],
 )
 def test_other_surroundings_are_no_job(variables):
     assert read_launch(variables) is None

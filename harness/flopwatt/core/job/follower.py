@@ -38,6 +38,30 @@ from flopwatt.schema.run import Run
 _AFTER_SIGNAL_S = 10.0
 
 
+@dataclasses.dataclass(frozen=True)
+class FinishedFollower:
+    """What is left for a follower to do once the leader has finished."""
+
+    launch: Launch
+    end: RunEnd
+
+    def run(self) -> Run:
+        """Return or raise what the leader does."""
+        if (refusal := self.end.refusal) is not None:
+            raise UserError(refusal.cause, refusal.remedy)
+        if self.end.run is None:
+            raise JobError("Rank 0 stopped before the run was finished.", "Its output says why.")
+        return decode_run(self.end.run.encode(), "Rank 0's run")
+
+    def exit_status(self) -> int:
+        """The status that leaves the launcher with the leader's."""
+        # Rank 0's failure may make the launcher signal the tasks that are left.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        # Each node has a torchrun, which after a success waits five minutes for all the others'.
+        first_of_node = self.launch.launcher == "torchrun" and self.launch.local_rank == 0
+        return int(self.end.failed and first_of_node)
+
+
 class Follower:
     def __init__(self, launch: Launch, request: Request, cases: CaseSet | None) -> None:
         self._launch, self._cases, self._placement = launch, cases, TaskPlacement(launch)
@@ -50,24 +74,7 @@ class Follower:
         self._deadline: float | None = None
         self._end: RunEnd | None = None
 
-    def run(self) -> Run:
-        """Follow, and then return or raise what the leader does."""
-        end = self._follow()
-        if end.refusal is not None:
-            raise UserError(end.refusal.cause, end.refusal.remedy)
-        if end.run is None:
-            raise JobError("Rank 0 stopped before the run was finished.", "Its output says why.")
-        return decode_run(end.run.encode(), "Rank 0's run")
-
-    def exit_status(self) -> int:
-        """Follow, and then give the status that leaves the launcher with the leader's."""
-        end, launch = self._follow(), self._launch
-        # Rank 0's failure may make the launcher signal the tasks that are left.
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        # Each node has a torchrun, which after a success waits five minutes for all the others'.
-        return int(end.failed and launch.launcher == "torchrun" and launch.local_rank == 0)
-
-    def _follow(self) -> RunEnd:
+    def follow(self) -> RunEnd:
         """Serve until the leader has finished. Raises `JobError` if that cannot be reached."""
         launch, timeout_s = self._launch, self._request.timeout_s or DEFAULT_TIMEOUT_S
         with stops_as_interrupts():

@@ -1,9 +1,13 @@
 """This process's place in a job, as the launcher's variables give it."""
 
+import os
 import platform
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+
+import psutil
 
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.hosts import expand
@@ -12,7 +16,7 @@ from flopwatt.schema.hosts import expand
 _TASKS = re.compile(r"([0-9]+)(?:\(x([0-9]+)\))?")
 # They tell this job from any other that runs at the same time, and a step from the one before.
 _TORCHRUN_IDS = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT")
-_SRUN_IDS = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_SRUN_COMM_PORT")
+_SRUN_IDS = ("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,14 +37,36 @@ class Launch:
     key: str
 
 
+def is_launched(variables: Mapping[str, str]) -> bool:
+    """Whether `read_launch` may find a job. Unlike that, it never raises."""
+    return any(variables.get(name, "1") != "1" for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"))
+
+
 def read_launch(variables: Mapping[str, str]) -> Launch | None:
     """None unless this is one of several tasks that a launcher started together."""
     if "TORCHELASTIC_RUN_ID" in variables:
         return _torchrun(variables)
-    # A batch script has no step's variables. Under --pty, only the first task runs the shell.
-    if "SLURM_STEP_NUM_TASKS" in variables and "SLURM_PTY_PORT" not in variables:
-        return _srun(variables)
-    return None
+    if "SLURM_STEP_NUM_TASKS" not in variables or _in_shell(variables) or _in_batch(variables):
+        return None
+    return _srun(variables)
+
+
+def _in_shell(variables: Mapping[str, str]) -> bool:
+    """Under --pty, only the first task has a shell. An `srun` in it passes the variable on."""
+    if "SLURM_PTY_PORT" in variables and variables.get("SLURM_TASK_PID") != str(os.getpid()):
+        with suppress(OSError):
+            os.close(os.open("/dev/tty", os.O_RDONLY))
+            return True
+    return False
+
+
+def _in_batch(variables: Mapping[str, str]) -> bool:
+    """A batch script has the variables of any step from which it was submitted."""
+    with suppress(ValueError, psutil.Error):
+        parent = psutil.Process(int(variables.get("SLURM_TASK_PID", ""))).parent()
+        # Such as `slurmstepd: [71.batch]`.
+        return parent is not None and ".batch]" in " ".join(parent.cmdline())
+    return False
 
 
 def _torchrun(variables: Mapping[str, str]) -> Launch | None:

@@ -86,20 +86,30 @@ class Leader(Alone):
         refusal = Refusal(error.cause, error.remedy) if isinstance(error, UserError) else None
         self._listener.close(min(self._timeout_s, _LATECOMERS_S) if refusal else 0.0)
         run = encode_run(self.finished).decode() if self.finished else None
-        for task in self._tasks.values():
-            task.end_run(RunEnd(failed=error is not None, run=run, refusal=refusal))
+        self._end(RunEnd(failed=error is not None, run=run, refusal=refusal))
 
     def plan(self, folder: Path | None = None) -> Plan:
         plan, placement = super().plan(folder), self._job
         own, followers = placement.summary(plan), placement.followers()
         check_plans(own, followers, resumed=plan.resumed)
+        if not own.items:
+            # A suite's `where`, or -k, has dropped every case of several ranks.
+            self.launcher = None
+            self._end(RunEnd(independent=True))
+            return plan
         check_nodes(plan, placement)
         notes = (*plan.notes, *placement.notes(plan.items), *differences(own, followers))
         return dataclasses.replace(plan, notes=notes)
 
     def runner(self, plan: Plan, results: Results, roof_results: Results) -> Runner:
+        if not self._tasks:
+            return super().runner(plan, results, roof_results)
         address = self._listener.address
         return LeadingRunner(plan, results, roof_results, self._job, self._tasks, address)
+
+    def _end(self, end: RunEnd) -> None:
+        while self._tasks:
+            self._tasks.popitem()[1].end_run(end)
 
     def _admit(self, rank: int, connection: socket.socket) -> None:
         self._tasks[rank] = RemoteTask(connection, self._timeout_s)

@@ -116,9 +116,11 @@ class Call(Struct, frozen=True, tag=True):
 
 
 class RunEnd(Struct, frozen=True, kw_only=True, tag=True):
-    """The leader's last record. It has saved the run and told the user how that went."""
+    """The leader's last record. It has saved any run, and told the user how that went."""
 
-    failed: bool
+    failed: bool = False
+    # No task planned a case of several ranks, so each is to measure for itself.
+    independent: bool = False
     # For `flopwatt.run`, which returns or raises in every task what it does in the leader.
     run: str | None = None
     refusal: Refusal | None = None

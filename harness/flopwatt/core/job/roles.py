@@ -3,8 +3,8 @@
 import os
 from contextlib import suppress
 
-from flopwatt.core.job.follower import Follower
-from flopwatt.core.job.launch import read_launch
+from flopwatt.core.job.follower import FinishedFollower, Follower
+from flopwatt.core.job.launch import is_launched, read_launch
 from flopwatt.core.job.leader import Alone, Leader
 from flopwatt.core.plan.records import CaseSet
 from flopwatt.core.runner import resume
@@ -15,24 +15,25 @@ from flopwatt.schema.files import read_run
 from flopwatt.schema.run import Selection
 
 
-def role_in(request: Request) -> Alone | Follower:
-    """Only a run that has a case of several ranks joins a job."""
-    if (launch := read_launch(os.environ)) is None:
+def take_role(request: Request) -> Alone | FinishedFollower:
+    """Only a run that has a case of several ranks joins a job. A follower returns at its end."""
+    if not is_launched(os.environ):
         return Alone(request)
     whole, cases = request, None
     try:
         if request.resume is not None:
             whole = resume.request_of(read_run(request.resume), request, request.resume)
         cases = expand_selection(whole.selection, timeout_s=whole.timeout_s)
-        if not _has_ranks(cases):
-            return Alone(request, cases)
+        joins = _has_ranks(cases)
     except UserError:
         # Planning raises it again. Only rank 0 reports it, if the tasks were meant to join.
-        if not _meant_to_join(request):
-            return Alone(request)
-    if launch.rank > 0:
-        return Follower(launch, whole, cases)
-    return Leader(launch, request, cases, whole.timeout_s or DEFAULT_TIMEOUT_S)
+        joins = _meant_to_join(request)
+    if not joins or (launch := read_launch(os.environ)) is None:
+        return Alone(request, cases)
+    if launch.rank == 0:
+        return Leader(launch, request, cases, whole.timeout_s or DEFAULT_TIMEOUT_S)
+    end = Follower(launch, whole, cases).follow()
+    return Alone(request, cases) if end.independent else FinishedFollower(launch, end)
 
 
 def _has_ranks(found: CaseSet) -> bool:

@@ -98,11 +98,11 @@ def run(
 
 
 def _take_part(request: Request, options: DriverOptions) -> None:
-    from flopwatt.core.job.follower import Follower
-    from flopwatt.core.job.roles import role_in
+    from flopwatt.core.job.follower import FinishedFollower
+    from flopwatt.core.job.roles import take_role
 
-    role = role_in(request)
-    if isinstance(role, Follower):
+    role = take_role(request)
+    if isinstance(role, FinishedFollower):
         raise typer.Exit(role.exit_status())
     with role:
         try:
