@@ -204,8 +204,10 @@ def test_the_board_fits_the_terminal(monkeypatch, capsys):
 
 
 def test_the_users_slurm_defaults_cannot_hide_jobs_or_cards(monkeypatch):
-    for name in ("SQUEUE_PARTITION", "SBATCH_WAIT", "CUDA_VISIBLE_DEVICES", "SBATCH_QOS"):
+    dropped = {"SQUEUE_PARTITION", "SBATCH_WAIT", "CUDA_VISIBLE_DEVICES"}
+    dropped |= {"SLURM_GPUS", "SLURM_MEM_PER_CPU", "SLURM_CPUS_PER_TASK"}
+    for name in (*dropped, "SBATCH_QOS", "SLURM_CONF"):
         monkeypatch.setenv(name, "x")
     names = {line.partition("=")[0] for line in execute(["env"], "", {})[1].splitlines()}
-    assert "SBATCH_QOS" in names
-    assert names.isdisjoint({"SQUEUE_PARTITION", "SBATCH_WAIT", "CUDA_VISIBLE_DEVICES"})
+    assert {"SBATCH_QOS", "SLURM_CONF"} <= names
+    assert names.isdisjoint(dropped)

@@ -125,7 +125,9 @@ def test_three_nodes_meet_in_pairs(tmp_path, tmp_path_factory, monkeypatch):
     # Two jobs are the fewest that cover three nodes, and one must wait for the other.
     arguments += ("--partners", "1")
     with real_cluster(tmp_path_factory.mktemp("slurm")) as cluster:
-        fleet = cluster.flopwatt("fleet", *arguments, *TINY[10:], "-o", AWKWARD, cwd=tmp_path)
+        # As in a shell from `salloc --gpus=1`, which is too few for a step on two nodes.
+        command = ("env", "SLURM_GPUS=1", sys.executable, "-m", "flopwatt", "fleet")
+        fleet = cluster.start(*command, *arguments, *TINY[10:], "-o", AWKWARD, cwd=tmp_path)
         status, nodes = finish(fleet)
     assert (status, [node["state"] for node in nodes.values()]) == (0, ["done"] * 3), nodes
     results = [result for run in load_runs([str(tmp_path / AWKWARD)]) for result in run.results]

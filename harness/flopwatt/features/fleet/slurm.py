@@ -13,6 +13,10 @@ from flopwatt.schema.hosts import expand
 TIMEOUT_S = 60.0
 # The user's defaults could hide jobs from squeue, make scancel ask, or make sbatch wait.
 _DEFAULTS = ("SBATCH_", "SQUEUE_", "SINFO_", "SCANCEL_")
+# What an allocation that `fleet` runs in asked for. A pair's srun would take it as its own request.
+_INHERITED = re.compile(
+    r"SRUN_|SLURM_(GPU|MEM_|CPU_|(CPUS|NTASKS|TRES)_PER_|DISTRIBUTION|HINT|EXACT)"
+)
 _KEPT = {f"SBATCH_{name}" for name in ("ACCOUNT", "QOS", "RESERVATION", "TIMELIMIT", "WCKEY")}
 # These are not passed on, since a login node's values do not apply to the nodes' cards.
 _MASKS = {f"{kind}_VISIBLE_DEVICES" for kind in ("CUDA", "HIP", "ROCR")} | {"ZE_AFFINITY_MASK"}
@@ -98,7 +102,8 @@ def execute(command: Sequence[str], text: str, more: Mapping[str, str]) -> tuple
     variables = {
         name: value
         for name, value in os.environ.items()
-        if name in _KEPT or not (name.startswith(_DEFAULTS) or name in _MASKS)
+        if name in _KEPT
+        or not (name.startswith(_DEFAULTS) or name in _MASKS or _INHERITED.match(name))
     }
     try:
         done = subprocess.run(
