@@ -1,6 +1,5 @@
 """`fleet --pairs`, on the stand-in."""
 
-import json
 import os
 import re
 import signal
@@ -19,6 +18,8 @@ from flopwatt.schema.run import Selection
 from support.records import bare, timed
 
 OUT = Path("out")
+# As that release wrote it on real Slurm, but for its two paths.
+RELEASED = Path(__file__).parents[2] / "fixtures" / "fleet" / "1be675c.ledger"
 UP, DRAINED = "main*|up|idle|gpu:h100:8(S:0-1)|none", "main*|up|drained|gpu:h100:8|fan"
 START = ("fleet", "--pairs", "--partition", "main", "-o", "out")
 
@@ -265,13 +266,13 @@ def test_work_that_would_test_no_link_is_refused(cli, slurm, arguments, words):
 
 def test_a_released_ledger_resumes_and_cannot_become_one_of_pairs(cli, fleet, slurm):
     fleet()
-    ledger = json.loads((OUT / LEDGER).read_text())
-    del ledger["pairs"], ledger["work"]["pairs"], ledger["work"]["partners"]
-    (OUT / LEDGER).write_text(json.dumps(ledger))
+    (OUT / LEDGER).write_text(RELEASED.read_text().replace("/shared", str(Path.cwd())))
     (OUT / "n2.json").unlink()
+    assert nodes_without_result(OUT) == {"n2": "n2.json is gone"}
     assert "pairs was False" in cli("fleet", "-o", "out", "--resume", "--pairs")[2]
     assert "only to pairs" in cli("fleet", "-o", "out", "--resume", "--partners", "4")[2]
     assert (fleet("--resume")[0], slurm.jobs[-1].node, planned_pairs(OUT)) == (0, "n2", [])
+    assert "--param=m=8" in slurm.jobs[-1].script
 
 
 def test_a_ledger_whose_pair_is_a_path_is_refused(cli, pairs):
