@@ -42,6 +42,10 @@ def test_long_lists_of_nodes_have_short_names_that_differ():
     assert (first[:19], first != second) == ("5 nodes from a to f", True)
 
 
+def test_a_runs_heading_names_its_nodes(cli, folder):
+    assert "nodes    gpu0000, gpu0001\n" in cli("show", min(folder.iterdir()))[1]
+
+
 def test_history_has_a_line_for_each_pair(cli, folder):
     series = cli.json("diff", folder, "--history")[1]["series"]
     assert sorted((each["machine"], each["runs"]) for each in series) == [(n, 6) for n in NAMES]

@@ -18,6 +18,9 @@ from flopwatt.output.versions import version_tables, versions_legend
 from flopwatt.schema.folders import started_utc
 from flopwatt.schema.result import Result
 from flopwatt.schema.run import Run
+from flopwatt.series.jobs import job_nodes
+
+_MOST_NODES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +114,7 @@ def _facts(run: Run) -> list[tuple[str, str]]:
         ("revision", _revisions(run)),
         ("started", f"{started_utc(run):%Y-%m-%d %H:%M %Z}"),
         ("machine", machine_summary(run.machine)),
+        ("nodes", units.abridged(job_nodes(run.results), _MOST_NODES)),
         ("tags", pairs(run.tags)),
     ]
     return [(name, text) for name, text in facts if text]

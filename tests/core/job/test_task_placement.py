@@ -18,6 +18,11 @@ from support.plans import plan_of
 from support.records import bare, run_of
 
 
+@pytest.fixture(autouse=True)
+def _many_cpus(monkeypatch):
+    monkeypatch.setattr("flopwatt.core.job.placement._cpus", lambda: tuple(range(64)))
+
+
 def cards(node, numbers, **fields):
     return [
         Device(
@@ -99,6 +104,13 @@ def test_one_task_a_node_uses_one_card_and_says_so():
     assert (job.uuids, job.group.slot, job.group.uuid) == (["a0", "b0"], "cuda:0", None)
     (note,) = job.placement.notes(job.items)
     assert "1 of the 8 cuda devices" in note
+
+
+def test_slurms_default_of_one_cpu_a_task_is_noted(monkeypatch):
+    monkeypatch.setattr("flopwatt.core.job.placement._cpus", lambda: (0, 1))
+    job = Job("aabb", [cards(node, [0, 1]) for node in "aabb"])
+    (note,) = job.placement.notes(job.items)
+    assert note.startswith("The tasks on a have 2 CPUs for 2 ranks")
 
 
 def test_fewer_ranks_are_the_first_tasks():

@@ -19,6 +19,9 @@ from flopwatt.output.units import count
 from flopwatt.schema.errors import UserError
 from flopwatt.schema.result import NODES, Rank
 
+# One calls the card, and a library such as NCCL keeps another busy with the network.
+_CPUS_PER_CARD = 2
+
 
 class Task(NamedTuple):
     """What the leader knows of a follower."""
@@ -131,15 +134,23 @@ class JobPlacement(TaskPlacement):
         return {NODES: str(nodes)} if nodes > 1 else {}
 
     def notes(self, items: Sequence[Item]) -> list[str]:
-        """Says so where the tasks leave cards unused."""
+        """Says so where the tasks leave cards unused, or have too few CPUs to drive them."""
         tasks = 1 + sum(node == self._launch.node for node, _ in self.followers())
         used = {(item.target.backend, item.target.device.kind) for item in items if is_joint(item)}
-        return [
+        notes = [
             f"Each task takes one device, so the ranks use {tasks} of the {visible} {kind} devices "
             f"on {self._launch.node}. Start {visible} tasks on each node to use them all."
             for kind, visible in sorted({(key[1], len(self._visible[key])) for key in used})
             if visible > tasks
         ]
+        cores = self.cores_here(len(_cpus()))
+        if any(kind != "cpu" for _, kind in used) and 0 < cores < _CPUS_PER_CARD * tasks:
+            notes.append(
+                f"The tasks on {self._launch.node} have {count(cores, 'CPU')} for "
+                f"{count(tasks, 'rank')}, which may slow the exchange. "
+                "Give each task more, as with --cpus-per-task=4."
+            )
+        return notes
 
     def ranks(self, group: Device) -> list[Rank]:
         """A group on one node is recorded as in a run without a launcher."""
