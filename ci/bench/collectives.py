@@ -1,6 +1,7 @@
-"""Each collective's time beside a hand-written loop's, at 4 MiB: `collectives.py [SECONDS EACH]`.
+"""Each collective's time beside a hand-written loop's, at 4 MiB: `collectives.py [ROUNDS]`.
 
-Both sides run in the same two workers, which join and prepare as in a run.
+Both sides run in the same two workers, which join and prepare as in a run. Where a buffer lies
+changes its speed for as long as a process lasts, so each round has fresh workers and is one sample.
 """
 
 import statistics
@@ -29,17 +30,22 @@ from flopwatt.schema.run import Selection
 
 LIMIT = 1.05
 RANKS = 2
-EACH_S = 20.0
-# After this many pairs both sides get new buffers, since where one lies changes its speed.
+ROUNDS = 12
+# For each collective in a round.
+EACH_S = 2.5
+# After this many pairs both sides get new buffers.
 PAIRS = 10
 TIMEOUT_S = 120
 
 
-def items_for(operation: str, meeting: Path) -> list[Item]:
-    """One for each rank."""
+def item_of(operation: str) -> Item:
     params = {"bytes": ("4MiB",), "ranks": (RANKS,)}
     selection = Selection(what=operation, params=params, backends=("torch",), devices=("cpu",))
     (item,) = make_plan(Request(selection=selection, energy=False)).items
+    return item
+
+
+def for_each_rank(item: Item, meeting: Path) -> list[Item]:
     return [
         replace(
             item,
@@ -57,8 +63,9 @@ def on_all(workers: Sequence[Worker], tasks: Sequence) -> list:
     return [worker.receive(task, TIMEOUT_S) for worker, task in zip(workers, tasks, strict=True)]
 
 
-def compare(workers: Sequence[Worker], items: Sequence[Item], seconds: float) -> bool:
-    pairs, deadline = [], time.monotonic() + seconds
+def medians(workers: Sequence[Worker], items: Sequence[Item]) -> tuple[float, float]:
+    """Of the pairs' ratios, and of the hand-written loop's times."""
+    pairs, deadline = [], time.monotonic() + EACH_S
     while time.monotonic() < deadline:
         for outcome in on_all(workers, [Prepare(item, b"") for item in items]):
             if outcome.status != "ok":
@@ -66,20 +73,28 @@ def compare(workers: Sequence[Worker], items: Sequence[Item], seconds: float) ->
         for ranks in zip(*on_all(workers, [BothLoops(PAIRS)] * RANKS), strict=True):
             # Each side's time is that of its slowest rank.
             pairs.append([max(side) for side in zip(*ranks, strict=True)])
-    found = Ratio(*median_with_bounds([ours / theirs for ours, theirs in pairs]), len(pairs))
-    note = f" of {quantity(statistics.median(theirs for _, theirs in pairs), SECONDS)}"
-    return report_ratio(f"gloo {items[0].case.workload} / hand-written loop", found, LIMIT, note)
+    return statistics.median(a / b for a, b in pairs), statistics.median(b for _, b in pairs)
 
 
-def main(seconds: float) -> bool:
+def one_round(planned: Sequence[Item]) -> list[tuple[float, float]]:
     launcher = Launcher(variables={"PYTHONPATH": str(Path(__file__).parent)})
     with TemporaryDirectory() as folder, ExitStack() as stack:
-        cases = [items_for(operation, Path(folder, "meeting")) for operation in OPERATIONS]
+        cases = [for_each_rank(item, Path(folder, "meeting")) for item in planned]
         workers = [stack.enter_context(closing(launcher.start(i.threads))) for i in cases[0]]
         on_all(workers, [*map(JoinRanks, cases[0])])
-        met = [compare(workers, items, seconds) for items in cases]
+        return [medians(workers, items) for items in cases]
+
+
+def main(rounds: int) -> bool:
+    planned, met = [*map(item_of, OPERATIONS)], []
+    by_operation = zip(*(one_round(planned) for _ in range(rounds)), strict=True)
+    for name, each in zip(OPERATIONS, by_operation, strict=True):
+        ratios, times = zip(*each, strict=True)
+        found = Ratio(*median_with_bounds(ratios), rounds)
+        note = f" of {quantity(statistics.median(times), SECONDS)}"
+        met.append(report_ratio(f"gloo {name} / hand-written loop", found, LIMIT, note))
     return all(met)
 
 
 if __name__ == "__main__":
-    sys.exit(not main(float(sys.argv[1]) if sys.argv[1:] else EACH_S))
+    sys.exit(not main(int(sys.argv[1]) if sys.argv[1:] else ROUNDS))
