@@ -93,7 +93,6 @@ def test_reported_figures_come_from_fresh_processes_alone():
     assert standing.figures[standing.best].items_per_s == pytest.approx(150)
     assert standing.gain.ratio == pytest.approx(1.5)
     assert standing.finalists == {DEFAULTS, setting(batch=2)}
-    assert not standing.rough
 
 
 def test_the_defaults_win_a_tie():
@@ -146,7 +145,7 @@ def test_when_the_leader_fails_in_a_final_round_the_next_gets_final_rounds():
             machine.failing = {setting(batch=4)}
 
     standing = machine.search(120, report=crash).run()
-    assert (standing.best.batch, standing.rough) == (2, False)
+    assert standing.best.batch == 2 and standing.best in standing.finalists
 
 
 def test_when_everything_fails_there_is_no_answer():
@@ -227,7 +226,7 @@ def test_five_seconds_give_a_rough_answer():
     machine = ladder(*(100 + 10 * n for n in range(len(BATCHES))), start_s={"onnxruntime": 3})
     standing = machine.search(5).run()
     assert standing.best.batch > 1
-    assert (standing.rough, standing.gain) == (True, None)
+    assert standing.best not in standing.finalists and standing.gain is None
     assert machine.clock <= 5
 
 
@@ -281,7 +280,8 @@ def test_an_interrupted_search_has_a_rough_standing():
     with pytest.raises(KeyboardInterrupt):
         search.run()
     standing = search.standing()
-    assert (standing.best, standing.rough, standing.gain) == (steps[-1].leader, True, None)
+    assert (standing.best, standing.gain) == (steps[-1].leader, None)
+    assert standing.best not in standing.finalists
     assert len(standing.figures) == steps[-1].tried
 
 

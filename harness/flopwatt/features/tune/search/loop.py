@@ -89,7 +89,6 @@ class Search:
         self._too_slow: set[Setting] = set()
         # How many times its estimate the last final round took.
         self._pace = 1.0
-        self._finished = False
 
     def run(self) -> Standing:
         self._try_defaults()
@@ -99,12 +98,11 @@ class Search:
             self._explore(for_finals=False)
             self._run_finals()
         self._keep([])
-        self._finished = True
         return self.standing()
 
     def standing(self) -> Standing:
         """The answer so far. It may be asked for at any time, and after `run` was interrupted."""
-        return self._evidence.standing(finished=self._finished)
+        return self._evidence.standing()
 
     def reject(self, setting: Setting) -> Standing:
         """The answer without a setting that failed its load test."""

@@ -20,8 +20,6 @@ _NEGLIGIBLE = 0.01
 class Standing:
     # Those that meet the limits, best first: the order in which to confirm them.
     ranked: tuple[Setting, ...]
-    # The search was stopped, or the best has had no final rounds.
-    rough: bool
     # The best has had its load test, and the rounds that follow it.
     settled: bool = False
     # Of every setting that ran. A finalist's are from the final rounds alone.
@@ -92,7 +90,7 @@ class Evidence:
     def by_estimate(self, settings: Sequence[Setting], estimates: Estimates) -> list[Setting]:
         return sorted(settings, key=lambda s: -estimates.scores[self.axes.place[s]])
 
-    def standing(self, *, finished: bool) -> Standing:
+    def standing(self) -> Standing:
         # Again, since Ctrl-C may have come in the middle of `add`.
         self._sum_up()
         finals, figures = self.finals, self.figures
@@ -107,7 +105,6 @@ class Evidence:
         quickest = min(figures, key=lambda s: figures[s].latency_s, default=None)
         return Standing(
             ranked=tuple(ranked),
-            rough=not finished or best not in finals.scores,
             settled=best is not None and best == self.chosen,
             figures=figures,
             finalists=frozenset(finals.finalists),
