@@ -85,6 +85,18 @@ def test_what_cannot_share_gradients_is_unsupported(plan, machine):
     assert "warm caches only" in refusals("conv2d", caches=("cold",))["torch"]
 
 
+def test_a_suite_gains_no_row_that_cannot_run(plan):
+    alone, scaled = (plan("training", params={"ranks": ranks}) for ranks in ((1,), (1, 2)))
+    assert any(item.target.backend == "numpy" for item in alone.items)
+    added = [item for item in scaled.items if item.case.ranks]
+    assert {item.target.backend for item in added} == {"torch"}
+    assert {item.case.workload for item in added} == {"conv2d", "resnet50", "transformer"}
+    assert sum(note.endswith("share: gemm, attention.") for note in scaled.notes) == 1
+    on_card = [item for item in scaled.items if item.target.device.kind == "cuda"]
+    modes = {(i.case.ranks, i.options["mode"]) for i in on_card if i.case.is_model}
+    assert modes == {(None, "eager"), (None, "graph"), (2, "eager")}
+
+
 @pytest.mark.parametrize(
     ("ranks", "asked", "threads", "note"),
     [

@@ -11,6 +11,7 @@ from flopwatt.core.plan.hub_names import pointing_to_folder
 from flopwatt.core.plan.records import Case, CaseSet, Fault
 from flopwatt.core.plan.roofs import roof_cases
 from flopwatt.core.plan.rules import Rule
+from flopwatt.core.plan.scaling import without_weightless
 from flopwatt.core.plan.sources import LoadedWorkload, load_suite
 from flopwatt.core.plan.suites import located, parse_precisions
 from flopwatt.core.plan.values import convert, show
@@ -100,15 +101,16 @@ def _expand(selection: Selection) -> CaseSet:
             f"No case id of {selection.what} contains {selection.keyword!r}.",
             f"Change -k or leave it out. The first id is {sweeps[0].first_id}.",
         )
+    kept, weightless = without_weightless(list(cases.values()))
     return CaseSet(
         suite=suite.name,
         rounds=suite.rounds,
         budget_s=suite.budget_s,
         shipped=suite.shipped,
-        cases=tuple(cases.values()),
-        notes=(*suite.notes, *notes),
+        cases=tuple(kept),
+        notes=(*suite.notes, *notes, *weightless),
         faults=tuple(faults),
-        roof_cases=roof_cases(expand) if any(c.wants_roofs for c in cases.values()) else (),
+        roof_cases=roof_cases(expand) if any(c.wants_roofs for c in kept) else (),
     )
 
 

@@ -127,6 +127,9 @@ def combinations(
     """Each set of options that `case` takes on `target`, and why the device refuses it, if so."""
     device = target.device
     sweeps = dict(device.form_options.get(case.form, device.model_options if case.is_model else {}))
+    if case.ranks:
+        # The first is the plainest. A later one, such as a captured graph, may not span ranks.
+        sweeps = {key: values[:1] for key, values in sweeps.items()}
     refusals: dict[tuple[str, str], str] = {}
     for name, values in chosen.items():
         backend, _, key = name.partition(".")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flopwatt.core.plan.groups import Placement
-from flopwatt.core.plan.records import Item
+from flopwatt.core.plan.records import Case, Item
 from flopwatt.output.units import count
 
 
@@ -43,6 +43,18 @@ def cpu_share(items: Sequence[Item], cores: int, placement: Placement) -> CpuSha
     if not on_cpu:
         return None
     return CpuShare(max(map(placement.ranks_here, on_cpu)), placement.cores_here(cores))
+
+
+def without_weightless(cases: Sequence[Case]) -> tuple[Sequence[Case], list[str]]:
+    """Those with no gradients to share give way to a note, if others have some."""
+    idle = {
+        case.id: case.workload for case in cases if case.one_device and case.work.parameters == 0
+    }
+    if not idle or not any(case.one_device and case.work.parameters for case in cases):
+        return cases, []
+    names = ", ".join(dict.fromkeys(idle.values()))
+    note = f"Left out on several ranks, for lack of weights whose gradients they share: {names}."
+    return [case for case in cases if case.id not in idle], [note]
 
 
 def without_spare_baselines(items: Sequence[Item]) -> list[Item]:

@@ -75,7 +75,8 @@ def training_case(case: Case, graph: Graph, ranks: int) -> Case:
     """The forward and backward pass of a graph on each rank, given its case for inference."""
     case = replace(case, form=TRAINING, exact_work=False)
     if ranks > 1:
-        case = replace(case, ranks=ranks, one_device=one_device_case(case.id, ranks))
+        alone = one_device_case(case.id, ranks)
+        case = replace(case, ranks=ranks, one_device=alone, declared_only=True)
     if case.precision not in ELEMENT_BYTES:
         # Its weights have no gradient to count, and `refusal` says why it does not run.
         return replace(case, work=Work(ranks=ranks))
