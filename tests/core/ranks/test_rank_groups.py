@@ -49,6 +49,8 @@ class StandIn:
     def perform(self, step):
         if isinstance(step, Join):
             self.number, self.round = step.peers.rank, len(self.host.groups)
+            if self.round in self.host.unjoined:
+                return RESET
         if not isinstance(step, Measure):
             return OK
         self.host.fellows[self.number] = step.task.fellows
@@ -67,6 +69,8 @@ class StandIn:
 class Host:
     def __init__(self):
         self.groups, self.fellows, self.kills = [], {}, 0
+        # The groups that fail to join, counted from 1.
+        self.unjoined = ()
 
     def gather(self, item):
         assert self.idle
@@ -112,6 +116,20 @@ def test_a_killed_rank_is_retried_once_in_a_new_group(host):
     host.kills = 1
     (result,) = host.run(item("x"))
     assert (result.status, result.warnings, len(host.groups)) == ("ok", (Caution.RETRIED,), 2)
+
+
+def test_a_group_that_twice_in_a_row_cannot_join_is_not_started_again(host):
+    host.unjoined = (1, 2)
+    *pairs, three = host.run(*(item(name) for name in "wxyz"), item("other", 3))
+    reason = "while joining, on every rank: connection reset"
+    assert [r.reason for r in pairs] == [reason] * 2 + [f"as for an earlier case, {reason}"] * 2
+    assert (three.status, [len(group) for group in host.groups]) == ("ok", [2, 2, 3])
+
+
+def test_a_group_that_has_joined_since_is_tried_again(host):
+    host.unjoined, host.kills = (1, 3), 1
+    results = host.run(*(item(name) for name in "xyz"))
+    assert [result.status for result in results] == ["error", "error", "ok"]
 
 
 def test_groups_take_no_turns_and_no_extra_rounds(host):

@@ -23,6 +23,8 @@ _HELD_CALLS = 32
 _HELD_SHARE = 0.1
 # For a device that shares the host's memory.
 _HELD_BYTES = 2**29
+# Ranks that cannot meet, as over a dead link, would otherwise cost a time-out for every case.
+_TRIES_TO_JOIN = 2
 
 
 class StageWorkers:
@@ -35,6 +37,8 @@ class StageWorkers:
         self._runner, self._results, self._on_start = runner, results, on_start
         self._workers: dict[tuple[str, int], _TargetWorker] = {}
         self._started: set[str] = set()
+        # Each group's failures to join, since it last did.
+        self._unjoined: dict[object, list[Outcome]] = {}
         # The seconds spent on references and on first workers, which belong to no item's round.
         self.setup_s = 0.0
 
@@ -67,7 +71,13 @@ class StageWorkers:
 
     def measure_alone(self, item: Item, cpu_sample_s: float) -> Outcome:
         """One unbroken round. Any other worker must be frozen."""
+        group = item.target.name, group_key(item)
+        if len(failures := self._unjoined.get(group, [])) >= _TRIES_TO_JOIN:
+            last = failures[-1]
+            return replace(last, killed=False, reason=f"as for an earlier case, {last.reason}")
         (taker,) = self.start([item])
+        if item.process_per_rank:
+            self._unjoined[group] = [*failures, taker.outcome] if taker.outcome else []
         return taker.outcome or self._workers[item.target.name, 0].measure(item, cpu_sample_s)
 
     def idle_beside(self, items: Sequence[Item]) -> int:
