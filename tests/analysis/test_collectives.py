@@ -75,8 +75,9 @@ def test_half_is_reached_only_after_the_last_dip_before_the_peak():
 
 
 def test_one_rank_has_only_a_latency():
-    found = answer(sweep(cards=(0,), link=NO_LINK))
+    found = answer(results := sweep(cards=(0,), link=NO_LINK))
     assert found.latency_s
+    assert {result.throughput.bytes_per_s for result in results} == {None}
     assert (found.gaps, found.peak_bus_bytes_per_s) == ((Gap.ONE_RANK,), None)
 
 

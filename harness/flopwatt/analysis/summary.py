@@ -112,7 +112,8 @@ def _throughput(rounds: Sequence[Round], work: Work) -> Throughput | None:
     burst = _median(r.burst_calls_per_s for r in rounds)
     return Throughput(
         flops_per_s=work.flops * rate if work.flops else None,
-        bytes_per_s=work.bytes * rate if work.bytes else None,
+        # A collective of one rank sends nothing. In place, it does not even copy.
+        bytes_per_s=work.bytes * rate if work.bytes and work.bus_bytes != 0 else None,
         bus_bytes_per_s=work.bus_bytes * rate if work.bus_bytes else None,
         items_per_s=work.items * rate,
         calls_per_s=rate,

@@ -136,6 +136,14 @@ def test_too_few_devices_skip_the_case(plan):
     assert {item.skip_status for item in made.items} == {Status.SKIPPED}
 
 
+def test_slices_of_one_card_are_skipped(plan, machine):
+    slices = [replace(card(n), uuid=f"MIG-{n}", pci=card(n // 2).pci) for n in range(3)]
+    machine(*slices)
+    same, *apart = plan("send_recv", params={"ranks": (2,)}).items
+    assert "MIG slices of the same" in same.skip
+    assert [item.skip for item in apart] == [None, None]
+
+
 def test_too_many_ranks_or_bytes_are_refused_before_a_backend_loads(plan, machine):
     loaded = machine(CPU)
     with pytest.raises(UserError, match="the limit is 64 ranks on one machine"):

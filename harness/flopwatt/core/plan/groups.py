@@ -50,9 +50,12 @@ class Placement:
         """Why the case is skipped on that group, if it is."""
         if (case.ranks or 0) > MAX_LOCAL_RANKS:
             return _OVER_LIMIT
-        if case.ranks == (found := len(group.members)):
-            return None
-        return f"needs {case.ranks} {group.kind} devices, and the run has {found}"
+        if case.ranks != (found := len(group.members)):
+            return f"needs {case.ranks} {group.kind} devices, and the run has {found}"
+        cards = [member.pci for member in group.members if (member.uuid or "").startswith("MIG-")]
+        if len(set(cards)) < len(cards):
+            return "NCCL takes one rank for each card, and these are MIG slices of the same one"
+        return None
 
     def ranks_here(self, group: Device) -> int:
         """How many of its ranks use this host's memory and cores."""
