@@ -1,19 +1,29 @@
 """Real gloo ranks, through the command. One run serves all, since each rank imports torch."""
 
+import ipaddress
+import signal
+from unittest.mock import patch
+
+import psutil
 import pytest
 
-from flopwatt import read_run
 from flopwatt.analysis.scaling import scalings
+from flopwatt.core.runner.results import RoundResults
 from flopwatt.forms.collective.operations import OPERATIONS
-from support.brief import shorten_timings
 from support.shell import Shell
+from support.watched_ranks import run_watched, suite_of
 
 # 3 ranks do not divide it. The planted backend's faults are at 120 bytes.
 HONEST = 40_000
+FROZEN, KILLED = 1024, 2048
+# Each failure ends its group. The case after it shows that a new one starts.
 CASES = [
     *((operation, HONEST, [2, 3], "fp32") for operation in OPERATIONS),
-    *(("all_reduce", HONEST, 2, precision) for precision in ("fp16", "bf16", "fp64")),
-    # Each failure ends its group, so these come last.
+    ("all_reduce", FROZEN, 2, "fp32"),
+    ("all_reduce", HONEST, 2, "fp16"),
+    ("all_reduce", KILLED, 2, "fp32"),
+    ("all_reduce", HONEST, 2, "bf16"),
+    ("all_reduce", HONEST, 2, "fp64"),
     ("all_reduce", 120, 3, "fp32"),
     ("all_to_all", 120, 2, "fp32"),
 ]
@@ -25,18 +35,28 @@ params = { m = 4, n = 32, k = 32, step = "train", ranks = [1, 2] }
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("gloo")
-    entry = '[[case]]\nworkload = "{}"\nparams = {{ bytes = {}, ranks = {} }}\nprecision = "{}"\n'
-    (folder / "suite.toml").write_text(TRAINING + "".join(entry.format(*case) for case in CASES))
-    with pytest.MonkeyPatch.context() as patch:
-        shorten_timings(patch)
-        shell = Shell(folder)
+def listened_on():
+    return set()
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, listened_on):
+    def upon(size, ranks):
+        for process in (psutil.Process(), *ranks):
+            sockets = process.net_connections("inet")
+            listened_on.update(each.laddr.ip for each in sockets if each.status == "LISTEN")
+        if size == FROZEN:
+            ranks[0].send_signal(signal.SIGSTOP)
+        if size == KILLED:
+            ranks[1].kill()
+        return size == FROZEN
+
+    shell = Shell(tmp_path_factory.mktemp("gloo"))
     shell.register("backends", planted="support.planted_gloo:backend")
-    # A local run must not follow it.
-    shell.env["GLOO_SOCKET_IFNAME"] = "absent0"
-    shell("run suite.toml --backend planted --rounds 1 --no-energy -o run.json", status=1)
-    return read_run(folder / "run.json")
+    scratch, suite = tmp_path_factory.mktemp("t"), TRAINING + suite_of(CASES)
+    # The second try, which has its own test, would import PyTorch twice more.
+    with patch.object(RoundResults, "deserves_retry", return_value=False):
+        return run_watched(shell, scratch, suite, "--backend planted", upon)
 
 
 @pytest.fixture
@@ -72,6 +92,19 @@ def test_an_output_that_only_the_first_call_wrote_is_wrong(results):
     result = results["all_to_all(bytes=120,ranks=2)/fp32"]
     assert result.status == "wrong"
     assert "rank 1" in result.reason and "after repeated calls" in result.reason
+
+
+def test_a_frozen_and_a_killed_rank_each_cost_one_case(results):
+    frozen, killed = (results[f"all_reduce(bytes={n},ranks=2)/fp32"] for n in (FROZEN, KILLED))
+    assert (frozen.status, killed.status) == ("timeout", "crashed")
+    assert "rank 0 (cpu) had been stopped" in frozen.reason
+    assert killed.reason.startswith("rank 1 (cpu): the worker was ended by signal 9")
+    assert sum(not result.ok for result in results.values()) == 4
+
+
+def test_ranks_listen_on_loopback_only(run, listened_on):
+    assert listened_on
+    assert all(ipaddress.ip_address(address).is_loopback for address in listened_on)
 
 
 def test_training_on_two_ranks_is_held_against_one(run, results):

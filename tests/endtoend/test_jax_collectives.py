@@ -6,6 +6,7 @@ from flopwatt import read_run
 from flopwatt.forms.collective.operations import OPERATIONS
 from support.brief import shorten_timings
 from support.shell import Shell
+from support.watched_ranks import suite_of
 
 # 3 ranks do not divide it. The planted backend's fault is at 120 bytes.
 HONEST = 40_000
@@ -13,7 +14,6 @@ SUITES = {
     "host": [*((op, HONEST, n) for n in (2, 3) for op in OPERATIONS), ("all_reduce", 120, 3)],
     "processes": [("reduce_scatter", HONEST, 2)],
 }
-ENTRY = '[[case]]\nworkload = "{}"\nparams = {{ bytes = {}, ranks = {} }}\nprecision = "fp32"\n'
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def results(tmp_path_factory):
     shell.env["JAX_COORDINATOR_BIND_ADDRESS"] = "127.0.0.1:absent"
     found = {}
     for name, suite in SUITES.items():
-        (folder / f"{name}.toml").write_text("".join(ENTRY.format(*case) for case in suite))
+        (folder / f"{name}.toml").write_text(suite_of((*case, "fp32") for case in suite))
         line = f"run {name}.toml --backend {name} --rounds 1 --threads 1 --no-energy -o {name}.json"
         shell(line, status=int(name == "host"))
         found |= {(name, r.case): r for r in read_run(folder / f"{name}.json").results}

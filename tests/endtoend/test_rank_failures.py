@@ -1,26 +1,21 @@
-"""A rank that dies or stalls costs one case, is named, and leaves nothing behind."""
+"""A rank that dies or stalls costs one case, is named, and leaves nothing behind.
 
-import ipaddress
-import os
+These ranks need no runtime. test_gloo.py freezes and kills real ones.
+"""
+
 import signal
-import tempfile
-import time
 
 import psutil
 import pytest
 
-from flopwatt import plugins, read_run
-from flopwatt.core.ranks.group import RankGroup
-from flopwatt.core.runner.measure_round import MeasureRound
-from flopwatt.core.runner.results import RoundResults
+from flopwatt import read_run
 from support import faulty_ranks as faults
-from support.commands import Commands
 from support.shell import is_gone, wait_until
+from support.watched_ranks import run_watched, suite_of
 
 pytestmark = pytest.mark.brief
 
 RUN = "run all_reduce --device cpu --threads 2 -o run.json"
-STALL_S = 2.0
 
 
 @pytest.fixture
@@ -31,53 +26,7 @@ def scratch(shell, tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def run_here(shell, scratch, monkeypatch, capsys):
-    """Runs in this process. `upon` gets a case's size and its ranks' processes as timing begins.
-
-    If it returns true, the case has a short time-out, in which the ranks could not have started.
-    """
-    monkeypatch.chdir(shell.folder)
-    monkeypatch.syspath_prepend(shell.site)
-    monkeypatch.setenv("PYTHONPATH", shell.env["PYTHONPATH"])
-    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    # A launcher's variables, which a local run must ignore.
-    for name, value in {"RANK": "5", "MASTER_ADDR": "127.0.0.1"}.items():
-        monkeypatch.setenv(name, value)
-    send, receive, seen = RankGroup.send, RankGroup.receive, {}
-
-    def run(line, upon):
-        def sending(group, task):
-            if isinstance(task, MeasureRound):
-                ranks = [psutil.Process(member.pulse(0).pid) for member in group._members]
-                seen["stalls"] = upon(seen["bytes"], ranks)
-            else:
-                seen.update(bytes=task.item.case.params["bytes"], stalls=False)
-            send(group, task)
-
-        def receiving(group, task, timeout_s, *more):
-            if not seen["stalls"]:
-                return receive(group, task, timeout_s, *more)
-            began = time.monotonic()
-            outcome = receive(group, task, STALL_S)
-            assert time.monotonic() - began < STALL_S + 10
-            return outcome
-
-        monkeypatch.setattr(RankGroup, "send", sending)
-        monkeypatch.setattr(RankGroup, "receive", receiving)
-        before = set(psutil.Process().children(recursive=True))
-        status, _, err = Commands(capsys)(*f"{RUN} --rounds 1 {line}".split())
-        assert status == 1, err
-        assert all(map(is_gone, set(psutil.Process().children(recursive=True)) - before))
-        assert not list(scratch.glob("flopwatt*"))
-        return read_run(shell.folder / "run.json").results
-
-    plugins.registered.cache_clear()
-    yield run
-    plugins.registered.cache_clear()
-
-
-def test_each_fault_costs_one_case_and_names_its_rank(run_here):
+def test_each_fault_costs_one_case_and_names_its_rank(shell, scratch):
     expected = {
         faults.SEGFAULTS: ("crashed", "rank 1 (cpu): the worker was ended by signal 11"),
         faults.RAISES: ("error", "rank 1 (cpu): OSError: the link is down"),
@@ -88,41 +37,20 @@ def test_each_fault_costs_one_case_and_names_its_rank(run_here):
         faults.KEEPS_THE_LOCK: ("timeout", "no answer within 2 s: rank 1 (cpu) hung"),
         faults.HONEST: ("ok", ""),
     }
-    line = f"--backend ranked -p ranks=2 -p bytes={','.join(map(str, expected))}"
-    results = run_here(line, lambda size, _: expected[size][0] == "timeout")
+    cases = [*((size, 2) for size in expected), (faults.HONEST, faults.DIES_JOINING)]
+    suite = suite_of(("all_reduce", *case, "fp32") for case in cases)
+    options = "--backend ranked --threads 2"
+    run = run_watched(
+        shell, scratch, suite, options, lambda size, _: expected[size][0] == "timeout"
+    )
+    *results, unjoined = run.results
+    assert unjoined.status == "crashed"
+    assert unjoined.reason == "while joining, rank 2 (cpu): the worker exited with status 3"
     for result, (status, reason) in zip(results, expected.values(), strict=True):
         assert (result.status, (result.reason or "")[: len(reason)]) == (status, reason)
         assert [rank.device for rank in result.ranks] == ["cpu", "cpu"]
     assert results[-1].ran.threads == 1
     assert results[-1].latency_s.median == max(rank.latency_s for rank in results[-1].ranks)
-
-
-def test_a_death_while_joining_is_named(run_here):
-    (result,) = run_here(f"--backend ranked -p ranks={faults.DIES_JOINING} -p bytes=8", None)
-    assert result.status == "crashed"
-    assert result.reason == "while joining, rank 2 (cpu): the worker exited with status 3"
-
-
-def test_gloo_listens_on_loopback_and_survives_a_frozen_and_a_killed_rank(run_here, monkeypatch):
-    # The second try, which has its own test, would import PyTorch twice more.
-    monkeypatch.setattr(RoundResults, "deserves_retry", lambda *_: False)
-    frozen, killed, spared = 1024, 2048, 4096
-    addresses = []
-
-    def upon(size, ranks):
-        for process in (psutil.Process(), *ranks):
-            listening = [c for c in process.net_connections("inet") if c.status == "LISTEN"]
-            addresses.extend(connection.laddr.ip for connection in listening)
-        if size != spared:
-            os.kill(ranks[size == killed].pid, signal.SIGKILL if size == killed else signal.SIGSTOP)
-        return size == frozen
-
-    results = run_here(f"--backend torch -p ranks=2 -p bytes={frozen},{killed},{spared}", upon)
-    assert [result.status for result in results] == ["timeout", "crashed", "ok"]
-    assert "rank 0 (cpu) had been stopped" in results[0].reason
-    assert results[1].reason.startswith("rank 1 (cpu): the worker was ended by signal 9")
-    assert addresses
-    assert all(ipaddress.ip_address(address).is_loopback for address in addresses)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
