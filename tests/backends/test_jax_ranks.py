@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from jax.sharding import AbstractMesh, PartitionSpec
 
-from flopwatt.backends.base import CPU, Device, NoProfile, Unsupported
+from flopwatt.backends.base import CPU, Device, Unsupported
 from flopwatt.backends.jax import backend, carriers, collectives, hlo, mesh
 from flopwatt.backends.ranks import CollectiveJob, Peers
 from flopwatt.core.plan.groups import group_of
@@ -70,7 +70,7 @@ def test_calls_write_into_one_buffer_which_a_refill_clears():
     assert not call.fetch(latest)[0].any()
 
 
-def test_a_card_reduces_in_place_and_has_no_device_time(monkeypatch, own_nccl_log):
+def test_a_card_reduces_in_place(monkeypatch, own_nccl_log):
     (card,) = pose_as(monkeypatch, "cuda", [HOPPER])
     monkeypatch.setitem(collectives.OPERATIONS, "all_reduce", (lambda x: 2 * x, "all-reduce"))
     call = prepared("all_reduce", device=card)
@@ -79,8 +79,6 @@ def test_a_card_reduces_in_place_and_has_no_device_time(monkeypatch, own_nccl_lo
     call.refill()
     assert call.fetch(call.run())[0].tolist() == [0, 2, 4, 6]
     assert (call.inspect().device, os.environ["NCCL_SOCKET_IFNAME"]) == ("cuda:0", "=lo")
-    with pytest.raises(NoProfile, match="waits for the others"):
-        call.profile(call.run, 1)
 
 
 def test_calls_on_a_cpu_are_never_queued():

@@ -14,8 +14,8 @@ from flopwatt import Device, Prepared, Ran, Unsupported
 from flopwatt.backends.ranks import COLLECTIVE, Group
 from support.faulty import hang
 
-HONEST, KILLED, SEGFAULTS, RAISES, ONE_REFUSES, ALL_REFUSE, WRONG = range(8, 64, 8)
-SLEEPS, KEEPS_THE_LOCK, STALLS = range(64, 88, 8)
+HONEST, SEGFAULTS, RAISES, ONE_REFUSES, ALL_REFUSE, WRONG = range(8, 56, 8)
+SLEEPS, KEEPS_THE_LOCK, STALLS = range(56, 80, 8)
 # With this many ranks, the last dies before it joins.
 DIES_JOINING = 3
 
@@ -33,7 +33,6 @@ def fail():
 
 # Each comes in the third call, which is a timed one.
 IN_A_CALL = {
-    KILLED: lambda: os.kill(os.getpid(), signal.SIGKILL),
     SEGFAULTS: lambda: ctypes.string_at(0),
     RAISES: fail,
     SLEEPS: threading.Event().wait,

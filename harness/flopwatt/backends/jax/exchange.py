@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 
 from flopwatt.backends import nccl
-from flopwatt.backends.base import NoProfile, Prepared, Unsupported
+from flopwatt.backends.base import Prepared, Unsupported
 from flopwatt.backends.jax import cpu, group, hlo
 from flopwatt.backends.jax.calls import Run, Wait
 from flopwatt.backends.jax.devices import CARDS
@@ -63,7 +63,6 @@ def prepared(
         wait=None if on_cpu else wait,
         fetch=fetch_and_locate,
         inspect=inspect,
-        profile=None if on_cpu else _no_profile,
         device_bytes=None if on_cpu else partial(bytes_held, compiled),
         warnings=nccl.tuning_warnings(os.environ) if ranks.kind in CARDS else (),
     )
@@ -73,7 +72,3 @@ def _run_and_wait(run: Run, wait: Wait) -> Any:
     """On a CPU, queued calls deadlock: later ones take the threads that an earlier one needs."""
     wait(outputs := run())
     return outputs
-
-
-def _no_profile(run: Run, count: int) -> NoReturn:
-    raise NoProfile("a rank's device is also busy while it waits for the others")

@@ -101,13 +101,12 @@ class TorchBackend:
 
 
 def _on_ranks(step: Prepared) -> Prepared:
-    """It has no device time: a reduction's kernels run beside the rest, and wait for peers."""
     connection = group.connection()
 
     def inspect() -> Ran:
         return structs.replace(step.inspect(), library=connection.library, link=connection.link)
 
-    return replace(step, inspect=inspect, profile=None, snippet=(), warnings=connection.warnings)
+    return replace(step, inspect=inspect, snippet=(), warnings=connection.warnings)
 
 
 class _Case:
