@@ -1,7 +1,7 @@
 """Each collective's time beside a hand-written loop's, at 4 MiB: `collectives.py [ROUNDS]`.
 
-Both sides run in the same two workers, which join and prepare as in a run. Where a buffer lies
-changes its speed for as long as a process lasts, so each round has fresh workers and is one sample.
+Both sides run in the same two workers, which join and prepare as in a run. The ratio differs
+from one process to the next, so each round has fresh workers and is one sample.
 """
 
 import statistics
