@@ -110,7 +110,7 @@ from flopwatt.core.measure import surroundings
 def machine(others):
     """Each look at the machine is a second later, with `others` cores kept busy meanwhile."""
     seconds = itertools.count()
-    def usage(whole_machine, in_worker):
+    def usage(**_):
         now = next(seconds)
         return surroundings.Usage(wall_s=now, busy_s=now * (1 + others), own_s=now, cores=2)
     return usage
