@@ -149,3 +149,9 @@ def test_the_default_traffic_is_typical_even_in_a_short_stretch(rate):
     endless = simulate({1: [0.01]}, rate, ONE, 300_000, seed=1).p99_s
     for requests in (662, 1500, 5000):
         assert simulate({1: [0.01]}, rate, ONE, requests).p99_s == pytest.approx(endless, rel=0.1)
+
+
+@pytest.mark.parametrize(("call_s", "served"), [(0.001, 700), (0.0199, 701)])
+def test_a_late_last_batch_also_serves_the_arrival_after_the_schedule(call_s, served):
+    policy = Policy(arrivals="fixed", max_batch=2)
+    assert simulate({1: [call_s], 2: [call_s]}, 100, policy, 700).requests == served
