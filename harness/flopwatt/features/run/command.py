@@ -98,10 +98,14 @@ def run(
 
 
 def _take_part(request: Request, options: DriverOptions) -> None:
-    from flopwatt.core.job.follower import FinishedFollower
-    from flopwatt.core.job.roles import take_role
+    from flopwatt.core.runner.signals import stops_as_interrupts
 
-    role = take_role(request)
+    # This is the start of planning: it loads the core, and under a launcher expands the cases.
+    with stops_as_interrupts():
+        from flopwatt.core.job.follower import FinishedFollower
+        from flopwatt.core.job.roles import take_role
+
+        role = take_role(request)
     if isinstance(role, FinishedFollower):
         raise typer.Exit(role.exit_status())
     with role:
