@@ -33,7 +33,7 @@ def hardware_of(run: Run, result: Result) -> Hardware:
     machine = run.machine
     card = card_of(machine.accelerators, result.device_uuid, result.device_pci)
     # Only work on the CPU gets the CPU's name. Otherwise a card would match the CPU's price.
-    on_cpu = result.device.partition(":")[0] == "cpu"
+    on_cpu = result.device_kind == "cpu"
     names = (result.device_name, card and card.name, machine.cpu if on_cpu else None)
     return Hardware(
         names=tuple(dict.fromkeys(name for name in names if name)),

@@ -176,7 +176,7 @@ def digest(run: Run, known: dict[object, object]) -> RunDigest:
 def _groups_of_ranks(run: Run, known: dict[object, object]) -> Iterator[FleetDevice]:
     """One for each kind of device, with all that its ranks did together within the node."""
     within = (r for r in run.results if r.is_joint and r.nodes == 1)
-    for kind, results in grouped(within, _device_kind).items():
+    for kind, results in grouped(within, lambda result: result.device_kind).items():
         names = (r.device_name for r in results if r.device_name)
         name = "CPU" if kind == CPU else next(names, kind)
         if readings := _joint_readings(run, results, known):
@@ -216,10 +216,6 @@ def _joint_readings(
 ) -> dict[DeviceTask, DeviceReading]:
     readings = (_reading(run, r, known) for r in results if r.status != Status.UNSUPPORTED)
     return {reading.task: reading for reading in readings}
-
-
-def _device_kind(result: Result) -> str:
-    return result.device.partition(":")[0]
 
 
 def _aware(time: datetime) -> datetime:
@@ -271,7 +267,7 @@ def _reading(run: Run, result: Result, known: dict[object, object]) -> DeviceRea
     threads = result.ran.threads if result.ran else None
     if result.device == CPU:
         threads = threads or run.threads_of(result)
-    among = _device_kind(result) if result.nodes > 1 else result.device if result.is_joint else ""
+    among = result.device_kind if result.nodes > 1 else result.device if result.is_joint else ""
     task = DeviceTask(
         result.case, result.kind, result.backend, tuple(sorted(result.options.items())), among
     )
